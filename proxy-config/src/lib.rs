@@ -1,0 +1,1 @@
+//! Menshen's configuration.

@@ -1,1 +1,3 @@
-//! Menshen.
+//! Menshen: a QUIC/HTTP3 streaming edge proxy with face recognition inside it.
+
+pub mod exchange;

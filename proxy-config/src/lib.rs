@@ -1,1 +1,25 @@
-//! Menshen's configuration.
+//! Menshen's configuration: TOML in, a validated [`Config`] or every mistake with its place out.
+//! No runtime and no network.
+
+mod config;
+mod error;
+mod limits;
+mod listener;
+mod origin;
+mod recognition;
+mod route;
+mod section;
+mod site;
+mod text;
+mod value;
+
+pub use config::{Config, DEFAULT_ADMIN, DEFAULT_DATA_DIR, DEFAULT_LISTEN, Flags};
+pub use error::{ConfigError, Diagnostic, Invalid};
+pub use limits::Limits;
+pub use listener::{Congestion, Listener, QuicStack};
+pub use origin::{Origin, OriginProtocol};
+pub use recognition::*;
+pub use route::{Route, Service, Upstream};
+pub use site::{CertificateFiles, HostPattern, Site};
+pub use text::read_text;
+pub use value::parse_address;

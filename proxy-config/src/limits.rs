@@ -1,0 +1,86 @@
+//! What one client may ask of a node. The same on every protocol.
+
+use std::time::Duration;
+
+use crate::section::Section;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Limits {
+    /// Client connections on each worker.
+    pub connections: usize,
+    pub head_size: usize,
+    pub head_fields: usize,
+    /// The wait for a handshake, and for a request head once it has begun.
+    pub head_timeout: Duration,
+    /// Silence in a request body, until the response begins.
+    pub body_timeout: Duration,
+    /// How long a write to a client may stay blocked.
+    pub write_timeout: Duration,
+    /// Bytes a second that a client must take of a response with a declared length.
+    pub min_read_rate: usize,
+    /// How long a connection with no request in progress stays open.
+    pub idle_timeout: Duration,
+    /// How often a quiet peer is probed. One that misses two probes is gone.
+    pub keep_alive: Duration,
+    pub streams: usize,
+    pub resets_per_minute: usize,
+    /// How long requests in progress may take after SIGTERM.
+    pub drain_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 100_000,
+            head_size: 32 << 10,
+            head_fields: 128,
+            head_timeout: Duration::from_secs(10),
+            body_timeout: Duration::from_secs(60),
+            write_timeout: Duration::from_secs(30),
+            min_read_rate: 1 << 10,
+            idle_timeout: Duration::from_secs(300),
+            // Under the 30 s after which QUIC peers and many NATs forget a quiet connection.
+            keep_alive: Duration::from_secs(15),
+            streams: 128,
+            resets_per_minute: 200,
+            // Inside the 30 s that Kubernetes gives a pod before it kills it.
+            drain_timeout: Duration::from_secs(25),
+        }
+    }
+}
+
+impl Limits {
+    pub(crate) fn read(section: &mut Section<'_>) -> Self {
+        let default = Self::default();
+        Self {
+            connections: section
+                .count("connections", 1..=10_000_000)
+                .unwrap_or(default.connections),
+            head_size: section
+                .size("head_size", 8 << 10..=256 << 10)
+                .unwrap_or(default.head_size),
+            head_fields: section
+                .count("head_fields", 16..=4096)
+                .unwrap_or(default.head_fields),
+            head_timeout: section.get("head_timeout").unwrap_or(default.head_timeout),
+            body_timeout: section.get("body_timeout").unwrap_or(default.body_timeout),
+            write_timeout: section
+                .get("write_timeout")
+                .unwrap_or(default.write_timeout),
+            min_read_rate: section
+                .size("min_read_rate", 0..=1 << 30)
+                .unwrap_or(default.min_read_rate),
+            idle_timeout: section.get("idle_timeout").unwrap_or(default.idle_timeout),
+            keep_alive: section.get("keep_alive").unwrap_or(default.keep_alive),
+            streams: section
+                .count("streams", 1..=10_000)
+                .unwrap_or(default.streams),
+            resets_per_minute: section
+                .count("resets_per_minute", 1..=1_000_000)
+                .unwrap_or(default.resets_per_minute),
+            drain_timeout: section
+                .get("drain_timeout")
+                .unwrap_or(default.drain_timeout),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! A server behind the proxy, and the protocol that it speaks.
+
+use std::fmt;
+use std::str::FromStr;
+
+use http::Uri;
+use toml::de::DeValue;
+
+use crate::Invalid;
+use crate::value::{Value, choice, quoted};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub tls: bool,
+    /// A name or an IP address, without brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum OriginProtocol {
+    /// HTTP/2 if the origin offers it over TLS, else HTTP/1.1.
+    Auto,
+    H1,
+    H2,
+    H3,
+}
+
+impl FromStr for Origin {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let invalid =
+            |suggestion: &str| Invalid::new(format!("{text:?} is not an origin"), suggestion);
+        let malformed = || invalid(&format!("write it like {}", Self::EXAMPLE));
+        if !text.contains("://") {
+            return Err(invalid(&format!(
+                "start it with http:// or https://, as in {}",
+                Self::EXAMPLE
+            )));
+        }
+        let uri: Uri = text.parse().map_err(|_| malformed())?;
+        let tls = match uri.scheme_str() {
+            Some("http") => false,
+            Some("https") => true,
+            _ => {
+                return Err(invalid(
+                    "use http:// or https://, for WebSocket and gRPC too",
+                ));
+            }
+        };
+        let authority = uri.authority().ok_or_else(malformed)?;
+        if authority.as_str().contains('@') {
+            // The text is not repeated, since it holds a password.
+            return Err(Invalid::new(
+                "an origin cannot hold a user name or password",
+                "leave them out",
+            ));
+        }
+        if uri.path() != "/" || uri.query().is_some() {
+            return Err(invalid("leave out the path: a request keeps its own"));
+        }
+        let port = match authority.as_str()[authority.host().len()..].strip_prefix(':') {
+            Some(port) => port.parse().ok().filter(|port| *port != 0),
+            None => Some(if tls { 443 } else { 80 }),
+        };
+        let port = port.ok_or_else(|| invalid("use a port from 1 to 65535"))?;
+        match authority.host().trim_matches(['[', ']']) {
+            "" => Err(malformed()),
+            host => Ok(Self {
+                tls,
+                host: host.to_ascii_lowercase(),
+                port,
+            }),
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port, .. } = self;
+        let scheme = if self.tls { "https" } else { "http" };
+        match host.contains(':') {
+            true => write!(f, "{scheme}://[{host}]:{port}"),
+            false => write!(f, "{scheme}://{host}:{port}"),
+        }
+    }
+}
+
+impl Value for Origin {
+    const EXAMPLE: &str = "\"http://127.0.0.1:3000\"";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        quoted::<Self>("a URL", value)?.parse()
+    }
+}
+
+impl Value for OriginProtocol {
+    const EXAMPLE: &str = "\"h2\"";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        choice(
+            value,
+            &[
+                ("auto", Self::Auto),
+                ("h1", Self::H1),
+                ("h2", Self::H2),
+                ("h3", Self::H3),
+            ],
+        )
+    }
+}

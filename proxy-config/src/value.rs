@@ -1,0 +1,232 @@
+//! The kinds of value that a key can hold, each with advice for when it is written wrongly.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use ipnet::IpNet;
+use toml::de::DeValue;
+
+use crate::Invalid;
+
+/// Longer waits are mistakes, and would overflow a deadline.
+const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 86_400);
+
+pub(crate) trait Value: Sized {
+    /// A right value, as it would be written in the file.
+    const EXAMPLE: &str;
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid>;
+}
+
+pub(crate) fn wrong_type<T: Value>(wanted: &str, found: &DeValue<'_>) -> Invalid {
+    Invalid::new(
+        format!("expected {wanted}, found {}", describe(found)),
+        format!("write it like {}", T::EXAMPLE),
+    )
+}
+
+pub(crate) fn describe(value: &DeValue<'_>) -> &'static str {
+    match value {
+        DeValue::String(_) => "text",
+        DeValue::Integer(_) => "a whole number",
+        DeValue::Float(_) => "a fraction",
+        DeValue::Boolean(_) => "true or false",
+        DeValue::Datetime(_) => "a date",
+        DeValue::Array(_) => "a list",
+        DeValue::Table(_) => "a table",
+    }
+}
+
+/// The text of a value that is written in quotes.
+pub(crate) fn quoted<'a, T: Value>(
+    wanted: &str,
+    value: &'a DeValue<'_>,
+) -> Result<&'a str, Invalid> {
+    value.as_str().ok_or_else(|| wrong_type::<T>(wanted, value))
+}
+
+/// The word that `written` most likely was meant to be.
+pub(crate) fn nearest<'a>(
+    written: &str,
+    words: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
+    let written: String = written.to_lowercase().chars().take(64).collect();
+    words
+        .into_iter()
+        .map(|word| (strsim::jaro_winkler(&written, word), word))
+        .filter(|(likeness, _)| *likeness > 0.82)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, word)| word)
+}
+
+/// Reads one of a fixed set of words.
+pub(crate) fn choice<T: Value + Copy>(
+    value: &DeValue<'_>,
+    words: &[(&str, T)],
+) -> Result<T, Invalid> {
+    let written = quoted::<T>("a word in quotes", value)?;
+    if let Some((_, chosen)) = words.iter().find(|(word, _)| *word == written) {
+        return Ok(*chosen);
+    }
+    let suggestion = match nearest(written, words.iter().map(|(word, _)| *word)) {
+        Some(word) => format!("did you mean {word:?}?"),
+        None => {
+            let all: Vec<_> = words.iter().map(|(word, _)| format!("{word:?}")).collect();
+            format!("use {}", all.join(" or "))
+        }
+    };
+    Err(Invalid::new(
+        format!("{written:?} is not a choice here"),
+        suggestion,
+    ))
+}
+
+impl Value for bool {
+    const EXAMPLE: &str = "true or false, without quotes";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        value
+            .as_bool()
+            .ok_or_else(|| wrong_type::<Self>("true or false", value))
+    }
+}
+
+impl Value for String {
+    const EXAMPLE: &str = "\"text\", in quotes";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        quoted::<Self>("text", value).map(str::to_owned)
+    }
+}
+
+impl Value for i64 {
+    const EXAMPLE: &str = "4, without quotes";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        let number = value
+            .as_integer()
+            .ok_or_else(|| wrong_type::<Self>("a whole number", value))?;
+        i64::from_str_radix(number.as_str(), number.radix())
+            .map_err(|_| Invalid::new("the number is too large", "use a smaller one"))
+    }
+}
+
+impl Value for f64 {
+    const EXAMPLE: &str = "0.5, without quotes";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        match value {
+            DeValue::Integer(_) => i64::read(value).map(|whole| whole as f64),
+            DeValue::Float(number) => (number.as_str().parse().ok())
+                .filter(|number: &f64| number.is_finite())
+                .ok_or_else(|| Invalid::new("the number is not finite", "write it like 0.5")),
+            _ => Err(wrong_type::<Self>("a number", value)),
+        }
+    }
+}
+
+impl Value for Duration {
+    const EXAMPLE: &str = "\"10s\", \"500ms\" or \"5m\"";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        let text = quoted::<Self>("a duration with its unit", value)?;
+        let problem = match humantime::parse_duration(text) {
+            Ok(Duration::ZERO) => "is no time at all",
+            Ok(duration) if duration > MAX_DURATION => "is over 100 years",
+            Ok(duration) => return Ok(duration),
+            Err(_) => "is not a duration",
+        };
+        Err(Invalid::new(
+            format!("{text:?} {problem}"),
+            format!("write it like {}", Self::EXAMPLE),
+        ))
+    }
+}
+
+/// A count of bytes, bare or with a unit.
+pub(crate) struct Size(pub u64);
+
+impl Value for Size {
+    const EXAMPLE: &str = "\"32KiB\" or \"8MiB\"";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        let text = match value {
+            DeValue::Integer(_) => &i64::read(value)?.to_string(),
+            _ => quoted::<Self>("a size", value)?,
+        };
+        let digits = text
+            .find(|c: char| !c.is_ascii_digit())
+            .unwrap_or(text.len());
+        let unit = match text[digits..].trim().to_ascii_lowercase().as_str() {
+            "" | "b" => Some(1),
+            "kb" => Some(1_000),
+            "mb" => Some(1_000_000),
+            "gb" => Some(1_000_000_000),
+            "kib" => Some(1 << 10),
+            "mib" => Some(1 << 20),
+            "gib" => Some(1 << 30),
+            _ => None,
+        };
+        unit.and_then(|unit| text[..digits].parse::<u64>().ok()?.checked_mul(unit))
+            .map(Size)
+            .ok_or_else(|| {
+                Invalid::new(
+                    format!("{text:?} is not a size"),
+                    format!("write it like {}", Self::EXAMPLE),
+                )
+            })
+    }
+}
+
+/// Parses an address to listen on. `localhost` stands for 127.0.0.1.
+pub fn parse_address(text: &str) -> Result<SocketAddr, Invalid> {
+    if let Ok(address) = text.parse() {
+        return Ok(address);
+    }
+    let (host, port) = text.rsplit_once(':').unwrap_or(("", text));
+    let suggestion = match (text.parse::<IpAddr>(), host, port.parse::<u16>()) {
+        (_, "localhost", Ok(port)) => return Ok((Ipv4Addr::LOCALHOST, port).into()),
+        (Ok(ip), ..) => format!("add a port, as in \"{}\"", SocketAddr::new(ip, 8443)),
+        (_, "" | "*", Ok(port)) => {
+            format!(
+                "write \"127.0.0.1:{port}\" for this machine alone, or \"[::]:{port}\" for every interface"
+            )
+        }
+        _ if text.contains("://") => "leave out the scheme, as in \"127.0.0.1:8443\"".to_owned(),
+        (_, host, Err(_)) if host.parse::<IpAddr>().is_ok() => {
+            "use a port from 0 to 65535".to_owned()
+        }
+        _ => format!(
+            "write an IP address and a port, like {}",
+            SocketAddr::EXAMPLE
+        ),
+    };
+    Err(Invalid::new(
+        format!("{text:?} is not an address"),
+        suggestion,
+    ))
+}
+
+impl Value for SocketAddr {
+    const EXAMPLE: &str = "\"127.0.0.1:8443\" or \"[::]:443\"";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        parse_address(quoted::<Self>("an address", value)?)
+    }
+}
+
+impl Value for IpNet {
+    const EXAMPLE: &str = "\"192.0.2.7\" or \"192.0.2.0/24\"";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        let text = quoted::<Self>("an address range", value)?;
+        text.parse()
+            .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+            .map_err(|_| {
+                Invalid::new(
+                    format!("{text:?} is not an address range"),
+                    format!("write it like {}", Self::EXAMPLE),
+                )
+            })
+    }
+}

@@ -1,1 +1,6 @@
-//! Pixels in, faces and embeddings out.
+//! Pixels in, faces and embeddings out. Synchronous, and starts no threads.
+
+mod error;
+pub mod manifest;
+
+pub use error::ModelError;

@@ -1,9 +1,10 @@
 //! Why a model could not be loaded, or could not answer.
 
 use std::io;
-use std::path::PathBuf;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
 
-/// A model file that cannot be used. Every message names the file.
+/// A model that cannot be loaded, or that gave no answer. A message about a file names it.
 #[derive(Debug, thiserror::Error)]
 pub enum ModelError {
     #[error("model file {} is missing", path.display())]
@@ -26,6 +27,10 @@ pub enum ModelError {
     UnsupportedOp { path: PathBuf, op: String },
     #[error("model file {} cannot be used: {reason}", path.display())]
     Invalid { path: PathBuf, reason: String },
+    #[error("model file {} gave no answer: {reason}", path.display())]
+    NoAnswer { path: PathBuf, reason: String },
+    #[error("the face cannot be used: it has no size, or lies outside the image")]
+    UnusableFace,
 }
 
 impl ModelError {
@@ -36,4 +41,60 @@ impl ModelError {
             _ => Self::Unreadable { path, cause },
         }
     }
+}
+
+/// What is wrong with a model, before it is known which file to blame.
+#[derive(Debug)]
+pub(crate) enum Fault {
+    UnsupportedOp(String),
+    Invalid(String),
+}
+
+impl Fault {
+    pub fn in_file(self, path: &Path) -> ModelError {
+        let path = path.into();
+        match self {
+            Self::UnsupportedOp(op) => ModelError::UnsupportedOp { path, op },
+            Self::Invalid(reason) => ModelError::Invalid { path, reason },
+        }
+    }
+
+    pub fn at_node(self, op: &str, name: &str) -> Self {
+        match self {
+            Self::Invalid(reason) => Self::Invalid(format!("{op} {name:?}: {reason}")),
+            unsupported => unsupported,
+        }
+    }
+}
+
+impl From<String> for Fault {
+    fn from(reason: String) -> Self {
+        Self::Invalid(reason)
+    }
+}
+
+impl From<&str> for Fault {
+    fn from(reason: &str) -> Self {
+        Self::Invalid(reason.into())
+    }
+}
+
+/// Returns a [`Fault`] with the formatted reason unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($reason:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error::Fault::Invalid(format!($($reason)+)));
+        }
+    };
+}
+pub(crate) use ensure;
+
+/// The last line of defence around other crates' code: a panic there becomes its message.
+pub(crate) fn contain_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+    panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
+        let message = (payload.downcast_ref::<String>().map(String::as_str))
+            .or(payload.downcast_ref::<&str>().copied());
+        format!("internal error: {}", message.unwrap_or("no message"))
+    })
 }

@@ -1,0 +1,135 @@
+//! One pass of YuNet: shrink the picture, run the network, and read faces off its three grids.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use super::Face;
+use crate::error::Fault;
+use crate::kernels::Kernels;
+use crate::manifest::DETECTOR;
+use crate::runtime::{Network, PixelFormat};
+use crate::{Image, ModelError, Rect, read};
+
+/// The side of a cell in each grid. The network's input is a multiple of the largest.
+const STRIDES: [usize; 3] = [8, 16, 32];
+/// Each grid's outputs, and how many numbers they hold for a cell.
+const HEADS: [(&str, usize); 4] = [("cls", 1), ("obj", 1), ("bbox", 4), ("kps", 10)];
+const MIN_SIDE: u32 = 32;
+const MAX_SIDE: u32 = 2048;
+const MIN_SCORE: f32 = 0.6;
+/// Two boxes that overlap by more are one face.
+pub(super) const MAX_OVERLAP: f32 = 0.3;
+/// The best are kept. It bounds the work that a picture tiled with faces can cause.
+const MAX_FACES: usize = 256;
+
+/// How much black the network sees to the right of the picture and below it. The choice moves a
+/// face by about a pixel.
+#[derive(Clone, Copy)]
+pub(crate) enum Canvas {
+    /// As YuNet's makers run it.
+    Square,
+    /// As little as it takes, which saves a fifth of the work on a 4:3 frame and two on 16:9.
+    Fitted,
+}
+
+pub(crate) struct Detector {
+    pub network: Network,
+    /// The position of each head of each grid among the network's outputs.
+    outputs: [[usize; 4]; 3],
+}
+
+impl Detector {
+    pub fn load(dir: &Path, custom: Option<&Path>, kernels: Kernels) -> Result<Self, ModelError> {
+        let default = dir.join(DETECTOR.name);
+        let (path, bytes) = match custom {
+            Some(path) => (path, read::file(path)?),
+            None => (&*default, DETECTOR.read(&default)?),
+        };
+        let graph = read::onnx(path, &bytes, |_| [320; 2])?;
+        let network = Network::resizable(path, graph, PixelFormat::RAW_BGR, kernels)?;
+        let mut outputs = [[0; 4]; 3];
+        for (grid, stride) in outputs.iter_mut().zip(STRIDES) {
+            for (output, (head, _)) in grid.iter_mut().zip(HEADS) {
+                let name = format!("{head}_{stride}");
+                let missing = || format!("it is not a YuNet detector: it has no output {name}");
+                *output = (network.outputs().iter().position(|found| *found == name))
+                    .ok_or_else(|| Fault::from(missing()).in_file(path))?;
+            }
+        }
+        let detector = Self { network, outputs };
+        // A model tied to one size should fail now, not at the gate.
+        detector.read_faces(&Image::black(), [64, 96])?;
+        Ok(detector)
+    }
+
+    /// Best score first.
+    pub fn detect(
+        &self,
+        image: &Image,
+        side: u32,
+        canvas: Canvas,
+    ) -> Result<Vec<Face>, ModelError> {
+        let side = side.clamp(MIN_SIDE, MAX_SIDE);
+        let shrunk = match image.longer_side() > side {
+            true => Cow::Owned(image.shrink_to(side)),
+            false => Cow::Borrowed(image),
+        };
+        let canvas = match canvas {
+            Canvas::Square => [side; 2],
+            Canvas::Fitted => [shrunk.height(), shrunk.width()],
+        };
+        let canvas = canvas.map(|length| (length as usize).next_multiple_of(STRIDES[2]));
+        let mut found = self.read_faces(&shrunk, canvas)?;
+        found.sort_by(|a, b| b.score.total_cmp(&a.score));
+
+        let scale = image.longer_side() as f32 / shrunk.longer_side() as f32;
+        let mut kept: Vec<Face> = Vec::new();
+        for face in found.iter().map(|face| face.placed(scale, [0.0; 2])) {
+            let is_new = |other: &Face| face.bounds.overlap(&other.bounds) <= MAX_OVERLAP;
+            if kept.len() < MAX_FACES && face.check(image).is_ok() && kept.iter().all(is_new) {
+                kept.push(face);
+            }
+        }
+        Ok(kept)
+    }
+
+    /// Every cell that is sure of a face. Neighbouring cells report the same one.
+    fn read_faces(&self, image: &Image, canvas: [usize; 2]) -> Result<Vec<Face>, ModelError> {
+        let outputs = self.network.run(image, canvas)?;
+        let mut faces = Vec::new();
+        for (stride, positions) in STRIDES.into_iter().zip(self.outputs) {
+            let [rows, columns] = canvas.map(|length| length / stride);
+            let heads = positions.map(|position| &outputs[position].values[..]);
+            if (heads.iter().zip(HEADS)).any(|(head, (_, n))| head.len() != rows * columns * n) {
+                return Err(self
+                    .network
+                    .no_answer("its outputs do not fit YuNet's grids"));
+            }
+            let [class, object, boxes, points] = heads;
+            for (index, (class, object)) in class.iter().zip(object).enumerate() {
+                let score = (class.clamp(0.0, 1.0) * object.clamp(0.0, 1.0)).sqrt();
+                if score >= MIN_SCORE {
+                    let cell = [index % columns, index / columns].map(|n| (n * stride) as f32);
+                    let face = in_cell(score, &boxes[index * 4..], &points[index * 10..]);
+                    faces.push(face.placed(stride as f32, cell));
+                }
+            }
+        }
+        Ok(faces)
+    }
+}
+
+/// A face measured in cells, from the corner of the one that saw it.
+fn in_cell(score: f32, bounds: &[f32], points: &[f32]) -> Face {
+    let (width, height) = (bounds[2].exp(), bounds[3].exp());
+    Face {
+        score,
+        bounds: Rect {
+            x: bounds[0] - width / 2.0,
+            y: bounds[1] - height / 2.0,
+            width,
+            height,
+        },
+        landmarks: [0, 2, 4, 6, 8].map(|i| [points[i], points[i + 1]]),
+    }
+}

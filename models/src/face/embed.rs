@@ -1,0 +1,158 @@
+//! Turns a face into a unit vector, whose dot product with another says how alike the two are.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use super::{Alignment, Face};
+use crate::error::{Fault, ensure};
+use crate::graph::Graph;
+use crate::kernels::Kernels;
+use crate::manifest::{EMBEDDER_LAYERS, EMBEDDER_WEIGHTS};
+use crate::runtime::{Network, PixelFormat};
+use crate::{Image, ModelError, read};
+
+/// A shorter output is a classifier's, and everyone would match someone.
+const EMBEDDING_LENS: RangeInclusive<usize> = 32..=4096;
+const INPUT_SIDES: RangeInclusive<usize> = 16..=1024;
+
+/// The order of colours that a network expects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channels {
+    Rgb,
+    Bgr,
+}
+
+/// An ONNX embedder, and how to feed it: each byte becomes `(byte - mean) / std`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EmbedderSpec {
+    pub file: PathBuf,
+    pub alignment: Alignment,
+    pub channels: Channels,
+    pub mean: f32,
+    pub std: f32,
+}
+
+pub(crate) struct Embedder {
+    pub network: Network,
+    alignment: Alignment,
+    pub len: usize,
+    pub fingerprint: String,
+}
+
+impl Embedder {
+    pub fn default_in(dir: &Path, kernels: Kernels) -> Result<Self, ModelError> {
+        let path = dir.join(EMBEDDER_LAYERS.name);
+        let layers = EMBEDDER_LAYERS.read(&path)?;
+        let weights = EMBEDDER_WEIGHTS.read(&dir.join(EMBEDDER_WEIGHTS.name))?;
+        let graph = read::intel(&path, &layers, &weights)?;
+        let spec = EmbedderSpec {
+            file: path,
+            alignment: Alignment::Intel,
+            channels: Channels::Bgr,
+            mean: 0.0,
+            std: 1.0,
+        };
+        Self::new(&spec, &[&layers, &weights], graph, kernels)
+    }
+
+    pub fn custom(spec: &EmbedderSpec, kernels: Kernels) -> Result<Self, ModelError> {
+        let bytes = read::file(&spec.file)?;
+        let size = |declared: Option<_>| declared.unwrap_or(spec.alignment.usual_size());
+        let graph = read::onnx(&spec.file, &bytes, size)?;
+        Self::new(spec, &[&bytes], graph, kernels)
+    }
+
+    fn new(
+        spec: &EmbedderSpec,
+        files: &[&[u8]],
+        graph: Graph,
+        kernels: Kernels,
+    ) -> Result<Self, ModelError> {
+        let len = embedding_len(spec, &graph).map_err(|fault| fault.in_file(&spec.file))?;
+        let format = PixelFormat {
+            channels: spec.channels,
+            mean: spec.mean,
+            std: spec.std,
+        };
+        let network = Network::new(&spec.file, graph, format, kernels)?;
+        // A model that cannot run should fail now, not at the gate.
+        network.run(&Image::black(), network.size())?;
+        Ok(Self {
+            network,
+            alignment: spec.alignment,
+            len,
+            fingerprint: fingerprint(spec, files),
+        })
+    }
+
+    pub fn align(&self, image: &Image, face: &Face) -> Result<Image, ModelError> {
+        self.alignment.crop(image, face, self.network.size())
+    }
+
+    pub fn embed(&self, image: &Image, face: &Face) -> Result<Vec<f32>, ModelError> {
+        let crop = self.align(image, face)?;
+        let outputs = self.network.run(&crop, self.network.size())?;
+        let raw = &outputs[0].values;
+        let length = raw
+            .iter()
+            .map(|&n| f64::from(n).powi(2))
+            .sum::<f64>()
+            .sqrt();
+        if !length.is_normal() {
+            return Err(self.network.no_answer("its output is zero or not finite"));
+        }
+        Ok(raw
+            .iter()
+            .map(|&n| (f64::from(n) / length) as f32)
+            .collect())
+    }
+}
+
+/// Checks that the graph and its settings can be an embedder's.
+fn embedding_len(spec: &EmbedderSpec, graph: &Graph) -> Result<usize, Fault> {
+    ensure!(
+        spec.mean.is_finite() && spec.std.is_normal() && spec.std > 0.0,
+        "its mean must be finite, and its std above zero"
+    );
+    let size = graph.input_size();
+    ensure!(
+        size.iter().all(|side| INPUT_SIDES.contains(side)),
+        "its input is {size:?}, and a side must be {INPUT_SIDES:?}"
+    );
+    let &[(_, output)] = &graph.outputs[..] else {
+        return Err("an embedder must have exactly one output".into());
+    };
+    ensure!(
+        graph.follows_input(output),
+        "its output does not depend on the picture"
+    );
+    match *graph.shape(output) {
+        [len] | [1, len] | [1, len, 1, 1] if EMBEDDING_LENS.contains(&len) => Ok(len),
+        ref shape => Err(format!(
+            "its output {shape:?} is not a vector of {EMBEDDING_LENS:?} numbers"
+        )
+        .into()),
+    }
+}
+
+/// Stored with every template: a change here makes all of them unusable.
+fn fingerprint(spec: &EmbedderSpec, files: &[&[u8]]) -> String {
+    let mut hash = Sha256::new_with_prefix("menshen embedder 1");
+    for file in files {
+        hash.update(Sha256::digest(file));
+    }
+    hash.update(match spec.alignment {
+        Alignment::ArcFace => "arcface",
+        Alignment::Intel => "intel",
+    });
+    hash.update(match spec.channels {
+        Channels::Rgb => "rgb",
+        Channels::Bgr => "bgr",
+    });
+    // Adding zero turns -0 into 0.
+    hash.update((spec.mean + 0.0).to_le_bytes());
+    hash.update(spec.std.to_le_bytes());
+    format!("{:.32x}", hash.finalize())
+}

@@ -1,0 +1,93 @@
+//! Judges whether a face is a person's or a picture of one, from the face and what surrounds it.
+
+use std::path::Path;
+
+use super::Face;
+use crate::kernels::Kernels;
+use crate::manifest::{LIVENESS_NEAR, LIVENESS_WIDE};
+use crate::runtime::{Network, PixelFormat};
+use crate::{Image, ModelError, read};
+
+/// Of the nets' three classes, the other two are kinds of spoof.
+const LIVE_CLASS: usize = 1;
+
+/// The two nets differ in how much of the scene they see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LivenessNet {
+    Near,
+    Wide,
+}
+
+impl LivenessNet {
+    /// The side of the square that the net was trained on, in sides of the face.
+    pub fn margin(self) -> f32 {
+        match self {
+            Self::Near => 2.7,
+            Self::Wide => 4.0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Liveness {
+    /// The probability that the face is live.
+    pub live: f32,
+    /// The side of the square that the net saw, in sides of the face: [`LivenessNet::margin`], or
+    /// less if the frame is smaller. Near 1 it saw only the face, and `live` means little.
+    pub margin: f32,
+}
+
+pub(crate) struct LivenessJudge {
+    pub network: Network,
+    net: LivenessNet,
+}
+
+impl LivenessJudge {
+    pub fn load(dir: &Path, net: LivenessNet, kernels: Kernels) -> Result<Self, ModelError> {
+        let file = match net {
+            LivenessNet::Near => LIVENESS_NEAR,
+            LivenessNet::Wide => LIVENESS_WIDE,
+        };
+        let path = dir.join(file.name);
+        file.verify(&path)?;
+        let graph = read::minifasnet(&path)?;
+        let network = Network::new(&path, graph, PixelFormat::RAW_BGR, kernels)?;
+        Ok(Self { network, net })
+    }
+
+    pub fn judge(&self, image: &Image, face: &Face) -> Result<Liveness, ModelError> {
+        face.check(image)?;
+        let size = self.network.size();
+        let (crop, margin) = surroundings(image, face, self.net.margin(), size);
+        let outputs = self.network.run(&crop, size)?;
+        let logits = &outputs[0].values;
+        let Some(live) = logits
+            .get(LIVE_CLASS)
+            .filter(|_| logits.iter().all(|n| n.is_finite()))
+        else {
+            return Err(self.network.no_answer("its output is not finite"));
+        };
+        let odds: f32 = logits.iter().map(|other| (other - live).exp()).sum();
+        Ok(Liveness {
+            live: odds.recip(),
+            margin,
+        })
+    }
+}
+
+/// The square around the face, shrunk and slid until it fits the image, and the margin it has.
+fn surroundings(image: &Image, face: &Face, wanted: f32, size: [usize; 2]) -> (Image, f32) {
+    let last = [image.width(), image.height()].map(|length| f64::from(length - 1));
+    let side = f64::from(face.bounds.side());
+    let span = (side * f64::from(wanted)).min(last[0]).min(last[1]);
+    let centre = face.bounds.centre();
+    let axis = |axis: usize, pixels: usize| {
+        let start = (f64::from(centre[axis]) - span / 2.0).clamp(0.0, last[axis] - span);
+        let (first, last) = (start.floor() as f32, (start + span).floor() as f32);
+        let step = (last - first + 1.0) / pixels as f32;
+        move |pixel: f32| (first + (pixel + 0.5) * step - 0.5).max(first).min(last)
+    };
+    let (across, down) = (axis(0, size[1]), axis(1, size[0]));
+    let crop = image.sample(size, |[x, y]| [across(x), down(y)]);
+    (crop, (span / side) as f32)
+}

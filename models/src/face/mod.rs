@@ -1,0 +1,64 @@
+//! The three jobs done on a picture, each a network with its pre- and post-processing.
+
+mod align;
+mod detect;
+mod embed;
+mod liveness;
+mod search;
+
+pub use align::Alignment;
+pub(crate) use detect::{Canvas, Detector};
+pub(crate) use embed::Embedder;
+pub use embed::{Channels, EmbedderSpec};
+pub(crate) use liveness::LivenessJudge;
+pub use liveness::{Liveness, LivenessNet};
+
+use crate::{Image, ModelError, Rect};
+
+/// A face, in pixels of the image that it was found in. Its bounds may pass the image's edge.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Face {
+    /// The detector's confidence, from 0.6 to 1.
+    pub score: f32,
+    pub bounds: Rect,
+    /// `[x, y]` of the eyes, the nose's tip and the mouth's corners, each pair from the image's left.
+    pub landmarks: [[f32; 2]; 5],
+}
+
+impl Face {
+    fn is_finite(&self) -> bool {
+        let b = self.bounds;
+        let bounds = [b.x, b.y, b.width, b.height, b.width * b.height];
+        (bounds.iter().chain(self.landmarks.as_flattened())).all(|n| n.is_finite())
+    }
+
+    /// Refuses a face that is not in this image. Its crop would be blank, and all blanks match.
+    fn check(&self, image: &Image) -> Result<(), ModelError> {
+        let (width, height) = (image.width() as f32, image.height() as f32);
+        let inside = |&[x, y]: &[f32; 2]| (0.0..width).contains(&x) && (0.0..height).contains(&y);
+        let b = self.bounds;
+        let usable = self.is_finite()
+            && b.width.min(b.height) >= 1.0
+            && b.x < width
+            && b.y < height
+            && (b.x + b.width).min(b.y + b.height) > 0.0
+            && self.landmarks.iter().any(inside);
+        usable.then_some(()).ok_or(ModelError::UnusableFace)
+    }
+
+    /// The same face in a picture that is `scale` times larger, where this one starts at `origin`.
+    fn placed(&self, scale: f32, origin: [f32; 2]) -> Self {
+        let place = |[x, y]: [f32; 2]| [x * scale + origin[0], y * scale + origin[1]];
+        let [x, y] = place([self.bounds.x, self.bounds.y]);
+        Self {
+            score: self.score,
+            bounds: Rect {
+                x,
+                y,
+                width: self.bounds.width * scale,
+                height: self.bounds.height * scale,
+            },
+            landmarks: self.landmarks.map(place),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Rewrites general ops as the few that have kernels: per-channel arithmetic and activations
+//! become convolutions of one pixel, and a product with a pooled map becomes a gate.
+
+use super::{Binary, Conv, Graph, Op, Value};
+use crate::error::Fault;
+
+impl Graph {
+    pub(super) fn lowered(self) -> Result<Self, Fault> {
+        let mut graph = Self::new(self.input_size())?;
+        let mut moved = vec![Self::INPUT];
+        for node in self.nodes.into_iter().skip(1) {
+            let inputs: Vec<_> = node.inputs.iter().map(|&input| moved[input]).collect();
+            moved.push(graph.push_lowered(node.op, &inputs)?);
+        }
+        let outputs = self.outputs.into_iter();
+        graph.outputs = outputs.map(|(name, value)| (name, moved[value])).collect();
+        Ok(graph)
+    }
+
+    fn push_lowered(&mut self, op: Op, inputs: &[Value]) -> Result<Value, Fault> {
+        if let Some((x, conv)) = self.as_conv(&op, inputs) {
+            return match self.shape(x).len() {
+                2 => self.linear(x, conv),
+                _ => self.push(Op::Conv(conv), &[x]),
+            };
+        }
+        match (op, inputs) {
+            (Op::Reshape(dims), &[x]) => self.reshape(x, dims),
+            (Op::Binary(Binary::Mul), &[a, b]) if self.gates(b, a) => self.push(Op::Gate, &[a, b]),
+            (Op::Binary(Binary::Mul), &[a, b]) if self.gates(a, b) => self.push(Op::Gate, &[b, a]),
+            (op, _) => self.push(op, inputs),
+        }
+    }
+
+    fn gates(&self, gate: Value, map: Value) -> bool {
+        matches!((self.shape(gate), self.shape(map)), ([1, a, 1, 1], [1, b, _, _]) if a == b)
+    }
+
+    fn as_conv(&self, op: &Op, inputs: &[Value]) -> Option<(Value, Conv)> {
+        let &x = inputs.iter().find(|&&x| self.constant(x).is_none())?;
+        let (&[1, channels] | &[1, channels, _, _]) = self.shape(x) else {
+            return None;
+        };
+        let all = |value: f32| vec![value; channels];
+        let conv = match (op, inputs) {
+            (Op::Activate(activation), _) => Conv {
+                activation: activation.clone(),
+                ..Conv::affine(all(1.0), all(0.0))
+            },
+            (Op::Binary(binary), &[left, right]) => {
+                let other = if x == left { right } else { left };
+                let k = self.constant(other)?.per_channel(self.shape(x))?;
+                let each = |f: fn(f32) -> f32| k.iter().copied().map(f).collect();
+                match binary {
+                    Binary::Add => Conv::affine(all(1.0), k),
+                    Binary::Mul => Conv::affine(k, all(0.0)),
+                    Binary::Sub if x == left => Conv::affine(all(1.0), each(|k| -k)),
+                    Binary::Sub => Conv::affine(all(-1.0), k),
+                    Binary::Div if x == left => Conv::affine(each(f32::recip), all(0.0)),
+                    Binary::Div | Binary::Pow => return None,
+                }
+            }
+            _ => return None,
+        };
+        Some((x, conv))
+    }
+}

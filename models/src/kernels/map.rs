@@ -1,0 +1,191 @@
+//! How maps lie in memory: pixel after pixel, each with its channels side by side.
+
+use burn::backend::flex::{FlexTensor, Layout};
+use burn::backend::{Bytes, DType, Shape};
+
+use super::isa::Isa;
+
+/// The numbers in a cache line. Buffers start on one, so that no vector straddles two.
+pub(super) const LINE: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Dims {
+    pub channels: usize,
+    pub height: usize,
+    pub width: usize,
+}
+
+/// Where the rows of a map are. It owns nothing.
+#[derive(Clone, Copy)]
+pub(super) struct Rows {
+    pub start: *mut f32,
+    pub dims: Dims,
+    /// The distance from one pixel to the next.
+    pub pitch: usize,
+    /// How many rows there is room for. If that is less than the height, they form a ring.
+    pub held: usize,
+}
+
+impl Rows {
+    #[inline(always)]
+    pub fn row(&self, y: usize) -> *mut f32 {
+        let slot = if y < self.held { y } else { y % self.held };
+        self.start.wrapping_add(slot * self.dims.width * self.pitch)
+    }
+
+    /// Whether these rows follow each other without wrapping around the ring.
+    pub fn is_unbroken(&self, rows: &std::ops::Range<usize>) -> bool {
+        rows.start % self.held + rows.len() <= self.held
+    }
+}
+
+/// A tensor that is known to lie as kernels need it.
+pub(super) struct Map {
+    tensor: FlexTensor,
+    pub dims: Dims,
+    pitch: usize,
+}
+
+impl Map {
+    /// For a kernel that loads whole vectors. Copies the tensor only if it lies some other way.
+    pub fn of_vectors(tensor: FlexTensor, isa: Isa) -> Self {
+        let readable = isa.padded(tensor.layout().shape()[1]);
+        Self::with_readable(tensor, readable, isa)
+    }
+
+    /// For a kernel that loads one number at a time, and so needs no padding.
+    pub fn of_numbers(tensor: FlexTensor, isa: Isa) -> Self {
+        let readable = tensor.layout().shape()[1];
+        Self::with_readable(tensor, readable, isa)
+    }
+
+    fn with_readable(tensor: FlexTensor, readable: usize, isa: Isa) -> Self {
+        let layout = tensor.layout();
+        let (&[1, channels, height, width], &[_, across_channels, down, across]) =
+            (layout.shape().as_slice(), layout.strides())
+        else {
+            unreachable!("the graph gives kernels nothing but maps");
+        };
+        let dims = Dims {
+            channels,
+            height,
+            width,
+        };
+        // The stride of an axis of length one means nothing.
+        let pitch = match (height, width) {
+            (1, 1) => readable as isize,
+            (_, 1) => down,
+            _ => across,
+        };
+        let numbers = tensor.storage::<f32>();
+        if (channels == 1 || across_channels == 1)
+            && (height == 1 || down == width as isize * pitch)
+            && let Ok(pitch) = usize::try_from(pitch)
+            && pitch >= readable
+            && layout.start_offset() + (height * width - 1) * pitch + readable <= numbers.len()
+        {
+            return Self {
+                tensor,
+                dims,
+                pitch,
+            };
+        }
+
+        let pitch = isa.padded(channels);
+        let mut copy = vec![0.0; height * width * pitch];
+        for (index, pixel) in copy.chunks_exact_mut(pitch).enumerate() {
+            let (y, x) = ((index / width) as isize, (index % width) as isize);
+            let first = layout.start_offset() as isize + y * down + x * across;
+            for (c, number) in (0..).zip(&mut pixel[..channels]) {
+                *number = numbers[(first + c * across_channels) as usize];
+            }
+        }
+        Self {
+            tensor: tensor_of(copy, 0, dims, pitch),
+            dims,
+            pitch,
+        }
+    }
+
+    /// For reading only.
+    pub fn rows(&self) -> Rows {
+        self.rows_at(self.tensor.storage::<f32>().as_ptr().cast_mut())
+    }
+
+    /// For writing too, unless another tensor shares the memory.
+    pub fn rows_mut(&mut self) -> Option<Rows> {
+        let storage = self.tensor.try_storage_mut::<f32>()?.as_mut_ptr();
+        Some(self.rows_at(storage))
+    }
+
+    fn rows_at(&self, storage: *mut f32) -> Rows {
+        Rows {
+            start: storage.wrapping_add(self.tensor.layout().start_offset()),
+            dims: self.dims,
+            pitch: self.pitch,
+            held: self.dims.height,
+        }
+    }
+
+    pub fn into_tensor(self) -> FlexTensor {
+        self.tensor
+    }
+}
+
+/// A new map, written straight into memory that was never cleared.
+///
+/// # Safety
+/// `write` must write every vector of every pixel.
+pub(super) unsafe fn build(dims: Dims, isa: Isa, write: impl FnOnce(Rows)) -> FlexTensor {
+    let pitch = isa.padded(dims.channels);
+    let len = dims.height * dims.width * pitch;
+    let mut numbers: Vec<f32> = Vec::with_capacity(len + LINE);
+    let offset = to_line(numbers.as_ptr());
+    numbers.resize(offset, 0.0);
+    write(Rows {
+        start: numbers.as_mut_ptr().wrapping_add(offset),
+        dims,
+        pitch,
+        held: dims.height,
+    });
+    // SAFETY: `offset` is less than `LINE`, so this is within the capacity. The numbers before it
+    // were zeroed, and the caller wrote the rest.
+    unsafe { numbers.set_len(offset + len) };
+    tensor_of(numbers, offset, dims, pitch)
+}
+
+fn tensor_of(numbers: Vec<f32>, offset: usize, dims: Dims, pitch: usize) -> FlexTensor {
+    let shape = Shape::new([1, dims.channels, dims.height, dims.width]);
+    let row = dims.width * pitch;
+    let strides = [dims.height * row, 1, row, pitch].map(|stride| stride as isize);
+    let layout = Layout::new(shape, strides.into(), offset);
+    FlexTensor::new(Bytes::from_elems(numbers), layout, DType::F32)
+}
+
+/// How many numbers on from here the next cache line starts.
+pub(super) fn to_line(from: *const f32) -> usize {
+    (from.addr() / size_of::<f32>()).wrapping_neg() % LINE
+}
+
+/// Weights that start on a cache line, and are followed by zeros to the end of one.
+pub(super) struct Packed(Vec<Line>);
+
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Line([f32; LINE]);
+
+impl Packed {
+    pub fn new(numbers: &[f32]) -> Self {
+        let line = |numbers: &[f32]| {
+            let mut line = [0.0; LINE];
+            line[..numbers.len()].copy_from_slice(numbers);
+            Line(line)
+        };
+        Self(numbers.chunks(LINE).map(line).collect())
+    }
+
+    #[inline(always)]
+    pub fn at(&self, index: usize) -> *const f32 {
+        self.0.as_ptr().cast::<f32>().wrapping_add(index)
+    }
+}

@@ -1,0 +1,134 @@
+//! Decodes JPEG, PNG, WebP and BMP, known by their content, and turns them upright.
+
+use std::io::Cursor;
+
+use image::codecs::{bmp::BmpDecoder, png::PngDecoder, webp::WebPDecoder};
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageDecoder, Limits, RgbImage};
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::errors::DecodeErrors;
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::colorspace::ColorSpace;
+use zune_jpeg::zune_core::options::DecoderOptions;
+
+use super::{Image, ImageError, MAX_SIDE, check_sides};
+use crate::error::contain_panic;
+
+/// What a PNG decoder may allocate besides the pixels: compressed text and colour profiles.
+const MAX_PNG_OVERHEAD: u64 = 16 << 20;
+/// Each scan of a progressive JPEG is a pass over the whole picture. Encoders write about ten.
+const MAX_JPEG_SCANS: usize = 64;
+
+/// Both are checked before any pixel is decoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ImageLimits {
+    pub max_bytes: usize,
+    pub max_pixels: u64,
+}
+
+impl ImageLimits {
+    fn check(&self, width: u32, height: u32) -> Result<(), ImageError> {
+        if u64::from(width) * u64::from(height) > self.max_pixels {
+            return Err(ImageError::TooManyPixels {
+                width,
+                height,
+                limit: self.max_pixels,
+            });
+        }
+        check_sides(width, height)
+    }
+}
+
+impl Image {
+    /// Applies the EXIF orientation, and drops transparency.
+    pub fn decode(bytes: &[u8], limits: ImageLimits) -> Result<Self, ImageError> {
+        if bytes.len() > limits.max_bytes {
+            return Err(ImageError::TooLarge {
+                bytes: bytes.len(),
+                limit: limits.max_bytes,
+            });
+        }
+        let decoded = contain_panic(|| decode(bytes, limits));
+        let (mut picture, orientation) =
+            decoded.map_err(|reason| ImageError::Corrupt { reason })??;
+        picture.apply_orientation(orientation);
+        let rgb = picture.into_rgb8();
+        Self::from_rgb(rgb.width(), rgb.height(), rgb.into_raw())
+    }
+}
+
+type Decoded = Result<(DynamicImage, Orientation), ImageError>;
+
+fn decode(bytes: &[u8], limits: ImageLimits) -> Decoded {
+    let at = |offset: usize, magic: &[u8]| bytes.get(offset..offset + magic.len()) == Some(magic);
+    let source = Cursor::new(bytes);
+    if bytes.is_empty() {
+        Err(ImageError::Empty)
+    } else if at(0, b"\xff\xd8\xff") {
+        jpeg(bytes, limits)
+    } else if at(0, b"\x89PNG") {
+        let mut overhead = Limits::default();
+        overhead.max_alloc = Some(MAX_PNG_OVERHEAD);
+        other(Box::new(PngDecoder::with_limits(source, overhead)?), limits)
+    } else if at(0, b"RIFF") && at(8, b"WEBP") {
+        other(Box::new(WebPDecoder::new(source)?), limits)
+    } else if at(0, b"BM") {
+        other(Box::new(BmpDecoder::new(source)?), limits)
+    } else {
+        let reason = format!("it is {}; send JPEG, PNG, WebP or BMP", describe(bytes));
+        Err(ImageError::Unsupported { reason })
+    }
+}
+
+/// What people send by mistake, by name.
+fn describe(bytes: &[u8]) -> &'static str {
+    match bytes.get(4..12) {
+        Some(b"ftypavif" | b"ftypavis") => "AVIF",
+        Some([b'f', b't', b'y', b'p', b'h', b'e', _, _] | b"ftypmif1" | b"ftypmsf1") => "HEIC",
+        _ if bytes.starts_with(b"GIF8") => "GIF",
+        _ if bytes.starts_with(b"II*\0") || bytes.starts_with(b"MM\0*") => "TIFF",
+        _ if bytes.starts_with(b"%PDF") => "PDF",
+        _ if bytes.trim_ascii_start().starts_with(b"<") => "HTML or XML text",
+        _ => "in no known image format",
+    }
+}
+
+fn other(mut decoder: Box<dyn ImageDecoder + '_>, limits: ImageLimits) -> Decoded {
+    let (width, height) = decoder.dimensions();
+    limits.check(width, height)?;
+    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    Ok((DynamicImage::from_decoder(decoder)?, orientation))
+}
+
+/// Goes around `image`, which copies the file and paints the rest of a truncated one grey.
+fn jpeg(bytes: &[u8], limits: ImageLimits) -> Decoded {
+    let corrupt = |error: DecodeErrors| ImageError::Corrupt {
+        reason: match error.is_recoverable_eof() {
+            true => "the JPEG data is truncated".into(),
+            false => format!("JPEG: {}", error.to_string().trim()),
+        },
+    };
+    let options = DecoderOptions::default()
+        .set_strict_mode(false)
+        .set_max_width(MAX_SIDE as usize)
+        .set_max_height(MAX_SIDE as usize)
+        .jpeg_set_max_scans(MAX_JPEG_SCANS)
+        .jpeg_set_out_colorspace(ColorSpace::RGB);
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options);
+    // Makes an early end an error. Strict mode would too, but it also refuses the stray bytes that
+    // cameras leave between headers.
+    decoder.set_incremental_mode(true);
+    decoder.decode_headers().map_err(corrupt)?;
+    let (width, height) = decoder.dimensions().unwrap_or_default();
+    let (width, height) = (width as u32, height as u32);
+    limits.check(width, height)?;
+    let orientation = decoder.exif().and_then(|e| Orientation::from_exif_chunk(e));
+    let pixels = RgbImage::from_raw(width, height, decoder.decode().map_err(corrupt)?);
+    let pixels = pixels.ok_or_else(|| ImageError::Unsupported {
+        reason: "this kind of JPEG cannot be converted to RGB".into(),
+    })?;
+    Ok((
+        pixels.into(),
+        orientation.unwrap_or(Orientation::NoTransforms),
+    ))
+}

@@ -1,0 +1,144 @@
+//! Shrinks a picture by averaging the area under each new pixel, as OpenCV's `INTER_AREA` does.
+//!
+//! Weights are in 256ths, so a weighted sum of bytes fits 16 bits. Rows are summed first, which
+//! vectorises and leaves the slower pass along a row less to do.
+
+use super::Image;
+
+impl Image {
+    /// Fits the picture into a square of this side, keeping its proportions. Never enlarges.
+    pub fn shrink_to(&self, side: u32) -> Self {
+        if self.longer_side() <= side {
+            return self.clone();
+        }
+        let factor = f64::from(side) / f64::from(self.longer_side());
+        let scaled = |length: u32| ((f64::from(length) * factor).round_ties_even() as u32).max(1);
+        let (width, height) = (scaled(self.width), scaled(self.height));
+        let rows = Coverage::new(self.height, height);
+        let columns = Coverage::new(self.width, width);
+
+        let row_bytes = self.width as usize * 3;
+        // Both have room to spare, because a pixel is moved as four lanes.
+        let mut summed = vec![0; row_bytes + 1];
+        let mut narrowed = vec![0; width as usize * 3 + 1];
+        let mut rgb = Vec::with_capacity(width as usize * height as usize * 3);
+        for (first, weights) in rows.spans(rows.taps) {
+            let sources = self.rgb[first * row_bytes..].chunks_exact(row_bytes);
+            summed.fill(HALF);
+            for (row, &weight) in sources.zip(weights).filter(|(_, weight)| **weight > 0) {
+                for (sum, &byte) in summed.iter_mut().zip(row) {
+                    *sum = sum.wrapping_add(u16::from(byte).wrapping_mul(weight));
+                }
+            }
+            // The usual counts get loops of their own, which unroll.
+            match columns.taps {
+                2 => columns.narrow(2, &summed, &mut narrowed),
+                3 => columns.narrow(3, &summed, &mut narrowed),
+                4 => columns.narrow(4, &summed, &mut narrowed),
+                taps => columns.narrow(taps, &summed, &mut narrowed),
+            }
+            let sums = &narrowed[..width as usize * 3];
+            rgb.extend(sums.iter().map(|sum| (sum >> 8) as u8));
+        }
+        Self { width, height, rgb }
+    }
+}
+
+/// Added to a sum so that dropping its low byte rounds it.
+const HALF: u16 = 128;
+
+/// For each new pixel along an axis: the first old pixel under it, and `taps` weights from there.
+struct Coverage {
+    taps: usize,
+    firsts: Vec<usize>,
+    weights: Vec<u16>,
+}
+
+impl Coverage {
+    fn new(from: u32, to: u32) -> Self {
+        // In units where an old pixel is `to` long, and a new one `from`.
+        let (from, to) = (u64::from(from), u64::from(to));
+        let touched = |new: u64| ((new + 1) * from).div_ceil(to) - new * from / to;
+        let taps = (0..to).map(touched).max().unwrap_or(1);
+        let mut coverage = Self {
+            taps: taps as usize,
+            firsts: Vec::new(),
+            weights: Vec::new(),
+        };
+        for start in (0..to).map(|new| new * from) {
+            let first = (start / to).min(from - taps);
+            // Rounding the running total, not each weight, makes the weights add up to one.
+            let before =
+                |old: u64| ((old * to).saturating_sub(start).min(from) * 256 + from / 2) / from;
+            let weights = (first..first + taps).map(|old| (before(old + 1) - before(old)) as u16);
+            coverage.weights.extend(weights);
+            coverage.firsts.push(first as usize);
+        }
+        coverage
+    }
+
+    #[inline(always)]
+    fn spans(&self, taps: usize) -> impl Iterator<Item = (usize, &[u16])> {
+        (self.firsts.iter().copied()).zip(self.weights.chunks_exact(taps))
+    }
+
+    /// Sums along one row, with a pixel's channels side by side in the lanes of one integer.
+    #[inline(always)]
+    fn narrow(&self, taps: usize, summed: &[u16], narrowed: &mut [u16]) {
+        const LANES: u64 = 0x0001_0001_0001_0001;
+        let mut at = 0usize;
+        for (first, weights) in self.spans(taps) {
+            let pixels = &summed[first.wrapping_mul(3)..][..taps * 3 + 1];
+            let mut sum = LANES * u64::from(HALF);
+            for tap in 0..taps {
+                let lane = |i: usize| u64::from(pixels[tap * 3 + i]) << (16 * i);
+                let bytes = ((lane(0) | lane(1) | lane(2) | lane(3)) >> 8) & (LANES * 0xff);
+                sum = sum.wrapping_add(bytes.wrapping_mul(weights[tap].into()));
+            }
+            narrowed[at..][..4].copy_from_slice(&[0, 16, 32, 48].map(|bits| (sum >> bits) as u16));
+            at = at.wrapping_add(3);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The exact mean of one channel under a new pixel.
+    fn area_mean(old: &Image, new: &Image, [x, y, channel]: [usize; 3]) -> f64 {
+        let share = |old: usize, new: usize, scale: f64| {
+            let (start, end) = (new as f64 * scale, (new + 1) as f64 * scale);
+            (end.min(old as f64 + 1.0) - start.max(old as f64)).max(0.0) / scale
+        };
+        let across = f64::from(old.width) / f64::from(new.width);
+        let down = f64::from(old.height) / f64::from(new.height);
+        let mut mean = 0.0;
+        for (j, row) in old.rows().enumerate() {
+            for (i, pixel) in row.chunks(3).enumerate() {
+                mean += f64::from(pixel[channel]) * share(i, x, across) * share(j, y, down);
+            }
+        }
+        mean
+    }
+
+    #[test]
+    fn each_new_pixel_is_the_mean_of_the_area_under_it() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..60 {
+            let (width, height, side) = (rng.u32(1..40), rng.u32(1..40), rng.u32(0..24));
+            let rgb = (0..width * height * 3).map(|_| rng.u8(..)).collect();
+            let old = Image::from_rgb(width, height, rgb).unwrap();
+
+            let new = old.shrink_to(side);
+
+            assert_eq!(new.longer_side(), old.longer_side().min(side.max(1)));
+            for (y, row) in new.rows().enumerate() {
+                for (i, &byte) in row.iter().enumerate() {
+                    let error = f64::from(byte) - area_mean(&old, &new, [i / 3, y, i % 3]);
+                    assert!(error.abs() < 2.5, "{old:?} to {new:?}: off by {error}");
+                }
+            }
+        }
+    }
+}

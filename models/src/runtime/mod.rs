@@ -1,0 +1,43 @@
+//! Runs a graph on Burn tensors. They are held as Burn's primitives, whose number of axes is not
+//! part of their type, because it is known only once a file is read.
+
+mod network;
+mod plan;
+mod stock;
+
+use burn::backend::ops::FloatTensorOps;
+use burn::backend::{
+    Dispatch, DispatchDevice, DispatchTensor, FlexDevice, Shape, TensorData, try_read_sync,
+};
+
+pub use network::Network;
+pub(crate) use network::PixelFormat;
+pub(crate) use stock::{Stock, evaluate};
+
+use crate::error::Fault;
+use crate::graph::Array;
+
+pub(crate) type Tensor = DispatchTensor;
+
+/// Burn has no tensor without axes, so a scalar gets one.
+fn shape_of(dims: &[usize]) -> Shape {
+    match dims {
+        [] => Shape::new([1]),
+        _ => dims.to_vec().into(),
+    }
+}
+
+pub(crate) fn upload(shape: &[usize], values: Vec<f32>) -> Tensor {
+    let data = TensorData::new(values, shape_of(shape));
+    Dispatch::float_from_data(data, &DispatchDevice::Flex(FlexDevice))
+}
+
+pub(crate) fn download(tensor: Tensor) -> Result<Array, Fault> {
+    let data = try_read_sync(Dispatch::float_into_data(tensor))
+        .ok_or("a result cannot be read without waiting")?
+        .map_err(|error| error.to_string())?;
+    Ok(Array {
+        shape: data.shape().to_vec(),
+        values: data.try_into_vec().map_err(|error| error.to_string())?,
+    })
+}

@@ -1,0 +1,96 @@
+//! Turns a graph into steps, each a fused kernel or a stock op, and runs them in order.
+
+use super::{Stock, Tensor};
+use crate::error::Fault;
+use crate::graph::{Graph, Op, Value};
+use crate::kernels::{Fused, Kernels};
+
+pub(crate) struct Plan {
+    steps: Vec<Step>,
+    /// How many steps and outputs read each value. The last to read one frees it.
+    readers: Vec<usize>,
+    outputs: Vec<Value>,
+}
+
+struct Step {
+    action: Action,
+    inputs: Vec<Value>,
+    output: Value,
+}
+
+enum Action {
+    Fused(Fused),
+    Stock(Stock),
+}
+
+impl Plan {
+    pub fn new(graph: &Graph, kernels: Kernels) -> Self {
+        let readers = graph.readers();
+        let mut steps: Vec<Step> = Vec::new();
+        for (output, node) in graph.nodes().iter().enumerate().skip(1) {
+            if let Some(last) = steps.last_mut()
+                && let Action::Fused(fused) = &mut last.action
+                && node.inputs.first() == Some(&last.output)
+                && readers[last.output] == 1
+                && last.inputs.len() == 1
+                && fused.extend(&node.op)
+            {
+                last.inputs.extend(&node.inputs[1..]);
+                last.output = output;
+                continue;
+            }
+            steps.push(Step {
+                action: Action::new(&node.op, kernels),
+                inputs: node.inputs.clone(),
+                output,
+            });
+        }
+        Self {
+            steps,
+            readers,
+            outputs: graph.outputs.iter().map(|&(_, value)| value).collect(),
+        }
+    }
+
+    /// The input must have a size that the graph accepts.
+    pub fn run(&self, input: Tensor) -> Result<Vec<Tensor>, Fault> {
+        let mut values = Values(self.readers.iter().map(|&n| (None, n)).collect());
+        values.0[Graph::INPUT].0 = Some(input);
+        for step in &self.steps {
+            let inputs = values.read(&step.inputs)?;
+            values.0[step.output].0 = Some(match &step.action {
+                Action::Fused(fused) => fused.run(inputs)?,
+                Action::Stock(stock) => stock.run(inputs)?,
+            });
+        }
+        values.read(&self.outputs)
+    }
+}
+
+impl Action {
+    fn new(op: &Op, kernels: Kernels) -> Self {
+        match Fused::new(op, kernels) {
+            Some(fused) => Self::Fused(fused),
+            None => Self::Stock(Stock::new(op)),
+        }
+    }
+}
+
+/// Each value, and the reads that it still awaits.
+struct Values(Vec<(Option<Tensor>, usize)>);
+
+impl Values {
+    /// The last reader gets the only handle on a tensor, and may then overwrite it.
+    fn read(&mut self, values: &[Value]) -> Result<Vec<Tensor>, Fault> {
+        let mut read = |value: Value| {
+            let (tensor, awaited) = &mut self.0[value];
+            *awaited -= 1;
+            match awaited {
+                0 => tensor.take(),
+                _ => tensor.clone(),
+            }
+        };
+        let tensors: Option<_> = values.iter().map(|&value| read(value)).collect();
+        tensors.ok_or_else(|| "a value is read before it is made".into())
+    }
+}

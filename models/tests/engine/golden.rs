@@ -1,0 +1,146 @@
+//! The pipeline against the outputs of the Python reference, which runs on ONNX Runtime.
+
+use std::fs;
+
+use models::internals::{self, Kernels};
+use models::{Alignment, Channels, EmbedderSpec, Engine, Face, Image, LivenessNet, ModelSet};
+use serde_json::Value;
+
+use crate::support::*;
+
+struct Case {
+    name: String,
+    image: Image,
+    faces: Vec<Value>,
+}
+
+fn cases() -> Vec<Case> {
+    let case = |number| {
+        let name = format!("case{number:02}");
+        let json = fs::read(shared(&format!("golden/{name}.json"))).unwrap();
+        let json: Value = serde_json::from_slice(&json).unwrap();
+        Case {
+            image: photo(format!("golden/{name}.png")),
+            faces: json["faces"].as_array().unwrap().clone(),
+            name,
+        }
+    };
+    (1..=10).map(case).collect()
+}
+
+fn numbers(json: &Value) -> Vec<f32> {
+    match json {
+        Value::Array(items) => items.iter().flat_map(numbers).collect(),
+        number => vec![number.as_f64().unwrap() as f32],
+    }
+}
+
+/// Runs every stage on what the stage before it found, as the product does.
+fn check(engine: &Engine, embedder: &str, cases: &[Case]) {
+    for Case { name, image, faces } in cases {
+        let found = engine.detect(image, 640).unwrap();
+        assert_eq!(found.len(), faces.len(), "{name}");
+        for (face, expected) in found.iter().zip(faces) {
+            let Face { bounds: b, .. } = face;
+            let bounds = [b.x, b.y, b.width, b.height];
+            let live = |net| engine.liveness(image, face, net).unwrap().live;
+            let live = (live(LivenessNet::Near) + live(LivenessNet::Wide)) / 2.0;
+            let embedding = engine.embed(image, face).unwrap();
+
+            let bounds = distance(&bounds, &numbers(&expected["box_xywh"]));
+            let landmarks = distance(
+                face.landmarks.as_flattened(),
+                &numbers(&expected["landmarks"]),
+            );
+            let live = (live - numbers(&expected["liveness_softmax"])[1]).abs();
+            let cosine = dot(&embedding, &numbers(&expected["embedding"][embedder]));
+            let errors = format!(
+                "{name} on {}: box {bounds} px, landmarks {landmarks} px, liveness {live}, cosine {cosine}",
+                engine.kernels()
+            );
+            println!("{errors}");
+            assert!(bounds <= 1.0 && landmarks <= 1.0, "{errors}");
+            assert!(live <= 0.02 && cosine >= 0.999, "{errors}");
+            assert!((dot(&embedding, &embedding) - 1.0).abs() < 1e-5);
+        }
+    }
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn the_default_models_match_the_reference() {
+    check(&ENGINE, "intel", &cases());
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn every_other_instruction_set_matches_the_reference() {
+    for kernels in Kernels::available().into_iter().skip(1) {
+        let engine = internals::load(&default_models(), kernels).unwrap();
+        check(&engine, "intel", &cases()[..1]);
+    }
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn onnx_models_of_ones_own_match_the_reference() {
+    let intel = EmbedderSpec {
+        file: shared("models/onnx/intel_reid_0095.onnx"),
+        alignment: Alignment::Intel,
+        channels: Channels::Bgr,
+        mean: 0.0,
+        std: 1.0,
+    };
+    let mobilefacenet = arcface(shared("models/onnx/mobilefacenet_192.onnx"));
+    for (name, embedder, len) in [("intel", intel, 256), ("mobilefacenet", mobilefacenet, 192)] {
+        let engine = Engine::load(&ModelSet {
+            detector: Some(shared("models/onnx/yunet_s_dynamic.onnx")),
+            embedder: Some(embedder),
+            ..default_models()
+        })
+        .unwrap();
+        assert_eq!(engine.embedding_len(), len);
+        assert_ne!(engine.fingerprint(), ENGINE.fingerprint());
+        check(&engine, name, &cases());
+    }
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn the_liveness_weights_give_the_same_nets_as_their_onnx_conversions() {
+    // At 80 pixels with a face that fills it, the nets see the picture as it is.
+    let image = photo("golden/case08.png").shrink_to(107);
+    let bounds = models::Rect {
+        x: 0.0,
+        y: 0.0,
+        width: 80.0,
+        height: 80.0,
+    };
+    let image = image.crop(bounds);
+    let face = Face {
+        score: 1.0,
+        bounds,
+        landmarks: [[40.0; 2]; 5],
+    };
+    for (net, file) in [
+        (LivenessNet::Near, "models/onnx/minifasnet_v2_2.7.onnx"),
+        (LivenessNet::Wide, "models/onnx/minifasnet_v1se_4.0.onnx"),
+    ] {
+        let onnx = internals::Network::open(&shared(file), [80; 2], Kernels::fastest()).unwrap();
+        let logits = &onnx.run(&image, [80; 2]).unwrap()[0].values;
+        let expected = logits[1].exp() / logits.iter().map(|n| n.exp()).sum::<f32>();
+
+        let found = ENGINE.liveness(&image, &face, net).unwrap().live;
+
+        assert!(
+            (found / expected - 1.0).abs() < 1e-3,
+            "{found} and {expected}"
+        );
+    }
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn the_default_fingerprint_never_changes() {
+    assert_eq!(ENGINE.fingerprint(), "ede2be672fc12e1581f59483548e8f09");
+}

@@ -1,0 +1,225 @@
+//! Photos as people really send them: in any format, turned, huge, tight, or broken.
+
+use std::fs;
+
+use models::{Face, Image, ImageError, ImageLimits, LivenessNet, ModelError, Rect};
+
+use crate::support::*;
+
+fn embedding(image: &Image) -> Option<Vec<f32>> {
+    Some(ENGINE.embed(image, &largest_face(image)?).unwrap())
+}
+
+fn noise(width: u32, height: u32) -> Image {
+    let mut rng = fastrand::Rng::with_seed(3);
+    let rgb = (0..width * height * 3).map(|_| rng.u8(..)).collect();
+    Image::from_rgb(width, height, rgb).unwrap()
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn one_face_saved_in_many_ways_is_always_the_same_person() {
+    let enrolled = embedding(&photo("faces/staff/00061/1.jpg")).unwrap();
+    let other = embedding(&photo("faces/staff/00025/1.jpg")).unwrap();
+    let files = listing("inputs/photos/same");
+    assert_eq!(files.len(), 25);
+    for file in files {
+        let decoded = Image::decode(&fs::read(&file).unwrap(), LIMITS);
+        if file.file_name().unwrap().to_str().unwrap().contains("heic") {
+            let error = decoded.unwrap_err();
+            assert!(matches!(error, ImageError::Unsupported { .. }));
+            assert!(error.to_string().contains("HEIC"), "{error}");
+            continue;
+        }
+        let found = embedding(&decoded.unwrap()).unwrap_or_else(|| panic!("no face in {file:?}"));
+        let (same, different) = (dot(&found, &enrolled), dot(&found, &other));
+        println!("{file:?}: {same}, {different}");
+        assert!(
+            same > 0.6 && different < 0.3,
+            "{file:?}: {same}, {different}"
+        );
+    }
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn every_exif_orientation_comes_out_upright_and_unmirrored() {
+    let upright = photo("inputs/photos/same/photo.bmp");
+    for name in (2..=8)
+        .map(|n| format!("exif-{n}.jpg"))
+        .chain(["exif-6.webp".into()])
+    {
+        let turned = photo(format!("inputs/photos/same/{name}"));
+        let pixels = turned.rgb().iter().zip(upright.rgb());
+        let error: usize = pixels.map(|(a, b)| usize::from(a.abs_diff(*b))).sum();
+        assert!(error < 3 * upright.rgb().len(), "{name}");
+    }
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn files_that_are_no_photo_are_refused_with_the_cause() {
+    for (name, cause) in [
+        ("declares-30000px.png", "30000×30000 pixels"),
+        ("empty.jpg", "empty"),
+        ("error-page.jpg", "HTML"),
+        ("truncated.jpg", "truncated"),
+    ] {
+        let bytes = fs::read(shared("inputs/photos/refuse").join(name)).unwrap();
+        let error = Image::decode(&bytes, LIMITS).unwrap_err().to_string();
+        assert!(error.contains(cause), "{name}: {error}");
+    }
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn a_damaged_photo_is_decoded_or_refused_and_half_of_one_is_refused() {
+    let mut rng = fastrand::Rng::with_seed(4);
+    for name in [
+        "exif-6.jpg",
+        "progressive.jpg",
+        "palette.png",
+        "lossy.webp",
+        "photo.bmp",
+    ] {
+        let whole = fs::read(shared("inputs/photos/same").join(name)).unwrap();
+        assert!(
+            Image::decode(&whole[..whole.len() / 2], LIMITS).is_err(),
+            "{name}"
+        );
+        for _ in 0..30 {
+            let mut bytes = whole.clone();
+            bytes[rng.usize(..700)] = rng.u8(..);
+            let limits = ImageLimits {
+                max_pixels: 1 << 20,
+                ..LIMITS
+            };
+            if let Err(error) = Image::decode(&bytes, limits) {
+                assert!(!error.to_string().contains("internal"), "{name}: {error}");
+            }
+        }
+    }
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn tightly_framed_faces_are_found_and_leave_liveness_no_margin() {
+    for person in listing("faces/orl") {
+        let image = photo(person.join("01.png"));
+        let face = largest_face(&image).unwrap_or_else(|| panic!("no face for {person:?}"));
+        let margin = ENGINE
+            .liveness(&image, &face, LivenessNet::Wide)
+            .unwrap()
+            .margin;
+        assert!((0.9..1.5).contains(&margin), "{person:?}: {margin}");
+    }
+    let roomy = photo("inputs/photos/same/face-in-corner.jpg");
+    let face = largest_face(&roomy).unwrap();
+    for net in [LivenessNet::Near, LivenessNet::Wide] {
+        let margin = ENGINE.liveness(&roomy, &face, net).unwrap().margin;
+        assert!((margin - net.margin()).abs() < 1e-4, "{margin}");
+    }
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn a_face_too_small_for_the_first_pass_is_found_by_a_closer_look() {
+    let face = photo("faces/staff/00061/1.jpg");
+    let small = face.shrink_to(120);
+    let (width, height) = (2800, 900);
+    let mut rgb = vec![128; width * height * 3];
+    for (y, row) in small.rgb().chunks(120 * 3).enumerate() {
+        rgb[((500 + y) * width + 2000) * 3..][..row.len()].copy_from_slice(row);
+    }
+    let scene = Image::from_rgb(width as u32, height as u32, rgb).unwrap();
+
+    assert_eq!(ENGINE.detect(&scene, 320).unwrap(), []);
+    let alike = dot(&embedding(&scene).unwrap(), &embedding(&face).unwrap());
+    assert!(alike > 0.85, "{alike}");
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn pictures_of_any_shape_without_a_face_have_none() {
+    for (width, height) in [(1, 1), (1, 5000), (5000, 1), (33, 31), (700, 500)] {
+        assert_eq!(ENGINE.find_faces(&noise(width, height)).unwrap(), []);
+    }
+    assert_eq!(ENGINE.detect(&noise(64, 64), 0).unwrap(), []);
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn a_face_that_is_not_in_the_image_gets_no_embedding() {
+    let image = photo("faces/staff/00061/1.jpg");
+    let face = largest_face(&image).unwrap();
+    for landmarks in [
+        [[f32::NAN; 2]; 5],
+        [[100.0; 2]; 5],
+        face.landmarks.map(|[x, y]| [x + 1000.0, y]),
+    ] {
+        let result = ENGINE.embed(&image, &Face { landmarks, ..face });
+        assert!(matches!(result, Err(ModelError::UnusableFace)));
+    }
+    let bounds = Rect {
+        width: f32::NAN,
+        ..face.bounds
+    };
+    let result = ENGINE.liveness(&image, &Face { bounds, ..face }, LivenessNet::Near);
+    assert!(matches!(result, Err(ModelError::UnusableFace)));
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn threads_that_share_the_engine_get_the_same_answers() {
+    let images = ["00025", "00061"].map(|id| photo(format!("faces/staff/{id}/1.jpg")));
+    std::thread::scope(|scope| {
+        for image in &images {
+            let expected = embedding(image);
+            scope.spawn(move || (0..4).for_each(|_| assert_eq!(embedding(image), expected)));
+        }
+    });
+}
+
+#[test]
+fn the_limits_hold_to_the_byte_and_the_pixel() {
+    let jpeg = noise(40, 30).encode_jpeg(80).unwrap();
+    let decode = |max_bytes, max_pixels| {
+        Image::decode(
+            &jpeg,
+            ImageLimits {
+                max_bytes,
+                max_pixels,
+            },
+        )
+    };
+
+    let image = decode(jpeg.len(), 1200).unwrap();
+    assert_eq!((image.width(), image.height()), (40, 30));
+    assert!(matches!(
+        decode(jpeg.len() - 1, 1200),
+        Err(ImageError::TooLarge { .. })
+    ));
+    assert!(matches!(
+        decode(jpeg.len(), 1199),
+        Err(ImageError::TooManyPixels { .. })
+    ));
+    assert!(Image::from_rgb(2, 2, vec![0; 11]).is_err());
+    assert!(Image::from_rgb(0, 2, Vec::new()).is_err());
+}
+
+#[test]
+fn a_crop_is_cut_down_to_the_picture() {
+    let image = Image::from_rgb(3, 2, (0..18).collect()).unwrap();
+    let crop = |x, y, width, height| {
+        image.crop(Rect {
+            x,
+            y,
+            width,
+            height,
+        })
+    };
+
+    assert_eq!(crop(1.0, 1.0, 9.0, 9.0).rgb(), [12, 13, 14, 15, 16, 17]);
+    assert_eq!(crop(-5.0, -5.0, 5.5, 7.0).rgb(), [0, 1, 2, 9, 10, 11]);
+    assert_eq!(crop(9.0, f32::NAN, -1.0, 0.0).rgb(), [6, 7, 8]);
+}

@@ -1,6 +1,7 @@
 //! The engine's models and threads, and what gates may send it.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use toml::de::DeValue;
 
@@ -18,6 +19,39 @@ pub struct Recognition {
     /// The operator's own ONNX detector, shaped like YuNet.
     pub detector: Option<PathBuf>,
     pub embedder: Option<Embedder>,
+    /// Attempts that may wait for the engine.
+    pub queue: usize,
+    pub gate_image: ImageLimit,
+    pub enrolment_image: ImageLimit,
+    pub event_retention: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct ImageLimit {
+    pub bytes: usize,
+    pub pixels: usize,
+}
+
+const MEGAPIXEL: usize = 1_000_000;
+
+impl ImageLimit {
+    /// What all the frames of one attempt may add up to, with their multipart or JSON wrapping.
+    pub fn for_attempt(self) -> Self {
+        Self {
+            bytes: 2 * self.bytes,
+            pixels: 2 * self.pixels,
+        }
+    }
+
+    fn read(self, section: &mut Section<'_>, size: &'static str, pixels: &'static str) -> Self {
+        let megapixels = section.count(pixels, 1..=250);
+        Self {
+            bytes: section
+                .size(size, 1 << 10..=256 << 20)
+                .unwrap_or(self.bytes),
+            pixels: megapixels.map_or(self.pixels, |count| count * MEGAPIXEL),
+        }
+    }
 }
 
 /// The operator's own ONNX embedder. Its input is `(pixel - mean) / std`.
@@ -50,6 +84,17 @@ impl Default for Recognition {
             threads: 1,
             detector: None,
             embedder: None,
+            queue: 500,
+            gate_image: ImageLimit {
+                bytes: 8 << 20,
+                pixels: 25 * MEGAPIXEL,
+            },
+            enrolment_image: ImageLimit {
+                bytes: 25 << 20,
+                pixels: 64 * MEGAPIXEL,
+            },
+            // A year's attendance, and time to report on it.
+            event_retention: Duration::from_secs(400 * 86_400),
         }
     }
 }
@@ -65,6 +110,20 @@ impl Recognition {
             embedder: section
                 .table("recognition.embedder", Embedder::read)
                 .flatten(),
+            queue: section.count("queue", 1..=100_000).unwrap_or(default.queue),
+            gate_image: default.gate_image.read(
+                section,
+                "gate_image_size",
+                "gate_image_megapixels",
+            ),
+            enrolment_image: default.enrolment_image.read(
+                section,
+                "enrolment_image_size",
+                "enrolment_image_megapixels",
+            ),
+            event_retention: section
+                .get("event_retention")
+                .unwrap_or(default.event_retention),
         }
     }
 }

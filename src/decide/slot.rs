@@ -1,0 +1,34 @@
+//! Holds the recognizer, which arrives after the node has started, or never.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+
+use super::Recognizer;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum NoModels {
+    #[error("the models are not loaded yet")]
+    Loading,
+    #[error("this node has no models: {0}")]
+    Unavailable(String),
+}
+
+#[derive(Clone)]
+pub struct RecognizerSlot(Arc<ArcSwap<Result<Arc<Recognizer>, NoModels>>>);
+
+impl Default for RecognizerSlot {
+    fn default() -> Self {
+        Self(Arc::new(ArcSwap::from_pointee(Err(NoModels::Loading))))
+    }
+}
+
+impl RecognizerSlot {
+    pub fn get(&self) -> Result<Arc<Recognizer>, NoModels> {
+        Result::clone(&self.0.load())
+    }
+
+    pub fn set(&self, state: Result<Recognizer, NoModels>) {
+        self.0.store(Arc::new(state.map(Arc::new)));
+    }
+}

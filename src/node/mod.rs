@@ -1,0 +1,3 @@
+//! Threads, sockets, signals and drain: wiring only.
+
+pub mod services;

@@ -1,0 +1,144 @@
+//! One connection to the store, with the keys to read it. Each table's file adds its queries.
+
+use std::cell::Cell;
+use std::fs::OpenOptions;
+use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, TransactionBehavior};
+
+use super::keys::Keyring;
+use super::{StoreError, migrations};
+
+pub(super) const FILE: &str = "menshen.db";
+
+/// The wait for another process's transaction, as during an upgrade.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+/// The wait for readers to leave the log. Doors wait meanwhile, so it is short and tried again.
+const SCRUB_TIMEOUT: Duration = Duration::from_millis(100);
+
+const WRITER_SETTINGS: &str = "
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
+    PRAGMA secure_delete = ON;
+    PRAGMA foreign_keys = ON;
+    PRAGMA temp_store = MEMORY;
+";
+
+pub struct Db {
+    pub(super) sql: Connection,
+    pub(super) keys: Arc<Keyring>,
+    /// The write-ahead log may still hold something that was erased.
+    pub(super) needs_scrub: Cell<bool>,
+}
+
+impl Db {
+    pub(super) fn open(folder: &Path) -> Result<Self, StoreError> {
+        let file = folder.join(FILE);
+        // SQLite gives its side files the mode of this one. An existing file is not opened here,
+        // since closing it would drop this process's locks on it.
+        let mut private = OpenOptions::new();
+        match private.write(true).create_new(true).mode(0o600).open(&file) {
+            Err(cause) if cause.kind() != ErrorKind::AlreadyExists => {
+                return Err(StoreError::file(&file, cause));
+            }
+            created => drop(created),
+        }
+        let open = || {
+            let mut sql = connect(&file)?;
+            migrations::format(&sql, &file, migrations::STEPS)?;
+            sql.execute_batch(WRITER_SETTINGS)?;
+            let setup = sql.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            migrations::apply(&setup, &file, migrations::STEPS)?;
+            let keys = Arc::new(Keyring::unlock(&setup, folder)?);
+            setup.commit()?;
+            Ok(Self {
+                sql,
+                keys,
+                // The last run may have died between an erasure and its scrub.
+                needs_scrub: Cell::new(true),
+            })
+        };
+        open().map_err(|error| match error {
+            StoreError::Sql(cause) => StoreError::Open { file, cause },
+            other => other,
+        })
+    }
+
+    pub(super) fn reader(&self, folder: &Path) -> Result<Self, StoreError> {
+        let sql = connect(&folder.join(FILE))?;
+        sql.pragma_update(None, "query_only", true)?;
+        Ok(Self {
+            sql,
+            keys: self.keys.clone(),
+            needs_scrub: Cell::new(false),
+        })
+    }
+
+    /// Runs `query` in a read transaction.
+    pub(super) fn view<T>(
+        &self,
+        query: impl FnOnce(&Self) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let _view = self.sql.unchecked_transaction()?;
+        query(self)
+    }
+
+    /// Moves the write-ahead log into the main file and empties it, if an erasure calls for that.
+    pub(super) fn scrub(&self) -> Result<(), StoreError> {
+        if self.needs_scrub.get() {
+            self.sql.busy_timeout(SCRUB_TIMEOUT)?;
+            let blocked = self.one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
+            self.sql.busy_timeout(BUSY_TIMEOUT)?;
+            self.needs_scrub.set(blocked?);
+        }
+        Ok(())
+    }
+
+    /// Returns the number of rows changed.
+    pub(super) fn run(&self, sql: &str, params: impl Params) -> Result<usize, StoreError> {
+        Ok(self.sql.prepare_cached(sql)?.execute(params)?)
+    }
+
+    pub(super) fn one<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<T, StoreError> {
+        Ok(self.sql.prepare_cached(sql)?.query_row(params, read)?)
+    }
+
+    pub(super) fn find<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>, StoreError> {
+        let mut statement = self.sql.prepare_cached(sql)?;
+        Ok(statement.query_row(params, read).optional()?)
+    }
+
+    pub(super) fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>, StoreError> {
+        let mut statement = self.sql.prepare_cached(sql)?;
+        let rows = statement.query_map(params, read)?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+}
+
+fn connect(file: &Path) -> rusqlite::Result<Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let sql = Connection::open_with_flags(file, flags)?;
+    sql.busy_timeout(BUSY_TIMEOUT)?;
+    sql.set_prepared_statement_cache_capacity(64);
+    Ok(sql)
+}

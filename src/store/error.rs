@@ -1,0 +1,67 @@
+//! Why the store could not be opened, read or written.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::PoolError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot use {}: {cause}", file.display())]
+    File { file: PathBuf, cause: io::Error },
+    #[error("cannot open {}: {cause}", file.display())]
+    Open {
+        file: PathBuf,
+        cause: rusqlite::Error,
+    },
+    #[error("{} is not a Menshen store; move it away or use another data folder", file.display())]
+    Foreign { file: PathBuf },
+    #[error(
+        "{} has format {found}, and this release reads up to format {known}; run a newer release",
+        file.display()
+    )]
+    NewerFormat {
+        file: PathBuf,
+        found: u32,
+        known: u32,
+    },
+    #[error("{} is missing, and the store is encrypted under it; put it back", file.display())]
+    MissingKey { file: PathBuf },
+    #[error("{} is not the key that this store is encrypted under", file.display())]
+    WrongKey { file: PathBuf },
+    #[error("a stored {0} is damaged")]
+    Damaged(&'static str),
+    #[error("the system's cryptography failed")]
+    Crypto,
+    #[error("the store could not commit the change; the node's log has the cause")]
+    NotCommitted,
+    #[error("the store failed: {0}")]
+    Sql(rusqlite::Error),
+    #[error(transparent)]
+    Thread(#[from] PoolError),
+}
+
+impl StoreError {
+    pub(super) fn file(file: &Path, cause: io::Error) -> Self {
+        let file = file.to_owned();
+        Self::File { file, cause }
+    }
+}
+
+// By hand, since `#[from]` would make a report print the cause twice.
+impl From<rusqlite::Error> for StoreError {
+    fn from(cause: rusqlite::Error) -> Self {
+        Self::Sql(cause)
+    }
+}
+
+/// Takes a damaged record for an absent one, so that one bad row does not shut every door.
+pub(super) fn unless_damaged<T: Default>(read: Result<T, StoreError>) -> Result<T, StoreError> {
+    match read {
+        Err(error @ StoreError::Damaged(_)) => {
+            tracing::error!("{error}; its person is left out until erased and enrolled again");
+            Ok(T::default())
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,160 @@
+//! Reads and expires events. Their numbers rise by one, and only the oldest are ever removed, so
+//! two numbers say exactly what is kept.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rusqlite::Row;
+use serde::Serialize;
+use serde_json::json;
+
+use super::error::unless_damaged;
+use super::ids::{Millis, sql_newtype};
+use super::{Db, Decision, GateId, PersonId, PersonKey, Purpose, Reason, StoreError, ZoneId};
+
+/// Rows removed at a time, so that no door waits long behind them.
+const EXPIRY_BATCH: u32 = 500;
+/// Long past any retry, and short enough that the keys stay a small table.
+const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EventNumber(pub i64);
+sql_newtype!(EventNumber);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Event {
+    pub number: EventNumber,
+    pub gate: GateId,
+    pub zone: ZoneId,
+    pub purpose: Purpose,
+    pub reason: Reason,
+    /// Looked up when the event is read, so it is `None` once they are erased.
+    pub person: Option<Identity>,
+    pub trace_id: String,
+    pub captured_at: Timestamp,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Identity {
+    pub id: PersonId,
+    pub name: String,
+}
+
+/// The journal holds the events after `expired`, up to `last`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Kept {
+    pub expired: EventNumber,
+    pub last: EventNumber,
+}
+
+/// An event must be in each list that is not empty.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct EventFilter {
+    pub gates: Vec<GateId>,
+    pub zones: Vec<ZoneId>,
+    pub decisions: Vec<Decision>,
+}
+
+fn read(row: &Row<'_>) -> rusqlite::Result<(Event, Option<PersonKey>)> {
+    let event = Event {
+        number: row.get("number")?,
+        gate: row.get("gate")?,
+        zone: row.get("zone")?,
+        purpose: row.get("purpose")?,
+        reason: row.get("reason")?,
+        person: None,
+        trace_id: row.get("trace_id")?,
+        captured_at: row.get::<_, Millis>("captured_at")?.0,
+        expires_at: row.get::<_, Millis>("expires_at")?.0,
+    };
+    Ok((event, row.get("person")?))
+}
+
+impl Db {
+    pub fn kept_events(&self) -> Result<Kept, StoreError> {
+        let sql = "
+            SELECT coalesce((SELECT min(number) - 1 FROM events), last), last
+            FROM (SELECT coalesce(max(seq), 0) AS last FROM sqlite_sequence WHERE name = 'events')";
+        let (expired, last) = self.one(sql, [], |row| row.try_into())?;
+        Ok(Kept { expired, last })
+    }
+
+    pub(super) fn event(&self, number: EventNumber) -> Result<Event, StoreError> {
+        self.identify(self.one("SELECT * FROM events WHERE number = ?", [number], read)?)
+    }
+
+    pub fn events(
+        &self,
+        after: EventNumber,
+        through: EventNumber,
+        filter: &EventFilter,
+    ) -> Result<Vec<Event>, StoreError> {
+        let sql = "
+            SELECT * FROM events
+            WHERE number > ?1 AND number <= ?2
+              AND (?3 = '[]' OR gate IN (SELECT value FROM json_each(?3)))
+              AND (?4 = '[]' OR zone IN (SELECT value FROM json_each(?4)))
+              AND (?5 = '[]' OR decision IN (SELECT value FROM json_each(?5)))
+            ORDER BY number";
+        let [gates, zones, decisions] = [
+            json!(filter.gates),
+            json!(filter.zones),
+            json!(filter.decisions),
+        ]
+        .map(|list| list.to_string());
+        let rows = self.all(sql, (after, through, gates, zones, decisions), read)?;
+        rows.into_iter().map(|row| self.identify(row)).collect()
+    }
+
+    fn identify(&self, (event, key): (Event, Option<PersonKey>)) -> Result<Event, StoreError> {
+        let person = self.identity(key)?;
+        Ok(Event { person, ..event })
+    }
+
+    pub(super) fn identity(&self, key: Option<PersonKey>) -> Result<Option<Identity>, StoreError> {
+        let person = key.map_or(Ok(None), |key| unless_damaged(self.person(key)))?;
+        Ok(person.map(|person| Identity {
+            id: person.profile.id,
+            name: person.profile.name,
+        }))
+    }
+
+    /// Removes one batch each of expired events and idempotency keys.
+    pub(super) fn expire_events(
+        &self,
+        now: Timestamp,
+        retention: Duration,
+    ) -> Result<(), StoreError> {
+        let oldest = "SELECT number, recorded_at FROM events ORDER BY number LIMIT ?";
+        if let Some(last) = self.last_expired(oldest, now, retention)? {
+            self.run("DELETE FROM events WHERE number <= ?", [last])?;
+        }
+        let oldest = "
+            SELECT event, (SELECT recorded_at FROM events WHERE number = event)
+            FROM idempotency_keys ORDER BY event LIMIT ?";
+        if let Some(last) = self.last_expired(oldest, now, IDEMPOTENCY_WINDOW)? {
+            self.run("DELETE FROM idempotency_keys WHERE event <= ?", [last])?;
+        }
+        Ok(())
+    }
+
+    /// Stops at the first row that is still young, so a clock that was set back leaves no hole.
+    fn last_expired(
+        &self,
+        oldest: &str,
+        now: Timestamp,
+        lifetime: Duration,
+    ) -> Result<Option<EventNumber>, StoreError> {
+        let cutoff = now.checked_sub(lifetime).unwrap_or(Timestamp::MIN);
+        let mut statement = self.sql.prepare_cached(oldest)?;
+        let mut rows = statement.query([EXPIRY_BATCH])?;
+        let mut last = None;
+        while let Some(row) = rows.next()?
+            && row.get::<_, Millis>(1)?.0 < cutoff
+        {
+            last = Some(row.get(0)?);
+        }
+        Ok(last)
+    }
+}

@@ -1,0 +1,191 @@
+//! The one thread that writes. All that is queued shares a transaction, and so one sync to disk.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rusqlite::{Transaction, TransactionBehavior};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::time::MissedTickBehavior;
+
+use super::{ChangeNumber, Changes, Db, EventNumber, PoolError, StoreError};
+
+const QUEUE: usize = 1024;
+const MAX_GROUP: usize = 128;
+/// How soon another process's writes are seen, and expired events removed.
+const UPKEEP: Duration = Duration::from_millis(250);
+
+type Job = Box<dyn FnOnce(&Db) -> Done + Send>;
+type Reply = Box<dyn FnOnce()>;
+type Follower = Box<dyn FnMut(Changes) + Send>;
+
+struct Done {
+    keep: bool,
+    reply: Reply,
+}
+
+pub(super) struct Writer {
+    queue: mpsc::Sender<Job>,
+    news: watch::Receiver<()>,
+    stop: Arc<Notify>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Writer {
+    pub fn start(db: Db, retention: Duration, follower: Follower) -> Result<Self, StoreError> {
+        let (queue, jobs) = mpsc::channel(QUEUE);
+        let (announce, news) = watch::channel(());
+        let mut desk = Desk {
+            db,
+            retention,
+            follower,
+            announce,
+            followed: ChangeNumber::default(),
+            announced: Default::default(),
+            failing: false,
+        };
+        desk.publish()?;
+
+        let stop = Arc::new(Notify::new());
+        let stopped = stop.clone();
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().build().map_err(PoolError::Start)?;
+        let thread = thread::Builder::new()
+            .name("store-write".to_owned())
+            .spawn(move || runtime.block_on(desk.serve(jobs, &stopped)))
+            .map_err(PoolError::Start)?;
+        Ok(Self {
+            queue,
+            news,
+            stop,
+            thread: Mutex::new(Some(thread)),
+        })
+    }
+
+    pub async fn write<T, E>(
+        &self,
+        change: impl FnOnce(&Db) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, E>
+    where
+        T: Send + 'static,
+        E: From<StoreError> + Send + 'static,
+    {
+        let (reply, committed) = oneshot::channel();
+        let job = move |db: &Db| {
+            let result = change(db);
+            Done {
+                keep: result.is_ok(),
+                reply: Box::new(move || drop(reply.send(result))),
+            }
+        };
+        let queued = self.queue.send(Box::new(job)).await;
+        queued.map_err(|_| StoreError::NotCommitted)?;
+        committed.await.map_err(|_| StoreError::NotCommitted)?
+    }
+
+    pub fn news(&self) -> watch::Receiver<()> {
+        self.news.clone()
+    }
+
+    pub fn close(&self) {
+        self.stop.notify_one();
+        if let Some(thread) = self.thread.lock().ok().and_then(|mut slot| slot.take()) {
+            let _ = thread.join();
+        }
+    }
+}
+
+struct Desk {
+    db: Db,
+    retention: Duration,
+    follower: Follower,
+    announce: watch::Sender<()>,
+    followed: ChangeNumber,
+    announced: (ChangeNumber, EventNumber),
+    failing: bool,
+}
+
+impl Desk {
+    async fn serve(mut self, mut jobs: mpsc::Receiver<Job>, stop: &Notify) {
+        let mut upkeep = tokio::time::interval(UPKEEP);
+        upkeep.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let mut group = Vec::new();
+            tokio::select! {
+                count = jobs.recv_many(&mut group, MAX_GROUP) => match count {
+                    0 => break,
+                    _ => self.write(group),
+                },
+                _ = upkeep.tick() => {
+                    let expired = self.db.expire_events(Timestamp::now(), self.retention);
+                    let settled = self.settle();
+                    self.report(expired.and(settled));
+                }
+                () = stop.notified() => jobs.close(),
+            }
+        }
+        // Leaves everything in the main file, for whoever copies it.
+        self.db.needs_scrub.set(true);
+        self.report(self.db.scrub());
+    }
+
+    fn write(&mut self, group: Vec<Job>) {
+        match self.commit(group) {
+            Ok(replies) => {
+                if let Err(error) = self.settle() {
+                    self.report(Err(error));
+                }
+                replies.into_iter().for_each(|reply| reply());
+            }
+            // The replies are dropped, which tells each caller.
+            Err(error) => tracing::error!("writes were refused: {error}"),
+        }
+    }
+
+    fn commit(&self, group: Vec<Job>) -> Result<Vec<Reply>, StoreError> {
+        let db = &self.db;
+        let transaction = Transaction::new_unchecked(&db.sql, TransactionBehavior::Immediate)?;
+        let mut replies = Vec::with_capacity(group.len());
+        for job in group {
+            db.run("SAVEPOINT job", [])?;
+            let done = catch_unwind(AssertUnwindSafe(|| job(db))).ok();
+            // If SQLite gave up the whole transaction, as on a full disk, the savepoint is gone
+            // and these fail the group.
+            if !done.as_ref().is_some_and(|done| done.keep) {
+                db.run("ROLLBACK TO job", [])?;
+            }
+            db.run("RELEASE job", [])?;
+            replies.extend(done.map(|done| done.reply));
+        }
+        transaction.commit()?;
+        Ok(replies)
+    }
+
+    fn settle(&mut self) -> Result<(), StoreError> {
+        let published = self.publish();
+        self.db.scrub().and(published)
+    }
+
+    /// Hands new changes to the follower, then wakes subscribers.
+    fn publish(&mut self) -> Result<(), StoreError> {
+        while let Some(changes) = self.db.view(|db| db.changes_after(self.followed))? {
+            self.followed = changes.through;
+            (self.follower)(changes);
+        }
+        let head = (self.followed, self.db.kept_events()?.last);
+        if std::mem::replace(&mut self.announced, head) != head {
+            self.announce.send_replace(());
+        }
+        Ok(())
+    }
+
+    /// Logs the first of a run of failures, since upkeep repeats four times a second.
+    fn report(&mut self, outcome: Result<(), StoreError>) {
+        if let (Err(error), false) = (&outcome, self.failing) {
+            tracing::error!("the store's upkeep failed: {error}");
+        }
+        self.failing = outcome.is_err();
+    }
+}

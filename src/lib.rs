@@ -3,9 +3,26 @@
 pub mod admin;
 pub mod auth;
 pub mod cli;
+pub mod client;
 pub mod decide;
 pub mod exchange;
 pub mod gates;
+pub mod net;
 pub mod node;
 pub mod people;
+pub mod proxy;
 pub mod store;
+pub mod telemetry;
+
+#[doc(hidden)]
+pub use cli::main;
+
+/// The same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -3,6 +3,7 @@
 
 mod config;
 mod error;
+mod hosts;
 mod limits;
 mod listener;
 mod origin;
@@ -13,8 +14,9 @@ mod site;
 mod text;
 mod value;
 
-pub use config::{Config, DEFAULT_ADMIN, DEFAULT_DATA_DIR, DEFAULT_LISTEN, Flags};
+pub use config::{Config, DEFAULT_ADMIN, DEFAULT_DATA_DIR, DEFAULT_LISTEN, Flags, MAX_WORKERS};
 pub use error::{ConfigError, Diagnostic, Invalid};
+pub use hosts::HostMap;
 pub use limits::Limits;
 pub use listener::{Congestion, Listener, QuicStack};
 pub use origin::{Origin, OriginProtocol};

@@ -1,7 +1,57 @@
-//! Why an exchange did not run to its end.
+//! Why an exchange did not run to its end. Clients read these messages, so none names an origin.
 
-#[derive(Debug, Clone, thiserror::Error)]
+use std::io;
+use std::time::Duration;
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Failure {
     #[error("the client ended the request early")]
     ClientAborted,
+    #[error("{0}")]
+    Malformed(&'static str),
+    #[error("{0}")]
+    Unsupported(&'static str),
+    #[error("the request head is over {0} bytes (limits.head_size)")]
+    HeadTooLarge(usize),
+    #[error("the request head has over {0} fields (limits.head_fields)")]
+    TooManyFields(usize),
+    #[error("the request head took over {0:?} (limits.head_timeout)")]
+    HeadTimeout(Duration),
+    #[error("the request body came too slowly (limits.body_timeout, limits.min_read_rate)")]
+    BodyTimeout,
+    #[error("early data may be replayed, so send this request again after the handshake")]
+    TooEarly,
+    #[error("no site has this host")]
+    UnknownHost,
+    #[error("no route has this path")]
+    NoRoute,
+    #[error("the request has passed through too many proxies")]
+    Loop,
+
+    #[error("the origin's name does not resolve")]
+    Dns,
+    #[error("the origin cannot be reached: {0}")]
+    Unreachable(io::ErrorKind),
+    #[error("the origin did not accept a connection within {0:?} (connect_timeout)")]
+    ConnectTimeout(Duration),
+    /// The cause is for the log alone: it may list the names in the origin's certificate.
+    #[error("TLS with the origin failed")]
+    Tls { cause: String },
+    #[error("no connection to the origin came free within {0:?} (pool_size, pool_timeout)")]
+    PoolFull(Duration),
+    #[error("the origin did not answer within {0:?} (response_timeout)")]
+    ResponseTimeout(Duration),
+    #[error("the origin did not answer within {0:?} (the request's grpc-timeout)")]
+    Deadline(Duration),
+    #[error("the origin was silent for {0:?} (read_timeout)")]
+    ReadTimeout(Duration),
+    #[error("the stream was silent for {0:?} (stream_idle_timeout)")]
+    StreamIdle(Duration),
+    /// The origin said that it did not act on the request, so sending it again is safe.
+    #[error("the origin refused the request unread")]
+    OriginRefused,
+    #[error("the origin ended the exchange early")]
+    OriginAborted,
+    #[error("the origin's response is invalid: {0}")]
+    OriginMalformed(&'static str),
 }

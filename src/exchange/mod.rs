@@ -2,14 +2,28 @@
 //! listener and an origin speaks these types, and never learns which HTTP version carries them.
 
 mod body;
+mod declared;
 mod failure;
+pub mod fields;
+mod handler;
+mod pace;
 mod problem;
+mod render;
+mod sink;
 mod trace;
 
 pub use body::{Body, CollectError};
+pub use declared::Declared;
 pub use failure::Failure;
+pub use handler::{Caller, Handler};
+pub use pace::{Pace, Timer};
 pub use problem::Problem;
+pub use render::Dialect;
+pub use sink::{Closed, Cut, Flushed, Sink, send_body};
 pub use trace::TraceId;
 
+/// Past the pipeline's first stage, the URI holds only the path and query, and `Host` the authority.
 pub type Request = http::Request<Body>;
 pub type Response = http::Response<Body>;
+/// A response without its body.
+pub type Head = http::Response<()>;

@@ -1,3 +1,10 @@
 //! Threads, sockets, signals and drain: wiring only.
 
-pub mod services;
+mod control;
+mod services;
+mod start;
+mod worker;
+
+pub use services::Services;
+pub use start::Node;
+pub use worker::runtime;

@@ -1,0 +1,45 @@
+//! Finds the site of a host name: an exact name first, then a wildcard, then `*`.
+
+use std::collections::HashMap;
+
+use crate::{HostPattern, Site};
+
+#[derive(Debug, Clone)]
+pub struct HostMap {
+    exact: HashMap<String, usize>,
+    under: HashMap<String, usize>,
+    any: Option<usize>,
+}
+
+impl HostMap {
+    pub fn new(sites: &[Site]) -> Self {
+        let (mut exact, mut under, mut any) = (HashMap::new(), HashMap::new(), None);
+        for (index, site) in sites.iter().enumerate() {
+            for host in &site.hosts {
+                match host {
+                    HostPattern::Exact(name) => exact.insert(name.clone(), index),
+                    HostPattern::Under(name) => under.insert(name.clone(), index),
+                    HostPattern::Any => any.replace(index),
+                };
+            }
+        }
+        Self { exact, under, any }
+    }
+
+    /// The site's place in the list. `host` has no port, and is otherwise as a client wrote it.
+    pub fn site_of(&self, host: &str) -> Option<usize> {
+        if self.exact.is_empty() && self.under.is_empty() {
+            return self.any;
+        }
+        let name = match host
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+        {
+            Some(literal) => literal.parse::<std::net::Ipv6Addr>().ok()?.to_string(),
+            None => host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase(),
+        };
+        let parent = || name.split_once('.').filter(|(label, _)| !label.is_empty());
+        let named = (self.exact.get(&name)).or_else(|| self.under.get(parent()?.1));
+        named.copied().or(self.any)
+    }
+}

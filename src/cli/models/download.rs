@@ -1,0 +1,206 @@
+//! Downloads the default model files. A file takes its name only once its hash is right.
+
+use std::fmt::Write as _;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read};
+use std::path::Path;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use http::StatusCode;
+use http::header::{CONTENT_RANGE, RANGE};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use ureq::Agent;
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+use crate::decide::manifest::{DEFAULT_FILES, ModelFile};
+
+/// For each of resolving, connecting and answering. Short, so that a machine with no way out is
+/// told so while its operator is still watching.
+const STEP_TIMEOUT: Duration = Duration::from_secs(5);
+/// A transfer is resumed after this long, which is how a stalled one is noticed. It doubles each time.
+const FIRST_STINT: Duration = Duration::from_secs(8);
+const MAX_STINTS: u32 = 10;
+
+pub fn address(file: &ModelFile, mirror: Option<&str>) -> String {
+    match mirror {
+        Some(base) => format!("{}/{}", base.trim_end_matches('/'), file.name),
+        None => file.url.to_owned(),
+    }
+}
+
+/// Fetches what is missing or damaged, all at once. The error lists those files for fetching by hand.
+pub fn pull(dir: &Path, mirror: Option<&str>) -> Result<()> {
+    let is_wanted = |file: &&ModelFile| file.verify(&dir.join(file.name)).is_err();
+    if !DEFAULT_FILES.iter().any(|file| is_wanted(&file)) {
+        return Ok(());
+    }
+    // Held to the end, so that two commands do not append to one partial file.
+    let lock = fs::create_dir_all(dir).and_then(|()| File::open(dir));
+    let _lock = lock
+        .and_then(|lock| lock.lock().map(|()| lock))
+        .with_context(|| format!("cannot use {}", dir.display()))?;
+
+    let (agent, bars) = (agent(), MultiProgress::new());
+    let style = ProgressStyle::with_template("{msg:38} {wide_bar} {bytes:>10}/{total_bytes:<10}")?;
+    let failures: Vec<_> = thread::scope(|scope| {
+        let start = |file: &'static ModelFile| {
+            let bar = bars.add(
+                ProgressBar::new(file.bytes)
+                    .with_style(style.clone())
+                    .with_message(file.name),
+            );
+            let download = Download {
+                agent: &agent,
+                file,
+                url: address(file, mirror),
+                bar,
+            };
+            (file, scope.spawn(move || download.run(dir)))
+        };
+        let running: Vec<_> = DEFAULT_FILES.iter().filter(is_wanted).map(start).collect();
+        let failure = |(file, thread): (_, thread::ScopedJoinHandle<'_, Result<()>>)| {
+            Some((
+                file,
+                thread
+                    .join()
+                    .unwrap_or_else(|_| Err(anyhow!("the download crashed")))
+                    .err()?,
+            ))
+        };
+        running.into_iter().filter_map(failure).collect()
+    });
+    if failures.is_empty() {
+        return Ok(());
+    }
+    let mut report = format!(
+        "cannot download the models; fetch these by hand into {}:",
+        dir.display()
+    );
+    for (file, error) in failures {
+        write!(
+            report,
+            "\n  {}\n    sha256 {}\n    {error:#}",
+            address(file, mirror),
+            file.sha256
+        )?;
+    }
+    bail!(report)
+}
+
+/// It follows `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`, and trusts what the system does.
+fn agent() -> Agent {
+    let roots = rustls_native_certs::load_native_certs().certs;
+    let roots: Vec<_> = roots
+        .iter()
+        .map(|root| Certificate::from_der(root).to_owned())
+        .collect();
+    Agent::config_builder()
+        .tls_config(
+            TlsConfig::builder()
+                .root_certs(RootCerts::new_with_certs(&roots))
+                .build(),
+        )
+        .http_status_as_error(false)
+        .timeout_resolve(Some(STEP_TIMEOUT))
+        .timeout_connect(Some(STEP_TIMEOUT))
+        .timeout_recv_response(Some(STEP_TIMEOUT))
+        .user_agent(concat!("menshen/", env!("CARGO_PKG_VERSION")))
+        .build()
+        .new_agent()
+}
+
+struct Download<'a> {
+    agent: &'a Agent,
+    file: &'a ModelFile,
+    url: String,
+    bar: ProgressBar,
+}
+
+impl Download<'_> {
+    fn run(self, dir: &Path) -> Result<()> {
+        let path = dir.join(self.file.name);
+        let partial = path.with_added_extension("part");
+        let mut out = OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(&partial)
+            .context("cannot write it")?;
+        // What an earlier run left may be the damaged part, so that gets a second try from nothing.
+        let mut tries = if out.metadata()?.len() > 0 { 2 } else { 1 };
+        let result = loop {
+            tries -= 1;
+            if let Err(error) = self.fill(&mut out) {
+                break Err(error);
+            }
+            if self.file.verify(&partial).is_ok() {
+                break out
+                    .sync_all()
+                    .and_then(|()| fs::rename(&partial, &path))
+                    .map_err(Into::into);
+            }
+            out.set_len(0)?;
+            if tries == 0 {
+                break Err(anyhow!("the server sent a file with another hash"));
+            }
+        };
+        if out.metadata()?.len() == 0 {
+            fs::remove_file(&partial)?;
+        }
+        self.bar.finish_and_clear();
+        result
+    }
+
+    /// Resumes for as long as that gets further.
+    fn fill(&self, out: &mut File) -> Result<()> {
+        for stint in 0..MAX_STINTS {
+            let before = out.metadata()?.len();
+            if before >= self.file.bytes {
+                break;
+            }
+            match self.append(out, before, FIRST_STINT * (1 << stint)) {
+                Err(error) if out.metadata()?.len() <= before || stint + 1 == MAX_STINTS => {
+                    return Err(error);
+                }
+                Err(_) => {}
+                Ok(()) => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn append(&self, out: &mut File, mut from: u64, stint: Duration) -> Result<()> {
+        let mut request = self
+            .agent
+            .get(&self.url)
+            .config()
+            .timeout_recv_body(Some(stint))
+            .build();
+        if from > 0 {
+            request = request.header(RANGE, format!("bytes={from}-"));
+        }
+        let response = request.call()?;
+        let range = response
+            .headers()
+            .get(CONTENT_RANGE)
+            .and_then(|range| range.to_str().ok());
+        match response.status() {
+            StatusCode::PARTIAL_CONTENT
+                if range.is_some_and(|range| range.starts_with(&format!("bytes {from}-"))) => {}
+            StatusCode::OK => {
+                from = 0;
+                out.set_len(0)?;
+            }
+            status => bail!("the server answered {status}"),
+        }
+        self.bar.set_position(from);
+        // One byte over is enough to fail the check.
+        let body = response
+            .into_body()
+            .into_reader()
+            .take(self.file.bytes - from + 1);
+        io::copy(&mut self.bar.wrap_read(body), out)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! `menshen models`, and where every command finds the model files.
+
+mod download;
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use proxy_config::{Config, Recognition};
+use serde_json::json;
+
+use super::output::print_line;
+use crate::decide::manifest::{DEFAULT_FILES, ModelFile};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    flags: Flags,
+    /// Take the folder and the mirror from this config file
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand, PartialEq)]
+enum Action {
+    /// Download the files that are missing or damaged
+    Pull,
+    /// Show each file, its licence, and whether it is here
+    List,
+    /// Check each file's hash, and fail unless all are good
+    Verify,
+}
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// The folder of model files [default: $MENSHEN_MODELS, or the user's cache folder]
+    #[arg(long, global = true, value_name = "DIR")]
+    models: Option<PathBuf>,
+    /// Download every file from this base URL, not from its maker [default: $MENSHEN_MIRROR]
+    #[arg(long, global = true, value_name = "URL")]
+    mirror: Option<String>,
+}
+
+/// A flag wins over the config, and the config over the environment.
+pub struct Source {
+    /// A folder that the operator named. Nothing is downloaded into it unasked.
+    named: Option<PathBuf>,
+    mirror: Option<String>,
+}
+
+impl Source {
+    pub fn new(flags: Flags, config: &Recognition) -> Self {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+        let mirror = || variable("MENSHEN_MIRROR")?.into_string().ok();
+        Self {
+            named: flags
+                .models
+                .or(config.models.clone())
+                .or_else(|| variable("MENSHEN_MODELS").map(Into::into)),
+            mirror: flags.mirror.or(config.mirror.clone()).or_else(mirror),
+        }
+    }
+
+    fn dir(&self) -> Result<PathBuf> {
+        let cache = || Some(dirs::cache_dir()?.join("menshen/models"));
+        self.named
+            .clone()
+            .or_else(cache)
+            .context("this user has no cache folder; name one with --models")
+    }
+
+    /// The folder to load from, once the cache has been filled if that is the folder.
+    pub fn obtain(&self) -> Result<PathBuf> {
+        let dir = self.dir()?;
+        if self.named.is_none() {
+            download::pull(&dir, self.mirror.as_deref())?;
+        }
+        Ok(dir)
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let config = args.config.as_deref().map(Config::load).transpose()?;
+    let source = Source::new(
+        args.flags,
+        &config.map(|config| config.recognition).unwrap_or_default(),
+    );
+    let dir = source.dir()?;
+    if args.action == Action::Pull {
+        download::pull(&dir, source.mirror.as_deref())?;
+    }
+
+    let state = |file: &ModelFile| {
+        let path = dir.join(file.name);
+        match file.verify(&path) {
+            Ok(()) => ("ok", None),
+            Err(error) => (
+                if path.exists() { "damaged" } else { "missing" },
+                Some(error.to_string()),
+            ),
+        }
+    };
+    let files = DEFAULT_FILES.map(|file| (file, state(&file)));
+    if args.json {
+        let files = files.each_ref().map(|(file, (state, _))| {
+            json!({
+                "name": file.name, "job": file.job, "licence": file.licence, "bytes": file.bytes,
+                "sha256": file.sha256, "url": download::address(file, source.mirror.as_deref()), "state": state,
+            })
+        });
+        print_line(&json!({ "folder": dir.to_string_lossy(), "files": files }).to_string())?;
+    } else {
+        print_line(&format!("In {}:", dir.display()))?;
+        for (
+            ModelFile {
+                name,
+                job,
+                licence,
+                bytes,
+                ..
+            },
+            (state, _),
+        ) in &files
+        {
+            print_line(&format!(
+                "  {state:<8} {name:<38} {:>5} KiB  {licence:<10}  {job}",
+                bytes >> 10
+            ))?;
+        }
+    }
+    match files.iter().find_map(|(_, (_, fault))| fault.as_ref()) {
+        Some(fault) if args.action != Action::List => {
+            bail!("{fault}; `menshen models pull` replaces it")
+        }
+        _ => Ok(()),
+    }
+}

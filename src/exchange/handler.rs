@@ -1,0 +1,70 @@
+//! The one call between a listener and whatever answers its requests.
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+
+use futures_util::future::LocalBoxFuture;
+use http::StatusCode;
+
+use super::fields::expects_continue;
+use super::{Body, Head, Pace, Request, Response};
+
+/// Interim replies are only hints, so those past this many are dropped.
+const MAX_INTERIM: usize = 16;
+
+pub trait Handler {
+    /// Dropping the future, or the response's body, cancels the exchange.
+    fn handle<'a>(&'a self, request: Request, caller: &'a Caller) -> LocalBoxFuture<'a, Response>;
+}
+
+/// What a listener knows of a request beyond its head, and the way back for interim replies.
+pub struct Caller {
+    pub address: SocketAddr,
+    pub tls: bool,
+    /// The request came before the handshake ended, so it may be a replay.
+    pub early: bool,
+    /// The request is a `GET` that opens a WebSocket. Status 101 accepts it, and the two bodies
+    /// then carry its two directions.
+    pub websocket: bool,
+    interim: RefCell<(Vec<Head>, usize)>,
+}
+
+impl Caller {
+    pub fn new(address: SocketAddr, tls: bool) -> Self {
+        Self {
+            // A dual-stack socket shows IPv4 peers as ::ffff:a.b.c.d.
+            address: SocketAddr::new(address.ip().to_canonical(), address.port()),
+            tls,
+            early: false,
+            websocket: false,
+            interim: RefCell::default(),
+        }
+    }
+
+    /// Call it from the handler's own future: the listener looks after each poll of that.
+    pub fn send_interim(&self, head: Head) {
+        let (queue, count) = &mut *self.interim.borrow_mut();
+        if *count < MAX_INTERIM {
+            *count += 1;
+            queue.push(head);
+        }
+    }
+
+    pub fn take_interim(&self) -> Vec<Head> {
+        std::mem::take(&mut self.interim.borrow_mut().0)
+    }
+
+    pub fn send_continue(&self) {
+        let mut head = Head::default();
+        *head.status_mut() = StatusCode::CONTINUE;
+        self.send_interim(head);
+    }
+
+    /// Readies a request for a service inside the node, which just reads the body.
+    pub fn admit_body(&self, request: Request, pace: impl FnOnce(&Body) -> Pace) -> Request {
+        if expects_continue(request.headers()) {
+            self.send_continue();
+        }
+        request.map(|body| pace(&body).watch(body))
+    }
+}

@@ -1,0 +1,145 @@
+//! Every failure as its client understands it: an HTTP error, or a gRPC status.
+
+use std::io::ErrorKind;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
+use http_body::{Body as HttpBody, Frame};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use super::fields::{GRPC_STATUS, has_type};
+use super::{Body, Failure, Problem, Request, Response};
+
+const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
+const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+const ESCAPED_IN_GRPC_MESSAGE: &AsciiSet = &CONTROLS.add(b'%');
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Dialect {
+    Http,
+    Grpc,
+}
+
+impl Dialect {
+    pub fn of(request: &Request) -> Self {
+        match request.version() >= Version::HTTP_2 && is_grpc(request.headers()) {
+            true => Self::Grpc,
+            false => Self::Http,
+        }
+    }
+
+    pub fn render(self, failure: &Failure) -> Response {
+        let (status, code, proxy_error) = classify(failure);
+        let mut response = match self {
+            Self::Http => Problem::new(status, code, failure.to_string()).into_response(),
+            Self::Grpc => {
+                let mut response = Response::default();
+                *response.headers_mut() = grpc_status(failure);
+                let grpc = HeaderValue::from_static("application/grpc");
+                response.headers_mut().insert(CONTENT_TYPE, grpc);
+                response
+            }
+        };
+        let details = failure.to_string().replace(['"', '\\'], "'");
+        let details = details.replace('µ', "u");
+        let text = format!("menshen; error={proxy_error}; details=\"{details}\"");
+        if let Ok(value) = HeaderValue::try_from(text) {
+            response.headers_mut().insert(PROXY_STATUS, value);
+        }
+        response
+    }
+
+    /// Makes a gRPC response that fails part-way end with a status. Any other is cut off.
+    pub fn guard(self, response: Response) -> Response {
+        let headers = response.headers();
+        match self == Self::Grpc && is_grpc(headers) && !headers.contains_key(CONTENT_LENGTH) {
+            true => response.map(|body| Body::new(EndsWithStatus(body))),
+            false => response,
+        }
+    }
+}
+
+/// gRPC-Web is left out: it carries its status inside the body.
+fn is_grpc(headers: &HeaderMap) -> bool {
+    has_type(headers, |name| {
+        name == "application/grpc" || name.starts_with("application/grpc+")
+    })
+}
+
+/// The status, the problem's `code`, and the error type of RFC 9209 §2.3.
+fn classify(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
+    use Failure::*;
+    const REQUEST: &str = "http_request_error";
+    let (status, code, proxy_error) = match failure {
+        ClientAborted => (400, "incomplete_request", REQUEST),
+        Malformed(_) => (400, "bad_request", REQUEST),
+        Unsupported(_) => (501, "not_implemented", "http_request_denied"),
+        HeadTooLarge(_) | TooManyFields(_) => (431, "head_too_large", REQUEST),
+        HeadTimeout(_) => (408, "head_timeout", REQUEST),
+        BodyTimeout => (408, "body_timeout", REQUEST),
+        TooEarly => (425, "too_early", REQUEST),
+        UnknownHost => (421, "unknown_host", "destination_not_found"),
+        NoRoute => (404, "no_route", "destination_not_found"),
+        Loop => (508, "loop", "proxy_loop_detected"),
+        Dns => (502, "origin_unreachable", "dns_error"),
+        Unreachable(ErrorKind::ConnectionRefused) => {
+            (502, "origin_unreachable", "connection_refused")
+        }
+        Unreachable(_) => (502, "origin_unreachable", "destination_unavailable"),
+        ConnectTimeout(_) => (504, "connect_timeout", "connection_timeout"),
+        Tls { .. } => (502, "origin_tls", "tls_protocol_error"),
+        PoolFull(_) => (503, "pool_full", "connection_limit_reached"),
+        ResponseTimeout(_) | Deadline(_) => (504, "response_timeout", "http_response_timeout"),
+        ReadTimeout(_) => (504, "read_timeout", "connection_read_timeout"),
+        StreamIdle(_) => (504, "stream_idle_timeout", "connection_read_timeout"),
+        OriginRefused | OriginAborted => (502, "origin_aborted", "connection_terminated"),
+        OriginMalformed(_) => (502, "bad_origin_response", "http_protocol_error"),
+    };
+    let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
+    (status, code, proxy_error)
+}
+
+fn grpc_status(failure: &Failure) -> HeaderMap {
+    use Failure::*;
+    let status: u16 = match failure {
+        ClientAborted => 1,                                                   // CANCELLED
+        Deadline(_) | ResponseTimeout(_) | HeadTimeout(_) | BodyTimeout => 4, // DEADLINE_EXCEEDED
+        HeadTooLarge(_) | TooManyFields(_) => 8,                              // RESOURCE_EXHAUSTED
+        UnknownHost | NoRoute | Unsupported(_) => 12,                         // UNIMPLEMENTED
+        Malformed(_) | OriginMalformed(_) | Loop => 13,                       // INTERNAL
+        _ => 14,                                                              // UNAVAILABLE
+    };
+    let mut fields = HeaderMap::from_iter([(GRPC_STATUS, status.into())]);
+    let message = utf8_percent_encode(&failure.to_string(), ESCAPED_IN_GRPC_MESSAGE).to_string();
+    if let Ok(message) = HeaderValue::try_from(message) {
+        fields.insert(GRPC_MESSAGE, message);
+    }
+    fields
+}
+
+struct EndsWithStatus(Body);
+
+impl HttpBody for EndsWithStatus {
+    type Data = Bytes;
+    type Error = Failure;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        let frame = ready!(Pin::new(&mut self.0).poll_frame(cx));
+        Poll::Ready(frame.map(|frame| {
+            frame.or_else(|failure| {
+                self.0 = Body::empty();
+                Ok(Frame::trailers(grpc_status(&failure)))
+            })
+        }))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
+    }
+}

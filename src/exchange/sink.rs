@@ -1,0 +1,102 @@
+//! Sends a body into a stream, no faster than the stream takes it.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body::Body as _;
+
+use super::{Body, Pace};
+
+/// The peer no longer takes this stream.
+#[derive(Debug)]
+pub struct Closed;
+
+pub enum Flushed {
+    All,
+    Part,
+}
+
+/// The sending half of a stream. Dropped before its end, it must show the peer a failure.
+pub trait Sink {
+    /// Takes what there is room for off the front of `data`. With `last`, nothing will follow.
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        data: &mut Bytes,
+        last: bool,
+    ) -> Poll<Result<(), Closed>>;
+
+    fn end(&mut self, trailers: Option<HeaderMap>) -> Result<(), Closed>;
+
+    /// Hands the transport what has been taken.
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<Flushed, Closed>>;
+
+    /// Ready when the peer cancels, even while nothing is being sent.
+    fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+}
+
+/// Why a body was not sent whole.
+#[derive(Debug, PartialEq)]
+pub enum Cut {
+    BodyFailed,
+    Cancelled,
+    TooSlow,
+}
+
+impl From<Closed> for Cut {
+    fn from(_: Closed) -> Self {
+        Self::Cancelled
+    }
+}
+
+pub fn send_body(
+    sink: &mut impl Sink,
+    mut body: Body,
+    mut pace: Pace,
+) -> impl Future<Output = Result<(), Cut>> {
+    let (mut data, mut ended) = (Bytes::new(), false);
+    poll_fn(move |cx| {
+        loop {
+            if !data.is_empty() {
+                let before = data.len();
+                if sink
+                    .poll_write(cx, &mut data, body.is_end_stream())?
+                    .is_pending()
+                {
+                    break;
+                }
+                pace.moved(before - data.len());
+                continue;
+            }
+            if !ended && let Poll::Ready(frame) = Pin::new(&mut body).poll_frame(cx) {
+                match frame.map(|frame| frame.map(|frame| frame.into_data())) {
+                    Some(Ok(Ok(next))) => data = next,
+                    Some(Err(_)) => {
+                        let _ = sink.poll_flush(cx);
+                        return Poll::Ready(Err(Cut::BodyFailed));
+                    }
+                    last => {
+                        let trailers =
+                            last.and_then(|frame| frame.ok()?.err()?.into_trailers().ok());
+                        sink.end(trailers)?;
+                        (body, ended) = (Body::empty(), true);
+                    }
+                }
+                continue;
+            }
+            let Poll::Ready(flushed) = sink.poll_flush(cx)? else {
+                break;
+            };
+            pace.moved(0);
+            match flushed {
+                Flushed::Part => {}
+                Flushed::All if ended => return Poll::Ready(Ok(())),
+                Flushed::All => return sink.poll_closed(cx).map(|()| Err(Cut::Cancelled)),
+            }
+        }
+        pace.poll_expired(cx).map(|()| Err(Cut::TooSlow))
+    })
+}

@@ -1,0 +1,214 @@
+//! Splits a stream's bytes into HTTP/3 frames (RFC 9114 §7). It does no I/O.
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use super::Violation;
+
+pub const DATA: u64 = 0x0;
+pub const HEADERS: u64 = 0x1;
+
+#[derive(Debug, PartialEq)]
+pub enum Piece {
+    /// Some of a DATA frame's bytes, as they arrived. Empty for an empty frame.
+    Data(Bytes),
+    /// Any other frame that HTTP/3 defines or forbids, whole.
+    Frame { kind: u64, payload: Bytes },
+}
+
+pub struct Splitter {
+    state: State,
+    limit: usize,
+}
+
+enum State {
+    Kind(Number),
+    Length(u64, Number),
+    Data(u64),
+    Skipping(u64),
+    Gathering {
+        kind: u64,
+        length: usize,
+        payload: BytesMut,
+    },
+}
+
+impl Splitter {
+    /// A frame that must be held whole is refused on its declared length, if that is over `limit`.
+    pub fn new(limit: usize) -> Self {
+        Self {
+            state: State::Kind(Number::default()),
+            limit,
+        }
+    }
+
+    /// The next piece, or `None` once `input` is used up. Unknown frames are skipped unbuffered.
+    pub fn next(&mut self, input: &mut Bytes) -> Result<Option<Piece>, Violation> {
+        let between = || State::Kind(Number::default());
+        loop {
+            match &mut self.state {
+                State::Kind(number) => match number.read(input) {
+                    Some(kind) => self.state = State::Length(kind, Number::default()),
+                    None => return Ok(None),
+                },
+                State::Length(kind, number) => {
+                    let Some(length) = number.read(input) else {
+                        return Ok(None);
+                    };
+                    self.state = match *kind {
+                        DATA => State::Data(length),
+                        0x1..=0x9 | 0xd if length > self.limit as u64 => {
+                            return Err(Violation::TooLarge);
+                        }
+                        kind @ (0x1..=0x9 | 0xd) => State::Gathering {
+                            kind,
+                            length: length as usize,
+                            payload: BytesMut::new(),
+                        },
+                        _ => State::Skipping(length),
+                    };
+                }
+                State::Data(1..) | State::Skipping(1..) if input.is_empty() => return Ok(None),
+                State::Data(left) => {
+                    let data = take(input, left);
+                    if *left == 0 {
+                        self.state = between();
+                    }
+                    return Ok(Some(Piece::Data(data)));
+                }
+                State::Skipping(0) => self.state = between(),
+                State::Skipping(left) => drop(take(input, left)),
+                State::Gathering {
+                    kind,
+                    length,
+                    payload,
+                } => {
+                    let mut whole = input.split_to(input.len().min(*length - payload.len()));
+                    if whole.len() < *length {
+                        payload.extend_from_slice(&whole);
+                        if payload.len() < *length {
+                            return Ok(None);
+                        }
+                        whole = std::mem::take(payload).freeze();
+                    }
+                    let frame = Piece::Frame {
+                        kind: *kind,
+                        payload: whole,
+                    };
+                    self.state = between();
+                    return Ok(Some(frame));
+                }
+            }
+        }
+    }
+
+    /// Call it when the stream has ended.
+    pub fn finish(&self) -> Result<(), Violation> {
+        match &self.state {
+            State::Kind(Number { missing: None, .. }) => Ok(()),
+            _ => Err(Violation::Truncated),
+        }
+    }
+}
+
+fn take(input: &mut Bytes, left: &mut u64) -> Bytes {
+    let length = (input.len() as u64).min(*left);
+    *left -= length;
+    input.split_to(length as usize)
+}
+
+/// A variable-length integer that may arrive a byte at a time (RFC 9000 §16).
+#[derive(Default)]
+pub(super) struct Number {
+    value: u64,
+    missing: Option<u8>,
+}
+
+impl Number {
+    pub fn read(&mut self, input: &mut Bytes) -> Option<u64> {
+        while self.missing != Some(0) {
+            let byte = input.try_get_u8().ok()?;
+            (self.value, self.missing) = match self.missing {
+                None => (u64::from(byte & 0x3f), Some((1 << (byte >> 6)) - 1)),
+                Some(missing) => (self.value << 8 | u64::from(byte), Some(missing - 1)),
+            };
+        }
+        Some(self.value)
+    }
+}
+
+/// The numbers in their shortest encodings: a frame's kind and length, or a stream's type.
+pub fn numbers(numbers: &[u64]) -> Bytes {
+    let mut bytes = Vec::with_capacity(8 * numbers.len());
+    for number in numbers {
+        let class = [0x40, 0x4000, 0x4000_0000]
+            .iter()
+            .filter(|bound| number >= bound)
+            .count();
+        let tagged = number | (class as u64) << ((8 << class) - 2);
+        bytes.extend_from_slice(&tagged.to_be_bytes()[8 - (1 << class)..]);
+    }
+    bytes.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// The body bytes, the whole frames, and how the stream ended.
+    fn split(wire: &[u8], step: usize) -> (Vec<u8>, Vec<Vec<u8>>, Result<(), Violation>) {
+        let (mut splitter, mut data, mut frames) = (Splitter::new(100), Vec::new(), Vec::new());
+        for chunk in wire.chunks(step) {
+            let mut chunk = Bytes::copy_from_slice(chunk);
+            loop {
+                match splitter.next(&mut chunk) {
+                    Ok(Some(Piece::Data(bytes))) => data.extend(bytes),
+                    Ok(Some(Piece::Frame { payload, .. })) => frames.push(payload.to_vec()),
+                    Ok(None) => break,
+                    Err(violation) => return (data, frames, Err(violation)),
+                }
+            }
+        }
+        (data, frames, splitter.finish())
+    }
+
+    #[test]
+    fn numbers_match_the_examples_of_rfc_9000() {
+        let wire = numbers(&[151_288_809_941_952_652, 494_878_333, 15_293, 37]);
+        assert_eq!(hex::encode(wire), "c2197c5eff14e88c9d7f3e7d7bbd25");
+    }
+
+    #[test]
+    fn an_oversized_head_is_refused_before_its_first_byte() {
+        assert_eq!(
+            split(&numbers(&[HEADERS, 101]), 1).2,
+            Err(Violation::TooLarge)
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn frames_survive_any_chunking_and_a_cut_is_noticed(
+            frames in prop::collection::vec(
+                (prop::sample::select(vec![DATA, HEADERS, 0x21, 0xf0700]), prop::collection::vec(any::<u8>(), 0..100)),
+                1..6,
+            ),
+            step in 1..200usize,
+        ) {
+            let framed = |(kind, payload): &(u64, Vec<u8>)| [&numbers(&[*kind, payload.len() as u64])[..], payload].concat();
+            let wire: Vec<u8> = frames.iter().flat_map(framed).collect();
+            let of = |wanted| frames.iter().filter(move |(kind, _)| *kind == wanted).map(|(_, payload)| payload.clone());
+
+            prop_assert_eq!(split(&wire, step), (of(DATA).flatten().collect(), of(HEADERS).collect(), Ok(())));
+            prop_assert_eq!(split(&wire[..wire.len() - 1], step).2, Err(Violation::Truncated));
+        }
+
+        #[test]
+        fn chunking_never_changes_the_reading_of_noise(wire in prop::collection::vec(0..70u8, 0..64), step in 1..9usize) {
+            prop_assert_eq!(split(&wire, step), split(&wire, 64));
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The sending half of a stream. Body bytes reach QUIC as they are, without a copy.
+
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use h3::error::Code;
+use http::HeaderMap;
+
+use super::bridge::Tape;
+use super::frames::{DATA, numbers};
+use crate::exchange::{Closed, Flushed, Sink};
+use crate::net::quic::Tx;
+
+/// Small frames are gathered up to this many bytes, and handed to QUIC in one call.
+const BATCH: usize = 4 << 10;
+
+#[derive(PartialEq)]
+enum State {
+    Open,
+    Ending,
+    Finished,
+}
+
+pub struct Outbox {
+    stream: Tx,
+    queue: Vec<Bytes>,
+    state: State,
+    /// What the peer is told if this is dropped before its end.
+    pub(super) reset_code: Code,
+}
+
+impl Outbox {
+    pub(super) fn new(stream: Tx, reset_code: Code) -> Self {
+        Self {
+            stream,
+            queue: Vec::new(),
+            state: State::Open,
+            reset_code,
+        }
+    }
+
+    pub(super) fn id(&self) -> u64 {
+        self.stream.id()
+    }
+
+    /// Queues bytes that are framed already.
+    pub(super) fn push(&mut self, frames: Bytes) {
+        if !frames.is_empty() {
+            self.queue.push(frames);
+        }
+    }
+
+    pub(super) fn poll_flush_all(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Closed>> {
+        while let Flushed::Part = ready!(self.poll_flush(cx))? {}
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Sink for Outbox {
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        data: &mut Bytes,
+        _: bool,
+    ) -> Poll<Result<(), Closed>> {
+        if self.queue.len() >= 32 || self.queue.iter().map(Bytes::len).sum::<usize>() >= BATCH {
+            return self.poll_flush(cx).map_ok(drop);
+        }
+        self.queue
+            .extend([numbers(&[DATA, data.len() as u64]), std::mem::take(data)]);
+        Poll::Ready(Ok(()))
+    }
+
+    fn end(&mut self, trailers: Option<HeaderMap>) -> Result<(), Closed> {
+        if let Some(trailers) = trailers {
+            self.push(Tape::encode_trailers(trailers).ok_or(Closed)?);
+        }
+        if self.state == State::Open {
+            self.state = State::Ending;
+        }
+        Ok(())
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<Flushed, Closed>> {
+        if !self.queue.is_empty() {
+            let taken = ready!(self.stream.poll_write(cx, &mut self.queue))?;
+            self.queue.drain(..taken);
+            if !self.queue.is_empty() {
+                return Poll::Ready(Ok(Flushed::Part));
+            }
+        }
+        if self.state == State::Ending {
+            self.stream.finish();
+            self.state = State::Finished;
+        }
+        Poll::Ready(Ok(Flushed::All))
+    }
+
+    /// After the end, this is also ready once the peer has acknowledged everything.
+    fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.stream.poll_done(cx)
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        if self.state != State::Finished {
+            self.stream.reset(self.reset_code.value());
+        }
+    }
+}

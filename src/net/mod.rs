@@ -1,0 +1,11 @@
+//! Sockets, TLS and QUIC, and each HTTP version's streams as an exchange's bodies.
+
+pub mod bind;
+pub mod http2;
+pub mod http3;
+pub mod quic;
+pub mod race;
+mod steering;
+pub mod tcp;
+pub mod tls;
+pub mod tunnel;

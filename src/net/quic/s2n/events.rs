@@ -1,0 +1,129 @@
+//! What s2n-quic reports only as events: a cancelled stream, and a change of address.
+
+use std::collections::HashMap;
+use std::task::Waker;
+
+use s2n_quic::provider::event::events::{self, DatagramDropReason, Frame, MigrationDenyReason};
+use s2n_quic::provider::event::{ConnectionInfo, ConnectionMeta, Subscriber};
+
+use crate::telemetry::{Counter, MIGRATIONS, MIGRATIONS_REFUSED, Metrics};
+
+/// A connection has five path slots for life. Asking the client to reconnect at the fourth leaves
+/// one for the streams that are still running.
+const PATHS_BEFORE_GOAWAY: u64 = 4;
+
+const REFUSALS: [&str; 7] = [
+    "blocked_port",
+    "port_scope_changed",
+    "ip_scope_changed",
+    "during_handshake",
+    "path_limit",
+    "no_connection_id",
+    "other",
+];
+
+pub(super) struct Events {
+    migrations: Counter,
+    refusals: HashMap<&'static str, Counter>,
+}
+
+/// One connection's tasks that wait for an event.
+#[derive(Default)]
+pub(super) struct Watchers {
+    pub streams: HashMap<u64, Waker>,
+    pub connection: Option<Waker>,
+    pub worn_out: bool,
+}
+
+impl Watchers {
+    fn wake_streams(&mut self) {
+        self.streams.drain().for_each(|(_, waker)| waker.wake());
+    }
+}
+
+impl Drop for Watchers {
+    fn drop(&mut self) {
+        self.wake_streams();
+    }
+}
+
+impl Events {
+    pub fn new(metrics: &Metrics) -> Self {
+        let refusal = |reason| {
+            (
+                reason,
+                metrics.counter(MIGRATIONS_REFUSED, &[("reason", reason)]),
+            )
+        };
+        Self {
+            migrations: metrics.counter(MIGRATIONS, &[]),
+            refusals: REFUSALS.map(refusal).into(),
+        }
+    }
+}
+
+impl Subscriber for Events {
+    type ConnectionContext = Watchers;
+
+    fn create_connection_context(&mut self, _: &ConnectionMeta, _: &ConnectionInfo) -> Watchers {
+        Watchers::default()
+    }
+
+    fn on_frame_received(
+        &mut self,
+        watchers: &mut Watchers,
+        _: &ConnectionMeta,
+        event: &events::FrameReceived,
+    ) {
+        if let Frame::StopSending { id, .. } = event.frame
+            && let Some(waker) = watchers.streams.remove(&id)
+        {
+            waker.wake();
+        }
+    }
+
+    fn on_connection_closed(
+        &mut self,
+        watchers: &mut Watchers,
+        _: &ConnectionMeta,
+        _: &events::ConnectionClosed,
+    ) {
+        watchers.wake_streams();
+    }
+
+    fn on_active_path_updated(
+        &mut self,
+        watchers: &mut Watchers,
+        _: &ConnectionMeta,
+        event: &events::ActivePathUpdated,
+    ) {
+        self.migrations.increment();
+        watchers.worn_out |= event.active.id + 1 >= PATHS_BEFORE_GOAWAY;
+        if let Some(waker) = watchers.connection.take() {
+            waker.wake();
+        }
+    }
+
+    fn on_datagram_dropped(
+        &mut self,
+        _: &mut Watchers,
+        _: &ConnectionMeta,
+        event: &events::DatagramDropped,
+    ) {
+        let reason = match &event.reason {
+            DatagramDropReason::RejectedConnectionMigration { reason, .. } => match reason {
+                MigrationDenyReason::BlockedPort { .. } => "blocked_port",
+                MigrationDenyReason::PortScopeChanged { .. } => "port_scope_changed",
+                MigrationDenyReason::IpScopeChange { .. } => "ip_scope_changed",
+                _ => "other",
+            },
+            DatagramDropReason::ConnectionMigrationDuringHandshake { .. } => "during_handshake",
+            DatagramDropReason::PathLimitExceeded { .. } => "path_limit",
+            DatagramDropReason::InsufficientConnectionIds { .. } => "no_connection_id",
+            _ => return,
+        };
+        if let Some(counter) = self.refusals.get(reason) {
+            counter.increment();
+        }
+    }
+}

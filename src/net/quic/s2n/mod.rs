@@ -1,0 +1,124 @@
+//! QUIC on s2n-quic: faster in bulk, but it follows fewer changes of address.
+
+mod events;
+mod streams;
+
+use std::net::UdpSocket;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use aws_lc_rs::hmac;
+use futures_util::StreamExt;
+use futures_util::stream::LocalBoxStream;
+use proxy_config::Congestion;
+use s2n_quic::Server;
+use s2n_quic::provider::congestion_controller::Bbr;
+use s2n_quic::provider::connection_id::{self, ConnectionInfo, LocalId};
+use s2n_quic::provider::endpoint_limits::{ConnectionAttempt, Limiter, Outcome};
+use s2n_quic::provider::{io, limits, stateless_reset_token, tls};
+use s2n_quic_core::stateless_reset::Token;
+
+use super::{
+    CONNECTION_WINDOW, Connection, HANDSHAKES_BEFORE_RETRY, ONE_WAY_STREAMS, SEND_BUFFER,
+    STREAM_WINDOW, Settings,
+};
+use crate::net::steering::{ID_LENGTH, Seat};
+use crate::telemetry::{Counter, RETRIES};
+
+/// The packet queues between the socket and the endpoint, in each direction.
+const QUEUE: usize = 2 << 20;
+
+pub(super) fn listen(
+    settings: &Settings,
+    socket: UdpSocket,
+    seat: Seat,
+) -> Result<LocalBoxStream<'static, Connection>> {
+    let io = io::tokio::Builder::default()
+        .with_rx_socket(socket)?
+        .with_internal_recv_buffer_size(QUEUE)?
+        .with_internal_send_buffer_size(QUEUE)?
+        .build()?;
+    let door = Door {
+        retries: settings.metrics.counter(RETRIES, &[]),
+        standard: Default::default(),
+    };
+    let builder = Server::builder()
+        .with_io(io)?
+        .with_tls(tls::rustls::Server::from(settings.tls.clone()))?
+        .with_limits(connection_limits(&settings.limits).map_err(|error| anyhow!("{error}"))?)?
+        .with_connection_id(seat)?
+        .with_endpoint_limits(door)?
+        .with_stateless_reset_token(ResetTokens(settings.reset_key.clone()))?
+        .with_event(events::Events::new(&settings.metrics))?;
+    let server = match settings.listener.congestion {
+        Congestion::Cubic => builder.start(),
+        Congestion::Bbr => builder.with_congestion_controller(Bbr::default())?.start(),
+    };
+    let server = server.map_err(|error| anyhow!("{error}"))?;
+    Ok(server
+        .filter_map(|connection| async { streams::adapt(connection) })
+        .boxed_local())
+}
+
+fn connection_limits(
+    limits: &proxy_config::Limits,
+) -> Result<limits::Limits, s2n_quic_core::transport::parameters::ValidationError> {
+    limits::Limits::new()
+        .with_max_open_remote_bidirectional_streams(limits.streams as u64)?
+        .with_max_open_remote_unidirectional_streams(ONE_WAY_STREAMS.into())?
+        .with_bidirectional_remote_data_window(STREAM_WINDOW.into())?
+        .with_data_window(CONNECTION_WINDOW.into())?
+        // This stack bounds each stream's buffer, not the connection's.
+        .with_max_send_buffer_size(SEND_BUFFER / 4)?
+        .with_max_handshake_duration(limits.head_timeout)?
+        .with_max_keep_alive_period(limits.keep_alive)?
+        .with_max_idle_timeout(2 * limits.keep_alive)
+}
+
+impl connection_id::Generator for Seat {
+    fn generate(&mut self, _: &ConnectionInfo) -> LocalId {
+        LocalId::try_from_bytes(&self.connection_id()).expect("eight bytes are a valid id")
+    }
+}
+
+impl connection_id::Validator for Seat {
+    fn validate(&self, _: &ConnectionInfo, packet: &[u8]) -> Option<usize> {
+        (packet.len() >= ID_LENGTH).then_some(ID_LENGTH)
+    }
+}
+
+struct Door {
+    retries: Counter,
+    /// Throttles the source ports that reflection attacks come from.
+    standard: s2n_quic::provider::endpoint_limits::Default,
+}
+
+impl Limiter for Door {
+    fn on_connection_attempt(&mut self, attempt: &ConnectionAttempt<'_>) -> Outcome {
+        match self.standard.on_connection_attempt(attempt) {
+            Outcome::Allow { .. } if attempt.inflight_handshakes >= HANDSHAKES_BEFORE_RETRY => {
+                self.retries.increment();
+                Outcome::retry()
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+struct ResetTokens(Arc<hmac::Key>);
+
+impl stateless_reset_token::Generator for ResetTokens {
+    fn generate(&mut self, connection_id: &[u8]) -> Token {
+        let tag = hmac::sign(&self.0, connection_id);
+        std::array::from_fn::<u8, 16, _>(|index| tag.as_ref()[index]).into()
+    }
+}
+
+impl stateless_reset_token::Provider for ResetTokens {
+    type Generator = Self;
+    type Error = std::convert::Infallible;
+
+    fn start(self) -> Result<Self, Self::Error> {
+        Ok(self)
+    }
+}

@@ -1,0 +1,148 @@
+//! TCP connections, tuned to find dead peers and to queue little.
+
+use std::cell::{Cell, RefCell};
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use proxy_config::Limits;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use crate::exchange::Pace;
+
+/// Unsent bytes that the kernel takes. Its default of megabytes would hide a stalled reader, and
+/// put an event behind a sibling stream's download.
+const UNSENT: u32 = 128 << 10;
+
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
+
+/// A connection, with or without TLS.
+pub type Io = Box<dyn Duplex>;
+
+pub fn tune(stream: &TcpStream, keep_alive: Duration) -> io::Result<()> {
+    // The kernel counts these in whole seconds, up to about nine hours.
+    let every = keep_alive.clamp(Duration::from_secs(1), Duration::from_secs(32_767));
+    let probes = TcpKeepalive::new()
+        .with_time(every)
+        .with_interval(every)
+        .with_retries(2);
+    SockRef::from(stream).set_tcp_keepalive(&probes)?;
+    stream.set_nodelay(true)
+}
+
+/// A client's connection. A write that stays blocked for too long fails.
+pub struct ClientSocket {
+    stream: TcpStream,
+    unread: Bytes,
+    control: Rc<Control>,
+}
+
+/// Reaches the socket underneath TLS and HTTP.
+pub struct Control {
+    pub pace: RefCell<Pace>,
+    /// Close with a reset, for a client that would take a plain close as the body's end.
+    pub reset: Cell<bool>,
+}
+
+impl ClientSocket {
+    pub fn new(stream: TcpStream, limits: &Limits) -> io::Result<(Self, Rc<Control>)> {
+        tune(&stream, limits.keep_alive)?;
+        let socket = SockRef::from(&stream);
+        socket.set_tcp_notsent_lowat(UNSENT)?;
+        // Keep-alive stops while data is unacknowledged, so that needs a bound of its own.
+        let unanswered = (3 * limits.keep_alive).max(limits.write_timeout);
+        socket.set_tcp_user_timeout(Some(unanswered.min(Duration::from_secs(86_400))))?;
+        let control = Rc::new(Control {
+            pace: Pace::new(limits.write_timeout).into(),
+            reset: false.into(),
+        });
+        Ok((
+            Self {
+                stream,
+                unread: Bytes::new(),
+                control: control.clone(),
+            },
+            control,
+        ))
+    }
+
+    /// Reads just far enough to tell, and leaves the bytes to be read again.
+    pub async fn starts_with(&mut self, prefix: &[u8]) -> io::Result<bool> {
+        let mut seen = Vec::with_capacity(prefix.len());
+        while seen.len() < prefix.len() && prefix.starts_with(&seen) {
+            if self.stream.read_buf(&mut seen).await? == 0 {
+                break;
+            }
+        }
+        self.unread = seen.into();
+        Ok(self.unread.starts_with(prefix))
+    }
+}
+
+impl Drop for ClientSocket {
+    fn drop(&mut self) {
+        if self.control.reset.get() {
+            let _ = SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));
+        }
+    }
+}
+
+impl AsyncRead for ClientSocket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.unread.is_empty() {
+            return Pin::new(&mut self.stream).poll_read(cx, buf);
+        }
+        let length = self.unread.len().min(buf.remaining());
+        buf.put_slice(&self.unread.split_to(length));
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for ClientSocket {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)?;
+        let mut pace = self.control.pace.borrow_mut();
+        let Poll::Ready(written) = written else {
+            ready!(pace.poll_expired(cx));
+            self.control.reset.set(true);
+            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+        };
+        pace.moved(written);
+        Poll::Ready(Ok(written))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,119 @@
+//! The node's own certificate authority: `ca.pem` and `ca.key` in the data folder.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use aws_lc_rs::hmac;
+use proxy_config::CertificateFiles;
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose,
+};
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::sign::CertifiedKey;
+use time::{Duration, OffsetDateTime};
+
+use super::pem;
+
+const AUTHORITY_LIFE: Duration = Duration::days(20 * 365);
+/// Under the 398 days past which browsers refuse a certificate.
+const SITE_LIFE: Duration = Duration::days(365);
+/// Gates often have slow clocks.
+const BACKDATED: Duration = Duration::days(2);
+
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    pub certificate_file: PathBuf,
+}
+
+impl Authority {
+    /// Makes the authority on first use. Clients trust `ca.pem`, so it is never replaced.
+    pub fn open(data_dir: &Path) -> Result<Self> {
+        let files = CertificateFiles {
+            cert: data_dir.join("ca.pem"),
+            key: data_dir.join("ca.key"),
+        };
+        if !files.cert.exists() {
+            create(&files).with_context(|| format!("cannot create {}", files.cert.display()))?;
+        }
+        let load = || -> Result<_> {
+            pem::read_identity(&files)?;
+            let key = KeyPair::from_pem(&pem::read(&files.key)?)?;
+            Ok(Issuer::from_ca_cert_pem(&pem::read(&files.cert)?, key)?)
+        };
+        let issuer = load().context(
+            "the node's CA is damaged; restore it, or delete ca.pem to make one that clients must trust anew",
+        )?;
+        Ok(Self {
+            issuer,
+            certificate_file: files.cert,
+        })
+    }
+
+    /// `names` are host names, wildcards or IP addresses.
+    pub fn issue(&self, names: Vec<String>) -> Result<CertifiedKey> {
+        let mut params = params(names, "Menshen node", SITE_LIFE)?;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        let chain = vec![params.signed_by(&key, &self.issuer)?.der().clone()];
+        let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+        Ok(CertifiedKey::from_der(chain, key, &default_provider())?)
+    }
+
+    /// A secret of this node that is the same after a restart, and differs for each purpose.
+    pub fn derive_key(&self, purpose: &str) -> hmac::Key {
+        let root = hmac::Key::new(hmac::HMAC_SHA256, self.issuer.key().serialized_der());
+        hmac::Key::new(
+            hmac::HMAC_SHA256,
+            hmac::sign(&root, purpose.as_bytes()).as_ref(),
+        )
+    }
+}
+
+fn params(names: Vec<String>, common_name: &str, life: Duration) -> Result<CertificateParams> {
+    let mut params = CertificateParams::new(names)?;
+    params.distinguished_name = DistinguishedName::new();
+    params
+        .distinguished_name
+        .push(DnType::CommonName, common_name);
+    params.not_before = OffsetDateTime::now_utc() - BACKDATED;
+    params.not_after = params.not_before + life;
+    Ok(params)
+}
+
+fn create(files: &CertificateFiles) -> Result<()> {
+    // Trust stores look an issuer up by name, so two nodes must not share one.
+    let name = format!("Menshen CA {:08x}", fastrand::u32(..));
+    let mut params = params(Vec::new(), &name, AUTHORITY_LIFE)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    let key = KeyPair::generate()?;
+    // The certificate comes last: a start that dies in between has published nothing.
+    write_whole(&files.key, &key.serialize_pem(), 0o600)?;
+    Ok(write_whole(
+        &files.cert,
+        &params.self_signed(&key)?.pem(),
+        0o644,
+    )?)
+}
+
+fn write_whole(path: &Path, text: &str, mode: u32) -> io::Result<()> {
+    let draft = path.with_added_extension("new");
+    let mut file = OpenOptions::new()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(mode)
+        .open(&draft)?;
+    file.write_all(text.as_bytes())?;
+    file.sync_all()?;
+    fs::rename(&draft, path)?;
+    File::open(path.with_file_name("."))?.sync_all()
+}

@@ -1,0 +1,94 @@
+//! An HTTP/1.1 connection that has become a WebSocket, as a body and a sink.
+
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::{Buf, Bytes};
+use futures_util::stream;
+use http::header::{CONNECTION, UPGRADE};
+use http::{HeaderMap, HeaderValue};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf, WriteHalf};
+
+use super::tcp::Io;
+use crate::exchange::{Body, Closed, Failure, Flushed, Sink};
+
+/// The answer to a `Sec-WebSocket-Key` (RFC 6455 §4.2.2).
+pub fn accept_key(key: &[u8]) -> Option<HeaderValue> {
+    let text = [key, b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"].concat();
+    let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, &text);
+    BASE64_STANDARD.encode(hash).try_into().ok()
+}
+
+pub fn add_upgrade_fields(headers: &mut HeaderMap) {
+    headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+}
+
+/// `unread` came in behind the head. The body ends with `broken` if the connection fails.
+pub fn split(io: Io, unread: &[u8], broken: Failure) -> (Body, TunnelSink) {
+    let (mut reader, writer) = tokio::io::split(io);
+    let mut unread = Bytes::copy_from_slice(unread);
+    let frames = stream::poll_fn(move |cx| {
+        if unread.is_empty() {
+            // On the stack, so that a quiet socket holds no buffer.
+            let mut space = [MaybeUninit::uninit(); 16 << 10];
+            let mut buf = ReadBuf::uninit(&mut space);
+            ready!(Pin::new(&mut reader).poll_read(cx, &mut buf)).map_err(|_| broken.clone())?;
+            unread = Bytes::copy_from_slice(buf.filled());
+        }
+        let data = std::mem::take(&mut unread);
+        Poll::Ready((!data.is_empty()).then(|| Ok(Frame::data(data))))
+    });
+    (
+        Body::new(StreamBody::new(frames)),
+        TunnelSink {
+            writer,
+            ended: false,
+        },
+    )
+}
+
+pub struct TunnelSink {
+    writer: WriteHalf<Io>,
+    ended: bool,
+}
+
+impl Sink for TunnelSink {
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        data: &mut Bytes,
+        _: bool,
+    ) -> Poll<Result<(), Closed>> {
+        match ready!(Pin::new(&mut self.writer).poll_write(cx, data)) {
+            Ok(0) | Err(_) => return Poll::Ready(Err(Closed)),
+            Ok(written) => data.advance(written),
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn end(&mut self, _: Option<HeaderMap>) -> Result<(), Closed> {
+        self.ended = true;
+        Ok(())
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<Flushed, Closed>> {
+        let writer = Pin::new(&mut self.writer);
+        let flushed = if self.ended {
+            writer.poll_shutdown(cx)
+        } else {
+            writer.poll_flush(cx)
+        };
+        flushed.map_ok(|()| Flushed::All).map_err(|_| Closed)
+    }
+
+    /// The reading half is the one that learns of a close.
+    fn poll_closed(&mut self, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Pending
+    }
+}

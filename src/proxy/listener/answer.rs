@@ -1,0 +1,122 @@
+//! Answers one request: the part that is the same on every protocol.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use http::header::{ALT_SVC, CONTENT_LENGTH, DATE, TE};
+use http::{HeaderValue, Method, StatusCode};
+use http_body::Body as _;
+
+use super::Listener;
+use crate::exchange::fields::{self, is_connection_specific};
+use crate::exchange::{
+    Body, Caller, Closed, Cut, Declared, Failure, Head, Pace, Request, Response, Sink, send_body,
+};
+
+/// The way back on an HTTP/2 or HTTP/3 stream.
+pub trait Responder {
+    type Sink: Sink;
+
+    fn send_interim(&mut self, head: Head) -> Result<(), Closed>;
+    /// Ready when the client cancels.
+    fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+    fn send_head(self, head: Head, last: bool) -> Result<Self::Sink, Closed>;
+}
+
+/// `None` for a request that HTTP/2 and HTTP/3 call malformed (RFC 9113 §8.1.1, RFC 9114 §4.1.2).
+pub fn well_formed(request: Request) -> Option<Request> {
+    let (mut head, body) = request.into_parts();
+    let forbidden = head.headers.iter().any(|(name, value)| {
+        let padded = value.as_bytes().trim_ascii().len() < value.len();
+        padded || is_connection_specific(name) || (name == TE && value != "trailers")
+    });
+    let length = fields::content_length(&mut head.headers)
+        .ok()
+        .filter(|_| !forbidden)?;
+    let body = Declared::hold(body, length, Failure::Malformed).ok()?;
+    Some(Request::from_parts(head, body))
+}
+
+impl Listener {
+    /// Returns the stream once the whole response is in it.
+    pub(super) async fn answer<R: Responder>(
+        &self,
+        request: Request,
+        caller: Caller,
+        mut responder: R,
+    ) -> Result<R::Sink, Cut> {
+        let (mut sink, body) = {
+            let is_head = request.method() == Method::HEAD;
+            let mut handling = self.handler.handle(request, &caller);
+            let response = poll_fn(|cx| {
+                // Asked first, so that a request which is cancelled already reaches no origin.
+                if responder.poll_closed(cx).is_ready() {
+                    return Poll::Ready(Err(Closed));
+                }
+                let response = handling.as_mut().poll(cx);
+                for head in caller.take_interim() {
+                    responder.send_interim(head)?;
+                    cx.waker().wake_by_ref();
+                }
+                response.map(Ok)
+            });
+            let (head, body) = self.complete(response.await?, is_head).into_parts();
+            (
+                responder.send_head(Head::from_parts(head, ()), body.is_end_stream())?,
+                body,
+            )
+        };
+        let pace = Pace::of_response(&body, &self.limits);
+        let sent = send_body(&mut sink, body, pace).await;
+        if sent == Err(Cut::BodyFailed) {
+            // A reset discards what has not left yet, so let the connection send that first.
+            tokio::task::yield_now().await;
+        }
+        sent.map(|()| sink)
+    }
+
+    /// Adds the fields that a listener owes, and drops a body that may not be sent (RFC 9110 §6.4.1).
+    pub(super) fn complete(&self, mut response: Response, is_head: bool) -> Response {
+        let (status, length) = (response.status(), response.body().size_hint().exact());
+        let bodiless = matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+        let headers = response.headers_mut();
+        headers.entry(DATE).or_insert_with(date);
+        if let Some(alt_svc) = &self.alt_svc {
+            headers.insert(ALT_SVC, alt_svc.clone());
+        }
+        if status == StatusCode::NO_CONTENT || status.is_informational() {
+            headers.remove(CONTENT_LENGTH);
+        } else if let Some(length) = length
+            && !bodiless
+            // An origin's answer to HEAD is empty whatever the length of the real thing.
+            && !(is_head && length == 0)
+        {
+            headers
+                .entry(CONTENT_LENGTH)
+                .or_insert_with(|| length.into());
+        }
+        if bodiless || is_head {
+            *response.body_mut() = Body::empty();
+        }
+        response
+    }
+}
+
+/// Formatted once a second.
+fn date() -> HeaderValue {
+    thread_local!(static LAST: RefCell<(u64, HeaderValue)> = const { RefCell::new((0, HeaderValue::from_static(""))) });
+    let now = SystemTime::now();
+    let second = now
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_secs());
+    LAST.with_borrow_mut(|last| {
+        if last.0 != second
+            && let Ok(text) = httpdate::fmt_http_date(now).try_into()
+        {
+            *last = (second, text);
+        }
+        last.1.clone()
+    })
+}

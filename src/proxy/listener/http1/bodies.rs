@@ -1,0 +1,100 @@
+//! The two bodies of an HTTP/1.1 exchange, each keeping its connection busy until it is done.
+
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Body as HttpBody, Frame, SizeHint};
+use hyper::body::Incoming;
+
+use super::wire::{Busy, State};
+use crate::exchange::{Body, Failure};
+
+pub fn upload(incoming: Incoming, state: &Rc<State>) -> Body {
+    state.uploading.set(!incoming.is_end_stream());
+    Body::new(Upload {
+        incoming,
+        state: state.clone(),
+        busy: Some(Busy::new(state)),
+    })
+}
+
+struct Upload {
+    incoming: Incoming,
+    state: Rc<State>,
+    busy: Option<Busy>,
+}
+
+impl HttpBody for Upload {
+    type Data = Bytes;
+    type Error = Failure;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        let frame = ready!(Pin::new(&mut self.incoming).poll_frame(cx)).transpose();
+        let frame = frame.map_err(|_| Failure::ClientAborted)?;
+        let ended = frame.as_ref().is_none_or(Frame::is_trailers) || self.is_end_stream();
+        if ended && self.busy.take().is_some() {
+            self.state.uploading.set(false);
+        }
+        Poll::Ready(frame.map(Ok))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.incoming.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.incoming.size_hint()
+    }
+}
+
+pub struct Download {
+    body: Body,
+    failure: Option<Failure>,
+    _busy: Busy,
+}
+
+impl Download {
+    pub fn new(body: Body, busy: Busy) -> Self {
+        Self {
+            body,
+            failure: None,
+            _busy: busy,
+        }
+    }
+}
+
+impl HttpBody for Download {
+    type Data = Bytes;
+    type Error = Failure;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        if let Some(failure) = self.failure.take() {
+            return Poll::Ready(Some(Err(failure)));
+        }
+        match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
+            // hyper discards its buffer on an error, so give it a turn to send what came before.
+            Some(Err(failure)) => {
+                self.failure = Some(failure);
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+            frame => Poll::Ready(frame),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.failure.is_none() && self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,274 @@
+//! The connection underneath hyper, for what hyper has no setting for: separate idle and head
+//! timers, interim replies, and noticing a `Content-Length` that hyper discards.
+
+use std::cell::{Cell, RefCell};
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::task::AtomicWaker;
+use proxy_config::Limits;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::Instant;
+
+use crate::exchange::{Head, Timer};
+use crate::net::tcp::Io;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    Idle(Instant),
+    Head(Instant),
+    /// This many parts of the exchange are unfinished.
+    Busy(u8),
+}
+
+/// What the wire and the request being served know of each other.
+pub struct State {
+    pub phase: Cell<Phase>,
+    /// Whether the request's body has yet to be read to its end.
+    pub uploading: Cell<bool>,
+    scan: Cell<LengthScan>,
+    /// Interim replies that are still to be written.
+    interim: RefCell<Vec<u8>>,
+    interim_begun: Cell<bool>,
+    /// The connection's task, while only an upload, which another task reads, keeps it busy.
+    upload_waiter: AtomicWaker,
+}
+
+impl State {
+    /// Whether the head that has just been read had a `Content-Length` line.
+    pub fn head_had_length(&self) -> bool {
+        self.scan.get().found
+    }
+
+    pub fn queue_interim(&self, head: &Head) {
+        self.interim.borrow_mut().extend(encode_head(head));
+    }
+
+    pub fn has_interim(&self) -> bool {
+        !self.interim.borrow().is_empty()
+    }
+}
+
+pub fn encode_head(head: &Head) -> Vec<u8> {
+    let reason = head.status().canonical_reason().unwrap_or_default();
+    let mut bytes = format!("HTTP/1.1 {} {reason}\r\n", head.status().as_str()).into_bytes();
+    for (name, value) in head.headers() {
+        bytes.extend([name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"].concat());
+    }
+    bytes.extend(b"\r\n");
+    bytes
+}
+
+/// While one is held, the wire's timers rest.
+pub struct Busy(Rc<State>);
+
+impl Busy {
+    pub fn new(state: &Rc<State>) -> Self {
+        state.phase.update(|phase| match phase {
+            Phase::Busy(parts) => Phase::Busy(parts.saturating_add(1)),
+            _ => Phase::Busy(1),
+        });
+        Self(state.clone())
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        if let Phase::Busy(parts @ 2..) = self.0.phase.get() {
+            return self.0.phase.set(Phase::Busy(parts - 1));
+        }
+        self.0.phase.set(Phase::Idle(Instant::now()));
+        self.0.scan.take();
+        self.0.upload_waiter.wake();
+    }
+}
+
+/// Looks for a line that starts with `content-length:`, up to the end of one head.
+#[derive(Clone, Copy, Default)]
+struct LengthScan {
+    /// Bytes of this line so far, not counting carriage returns.
+    column: usize,
+    differs: bool,
+    begun: bool,
+    ended: bool,
+    found: bool,
+}
+
+impl LengthScan {
+    const NAME: &[u8] = b"content-length:";
+
+    fn follow(mut self, bytes: &[u8]) -> Self {
+        for byte in bytes {
+            match byte {
+                _ if self.ended => break,
+                b'\r' => {}
+                b'\n' => {
+                    self.ended = self.begun && self.column == 0;
+                    (self.column, self.differs) = (0, false);
+                }
+                _ if self.differs => {}
+                _ => {
+                    self.differs = Self::NAME.get(self.column) != Some(&byte.to_ascii_lowercase());
+                    self.column += 1;
+                    self.begun = true;
+                    self.found |= !self.differs && self.column == Self::NAME.len();
+                }
+            }
+        }
+        self
+    }
+}
+
+pub struct Wire {
+    pub io: Io,
+    pub state: Rc<State>,
+    /// Whether bytes of a response are waiting, which is not idleness.
+    blocked: bool,
+    idle_timeout: Duration,
+    head_timeout: Duration,
+    timer: Timer,
+}
+
+impl Wire {
+    pub fn new(io: Io, limits: &Limits) -> Self {
+        Self {
+            io,
+            state: Rc::new(State {
+                phase: Phase::Idle(Instant::now()).into(),
+                uploading: false.into(),
+                scan: Cell::default(),
+                interim: RefCell::default(),
+                interim_begun: false.into(),
+                upload_waiter: AtomicWaker::new(),
+            }),
+            blocked: false,
+            idle_timeout: limits.idle_timeout,
+            head_timeout: limits.head_timeout,
+            timer: Timer::default(),
+        }
+    }
+
+    fn check_timers(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        let deadline = match self.state.phase.get() {
+            Phase::Idle(since) if !self.blocked => since + self.idle_timeout,
+            Phase::Head(since) if !self.blocked => since + self.head_timeout,
+            Phase::Busy(_) if self.state.uploading.get() => {
+                self.state.upload_waiter.register(cx.waker());
+                return Ok(());
+            }
+            _ => return Ok(()),
+        };
+        match self.timer.poll_until(cx, deadline) {
+            Poll::Ready(()) => Err(io::ErrorKind::TimedOut.into()),
+            Poll::Pending => Ok(()),
+        }
+    }
+
+    fn poll_interim(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut interim = self.state.interim.borrow_mut();
+        while !interim.is_empty() {
+            let written = ready!(Pin::new(&mut self.io).poll_write(cx, &interim))?;
+            if written == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            interim.drain(..written);
+            self.state.interim_begun.set(!interim.is_empty());
+            // The final head is waiting for this.
+            cx.waker().wake_by_ref();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn note_blocked(&mut self, blocked: bool) {
+        if self.blocked && !blocked {
+            self.state.phase.update(|phase| match phase {
+                Phase::Idle(_) => Phase::Idle(Instant::now()),
+                Phase::Head(_) => Phase::Head(Instant::now()),
+                busy => busy,
+            });
+        }
+        self.blocked = blocked;
+    }
+}
+
+impl AsyncRead for Wire {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buf.filled().len();
+        ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
+        let (state, read) = (&self.state, &buf.filled()[before..]);
+        match state.phase.get() {
+            Phase::Busy(_) => return Poll::Ready(Ok(())),
+            Phase::Idle(_) if !read.is_empty() => state.phase.set(Phase::Head(Instant::now())),
+            _ => {}
+        }
+        state.scan.update(|scan| scan.follow(read));
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Wire {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if self.state.interim_begun.get() {
+            ready!(self.poll_interim(cx))?;
+        }
+        let written = Pin::new(&mut self.io).poll_write_vectored(cx, bufs);
+        self.note_blocked(written.is_pending());
+        written
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    /// hyper flushes at the end of every poll, with its own buffer empty. So this is where an
+    /// interim reply can go, and where the phase is known for the wait that follows.
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_interim(cx))?;
+        let flushed = Pin::new(&mut self.io).poll_flush(cx)?;
+        self.note_blocked(flushed.is_pending());
+        self.check_timers(cx)?;
+        flushed.map(Ok)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_length_is_found_only_as_a_field_of_the_head(step in 1..30usize) {
+            let found = |text: &str| text.as_bytes().chunks(step).fold(LengthScan::default(), LengthScan::follow).found;
+
+            prop_assert!(found("\r\nPOST / HTTP/1.1\r\nA: b\r\nContent-LENGTH: 1\r\n\r\n"));
+            prop_assert!(!found("POST / HTTP/1.1\r\nX-Content-Length: 1\nA: content-length: 1\n\ncontent-length: 1"));
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Serves one HTTP/2 connection. It uses h2, the crate under hyper, directly: hyper's server can
+//! neither send interim replies nor say that one stream's write is blocked.
+
+mod head_watch;
+
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use h2::ext::Protocol;
+use h2::server::{Builder, SendResponse};
+use h2::{Reason, RecvStream};
+use http::{Method, StatusCode};
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+
+use self::head_watch::HeadWatch;
+use super::Listener;
+use super::answer::{Responder, well_formed};
+use super::session::{OpenStream, Session, Turn};
+use crate::exchange::{Caller, Closed, Cut, Failure, Head};
+use crate::net::http2::{self, SEND_BUFFER, Sender};
+use crate::net::http3::field_section_limit;
+use crate::net::tcp::Io;
+
+/// Unread bytes that a client may have with us: on one stream, and on all of a connection's.
+const STREAM_WINDOW: u32 = 1 << 20;
+const CONNECTION_WINDOW: u32 = 8 << 20;
+
+pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr) {
+    let limits = &listener.limits;
+    let handshake = Builder::new()
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_send_buffer_size(SEND_BUFFER)
+        .max_concurrent_streams(limits.streams as u32)
+        .max_header_list_size(field_section_limit(limits) as u32)
+        .max_pending_accept_reset_streams(limits.resets_per_minute)
+        .enable_connect_protocol()
+        .handshake::<_, Bytes>(HeadWatch::new(io, limits.head_timeout));
+    let Ok(Ok(mut connection)) = timeout(limits.head_timeout, handshake).await else {
+        return;
+    };
+    let mut session = Session::new(limits, listener.connections.draining.clone());
+    let mut flooded = false;
+    poll_fn(|cx| {
+        while !flooded && let Poll::Ready(turn) = session.poll_turn(cx, false) {
+            match turn {
+                Turn::GoAway => connection.graceful_shutdown(),
+                // The last bytes of a response may still be on their way out.
+                Turn::Close if connection.has_streams() => {}
+                Turn::Close => return Poll::Ready(()),
+                Turn::Flooded => {
+                    listener.connections.reset_floods.increment();
+                    connection.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
+                    flooded = true;
+                }
+            }
+        }
+        while let Poll::Ready(accepted) = connection.poll_accept(cx) {
+            let Some(Ok((request, respond))) = accepted else {
+                return Poll::Ready(());
+            };
+            spawn_local(stream(
+                listener.clone(),
+                peer,
+                Box::new(request),
+                respond,
+                session.open_stream(),
+            ));
+        }
+        Poll::Pending
+    })
+    .await;
+}
+
+async fn stream(
+    listener: Rc<Listener>,
+    peer: SocketAddr,
+    request: Box<http::Request<RecvStream>>,
+    mut respond: SendResponse<Bytes>,
+    open: OpenStream,
+) {
+    let Some(mut request) =
+        well_formed(request.map(|stream| http2::body(stream, Failure::ClientAborted)))
+    else {
+        respond.send_reset(Reason::PROTOCOL_ERROR);
+        return open.count_reset();
+    };
+    let mut caller = Caller::new(peer, listener.tls.is_some());
+    // RFC 8441 §5.
+    let protocol = request.extensions_mut().remove::<Protocol>();
+    caller.websocket = protocol.is_some_and(|name| name.as_str().eq_ignore_ascii_case("websocket"));
+    if caller.websocket {
+        *request.method_mut() = Method::GET;
+    }
+    let responder = Reply {
+        respond,
+        websocket: caller.websocket,
+    };
+    if let Err(Cut::Cancelled) = listener.answer(request, caller, responder).await {
+        open.count_reset();
+    }
+}
+
+struct Reply {
+    respond: SendResponse<Bytes>,
+    websocket: bool,
+}
+
+impl Responder for Reply {
+    type Sink = Sender;
+
+    fn send_interim(&mut self, head: Head) -> Result<(), Closed> {
+        self.respond.send_informational(head).map_err(|_| Closed)
+    }
+
+    fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.respond.poll_reset(cx).map(drop)
+    }
+
+    fn send_head(mut self, mut head: Head, last: bool) -> Result<Sender, Closed> {
+        if self.websocket && head.status() == StatusCode::SWITCHING_PROTOCOLS {
+            *head.status_mut() = StatusCode::OK;
+        } else if self.websocket && head.status().is_success() {
+            // An ordinary page, which this client would take for an open WebSocket.
+            *head.status_mut() = StatusCode::BAD_GATEWAY;
+        }
+        let stream = self.respond.send_response(head, last).map_err(|_| Closed)?;
+        Ok(Sender::new(stream, last, Reason::INTERNAL_ERROR))
+    }
+}

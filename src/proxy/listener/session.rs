@@ -1,0 +1,182 @@
+//! The life of a connection that carries many streams: when it is idle, flooded or draining.
+
+use std::cell::Cell;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::task::AtomicWaker;
+use proxy_config::Limits;
+use tokio::time::Instant;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+
+use crate::exchange::Timer;
+
+/// After GOAWAY and the last stream: time for the client to hear of it, and of refused requests.
+const FAREWELL: Duration = Duration::from_millis(500);
+const MINUTE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, PartialEq)]
+pub enum Turn {
+    /// Ask the client to start no more requests here.
+    GoAway,
+    Close,
+    /// The client has cancelled more streams than `limits.resets_per_minute`.
+    Flooded,
+}
+
+pub struct Session {
+    streams: Rc<Streams>,
+    idle_timeout: Duration,
+    draining: Pin<Box<WaitForCancellationFutureOwned>>,
+    check_at: Instant,
+    timer: Timer,
+}
+
+struct Streams {
+    open: Cell<usize>,
+    idle_since: Cell<Instant>,
+    /// When the present minute began, and the resets in it.
+    resets: Cell<(Instant, usize)>,
+    resets_per_minute: usize,
+    going_away: Cell<bool>,
+    session: AtomicWaker,
+}
+
+impl Session {
+    pub fn new(limits: &Limits, draining: CancellationToken) -> Self {
+        let now = Instant::now();
+        Self {
+            streams: Rc::new(Streams {
+                open: 0.into(),
+                idle_since: now.into(),
+                resets: (now, 0).into(),
+                resets_per_minute: limits.resets_per_minute,
+                going_away: false.into(),
+                session: AtomicWaker::new(),
+            }),
+            idle_timeout: limits.idle_timeout,
+            draining: Box::pin(draining.cancelled_owned()),
+            check_at: now + limits.idle_timeout,
+            timer: Timer::default(),
+        }
+    }
+
+    pub fn open_stream(&self) -> OpenStream {
+        self.streams.open.update(|open| open + 1);
+        OpenStream(self.streams.clone())
+    }
+
+    /// `retire` asks for a GOAWAY for the caller's own reason. Each `Close` restarts its wait.
+    pub fn poll_turn(&mut self, cx: &mut Context<'_>, retire: bool) -> Poll<Turn> {
+        let streams = &self.streams;
+        streams.session.register(cx.waker());
+        if streams.resets.get().1 > streams.resets_per_minute {
+            return Poll::Ready(Turn::Flooded);
+        }
+        let turn = if streams.going_away.get() {
+            if streams.open.get() > 0 {
+                return Poll::Pending;
+            }
+            ready!(
+                self.timer
+                    .poll_until(cx, streams.idle_since.get() + FAREWELL)
+            );
+            Turn::Close
+        } else {
+            if !retire && self.draining.as_mut().poll(cx).is_pending() {
+                ready!(self.poll_idle(cx));
+            }
+            Turn::GoAway
+        };
+        self.streams.going_away.set(true);
+        self.streams.idle_since.set(Instant::now());
+        Poll::Ready(turn)
+    }
+
+    /// The timer is moved when it fires, not on every request.
+    fn poll_idle(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        loop {
+            ready!(self.timer.poll_until(cx, self.check_at));
+            let now = Instant::now();
+            let since = if self.streams.open.get() > 0 {
+                now
+            } else {
+                self.streams.idle_since.get()
+            };
+            self.check_at = since + self.idle_timeout;
+            if self.check_at <= now {
+                return Poll::Ready(());
+            }
+        }
+    }
+}
+
+/// Held for as long as a stream is being served.
+pub struct OpenStream(Rc<Streams>);
+
+impl OpenStream {
+    /// The client ended this stream early, or made us end it.
+    pub fn count_reset(&self) {
+        let (minute, count) = match self.0.resets.get() {
+            (minute, count) if minute.elapsed() < MINUTE => (minute, count + 1),
+            _ => (Instant::now(), 1),
+        };
+        self.0.resets.set((minute, count));
+        if count > self.0.resets_per_minute {
+            self.0.session.wake();
+        }
+    }
+}
+
+impl Drop for OpenStream {
+    fn drop(&mut self) {
+        self.0.open.update(|open| open - 1);
+        if self.0.open.get() == 0 {
+            self.0.idle_since.set(Instant::now());
+            if self.0.going_away.get() {
+                self.0.session.wake();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use tokio::time::timeout;
+
+    use super::*;
+
+    async fn turn_within(session: &mut Session, seconds: u64) -> Option<Turn> {
+        let turn = poll_fn(|cx| session.poll_turn(cx, false));
+        timeout(Duration::from_secs(seconds), turn).await.ok()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_is_idle_only_from_the_end_of_its_last_stream() {
+        let mut session = Session::new(&Limits::default(), CancellationToken::new());
+        let stream = session.open_stream();
+        assert_eq!(turn_within(&mut session, 1000).await, None);
+
+        drop(stream);
+        assert_eq!(turn_within(&mut session, 299).await, None);
+        assert_eq!(turn_within(&mut session, 2).await, Some(Turn::GoAway));
+        assert_eq!(turn_within(&mut session, 1).await, Some(Turn::Close));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn resets_are_forgotten_after_a_minute() {
+        let mut session = Session::new(&Limits::default(), CancellationToken::new());
+        let stream = session.open_stream();
+        (0..200).for_each(|_| stream.count_reset());
+        assert_eq!(turn_within(&mut session, 60).await, None);
+
+        (0..200).for_each(|_| stream.count_reset());
+        assert_eq!(turn_within(&mut session, 1).await, None);
+        stream.count_reset();
+        assert_eq!(turn_within(&mut session, 1).await, Some(Turn::Flooded));
+    }
+}

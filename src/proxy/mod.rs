@@ -1,0 +1,11 @@
+//! The request path, from a client's connection to an origin's.
+
+mod forwarding;
+pub mod listener;
+mod normalise;
+mod pipeline;
+pub mod route;
+mod upstream;
+mod welcome;
+
+pub use pipeline::{Blueprint, Pipeline};

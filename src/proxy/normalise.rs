@@ -1,0 +1,121 @@
+//! Gives a request one form whichever HTTP version it came in, and refuses what has none.
+
+use http::header::{COOKIE, HOST};
+use http::uri::{Authority, PathAndQuery};
+use http::{HeaderMap, HeaderValue, Method, Uri};
+use proxy_config::Limits;
+
+use crate::exchange::{Caller, Failure, Request};
+
+/// Leaves the path and query in the URI and the authority in `Host`, and returns the authority.
+pub fn request(
+    request: &mut Request,
+    caller: &Caller,
+    limits: &Limits,
+) -> Result<Authority, Failure> {
+    join_cookies(request.headers_mut());
+    if request.method() == Method::CONNECT {
+        return Err(Failure::Unsupported(
+            "CONNECT opens only WebSockets, over HTTP/2",
+        ));
+    }
+    // RFC 8470 §5.2.
+    if caller.early && (!request.method().is_safe() || caller.websocket) {
+        return Err(Failure::TooEarly);
+    }
+    let target = std::mem::take(request.uri_mut()).into_parts();
+    let authority = settle_authority(target.authority, request)?;
+    let path = target
+        .path_and_query
+        .ok_or(Failure::Malformed("the request has no path"))?;
+    *request.uri_mut() = origin_form(path, request.method())?;
+    check_size(request, limits)?;
+    Ok(authority)
+}
+
+/// HTTP/2 and HTTP/3 may split `Cookie`, and HTTP/1.1 may not (RFC 9113 §8.2.3).
+fn join_cookies(headers: &mut HeaderMap) {
+    let crumbs = headers.get_all(COOKIE);
+    if crumbs.iter().nth(1).is_some() {
+        let crumbs: Vec<_> = crumbs.iter().map(HeaderValue::as_bytes).collect();
+        if let Ok(joined) = HeaderValue::from_bytes(&crumbs.join(&b"; "[..])) {
+            headers.insert(COOKIE, joined);
+        }
+    }
+}
+
+/// The target's authority wins over `Host` in HTTP/1.1 (RFC 9112 §3.2.2); later versions must
+/// have the two agree (RFC 9113 §8.3.1).
+fn settle_authority(
+    of_target: Option<Authority>,
+    request: &mut Request,
+) -> Result<Authority, Failure> {
+    const INVALID: Failure =
+        Failure::Malformed("the request's host is missing, repeated or invalid");
+    let mut hosts = request.headers().get_all(HOST).iter();
+    let (host, None) = (hosts.next(), hosts.next()) else {
+        return Err(INVALID);
+    };
+    let authority = match (of_target, host) {
+        (None, Some(host)) => Authority::try_from(host.as_bytes()).map_err(|_| INVALID)?,
+        (Some(authority), Some(host))
+            if request.version() > http::Version::HTTP_11
+                && !host
+                    .as_bytes()
+                    .eq_ignore_ascii_case(authority.as_str().as_bytes()) =>
+        {
+            return Err(Failure::Malformed("Host and :authority differ"));
+        }
+        (of_target, _) => {
+            // Only HTTP/1.0 may name no host at all.
+            let unnamed = (request.version() == http::Version::HTTP_10)
+                .then(|| Authority::from_static("localhost"));
+            let authority = of_target.or(unnamed).ok_or(INVALID)?;
+            let host = HeaderValue::from_str(authority.as_str()).map_err(|_| INVALID)?;
+            request.headers_mut().insert(HOST, host);
+            authority
+        }
+    };
+    // This refuses a user name too, and keeps commas and quotes out of the forwarding headers.
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~:[]".contains(&byte);
+    let is_port = |rest: &str| match rest.strip_prefix(':') {
+        Some(port) => port.is_empty() || port.parse::<u16>().is_ok(),
+        None => rest.is_empty(),
+    };
+    let (text, name) = (authority.as_str(), authority.host());
+    let valid = text.bytes().all(is_plain)
+        && !name.is_empty()
+        && text.strip_prefix(name).is_some_and(is_port);
+    valid.then_some(authority).ok_or(INVALID)
+}
+
+fn origin_form(path: PathAndQuery, method: &Method) -> Result<Uri, Failure> {
+    const INVALID: Failure = Failure::Malformed("the request's path does not start with a slash");
+    match path.as_str().as_bytes() {
+        [b'/', ..] => Ok(path.into()),
+        b"*" if method == Method::OPTIONS => Ok(path.into()),
+        // As in http://host?query.
+        [b'?', ..] => format!("/{}", path.as_str()).parse().map_err(|_| INVALID),
+        _ => Err(INVALID),
+    }
+}
+
+/// Counts the head as HTTP/1.1 would write it, so that the limits are the same on every version.
+fn check_size(request: &Request, limits: &Limits) -> Result<(), Failure> {
+    let headers = request.headers();
+    if headers.len() > limits.head_fields {
+        return Err(Failure::TooManyFields(limits.head_fields));
+    }
+    let target = request
+        .uri()
+        .path_and_query()
+        .map_or(0, |path| path.as_str().len());
+    let request_line = request.method().as_str().len() + target + "  HTTP/1.1\r\n\r\n".len();
+    let fields = headers
+        .iter()
+        .map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
+    match request_line + fields.sum::<usize>() > limits.head_size {
+        true => Err(Failure::HeadTooLarge(limits.head_size)),
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,121 @@
+//! Comments in a quiet event stream, for clients and middleboxes that give up on silence.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use http_body::{Body as HttpBody, Frame};
+use tokio::time::Instant;
+
+use crate::exchange::fields::has_type;
+use crate::exchange::{Body, Failure, Response, Timer};
+
+const COMMENT: &[u8] = b":\n\n";
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// A compressed stream, or one of declared length, has no room for more bytes.
+pub fn add(response: Response, every: Duration) -> Response {
+    let headers = response.headers();
+    let fixed = headers.contains_key(CONTENT_ENCODING) || headers.contains_key(CONTENT_LENGTH);
+    if fixed || !has_type(headers, |name| name == "text/event-stream") {
+        return response;
+    }
+    response.map(|body| {
+        let due = Instant::now() + every;
+        Body::new(Heartbeat {
+            body,
+            every,
+            due,
+            timer: Timer::default(),
+            place: Place::default(),
+            begun: false,
+        })
+    })
+}
+
+/// Where in its syntax the stream has got to. Lines end with CR, LF or both.
+#[derive(Default)]
+struct Place {
+    in_event: bool,
+    in_line: bool,
+    after_cr: bool,
+}
+
+impl Place {
+    fn follow(&mut self, bytes: &[u8]) {
+        // Two line ends are at most four bytes, so the fifth from last settles all before it.
+        for &byte in &bytes[bytes.len().saturating_sub(5)..] {
+            match byte {
+                b'\n' if self.after_cr => {}
+                b'\r' | b'\n' => self.in_event = std::mem::take(&mut self.in_line),
+                _ => (self.in_event, self.in_line) = (true, true),
+            }
+            self.after_cr = byte == b'\r';
+        }
+    }
+}
+
+struct Heartbeat {
+    body: Body,
+    every: Duration,
+    due: Instant,
+    timer: Timer,
+    place: Place,
+    /// Whether the origin has sent anything.
+    begun: bool,
+}
+
+impl HttpBody for Heartbeat {
+    type Data = Bytes;
+    type Error = Failure;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        let this = self.get_mut();
+        let frame = match Pin::new(&mut this.body).poll_frame(cx) {
+            Poll::Ready(Some(Ok(frame))) => frame.map_data(|mut data| {
+                // Behind a comment, the mark would become part of the first field's name.
+                if !std::mem::replace(&mut this.begun, true) && data.starts_with(BYTE_ORDER_MARK) {
+                    data.advance(BYTE_ORDER_MARK.len());
+                }
+                this.place.follow(&data);
+                data
+            }),
+            Poll::Pending if !this.place.in_event => {
+                ready!(this.timer.poll_until(cx, this.due));
+                Frame::data(Bytes::from_static(COMMENT))
+            }
+            other => return other,
+        };
+        this.due = Instant::now() + this.every;
+        Poll::Ready(Some(Ok(frame)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_stream_is_between_events_only_after_a_blank_line(text in "x[x\r\n]{0,16}", step in 1..20usize) {
+            let mut place = Place::default();
+            text.as_bytes().chunks(step).for_each(|chunk| place.follow(chunk));
+
+            let lines = text.replace("\r\n", "\n").replace('\r', "\n");
+            prop_assert_eq!(!place.in_event, lines.ends_with("\n\n"));
+        }
+    }
+}

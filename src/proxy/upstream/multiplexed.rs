@@ -1,0 +1,263 @@
+//! An HTTP/2 or HTTP/3 connection to an origin, and one exchange's stream on it.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use h2::Reason;
+use h2::client::{Builder, SendRequest};
+use h2::ext::Protocol;
+use http::header::HOST;
+use http::uri::{Authority, Scheme};
+use http::{Method, StatusCode, Uri};
+use http_body::Body as _;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Outgoing;
+use super::http1::HEAD_SIZE;
+use super::pool::Place;
+use crate::exchange::fields::{self, GRPC_STATUS};
+use crate::exchange::{Body, Declared, Failure, Response};
+use crate::net::http2::{self, SEND_BUFFER, Sender};
+use crate::net::http3::{Client, Slot};
+use crate::net::tcp::Io;
+
+/// Unread bytes of one response. The connection's window has room for all of them at once, so
+/// that clients which stop reading never starve the other streams of a shared connection.
+const STREAM_WINDOW: u32 = 512 << 10;
+const MAX_STREAMS: usize = 1024;
+
+pub enum Transport {
+    Http2(SendRequest<Bytes>),
+    Http3(Client),
+}
+
+impl Transport {
+    /// Waits for the origin's settings, since a stream opened past its limit would queue.
+    pub async fn http2(io: Io) -> Result<Self, Failure> {
+        const NOT_HTTP2: Failure = Failure::OriginMalformed("it does not speak HTTP/2");
+        let handshake = Builder::new()
+            .enable_push(false)
+            .initial_max_send_streams(0)
+            .initial_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
+            .max_send_buffer_size(SEND_BUFFER)
+            .max_header_list_size(HEAD_SIZE as u32)
+            // Our clients' cancels are limited where they arrive.
+            .max_local_error_reset_streams(None)
+            .handshake(io);
+        let (sender, mut connection) = handshake.await.map_err(|_| NOT_HTTP2)?;
+        poll_fn(|cx| match Pin::new(&mut connection).poll(cx) {
+            Poll::Ready(_) => Poll::Ready(Err(NOT_HTTP2)),
+            Poll::Pending if connection.max_concurrent_send_streams() > 0 => Poll::Ready(Ok(())),
+            Poll::Pending => Poll::Pending,
+        })
+        .await?;
+        // It ends by itself, once the sender and every stream are gone.
+        tokio::task::spawn_local(connection);
+        Ok(Self::Http2(sender))
+    }
+}
+
+pub struct Connection {
+    transport: Transport,
+    scheme: Scheme,
+    streams: Cell<usize>,
+    /// When a stream last ended.
+    last_used: Cell<Option<Instant>>,
+    place: Place,
+}
+
+impl Connection {
+    pub fn new(transport: Transport, tls: bool, place: Place) -> Rc<Self> {
+        let scheme = if tls { Scheme::HTTPS } else { Scheme::HTTP };
+        Rc::new(Self {
+            transport,
+            scheme,
+            streams: 0.into(),
+            last_used: None.into(),
+            place,
+        })
+    }
+
+    /// False once it has failed or the origin has sent GOAWAY.
+    pub fn is_usable(&self) -> bool {
+        match &self.transport {
+            Transport::Http2(sender) => {
+                let ready = sender
+                    .clone()
+                    .poll_ready(&mut Context::from_waker(Waker::noop()));
+                !matches!(ready, Poll::Ready(Err(_)))
+            }
+            Transport::Http3(client) => client.is_usable(),
+        }
+    }
+
+    pub fn idle_for(&self) -> Duration {
+        let since = self.last_used.get().filter(|_| self.streams.get() == 0);
+        since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    /// `None` if the origin allows no more streams for now.
+    pub fn open(self: &Rc<Self>) -> Option<Stream> {
+        let open = self.streams.get();
+        let slot = match &self.transport {
+            _ if open >= MAX_STREAMS => return None,
+            Transport::Http2(sender) if open >= sender.current_max_send_streams() => return None,
+            Transport::Http2(_) => None,
+            Transport::Http3(client) => Some(Box::new(client.try_open()?)),
+        };
+        self.streams.set(open + 1);
+        let reused = open > 0 || self.last_used.get().is_some();
+        Some(Stream {
+            connection: self.clone(),
+            slot,
+            reused,
+            upload: None,
+        })
+    }
+}
+
+pub struct Stream {
+    pub reused: bool,
+    connection: Rc<Connection>,
+    slot: Option<Box<Slot>>,
+    upload: Option<AbortOnDropHandle<()>>,
+}
+
+impl Stream {
+    pub async fn send(&mut self, request: &Outgoing<'_>) -> Result<Response, Failure> {
+        let connection = self.connection.clone();
+        let head = with_authority(request.head(), &connection.scheme)?;
+        let (mut head, body) = match &connection.transport {
+            Transport::Http2(sender) => self.send_http2(sender.clone(), head, request).await?,
+            Transport::Http3(client) => self.send_http3(client, head, request).await?,
+        }
+        .into_parts();
+
+        let length = fields::content_length(&mut head.headers);
+        let length = length.map_err(|_| Failure::OriginMalformed("its length is invalid"))?;
+        let bodiless = request.head.method == Method::HEAD
+            || matches!(
+                head.status,
+                StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED
+            );
+        // A gRPC client looks for the status in the head only if the stream ends with that head.
+        let trailers_only =
+            head.headers.contains_key(GRPC_STATUS) && length.is_none_or(|length| length == 0);
+        let body = match bodiless || trailers_only {
+            true => Body::empty(),
+            false => Declared::hold(body, length, Failure::OriginMalformed)?,
+        };
+        Ok(Response::from_parts(head, body))
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.upload
+            .as_ref()
+            .is_none_or(AbortOnDropHandle::is_finished)
+    }
+
+    pub async fn settle(mut self) {
+        if let Some(upload) = &mut self.upload {
+            let _ = upload.await;
+        }
+    }
+
+    async fn send_http2(
+        &mut self,
+        mut sender: SendRequest<Bytes>,
+        mut head: http::Request<()>,
+        request: &Outgoing<'_>,
+    ) -> Result<Response, Failure> {
+        let websocket = request.caller.websocket;
+        if websocket {
+            if !sender.is_extended_connect_protocol_enabled() {
+                return Err(Failure::OriginMalformed(
+                    "it takes no WebSocket over HTTP/2 (origin_protocol)",
+                ));
+            }
+            *head.method_mut() = Method::CONNECT;
+            head.extensions_mut()
+                .insert(Protocol::from_static("websocket"));
+        }
+        let bodiless = request.upload.body().is_end_stream();
+        let (mut answer, stream) = sender
+            .send_request(head, bodiless)
+            .map_err(|_| Failure::OriginRefused)?;
+        if !bodiless {
+            self.upload = Some(
+                request
+                    .upload
+                    .pump(Sender::new(stream, false, Reason::CANCEL)),
+            );
+        }
+        let answer = poll_fn(|cx| {
+            while let Some(interim) = ready!(answer.poll_informational(cx)) {
+                request.relay_interim(interim?);
+            }
+            Pin::new(&mut answer).poll(cx)
+        });
+        let mut response = answer.await.map_err(|error| {
+            // A stream above the last id of a graceful GOAWAY was not acted on (RFC 9113 §6.8).
+            let passed_over = error.is_go_away() && error.reason() == Some(Reason::NO_ERROR);
+            match error.is_remote()
+                && (passed_over || error.reason() == Some(Reason::REFUSED_STREAM))
+            {
+                true => Failure::OriginRefused,
+                false => Failure::OriginAborted,
+            }
+        })?;
+        if websocket && response.status().is_success() {
+            *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+        }
+        Ok(response.map(|stream| http2::body(stream, Failure::OriginAborted)))
+    }
+
+    async fn send_http3(
+        &mut self,
+        client: &Client,
+        head: http::Request<()>,
+        request: &Outgoing<'_>,
+    ) -> Result<Response, Failure> {
+        let slot = self.slot.take().ok_or(Failure::OriginRefused)?;
+        let (outbox, mut reply) = client
+            .request(*slot, head)
+            .map_err(|_| Failure::OriginRefused)?;
+        self.upload = Some(request.upload.pump(outbox));
+        loop {
+            let head = reply.head().await?;
+            if !head.status().is_informational() {
+                return Ok(head.map(|()| reply.into_body()));
+            }
+            request.relay_interim(head);
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.connection.streams.update(|open| open - 1);
+        self.connection.last_used.set(Some(Instant::now()));
+        self.connection.place.0.changed.notify_one();
+    }
+}
+
+/// Moves `Host` into `:authority` (RFC 9113 §8.3.1).
+fn with_authority(
+    mut head: http::Request<()>,
+    scheme: &Scheme,
+) -> Result<http::Request<()>, Failure> {
+    let host = head.headers_mut().remove(HOST);
+    let mut target = std::mem::take(head.uri_mut()).into_parts();
+    target.scheme = Some(scheme.clone());
+    target.authority = host.and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    *head.uri_mut() =
+        Uri::from_parts(target).map_err(|_| Failure::Malformed("the request has no host"))?;
+    Ok(head)
+}

@@ -1,0 +1,221 @@
+//! One worker's connections to one origin.
+
+use std::cell::{Cell, RefCell};
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::dial::{Dialled, Dialler};
+use super::multiplexed::{self, Stream};
+use super::{Outgoing, Route, http1};
+use crate::exchange::{Failure, Response};
+
+/// How long a connection with nothing on it is kept, and how often that is checked.
+const IDLE_LIFE: Duration = Duration::from_secs(60);
+const SWEEP: Duration = Duration::from_secs(10);
+
+pub struct Pool {
+    dialler: Dialler,
+    /// The most recently used is last and is taken first, so that the surplus ages out.
+    idle: RefCell<Vec<(Instant, http1::Connection)>>,
+    shared: RefCell<Vec<Rc<multiplexed::Connection>>>,
+    vacancies: Rc<Vacancies>,
+    /// Whether a connection that everyone may be able to share is being made.
+    dialling: Cell<bool>,
+    /// Whether the origin chose HTTP/1.1 when it was last offered HTTP/2.
+    prefers_http1: Cell<bool>,
+}
+
+#[derive(Default)]
+pub struct Vacancies {
+    taken: Cell<usize>,
+    pub changed: Notify,
+}
+
+/// One connection's share of `pool_size`.
+pub struct Place(pub Rc<Vacancies>);
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.taken.update(|taken| taken - 1);
+        self.0.changed.notify_one();
+    }
+}
+
+/// The use of a connection for one exchange. Dropping it cancels the exchange at the origin.
+pub enum Lease {
+    Http1(http1::Connection),
+    Stream(Stream),
+}
+
+impl Lease {
+    pub fn is_reused(&self) -> bool {
+        match self {
+            Self::Http1(connection) => connection.reused,
+            Self::Stream(stream) => stream.reused,
+        }
+    }
+
+    pub async fn send(&mut self, request: &Outgoing<'_>) -> Result<Response, Failure> {
+        request.upload.touch();
+        match self {
+            Self::Http1(connection) => connection.send(request).await,
+            Self::Stream(stream) => Box::pin(stream.send(request)).await,
+        }
+    }
+
+    /// Waits until the request has left whole. Returns a connection that can be used again.
+    pub async fn settle(self) -> Option<http1::Connection> {
+        match self {
+            Self::Http1(connection) => connection.settle().await,
+            Self::Stream(stream) => {
+                stream.settle().await;
+                None
+            }
+        }
+    }
+}
+
+impl Pool {
+    pub fn start(dialler: Dialler) -> Rc<Self> {
+        let pool = Rc::new(Self {
+            dialler,
+            idle: RefCell::default(),
+            shared: RefCell::default(),
+            vacancies: Rc::default(),
+            dialling: false.into(),
+            prefers_http1: false.into(),
+        });
+        tokio::task::spawn_local(Self::sweep(Rc::downgrade(&pool)));
+        pool
+    }
+
+    pub fn route(&self) -> &Route {
+        &self.dialler.route
+    }
+
+    /// Logs a failure with what its client is not told, and hands it back.
+    pub fn logged(&self, failure: Failure) -> Failure {
+        if self.route().log.allows() {
+            let origin = &self.dialler.origin;
+            match &failure {
+                Failure::Tls { cause } => tracing::warn!(%origin, cause, "{failure}"),
+                _ => tracing::warn!(%origin, "{failure}"),
+            }
+        }
+        failure
+    }
+
+    /// `fresh` passes over idle HTTP/1.1 connections, which tend to go stale together.
+    pub async fn lease(&self, websocket: bool, fresh: bool) -> Result<Lease, Failure> {
+        let has_room = || self.vacancies.taken.get() < self.route().settings.pool_size;
+        match self.take(websocket, fresh && has_room()) {
+            Some(lease) => Ok(lease),
+            None => Box::pin(self.wait_or_dial(websocket)).await,
+        }
+    }
+
+    pub fn put_back(&self, mut connection: http1::Connection) {
+        connection.reused = true;
+        self.idle.borrow_mut().push((Instant::now(), connection));
+        self.vacancies.changed.notify_one();
+    }
+
+    fn take(&self, websocket: bool, fresh: bool) -> Option<Lease> {
+        if self.dialler.may_multiplex(websocket) {
+            let mut shared = self.shared.borrow_mut();
+            shared.retain(|connection| connection.is_usable());
+            if let Some(stream) = shared.iter().find_map(multiplexed::Connection::open) {
+                return Some(Lease::Stream(stream));
+            }
+            if !self.prefers_http1.get() {
+                return None;
+            }
+        }
+        let mut idle = self.idle.borrow_mut();
+        let mut latest = std::iter::from_fn(|| idle.pop_if(|_| !fresh));
+        latest
+            .find(|(_, connection)| connection.is_ready())
+            .map(|(_, connection)| Lease::Http1(connection))
+    }
+
+    /// A connection whose streams are all in use is never waited for while another may be made.
+    async fn wait_or_dial(&self, websocket: bool) -> Result<Lease, Failure> {
+        let settings = &self.route().settings;
+        let (start, too_slow) = (
+            Instant::now(),
+            Failure::ConnectTimeout(settings.connect_timeout),
+        );
+        let mut connect_by = start + settings.connect_timeout;
+        let to_share = loop {
+            let to_share = self.dialler.may_multiplex(websocket) && !self.prefers_http1.get();
+            let changed = self.vacancies.changed.notified();
+            if to_share && self.dialling.get() {
+                timeout_at(connect_by, changed)
+                    .await
+                    .map_err(|_| too_slow.clone())?;
+            } else if self.vacancies.taken.get() < settings.pool_size {
+                break to_share;
+            } else {
+                let full = Failure::PoolFull(settings.pool_timeout);
+                timeout_at(start + settings.pool_timeout, changed)
+                    .await
+                    .map_err(|_| full)?;
+                connect_by = Instant::now() + settings.connect_timeout;
+            }
+            if let Some(lease) = self.take(websocket, false) {
+                return Ok(lease);
+            }
+        };
+
+        self.vacancies.taken.update(|taken| taken + 1);
+        let place = Place(self.vacancies.clone());
+        let _dialling = to_share.then(|| Dialling::begin(self));
+        let dialled = timeout_at(connect_by, self.dialler.dial(websocket))
+            .await
+            .map_err(|_| too_slow)??;
+        if self.dialler.may_multiplex(websocket) {
+            self.prefers_http1.set(matches!(dialled, Dialled::Http1(_)));
+        }
+        match dialled {
+            Dialled::Http1(io) => Ok(Lease::Http1(http1::Connection::start(io, place).await?)),
+            Dialled::Multiplexed(transport) => {
+                let connection =
+                    multiplexed::Connection::new(transport, self.dialler.origin.tls, place);
+                let stream = connection.open().ok_or(Failure::OriginRefused)?;
+                self.shared.borrow_mut().push(connection);
+                Ok(Lease::Stream(stream))
+            }
+        }
+    }
+
+    async fn sweep(pool: Weak<Self>) {
+        loop {
+            sleep(SWEEP).await;
+            let Some(pool) = pool.upgrade() else { return };
+            let mut idle = pool.idle.borrow_mut();
+            idle.retain(|(since, connection)| since.elapsed() < IDLE_LIFE && connection.is_ready());
+            let mut shared = pool.shared.borrow_mut();
+            shared.retain(|connection| connection.idle_for() < IDLE_LIFE && connection.is_usable());
+        }
+    }
+}
+
+/// Makes other requests wait for this connection, however the attempt ends.
+struct Dialling<'a>(&'a Pool);
+
+impl<'a> Dialling<'a> {
+    fn begin(pool: &'a Pool) -> Self {
+        pool.dialling.set(true);
+        Self(pool)
+    }
+}
+
+impl Drop for Dialling<'_> {
+    fn drop(&mut self) {
+        self.0.dialling.set(false);
+        self.0.vacancies.changed.notify_waiters();
+    }
+}

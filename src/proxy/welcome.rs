@@ -1,0 +1,17 @@
+//! The page that a node with no origin shows.
+
+use bytes::Bytes;
+use http::HeaderValue;
+use http::header::CONTENT_TYPE;
+
+use crate::exchange::{Failure, Request, Response};
+
+pub fn answer(request: &Request) -> Result<Response, Failure> {
+    if request.uri().path() != "/" {
+        return Err(Failure::NoRoute);
+    }
+    let mut response = Response::new(Bytes::from_static(include_bytes!("welcome.html")).into());
+    let html = HeaderValue::from_static("text/html; charset=utf-8");
+    response.headers_mut().insert(CONTENT_TYPE, html);
+    Ok(response)
+}

@@ -1,0 +1,42 @@
+//! Log lines go to standard error from their own thread, so a full pipe never stalls a worker.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use tracing::Level;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// Lines that may wait to be written. Later ones are dropped.
+const BACKLOG: usize = 4096;
+
+/// Dropping the guard writes what is still waiting.
+pub fn start() -> WorkerGuard {
+    let (writer, guard) = NonBlockingBuilder::default()
+        .buffered_lines_limit(BACKLOG)
+        .finish(std::io::stderr());
+    let lines = tracing_subscriber::fmt::layer()
+        .with_target(false)
+        .with_writer(writer);
+    // Libraries log what remote peers do wrong, at a rate that those peers choose.
+    let ours = Targets::new().with_target("menshen", Level::INFO);
+    tracing_subscriber::registry().with(lines).with(ours).init();
+    guard
+}
+
+/// Lets a fault that every request may meet be logged ten times a second at most.
+#[derive(Default)]
+pub struct Throttle(Cell<Option<(Instant, u32)>>);
+
+impl Throttle {
+    pub fn allows(&self) -> bool {
+        let current = self
+            .0
+            .get()
+            .filter(|(start, _)| start.elapsed() < Duration::from_secs(1));
+        let (start, count) = current.unwrap_or_else(|| (Instant::now(), 0));
+        self.0.set(Some((start, count.saturating_add(1))));
+        count < 10
+    }
+}

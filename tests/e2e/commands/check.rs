@@ -1,0 +1,82 @@
+//! `menshen check`.
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::harness::tls::Identity;
+use crate::harness::*;
+
+const SITE: &str = "[[site]]\nhosts = [\"*\"]\n";
+const ROUTE: &str = "[[site.route]]\npath = \"/\"\norigins = [\"http://127.0.0.1:3000\"]\n";
+
+async fn check(files: &[(&str, &str)], flags: &[&str]) -> Output {
+    let folder = TempDir::new().unwrap();
+    for (name, text) in files {
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    run(menshen(folder.path()).args(["check", "a.toml"]).args(flags)).await
+}
+
+#[tokio::test]
+async fn every_mistake_gets_its_place_and_a_suggestion() {
+    let config = format!("wokers = 2\n{SITE}{ROUTE}read_timeout = 10\n");
+
+    let output = check(&[("a.toml", &config)], &[]).await;
+    let lines: Vec<_> = output.complaint().lines().collect();
+    assert!(
+        lines[0].contains("a.toml:1:1: ") && lines[0].contains("workers"),
+        "{lines:?}"
+    );
+    assert!(
+        lines[1].starts_with("a.toml:7:16: ") && lines[1].contains("\"10s\""),
+        "{lines:?}"
+    );
+
+    let output = check(&[("a.toml", &config)], &["--json"]).await;
+    let (report, second) = (output.json(), &output.json()["errors"][1]);
+    assert!(!output.success && report["valid"] == false);
+    assert_eq!(
+        (&second["line"], &second["column"]),
+        (&json!(7), &json!(16))
+    );
+}
+
+#[tokio::test]
+async fn a_missing_file_is_named() {
+    assert!(
+        check(&[], &[])
+            .await
+            .complaint()
+            .starts_with("error: cannot read a.toml: ")
+    );
+}
+
+#[tokio::test]
+async fn a_certificate_must_match_its_key() {
+    let config = format!("{SITE}tls = {{ cert = \"cert.pem\", key = \"key.pem\" }}\n{ROUTE}");
+    let (ours, other) = (Identity::new("a.test"), Identity::new("a.test"));
+    let with = async |cert: &str, key: &str| {
+        check(
+            &[("a.toml", &config), ("cert.pem", cert), ("key.pem", key)],
+            &[],
+        )
+        .await
+    };
+
+    assert_eq!(
+        with(&ours.cert, &ours.key).await.stdout,
+        "a.toml is valid\n"
+    );
+    assert!(
+        with(&ours.cert, &other.key)
+            .await
+            .complaint()
+            .contains("key.pem is not the key of")
+    );
+    assert!(
+        with(&ours.key, &ours.cert)
+            .await
+            .complaint()
+            .contains("cert.pem holds no PEM certificate")
+    );
+}

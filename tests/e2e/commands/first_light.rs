@@ -1,0 +1,144 @@
+//! The README's way from nothing to an `allow`.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use super::serve::ANY_PORTS;
+use crate::harness::*;
+
+fn shared(name: &str) -> String {
+    format!("{}/{name}", env!("MENSHEN_SHARED"))
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn the_commands_that_serve_prints_lead_to_an_allow() {
+    let folder = TempDir::new().unwrap();
+    std::fs::copy(
+        shared("faces/liveness/real/image_T1.jpg"),
+        folder.path().join("me.jpg"),
+    )
+    .unwrap();
+    let mut command = menshen(folder.path());
+    command.arg("serve").args(ANY_PORTS).args([
+        "--data-dir",
+        "my node's data",
+        "--models",
+        &shared("models"),
+    ]);
+    let mut node = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut printed = BufReader::new(node.stdout.take().unwrap()).lines();
+    let mut log = BufReader::new(node.stderr.take().unwrap()).lines();
+    while !within(120, log.next_line())
+        .await
+        .unwrap()
+        .unwrap()
+        .contains("recognition is ready")
+    {}
+
+    let mut outputs = Vec::new();
+    while outputs.len() < 3 {
+        let line = soon(printed.next_line()).await.unwrap().unwrap();
+        if line.contains(env!("CARGO_BIN_EXE_menshen")) {
+            let output = run(tokio::process::Command::new("sh")
+                .args(["-c", &line])
+                .current_dir(&folder))
+            .await;
+            assert!(output.success, "{line}: {output:?}");
+            outputs.push(output);
+        }
+    }
+
+    let decision = outputs[2].json();
+    assert_eq!(
+        [&decision["decision"], &decision["person"]["name"]],
+        ["allow", "My Name"]
+    );
+}
+
+/// `menshen gate`, in the node's folder.
+async fn gate(node: &Node, nodes: &[String], ca: &Path, photos: &[&str]) -> Output {
+    let mut command = menshen(&node.path(""));
+    command
+        .args(["gate", "--token-file", "gate.token", "--ca"])
+        .arg(ca);
+    run(command
+        .args(nodes.iter().flat_map(|url| ["--node", url]))
+        .args(photos))
+    .await
+}
+
+#[apply(both_quic_stacks)]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_gate_prints_any_decision_and_names_the_cause_when_there_is_none(protocol: Protocol) {
+    let node = Node::with_gates().start().await;
+    let (ca, urls) = (
+        node.path("data/ca.pem"),
+        [format!(
+            "https://localhost:{}",
+            node.address(protocol).port()
+        )],
+    );
+    let [enrolled, second, third] =
+        [1, 2, 3].map(|number| shared(&format!("faces/staff/00061/{number}.jpg")));
+    assert!(
+        gate(&node, &urls, &ca, &[&second])
+            .await
+            .complaint()
+            .contains("there is no gate.token")
+    );
+    for words in [
+        &["gates", "add", "lobby", "--token-file", "gate.token"][..],
+        &["zones", "set", "default", "--liveness", "off"],
+    ] {
+        assert!(node.run(words).await.success);
+    }
+
+    let stranger = gate(&node, &urls, &ca, &[&second]).await;
+    assert!(
+        stranger.success && stranger.json()["decision"] == "deny",
+        "{stranger:?}"
+    );
+
+    assert!(
+        node.run(&[
+            "people",
+            "add",
+            "7",
+            "--name",
+            "张伟",
+            "--consent",
+            &enrolled
+        ])
+        .await
+        .success
+    );
+    let after_a_dead_node = ["https://127.0.0.1:1".to_owned(), urls[0].clone()];
+    assert_eq!(
+        gate(&node, &after_a_dead_node, &ca, &[&second, &third])
+            .await
+            .json()["person"]["name"],
+        "张伟"
+    );
+
+    assert!(
+        gate(&node, &urls, &ca, &["menshen.toml"])
+            .await
+            .complaint()
+            .contains("(bad_image)")
+    );
+    std::fs::write(node.path("other.pem"), tls::Identity::new("other").cert).unwrap();
+    assert!(
+        gate(&node, &urls, &node.path("other.pem"), &[&second])
+            .await
+            .complaint()
+            .contains("--ca must be")
+    );
+}

@@ -1,0 +1,6 @@
+//! The commands, run as a user would.
+
+mod check;
+mod first_light;
+mod models;
+mod serve;

@@ -1,0 +1,143 @@
+//! `menshen serve` with no config, and with no models.
+
+use std::os::unix::fs::PermissionsExt;
+
+use tempfile::TempDir;
+
+use crate::harness::*;
+
+pub const ANY_PORTS: [&str; 6] = [
+    "--listen",
+    "127.0.0.1:0",
+    "--listen",
+    "127.0.0.1:0",
+    "--admin",
+    "127.0.0.1:0",
+];
+
+async fn serve(flags: &[&str]) -> Node {
+    Node::serve(TempDir::new().unwrap(), &[&ANY_PORTS, flags].concat()).await
+}
+
+#[apply(every_protocol)]
+async fn with_no_origin_the_front_page_says_welcome(protocol: Protocol) {
+    let node = serve(&[]).await;
+    let client = node.client(protocol);
+
+    let page = client.get("/").await;
+    assert!(
+        page.text().contains("Menshen is running")
+            && page.header("content-type").starts_with("text/html")
+    );
+    assert_eq!(
+        client.get("/other").await.problem(),
+        (404, "no_route".into())
+    );
+}
+
+#[apply(every_protocol)]
+async fn without_its_models_a_node_says_so_proxies_and_answers_fallback(protocol: Protocol) {
+    let origin = Origin::start().await.echoing();
+    let node = serve(&["--origin", &format!("http://{}", origin.address)]).await;
+    node.logs("--models DIR").await;
+    assert!(
+        node.log()
+            .contains("http://127.0.0.1:1/face_detection_yunet_2023mar.onnx\n    sha256 8f2383e4")
+    );
+
+    assert_eq!(
+        node.client(protocol).post("/app", "proxied").await.text(),
+        "proxied"
+    );
+    let gate = node
+        .admin()
+        .post("/v1/gates", r#"{"id": "lobby"}"#)
+        .await
+        .json();
+    let reply = node
+        .client(protocol)
+        .bearer(gate["token"].as_str().unwrap())
+        .post("/v1/recognize", "frame")
+        .await;
+    assert_eq!(
+        (reply.status.as_u16(), reply.json()["decision"].as_str()),
+        (503, Some("fallback"))
+    );
+
+    assert_eq!(node.anonymous_admin().get("/healthz").await.status, 200);
+    assert_eq!(
+        node.anonymous_admin().get("/readyz").await.problem(),
+        (503, "no_models".into())
+    );
+}
+
+#[tokio::test]
+async fn the_first_start_makes_private_secrets_and_later_ones_keep_them() {
+    let origin = Origin::start().await;
+    let mut node = Node::proxying(&origin).start().await;
+    let secrets = |node: &Node| {
+        ["ca.pem", "ca.key", "admin.token"]
+            .map(|name| std::fs::read(node.path("data").join(name)).unwrap())
+    };
+    let mode = |name| node.path(name).metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!(
+        ["data", "data/ca.key", "data/admin.token"].map(mode),
+        [0o700, 0o600, 0o600]
+    );
+
+    let before = secrets(&node);
+    node.restart().await;
+    assert_eq!(secrets(&node), before);
+}
+
+#[tokio::test]
+async fn a_second_node_does_not_share_the_first_ones_port() {
+    let origin = Origin::start().await;
+    let node = Node::proxying(&origin).workers(2).start().await;
+    let (folder, taken) = (
+        TempDir::new().unwrap(),
+        node.address(Protocol::H1).to_string(),
+    );
+    let config = format!(
+        "workers = 2\nadmin.address = \"127.0.0.1:0\"\n[[listener]]\naddress = {taken:?}\n[[site]]\nhosts = [\"*\"]\n{}",
+        origin.route("/")
+    );
+    std::fs::write(folder.path().join("a.toml"), config).unwrap();
+
+    let second = soon(run(
+        menshen(folder.path()).args(["serve", "--config", "a.toml"])
+    ))
+    .await;
+    assert!(
+        second
+            .complaint()
+            .starts_with(&format!("error: cannot listen on {taken}: ")),
+        "{second:?}"
+    );
+    assert!(!folder.path().join("data").exists());
+}
+
+#[tokio::test]
+async fn the_admin_api_speaks_tls_anywhere_but_on_loopback() {
+    let node = Node::serve(
+        TempDir::new().unwrap(),
+        &["--listen", "127.0.0.1:0", "--admin", "0.0.0.0:0"],
+    )
+    .await;
+    let address = ([127, 0, 0, 1], node.admin_address().port()).into();
+
+    assert!(
+        Client::new(Protocol::H1, address, None)
+            .try_call(http::Method::GET, "/healthz", empty())
+            .await
+            .is_err()
+    );
+    assert_eq!(
+        Client::new(Protocol::H2, address, Some(node.path("data/ca.pem")))
+            .get("/healthz")
+            .await
+            .status,
+        200
+    );
+    assert!(node.run(&["gates", "list"]).await.success);
+}

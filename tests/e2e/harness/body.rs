@@ -1,0 +1,112 @@
+//! Bodies that a test feeds by hand, and replies read to their end.
+
+use bytes::Bytes;
+use http::{HeaderMap, Response, StatusCode};
+use http_body::Frame;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Empty, Full, StreamBody};
+use tokio::sync::mpsc;
+
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+pub type Body = UnsyncBoxBody<Bytes, Error>;
+
+pub fn empty() -> Body {
+    Empty::new().map_err(Error::from).boxed_unsync()
+}
+
+pub fn full(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).map_err(Error::from).boxed_unsync()
+}
+
+/// The body ends properly when the feed is dropped.
+pub fn feed() -> (Feed, Body) {
+    let (sender, mut receiver) = mpsc::channel(1);
+    let frames = futures_util::stream::poll_fn(move |cx| receiver.poll_recv(cx));
+    (Feed(sender), StreamBody::new(frames).boxed_unsync())
+}
+
+pub struct Feed(mpsc::Sender<Result<Frame<Bytes>, Error>>);
+
+impl Feed {
+    /// Whether anyone is still reading.
+    pub async fn send(&self, data: impl Into<Bytes>) -> bool {
+        self.frame(Ok(Frame::data(data.into()))).await
+    }
+
+    pub async fn frame(&self, frame: Result<Frame<Bytes>, Error>) -> bool {
+        self.0.send(frame).await.is_ok()
+    }
+
+    pub async fn end_with(self, name: &'static str, value: &str) {
+        let trailers = HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
+        self.frame(Ok(Frame::trailers(trailers))).await;
+    }
+
+    pub async fn abort(self) {
+        self.frame(Err("aborted by the test".into())).await;
+    }
+
+    /// Ready when the reader has gone.
+    pub async fn cancelled(&self) {
+        self.0.closed().await;
+    }
+}
+
+/// The next bytes, as text.
+pub async fn next_chunk(body: &mut Body) -> String {
+    let frame = super::soon(body.frame())
+        .await
+        .expect("the body ended")
+        .expect("the body was cut off");
+    String::from_utf8(frame.into_data().unwrap().into()).unwrap()
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    pub trailers: HeaderMap,
+}
+
+impl Reply {
+    pub async fn read(response: Response<Body>) -> Result<Self, Error> {
+        let (head, body) = response.into_parts();
+        let body = body.collect().await?;
+        let trailers = body.trailers().cloned().unwrap_or_default();
+        Ok(Self {
+            status: head.status,
+            headers: head.headers,
+            body: body.to_bytes(),
+            trailers,
+        })
+    }
+
+    /// Empty if the field is missing.
+    pub fn header(&self, name: &str) -> &str {
+        self.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
+    }
+
+    pub fn text(&self) -> &str {
+        str::from_utf8(&self.body).unwrap()
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.body).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
+    }
+
+    /// The status and `code` of a problem document.
+    pub fn problem(&self) -> (u16, String) {
+        assert_eq!(
+            self.header("content-type"),
+            "application/problem+json",
+            "{self:?}"
+        );
+        (
+            self.status.as_u16(),
+            self.json()["code"].as_str().unwrap().to_owned(),
+        )
+    }
+}

@@ -1,0 +1,302 @@
+//! One client for every protocol: hyper for HTTP/1.1, h2, and h3 on quinn.
+
+use std::future::poll_fn;
+use std::net::{SocketAddr, UdpSocket};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use futures_util::stream::try_unfold;
+use http::header::{CONTENT_LENGTH, HOST};
+use http::{HeaderMap, HeaderValue, Method, Request, Response};
+use http_body::{Body as _, Frame};
+use http_body_util::{BodyExt, StreamBody};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::OnceCell;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::quic::{self, h3_body, send_h3_body};
+use super::{Body, Error, Reply, empty, full, tls};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Protocol {
+    H1,
+    H2,
+    H3,
+    H3S2n,
+}
+
+pub trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
+
+type H3Sender = h3::client::SendRequest<h3_quinn::OpenStreams, Bytes>;
+
+/// HTTP/2 and HTTP/3 use one connection, which clones share and which is never replaced.
+/// HTTP/1.1 uses a new one for each request.
+#[derive(Clone)]
+pub struct Client {
+    protocol: Protocol,
+    address: SocketAddr,
+    /// `None` for no TLS.
+    ca: Option<PathBuf>,
+    name: String,
+    headers: HeaderMap,
+    h2: Arc<OnceCell<h2::client::SendRequest<Bytes>>>,
+    h3: Arc<OnceCell<(quinn::Endpoint, H3Sender)>>,
+    interim: Arc<Mutex<Vec<(u16, HeaderMap)>>>,
+}
+
+impl Client {
+    pub fn new(protocol: Protocol, address: SocketAddr, ca: Option<PathBuf>) -> Self {
+        let (headers, h2, h3, interim) = Default::default();
+        Self {
+            protocol,
+            address,
+            ca,
+            name: "localhost".into(),
+            headers,
+            h2,
+            h3,
+            interim,
+        }
+    }
+
+    /// The name for TLS and for `Host`.
+    pub fn named(self, name: &str) -> Self {
+        Self {
+            name: name.into(),
+            ..self
+        }
+    }
+
+    /// A client on the same connection that also sends this field.
+    pub fn with(&self, name: &'static str, value: &str) -> Self {
+        let mut client = self.clone();
+        client
+            .headers
+            .append(name, HeaderValue::from_bytes(value.as_bytes()).unwrap());
+        client
+    }
+
+    pub fn bearer(&self, token: &str) -> Self {
+        self.with("authorization", &format!("Bearer {token}"))
+    }
+
+    pub async fn get(&self, path: &str) -> Reply {
+        self.call(Method::GET, path, empty()).await
+    }
+
+    pub async fn post(&self, path: &str, body: impl Into<Bytes>) -> Reply {
+        self.call(Method::POST, path, full(body)).await
+    }
+
+    pub async fn call(&self, method: Method, path: &str, body: Body) -> Reply {
+        self.try_call(method, path, body).await.unwrap()
+    }
+
+    pub async fn try_call(&self, method: Method, path: &str, body: Body) -> Result<Reply, Error> {
+        Reply::read(self.open(method, path, body).await?).await
+    }
+
+    /// Sends a request at once, and leaves the test free to play the origin. Dropping it cancels.
+    pub fn start(
+        &self,
+        method: Method,
+        path: &str,
+        body: Body,
+    ) -> impl Future<Output = Result<Response<Body>, Error>> + use<> {
+        let (client, path) = (self.clone(), path.to_owned());
+        let task = AbortOnDropHandle::new(tokio::spawn(async move {
+            client.open(method, &path, body).await
+        }));
+        async { task.await.unwrap() }
+    }
+
+    /// The interim replies so far.
+    pub fn interim(&self) -> Vec<(u16, HeaderMap)> {
+        self.interim.lock().unwrap().clone()
+    }
+
+    /// Moves the QUIC connection to another socket.
+    pub fn rebind(&self, socket: UdpSocket) {
+        self.h3.get().unwrap().0.rebind(socket).unwrap();
+    }
+
+    /// Returns at the response's head.
+    pub async fn open(
+        &self,
+        method: Method,
+        path: &str,
+        body: Body,
+    ) -> Result<Response<Body>, Error> {
+        let mut request = Request::new(body);
+        (*request.method_mut(), *request.headers_mut()) = (method, self.headers.clone());
+        if let Some(length @ 1..) = request.body().size_hint().exact() {
+            request.headers_mut().insert(CONTENT_LENGTH, length.into());
+        }
+        let host = request
+            .headers_mut()
+            .remove(HOST)
+            .unwrap_or(self.name.parse()?);
+        if self.protocol == Protocol::H1 {
+            *request.uri_mut() = path.parse()?;
+            request.headers_mut().insert(HOST, host);
+            return self.over_h1(request).await;
+        }
+        *request.uri_mut() = format!("https://{}{path}", host.to_str()?).parse()?;
+        match self.protocol {
+            Protocol::H2 => self.over_h2(request).await,
+            _ => self.over_h3(request).await,
+        }
+    }
+
+    pub async fn connect_tcp(&self) -> Result<Box<dyn Io>, Error> {
+        let protocol = if self.protocol == Protocol::H2 {
+            "h2"
+        } else {
+            "http/1.1"
+        };
+        Ok(match &self.ca {
+            Some(ca) => {
+                Box::new(tls::connect(self.address, &self.name, tls::trusting(ca, protocol)).await?)
+            }
+            None => Box::new(TcpStream::connect(self.address).await?),
+        })
+    }
+
+    pub async fn connect_quic(&self) -> Result<(quinn::Endpoint, quinn::Connection), Error> {
+        let (endpoint, connecting) = quic::dial(
+            self.address,
+            &self.name,
+            tls::trusting(self.ca.as_ref().unwrap(), "h3"),
+        );
+        Ok((endpoint, connecting.await?))
+    }
+
+    pub async fn h2_sender(&self) -> Result<h2::client::SendRequest<Bytes>, Error> {
+        let connect = async || {
+            let mut builder = h2::client::Builder::new();
+            builder
+                .initial_connection_window_size(1 << 30)
+                .initial_max_send_streams(1);
+            let (sender, connection) = builder.handshake(self.connect_tcp().await?).await?;
+            tokio::spawn(connection);
+            Ok::<_, Error>(sender)
+        };
+        Ok(self
+            .h2
+            .get_or_try_init(connect)
+            .await?
+            .clone()
+            .ready()
+            .await?)
+    }
+
+    async fn over_h1(&self, mut request: Request<Body>) -> Result<Response<Body>, Error> {
+        let interim = self.interim.clone();
+        hyper::ext::on_informational(&mut request, move |head| {
+            interim
+                .lock()
+                .unwrap()
+                .push((head.status().as_u16(), head.headers().clone()));
+        });
+        let io = TokioIo::new(self.connect_tcp().await?);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(io).await?;
+        tokio::spawn(connection);
+        Ok(sender
+            .send_request(request)
+            .await?
+            .map(|body| body.map_err(Error::from).boxed_unsync()))
+    }
+
+    async fn over_h2(&self, request: Request<Body>) -> Result<Response<Body>, Error> {
+        let (head, body) = request.into_parts();
+        let (mut answer, stream) = self
+            .h2_sender()
+            .await?
+            .send_request(Request::from_parts(head, ()), body.is_end_stream())?;
+        if !body.is_end_stream() {
+            tokio::spawn(send_h2_body(stream, body));
+        }
+        while let Some(head) = poll_fn(|cx| answer.poll_informational(cx))
+            .await
+            .transpose()?
+        {
+            self.interim
+                .lock()
+                .unwrap()
+                .push((head.status().as_u16(), head.headers().clone()));
+        }
+        Ok(answer.await?.map(|stream| {
+            let frames = try_unfold(stream, async |mut stream| {
+                let frame = match stream.data().await.transpose()? {
+                    Some(data) => {
+                        stream.flow_control().release_capacity(data.len())?;
+                        Some(Frame::data(data))
+                    }
+                    None => stream.trailers().await?.map(Frame::trailers),
+                };
+                Ok::<_, Error>(frame.map(|frame| (frame, stream)))
+            });
+            StreamBody::new(frames).boxed_unsync()
+        }))
+    }
+
+    async fn over_h3(&self, request: Request<Body>) -> Result<Response<Body>, Error> {
+        let connect = async || {
+            let (endpoint, connection) = self.connect_quic().await?;
+            let (mut control, sender) =
+                h3::client::new(h3_quinn::Connection::new(connection)).await?;
+            tokio::spawn(async move { control.wait_idle().await });
+            Ok::<_, Error>((endpoint, sender))
+        };
+        let mut sender = self.h3.get_or_try_init(connect).await?.1.clone();
+        let (head, mut body) = request.into_parts();
+        let (mut send, mut receive) = sender
+            .send_request(Request::from_parts(head, ()))
+            .await?
+            .split();
+        tokio::spawn(async move {
+            send_h3_body!(send, body);
+        });
+        loop {
+            let head = receive.recv_response().await?;
+            if !head.status().is_informational() {
+                // The connection closes with its last sender.
+                let keep = move |frame| (frame, &sender).0;
+                return Ok(head.map(|()| h3_body!(receive).map_frame(keep).boxed_unsync()));
+            }
+            self.interim
+                .lock()
+                .unwrap()
+                .push((head.status().as_u16(), head.headers().clone()));
+        }
+    }
+}
+
+async fn send_h2_body(mut stream: h2::SendStream<Bytes>, mut body: Body) -> Option<()> {
+    while let Some(frame) = body.frame().await {
+        match frame.map(Frame::into_data) {
+            Ok(Ok(mut data)) => {
+                while !data.is_empty() {
+                    stream.reserve_capacity(data.len());
+                    while stream.capacity() == 0 {
+                        poll_fn(|cx| stream.poll_capacity(cx)).await?.ok()?;
+                    }
+                    stream
+                        .send_data(data.split_to(stream.capacity().min(data.len())), false)
+                        .ok()?;
+                }
+            }
+            Ok(Err(trailers)) => return stream.send_trailers(trailers.into_trailers().ok()?).ok(),
+            Err(_) => {
+                stream.send_reset(h2::Reason::CANCEL);
+                return None;
+            }
+        }
+    }
+    stream.send_data(Bytes::new(), true).ok()
+}

@@ -1,0 +1,337 @@
+//! The real binary, on ports of its own choosing and in a folder of its own.
+
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+use super::{Client, Origin, Protocol, pause, within};
+
+/// The binary, with no setting from the environment that could send it beyond this machine.
+pub fn menshen(folder: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_menshen"));
+    command
+        .env_clear()
+        .env("HOME", folder)
+        .env("MENSHEN_MIRROR", "http://127.0.0.1:1");
+    command
+        .current_dir(folder)
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
+    command
+}
+
+#[derive(Debug)]
+pub struct Output {
+    pub success: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
+    }
+
+    /// Asserts that the command failed, and gives its complaint.
+    #[track_caller]
+    pub fn complaint(&self) -> &str {
+        assert!(!self.success, "{self:?}");
+        &self.stderr
+    }
+}
+
+pub async fn run(command: &mut Command) -> Output {
+    let output = within(120, command.output()).await.unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Output {
+        success: output.status.success(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
+}
+
+/// A config in the making. Every node has three listeners: quinn, s2n-quic, and one without TLS.
+pub struct Setup {
+    folder: TempDir,
+    top: String,
+    host: &'static str,
+    listener: String,
+    sites: String,
+    tables: String,
+}
+
+impl Setup {
+    /// A line for the top level.
+    pub fn top(mut self, line: &str) -> Self {
+        self.top += &format!("{line}\n");
+        self
+    }
+
+    pub fn workers(self, count: usize) -> Self {
+        Self {
+            top: self
+                .top
+                .replace("workers = 1", &format!("workers = {count}")),
+            ..self
+        }
+    }
+
+    /// A line for `[limits]`.
+    pub fn limit(self, line: &str) -> Self {
+        self.top(&format!("limits.{line}"))
+    }
+
+    /// The IP address that the listeners bind.
+    pub fn bind(self, host: &'static str) -> Self {
+        Self { host, ..self }
+    }
+
+    /// A line for each listener.
+    pub fn listener(self, line: &str) -> Self {
+        Self {
+            listener: line.into(),
+            ..self
+        }
+    }
+
+    /// Text after the last route: more of its keys, or more routes and sites.
+    pub fn route(mut self, text: &str) -> Self {
+        self.sites += &format!("{text}\n");
+        self
+    }
+
+    /// A line for `[recognition]`.
+    pub fn recognition(mut self, line: &str) -> Self {
+        self.tables += &format!("{line}\n");
+        self
+    }
+
+    pub fn file(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
+        fs::write(self.folder.path().join(name), contents).unwrap();
+        self
+    }
+
+    pub async fn start(self) -> Node {
+        let node = self.start_unready().await;
+        node.ready().await;
+        node
+    }
+
+    /// Returns once it listens, whether or not it has its models.
+    pub async fn start_unready(self) -> Node {
+        let Self {
+            folder,
+            top,
+            host,
+            listener,
+            sites,
+            tables,
+        } = self;
+        let listeners = ["quic = \"quinn\"", "quic = \"s2n-quic\"", "tls = false"]
+            .map(|kind| format!("[[listener]]\naddress = \"{host}:0\"\n{kind}\n{listener}\n"))
+            .concat();
+        let config = format!(
+            "{top}admin.address = \"127.0.0.1:0\"\n{listeners}{sites}[recognition]\n{tables}"
+        );
+        fs::write(folder.path().join("menshen.toml"), config).unwrap();
+        Node::serve(folder, &["--config", "menshen.toml"]).await
+    }
+}
+
+pub struct Node {
+    process: Child,
+    folder: TempDir,
+    arguments: Vec<String>,
+    banner: Value,
+}
+
+impl Node {
+    /// `sites` is the config's `[[site]]` tables.
+    pub fn with_sites(sites: &str) -> Setup {
+        let (folder, top) = (TempDir::new().unwrap(), "workers = 1\n".into());
+        let (listener, tables) = Default::default();
+        Setup {
+            folder,
+            top,
+            host: "127.0.0.1",
+            listener,
+            sites: format!("{sites}\n"),
+            tables,
+        }
+    }
+
+    pub fn proxying(origin: &Origin) -> Setup {
+        Self::with_sites(&format!("[[site]]\nhosts = [\"*\"]\n{}", origin.route("/")))
+    }
+
+    /// The gate API on `/v1/`, with the models in `../shared`.
+    pub fn with_gates() -> Setup {
+        Self::with_sites(
+            "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/v1/\"\nservice = \"gates\"",
+        )
+        .recognition(concat!("models = '", env!("MENSHEN_SHARED"), "/models'"))
+    }
+
+    /// `menshen serve` with these arguments, which must leave the ports to the system.
+    pub async fn serve(folder: TempDir, arguments: &[&str]) -> Self {
+        let arguments: Vec<_> = arguments.iter().map(ToString::to_string).collect();
+        let (process, banner) = launch(folder.path(), &arguments).await;
+        Self {
+            process,
+            folder,
+            arguments,
+            banner,
+        }
+    }
+
+    pub async fn ready(&self) {
+        within(120, async {
+            while self.anonymous_admin().get("/readyz").await.status != 200 {
+                pause(20).await;
+            }
+        })
+        .await;
+    }
+
+    /// A file in the node's folder, which holds `menshen.toml` and `data/`.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("log")).unwrap()
+    }
+
+    pub async fn logs(&self, text: &str) {
+        within(30, async {
+            while !self.log().contains(text) {
+                pause(20).await;
+            }
+        })
+        .await;
+    }
+
+    fn listener(&self, index: usize) -> SocketAddr {
+        let mut address: SocketAddr = self.banner["listeners"][index]["address"]
+            .as_str()
+            .unwrap()
+            .parse()
+            .unwrap();
+        if address.ip().is_unspecified() {
+            address.set_ip([127, 0, 0, 1].into());
+        }
+        address
+    }
+
+    pub fn address(&self, protocol: Protocol) -> SocketAddr {
+        self.listener(usize::from(protocol == Protocol::H3S2n))
+    }
+
+    pub fn plain_address(&self) -> SocketAddr {
+        self.listener(2)
+    }
+
+    pub fn admin_address(&self) -> SocketAddr {
+        self.banner["admin"].as_str().unwrap().parse().unwrap()
+    }
+
+    pub fn client(&self, protocol: Protocol) -> Client {
+        Client::new(
+            protocol,
+            self.address(protocol),
+            Some(self.path("data/ca.pem")),
+        )
+    }
+
+    pub fn anonymous_admin(&self) -> Client {
+        Client::new(Protocol::H1, self.admin_address(), None)
+    }
+
+    /// A client of the admin API, with the owner's token.
+    pub fn admin(&self) -> Client {
+        self.anonymous_admin().bearer(
+            fs::read_to_string(self.path("data/admin.token"))
+                .unwrap()
+                .trim(),
+        )
+    }
+
+    /// The sum of the series whose name and labels start with this.
+    pub async fn metric(&self, series: &str) -> u64 {
+        let metrics = self.anonymous_admin().get("/metrics").await;
+        let lines = metrics
+            .text()
+            .lines()
+            .filter(|line| line.starts_with(series));
+        lines
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
+            .sum()
+    }
+
+    /// Runs a command of the admin API against this node, in the node's folder.
+    pub async fn run(&self, words: &[&str]) -> Output {
+        run(menshen(self.folder.path())
+            .args(words)
+            .args(["--admin", &self.admin_address().to_string()]))
+        .await
+    }
+
+    pub async fn terminate(&self) {
+        let pid = self.process.id().unwrap().to_string();
+        assert!(
+            run(Command::new("sh").args(["-c", "kill -TERM $0", &pid]))
+                .await
+                .success
+        );
+    }
+
+    pub async fn exit_status(&mut self) -> ExitStatus {
+        within(20, self.process.wait()).await.unwrap()
+    }
+
+    /// Kills it outright, and starts it again on the same folder. Its ports change.
+    pub async fn restart(&mut self) {
+        let _ = self.process.kill().await;
+        (self.process, self.banner) = launch(self.folder.path(), &self.arguments).await;
+        self.ready().await;
+    }
+}
+
+async fn launch(folder: &Path, arguments: &[String]) -> (Child, Value) {
+    let log = File::options()
+        .create(true)
+        .append(true)
+        .open(folder.join("log"))
+        .unwrap();
+    let mut command = menshen(folder);
+    command
+        .args(["serve", "--json"])
+        .args(arguments)
+        .stdout(Stdio::piped())
+        .stderr(log);
+    let mut process = command.spawn().unwrap();
+    let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
+    let Some(banner) = within(60, lines.next_line()).await.unwrap() else {
+        panic!(
+            "the node did not start: {}",
+            fs::read_to_string(folder.join("log")).unwrap()
+        );
+    };
+    (process, serde_json::from_str(&banner).unwrap())
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the node's log:\n{}", self.log());
+        } else {
+            assert!(!self.log().contains("panicked"), "{}", self.log());
+        }
+    }
+}

@@ -1,0 +1,280 @@
+//! An origin that hands each request to the test, which answers it step by step.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use quinn::crypto::rustls::QuicServerConfig;
+use tempfile::NamedTempFile;
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::client::Io;
+use super::quic::{h3_body, send_h3_body};
+use super::tls::Identity;
+use super::{Body, Error, Feed, feed, full, soon};
+
+/// The streams that an HTTP/2 or HTTP/3 origin allows on one connection.
+const STREAMS: u32 = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Speaks {
+    H1,
+    H1Tls,
+    H2,
+    H2Tls,
+    H3,
+}
+
+impl Speaks {
+    pub const EACH_VERSION: [Self; 3] = [Self::H1, Self::H2, Self::H3];
+}
+
+pub struct Origin {
+    pub address: SocketAddr,
+    speaks: Speaks,
+    certificate: NamedTempFile,
+    visits: mpsc::Receiver<Visit>,
+    connections: Arc<AtomicUsize>,
+    _server: AbortOnDropHandle<()>,
+}
+
+/// One request. Dropping it unanswered breaks off the exchange.
+pub struct Visit {
+    pub head: Parts,
+    pub body: Body,
+    answer: Option<oneshot::Sender<Response<Body>>>,
+}
+
+impl Visit {
+    /// Every line of a field, joined.
+    pub fn header(&self, name: &str) -> String {
+        let values = self
+            .head
+            .headers
+            .get_all(name)
+            .iter()
+            .map(|value| value.to_str().unwrap());
+        values.collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn target(&self) -> &str {
+        self.head.uri.path_and_query().unwrap().as_str()
+    }
+
+    pub async fn read(&mut self) -> Result<Bytes, Error> {
+        Ok((&mut self.body).collect().await?.to_bytes())
+    }
+
+    pub fn respond(&mut self, status: u16, headers: &[(&str, &str)], body: Body) {
+        let head = headers
+            .iter()
+            .fold(Response::builder().status(status), |head, (name, value)| {
+                head.header(*name, *value)
+            });
+        let _ = self.answer.take().unwrap().send(head.body(body).unwrap());
+    }
+
+    pub fn say(mut self, text: impl Into<Bytes>) {
+        self.respond(200, &[], full(text));
+    }
+
+    pub fn stream(&mut self, content_type: &str) -> Feed {
+        let (feed, body) = feed();
+        self.respond(200, &[("content-type", content_type)], body);
+        feed
+    }
+
+    /// Ready when the proxy has given up on an answer.
+    pub async fn cancelled(&mut self) {
+        self.answer.as_mut().unwrap().closed().await;
+    }
+}
+
+impl Origin {
+    pub async fn start() -> Self {
+        Self::speaking(Speaks::H1).await
+    }
+
+    pub async fn speaking(speaks: Speaks) -> Self {
+        let (identity, certificate) = (Identity::new("127.0.0.1"), NamedTempFile::new().unwrap());
+        std::fs::write(&certificate, &identity.cert).unwrap();
+        let (door, visits) = mpsc::channel(1024);
+        let connections = Arc::new(AtomicUsize::new(0));
+        let door = Door {
+            door,
+            connections: connections.clone(),
+        };
+        let (address, server) = if speaks == Speaks::H3 {
+            let crypto = QuicServerConfig::try_from(identity.server("h3")).unwrap();
+            let mut config = quinn::ServerConfig::with_crypto(Arc::new(crypto));
+            Arc::get_mut(&mut config.transport)
+                .unwrap()
+                .max_concurrent_bidi_streams(STREAMS.into());
+            let endpoint = quinn::Endpoint::server(config, ([127, 0, 0, 1], 0).into()).unwrap();
+            (
+                endpoint.local_addr().unwrap(),
+                tokio::spawn(door.serve_quic(endpoint)),
+            )
+        } else {
+            let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            (
+                socket.local_addr().unwrap(),
+                tokio::spawn(door.serve_tcp(socket, speaks, identity)),
+            )
+        };
+        Self {
+            address,
+            speaks,
+            certificate,
+            visits,
+            connections,
+            _server: AbortOnDropHandle::new(server),
+        }
+    }
+
+    /// The config of a route to this origin.
+    pub fn route(&self, path: &str) -> String {
+        let (scheme, protocol) = match self.speaks {
+            Speaks::H1 => ("http", "auto"),
+            Speaks::H2 => ("http", "h2"),
+            Speaks::H1Tls | Speaks::H2Tls => ("https", "auto"),
+            Speaks::H3 => ("https", "h3"),
+        };
+        format!(
+            "[[site.route]]\npath = {path:?}\norigins = [\"{scheme}://{}\"]\norigin_protocol = {protocol:?}\norigin_ca = {:?}",
+            self.address,
+            self.certificate.path(),
+        )
+    }
+
+    #[track_caller]
+    pub fn next(&mut self) -> impl Future<Output = Visit> {
+        soon(self.wait())
+    }
+
+    /// The next request, however long it takes.
+    pub async fn wait(&mut self) -> Visit {
+        self.visits.recv().await.unwrap()
+    }
+
+    pub fn was_visited(&self) -> bool {
+        !self.visits.is_empty()
+    }
+
+    pub fn connections(&self) -> usize {
+        self.connections.load(Ordering::Relaxed)
+    }
+
+    /// From now on, answers each request with its own body, streamed, and its target in `x-target`.
+    pub fn echoing(mut self) -> Self {
+        let mut visits = std::mem::replace(&mut self.visits, mpsc::channel(1).1);
+        tokio::spawn(async move {
+            while let Some(mut visit) = visits.recv().await {
+                let (target, body) = (visit.target().to_owned(), std::mem::take(&mut visit.body));
+                visit.respond(200, &[("x-target", &target)], body);
+            }
+        });
+        self
+    }
+}
+
+#[derive(Clone)]
+struct Door {
+    door: mpsc::Sender<Visit>,
+    connections: Arc<AtomicUsize>,
+}
+
+impl Door {
+    async fn visit(self, request: Request<Body>) -> Result<Response<Body>, Error> {
+        let ((head, body), (answer, answered)) = (request.into_parts(), oneshot::channel());
+        let visit = Visit {
+            head,
+            body,
+            answer: Some(answer),
+        };
+        self.door
+            .send(visit)
+            .await
+            .map_err(|_| "the test has ended")?;
+        Ok(answered.await?)
+    }
+
+    async fn serve_tcp(self, socket: TcpListener, speaks: Speaks, identity: Identity) {
+        let mut tasks = JoinSet::new();
+        while let Ok((stream, _)) = socket.accept().await {
+            self.connections.fetch_add(1, Ordering::Relaxed);
+            stream.set_nodelay(true).unwrap();
+            let (door, is_http2) = (self.clone(), matches!(speaks, Speaks::H2 | Speaks::H2Tls));
+            let tls = TlsAcceptor::from(identity.server(if is_http2 { "h2" } else { "http/1.1" }));
+            tasks.spawn(async move {
+                let io: Box<dyn Io> = match speaks {
+                    Speaks::H1Tls | Speaks::H2Tls => Box::new(tls.accept(stream).await.ok()?),
+                    _ => Box::new(stream),
+                };
+                let service = service_fn(|request: Request<hyper::body::Incoming>| {
+                    door.clone()
+                        .visit(request.map(|body| body.map_err(Error::from).boxed_unsync()))
+                });
+                if is_http2 {
+                    let mut builder = http2::Builder::new(TokioExecutor::new());
+                    builder
+                        .max_concurrent_streams(STREAMS)
+                        .max_header_list_size(1 << 20)
+                        .enable_connect_protocol();
+                    builder
+                        .serve_connection(TokioIo::new(io), service)
+                        .await
+                        .ok()
+                } else {
+                    http1::Builder::new()
+                        .max_headers(256)
+                        .serve_connection(TokioIo::new(io), service)
+                        .with_upgrades()
+                        .await
+                        .ok()
+                }
+            });
+        }
+    }
+
+    async fn serve_quic(self, endpoint: quinn::Endpoint) {
+        let mut tasks = JoinSet::new();
+        while let Some(incoming) = endpoint.accept().await {
+            self.connections.fetch_add(1, Ordering::Relaxed);
+            let door = self.clone();
+            tasks.spawn(async move {
+                let connection = h3_quinn::Connection::new(incoming.await.ok()?);
+                let mut connection = h3::server::Connection::<_, Bytes>::new(connection)
+                    .await
+                    .ok()?;
+                while let Some(resolver) = connection.accept().await.ok()? {
+                    let Ok((head, stream)) = resolver.resolve_request().await else {
+                        continue;
+                    };
+                    let ((mut send, receive), door) = (stream.split(), door.clone());
+                    tokio::spawn(async move {
+                        let Ok(response) = door.visit(head.map(|()| h3_body!(receive))).await
+                        else {
+                            return send.stop_stream(h3::error::Code::H3_INTERNAL_ERROR);
+                        };
+                        let (head, mut body) = response.into_parts();
+                        let _ = send.send_response(Response::from_parts(head, ())).await;
+                        send_h3_body!(send, body);
+                    });
+                }
+                Some(())
+            });
+        }
+    }
+}

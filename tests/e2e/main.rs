@@ -1,0 +1,7 @@
+//! The real binary, driven through real sockets by clients that share no code with it.
+
+#[macro_use]
+mod harness;
+
+mod commands;
+mod proxy;

@@ -1,0 +1,201 @@
+//! Bodies stream both ways, with back-pressure, and never look whole when they are not.
+
+use http::Method;
+use http_body_util::BodyExt;
+
+use crate::harness::*;
+
+#[apply(every_protocol)]
+async fn a_large_body_goes_there_and_back_over_every_kind_of_origin(protocol: Protocol) {
+    for speaks in [
+        Speaks::H1,
+        Speaks::H1Tls,
+        Speaks::H2,
+        Speaks::H2Tls,
+        Speaks::H3,
+    ] {
+        let origin = Origin::speaking(speaks).await.echoing();
+        let node = Node::proxying(&origin).start().await;
+        let client = node.client(protocol);
+
+        for length in [0, 1, 3 << 20] {
+            let reply = client.post("/", noise(length)).await;
+            assert!(
+                reply.status == 200 && reply.body == noise(length),
+                "{speaks:?}, {length} bytes"
+            );
+        }
+    }
+}
+
+#[apply(every_protocol)]
+async fn each_piece_is_forwarded_at_once_in_both_directions(protocol: Protocol) {
+    for speaks in Speaks::EACH_VERSION {
+        let origin = Origin::speaking(speaks).await.echoing();
+        let node = Node::proxying(&origin).start().await;
+        let (upload, body) = feed();
+
+        let mut download = soon(node.client(protocol).open(Method::POST, "/", body))
+            .await
+            .unwrap()
+            .into_body();
+        for piece in ["one", "two", "three"] {
+            upload.send(piece).await;
+            assert_eq!(next_chunk(&mut download).await, piece, "{speaks:?}");
+        }
+        drop(upload);
+        assert_eq!(soon(download.collect()).await.unwrap().to_bytes(), "");
+    }
+}
+
+/// How much a feed gets rid of before it stays blocked.
+async fn sent_until_blocked(feed: &Feed) -> usize {
+    let (piece, mut sent) = (noise(256 << 10), 0);
+    while sent < 256 << 20
+        && tokio::time::timeout(ms(700), feed.send(piece.clone())).await == Ok(true)
+    {
+        sent += piece.len();
+    }
+    sent
+}
+
+#[apply(every_protocol)]
+async fn a_side_that_stops_reading_holds_the_other_back(protocol: Protocol) {
+    for speaks in Speaks::EACH_VERSION {
+        let mut origin = Origin::speaking(speaks).await;
+        let node = Node::proxying(&origin).start().await;
+        let (upload, body) = feed();
+        let response = node.client(protocol).start(Method::POST, "/", body);
+        let mut visit = origin.next().await;
+        let download = visit.stream("application/octet-stream");
+        let response = response.await.unwrap();
+
+        let (up, down) = tokio::join!(sent_until_blocked(&upload), sent_until_blocked(&download));
+        assert!(
+            up < 64 << 20 && down < 64 << 20,
+            "{speaks:?} took {up} and {down} bytes"
+        );
+
+        drop((upload, download));
+        let (received, reply) = tokio::join!(visit.read(), Reply::read(response));
+        assert_eq!(
+            (received.unwrap().len(), reply.unwrap().body.len()),
+            (up, down)
+        );
+    }
+}
+
+#[apply(every_protocol)]
+async fn a_response_cut_short_fails_at_the_client(protocol: Protocol) {
+    for speaks in Speaks::EACH_VERSION {
+        let mut origin = Origin::speaking(speaks).await;
+        let node = Node::proxying(&origin).start().await;
+        for headers in [&[][..], &[("content-length", "100")]] {
+            let response = node.client(protocol).start(Method::GET, "/", empty());
+            let (download, body) = feed();
+            origin.next().await.respond(200, headers, body);
+            download.send("part").await;
+            let mut body = response.await.unwrap().into_body();
+            assert_eq!(next_chunk(&mut body).await, "part");
+
+            download.abort().await;
+            assert!(
+                soon(body.collect()).await.is_err(),
+                "{speaks:?} {headers:?}"
+            );
+        }
+    }
+}
+
+#[apply(every_protocol)]
+async fn a_request_cut_short_fails_at_the_origin(protocol: Protocol) {
+    for speaks in Speaks::EACH_VERSION {
+        let mut origin = Origin::speaking(speaks).await;
+        let node = Node::proxying(&origin).start().await;
+        for client in [
+            node.client(protocol),
+            node.client(protocol).with("content-length", "100"),
+        ] {
+            let (upload, body) = feed();
+            let _response = client.start(Method::POST, "/", body);
+            upload.send("part").await;
+            let mut visit = origin.next().await;
+            assert_eq!(next_chunk(&mut visit.body).await, "part");
+
+            upload.abort().await;
+            assert!(soon(visit.read()).await.is_err(), "{speaks:?}");
+        }
+    }
+}
+
+#[apply(every_multiplexed_protocol)]
+async fn a_request_longer_or_shorter_than_it_declared_fails_at_the_origin(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin).start().await;
+    for rest in [&["5"][..], &["56", "7"]] {
+        let (upload, body) = feed();
+        let _response =
+            node.client(protocol)
+                .with("content-length", "6")
+                .start(Method::POST, "/", body);
+        upload.send("1234").await;
+        let mut visit = origin.next().await;
+        for piece in rest {
+            upload.send(*piece).await;
+            pause(50).await;
+        }
+        drop(upload);
+
+        assert!(soon(visit.read()).await.is_err(), "{rest:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_http10_client_sees_a_reset_where_a_close_would_mean_the_end() {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin).start().await;
+    for whole in [true, false] {
+        let mut wire = raw::Wire::to(node.plain_address()).await;
+        wire.send("GET / HTTP/1.0\r\n\r\n").await;
+        let download = origin.next().await.stream("text/plain");
+        download.send("part").await;
+        wire.read_through("part").await;
+
+        match whole {
+            true => drop(download),
+            false => download.abort().await,
+        }
+        assert_eq!(wire.rest().await.is_ok(), whole);
+    }
+}
+
+#[apply(every_protocol)]
+async fn trailers_pass_in_both_directions(protocol: Protocol) {
+    for speaks in Speaks::EACH_VERSION {
+        let mut origin = Origin::speaking(speaks).await;
+        let node = Node::proxying(&origin).start().await;
+        let (upload, body) = feed();
+        let client = node
+            .client(protocol)
+            .with("te", "trailers")
+            .with("trailer", "x-sum");
+        let response = client.start(Method::POST, "/", body);
+        upload.send("up").await;
+        upload.end_with("x-sum", "1").await;
+
+        let mut visit = origin.next().await;
+        let received = (&mut visit.body).collect().await.unwrap();
+        assert_eq!(received.trailers().unwrap()["x-sum"], "1", "{speaks:?}");
+        let (download, body) = feed();
+        visit.respond(200, &[("trailer", "x-sum")], body);
+        download.send("down").await;
+        download.end_with("x-sum", "2").await;
+
+        let reply = Reply::read(response.await.unwrap()).await.unwrap();
+        assert_eq!(
+            (reply.text(), &reply.trailers["x-sum"]),
+            ("down", &"2".parse().unwrap()),
+            "{speaks:?}"
+        );
+    }
+}

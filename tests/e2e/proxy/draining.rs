@@ -1,0 +1,77 @@
+//! SIGTERM: no new work, and the work in progress ends whole.
+
+use http::Method;
+use http_body_util::BodyExt;
+
+use crate::harness::*;
+
+#[apply(every_protocol)]
+async fn a_drain_finishes_the_response_in_progress_and_takes_no_other(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let mut node = Node::proxying(&origin).start().await;
+    let client = node.client(protocol);
+    let response = client.start(Method::GET, "/", empty());
+    let visit = origin.next().await;
+
+    node.terminate().await;
+    node.logs("draining").await;
+    pause(300).await;
+    assert_eq!(
+        node.anonymous_admin().get("/readyz").await.problem(),
+        (503, "draining".into())
+    );
+    for client in [&client, &node.client(protocol)] {
+        assert!(
+            soon(client.try_call(Method::GET, "/", empty()))
+                .await
+                .is_err()
+        );
+    }
+
+    let page = noise(4 << 20);
+    visit.say(page.clone());
+    assert!(Reply::read(response.await.unwrap()).await.unwrap().body == page);
+    assert!(node.exit_status().await.success());
+    assert!(!origin.was_visited());
+}
+
+#[apply(every_protocol)]
+async fn a_stream_that_outlasts_the_drain_is_cut_and_looks_it(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let mut node = Node::proxying(&origin)
+        .limit("drain_timeout = \"300ms\"")
+        .start()
+        .await;
+    let response = node.client(protocol).start(Method::GET, "/", empty());
+    let _events = origin.next().await.stream("text/event-stream");
+    let body = response.await.unwrap().into_body();
+
+    node.terminate().await;
+    assert!(soon(body.collect()).await.is_err());
+    assert!(node.exit_status().await.success());
+}
+
+#[tokio::test]
+async fn idle_connections_do_not_hold_a_drain_up() {
+    let origin = Origin::start().await.echoing();
+    let mut node = Node::proxying(&origin)
+        .limit("drain_timeout = \"10m\"")
+        .limit("head_timeout = \"10m\"")
+        .start()
+        .await;
+    let clients =
+        [Protocol::H2, Protocol::H3, Protocol::H3S2n].map(|protocol| node.client(protocol));
+    for client in &clients {
+        client.get("/").await;
+    }
+    let mut kept_alive = raw::Wire::to(node.plain_address()).await;
+    kept_alive
+        .send("GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+        .await
+        .head()
+        .await;
+    let _mute = raw::Wire::to(node.address(Protocol::H1)).await;
+
+    node.terminate().await;
+    assert!(node.exit_status().await.success());
+}

@@ -1,0 +1,133 @@
+//! Interim replies, `Expect`, and origins that answer before the upload has ended.
+
+use http::Method;
+
+use crate::harness::raw::RawOrigin;
+use crate::harness::*;
+
+async fn interim_statuses(client: &Client, count: usize) -> Vec<u16> {
+    soon(async {
+        while client.interim().len() < count {
+            pause(10).await;
+        }
+    })
+    .await;
+    client.interim().iter().map(|(status, _)| *status).collect()
+}
+
+#[apply(every_protocol)]
+async fn early_hints_reach_the_client_before_the_response_exists(protocol: Protocol) {
+    let origin = RawOrigin::start().await;
+    let node = origin.node().start().await;
+    let client = node.client(protocol);
+    let response = client.start(Method::GET, "/", empty());
+    let (mut wire, _) = origin.next().await;
+
+    wire.send("HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\n\r\n")
+        .await;
+    assert_eq!(interim_statuses(&client, 1).await, [103]);
+    assert_eq!(client.interim()[0].1["link"], "</a.css>");
+
+    wire.send("HTTP/1.1 102 Processing\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
+        .await;
+    assert_eq!(
+        Reply::read(response.await.unwrap()).await.unwrap().text(),
+        "ok"
+    );
+    assert_eq!(interim_statuses(&client, 2).await, [103, 102]);
+}
+
+#[apply(every_protocol)]
+async fn a_client_that_expects_100_gets_it_from_the_origin_or_after_its_silence(
+    protocol: Protocol,
+) {
+    for origin_says in ["HTTP/1.1 100 Continue\r\n\r\n", ""] {
+        let origin = RawOrigin::start().await;
+        let node = origin.node().start().await;
+        let client = node
+            .client(protocol)
+            .with("expect", "100-continue")
+            .with("content-length", "4");
+        let (upload, body) = feed();
+        let response = client.start(Method::POST, "/", body);
+        let (mut wire, head) = origin.next().await;
+        assert!(head.contains("expect: 100-continue"));
+
+        wire.send(origin_says).await;
+        assert_eq!(interim_statuses(&client, 1).await, [100]);
+        upload.send("body").await;
+        drop(upload);
+        wire.read_through("body").await;
+        wire.send("HTTP/1.1 204 No Content\r\n\r\n").await;
+        assert_eq!(
+            (
+                response.await.unwrap().status().as_u16(),
+                client.interim().len()
+            ),
+            (204, 1)
+        );
+    }
+}
+
+#[apply(every_protocol)]
+async fn an_origin_that_refuses_on_the_head_spares_the_client_its_upload(protocol: Protocol) {
+    for speaks in Speaks::EACH_VERSION {
+        let mut origin = Origin::speaking(speaks).await;
+        let node = Node::proxying(&origin).start().await;
+        let client = node.client(protocol).with("expect", "100-continue");
+        let (_upload, body) = feed();
+        let response = client.start(Method::POST, "/", body);
+        origin.next().await.respond(401, &[], full("who?"));
+
+        let reply = soon(Reply::read(response.await.unwrap())).await.unwrap();
+        assert_eq!(
+            (reply.status.as_u16(), reply.text(), client.interim().len()),
+            (401, "who?", 0)
+        );
+    }
+}
+
+#[apply(every_protocol)]
+async fn a_refusal_in_the_middle_of_an_upload_reaches_the_client(protocol: Protocol) {
+    for speaks in Speaks::EACH_VERSION {
+        let mut origin = Origin::speaking(speaks).await;
+        let node = Node::proxying(&origin).start().await;
+        let response = node
+            .client(protocol)
+            .start(Method::POST, "/", full(noise(24 << 20)));
+        let mut visit = origin.next().await;
+        pause(100).await;
+        visit.respond(413, &[], full("too much"));
+        // Over HTTP/1.1 this closes the connection on unread bytes, which resets it.
+        drop(visit);
+
+        let reply = soon(Reply::read(soon(response).await.unwrap()))
+            .await
+            .unwrap();
+        assert_eq!(
+            (reply.status.as_u16(), reply.text()),
+            (413, "too much"),
+            "{speaks:?}"
+        );
+    }
+}
+
+#[apply(every_protocol)]
+async fn an_origin_that_accepts_early_still_gets_the_whole_upload(protocol: Protocol) {
+    for speaks in Speaks::EACH_VERSION {
+        let mut origin = Origin::speaking(speaks).await;
+        let node = Node::proxying(&origin).start().await;
+        let (client, (upload, body)) = (node.client(protocol), feed());
+        let response = client.start(Method::POST, "/", body);
+        let mut visit = origin.next().await;
+        visit.respond(202, &[], full("go on"));
+        assert_eq!(
+            Reply::read(response.await.unwrap()).await.unwrap().text(),
+            "go on"
+        );
+
+        upload.send("the rest").await;
+        drop(upload);
+        assert_eq!(soon(visit.read()).await.unwrap(), "the rest", "{speaks:?}");
+    }
+}

@@ -1,0 +1,225 @@
+//! The limits that are the same on every protocol.
+
+use http::Method;
+use http_body_util::BodyExt;
+
+use crate::harness::*;
+
+#[apply(every_protocol)]
+async fn a_head_is_limited_to_32_kib_and_128_fields(protocol: Protocol) {
+    let origin = Origin::start().await.echoing();
+    let node = Node::proxying(&origin).start().await;
+    let client = node.client(protocol);
+    // Host is one of the fields.
+    let with_fields = |count| (1..count).fold(client.clone(), |client, _| client.with("x", "y"));
+    let of_size = |size: usize| {
+        client.with(
+            "x",
+            &"y".repeat(size - "GET / HTTP/1.1\r\nx: \r\nhost: localhost\r\n\r\n".len()),
+        )
+    };
+
+    assert_eq!(with_fields(129).get("/").await.status, 431);
+    assert_eq!(of_size((32 << 10) + 1).get("/").await.status, 431);
+    assert_eq!(origin.connections(), 0);
+    assert_eq!(with_fields(128).get("/").await.status, 200);
+    assert_eq!(of_size(32 << 10).get("/").await.status, 200);
+}
+
+#[apply(every_protocol)]
+async fn a_stalled_or_dribbled_upload_gets_a_408(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin)
+        .limit("body_timeout = \"600ms\"")
+        .start()
+        .await;
+    for dribbles in [false, true] {
+        let (upload, body) = feed();
+        let response =
+            node.client(protocol)
+                .with("content-length", "9999")
+                .start(Method::POST, "/", body);
+        let mut visit = origin.next().await;
+        let dribble = async {
+            while dribbles && upload.send("x").await {
+                pause(100).await;
+            }
+            std::future::pending().await
+        };
+
+        let response =
+            tokio::select! { response = soon(response) => response, never = dribble => never };
+        assert_eq!(
+            Reply::read(response.unwrap()).await.unwrap().problem(),
+            (408, "body_timeout".into())
+        );
+        assert!(visit.read().await.is_err());
+    }
+}
+
+#[apply(every_protocol)]
+async fn a_client_that_stops_reading_is_cut_off_and_frees_the_origin(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin)
+        .limit("write_timeout = \"400ms\"")
+        .start()
+        .await;
+    let response = node.client(protocol).start(Method::GET, "/", empty());
+    let events = origin.next().await.stream("text/event-stream");
+    let body = response.await.unwrap().into_body();
+
+    let piece = noise(64 << 10);
+    within(20, async { while events.send(piece.clone()).await {} }).await;
+    assert!(soon(body.collect()).await.is_err());
+}
+
+#[apply(every_protocol)]
+async fn a_slow_reader_is_judged_by_rate_only_when_the_length_is_declared(protocol: Protocol) {
+    const LENGTH: usize = 16 << 20;
+    for declared in [true, false] {
+        let mut origin = Origin::start().await;
+        let node = Node::proxying(&origin)
+            .limit("write_timeout = \"1s\"")
+            .limit("min_read_rate = \"1GiB\"")
+            .start()
+            .await;
+        let response = node.client(protocol).start(Method::GET, "/", empty());
+        let (download, body) = feed();
+        let headers = [("content-length", &*LENGTH.to_string())];
+        origin
+            .next()
+            .await
+            .respond(200, &headers[..usize::from(declared)], body);
+        download.send(noise(LENGTH)).await;
+        drop(download);
+
+        let (mut body, mut read) = (response.await.unwrap().into_body(), 0);
+        while let Some(Ok(frame)) = body.frame().await {
+            let before = read;
+            read += frame.data_ref().unwrap().len();
+            pause(300 * ((read >> 20) - (before >> 20)) as u64).await;
+        }
+        assert_eq!(read == LENGTH, !declared);
+    }
+}
+
+#[apply(every_protocol)]
+async fn connections_past_the_limit_are_refused_until_one_ends(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin)
+        .limit("connections = 2")
+        .start()
+        .await;
+    let held = [(); 2].map(|()| node.client(protocol).start(Method::GET, "/", empty()));
+    let _visits = [origin.next().await, origin.next().await];
+
+    assert!(
+        soon(node.client(protocol).try_call(Method::GET, "/", empty()))
+            .await
+            .is_err()
+    );
+    assert_eq!(
+        node.metric("menshen_connections_refused_total{limit=\"connections\"}")
+            .await,
+        1
+    );
+
+    drop(held);
+    let _origin = origin.echoing();
+    soon(async {
+        while node
+            .client(protocol)
+            .try_call(Method::GET, "/", empty())
+            .await
+            .is_err()
+        {
+            pause(50).await;
+        }
+    })
+    .await;
+}
+
+#[apply(every_multiplexed_protocol)]
+async fn streams_past_the_limit_wait_their_turn(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin).limit("streams = 2").start().await;
+    let client = node.client(protocol);
+    let responses = [(); 3].map(|()| client.start(Method::GET, "/", empty()));
+    let (first, _second) = (origin.next().await, origin.next().await);
+
+    pause(300).await;
+    assert!(!origin.was_visited());
+    first.say("done");
+    let _readers =
+        responses.map(|response| tokio::spawn(async { Reply::read(response.await?).await }));
+    origin.next().await;
+}
+
+#[apply(every_multiplexed_protocol)]
+async fn a_reset_flood_ends_its_connection_and_no_other(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin)
+        .limit("resets_per_minute = 5")
+        .start()
+        .await;
+    let (flooder, bystander) = (node.client(protocol), node.client(protocol));
+    let response = bystander.start(Method::GET, "/", empty());
+    let waiting = origin.next().await;
+
+    for _ in 0..6 {
+        let cancelled = flooder.start(Method::GET, "/", empty());
+        let mut visit = origin.next().await;
+        drop(cancelled);
+        soon(visit.cancelled()).await;
+    }
+
+    assert!(
+        soon(flooder.try_call(Method::GET, "/", empty()))
+            .await
+            .is_err()
+    );
+    assert_eq!(
+        node.metric("menshen_connections_refused_total{limit=\"resets_per_minute\"}")
+            .await,
+        1
+    );
+    waiting.say("fine");
+    assert_eq!(
+        Reply::read(response.await.unwrap()).await.unwrap().text(),
+        "fine"
+    );
+}
+
+#[apply(every_multiplexed_protocol)]
+async fn an_idle_connection_is_closed(protocol: Protocol) {
+    let origin = Origin::start().await.echoing();
+    let node = Node::proxying(&origin)
+        .limit("idle_timeout = \"1s\"")
+        .start()
+        .await;
+    let client = node.client(protocol);
+    assert_eq!(client.get("/").await.status, 200);
+
+    pause(2500).await;
+    assert!(
+        soon(client.try_call(Method::GET, "/", empty()))
+            .await
+            .is_err()
+    );
+}
+
+#[apply(every_protocol)]
+async fn a_request_that_has_been_round_a_loop_is_stopped(protocol: Protocol) {
+    let origin = Origin::start().await;
+    let node = Node::proxying(&origin).start().await;
+
+    let reply = node
+        .client(protocol)
+        .with("via", &["1.1 menshen"; 16].join(", "))
+        .get("/")
+        .await;
+    assert_eq!(
+        (reply.problem(), origin.connections()),
+        ((508, "loop".into()), 0)
+    );
+}

@@ -1,0 +1,16 @@
+//! The proxy, seen from a client and from an origin.
+
+mod bad_http1;
+mod bad_http2;
+mod bad_http3;
+mod bodies;
+mod draining;
+mod early_answers;
+mod grpc;
+mod limits;
+mod origins;
+mod quic;
+mod routing;
+mod streams;
+mod translation;
+mod websocket;

@@ -1,0 +1,247 @@
+//! Connections that change address, resume, or arrive in a flood.
+
+use std::net::{SocketAddr, UdpSocket};
+use std::ops::Range;
+
+use http::Method;
+use http_body_util::BodyExt;
+use tokio::sync::oneshot;
+
+use super::bad_http3::{GET, POST, frame};
+use crate::harness::*;
+
+/// RFC 6335 §6.
+const USER: Range<u16> = 10_000..30_000;
+const DYNAMIC: Range<u16> = 61_000..65_535;
+
+fn socket(ip: &str, ports: Range<u16>) -> UdpSocket {
+    std::iter::repeat_with(|| UdpSocket::bind((ip, fastrand::u16(ports.clone()))))
+        .take(100)
+        .find_map(Result::ok)
+        .unwrap()
+}
+
+#[apply(both_quic_stacks)]
+async fn a_connection_follows_its_client_from_port_to_port_on_any_number_of_workers(
+    protocol: Protocol,
+) {
+    let origin = Origin::start().await.echoing();
+    for workers in [1, 2, 4] {
+        let node = Node::proxying(&origin).workers(workers).start().await;
+        for moves in [[USER, USER], [USER, DYNAMIC], [DYNAMIC, USER]] {
+            let client = node.client(protocol);
+            client.get("/").await;
+            for ports in moves {
+                client.rebind(socket("127.0.0.1", ports));
+                for _ in 0..7 {
+                    assert_eq!(soon(client.post("/", "hello")).await.text(), "hello");
+                }
+            }
+        }
+        assert_eq!(node.metric("menshen_quic_migrations_total").await, 6);
+    }
+}
+
+#[apply(both_quic_stacks)]
+async fn an_upload_a_download_and_a_quiet_stream_survive_a_new_address(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin).workers(4).start().await;
+    let (client, bulk) = (node.client(protocol), noise(6 << 20));
+    let quiet = client.start(Method::GET, "/", empty());
+    let events = origin.next().await.stream("text/event-stream");
+    let mut quiet = quiet.await.unwrap().into_body();
+    let download = client.start(Method::GET, "/", empty());
+    origin.next().await.say(bulk.clone());
+    let download = download.await.unwrap().into_body();
+    let _upload = client.start(Method::POST, "/", full(bulk.clone()));
+    let mut upload = origin.next().await;
+    pause(300).await;
+
+    client.rebind(socket("127.0.0.2", USER));
+
+    let (up, down) = tokio::join!(upload.read(), download.collect());
+    assert!(up.unwrap() == bulk && down.unwrap().to_bytes() == bulk);
+    events.send("still here").await;
+    assert_eq!(next_chunk(&mut quiet).await, "still here");
+    let _next = client.start(Method::GET, "/", empty());
+    assert_eq!(origin.next().await.header("x-forwarded-for"), "127.0.0.2");
+}
+
+#[tokio::test]
+async fn s2n_quic_asks_for_a_new_connection_before_its_paths_run_out() {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin).start().await;
+    let client = node.client(Protocol::H3S2n);
+    let response = client.start(Method::GET, "/", empty());
+    let events = origin.next().await.stream("text/event-stream");
+    let mut body = response.await.unwrap().into_body();
+
+    for rebinds in 1..=4 {
+        client.rebind(socket("127.0.0.1", USER));
+        pause(300).await;
+        events.send("tick").await;
+        assert_eq!(next_chunk(&mut body).await, "tick");
+        let refused = soon(client.try_call(Method::GET, "/%00", empty()))
+            .await
+            .is_err();
+        assert_eq!(refused, rebinds >= 3);
+    }
+
+    client.rebind(socket("127.0.0.1", USER));
+    soon(async {
+        while node
+            .metric("menshen_quic_migrations_refused_total{reason=\"path_limit\"}")
+            .await
+            == 0
+        {
+            pause(50).await;
+        }
+    })
+    .await;
+}
+
+#[apply(both_quic_stacks)]
+async fn a_client_that_vanishes_is_found_by_keep_alive(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin)
+        .limit("keep_alive = \"500ms\"")
+        .start()
+        .await;
+    let client = node.client(protocol);
+    let response = client.start(Method::GET, "/", empty());
+    let events = origin.next().await.stream("text/event-stream");
+    let _body = response.await.unwrap();
+
+    // A connected socket hears only its peer, and this one's own packets go to a closed port.
+    let deaf = socket("127.0.0.1", USER);
+    deaf.connect("127.0.0.1:1").unwrap();
+    deaf.set_nonblocking(true).unwrap();
+    socket2::SockRef::from(&deaf)
+        .shutdown(std::net::Shutdown::Both)
+        .unwrap();
+    client.rebind(deaf);
+    soon(events.cancelled()).await;
+}
+
+#[apply(both_quic_stacks)]
+async fn bbr_carries_a_download(protocol: Protocol) {
+    let origin = Origin::start().await.echoing();
+    let node = Node::proxying(&origin)
+        .listener("congestion = \"bbr\"")
+        .start()
+        .await;
+
+    assert!(node.client(protocol).post("/", noise(2 << 20)).await.body == noise(2 << 20));
+}
+
+#[tokio::test]
+async fn a_session_resumes_on_any_worker_with_early_data_for_safe_methods_only() {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin).workers(4).start().await;
+    let (address, config) = (
+        node.address(Protocol::H3),
+        tls::trusting(&node.path("data/ca.pem"), "h3"),
+    );
+    let (_endpoint, first) = quic::dial(address, "localhost", config.clone());
+    let _first = first.await.unwrap();
+
+    for head in [GET, POST].repeat(4) {
+        // For the new ticket to arrive.
+        pause(300).await;
+        let (relay, release) = relay(address, 0).await;
+        let (_endpoint, connecting) = quic::dial(relay, "localhost", config.clone());
+        let (connection, accepted) = connecting.into_0rtt().unwrap();
+        let (mut send, mut receive) = connection.open_bi().await.unwrap();
+        send.write_all(&frame(1, head)).await.unwrap();
+        send.finish().unwrap();
+
+        if head == GET {
+            let visit = origin.next().await;
+            assert_eq!(visit.header("early-data"), "1");
+            visit.say("safe");
+        } else {
+            pause(500).await;
+        }
+        drop(release);
+        assert!(soon(accepted).await);
+        let reply = soon(receive.read_to_end(9999)).await.unwrap();
+        assert!(String::from_utf8_lossy(&reply).contains(if head == GET {
+            "safe"
+        } else {
+            "\"status\":425"
+        }));
+        pause(100).await;
+    }
+    assert!(!origin.was_visited());
+}
+
+#[apply(both_quic_stacks)]
+async fn a_client_hello_that_arrives_in_pieces_is_served(protocol: Protocol) {
+    let origin = Origin::start().await.echoing();
+    let node = Node::proxying(&origin).start().await;
+    let (relay, release) = relay(node.address(protocol), 30).await;
+    drop(release);
+    // As large as a post-quantum key share makes it.
+    let mut config = (*tls::trusting(&node.path("data/ca.pem"), "h3")).clone();
+    config.alpn_protocols.extend(vec![vec![b'x'; 200]; 8]);
+
+    let (_endpoint, connecting) = quic::dial(relay, "localhost", config.into());
+    let (mut send, mut receive) = connecting.await.unwrap().open_bi().await.unwrap();
+    send.write_all(&frame(1, GET)).await.unwrap();
+    send.finish().unwrap();
+    soon(receive.read_to_end(9999)).await.unwrap();
+    assert_eq!(origin.connections(), 1);
+}
+
+/// Passes a client's packets on, `gap` milliseconds apart, and the server's only once the sender is dropped.
+async fn relay(server: SocketAddr, gap: u64) -> (SocketAddr, oneshot::Sender<()>) {
+    let bind = async || tokio::net::UdpSocket::bind("127.0.0.1:0").await.unwrap();
+    let (front, back) = (bind().await, bind().await);
+    let (address, (release, released)) = (front.local_addr().unwrap(), oneshot::channel());
+    tokio::spawn(async move {
+        let client = front.peek_sender().await.unwrap();
+        let pass = async |from: &tokio::net::UdpSocket, via: &tokio::net::UdpSocket, to, gap| {
+            let mut packet = [0; 2048];
+            while let Ok(length) = from.recv(&mut packet).await {
+                let _ = via.send_to(&packet[..length], to).await;
+                if gap > 0 {
+                    pause(gap).await;
+                }
+            }
+        };
+        tokio::join!(pass(&front, &back, server, gap), async {
+            let _ = released.await;
+            pass(&back, &front, client, 0).await;
+        });
+    });
+    (address, release)
+}
+
+#[apply(both_quic_stacks)]
+async fn under_a_handshake_flood_new_clients_prove_their_address_and_get_in(protocol: Protocol) {
+    let origin = Origin::start().await.echoing();
+    let node = Node::proxying(&origin)
+        .limit("head_timeout = \"2m\"")
+        .start()
+        .await;
+    let (relay, _never_released) = relay(node.address(protocol), 0).await;
+    let config = quinn::crypto::rustls::QuicClientConfig::try_from(tls::trusting(
+        &node.path("data/ca.pem"),
+        "h3",
+    ));
+    let config = quinn::ClientConfig::new(std::sync::Arc::new(config.unwrap()));
+    let flooder = quinn::Endpoint::client(([127, 0, 0, 1], 0).into()).unwrap();
+
+    let mut unfinished = Vec::new();
+    while node.metric("menshen_quic_retries_total").await == 0 {
+        assert!(unfinished.len() < 1000);
+        unfinished.extend((0..16).map(|_| {
+            flooder
+                .connect_with(config.clone(), relay, "localhost")
+                .unwrap()
+        }));
+        pause(20).await;
+    }
+    assert!(unfinished.len() > 256);
+    assert_eq!(node.client(protocol).post("/", "in").await.text(), "in");
+}

@@ -1,0 +1,266 @@
+//! Quiet streams live on, and every other wait ends with the name of its setting.
+
+use http::Method;
+use http_body_util::BodyExt;
+
+use crate::harness::*;
+
+/// Opens a response of this type, and passes one piece through it.
+async fn open(client: &Client, origin: &mut Origin, content_type: &str) -> (Feed, Body) {
+    let response = client.start(Method::GET, "/", empty());
+    let feed = origin.next().await.stream(content_type);
+    let mut body = soon(response).await.unwrap().into_body();
+    feed.send("one\n\n").await;
+    assert_eq!(next_chunk(&mut body).await, "one\n\n");
+    (feed, body)
+}
+
+#[apply(every_protocol)]
+async fn a_quiet_stream_outlives_every_other_timer(protocol: Protocol) {
+    for speaks in Speaks::EACH_VERSION {
+        let mut origin = Origin::speaking(speaks).await;
+        let node = Node::proxying(&origin)
+            .route("read_timeout = \"200ms\"\nstream_types = [\"Video/Live\"]")
+            .limit("idle_timeout = \"1s\"")
+            .limit("body_timeout = \"200ms\"")
+            .limit("write_timeout = \"200ms\"")
+            .limit("keep_alive = \"600ms\"")
+            .start()
+            .await;
+        let client = node.client(protocol);
+        let mut streams = Vec::new();
+        for content_type in [
+            "Text/Event-Stream ; charset=utf-8",
+            "application/grpc+proto",
+            "application/x-ndjson",
+            "video/live",
+        ] {
+            streams.push(open(&client, &mut origin, content_type).await);
+        }
+
+        pause(2500).await;
+        for (feed, mut body) in streams {
+            feed.send("two").await;
+            drop(feed);
+            assert_eq!(
+                soon((&mut body).collect()).await.unwrap().to_bytes(),
+                "two",
+                "{speaks:?}"
+            );
+        }
+    }
+}
+
+#[apply(every_protocol)]
+async fn an_ordinary_response_keeps_the_read_timeout_and_leaves_its_sibling_alone(
+    protocol: Protocol,
+) {
+    for speaks in Speaks::EACH_VERSION {
+        let mut origin = Origin::speaking(speaks).await;
+        let node = Node::proxying(&origin)
+            .route("read_timeout = \"700ms\"")
+            .start()
+            .await;
+        // Asking for a stream buys nothing.
+        let client = node.client(protocol).with("accept", "text/event-stream");
+        let (events, mut sibling) = open(&client, &mut origin, "text/event-stream").await;
+        let (_page, body) = open(&client, &mut origin, "text/html").await;
+
+        assert!(soon(body.collect()).await.is_err(), "{speaks:?}");
+        node.logs("silent for 700ms (read_timeout)").await;
+        events.send("two").await;
+        assert_eq!(next_chunk(&mut sibling).await, "two");
+    }
+}
+
+#[apply(every_protocol)]
+async fn the_idle_window_restarts_on_every_read_and_then_ends(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin)
+        .route("stream_idle_timeout = \"1s\"")
+        .start()
+        .await;
+    let (events, mut body) = open(&node.client(protocol), &mut origin, "text/event-stream").await;
+
+    for _ in 0..8 {
+        pause(200).await;
+        events.send("more").await;
+        assert_eq!(next_chunk(&mut body).await, "more");
+    }
+    assert!(soon(body.collect()).await.is_err());
+    node.logs("silent for 1s (stream_idle_timeout)").await;
+    soon(events.cancelled()).await;
+}
+
+#[apply(every_protocol)]
+async fn a_silent_request_side_does_not_end_a_stream(protocol: Protocol) {
+    let origin = Origin::speaking(Speaks::H2).await.echoing();
+    let node = Node::proxying(&origin)
+        .limit("body_timeout = \"500ms\"")
+        .start()
+        .await;
+    let (upload, body) = feed();
+    let mut download = node
+        .client(protocol)
+        .open(Method::POST, "/", body)
+        .await
+        .unwrap()
+        .into_body();
+
+    pause(1200).await;
+    upload.send("late").await;
+    assert_eq!(next_chunk(&mut download).await, "late");
+}
+
+#[apply(every_protocol)]
+async fn time_blocked_on_the_client_is_not_the_origins_silence(protocol: Protocol) {
+    for speaks in Speaks::EACH_VERSION {
+        let mut origin = Origin::speaking(speaks).await;
+        let node = Node::proxying(&origin)
+            .route("read_timeout = \"800ms\"")
+            .start()
+            .await;
+        let page = noise(12 << 20);
+        let response = node.client(protocol).start(Method::GET, "/", empty());
+        origin.next().await.say(page.clone());
+        let response = response.await.unwrap();
+
+        pause(1800).await;
+        assert!(
+            Reply::read(response).await.unwrap().body == page,
+            "{speaks:?}"
+        );
+    }
+}
+
+#[apply(every_protocol)]
+async fn the_wait_for_a_head_names_its_setting(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin)
+        .route("response_timeout = \"300ms\"")
+        .start()
+        .await;
+    let response = node.client(protocol).start(Method::GET, "/", empty());
+    let mut visit = origin.next().await;
+
+    let reply = Reply::read(soon(response).await.unwrap()).await.unwrap();
+    assert_eq!(reply.problem(), (504, "response_timeout".into()));
+    assert_eq!(
+        reply.header("proxy-status"),
+        "menshen; error=http_response_timeout; details=\"the origin did not answer within 300ms (response_timeout)\""
+    );
+    soon(visit.cancelled()).await;
+}
+
+#[apply(every_protocol)]
+async fn a_slow_upload_is_not_the_origins_delay(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin)
+        .route("response_timeout = \"700ms\"")
+        .start()
+        .await;
+    let (upload, body) = feed();
+    let response = node.client(protocol).start(Method::POST, "/", body);
+    let mut visit = origin.next().await;
+
+    pause(1600).await;
+    upload.send("at last").await;
+    drop(upload);
+    let received = visit.read().await.unwrap();
+    visit.say(received);
+    assert_eq!(
+        Reply::read(response.await.unwrap()).await.unwrap().text(),
+        "at last"
+    );
+}
+
+#[apply(every_protocol)]
+async fn a_cancel_reaches_the_origin_before_the_head_and_in_silence(protocol: Protocol) {
+    for speaks in [Speaks::H1, Speaks::H2] {
+        let mut origin = Origin::speaking(speaks).await;
+        let node = Node::proxying(&origin).start().await;
+        let client = node.client(protocol);
+
+        let response = client.start(Method::GET, "/", empty());
+        let mut visit = origin.next().await;
+        drop(response);
+        soon(visit.cancelled()).await;
+
+        let (events, body) = open(&client, &mut origin, "text/event-stream").await;
+        pause(100).await;
+        drop(body);
+        soon(events.cancelled()).await;
+    }
+}
+
+#[apply(every_protocol)]
+async fn a_cancel_reaches_an_http3_origin(protocol: Protocol) {
+    let mut origin = Origin::speaking(Speaks::H3).await;
+    let node = Node::proxying(&origin).start().await;
+    let client = node.client(protocol);
+    let (events, body) = open(&client, &mut origin, "text/event-stream").await;
+
+    drop(body);
+    // This origin learns of it only by writing, so it writes once, after a silence.
+    pause(1500).await;
+    events.send("anyone?").await;
+    soon(events.cancelled()).await;
+}
+
+#[apply(every_protocol)]
+async fn heartbeats_go_only_between_events(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin)
+        .route("sse_heartbeat = \"50ms\"")
+        .start()
+        .await;
+    let response = node.client(protocol).start(Method::GET, "/", empty());
+    let events = origin.next().await.stream("text/event-stream");
+    let mut body = response.await.unwrap().into_body();
+    assert!(next_chunk(&mut body).await.starts_with(":\n\n"));
+
+    for piece in ["\u{feff}data: one\r\n", "data: two\r\n\r\n"] {
+        events.send(piece).await;
+        pause(400).await;
+    }
+    drop(events);
+
+    let text = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
+    assert!(
+        text.trim_start_matches(":\n\n")
+            .starts_with("data: one\r\ndata: two\r\n\r\n:\n\n"),
+        "{text:?}"
+    );
+}
+
+/// Every timer is at its default but the idle window, which must be longer than the silence.
+#[tokio::test]
+#[ignore = "takes five and a half minutes"]
+async fn a_stream_outlasts_300_seconds_of_silence_and_a_rebind() {
+    let run = async |protocol, window: &str, silence: u64| {
+        let mut origin = Origin::start().await;
+        let node = Node::proxying(&origin)
+            .workers(4)
+            .route(window)
+            .start()
+            .await;
+        let client = node.client(protocol);
+        let (events, mut body) = open(&client, &mut origin, "text/event-stream").await;
+
+        pause(silence * 500).await;
+        if matches!(protocol, Protocol::H3 | Protocol::H3S2n) {
+            client.rebind(std::net::UdpSocket::bind("127.0.0.2:0").unwrap());
+        }
+        pause(silence * 500).await;
+        events.send("two").await;
+        assert_eq!(next_chunk(&mut body).await, "two", "{protocol:?}");
+    };
+    let protocols = [Protocol::H1, Protocol::H2, Protocol::H3, Protocol::H3S2n];
+    let runs = protocols.into_iter().flat_map(|protocol| {
+        [
+            run(protocol, "", 297),
+            run(protocol, "stream_idle_timeout = \"10m\"", 330),
+        ]
+    });
+    futures_util::future::join_all(runs).await;
+}

@@ -14,6 +14,9 @@ const PER_DECADE: f64 = 0.06;
 
 /// The lead over the runner-up without which two people cannot be told apart.
 const MIN_LEAD: f32 = 0.08;
+/// The same where the runner-up is a match too, as a twin is: light and pose alone move one
+/// person's score by more than the smaller lead.
+const MIN_LEAD_OVER_A_MATCH: f32 = 0.2;
 
 /// A stranger is compared with everyone, so each comparison gets its share of the target.
 pub fn threshold(target: FalseAcceptTarget, people: usize) -> Score {
@@ -37,9 +40,13 @@ pub fn identify(nearest: [Option<Candidate>; 2], threshold: Score) -> Result<Per
     let best = best
         .filter(|best| best.score >= threshold)
         .ok_or(Reason::Unknown)?;
-    match second {
-        Some(second) if best.score.0 - second.score.0 < MIN_LEAD => Err(Reason::NearTie),
-        _ => Ok(best.person),
+    let is_close = |second: Candidate| {
+        let lead = best.score.0 - second.score.0;
+        lead < MIN_LEAD || (second.score >= threshold && lead < MIN_LEAD_OVER_A_MATCH)
+    };
+    match second.is_some_and(is_close) {
+        true => Err(Reason::NearTie),
+        false => Ok(best.person),
     }
 }
 
@@ -109,8 +116,9 @@ mod tests {
         };
 
         assert_eq!(judge(0.55, None), Ok(ann));
-        assert_eq!(judge(0.9, Some(0.7)), Ok(ann));
-        assert_eq!(judge(0.9, Some(0.85)), Err(Reason::NearTie));
+        assert_eq!(judge(0.9, Some(0.6)), Ok(ann));
+        assert_eq!(judge(0.6, Some(0.5)), Ok(ann));
+        assert_eq!(judge(0.9, Some(0.75)), Err(Reason::NearTie));
         assert_eq!(judge(0.56, Some(0.53)), Err(Reason::NearTie));
         assert_eq!(judge(0.54, Some(0.53)), Err(Reason::Unknown));
         assert_eq!(judge(f32::NAN, None), Err(Reason::Unknown));

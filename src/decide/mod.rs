@@ -1,6 +1,8 @@
 //! From frames to a decision, for a node and a gate alike. The rules take a [`Snapshot`] and do
 //! no I/O; only this module touches the engine.
 
+#[cfg(test)]
+mod calibration;
 mod enrolment;
 mod gallery;
 mod liveness;

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use axum::body::Body;
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use bytes::Bytes;
 use http::StatusCode;
+use http::header::CONTENT_LENGTH;
 use http::request::Parts;
-use http_body::Body as _;
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 
@@ -50,7 +49,7 @@ impl<T: DeserializeOwned, S: Sync + Send> FromRequest<S> for JsonBody<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
-        let body = read(request.into_body(), MAX_JSON_BYTES, "a JSON body").await?;
+        let body = read(request, MAX_JSON_BYTES, "a JSON body").await?;
         let text = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&body);
         // serde would also fill a struct from a list, by position.
         if !text.trim_ascii_start().starts_with(b"{") {
@@ -66,7 +65,7 @@ impl<T: DeserializeOwned, S: Sync + Send> FromRequest<S> for JsonBody<T> {
 }
 
 /// `what` names the kind of body, for the refusal of one that is too large.
-pub async fn read(mut body: Body, limit: usize, what: &str) -> Result<Bytes, Problem> {
+pub async fn read(request: Request, limit: usize, what: &str) -> Result<Bytes, Problem> {
     let too_large = || {
         let detail = format!("{what} may have at most {limit} bytes");
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)
@@ -75,10 +74,12 @@ pub async fn read(mut body: Body, limit: usize, what: &str) -> Result<Bytes, Pro
         let detail = format!("the body stalled for {} s", BODY_TIMEOUT.as_secs());
         Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout", detail)
     };
-    if body.size_hint().lower() > limit as u64 {
+    let declared = request.headers().get(CONTENT_LENGTH);
+    let declared = declared.and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
+    if declared > Some(limit as u64) {
         return Err(too_large());
     }
-    let mut whole = Vec::new();
+    let (mut body, mut whole) = (request.into_body(), Vec::new());
     while let Some(frame) = tokio::time::timeout(BODY_TIMEOUT, body.frame())
         .await
         .map_err(stalled)?
@@ -96,6 +97,7 @@ pub async fn read(mut body: Body, limit: usize, what: &str) -> Result<Bytes, Pro
 
 #[cfg(test)]
 mod tests {
+    use axum::body::Body;
     use futures_util::stream;
 
     use super::*;
@@ -107,8 +109,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_body_that_stalls_or_never_ends_is_refused() {
         type Chunk = Result<&'static str, std::io::Error>;
-        let stalled = Body::from_stream(stream::pending::<Chunk>());
-        let endless = Body::from_stream(stream::repeat_with(|| Chunk::Ok("more")));
+        let stalled = Request::new(Body::from_stream(stream::pending::<Chunk>()));
+        let endless = Request::new(Body::from_stream(stream::repeat_with(|| Chunk::Ok("more"))));
 
         assert_eq!(status(read(stalled, 100, "a body").await), 408);
         assert_eq!(status(read(endless, 100, "a body").await), 413);

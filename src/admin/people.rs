@@ -1,8 +1,7 @@
 //! `/v1/people`.
 
 use axum::Json;
-use axum::body::Body;
-use axum::extract::State;
+use axum::extract::{Request, State};
 use http::StatusCode;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -82,11 +81,11 @@ pub async fn add_photo(
     State(admin): Shared,
     Id(id): Id<PersonId>,
     Params(PhotoOptions { twin }): Params<PhotoOptions>,
-    body: Body,
+    request: Request,
 ) -> Result<(StatusCode, Json<Value>), Problem> {
     let _upload = admin.uploads.acquire().await;
     let what = "a photo (recognition.enrolment_image_size)";
-    let photo = input::read(body, admin.enroller.limit().bytes, what).await?;
+    let photo = input::read(request, admin.enroller.limit().bytes, what).await?;
     let person = admin.enroller.add_photo(id, photo, twin).await?;
     Ok((StatusCode::CREATED, Json(show(&person))))
 }

@@ -1,6 +1,5 @@
 //! Calls a running node's admin API, and prints what it answers.
 
-use std::io::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,6 +13,7 @@ use unicode_width::UnicodeWidthStr;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use zeroize::Zeroizing;
 
+use super::output::print_line;
 use crate::auth::OWNER_TOKEN_FILE;
 use crate::store::read_secret;
 
@@ -138,14 +138,9 @@ impl AdminClient {
 
     /// Prints `value` under `--json`, and otherwise `text`.
     pub fn print(&self, value: &Value, text: &str) -> anyhow::Result<()> {
-        let printed = match self.json {
-            true => writeln!(io::stdout(), "{value}"),
-            false => writeln!(io::stdout(), "{text}"),
-        };
-        match printed {
-            // As under `| head`.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            other => other.context("cannot print"),
+        match self.json {
+            true => print_line(&value.to_string()),
+            false => print_line(text),
         }
     }
 

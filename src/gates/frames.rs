@@ -64,11 +64,11 @@ async fn from_multipart(body: Bytes, boundary: String) -> Result<Vec<Bytes>, Ref
         if part.index() == MAX_PARTS {
             return Err(too_many());
         }
-        let is_frame = part.file_name().is_some()
-            || part.name() == Some("image")
-            || (part.content_type()).is_some_and(|kind| kind.type_() == "image");
-        if is_frame {
-            frames.push(part.bytes().await.map_err(malformed)?);
+        let is_file = part.file_name().is_some() || part.name() == Some("image");
+        let bytes = part.bytes().await.map_err(malformed)?;
+        // A form's other fields are text, and no image is.
+        if is_file || str::from_utf8(&bytes).is_err() {
+            frames.push(bytes);
         }
     }
     Ok(frames)
@@ -188,6 +188,13 @@ mod tests {
     }
 
     #[test]
+    fn a_part_with_no_file_name_is_a_frame_unless_it_is_text() {
+        let body = b"--cut\r\nA: b\r\n\r\ntext\r\n--cut\r\nA: b\r\n\r\n\xff\xd8\r\n--cut--";
+        let frames = unpack(Bytes::from_static(body), MULTIPART).unwrap();
+        assert_eq!(frames, [&b"\xff\xd8"[..]]);
+    }
+
+    #[test]
     fn a_wrong_body_is_refused_with_its_cause() {
         let too_many = vec![vec![1]; MAX_FRAMES + 1];
         let long_list = json!({ "images": vec![""; 1000] }).to_string();
@@ -214,7 +221,7 @@ mod tests {
     }
 
     #[test]
-    fn a_damaged_body_gives_at_most_its_frames_and_never_panics() {
+    fn a_damaged_body_gives_no_more_frames_than_parts_and_never_panics() {
         let mut rng = fastrand::Rng::with_seed(2);
         let json = json!({ "images": ["AAAA", "BBBB"] }).to_string();
         for whole in [multipart(&[vec![1; 9], vec![2; 9]]), json.into_bytes()] {
@@ -223,7 +230,7 @@ mod tests {
                 for _ in 0..rng.usize(1..4) {
                     body[rng.usize(..whole.len())] = rng.u8(..);
                 }
-                assert!(unpack(body.into(), MULTIPART).map_or(0, |frames| frames.len()) <= 2);
+                assert!(unpack(body.into(), MULTIPART).map_or(0, |frames| frames.len()) <= 3);
             }
         }
     }

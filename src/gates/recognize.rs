@@ -111,12 +111,17 @@ impl Desk {
         let (head, body) = request.into_parts();
         let key = idempotency_key(&head.headers)?;
         let mut memory = self.memory.share();
-        let body = self.read(body, &mut memory).await?;
+        let kind = head.headers.get(CONTENT_TYPE);
+        let kind = kind.and_then(|kind| kind.to_str().ok()).map(str::to_owned);
+        let limit = match kind.as_ref().is_some_and(|kind| kind.starts_with("image/")) {
+            true => self.limit,
+            false => self.limit.for_attempt(),
+        };
+        let body = read(body, limit.bytes, &mut memory).await?;
 
         let inline = body.len() <= UNPACK_INLINE;
         let unpack = move || {
-            let kind = head.headers.get(CONTENT_TYPE);
-            let frames = frames::unpack(body, kind.and_then(|kind| kind.to_str().ok()))?;
+            let frames = frames::unpack(body, kind.as_deref())?;
             // Of the frames and not the body, since a retry may draw a new multipart boundary.
             let parts = frames.iter().map(|frame| &frame[..]);
             let idempotency = key.map(|key| Idempotency {
@@ -130,33 +135,6 @@ impl Desk {
             true => unpack(),
             false => self.unpacker.try_run(|()| unpack()).await?,
         }
-    }
-
-    async fn read(&self, mut body: Body, memory: &mut Share) -> Result<Bytes, Refusal> {
-        let (each, all) = (self.limit.bytes, self.limit.for_attempt().bytes);
-        let too_large = || {
-            BadImage::TooLarge(format!(
-                "the body is over {all} bytes; a frame may have {each} (recognition.gate_image_size)"
-            ))
-        };
-        if body.size_hint().lower() > all as u64 {
-            return Err(too_large().into());
-        }
-        let mut whole = Vec::new();
-        while let Some(frame) = body.frame().await {
-            let frame = frame.map_err(|failure| Refusal::BadRequest(failure.to_string()))?;
-            let Ok(data) = frame.into_data() else {
-                continue;
-            };
-            if data.len() > all - whole.len() {
-                return Err(too_large().into());
-            }
-            if !memory.grow(data.len()) {
-                return Err(Refusal::Overloaded);
-            }
-            whole.extend_from_slice(&data);
-        }
-        Ok(whole.into())
     }
 
     async fn examine(
@@ -185,6 +163,31 @@ impl Desk {
         (finding, *timings) = examined.await?;
         finding
     }
+}
+
+async fn read(mut body: Body, limit: usize, memory: &mut Share) -> Result<Bytes, Refusal> {
+    let too_large = || {
+        let cause = format!("the body is over {limit} bytes; see recognition.gate_image_size");
+        Refusal::from(BadImage::TooLarge(cause))
+    };
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let mut whole = Vec::new();
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|failure| Refusal::BadRequest(failure.to_string()))?;
+        let Ok(data) = frame.into_data() else {
+            continue;
+        };
+        if data.len() > limit - whole.len() {
+            return Err(too_large());
+        }
+        if !memory.grow(data.len()) {
+            return Err(Refusal::Overloaded);
+        }
+        whole.extend_from_slice(&data);
+    }
+    Ok(whole.into())
 }
 
 fn respond(recorded: Recorded) -> Result<Response, Refusal> {
@@ -218,5 +221,24 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<Digest>, Refusal> {
         _ => Err(Refusal::BadRequest(format!(
             "send one Idempotency-Key, of 1 to {MAX_KEY_BYTES} bytes"
         ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::stream;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_endless_body_stops_at_its_limit_or_at_the_nodes_memory() {
+        let refusal = async |limit, memory| {
+            let endless = Body::stream(stream::repeat(Bytes::from_static(b"more")));
+            let refused = read(endless, limit, &mut Allowance::new(memory).share()).await;
+            format!("{:?}", refused.unwrap_err())
+        };
+
+        assert!(refusal(100, 1000).await.contains("over 100 bytes"));
+        assert_eq!(refusal(1000, 100).await, "Overloaded");
     }
 }

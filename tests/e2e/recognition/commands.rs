@@ -1,0 +1,168 @@
+//! `menshen people`, `gates` and `zones`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::json;
+
+use super::photos::*;
+use super::support::*;
+use crate::harness::*;
+
+async fn command(node: &Node, line: &str) -> Output {
+    node.run(&line.split(' ').collect::<Vec<_>>()).await
+}
+
+#[track_caller]
+fn assert_complains(output: &Output, cause: &str) {
+    let complaint = output.complaint();
+    assert!(complaint.contains(cause), "{complaint}");
+    assert_eq!(complaint.lines().count(), 1, "{complaint}");
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_newcomer_gets_to_an_allow_by_following_the_hint() {
+    let node = Node::with_gates().start().await;
+    let portrait = shared("inputs/photos/same/tight-crop.jpg");
+    fs::write(node.path("me.jpg"), portrait).unwrap();
+    let port = node.address(Protocol::H3).port();
+    let gate = format!("gate --node https://localhost:{port} --token-file gate.token");
+    let gate = format!("{gate} --ca data/ca.pem me.jpg");
+    let attempt = async || {
+        run(menshen(&node.path("")).args(gate.split(' ')))
+            .await
+            .json()
+    };
+
+    assert!(
+        command(&node, "people add me --name Me --consent me.jpg")
+            .await
+            .success
+    );
+    assert!(
+        command(&node, "gates add lobby --token-file gate.token")
+            .await
+            .success
+    );
+    let first = attempt().await;
+    let (_, advice) = first["hint"]
+        .as_str()
+        .unwrap()
+        .split_once("menshen ")
+        .unwrap();
+    assert!(command(&node, advice).await.success);
+
+    assert_eq!(gist(&attempt().await), "allow me");
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_refused_photo_is_named_and_the_others_are_enrolled() {
+    let node = Node::with_gates()
+        .recognition("enrolment_image_size = \"1MiB\"")
+        .start()
+        .await;
+    fs::write(node.path("wall.jpg"), scene(&[])).unwrap();
+    fs::write(node.path("huge.jpg"), noise(16 << 20)).unwrap();
+    fs::write(node.path("bob.jpg"), photo(BOB, 1)).unwrap();
+
+    let line = "people add bob --name Bob --consent wall.jpg huge.jpg bob.jpg --json";
+    let added = command(&node, line).await;
+
+    assert_complains(&added, "\"wall.jpg\" was refused: no face");
+    assert_complains(&added, "(too_large)");
+    assert_eq!(added.json()["photos"], 1);
+    let twin = "people add rob --name Rob --consent bob.jpg";
+    assert_complains(&command(&node, twin).await, "already enrolled as \"bob\"");
+    assert!(command(&node, &format!("{twin} --twin")).await.success);
+}
+
+#[tokio::test]
+async fn people_are_added_listed_as_text_and_erased() {
+    let node = admin_only().await;
+    fs::write(node.path("a.jpg"), "").unwrap();
+    let add = "people add 007/x --name 张\u{1b}[2J";
+    assert!(command(&node, add).await.success);
+
+    for (line, cause) in [
+        (
+            "people add 007/x --name Other",
+            "belongs to \"张\\u{1b}[2J\"",
+        ),
+        ("people add 8 --name B a.jpg", "--consent"),
+        (
+            "people add 8 --name B --consent b.jpg",
+            "cannot read \"b.jpg\"",
+        ),
+        ("people erase 8", "no person \"8\""),
+        ("people list --data-dir elsewhere", "elsewhere/admin.token"),
+    ] {
+        assert_complains(&command(&node, line).await, cause);
+    }
+
+    let table = "ID     NAME         CONSENT  PHOTOS\n007/x  张\\u{1b}[2J  no       0\n";
+    assert_eq!(command(&node, "people list").await.stdout, table);
+    assert!(command(&node, "people erase 007/x").await.success);
+    assert_eq!(command(&node, "people list --json").await.json(), json!([]));
+}
+
+#[tokio::test]
+async fn a_gates_token_goes_to_a_private_file_that_is_never_overwritten() {
+    let node = admin_only().await;
+    let zone = command(&node, "zones set lab --liveness strict --json")
+        .await
+        .json();
+    assert_eq!(command(&node, "zones list --json").await.json()[1], zone);
+
+    let added = command(
+        &node,
+        "gates add a --zone lab --rights events --token-file a --json",
+    )
+    .await;
+
+    let gate = json!({ "id": "a", "zone": "lab", "rights": ["events"] });
+    assert_eq!(added.json(), gate);
+    let mode = node.path("a").metadata().unwrap().permissions().mode();
+    assert_eq!(mode & 0o777, 0o600);
+    assert_complains(
+        &command(&node, "gates add b --token-file a").await,
+        "exists",
+    );
+    assert_complains(
+        &command(&node, "gates add a --token-file b").await,
+        "gate_exists",
+    );
+    assert!(!node.path("b").exists());
+    assert_eq!(
+        command(&node, "gates list --json").await.json(),
+        json!([gate])
+    );
+
+    let token = fs::read_to_string(node.path("a")).unwrap();
+    let as_gate = node.anonymous_admin().bearer(token.trim());
+    assert_eq!(as_gate.get("/v1/gates").await.status, 403);
+    assert!(command(&node, "gates revoke a").await.success);
+    assert_eq!(as_gate.get("/v1/gates").await.status, 401);
+}
+
+#[tokio::test]
+async fn a_command_ignores_proxies_and_says_when_the_node_is_down() {
+    let mut node = admin_only().await;
+    let proxy = Origin::start().await;
+    let mut list = menshen(&node.path(""));
+    list.args([
+        "zones",
+        "list",
+        "--admin",
+        &node.admin_address().to_string(),
+    ]);
+    list.env("ALL_PROXY", format!("http://{}", proxy.address));
+
+    assert!(run(&mut list).await.success);
+    assert!(!proxy.was_visited());
+
+    node.terminate().await;
+    node.exit_status().await;
+    assert_complains(&run(&mut list).await, "is it running");
+}

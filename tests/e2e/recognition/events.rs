@@ -1,0 +1,105 @@
+//! The feed, on the admin address and on a gates route.
+
+use serde_json::json;
+
+use super::photos::*;
+use super::support::*;
+use crate::harness::*;
+
+async fn add_display(node: &Node) -> String {
+    add_gate(node, json!({ "id": "display", "rights": ["events"] })).await
+}
+
+#[apply(every_protocol)]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_subscriber_resumes_across_a_restart_with_no_gap_or_repeat(protocol: Protocol) {
+    let mut building = Building::new(protocol).await;
+    let token = add_display(&building.node).await;
+    let display = |node: &Node| node.client(protocol).bearer(&token);
+    let mut live = Subscription::open(&display(&building.node), "", "").await;
+
+    let gate = building.gate();
+    let reply = gate.post("/v1/recognize?purpose=attendance", photo(ANN, 2));
+    let (mut expected, first) = (reply.await.json(), live.next().await);
+    expected["gate"] = "lobby".into();
+    expected["zone"] = "default".into();
+    expected["purpose"] = "attendance".into();
+    expected["captured_at"] = first.data["captured_at"].as_str().unwrap().into();
+    assert_eq!((first.kind.as_str(), &first.data), ("decision", &expected));
+
+    decide(&gate, photo(STRANGER, 1)).await;
+    building.node.restart().await;
+    let last_id = first.id.to_string();
+    let mut resumed = Subscription::open(&display(&building.node), "", &last_id).await;
+    decide(&building.gate(), scene(&[])).await;
+
+    for (after, expected) in [(1, "deny unknown"), (2, "retry no_face")] {
+        let event = resumed.next().await;
+        assert_eq!(
+            (event.id - first.id, gist(&event.data)),
+            (after, expected.into())
+        );
+    }
+}
+
+#[apply(every_protocol)]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_stream_needs_the_right_and_ends_with_revocation_or_a_drain(protocol: Protocol) {
+    let mut building = Building::new(protocol).await;
+    let (admin, gate) = (building.node.admin(), building.gate());
+    let token = add_display(&building.node).await;
+    let display = building.node.client(protocol).bearer(&token);
+    assert_eq!(
+        gate.get("/v1/events").await.problem(),
+        (403, "forbidden".into())
+    );
+    let mut denials = Subscription::open(&display, "?decision=deny&gate=lobby", "").await;
+    let mut owners = Subscription::open(&admin, "?zone=elsewhere", "").await;
+
+    decide(&gate, photo(ANN, 2)).await;
+    decide(&gate, photo(STRANGER, 1)).await;
+    assert_eq!(gist(&denials.next().await.data), "deny unknown");
+
+    delete(&admin, "/v1/gates/display").await;
+    assert!(denials.next_or_end().await.is_none());
+    building.node.terminate().await;
+    assert!(owners.next_or_end().await.is_none());
+    assert!(building.node.exit_status().await.success());
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn an_id_past_the_retention_gets_a_gap_event() {
+    let setup = Node::with_gates().recognition("event_retention = \"1ms\"");
+    let building = Building::with(setup, Protocol::H3).await;
+    for _ in 0..2 {
+        decide(&building.gate(), photo(ANN, 2)).await;
+    }
+
+    let gap = soon(async {
+        loop {
+            let mut events = Subscription::open(&building.node.admin(), "", "1").await;
+            match events.next().await {
+                event if event.kind == "gap" => return event,
+                _ => pause(50).await,
+            }
+        }
+    });
+
+    let gap = gap.await;
+    assert_eq!((gap.id, gap.data), (2, json!({ "reason": "expired" })));
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_name_stays_text_in_the_feed_and_leaves_it_on_erasure() {
+    let building = Building::new(Protocol::H3).await;
+    let (admin, name) = (building.node.admin(), "张伟\n\nevent: gap\ndata: \"<b>\"");
+    put(&admin, "/v1/people/ann", json!({ "name": name })).await;
+    decide(&building.gate(), photo(ANN, 2)).await;
+    assert_eq!(journal(&building).await[0]["person"]["name"], name);
+
+    delete(&admin, "/v1/people/ann").await;
+
+    assert_eq!(gist(&journal(&building).await[0]), "allow matched");
+}

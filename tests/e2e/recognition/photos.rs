@@ -1,0 +1,65 @@
+//! The photos in `../shared`, and scenes made of them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use models::{Image, ImageLimits, Rect};
+
+pub const REAL: &str = "faces/liveness/real/image_T1.jpg";
+pub const SPOOFS: [&str; 2] = [
+    "faces/liveness/spoof/image_F1.jpg",
+    "faces/liveness/spoof/image_F2.jpg",
+];
+
+/// The person in `inputs/photos/same`.
+pub const ANN: &str = "00061";
+pub const BOB: &str = "00002";
+pub const STRANGER: &str = "00003";
+/// Their first two photos score about 0.57 against each other.
+pub const FAINT: &str = "00005";
+
+pub fn shared_path(name: &str) -> PathBuf {
+    Path::new(env!("MENSHEN_SHARED")).join(name)
+}
+
+pub fn shared(name: impl AsRef<Path>) -> Bytes {
+    fs::read(shared_path("").join(name)).unwrap().into()
+}
+
+/// One of a person's photos, numbered from 1 to 4.
+pub fn photo(person: &str, number: u8) -> Bytes {
+    shared(format!("faces/staff/{person}/{number}.jpg"))
+}
+
+fn decode(photo: &[u8]) -> Image {
+    let limits = ImageLimits {
+        max_bytes: 1 << 20,
+        max_pixels: 1 << 20,
+    };
+    Image::decode(photo, limits).unwrap()
+}
+
+/// A grey 640×480 frame with each photo shrunk to a side, and its top left corner at x and y.
+pub fn scene(photos: &[(&Bytes, u32, [usize; 2])]) -> Bytes {
+    let mut rgb = vec![128; 640 * 480 * 3];
+    for (photo, side, [x, y]) in photos {
+        let image = decode(photo).shrink_to(*side);
+        for (line, row) in image.rgb().chunks(image.width() as usize * 3).enumerate() {
+            rgb[((y + line) * 640 + x) * 3..][..row.len()].copy_from_slice(row);
+        }
+    }
+    let frame = Image::from_rgb(640, 480, rgb).unwrap();
+    frame.encode_jpeg(90).unwrap().into()
+}
+
+pub fn square(photo: &[u8], [x, y]: [f32; 2], side: f32) -> Bytes {
+    let (width, height) = (side, side);
+    let cropped = decode(photo).crop(Rect {
+        x,
+        y,
+        width,
+        height,
+    });
+    cropped.encode_jpeg(90).unwrap().into()
+}

@@ -1,0 +1,71 @@
+//! The shipped examples, and the defaults.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use proxy_config::{Config, HostMap, OriginProtocol};
+
+use crate::{SITE, first_upstream, parse};
+
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("examples")
+}
+
+fn example(name: &str) -> Config {
+    Config::load(&folder().join(name)).unwrap()
+}
+
+#[test]
+fn every_example_is_valid_and_has_no_warning() {
+    let files: Vec<_> = folder()
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
+    assert!(files.len() >= 4);
+    for file in files {
+        assert_eq!(Config::load(&file).unwrap().warnings(), [""; 0], "{file:?}");
+    }
+}
+
+#[test]
+fn the_examples_mean_what_they_say() {
+    let gates = example("gates.toml");
+    assert!(gates.serves_gates() && !example("site.toml").serves_gates());
+    assert_eq!(gates.recognition.models, Some(folder().join("models")));
+    assert_eq!(
+        HostMap::new(&gates.sites).site_of("Visitors.example.test."),
+        Some(1)
+    );
+    assert_eq!(
+        first_upstream(&example("grpc.toml")).protocol,
+        OriginProtocol::H2
+    );
+    assert_eq!(
+        first_upstream(&example("llm-api.toml")).response_timeout,
+        Duration::from_secs(600)
+    );
+}
+
+#[test]
+fn a_streams_window_is_300_seconds_unless_the_read_timeout_is_longer() {
+    for (line, seconds) in [
+        ("", 300),
+        ("read_timeout = \"1s\"", 300),
+        ("read_timeout = \"1h\"", 3600),
+    ] {
+        let config = parse(&format!("{SITE}{line}")).unwrap();
+        assert_eq!(
+            first_upstream(&config).stream_idle_timeout,
+            Duration::from_secs(seconds)
+        );
+    }
+}
+
+#[test]
+fn a_setting_with_no_effect_is_warned_of() {
+    assert!(
+        parse(&format!("{SITE}cache = true")).unwrap().warnings()[0]
+            .starts_with("cache = true has no effect")
+    );
+}

@@ -41,7 +41,7 @@ pub enum Failure {
     PoolFull(Duration),
     #[error("the origin did not answer within {0:?} (response_timeout)")]
     ResponseTimeout(Duration),
-    #[error("the origin did not answer within {0:?} (the request's grpc-timeout)")]
+    #[error("the origin did not finish within {0:?} (the request's grpc-timeout)")]
     Deadline(Duration),
     #[error("the origin was silent for {0:?} (read_timeout)")]
     ReadTimeout(Duration),

@@ -21,7 +21,7 @@ use http::StatusCode;
 use http::request::Parts;
 use proxy_config::Limits;
 
-use self::patience::HeadWait;
+use self::patience::{Deadline, HeadWait};
 use self::pool::{Lease, Pool};
 pub use self::trust::Trust;
 use self::upload::Upload;
@@ -50,6 +50,7 @@ struct Route {
 struct Outgoing<'a> {
     head: Parts,
     upload: Upload,
+    deadline: Option<Deadline>,
     caller: &'a Caller,
 }
 
@@ -101,6 +102,7 @@ impl Upstream {
         let held = caller.websocket || expects_continue(&head.headers);
         let request = Outgoing {
             upload: Upload::new(body, held, &self.route.limits),
+            deadline: Deadline::of(&head.headers),
             head,
             caller,
         };
@@ -124,10 +126,9 @@ impl Upstream {
                 Ok((response, lease)) => return Ok(reply::watch(response, request, lease, pool)),
                 Err(Miss::Unsent(unsent)) => failure = pool.logged(unsent),
                 Err(Miss::Final(last)) => {
-                    return Err(request
-                        .upload
-                        .failure()
-                        .unwrap_or_else(|| pool.logged(last)));
+                    return Err(request.upload.failure().unwrap_or_else(|| {
+                        pool.logged(Deadline::explain(request.deadline, last))
+                    }));
                 }
             }
         }

@@ -16,24 +16,47 @@ const CONTINUE_WAIT: Duration = Duration::from_secs(1);
 /// A longer `grpc-timeout` is cut to this.
 const MAX_DEADLINE: Duration = Duration::from_secs(30 * 86_400);
 
+/// A gRPC call's own deadline, for the whole exchange.
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    pub at: Instant,
+    timeout: Duration,
+}
+
+impl Deadline {
+    pub fn of(headers: &HeaderMap) -> Option<Self> {
+        grpc_timeout(headers).map(|timeout| Self {
+            at: Instant::now() + timeout,
+            timeout,
+        })
+    }
+
+    pub fn failure(self) -> Failure {
+        Failure::Deadline(self.timeout)
+    }
+
+    /// An origin breaks a call off at its deadline, which must not read as an outage.
+    pub fn explain(deadline: Option<Self>, failure: Failure) -> Failure {
+        deadline
+            .filter(|deadline| deadline.at <= Instant::now())
+            .map_or(failure, Self::failure)
+    }
+}
+
 /// The wait for a response head. It starts over whenever the origin takes more of the request.
+/// A deadline replaces it.
 pub struct HeadWait {
     timeout: Duration,
-    /// The request's own deadline, which replaces the timeout.
-    deadline: Option<(Instant, Duration)>,
     timer: Timer,
 }
 
 impl HeadWait {
     pub fn new(request: &Outgoing<'_>, settings: &Upstream) -> Self {
-        let deadline =
-            grpc_timeout(&request.head.headers).map(|timeout| (Instant::now() + timeout, timeout));
-        if deadline.is_some() {
+        if request.deadline.is_some() {
             request.upload.stop_pacing();
         }
         Self {
             timeout: settings.response_timeout,
-            deadline,
             timer: Timer::default(),
         }
     }
@@ -51,11 +74,11 @@ impl HeadWait {
             request.invite_body();
             upload.touch();
         }
-        if let Some((deadline, timeout)) = self.deadline {
+        if let Some(deadline) = request.deadline {
             return self
                 .timer
-                .poll_until(cx, deadline)
-                .map(|()| Failure::Deadline(timeout));
+                .poll_until(cx, deadline.at)
+                .map(|()| deadline.failure());
         }
         // Getting a connection has timers of its own, and so has a silent client.
         while let Some(progress) = upload.last_progress() {

@@ -10,6 +10,7 @@ use http::StatusCode;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use tokio::time::{Instant, timeout_at};
 
+use super::patience::Deadline;
 use super::pool::{Lease, Pool};
 use super::upload::Upload;
 use super::{Outgoing, heartbeat, patience};
@@ -31,6 +32,7 @@ pub fn watch(response: Response, request: Outgoing<'_>, lease: Lease, pool: &Rc<
             lease: Some(lease),
             wants_upload: status.is_success() && !request.upload.is_held(),
             upload: request.upload,
+            deadline: request.deadline,
             pool: pool.clone(),
             window,
             too_silent,
@@ -55,6 +57,7 @@ struct Reply {
     /// Whether an upload that outlasts the response is still of use to the origin.
     wants_upload: bool,
     pool: Rc<Pool>,
+    deadline: Option<Deadline>,
     window: Duration,
     too_silent: fn(Duration) -> Failure,
     /// Set only when we ask and there is nothing, so time spent on a slow client is not counted.
@@ -97,8 +100,20 @@ impl Reply {
             .upload
             .last_progress()
             .map_or(since, |progress| progress.max(since));
-        ready!(self.timer.poll_until(cx, since + self.window));
-        Poll::Ready(self.pool.logged((self.too_silent)(self.window)))
+        let until = since + self.window;
+        ready!(
+            self.timer.poll_until(
+                cx,
+                self.deadline
+                    .map_or(until, |deadline| deadline.at.min(until))
+            )
+        );
+        Poll::Ready(self.blame((self.too_silent)(self.window)))
+    }
+
+    fn blame(&self, failure: Failure) -> Failure {
+        let origins_fault = || self.pool.logged(Deadline::explain(self.deadline, failure));
+        self.upload.failure().unwrap_or_else(origins_fault)
     }
 }
 
@@ -115,11 +130,7 @@ impl HttpBody for Reply {
             return this.poll_silence(cx).map(|failure| Some(Err(failure)));
         };
         this.silent_since = None;
-        let frame = frame.transpose().map_err(|failure| {
-            this.upload
-                .failure()
-                .unwrap_or_else(|| this.pool.logged(failure))
-        })?;
+        let frame = frame.transpose().map_err(|failure| this.blame(failure))?;
         if frame.as_ref().is_none_or(Frame::is_trailers) || this.body.is_end_stream() {
             this.complete();
         }

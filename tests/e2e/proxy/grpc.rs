@@ -256,7 +256,7 @@ async fn a_calls_deadline_replaces_the_response_timeout(protocol: Protocol) {
     assert_eq!(status.code(), Code::DeadlineExceeded);
     assert_eq!(
         status.message(),
-        "the origin did not answer within 900ms (the request's grpc-timeout)"
+        "the origin did not finish within 900ms (the request's grpc-timeout)"
     );
 }
 
@@ -291,4 +291,22 @@ async fn our_own_failures_come_as_a_status_before_and_after_the_head(protocol: P
             "the stream was silent for 300ms (stream_idle_timeout)"
         )
     );
+}
+
+#[apply(every_multiplexed_protocol)]
+async fn a_deadline_also_ends_a_call_that_has_begun_to_answer(protocol: Protocol) {
+    let mut origin = Origin::speaking(Speaks::H2).await;
+    let node = Node::proxying(&origin).start().await;
+    let (mut stub, mut request) = (stub(&node, protocol), text("hi"));
+    request.set_timeout(ms(1500));
+
+    let (outcome, quiet) =
+        tokio::join!(stub.server_streaming(request, path("/Echo"), Text), async {
+            origin.next().await.stream("application/grpc")
+        });
+    let status = soon(outcome.unwrap().into_inner().message())
+        .await
+        .unwrap_err();
+    assert_eq!(status.code(), Code::DeadlineExceeded);
+    soon(quiet.cancelled()).await;
 }

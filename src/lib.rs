@@ -17,6 +17,14 @@ pub mod telemetry;
 #[doc(hidden)]
 pub use cli::main;
 
+/// For the fuzz targets. None of it is a stable interface.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::net::http3::frames::{Piece, Splitter};
+    pub use crate::net::http3::section::pseudo_headers;
+    pub use crate::proxy::route::Routes;
+}
+
 /// The same cases on every run.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

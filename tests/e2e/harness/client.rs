@@ -120,6 +120,18 @@ impl Client {
         self.interim.lock().unwrap().clone()
     }
 
+    /// Makes the QUIC connection now, from this socket.
+    pub async fn connect_from(&self, socket: UdpSocket) {
+        let (endpoint, connecting) =
+            quic::dial_from(socket, self.address, &self.name, self.h3_tls());
+        let sender = start_h3(connecting.await.unwrap()).await.unwrap();
+        assert!(self.h3.set((endpoint, sender)).is_ok());
+    }
+
+    fn h3_tls(&self) -> Arc<rustls::ClientConfig> {
+        tls::trusting(self.ca.as_ref().unwrap(), "h3")
+    }
+
     /// Moves the QUIC connection to another socket.
     pub fn rebind(&self, socket: UdpSocket) {
         self.h3.get().unwrap().0.rebind(socket).unwrap();
@@ -168,11 +180,7 @@ impl Client {
     }
 
     pub async fn connect_quic(&self) -> Result<(quinn::Endpoint, quinn::Connection), Error> {
-        let (endpoint, connecting) = quic::dial(
-            self.address,
-            &self.name,
-            tls::trusting(self.ca.as_ref().unwrap(), "h3"),
-        );
+        let (endpoint, connecting) = quic::dial(self.address, &self.name, self.h3_tls());
         Ok((endpoint, connecting.await?))
     }
 
@@ -248,10 +256,7 @@ impl Client {
     async fn over_h3(&self, request: Request<Body>) -> Result<Response<Body>, Error> {
         let connect = async || {
             let (endpoint, connection) = self.connect_quic().await?;
-            let (mut control, sender) =
-                h3::client::new(h3_quinn::Connection::new(connection)).await?;
-            tokio::spawn(async move { control.wait_idle().await });
-            Ok::<_, Error>((endpoint, sender))
+            Ok::<_, Error>((endpoint, start_h3(connection).await?))
         };
         let mut sender = self.h3.get_or_try_init(connect).await?.1.clone();
         let (head, mut body) = request.into_parts();
@@ -275,6 +280,12 @@ impl Client {
                 .push((head.status().as_u16(), head.headers().clone()));
         }
     }
+}
+
+async fn start_h3(connection: quinn::Connection) -> Result<H3Sender, Error> {
+    let (mut control, sender) = h3::client::new(h3_quinn::Connection::new(connection)).await?;
+    tokio::spawn(async move { control.wait_idle().await });
+    Ok(sender)
 }
 
 async fn send_h2_body(mut stream: h2::SendStream<Bytes>, mut body: Body) -> Option<()> {

@@ -1,6 +1,6 @@
 //! QUIC connections for the tests' clients and origins, and the glue between h3's streams and bodies.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 
 use quinn::crypto::rustls::QuicClientConfig;
@@ -17,7 +17,22 @@ pub fn dial(
     } else {
         "[::1]:0"
     };
-    let endpoint = Endpoint::client(local.parse().unwrap()).unwrap();
+    dial_from(UdpSocket::bind(local).unwrap(), address, name, tls)
+}
+
+pub fn dial_from(
+    socket: UdpSocket,
+    address: SocketAddr,
+    name: &str,
+    tls: Arc<rustls::ClientConfig>,
+) -> (Endpoint, Connecting) {
+    let endpoint = Endpoint::new(
+        Default::default(),
+        None,
+        socket,
+        Arc::new(quinn::TokioRuntime),
+    )
+    .unwrap();
     let config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).unwrap()));
     let connecting = endpoint.connect_with(config, address, name).unwrap();
     (endpoint, connecting)

@@ -8,6 +8,7 @@ mod draining;
 mod early_answers;
 mod grpc;
 mod limits;
+mod namespaces;
 mod origins;
 mod quic;
 mod routing;

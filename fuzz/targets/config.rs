@@ -1,0 +1,12 @@
+//! Any text is a config, or has a mistake on one of its lines.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    if let Err(mistakes) = proxy_config::Config::parse(text, "/nowhere".as_ref()) {
+        let lines = 1..=text.split('\n').count();
+        assert!(
+            !mistakes.is_empty() && mistakes.iter().all(|mistake| lines.contains(&mistake.line))
+        );
+    }
+});

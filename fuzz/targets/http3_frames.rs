@@ -1,0 +1,26 @@
+//! However a stream's bytes are cut up, they give the same body, heads and verdict.
+
+#![no_main]
+
+use bytes::Bytes;
+use menshen::internals::{Piece, Splitter, pseudo_headers};
+
+fn read(wire: &[u8], step: usize) -> (Vec<u8>, Vec<bool>, bool) {
+    let (mut splitter, mut body, mut heads) = (Splitter::new(256), Vec::new(), Vec::new());
+    for chunk in wire.chunks(step) {
+        let mut chunk = Bytes::copy_from_slice(chunk);
+        while let Some(piece) = splitter.next(&mut chunk).transpose() {
+            match piece {
+                Ok(Piece::Data(data)) => body.extend(data),
+                Ok(Piece::Frame { payload, .. }) => heads.push(pseudo_headers(&payload).is_some()),
+                Err(_) => return (body, heads, false),
+            }
+        }
+    }
+    (body, heads, splitter.finish().is_ok())
+}
+
+libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
+    let (step, wire) = input;
+    assert_eq!(read(wire, usize::from(step) + 1), read(wire, usize::MAX));
+});

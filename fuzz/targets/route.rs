@@ -1,0 +1,18 @@
+//! The target that an origin is sent leads to the same route again, and to no other.
+
+#![no_main]
+
+use menshen::internals::Routes;
+
+libfuzzer_sys::fuzz_target!(|path: &str| {
+    let routes = Routes::new(["/", "/a/", "/a/b/"].map(|prefix| (prefix.to_owned(), ())));
+    let Ok(mut target) = format!("/{path}").parse() else {
+        return;
+    };
+    if let Ok((prefix, ())) = routes.select(&mut target) {
+        let forwarded = target.clone();
+        assert!(prefix != "/" || !forwarded.path().starts_with("/a/"));
+        assert_eq!(routes.select(&mut target), Ok((prefix, &())));
+        assert_eq!(target, forwarded);
+    }
+});

@@ -103,3 +103,27 @@ async fn a_name_stays_text_in_the_feed_and_leaves_it_on_erasure() {
 
     assert_eq!(gist(&journal(&building).await[0]), "allow matched");
 }
+
+/// Over HTTP/2, whose 64 KiB stream window is the one that a short test can fill.
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_subscriber_that_stops_reading_delays_nobody_and_misses_nothing() {
+    const EVENTS: u64 = 300;
+    let node = Node::with_gates().start().await;
+    let bulky = json!({ "id": "🚪".repeat(128), "rights": ["events"] });
+    let gate = node
+        .client(Protocol::H2)
+        .bearer(&add_gate(&node, bulky).await);
+    let mut stalled = Subscription::open(&gate, "", "").await;
+    let mut reading = Subscription::open(&gate, "", "").await;
+    let speck = square(&scene(&[]), [0.0, 0.0], 8.0);
+
+    for id in 1..=EVENTS {
+        assert_eq!(soon(decide(&gate, speck.clone())).await, "retry no_face");
+        assert_eq!(reading.next().await.id, id);
+    }
+
+    for id in 1..=EVENTS {
+        assert_eq!(stalled.next().await.id, id);
+    }
+}

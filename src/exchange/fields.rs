@@ -64,6 +64,22 @@ pub fn has_type(headers: &HeaderMap, test: impl FnOnce(&str) -> bool) -> bool {
     })
 }
 
+/// Whether a response is a run of messages, each wanted at once, with any silence between them.
+/// `added` are a route's own stream types.
+pub fn is_stream(headers: &HeaderMap, added: &[String]) -> bool {
+    has_type(headers, |name| {
+        name.starts_with("application/grpc")
+            || matches!(
+                name,
+                "text/event-stream"
+                    | "application/x-ndjson"
+                    | "application/ndjson"
+                    | "application/jsonl"
+            )
+            || added.iter().any(|added| added == name)
+    })
+}
+
 #[derive(Debug, PartialEq)]
 pub struct InvalidLength;
 

@@ -4,6 +4,7 @@
 mod body;
 mod declared;
 mod failure;
+mod fetch;
 pub mod fields;
 mod handler;
 mod pace;
@@ -15,6 +16,7 @@ mod trace;
 pub use body::{Body, CollectError};
 pub use declared::Declared;
 pub use failure::Failure;
+pub use fetch::{Fetch, Renditions, Stored};
 pub use handler::{Caller, Handler};
 pub use pace::{Pace, Timer};
 pub use problem::Problem;

@@ -78,7 +78,6 @@ pub fn outbound(request: &mut Request, caller: &Caller, trusted: &[IpNet]) -> Re
 
 pub fn inbound(response: &mut Response) {
     let (via, headers) = (via(response.version()), response.headers_mut());
-    remove_hop_by_hop(headers);
     // The origin's other ports are not where our clients should go.
     headers.remove(http::header::ALT_SVC);
     headers.append(VIA, via);

@@ -1,5 +1,6 @@
 //! The order of a request's stages.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -9,7 +10,7 @@ use proxy_config::{Config, HostMap, Service};
 use super::route::{self, Routes};
 use super::upstream::{Trust, Upstream};
 use super::{forwarding, normalise, welcome};
-use crate::exchange::{Caller, Dialect, Failure, Handler, Pace, Request, Response};
+use crate::exchange::{Caller, Dialect, Failure, Fetch, Handler, Pace, Request, Response};
 use crate::gates::GateApi;
 use crate::telemetry::{Counter, Metrics, REQUESTS};
 
@@ -40,9 +41,7 @@ impl Blueprint {
                 .unwrap_or_default();
             let routes = site.routes.iter().map(|route| {
                 let target = match &route.service {
-                    Service::Proxy(settings) => {
-                        Target::Origins(Upstream::new(settings, config.limits, &self.trust))
-                    }
+                    Service::Proxy(settings) => Target::Origins(self.stages(settings)),
                     Service::Gates => Target::Gates,
                     Service::Welcome => Target::Welcome,
                 };
@@ -60,6 +59,11 @@ impl Blueprint {
             config: config.clone(),
         }
     }
+
+    /// A proxied route's stages, built from the origin outwards.
+    fn stages(&self, settings: &proxy_config::Upstream) -> Rc<dyn Fetch> {
+        Rc::new(Upstream::new(settings, self.config.limits, &self.trust))
+    }
 }
 
 /// One worker's routes, pools and counters.
@@ -76,7 +80,7 @@ struct Site {
 }
 
 enum Target {
-    Origins(Upstream),
+    Origins(Rc<dyn Fetch>),
     Gates,
     Welcome,
 }
@@ -95,9 +99,9 @@ impl Pipeline {
         let (prefix, target) = site.routes.select(request.uri_mut())?;
 
         match target {
-            Target::Origins(upstream) => {
+            Target::Origins(stages) => {
                 forwarding::outbound(&mut request, caller, &self.config.trusted_proxies)?;
-                let mut response = upstream.fetch(request, caller).await?;
+                let mut response = stages.fetch(request, caller).await?;
                 forwarding::inbound(&mut response);
                 Ok(response)
             }

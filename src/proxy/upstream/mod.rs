@@ -17,6 +17,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
 
+use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
 use http::request::Parts;
 use proxy_config::Limits;
@@ -26,7 +27,7 @@ use self::pool::{Lease, Pool};
 pub use self::trust::Trust;
 use self::upload::Upload;
 use crate::exchange::fields::{expects_continue, remove_hop_by_hop};
-use crate::exchange::{Caller, Failure, Head, Request, Response};
+use crate::exchange::{Caller, Failure, Fetch, Head, Request, Response};
 use crate::telemetry::log::Throttle;
 
 /// How often a request is sent again because a connection closed under it.
@@ -97,7 +98,7 @@ impl Upstream {
     }
 
     /// Origins take turns. One that cannot be reached is passed over, as nothing was sent to it.
-    pub async fn fetch(&self, request: Request, caller: &Caller) -> Result<Response, Failure> {
+    async fn fetch_from_any(&self, request: Request, caller: &Caller) -> Result<Response, Failure> {
         let (head, body) = request.into_parts();
         let held = caller.websocket || expects_continue(&head.headers);
         let request = Outgoing {
@@ -161,6 +162,16 @@ impl Upstream {
             }
             resends += 1;
         }
+    }
+}
+
+impl Fetch for Upstream {
+    fn fetch<'a>(
+        &'a self,
+        request: Request,
+        caller: &'a Caller,
+    ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
+        Box::pin(self.fetch_from_any(request, caller))
     }
 }
 

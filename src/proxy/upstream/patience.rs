@@ -8,7 +8,7 @@ use proxy_config::Upstream;
 use tokio::time::Instant;
 
 use super::Outgoing;
-use crate::exchange::fields::has_type;
+use crate::exchange::fields::{has_type, is_stream};
 use crate::exchange::{Failure, Response, Timer};
 
 /// How long an origin has to send `100 Continue` before the body is sent anyway (RFC 9110 §10.1.1).
@@ -117,19 +117,8 @@ pub fn silence_allowed(
     response: &Response,
     settings: &Upstream,
 ) -> (Duration, fn(Duration) -> Failure) {
-    let is_stream = |name: &str| {
-        name.starts_with("application/grpc")
-            || matches!(
-                name,
-                "text/event-stream"
-                    | "application/x-ndjson"
-                    | "application/ndjson"
-                    | "application/jsonl"
-            )
-            || settings.stream_types.iter().any(|added| added == name)
-    };
     match response.status() == StatusCode::SWITCHING_PROTOCOLS
-        || has_type(response.headers(), is_stream)
+        || is_stream(response.headers(), &settings.stream_types)
     {
         true => (settings.stream_idle_timeout, Failure::StreamIdle),
         false => (settings.read_timeout, Failure::ReadTimeout),

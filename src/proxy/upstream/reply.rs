@@ -14,9 +14,15 @@ use super::patience::Deadline;
 use super::pool::{Lease, Pool};
 use super::upload::Upload;
 use super::{Outgoing, heartbeat, patience};
+use crate::exchange::fields::remove_hop_by_hop;
 use crate::exchange::{Body, Failure, Response, Timer};
 
-pub fn watch(response: Response, request: Outgoing<'_>, lease: Lease, pool: &Rc<Pool>) -> Response {
+pub fn watch(
+    mut response: Response,
+    request: Outgoing<'_>,
+    lease: Lease,
+    pool: &Rc<Pool>,
+) -> Response {
     let (settings, status) = (&pool.route().settings, response.status());
     let is_tunnel = status == StatusCode::SWITCHING_PROTOCOLS;
     // An origin that accepts the request may go on reading it.
@@ -25,6 +31,7 @@ pub fn watch(response: Response, request: Outgoing<'_>, lease: Lease, pool: &Rc<
         request.upload.release();
     }
     request.upload.commit();
+    remove_hop_by_hop(response.headers_mut());
     let (window, too_silent) = patience::silence_allowed(&response, settings);
     let response = response.map(|body| {
         let mut reply = Reply {

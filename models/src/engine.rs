@@ -30,10 +30,10 @@ impl ModelSet {
 
 /// Every call runs on the caller's thread, and calls on other threads never wait for it.
 pub struct Engine {
-    pub(crate) detector: Detector,
+    detector: Detector,
     pub(crate) embedder: Embedder,
-    pub(crate) near: LivenessJudge,
-    pub(crate) wide: LivenessJudge,
+    near: LivenessJudge,
+    wide: LivenessJudge,
     kernels: Kernels,
 }
 
@@ -46,7 +46,10 @@ impl Engine {
     pub(crate) fn load_with(models: &ModelSet, kernels: Kernels) -> Result<Self, ModelError> {
         let dir = &models.dir;
         Ok(Self {
-            detector: Detector::load(dir, models.detector.as_deref(), kernels)?,
+            detector: match &models.detector {
+                Some(path) => Detector::custom(path, kernels)?,
+                None => Detector::default_in(dir, kernels)?,
+            },
             embedder: match &models.embedder {
                 Some(spec) => Embedder::custom(spec, kernels)?,
                 None => Embedder::default_in(dir, kernels)?,

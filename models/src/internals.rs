@@ -1,9 +1,12 @@
 //! The parts of the engine one by one, for benchmarks, tests and fuzz targets. Not a stable API.
 
+use std::path::Path;
+
+use crate::face::{Detector, Embedder};
 pub use crate::graph::Array;
 pub use crate::kernels::Kernels;
 pub use crate::runtime::Network;
-use crate::{Engine, Face, Image, ModelError, ModelSet};
+use crate::{EmbedderSpec, Engine, Face, Image, ModelError, ModelSet};
 
 pub fn load(models: &ModelSet, kernels: Kernels) -> Result<Engine, ModelError> {
     Engine::load_with(models, kernels)
@@ -12,4 +15,19 @@ pub fn load(models: &ModelSet, kernels: Kernels) -> Result<Engine, ModelError> {
 /// The face as the embedder sees it.
 pub fn align(engine: &Engine, image: &Image, face: &Face) -> Result<Image, ModelError> {
     engine.embedder.align(image, face)
+}
+
+/// Loads and uses a detector, with none of the other models.
+pub fn find_faces(detector: &Path, image: &Image) -> Result<Vec<Face>, ModelError> {
+    Detector::custom(detector, Kernels::fastest())?.find_faces(image)
+}
+
+/// Loads and uses an embedder, with none of the other models. Also returns its fingerprint.
+pub fn embed(
+    spec: &EmbedderSpec,
+    image: &Image,
+    face: &Face,
+) -> Result<(Vec<f32>, String), ModelError> {
+    let embedder = Embedder::custom(spec, Kernels::fastest())?;
+    Ok((embedder.embed(image, face)?, embedder.fingerprint))
 }

@@ -33,19 +33,23 @@ pub(crate) enum Canvas {
 }
 
 pub(crate) struct Detector {
-    pub network: Network,
+    network: Network,
     /// The position of each head of each grid among the network's outputs.
     outputs: [[usize; 4]; 3],
 }
 
 impl Detector {
-    pub fn load(dir: &Path, custom: Option<&Path>, kernels: Kernels) -> Result<Self, ModelError> {
-        let default = dir.join(DETECTOR.name);
-        let (path, bytes) = match custom {
-            Some(path) => (path, read::file(path)?),
-            None => (&*default, DETECTOR.read(&default)?),
-        };
-        let graph = read::onnx(path, &bytes, |_| [320; 2])?;
+    pub fn default_in(dir: &Path, kernels: Kernels) -> Result<Self, ModelError> {
+        let path = dir.join(DETECTOR.name);
+        Self::new(&path, &DETECTOR.read(&path)?, kernels)
+    }
+
+    pub fn custom(path: &Path, kernels: Kernels) -> Result<Self, ModelError> {
+        Self::new(path, &read::file(path)?, kernels)
+    }
+
+    fn new(path: &Path, bytes: &[u8], kernels: Kernels) -> Result<Self, ModelError> {
+        let graph = read::onnx(path, bytes, |_| [320; 2])?;
         let network = Network::resizable(path, graph, PixelFormat::RAW_BGR, kernels)?;
         let mut outputs = [[0; 4]; 3];
         for (grid, stride) in outputs.iter_mut().zip(STRIDES) {
@@ -58,7 +62,7 @@ impl Detector {
         }
         let detector = Self { network, outputs };
         // A model tied to one size should fail now, not at the gate.
-        detector.read_faces(&Image::black(), [64, 96])?;
+        detector.read_faces(&Image::painted([1, 1], |_, _| [0; 3]), [64, 96])?;
         Ok(detector)
     }
 

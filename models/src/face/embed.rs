@@ -16,6 +16,8 @@ use crate::{Image, ModelError, read};
 /// A shorter output is a classifier's, and everyone would match someone.
 const EMBEDDING_LENS: RangeInclusive<usize> = 32..=4096;
 const INPUT_SIDES: RangeInclusive<usize> = 16..=1024;
+/// Loose, because an embedder that works still puts all pictures without a face close together.
+const MAX_UNRELATED_COSINE: f32 = 0.999;
 
 /// The order of colours that a network expects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +37,7 @@ pub struct EmbedderSpec {
 }
 
 pub(crate) struct Embedder {
-    pub network: Network,
+    network: Network,
     alignment: Alignment,
     pub len: usize,
     pub fingerprint: String,
@@ -76,15 +78,29 @@ impl Embedder {
             mean: spec.mean,
             std: spec.std,
         };
-        let network = Network::new(&spec.file, graph, format, kernels)?;
-        // A model that cannot run should fail now, not at the gate.
-        network.run(&Image::black(), network.size())?;
-        Ok(Self {
-            network,
+        let embedder = Self {
+            network: Network::new(&spec.file, graph, format, kernels)?,
             alignment: spec.alignment,
             len,
             fingerprint: fingerprint(spec, files),
-        })
+        };
+        embedder.check_tells_apart(&spec.file)?;
+        Ok(embedder)
+    }
+
+    /// A model that cannot run should fail now, not at the gate. So should one that answers every
+    /// picture alike, as it may with the wrong `mean` or `std`: it would admit anyone.
+    fn check_tells_apart(&self, path: &Path) -> Result<(), ModelError> {
+        let size = self.network.size();
+        let stripes = Image::painted(size, |x, _| [(x * 16) as u8, 64, 192]);
+        let rings = Image::painted(size, |x, y| [224, ((x * x + y * y) / 8) as u8, 32]);
+        let (a, b) = (self.embed_crop(&stripes)?, self.embed_crop(&rings)?);
+        if a.iter().zip(&b).map(|(a, b)| a * b).sum::<f32>() > MAX_UNRELATED_COSINE {
+            return Err(
+                Fault::from("it gives different pictures the same embedding").in_file(path),
+            );
+        }
+        Ok(())
     }
 
     pub fn align(&self, image: &Image, face: &Face) -> Result<Image, ModelError> {
@@ -92,8 +108,11 @@ impl Embedder {
     }
 
     pub fn embed(&self, image: &Image, face: &Face) -> Result<Vec<f32>, ModelError> {
-        let crop = self.align(image, face)?;
-        let outputs = self.network.run(&crop, self.network.size())?;
+        self.embed_crop(&self.align(image, face)?)
+    }
+
+    fn embed_crop(&self, crop: &Image) -> Result<Vec<f32>, ModelError> {
+        let outputs = self.network.run(crop, self.network.size())?;
         let raw = &outputs[0].values;
         let length = raw
             .iter()
@@ -124,10 +143,6 @@ fn embedding_len(spec: &EmbedderSpec, graph: &Graph) -> Result<usize, Fault> {
     let &[(_, output)] = &graph.outputs[..] else {
         return Err("an embedder must have exactly one output".into());
     };
-    ensure!(
-        graph.follows_input(output),
-        "its output does not depend on the picture"
-    );
     match *graph.shape(output) {
         [len] | [1, len] | [1, len, 1, 1] if EMBEDDING_LENS.contains(&len) => Ok(len),
         ref shape => Err(format!(

@@ -38,7 +38,7 @@ pub struct Liveness {
 }
 
 pub(crate) struct LivenessJudge {
-    pub network: Network,
+    network: Network,
     net: LivenessNet,
 }
 

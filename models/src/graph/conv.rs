@@ -174,6 +174,15 @@ impl Conv {
         Ok(())
     }
 
+    /// Makes a dense convolution take its input's channels in reverse order.
+    pub fn reverse_inputs(&mut self) {
+        let taps = self.window.size[0] * self.window.size[1];
+        for filter in self.weights.chunks_exact_mut(self.inputs * taps) {
+            filter.reverse();
+            filter.chunks_exact_mut(taps).for_each(<[f32]>::reverse);
+        }
+    }
+
     /// Whether one convolution can do the work of this one and then `next`, at no greater cost.
     pub fn folds_into(&self, next: &Self) -> bool {
         let per_output = self.weights.len() / self.outputs;

@@ -34,25 +34,6 @@ impl Graph {
         }
         self
     }
-
-    /// Removes a per-channel scale and bias from the very start of the graph, and returns it.
-    /// Padding keeps it out of the first convolution, but the conversion from bytes has it free.
-    pub fn take_input_affine(&mut self) -> Option<Conv> {
-        let only_reader = self.readers()[Self::INPUT] == 1;
-        let first = self.nodes.get(1).filter(|n| n.inputs == [Self::INPUT])?;
-        let affine = match &first.op {
-            Op::Conv(c) if only_reader && c.is_affine() && c.activation == Activation::None => {
-                c.clone()
-            }
-            _ => return None,
-        };
-        self.nodes.remove(1);
-        let inputs = self.nodes.iter_mut().flat_map(|node| &mut node.inputs);
-        for value in inputs.chain(self.outputs.iter_mut().map(|(_, value)| value)) {
-            *value -= 1;
-        }
-        Some(affine)
-    }
 }
 
 fn merge_sum(source: &mut Node, value: Value, sum: &mut Node) -> bool {

@@ -2,6 +2,7 @@
 //! so a graph that exists can be run.
 
 mod conv;
+mod entry;
 mod fuse;
 mod lower;
 mod op;
@@ -115,14 +116,6 @@ impl Graph {
     pub fn input_size(&self) -> [usize; 2] {
         let shape = self.shape(Self::INPUT);
         [shape[2], shape[3]]
-    }
-
-    pub fn follows_input(&self, value: Value) -> bool {
-        let mut follows = vec![true];
-        for node in &self.nodes[1..] {
-            follows.push(node.inputs.iter().any(|&input| follows[input]));
-        }
-        follows[value]
     }
 
     /// Checks that the graph also holds together on a picture of another size.

@@ -16,6 +16,8 @@ use crate::graph::{Op, Window};
 
 /// Enough to pay for fetching a panel of weights, and few enough to stay in the cache meanwhile.
 const BAND_PIXELS: usize = 96;
+/// On a wide map, enough that changing from one layer's code to the next costs little.
+const MIN_BAND_ROWS: usize = 3;
 /// Bounds the recursion, and the scratch space that one chain needs.
 const MAX_LAYERS: usize = 32;
 
@@ -119,7 +121,8 @@ impl Chain {
             assert_eq!(inputs, dims.channels);
             let size = layer.window.output_size([dims.height, dims.width]);
             let [height, width] = size.expect("the graph has checked each size");
-            let band = height.div_ceil(height.div_ceil(BAND_PIXELS.div_ceil(width)));
+            let band =
+                height.div_ceil(height.div_ceil(BAND_PIXELS.div_ceil(width).max(MIN_BAND_ROWS)));
             if let Kind::Dense(dense) = &layer.kind {
                 staging_len = staging_len.max(dense.staging_len(band, dims.width));
             }

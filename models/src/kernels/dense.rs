@@ -143,6 +143,9 @@ impl Dense {
                     return zeros.cast_const();
                 }
                 let (from, row) = (input.row(y), staging.add(slot * row_len));
+                if left + right == 0 && input.pitch == channels {
+                    return from.cast_const();
+                }
                 let to = row.add(left * channels);
                 row.write_bytes(0, left * channels);
                 to.add(width * channels).write_bytes(0, right * channels);

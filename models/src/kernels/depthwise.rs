@@ -4,10 +4,10 @@
 use std::ops::Range;
 
 use super::epilogue::{Epilogue, Target};
-use super::even_parts;
 use super::isa::{Isa, Kernel};
 use super::lanes::Lanes;
 use super::map::{Packed, Rows};
+use super::{Pitch, even_parts};
 use crate::graph::{Conv, Window};
 
 /// Eight sums hide the multipliers' latency, and leave AVX2 room for a row of weights and inputs.
@@ -144,7 +144,7 @@ impl<const PIXELS: usize, const STRIDE: usize> Kernel for Blocks<'_, PIXELS, STR
             },
             &input,
         ) = (row.layer, row.input);
-        let (left, pitch) = (window.padding[1].0, input.pitch);
+        let (left, pitch) = (window.padding[1].0, Pitch::of(input.pitch));
         let rows = [0, 1, 2].map(|i| input.row(row.first_y + i));
         let rows = &rows[..row.taps.len()];
         let weights = weights.at(row.taps.start * 3 * V::COUNT);
@@ -154,29 +154,40 @@ impl<const PIXELS: usize, const STRIDE: usize> Kernel for Blocks<'_, PIXELS, STR
             for x in (first..).step_by(PIXELS).take(count) {
                 let has_first = x * STRIDE >= left;
                 let has_last = (x + PIXELS - 1) * STRIDE + 2 < left + input.dims.width;
-                let offset = (x * STRIDE).wrapping_sub(left).wrapping_mul(pitch);
+                let offset = (x * STRIDE).wrapping_sub(left).wrapping_mul(input.pitch);
                 let target = row.target.skip(x);
                 for vector in 0..input.dims.channels.div_ceil(V::COUNT) {
                     let channel = vector * V::COUNT;
                     let mut block = epilogue.start::<V, PIXELS, 1>(channel);
                     let mut weights = weights.add(channel * 9);
                     for row in rows {
-                        let row = row.wrapping_add(offset).wrapping_add(channel);
+                        let mut from = row.wrapping_add(offset).wrapping_add(channel).cast_const();
                         let mut w = [V::splat(0.0); 3];
                         for j in 0..3 {
                             w[j] = V::load(weights.add(j * V::COUNT));
                         }
                         weights = weights.add(3 * V::COUNT);
                         // Each column is loaded once and meets the sums of up to three pixels.
+                        let mut columns = [V::splat(0.0); 3];
+                        if has_first {
+                            columns[0] = V::load(from);
+                        }
                         for p in 0..PIXELS {
-                            for j in 0..3 {
-                                let is_padding = (p == 0 && j == 0 && !has_first)
-                                    || (p == PIXELS - 1 && j == 2 && !has_last);
-                                if !is_padding {
-                                    let x = V::load(row.wrapping_add((p * STRIDE + j) * pitch));
-                                    block[p][0] = x.mul_add(w[j], block[p][0]);
+                            for j in 1..3 {
+                                if STRIDE == 2 || j == 2 || p == 0 {
+                                    from = pitch.next(from);
+                                    let is_padding = p == PIXELS - 1 && j == 2 && !has_last;
+                                    columns[j] = if is_padding {
+                                        V::splat(0.0)
+                                    } else {
+                                        V::load(from)
+                                    };
                                 }
                             }
+                            for j in 0..3 {
+                                block[p][0] = columns[j].mul_add(w[j], block[p][0]);
+                            }
+                            columns = [columns[STRIDE], columns[2], columns[2]];
                         }
                     }
                     epilogue.finish(block, channel, target);

@@ -1,29 +1,26 @@
 //! What a convolution does with a tile while it is still in registers: start from the bias, add
 //! the residual, activate and store.
 
+use super::Pitch;
 use super::lanes::Lanes;
 use super::map::{Packed, Rows};
 use crate::graph::{Activation, Conv};
 
+/// The activation is in parts, since testing each is cheaper than the jump that a `match` becomes.
 pub(super) struct Epilogue {
     bias: Packed,
-    finish: Finish,
-}
-
-enum Finish {
-    Linear,
-    Relu,
-    Leaky(Packed),
-    Clip(f32, f32),
+    slopes: Option<Packed>,
+    min: Option<f32>,
+    max: Option<f32>,
 }
 
 /// Where a run of pixels goes, and the residual to add to it, which is null if there is none.
 #[derive(Clone, Copy)]
 pub(super) struct Target {
     output: *mut f32,
-    output_pitch: usize,
+    output_pitch: Pitch,
     residual: *const f32,
-    residual_pitch: usize,
+    residual_pitch: Pitch,
 }
 
 impl Target {
@@ -31,17 +28,17 @@ impl Target {
     pub fn row(output: &Rows, residual: Option<&Rows>, y: usize) -> Self {
         Self {
             output: output.row(y),
-            output_pitch: output.pitch,
+            output_pitch: Pitch::of(output.pitch),
             residual: residual.map_or(std::ptr::null(), |rows| rows.row(y)),
-            residual_pitch: residual.map_or(0, |rows| rows.pitch),
+            residual_pitch: Pitch::of(residual.map_or(0, |rows| rows.pitch)),
         }
     }
 
     #[inline(always)]
     pub fn skip(self, pixels: usize) -> Self {
         Self {
-            output: (self.output).wrapping_add(pixels.wrapping_mul(self.output_pitch)),
-            residual: (self.residual).wrapping_add(pixels.wrapping_mul(self.residual_pitch)),
+            output: self.output_pitch.skip(self.output, pixels).cast_mut(),
+            residual: self.residual_pitch.skip(self.residual, pixels),
             ..self
         }
     }
@@ -50,11 +47,11 @@ impl Target {
 /// Applies an expression to each vector of a tile. A closure would be compiled without the
 /// instruction set.
 macro_rules! each {
-    ($tile:ident, |$pixel:ident, $vector:ident, $sum:ident| $body:expr) => {
-        for $pixel in 0..PIXELS {
+    ($tile:ident, |$vector:ident, $sum:ident| $body:expr) => {
+        for p in 0..PIXELS {
             for $vector in 0..VECTORS {
-                let $sum = $tile[$pixel][$vector];
-                $tile[$pixel][$vector] = $body;
+                let $sum = $tile[p][$vector];
+                $tile[p][$vector] = $body;
             }
         }
     };
@@ -62,17 +59,20 @@ macro_rules! each {
 
 impl Epilogue {
     pub fn new(conv: &Conv) -> Self {
+        let (slopes, min, max) = match &conv.activation {
+            Activation::None => (None, None, None),
+            Activation::Relu => (None, Some(0.0), None),
+            Activation::Clip(min, max) => (None, Some(*min), Some(*max)),
+            Activation::Leaky(slopes) => {
+                assert_eq!(slopes.len(), conv.bias.len());
+                (Some(Packed::new(slopes)), None, None)
+            }
+        };
         Self {
             bias: Packed::new(&conv.bias),
-            finish: match &conv.activation {
-                Activation::None => Finish::Linear,
-                Activation::Relu => Finish::Relu,
-                Activation::Leaky(slopes) => {
-                    assert_eq!(slopes.len(), conv.bias.len());
-                    Finish::Leaky(Packed::new(slopes))
-                }
-                Activation::Clip(min, max) => Finish::Clip(*min, *max),
-            },
+            slopes,
+            min,
+            max,
         }
     }
 
@@ -107,26 +107,29 @@ impl Epilogue {
         // the caller vouches for the rest.
         unsafe {
             if !target.residual.is_null() {
-                each!(tile, |p, v, sum| {
-                    sum.add(V::load(
-                        target.skip(p).residual.add(channel).add(v * V::COUNT),
-                    ))
-                });
+                let mut from = target.residual.add(channel);
+                for p in 0..PIXELS {
+                    for v in 0..VECTORS {
+                        tile[p][v] = tile[p][v].add(V::load(from.add(v * V::COUNT)));
+                    }
+                    from = target.residual_pitch.next(from);
+                }
             }
-            match &self.finish {
-                Finish::Linear => {}
-                Finish::Relu => each!(tile, |p, v, sum| V::splat(0.0).max(sum)),
-                Finish::Leaky(slopes) => each!(tile, |p, v, sum| {
-                    sum.leaky(V::load(slopes.at(channel).add(v * V::COUNT)))
-                }),
-                Finish::Clip(min, max) => each!(tile, |p, v, sum| {
-                    V::splat(*max).min(V::splat(*min).max(sum))
-                }),
+            if let Some(slopes) = &self.slopes {
+                let slopes = slopes.at(channel);
+                each!(tile, |v, sum| sum.leaky(V::load(slopes.add(v * V::COUNT))));
+            } else if let Some(min) = self.min {
+                each!(tile, |v, sum| V::splat(min).max(sum));
+                if let Some(max) = self.max {
+                    each!(tile, |v, sum| V::splat(max).min(sum));
+                }
             }
+            let mut to = target.output.add(channel);
             for p in 0..PIXELS {
                 for v in 0..VECTORS {
-                    tile[p][v].store(target.skip(p).output.add(channel).add(v * V::COUNT));
+                    tile[p][v].store(to.add(v * V::COUNT));
                 }
+                to = target.output_pitch.next(to).cast_mut();
             }
         }
     }

@@ -2,11 +2,15 @@
 //! by a few vectors of output channels stays in registers while the weights stream past.
 
 use super::epilogue::{Epilogue, Target};
-use super::even_parts;
 use super::isa::{Isa, Kernel};
 use super::lanes::Lanes;
+use super::map::LINE;
+use super::{Pitch, even_parts};
 
 const TILE_PIXELS: usize = 6;
+const UNROLL: usize = 4;
+/// Three pixels of three channels: so short that it pays to have no loop at all.
+const STEM_DEPTH: usize = 9;
 
 /// A run of evenly spaced pixels, times one panel of weights.
 #[derive(Clone, Copy)]
@@ -29,11 +33,15 @@ impl Product<'_> {
     /// # Safety
     /// The taps and the target must have `pixels` pixels, and the panel must be packed for `isa`.
     pub unsafe fn run(&self, isa: Isa, pixels: usize) {
+        let is_stem = self.depth == STEM_DEPTH;
         let mut first = 0;
         for (size, count) in even_parts(pixels, TILE_PIXELS) {
             macro_rules! tiles {
                 ($($pixels:literal)*) => {
                     match (size, self.vectors) {
+                        (6, 1) if is_stem => isa.run(&Tiles::<6, 1, STEM_DEPTH>(self, first, count)),
+                        (6, 2) if is_stem => isa.run(&Tiles::<6, 2, STEM_DEPTH>(self, first, count)),
+                        (6, 4) if is_stem => isa.run(&Tiles::<6, 4, STEM_DEPTH>(self, first, count)),
                         $(
                             ($pixels, 1) => isa.run(&Tiles::<$pixels, 1>(self, first, count)),
                             ($pixels, 2) => isa.run(&Tiles::<$pixels, 2>(self, first, count)),
@@ -51,10 +59,16 @@ impl Product<'_> {
     }
 }
 
-/// The product, the first pixel, and the number of tiles.
-struct Tiles<'a, const PIXELS: usize, const VECTORS: usize>(&'a Product<'a>, usize, usize);
+/// The product, the first pixel, and the number of tiles. `DEPTH` is the product's, or zero.
+struct Tiles<'a, const PIXELS: usize, const VECTORS: usize, const DEPTH: usize = 0>(
+    &'a Product<'a>,
+    usize,
+    usize,
+);
 
-impl<const PIXELS: usize, const VECTORS: usize> Kernel for Tiles<'_, PIXELS, VECTORS> {
+impl<const PIXELS: usize, const VECTORS: usize, const DEPTH: usize> Kernel
+    for Tiles<'_, PIXELS, VECTORS, DEPTH>
+{
     #[inline(always)]
     unsafe fn run<V: Lanes>(&self) {
         if const { VECTORS > V::TILE_VECTORS } {
@@ -62,6 +76,12 @@ impl<const PIXELS: usize, const VECTORS: usize> Kernel for Tiles<'_, PIXELS, VEC
         }
         let &Self(&product, first, count) = self;
         let mut target = product.target.skip(first);
+        // Several networks take turns, so weights come from far away. These tiles share out the
+        // fetching of the next panel, at up to a line a step.
+        let panel_len = product.taps.len() * product.depth * VECTORS * V::COUNT;
+        let mut next_panel = product.panel.wrapping_add(panel_len);
+        let hop = (UNROLL * VECTORS * V::COUNT / count).min(LINE);
+        let step = Pitch::of(product.step);
         let mut offset = first * product.step;
         // SAFETY: each tap has `depth` numbers for each of these pixels, and the panel has
         // `VECTORS` vectors for each of those numbers.
@@ -74,20 +94,26 @@ impl<const PIXELS: usize, const VECTORS: usize> Kernel for Tiles<'_, PIXELS, VEC
                 for tap in product.taps {
                     let mut inputs = [tap.add(offset); PIXELS];
                     for p in 1..PIXELS {
-                        inputs[p] = inputs[p - 1].add(product.step);
+                        inputs[p] = step.next(inputs[p - 1]);
                     }
-                    for k in 0..product.depth {
-                        let mut w = [V::splat(0.0); VECTORS];
-                        for v in 0..VECTORS {
-                            w[v] = V::load(weights.add(v * V::COUNT));
+                    if DEPTH > 0 {
+                        for k in 0..DEPTH {
+                            weights = accumulate(&mut tile, &inputs, k, weights);
                         }
-                        weights = weights.add(VECTORS * V::COUNT);
-                        for p in 0..PIXELS {
-                            let x = V::splat(*inputs[p].add(k));
-                            for v in 0..VECTORS {
-                                tile[p][v] = x.mul_add(w[v], tile[p][v]);
-                            }
+                        continue;
+                    }
+                    let mut k = 0;
+                    while k + UNROLL <= product.depth {
+                        prefetch(next_panel);
+                        next_panel = next_panel.wrapping_add(hop);
+                        for i in 0..UNROLL {
+                            weights = accumulate(&mut tile, &inputs, k + i, weights);
                         }
+                        k += UNROLL;
+                    }
+                    while k < product.depth {
+                        weights = accumulate(&mut tile, &inputs, k, weights);
+                        k += 1;
                     }
                 }
                 product.epilogue.finish(tile, product.channel, target);
@@ -95,5 +121,44 @@ impl<const PIXELS: usize, const VECTORS: usize> Kernel for Tiles<'_, PIXELS, VEC
                 offset += PIXELS * product.step;
             }
         }
+    }
+}
+
+/// Adds each pixel's `k`th number times one row of weights, and returns the next row.
+///
+/// # Safety
+/// The inputs must have that number, and `weights` must have `VECTORS` vectors.
+#[inline(always)]
+unsafe fn accumulate<V: Lanes, const PIXELS: usize, const VECTORS: usize>(
+    tile: &mut [[V; VECTORS]; PIXELS],
+    inputs: &[*const f32; PIXELS],
+    k: usize,
+    weights: *const f32,
+) -> *const f32 {
+    // SAFETY: the tile proves the instruction set, and the caller vouches for the pointers.
+    unsafe {
+        let mut w = [V::splat(0.0); VECTORS];
+        for v in 0..VECTORS {
+            w[v] = V::load(weights.add(v * V::COUNT));
+        }
+        for p in 0..PIXELS {
+            let x = V::splat(*inputs[p].add(k));
+            for v in 0..VECTORS {
+                tile[p][v] = x.mul_add(w[v], tile[p][v]);
+            }
+        }
+        weights.add(VECTORS * V::COUNT)
+    }
+}
+
+/// Asks for a line to be brought into the second-level cache.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+fn prefetch(line: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction, and it is a hint that faults on no address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(line.cast());
     }
 }

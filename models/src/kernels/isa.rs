@@ -130,3 +130,19 @@ impl Isa {
         }
     }
 }
+
+/// Runs plain loops with wider vectors than the build assumes, for the compiler to use if it can.
+/// `work` must be `#[inline(always)]`, and so must what it calls.
+#[inline(always)]
+pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        // SAFETY: AVX2 was just detected.
+        return unsafe { with_avx2(work) };
+    }
+    work()
+}

@@ -23,6 +23,40 @@ mod tests;
 
 pub(crate) use extension::Fused;
 pub use isa::Kernels;
+pub(crate) use isa::vectorised;
+
+/// The distance between pixels, in bytes, for inner loops to step by.
+#[derive(Clone, Copy)]
+struct Pitch(usize);
+
+impl Pitch {
+    #[inline(always)]
+    fn of(numbers: usize) -> Self {
+        Self(opaque(numbers.wrapping_mul(size_of::<f32>())))
+    }
+
+    #[inline(always)]
+    fn next(self, pixel: *const f32) -> *const f32 {
+        pixel.with_addr(opaque(pixel.addr().wrapping_add(self.0)))
+    }
+
+    #[inline(always)]
+    fn skip(self, pixel: *const f32, count: usize) -> *const f32 {
+        pixel.wrapping_byte_add(count.wrapping_mul(self.0))
+    }
+}
+
+/// The same number, with its origin hidden from the optimiser. Left to itself, that derives a
+/// tile's pointers from each other on every step, or keeps more offsets than there are registers.
+#[inline(always)]
+fn opaque(mut number: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: the assembly is only a comment.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) number, options(pure, nomem, nostack, preserves_flags));
+    }
+    number
+}
 
 /// Divides `total` into the fewest parts of at most `most`, as even as can be: `(size, count)` of
 /// the larger and of the smaller. A small last tile would leave the multipliers waiting.

@@ -71,6 +71,7 @@ fn decode(bytes: &[u8], limits: ImageLimits) -> Decoded {
         overhead.max_alloc = Some(MAX_PNG_OVERHEAD);
         other(Box::new(PngDecoder::with_limits(source, overhead)?), limits)
     } else if at(0, b"RIFF") && at(8, b"WEBP") {
+        check_webp_chunks(bytes, limits)?;
         other(Box::new(WebPDecoder::new(source)?), limits)
     } else if at(0, b"BM") {
         other(Box::new(BmpDecoder::new(source)?), limits)
@@ -98,6 +99,34 @@ fn other(mut decoder: Box<dyn ImageDecoder + '_>, limits: ImageLimits) -> Decode
     limits.check(width, height)?;
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     Ok((DynamicImage::from_decoder(decoder)?, orientation))
+}
+
+/// The WebP decoder allocates whatever a chunk declares: the length of the EXIF data, and the size
+/// of a lossy frame, before it compares that with the canvas.
+fn check_webp_chunks(bytes: &[u8], limits: ImageLimits) -> Result<(), ImageError> {
+    let mut chunks = &bytes[12..];
+    while let Some((&[ref name @ .., a, b, c, d], rest)) = chunks.split_first_chunk::<8>() {
+        let length = u32::from_le_bytes([a, b, c, d]) as usize;
+        match (name, rest.get(..length)) {
+            (b"ANMF", _) => {
+                let reason = "it is an animation".into();
+                return Err(ImageError::Unsupported { reason });
+            }
+            (b"VP8 ", Some(&[_, _, _, _, _, _, w0, w1, h0, h1, ..])) => {
+                let side = |low, high| u32::from(u16::from_le_bytes([low, high]) & 0x3fff);
+                limits.check(side(w0, w1), side(h0, h1))?;
+            }
+            (b"VP8 " | b"VP8L" | b"ALPH" | b"EXIF", None) => {
+                let reason = "the WebP data is truncated".into();
+                return Err(ImageError::Corrupt { reason });
+            }
+            // Bytes after the picture.
+            (_, None) => break,
+            _ => {}
+        }
+        chunks = rest.get(length.next_multiple_of(2)..).unwrap_or_default();
+    }
+    Ok(())
 }
 
 /// Goes around `image`, which copies the file and paints the rest of a truncated one grey.

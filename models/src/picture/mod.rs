@@ -117,11 +117,16 @@ impl Image {
         Ok(bytes)
     }
 
-    pub(crate) fn black() -> Self {
+    /// A picture with this colour at each `x` and `y`, for trying a model on.
+    pub(crate) fn painted(
+        [height, width]: [usize; 2],
+        colour: fn(usize, usize) -> [u8; 3],
+    ) -> Self {
+        let pixels = (0..height * width).map(|i| colour(i % width, i / width));
         Self {
-            width: 1,
-            height: 1,
-            rgb: vec![0; 3],
+            width: width as u32,
+            height: height as u32,
+            rgb: pixels.flatten().collect(),
         }
     }
 

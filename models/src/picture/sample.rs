@@ -1,6 +1,7 @@
 //! Makes a new picture from points of another, by bilinear interpolation to a 256th of a pixel.
 
 use super::Image;
+use crate::kernels::vectorised;
 
 /// Far outside any picture, and small enough for fixed point.
 const FAR: f32 = 1e6;
@@ -13,34 +14,41 @@ impl Image {
         [height, width]: [usize; 2],
         source: impl Fn([f32; 2]) -> [f32; 2],
     ) -> Self {
-        let mut pixels = Vec::with_capacity(height * width);
-        let mut points = vec![[0; 2]; width];
-        for y in 0..height as i32 {
-            // A pass of its own, so that it vectorises.
-            for (x, point) in (0..width as i32).zip(&mut points) {
-                *point = source([x as f32, y as f32]).map(fixed_point);
-            }
-            pixels.extend(points.iter().map(|&point| self.at(point)));
-        }
+        // Has room to spare, because a pixel is moved as four bytes.
+        let mut rgb = vec![0; height * width * 3 + 1];
+        let [mut xs, mut ys] = [(); 2].map(|()| vec![0; width]);
+        let [mut above, mut below] = [(); 2].map(|()| vec![0; width]);
+        let mut mixed = vec![0; width];
+        // Each pass over a row does one thing, so that all but the fetching vectorises.
+        vectorised(
+            #[inline(always)]
+            || {
+                let (xs, ys, mixed) = (&mut xs[..width], &mut ys[..width], &mut mixed[..width]);
+                let (above, below) = (&mut above[..width], &mut below[..width]);
+                for row in 0..height {
+                    for i in 0..width {
+                        let [x, y] = source([i as i32 as f32, row as i32 as f32]);
+                        (xs[i], ys[i]) = (fixed_point(x), fixed_point(y));
+                    }
+                    for i in 0..width {
+                        (above[i], below[i]) = self.pairs(xs[i] >> 8, ys[i] >> 8);
+                    }
+                    for i in 0..width {
+                        mixed[i] = mix(above[i], below[i], xs[i], ys[i]);
+                    }
+                    let row = &mut rgb[row * width * 3..][..width * 3 + 1];
+                    for (i, pixel) in mixed.iter().enumerate() {
+                        row[i * 3..i * 3 + 4].copy_from_slice(&pixel.to_le_bytes());
+                    }
+                }
+            },
+        );
+        rgb.pop();
         Self {
             width: width as u32,
             height: height as u32,
-            rgb: pixels.into_flattened(),
+            rgb,
         }
-    }
-
-    #[inline(always)]
-    fn at(&self, [x, y]: [i32; 2]) -> [u8; 3] {
-        const EVEN_BYTES: u64 = 0x00ff_00ff_00ff_00ff;
-        let (above, below) = self.pairs(x >> 8, y >> 8);
-        let mix = |a: u64, b: u64, at: i32| {
-            let share = (at & 0xff) as u64;
-            (a.wrapping_mul(256 - share)).wrapping_add(b.wrapping_mul(share))
-        };
-        // Six bytes are mixed downwards in two multiplications, each in a 16-bit lane.
-        let lanes = [0, 8].map(|s| mix((above >> s) & EVEN_BYTES, (below >> s) & EVEN_BYTES, y));
-        let lane = |byte: usize| (lanes[byte % 2] >> (byte / 2 * 16)) & 0xffff;
-        [0, 1, 2].map(|c| ((mix(lane(c), lane(c + 3), x) + 0x8000) >> 16) as u8)
     }
 
     /// The pixel and its right-hand neighbour as the low six bytes, and the two below them.
@@ -69,6 +77,24 @@ impl Image {
         }
         u64::from_le_bytes(bytes)
     }
+}
+
+/// The pixel between two pairs, at the fractions of `x` and `y`, as the low three bytes.
+#[inline(always)]
+fn mix(above: u64, below: u64, x: i32, y: i32) -> u32 {
+    const EVEN_BYTES: u32 = 0x00ff_00ff;
+    let between = |a: u32, b: u32, at: i32| {
+        let share = at as u32 & 0xff;
+        (a.wrapping_mul(256 - share)).wrapping_add(b.wrapping_mul(share))
+    };
+    // A channel's two rows are mixed across in one go, each in its own half of the number.
+    let channel = |c: u32| {
+        let column =
+            |at: u32| ((above >> at) as u32 & 0xff | ((below >> at) as u32) << 16) & EVEN_BYTES;
+        let rows = between(column(8 * c), column(8 * c + 24), x);
+        between(rows & 0xffff, rows >> 16, y).wrapping_add(0x8000) >> 16 << (8 * c)
+    };
+    channel(0) | channel(1) | channel(2)
 }
 
 /// Rounds to 256ths by adding a number so large that only they fit in what is left of the

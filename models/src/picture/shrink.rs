@@ -4,6 +4,7 @@
 //! vectorises and leaves the slower pass along a row less to do.
 
 use super::Image;
+use crate::kernels::vectorised;
 
 impl Image {
     /// Fits the picture into a square of this side, keeping its proportions. Never enlarges.
@@ -14,15 +15,71 @@ impl Image {
         let factor = f64::from(side) / f64::from(self.longer_side());
         let scaled = |length: u32| ((f64::from(length) * factor).round_ties_even() as u32).max(1);
         let (width, height) = (scaled(self.width), scaled(self.height));
+        let factor = self.width / width;
+        let is_whole = (width * factor, height * factor) == (self.width, self.height);
+        let rgb = vectorised(
+            #[inline(always)]
+            || match factor {
+                2..=MAX_WHOLE_FACTOR if is_whole => self.block_means(factor as usize),
+                _ => self.area_means(width, height),
+            },
+        );
+        Self { width, height, rgb }
+    }
+
+    /// The quick case, which cameras' usual sizes meet: all weights are equal, so the sums along a
+    /// row can be taken at every pixel, in vectors, and the wanted ones picked out.
+    #[inline(always)]
+    fn block_means(&self, factor: usize) -> Vec<u8> {
+        let row_bytes = self.width as usize * 3;
+        let (new_row_bytes, area) = (row_bytes / factor, (factor * factor) as u16);
+        let share = 0x1_0000u32.div_ceil(area.into()) as u16;
+        // These have room to spare, because a pixel is moved as four bytes.
+        let mut rgb = vec![0; self.rgb.len() / usize::from(area) + 1];
+        let mut means = vec![0; row_bytes];
+        let mut columns = vec![0u16; row_bytes];
+        let mut blocks = vec![0u16; row_bytes];
+        for (y, rows) in self.rgb.chunks_exact(row_bytes * factor).enumerate() {
+            let (first, rest) = rows.split_at(row_bytes);
+            for ((sum, &a), &b) in columns.iter_mut().zip(first).zip(rest) {
+                *sum = u16::from(a) + u16::from(b);
+            }
+            for row in rest.chunks_exact(row_bytes).skip(1) {
+                for (sum, &byte) in columns.iter_mut().zip(row) {
+                    *sum = sum.wrapping_add(byte.into());
+                }
+            }
+            for ((sum, &a), &b) in blocks.iter_mut().zip(&columns).zip(&columns[3..]) {
+                *sum = a.wrapping_add(b).wrapping_add(area / 2);
+            }
+            for x in 2..factor {
+                for (sum, &column) in blocks.iter_mut().zip(&columns[x * 3..]) {
+                    *sum = sum.wrapping_add(column);
+                }
+            }
+            for (mean, &sum) in means.iter_mut().zip(&blocks) {
+                *mean = ((u32::from(sum) * u32::from(share)) >> 16) as u8;
+            }
+            let row = &mut rgb[y * new_row_bytes..][..new_row_bytes + 1];
+            for (x, block) in means.chunks_exact(factor * 3).enumerate() {
+                row[x * 3..x * 3 + 4].copy_from_slice(&block[..4]);
+            }
+        }
+        rgb.pop();
+        rgb
+    }
+
+    #[inline(always)]
+    fn area_means(&self, width: u32, height: u32) -> Vec<u8> {
         let rows = Coverage::new(self.height, height);
         let columns = Coverage::new(self.width, width);
-
-        let row_bytes = self.width as usize * 3;
+        let (row_bytes, new_row_bytes) = (self.width as usize * 3, width as usize * 3);
         // Both have room to spare, because a pixel is moved as four lanes.
         let mut summed = vec![0; row_bytes + 1];
-        let mut narrowed = vec![0; width as usize * 3 + 1];
-        let mut rgb = Vec::with_capacity(width as usize * height as usize * 3);
-        for (first, weights) in rows.spans(rows.taps) {
+        let mut narrowed = vec![0; new_row_bytes + 1];
+        let mut rgb = vec![0; new_row_bytes * height as usize];
+        for ((first, weights), new_row) in rows.spans(rows.taps).zip(rgb.chunks_mut(new_row_bytes))
+        {
             let sources = self.rgb[first * row_bytes..].chunks_exact(row_bytes);
             summed.fill(HALF);
             for (row, &weight) in sources.zip(weights).filter(|(_, weight)| **weight > 0) {
@@ -37,13 +94,16 @@ impl Image {
                 4 => columns.narrow(4, &summed, &mut narrowed),
                 taps => columns.narrow(taps, &summed, &mut narrowed),
             }
-            let sums = &narrowed[..width as usize * 3];
-            rgb.extend(sums.iter().map(|sum| (sum >> 8) as u8));
+            for (byte, sum) in new_row.iter_mut().zip(&narrowed) {
+                *byte = (sum >> 8) as u8;
+            }
         }
-        Self { width, height, rgb }
+        rgb
     }
 }
 
+/// Up to here, multiplying by a 16-bit reciprocal cannot round white past 255.
+const MAX_WHOLE_FACTOR: u32 = 8;
 /// Added to a sum so that dropping its low byte rounds it.
 const HALF: u16 = 128;
 
@@ -125,9 +185,13 @@ mod tests {
     #[test]
     fn each_new_pixel_is_the_mean_of_the_area_under_it() {
         let mut rng = fastrand::Rng::with_seed(1);
-        for _ in 0..60 {
-            let (width, height, side) = (rng.u32(1..40), rng.u32(1..40), rng.u32(0..24));
-            let rgb = (0..width * height * 3).map(|_| rng.u8(..)).collect();
+        let any: Vec<_> = (0..60)
+            .map(|_| (rng.u32(1..40), rng.u32(1..40), rng.u32(0..24)))
+            .collect();
+        let whole = (2..12).map(|factor| (5 * factor, 3 * factor, 5));
+        let sizes = any.into_iter().chain(whole);
+        for ((width, height, side), least) in sizes.flat_map(|size| [(size, 0), (size, 255)]) {
+            let rgb = (0..width * height * 3).map(|_| rng.u8(least..)).collect();
             let old = Image::from_rgb(width, height, rgb).unwrap();
 
             let new = old.shrink_to(side);

@@ -1,17 +1,20 @@
 //! Runs a graph on Burn tensors. They are held as Burn's primitives, whose number of axes is not
 //! part of their type, because it is known only once a file is read.
 
+mod input;
 mod network;
 mod plan;
 mod stock;
+#[cfg(test)]
+mod tests;
 
 use burn::backend::ops::FloatTensorOps;
 use burn::backend::{
     Dispatch, DispatchDevice, DispatchTensor, FlexDevice, Shape, TensorData, try_read_sync,
 };
 
+pub(crate) use input::PixelFormat;
 pub use network::Network;
-pub(crate) use network::PixelFormat;
 pub(crate) use stock::{Stock, evaluate};
 
 use crate::error::Fault;

@@ -2,31 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use burn::backend::Dispatch;
-use burn::backend::ops::FloatTensorOps;
-
+use super::input::Input;
 use super::plan::Plan;
-use super::{Tensor, download, upload};
+use super::{PixelFormat, download};
 use crate::error::{Fault, contain_panic};
 use crate::graph::{Array, Graph};
 use crate::kernels::Kernels;
-use crate::{Channels, Image, ModelError};
-
-/// How a network wants its pixels: in this order, as `(byte - mean) / std`.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct PixelFormat {
-    pub channels: Channels,
-    pub mean: f32,
-    pub std: f32,
-}
-
-impl PixelFormat {
-    pub const RAW_BGR: Self = Self {
-        channels: Channels::Bgr,
-        mean: 0.0,
-        std: 1.0,
-    };
-}
+use crate::{Image, ModelError};
 
 pub struct Network {
     path: PathBuf,
@@ -35,9 +17,7 @@ pub struct Network {
     /// Kept where the input's size may vary, to check each size before it runs.
     resizable: Option<Graph>,
     outputs: Vec<String>,
-    channels: Channels,
-    scale: [f32; 3],
-    bias: [f32; 3],
+    input: Input,
 }
 
 impl Network {
@@ -55,8 +35,16 @@ impl Network {
         format: PixelFormat,
         kernels: Kernels,
     ) -> Result<Self, ModelError> {
-        let graph = graph.optimised().map_err(|fault| fault.in_file(path))?;
-        Ok(Self::verbatim(path, graph, format, kernels, false))
+        let mut graph = graph.optimised().map_err(|fault| fault.in_file(path))?;
+        let input = Input::for_graph(&mut graph, format);
+        Ok(Self {
+            path: path.into(),
+            plan: Plan::new(&graph, kernels),
+            size: graph.input_size(),
+            resizable: None,
+            outputs: graph.outputs.into_iter().map(|(name, _)| name).collect(),
+            input,
+        })
     }
 
     /// Loads a fully convolutional network, which runs on pictures of any size that fits it.
@@ -66,35 +54,10 @@ impl Network {
         format: PixelFormat,
         kernels: Kernels,
     ) -> Result<Self, ModelError> {
-        let graph = graph.optimised().map_err(|fault| fault.in_file(path))?;
-        Ok(Self::verbatim(path, graph, format, kernels, true))
-    }
-
-    fn verbatim(
-        path: &Path,
-        mut graph: Graph,
-        format: PixelFormat,
-        kernels: Kernels,
-        resizable: bool,
-    ) -> Self {
-        let mut scale = [1.0 / format.std; 3];
-        let mut bias = [-format.mean / format.std; 3];
-        if let Some(affine) = graph.take_input_affine() {
-            for c in 0..3 {
-                scale[c] *= affine.weights[c];
-                bias[c] = bias[c] * affine.weights[c] + affine.bias[c];
-            }
-        }
-        Self {
-            path: path.into(),
-            plan: Plan::new(&graph, kernels),
-            size: graph.input_size(),
-            outputs: graph.outputs.iter().map(|(name, _)| name.clone()).collect(),
-            resizable: resizable.then_some(graph),
-            channels: format.channels,
-            scale,
-            bias,
-        }
+        Ok(Self {
+            resizable: Some(graph.clone()),
+            ..Self::new(path, graph, format, kernels)?
+        })
     }
 
     /// The input's height and width.
@@ -115,7 +78,7 @@ impl Network {
                 Some(graph) => graph.accepts(canvas)?,
                 None => return Err(format!("its input is {:?}", self.size).into()),
             }
-            let outputs = self.plan.run(self.input(image, canvas))?;
+            let outputs = self.plan.run(self.input.tensor(image, canvas))?;
             outputs.into_iter().map(download).collect()
         };
         match contain_panic(run) {
@@ -131,23 +94,5 @@ impl Network {
             path: self.path.clone(),
             reason: reason.into(),
         }
-    }
-
-    /// The pixels stay interleaved, which is how the kernels read them; only the axes are swapped.
-    fn input(&self, image: &Image, [height, width]: [usize; 2]) -> Tensor {
-        let (scale, bias) = (self.scale, self.bias);
-        let mut pixels: Vec<[f32; 3]> = Vec::with_capacity(height * width);
-        let convert = |p: [u8; 3]| [0, 1, 2].map(|c| f32::from(p[c]) * scale[c] + bias[c]);
-        for (y, row) in image.rows().take(height).enumerate() {
-            let row = row.as_chunks().0.iter().take(width);
-            match self.channels {
-                Channels::Rgb => pixels.extend(row.map(|&rgb| convert(rgb))),
-                Channels::Bgr => pixels.extend(row.map(|&[r, g, b]| convert([b, g, r]))),
-            }
-            pixels.resize((y + 1) * width, bias);
-        }
-        pixels.resize(height * width, bias);
-        let interleaved = upload(&[1, height, width, 3], pixels.into_flattened());
-        Dispatch::float_permute(interleaved, &[0, 3, 1, 2])
     }
 }

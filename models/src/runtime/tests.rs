@@ -1,0 +1,202 @@
+//! Folding, fusing and planning must not change a network: seeded random graphs, run as the product
+//! runs them, against the same graphs run one node at a time on stock ops.
+
+use std::path::Path;
+
+use fastrand::Rng;
+
+use super::{Network, PixelFormat, evaluate};
+use crate::error::Fault;
+use crate::graph::{Activation, Array, Binary, Conv, Graph, Op, Unary, Value, Window};
+use crate::kernels::Kernels;
+use crate::{Channels, Image};
+
+struct Grower {
+    rng: Rng,
+    graph: Graph,
+    /// The maps so far; the last is the one to build on.
+    maps: Vec<Value>,
+}
+
+impl Grower {
+    fn numbers(&mut self, count: usize, scale: f32) -> Vec<f32> {
+        // Away from zero, since some become divisors.
+        let mut number = || (self.rng.f32() + 0.5) * if self.rng.bool() { scale } else { -scale };
+        (0..count).map(|_| number()).collect()
+    }
+
+    fn conv(&mut self, window: Window, groups: usize, [inputs, outputs]: [usize; 2]) -> Conv {
+        let fan_in = inputs / groups * window.size[0] * window.size[1];
+        let weights = self.numbers(outputs * fan_in, (fan_in as f32).powf(-0.5));
+        Conv {
+            bias: self.numbers(outputs, 0.5),
+            ..Conv::new(window, groups, [outputs, inputs / groups], weights)
+        }
+    }
+
+    /// Arithmetic with a constant that is one number, or varies along one axis.
+    fn with_constant(&mut self, x: Value) -> Result<Value, Fault> {
+        let mut shape = self.graph.shape(x).to_vec();
+        let varying = [0, 1, 1, shape.len() - 1][self.rng.usize(..4)];
+        for (axis, dim) in shape.iter_mut().enumerate() {
+            *dim = if axis == varying { *dim } else { 1 };
+        }
+        shape.drain(..self.rng.usize(..=varying));
+        let values = self.numbers(shape.iter().product(), 1.0);
+        let k = self
+            .graph
+            .push(Op::Constant(Array::new(shape, values)?), &[])?;
+        let op = [Binary::Add, Binary::Sub, Binary::Mul, Binary::Div][self.rng.usize(..4)];
+        let swapped = op != Binary::Div && self.rng.bool();
+        self.graph
+            .push(Op::Binary(op), &if swapped { [k, x] } else { [x, k] })
+    }
+
+    fn grow(&mut self) -> Result<Value, Fault> {
+        let x = self.maps[self.maps.len() - 1];
+        let shape = self.graph.shape(x).to_vec();
+        let (channels, outputs) = (shape[1], [3, 6, 8, 18][self.rng.usize(..4)]);
+        let window = Window::square(
+            3,
+            1 + usize::from(self.rng.u8(..5) == 0),
+            self.rng.usize(..2),
+        );
+        let alike = self.maps.iter().filter(|&&m| self.graph.shape(m) == shape);
+        let other = self.rng.choice(alike.copied().collect::<Vec<_>>()).unwrap();
+        let op = match self.rng.u8(..22) {
+            0..=2 => return self.with_constant(x),
+            3..=6 => {
+                let operands = if self.rng.bool() {
+                    [x, other]
+                } else {
+                    [other, x]
+                };
+                return self.graph.push(Op::Binary(Binary::Add), &operands);
+            }
+            7 => {
+                let mean = self.graph.push(Op::GlobalMean, &[x])?;
+                let gate = self.graph.push(Op::Unary(Unary::Sigmoid), &[mean])?;
+                return self.graph.push(Op::Binary(Binary::Mul), &[gate, x]);
+            }
+            8 => return self.graph.push(Op::Concat { axis: 1 }, &[x, other]),
+            9 => Op::Conv(self.conv(Window::PIXEL, 1, [channels, outputs])),
+            10 | 11 => Op::Conv(self.conv(Window::PIXEL, 1, [channels; 2])),
+            12 => Op::Conv(self.conv(window, 1, [channels, outputs])),
+            13 => Op::Conv(self.conv(window, channels, [channels; 2])),
+            14 if channels % 3 == 0 => Op::Conv(self.conv(window, 3, [channels, 6])),
+            14 | 15 => Op::Activate(Activation::Relu),
+            16 => Op::Activate(Activation::Leaky(self.numbers(channels, 0.5))),
+            17 => Op::Activate(Activation::Clip(-1.0, 1.5)),
+            18 => Op::Pad(vec![(0, 0), (0, 0), (0, 1), (2, 1)]),
+            19 => Op::MaxPool(window),
+            20 if shape[2] < 12 => Op::Upsample([2, 2]),
+            _ => Op::Slice {
+                axis: 1,
+                start: 1,
+                end: channels,
+            },
+        };
+        self.graph.push(op, &[x])
+    }
+
+    /// An embedder's last layers.
+    fn head(&mut self, map: Value) -> Result<Value, Fault> {
+        let x = self.graph.reshape(map, vec![Some(1), None])?;
+        let x = self.with_constant(x)?;
+        let linear = self.conv(Window::PIXEL, 1, [self.graph.shape(x)[1], 10]);
+        let x = self.graph.linear(x, linear)?;
+        self.with_constant(x)
+    }
+}
+
+fn random_graph(seed: u64, size: [usize; 2]) -> Graph {
+    let mut grower = Grower {
+        rng: Rng::with_seed(seed),
+        graph: Graph::new(size).unwrap(),
+        maps: vec![Graph::INPUT],
+    };
+    while grower.maps.len() < 10 {
+        // An op that does not fit the map is refused, and another is drawn.
+        let grown = grower.grow();
+        grower.maps.extend(grown.ok());
+    }
+    let (last, any) = (grower.maps[9], grower.maps[grower.rng.usize(..10)]);
+    let head = grower.head(last).unwrap();
+    grower.graph.outputs = vec![("head".into(), head), ("map".into(), any)];
+    grower.graph
+}
+
+fn run_plainly(graph: &Graph, image: &Image, format: PixelFormat) -> Vec<Array> {
+    let order = match format.channels {
+        Channels::Rgb => [0, 1, 2],
+        Channels::Bgr => [2, 1, 0],
+    };
+    let planes = order.map(|c| image.rgb().iter().skip(c).step_by(3));
+    let numbers = planes.into_iter().flatten();
+    let numbers = numbers.map(|&byte| (f32::from(byte) - format.mean) / format.std);
+    let input = Array::new(graph.shape(Graph::INPUT).to_vec(), numbers.collect());
+    let mut values = vec![input.unwrap()];
+    for node in &graph.nodes()[1..] {
+        let inputs: Vec<_> = node.inputs.iter().map(|&input| &values[input]).collect();
+        values.push(evaluate(&node.op, &inputs).unwrap());
+    }
+    let outputs = graph.outputs.iter();
+    outputs.map(|&(_, value)| values[value].clone()).collect()
+}
+
+#[test]
+fn an_optimised_network_computes_what_its_graph_says() {
+    let size = [11, 14];
+    let image = Image::painted(size, |x, y| {
+        [x * 37 + y, y * 91 + x, x * y * 13].map(|n| n as u8)
+    });
+    for seed in 0..400 {
+        let graph = random_graph(seed, size);
+        let format = PixelFormat {
+            channels: [Channels::Rgb, Channels::Bgr][seed as usize % 2],
+            mean: 120.0,
+            std: 70.0,
+        };
+        let expected = run_plainly(&graph, &image, format);
+
+        for kernels in Kernels::available() {
+            let network = Network::new(Path::new("random"), graph.clone(), format, kernels);
+            let found = network.unwrap().run(&image, size).unwrap();
+
+            for (found, expected) in found.iter().zip(&expected) {
+                assert_eq!(found.shape, expected.shape, "seed {seed}");
+                let scale = expected.values.iter().fold(1.0, |max, n| n.abs().max(max));
+                for (found, expected) in found.values.iter().zip(&expected.values) {
+                    let close = (found - expected).abs() < 1e-4 * scale;
+                    assert!(
+                        close,
+                        "seed {seed}, {}: {found}, not {expected}",
+                        kernels.name()
+                    );
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_residual_block_becomes_its_two_convolutions() {
+    let mut graph = Graph::new([8, 8]).unwrap();
+    let conv = || Op::Conv(Conv::new(Window::square(3, 1, 1), 1, [3, 3], vec![0.1; 81]));
+    let norm = || Op::Conv(Conv::affine(vec![2.0; 3], vec![1.0; 3]));
+    let relu = || Op::Activate(Activation::Relu);
+    let mut x = Graph::INPUT;
+    for op in [conv(), norm(), relu(), conv(), norm()] {
+        x = graph.push(op, &[x]).unwrap();
+    }
+    x = graph
+        .push(Op::Binary(Binary::Add), &[x, Graph::INPUT])
+        .unwrap();
+    x = graph.push(relu(), &[x]).unwrap();
+    graph.outputs.push(("y".into(), x));
+
+    let graph = graph.optimised().unwrap();
+
+    let inputs: Vec<_> = graph.nodes().iter().map(|node| &node.inputs[..]).collect();
+    assert_eq!(inputs, [&[][..], &[0], &[1, 0]]);
+}

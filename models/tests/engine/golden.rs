@@ -58,7 +58,6 @@ fn check(engine: &Engine, embedder: &str, cases: &[Case]) {
                 "{name} on {}: box {bounds} px, landmarks {landmarks} px, liveness {live}, cosine {cosine}",
                 engine.kernels()
             );
-            println!("{errors}");
             assert!(bounds <= 1.0 && landmarks <= 1.0, "{errors}");
             assert!(live <= 0.02 && cosine >= 0.999, "{errors}");
             assert!((dot(&embedding, &embedding) - 1.0).abs() < 1e-5);

@@ -1,5 +1,9 @@
 //! The engine from outside: against the reference's outputs, awkward photos and broken files.
 
+mod broken_models;
+mod generated;
 mod golden;
+mod onnx_file;
+mod onnx_ops;
 mod photos;
 mod support;

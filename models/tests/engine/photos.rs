@@ -10,12 +10,6 @@ fn embedding(image: &Image) -> Option<Vec<f32>> {
     Some(ENGINE.embed(image, &largest_face(image)?).unwrap())
 }
 
-fn noise(width: u32, height: u32) -> Image {
-    let mut rng = fastrand::Rng::with_seed(3);
-    let rgb = (0..width * height * 3).map(|_| rng.u8(..)).collect();
-    Image::from_rgb(width, height, rgb).unwrap()
-}
-
 #[test]
 #[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
 fn one_face_saved_in_many_ways_is_always_the_same_person() {
@@ -33,7 +27,6 @@ fn one_face_saved_in_many_ways_is_always_the_same_person() {
         }
         let found = embedding(&decoded.unwrap()).unwrap_or_else(|| panic!("no face in {file:?}"));
         let (same, different) = (dot(&found, &enrolled), dot(&found, &other));
-        println!("{file:?}: {same}, {different}");
         assert!(
             same > 0.6 && different < 0.3,
             "{file:?}: {same}, {different}"
@@ -222,4 +215,18 @@ fn a_crop_is_cut_down_to_the_picture() {
     assert_eq!(crop(1.0, 1.0, 9.0, 9.0).rgb(), [12, 13, 14, 15, 16, 17]);
     assert_eq!(crop(-5.0, -5.0, 5.5, 7.0).rgb(), [0, 1, 2, 9, 10, 11]);
     assert_eq!(crop(9.0, f32::NAN, -1.0, 0.0).rgb(), [6, 7, 8]);
+}
+
+#[test]
+fn a_webp_cannot_hide_a_large_allocation_behind_a_small_canvas() {
+    let decode = |chunk: &[u8]| {
+        let one_pixel_canvas = b"VP8X\x0a\0\0\0\x08\0\0\0\0\0\0\0\0\0";
+        let file = [b"RIFF\x40\0\0\0WEBP", &one_pixel_canvas[..], chunk].concat();
+        Image::decode(&file, LIMITS).unwrap_err().to_string()
+    };
+
+    let frame = b"VP8 \x0a\0\0\0\0\0\0\x9d\x01\x2a\xff\x3f\xff\x3f";
+    assert!(decode(frame).contains("16383×16383 pixels"));
+    assert!(decode(b"EXIF\xf0\xff\xff\xff").contains("truncated"));
+    assert!(decode(b"ANMF\0\0\0\0").contains("animation"));
 }

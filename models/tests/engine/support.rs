@@ -61,3 +61,9 @@ pub fn distance(a: &[f32], b: &[f32]) -> f32 {
     let differences = a.iter().zip(b).map(|(a, b)| (a - b).abs());
     differences.max_by(f32::total_cmp).unwrap()
 }
+
+pub fn noise(width: u32, height: u32) -> Image {
+    let mut rng = fastrand::Rng::with_seed(3);
+    let rgb = (0..width * height * 3).map(|_| rng.u8(..)).collect();
+    Image::from_rgb(width, height, rgb).unwrap()
+}

@@ -4,5 +4,6 @@
 mod harness;
 
 mod commands;
+mod privileged;
 mod proxy;
 mod recognition;

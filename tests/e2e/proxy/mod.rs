@@ -8,7 +8,6 @@ mod draining;
 mod early_answers;
 mod grpc;
 mod limits;
-mod namespaces;
 mod origins;
 mod quic;
 mod routing;

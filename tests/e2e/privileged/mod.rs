@@ -1,0 +1,3 @@
+//! Tests that need root, and so are ignored unless they are asked for.
+
+mod namespaces;

@@ -49,11 +49,9 @@ impl Image {
             });
         }
         let decoded = contain_panic(|| decode(bytes, limits));
-        let (mut picture, orientation) =
-            decoded.map_err(|reason| ImageError::Corrupt { reason })??;
-        picture.apply_orientation(orientation);
+        let (picture, orientation) = decoded.map_err(|reason| ImageError::Corrupt { reason })??;
         let rgb = picture.into_rgb8();
-        Self::from_rgb(rgb.width(), rgb.height(), rgb.into_raw())
+        Ok(Self::from_rgb(rgb.width(), rgb.height(), rgb.into_raw())?.oriented(orientation))
     }
 }
 

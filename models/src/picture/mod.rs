@@ -2,6 +2,7 @@
 
 mod decode;
 mod error;
+mod orient;
 mod sample;
 mod shrink;
 

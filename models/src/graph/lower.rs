@@ -1,7 +1,7 @@
-//! Rewrites general ops as the few that have kernels: per-channel arithmetic and activations
-//! become convolutions of one pixel, and a product with a pooled map becomes a gate.
+//! Rewrites general ops as the few that have kernels: per-channel arithmetic, activations and
+//! average pools become depthwise convolutions, and a product with a pooled map becomes a gate.
 
-use super::{Binary, Conv, Graph, Op, Value};
+use super::{Binary, Conv, Graph, Op, Value, element_count};
 use crate::error::Fault;
 
 impl Graph {
@@ -47,6 +47,22 @@ impl Graph {
                 activation: activation.clone(),
                 ..Conv::affine(all(1.0), all(0.0))
             },
+            (
+                &Op::AveragePool {
+                    window,
+                    count_padding,
+                },
+                _,
+            ) if count_padding || !window.is_padded() => {
+                let taps = window.size[0] * window.size[1];
+                let count = element_count(&[channels, taps]).ok()?;
+                Conv::new(
+                    window,
+                    channels,
+                    [channels, 1],
+                    vec![1.0 / taps as f32; count],
+                )
+            }
             (Op::Binary(binary), &[left, right]) => {
                 let other = if x == left { right } else { left };
                 let k = self.constant(other)?.per_channel(self.shape(x))?;

@@ -1,8 +1,11 @@
 //! Turns a graph into steps, each a fused kernel or a stock op, and runs them in order.
 
+use burn::backend::Dispatch;
+use burn::backend::ops::FloatTensorOps;
+
 use super::{Stock, Tensor};
 use crate::error::Fault;
-use crate::graph::{Graph, Op, Value};
+use crate::graph::{Graph, Node, Op, Value};
 use crate::kernels::{Fused, Kernels};
 
 pub(crate) struct Plan {
@@ -21,6 +24,9 @@ struct Step {
 enum Action {
     Fused(Fused),
     Stock(Stock),
+    /// A stock op that is shown its maps with the channels as the last axis. It then works through
+    /// them in the order that kernels keep them in, and need not transpose them there and back.
+    ChannelsLast(Stock),
 }
 
 impl Plan {
@@ -40,7 +46,7 @@ impl Plan {
                 continue;
             }
             steps.push(Step {
-                action: Action::new(&node.op, kernels),
+                action: Action::new(node, graph, kernels),
                 inputs: node.inputs.clone(),
                 output,
             });
@@ -61,6 +67,12 @@ impl Plan {
             values.0[step.output].0 = Some(match &step.action {
                 Action::Fused(fused) => fused.run(inputs)?,
                 Action::Stock(stock) => stock.run(inputs)?,
+                Action::ChannelsLast(stock) => {
+                    let turned = inputs
+                        .into_iter()
+                        .map(|x| Dispatch::float_permute(x, &[0, 2, 3, 1]));
+                    Dispatch::float_permute(stock.run(turned.collect())?, &[0, 3, 1, 2])
+                }
             });
         }
         values.read(&self.outputs)
@@ -68,10 +80,18 @@ impl Plan {
 }
 
 impl Action {
-    fn new(op: &Op, kernels: Kernels) -> Self {
-        match Fused::new(op, kernels) {
-            Some(fused) => Self::Fused(fused),
-            None => Self::Stock(Stock::new(op)),
+    fn new(node: &Node, graph: &Graph, kernels: Kernels) -> Self {
+        if let Some(fused) = Fused::new(&node.op, kernels) {
+            return Self::Fused(fused);
+        }
+        let is_map = |&input: &Value| matches!(*graph.shape(input), [1, _, h, w] if h * w > 1);
+        match node.op {
+            _ if kernels == Kernels::STOCK || !node.inputs.iter().all(is_map) => {
+                Self::Stock(Stock::new(&node.op))
+            }
+            Op::Unary(_) | Op::Binary(_) => Self::ChannelsLast(Stock::new(&node.op)),
+            Op::Concat { axis: 1 } => Self::ChannelsLast(Stock::new(&Op::Concat { axis: 3 })),
+            _ => Self::Stock(Stock::new(&node.op)),
         }
     }
 }

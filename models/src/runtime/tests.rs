@@ -63,7 +63,7 @@ impl Grower {
         );
         let alike = self.maps.iter().filter(|&&m| self.graph.shape(m) == shape);
         let other = self.rng.choice(alike.copied().collect::<Vec<_>>()).unwrap();
-        let op = match self.rng.u8(..22) {
+        let op = match self.rng.u8(..24) {
             0..=2 => return self.with_constant(x),
             3..=6 => {
                 let operands = if self.rng.bool() {
@@ -89,6 +89,11 @@ impl Grower {
             17 => Op::Activate(Activation::Clip(-1.0, 1.5)),
             18 => Op::Pad(vec![(0, 0), (0, 0), (0, 1), (2, 1)]),
             19 => Op::MaxPool(window),
+            21 => Op::AveragePool {
+                window,
+                count_padding: self.rng.bool(),
+            },
+            22 => Op::Unary(Unary::Tanh),
             20 if shape[2] < 12 => Op::Upsample([2, 2]),
             _ => Op::Slice {
                 axis: 1,

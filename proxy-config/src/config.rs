@@ -158,7 +158,6 @@ impl Config {
         let exposed = |listener: &Listener| !listener.tls && !listener.address.ip().is_loopback();
         [
             (any(|upstream| upstream.cache), "cache = true has no effect: this version stores no responses"),
-            (any(|upstream| upstream.compress), "compress = true has no effect: this version passes bodies through unchanged"),
             (
                 self.serves_gates() && self.listeners.iter().any(exposed),
                 "a listener with tls = false is open to the network, so gates that use it send tokens and faces in the clear",

@@ -2,6 +2,7 @@
 //! No runtime and no network.
 
 mod config;
+mod encoding;
 mod error;
 mod hosts;
 mod limits;
@@ -15,6 +16,7 @@ mod text;
 mod value;
 
 pub use config::{Config, DEFAULT_ADMIN, DEFAULT_DATA_DIR, DEFAULT_LISTEN, Flags, MAX_WORKERS};
+pub use encoding::Replacement;
 pub use error::{ConfigError, Diagnostic, Invalid};
 pub use hosts::HostMap;
 pub use limits::Limits;

@@ -7,7 +7,7 @@ use toml::de::DeValue;
 
 use crate::section::Section;
 use crate::value::{Value, choice, quoted};
-use crate::{Invalid, Origin, OriginProtocol};
+use crate::{Invalid, Origin, OriginProtocol, Replacement};
 
 const STREAM_IDLE_FLOOR: Duration = Duration::from_secs(300);
 
@@ -19,6 +19,7 @@ pub struct Route {
 }
 
 #[derive(Debug, Clone, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "nearly every route is a proxy")]
 pub enum Service {
     Proxy(Upstream),
     Gates,
@@ -50,6 +51,7 @@ pub struct Upstream {
     pub pool_timeout: Duration,
     pub cache: bool,
     pub compress: bool,
+    pub replace: Vec<Replacement>,
 }
 
 impl Route {
@@ -100,6 +102,7 @@ impl Upstream {
             pool_timeout: Duration::from_millis(500),
             cache: false,
             compress: false,
+            replace: Vec::new(),
         }
     }
 
@@ -139,6 +142,7 @@ impl Upstream {
             pool_timeout: section.get("pool_timeout").unwrap_or(default.pool_timeout),
             cache: section.get("cache").unwrap_or(default.cache),
             compress: section.get("compress").unwrap_or(default.compress),
+            replace: Replacement::read_all(section),
             origins: default.origins,
         }
     }

@@ -1,5 +1,6 @@
 //! The request path, from a client's connection to an origin's.
 
+mod encoding;
 mod forwarding;
 pub mod listener;
 mod normalise;

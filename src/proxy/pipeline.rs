@@ -7,18 +7,20 @@ use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 use proxy_config::{Config, HostMap, Service};
 
+use super::encoding::{Census, Encoding, Pool};
 use super::route::{self, Routes};
 use super::upstream::{Trust, Upstream};
 use super::{forwarding, normalise, welcome};
 use crate::exchange::{Caller, Dialect, Failure, Fetch, Handler, Pace, Request, Response};
 use crate::gates::GateApi;
-use crate::telemetry::{Counter, Metrics, REQUESTS};
+use crate::telemetry::{Counter, Metrics, ORIGIN_UNCOMPRESSED, REQUESTS};
 
 /// What every worker builds its own pipeline from.
 #[derive(Clone)]
 pub struct Blueprint {
     config: Arc<Config>,
     trust: Arc<Trust>,
+    codecs: Pool,
 }
 
 impl Blueprint {
@@ -26,6 +28,7 @@ impl Blueprint {
     pub fn new(config: Arc<Config>) -> Result<Self> {
         Ok(Self {
             trust: Arc::new(Trust::load(&config)?),
+            codecs: Pool::start()?,
             config,
         })
     }
@@ -41,7 +44,10 @@ impl Blueprint {
                 .unwrap_or_default();
             let routes = site.routes.iter().map(|route| {
                 let target = match &route.service {
-                    Service::Proxy(settings) => Target::Origins(self.stages(settings)),
+                    Service::Proxy(settings) => {
+                        let labels = [("site", name.as_str()), ("route", route.path.as_str())];
+                        Target::Origins(self.stages(settings, metrics, &labels))
+                    }
                     Service::Gates => Target::Gates,
                     Service::Welcome => Target::Welcome,
                 };
@@ -61,8 +67,22 @@ impl Blueprint {
     }
 
     /// A proxied route's stages, built from the origin outwards.
-    fn stages(&self, settings: &proxy_config::Upstream) -> Rc<dyn Fetch> {
-        Rc::new(Upstream::new(settings, self.config.limits, &self.trust))
+    fn stages(
+        &self,
+        settings: &proxy_config::Upstream,
+        metrics: &Metrics,
+        labels: &[(&str, &str)],
+    ) -> Rc<dyn Fetch> {
+        let mut stages: Rc<dyn Fetch> =
+            Rc::new(Upstream::new(settings, self.config.limits, &self.trust));
+        if settings.compress {
+            let plain = metrics.counter(ORIGIN_UNCOMPRESSED, labels);
+            stages = Rc::new(Census::new(stages, settings, plain));
+        }
+        if settings.compress || !settings.replace.is_empty() {
+            stages = Rc::new(Encoding::new(stages, settings, &self.codecs));
+        }
+        stages
     }
 }
 

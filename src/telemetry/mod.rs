@@ -10,6 +10,11 @@ pub const REQUESTS: Family = Family {
     help: "Requests received, by the site's first host.",
 };
 
+pub const ORIGIN_UNCOMPRESSED: Family = Family {
+    name: "menshen_origin_uncompressed_total",
+    help: "Compressible responses that an origin sent plain, though it was asked to compress.",
+};
+
 pub const MIGRATIONS: Family = Family {
     name: "menshen_quic_migrations_total",
     help: "QUIC connections that carried on from a new client address.",

@@ -2,6 +2,7 @@
 
 mod examples;
 mod mistakes;
+mod replace;
 mod saved_files;
 
 use std::path::Path;

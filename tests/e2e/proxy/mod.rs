@@ -4,6 +4,7 @@ mod bad_http1;
 mod bad_http2;
 mod bad_http3;
 mod bodies;
+mod compression;
 mod draining;
 mod early_answers;
 mod grpc;

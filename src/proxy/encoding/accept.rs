@@ -1,0 +1,180 @@
+//! The content codings, and which of them a client takes (RFC 9110 §12.5.3).
+
+use http::header::ACCEPT_ENCODING;
+use http::{HeaderMap, HeaderValue};
+
+use crate::exchange::fields::items;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Coding {
+    Gzip,
+    Brotli,
+    Zstd,
+}
+
+impl Coding {
+    /// From our last choice to our first.
+    pub const ALL: [Self; 3] = [Self::Gzip, Self::Brotli, Self::Zstd];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Gzip => "gzip",
+            Self::Brotli => "br",
+            Self::Zstd => "zstd",
+        }
+    }
+
+    pub fn named(name: &[u8]) -> Option<Self> {
+        let is = |other: &str| name.eq_ignore_ascii_case(other.as_bytes());
+        let known = Self::ALL.into_iter().find(|coding| is(coding.name()));
+        known.or(is("x-gzip").then_some(Self::Gzip))
+    }
+}
+
+/// A client's weights, in thousandths. Zero refuses.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Accepted {
+    codings: [u16; 3],
+    identity: u16,
+}
+
+impl Accepted {
+    pub const EVERYTHING: Self = Self {
+        codings: [1000; 3],
+        identity: 1,
+    };
+    pub const PLAIN: Self = Self {
+        codings: [0; 3],
+        identity: 1,
+    };
+
+    /// A request without the field may take anything by the RFC, but in practice takes nothing.
+    pub fn of(headers: &HeaderMap) -> Self {
+        let (mut codings, mut identity, mut others) = ([None; 3], None, None);
+        for item in items(headers, ACCEPT_ENCODING) {
+            let mut parts = item.split(|byte| *byte == b';').map(<[u8]>::trim_ascii);
+            let name = parts.next().unwrap_or_default();
+            let slot = match Coding::named(name) {
+                Some(coding) => &mut codings[coding as usize],
+                None if name.eq_ignore_ascii_case(b"identity") => &mut identity,
+                None if name == b"*" => &mut others,
+                None => continue,
+            };
+            // Where a client is unclear, the reading that sends it less compression is the safe one.
+            let weight = parts.next().map_or(Some(1000), weight).unwrap_or(0);
+            *slot = Some(slot.map_or(weight, |earlier: u16| earlier.min(weight)));
+        }
+        Self {
+            codings: codings.map(|weight| weight.or(others).unwrap_or(0)),
+            // Unless it is mentioned, plain text is acceptable and comes last.
+            identity: identity.or(others).unwrap_or(1),
+        }
+    }
+
+    pub fn takes(&self, coding: Coding) -> bool {
+        self.codings[coding as usize] > 0
+    }
+
+    pub fn takes_every_coding(&self) -> bool {
+        !self.codings.contains(&0)
+    }
+
+    pub fn takes_plain(&self) -> bool {
+        self.identity > 0
+    }
+
+    /// The coding that the client likes best, unless it likes plain text better.
+    pub fn best(&self) -> Option<Coding> {
+        let weight = |coding: &Coding| self.codings[*coding as usize];
+        let best = Coding::ALL.into_iter().max_by_key(weight);
+        best.filter(|coding| weight(coding) >= self.identity.max(1))
+    }
+
+    /// An `Accept-Encoding` for these codings. It has one spelling, as caches compare it.
+    pub fn field(&self) -> HeaderValue {
+        HeaderValue::from_static(match Coding::ALL.map(|coding| self.takes(coding)) {
+            [true, true, true] => "zstd, br, gzip",
+            [false, true, true] => "zstd, br",
+            [true, false, true] => "zstd, gzip",
+            [true, true, false] => "br, gzip",
+            [false, false, true] => "zstd",
+            [false, true, false] => "br",
+            [true, false, false] => "gzip",
+            [false, false, false] => "identity",
+        })
+    }
+}
+
+/// Reads `q=0.5` (RFC 9110 §12.4.2).
+fn weight(parameter: &[u8]) -> Option<u16> {
+    let [b'q' | b'Q', b'=', number @ ..] = parameter else {
+        return None;
+    };
+    let number: f32 = str::from_utf8(number).ok()?.parse().ok()?;
+    (0.0..=1.0)
+        .contains(&number)
+        .then(|| (number * 1000.0).round() as u16)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::Coding::*;
+    use super::*;
+
+    fn accepted(field: impl AsRef<[u8]>) -> Accepted {
+        let value = HeaderValue::from_bytes(field.as_ref()).unwrap();
+        Accepted::of(&HeaderMap::from_iter([(ACCEPT_ENCODING, value)]))
+    }
+
+    #[test]
+    fn the_heaviest_coding_wins_and_a_tie_goes_to_the_newest() {
+        for (field, best) in [
+            ("gzip, deflate, br, zstd", Some(Zstd)),
+            ("X-GZIP", Some(Gzip)),
+            ("br;q=0.5, gzip ; Q=0.501", Some(Gzip)),
+            ("*, zstd;q=0", Some(Brotli)),
+            ("gzip;q=0.001", Some(Gzip)),
+            ("gzip;q=0.5, identity", None),
+            ("gzip, gzip;q=0", None),
+            ("gzip;q=2, br;q=NaN, zstd;q=", None),
+            ("*;q=0", None),
+            ("deflate", None),
+            ("", None),
+        ] {
+            assert_eq!(accepted(field).best(), best, "{field}");
+        }
+        assert_eq!(Accepted::of(&HeaderMap::new()), Accepted::PLAIN);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn weights_mean_the_same_in_any_order(
+            weights in prop::array::uniform5(prop::option::of(prop_oneof![Just(0), Just(1000), 0..1000u16])),
+            order in Just([0, 1, 2, 3, 4usize]).prop_shuffle(),
+        ) {
+            let names = ["gzip", "BR", "zstd", "identity", "*"];
+            let item = |at: usize| weights[at].map(|q| format!("{};q={}.{:03}", names[at], q / 1000, q % 1000));
+            let client = accepted(order.into_iter().filter_map(item).collect::<Vec<_>>().join(" , "));
+
+            let weight = |at: usize| weights[at].or(weights[4]);
+            let heaviest = (0..3).filter_map(weight).max().unwrap_or(0);
+            let wants_coding = heaviest > 0 && weight(3).is_none_or(|plain| plain <= heaviest);
+            prop_assert_eq!(client.best().and_then(|best| weight(best as usize)), wants_coding.then_some(heaviest));
+            prop_assert_eq!(client.takes_plain(), weight(3) != Some(0));
+            for coding in Coding::ALL {
+                let taken = weight(coding as usize).is_some_and(|q| q > 0);
+                prop_assert_eq!(client.takes(coding), taken);
+                prop_assert_eq!(accepted(client.field()).takes(coding), taken);
+            }
+        }
+
+        #[test]
+        fn no_field_gets_a_coding_that_it_did_not_name(field in "(gzip|br|q=|[;,.01 eé-]){0,12}") {
+            prop_assert!(accepted(&field).best().is_none_or(|best| field.contains(best.name())));
+        }
+    }
+}

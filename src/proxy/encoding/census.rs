@@ -1,0 +1,53 @@
+//! Counts the responses that an origin could have compressed and did not.
+
+use std::rc::Rc;
+
+use futures_util::future::LocalBoxFuture;
+use http::header::ACCEPT_ENCODING;
+use http::{Method, StatusCode};
+
+use super::content::{Coded, Content};
+use crate::exchange::{Caller, Failure, Fetch, Request, Response};
+use crate::telemetry::Counter;
+
+/// A stage of its own, next to the origins, so that it sees refreshes and no cache hits.
+pub struct Census {
+    origins: Rc<dyn Fetch>,
+    stream_types: Vec<String>,
+    plain: Counter,
+}
+
+impl Census {
+    pub fn new(origins: Rc<dyn Fetch>, settings: &proxy_config::Upstream, plain: Counter) -> Self {
+        Self {
+            origins,
+            stream_types: settings.stream_types.clone(),
+            plain,
+        }
+    }
+
+    fn count(&self, response: &Response) {
+        let content = Content::of(response, false, &self.stream_types);
+        let could = content.is_compressible && !content.is_small() && !content.no_transform;
+        if could && content.coded == Coded::No && response.status() == StatusCode::OK {
+            self.plain.increment();
+        }
+    }
+}
+
+impl Fetch for Census {
+    fn fetch<'a>(
+        &'a self,
+        request: Request,
+        caller: &'a Caller,
+    ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
+        let offer = request.headers().get(ACCEPT_ENCODING);
+        let asked = offer.is_some_and(|codings| codings != "identity");
+        let counts = asked && request.method() != Method::HEAD;
+        let fetching = self.origins.fetch(request, caller);
+        match counts {
+            true => Box::pin(async { fetching.await.inspect(|response| self.count(response)) }),
+            false => fetching,
+        }
+    }
+}

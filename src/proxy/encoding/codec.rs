@@ -1,0 +1,174 @@
+//! The three codings as filters. Each builds its codec at its first step, which is on the pool.
+
+use std::io;
+
+use async_compression::codecs::{
+    BrotliDecoder, BrotliEncoder, DecodeV2, EncodeV2, GzipDecoder, GzipEncoder, ZstdDecoder,
+    ZstdEncoder,
+};
+use async_compression::core::util::WriteBuffer;
+use async_compression::zstd::{CParameter, DParameter};
+use async_compression::{Level, brotli};
+
+use super::accept::Coding;
+use super::pool::Place;
+use super::pump::{CODEC_FAILED, Filter, Input};
+use super::source::Next;
+use crate::exchange::Failure;
+
+/// 8 MiB, the most that HTTP allows zstd (RFC 9659 §3). Brotli's own format stops at 16 MiB.
+const ZSTD_DECODER_WINDOW_LOG: u32 = 23;
+/// 512 KiB, which is most of what an encoder holds and costs typical pages nothing.
+const ENCODER_WINDOW_LOG: u8 = 19;
+
+pub const CORRUPT: Failure = Failure::OriginMalformed(
+    "its compressed body is corrupt, cut short or needs too large a window",
+);
+
+pub struct Decoder {
+    coding: Coding,
+    codec: Option<Box<dyn DecodeV2 + Send>>,
+    /// A gzip member or a zstd frame has just ended, and another may follow.
+    at_border: bool,
+}
+
+impl Decoder {
+    pub fn new(coding: Coding) -> Self {
+        Self {
+            coding,
+            codec: None,
+            at_border: false,
+        }
+    }
+
+    fn decode(
+        &mut self,
+        input: &mut Input<'_>,
+        next: Next,
+        output: &mut WriteBuffer<'_>,
+    ) -> io::Result<bool> {
+        // Origins label empty bodies too, as on a redirect.
+        if self.codec.is_none() && input.unwritten().is_empty() {
+            return Ok(true);
+        }
+        let codec = self.codec.get_or_insert_with(|| match self.coding {
+            Coding::Gzip => Box::new(GzipDecoder::new()),
+            Coding::Brotli => Box::new(BrotliDecoder::new()),
+            Coding::Zstd => Box::new(ZstdDecoder::new_with_params(&[DParameter::window_log_max(
+                ZSTD_DECODER_WINDOW_LOG,
+            )])),
+        });
+        while !input.unwritten().is_empty() && !output.has_no_spare_space() {
+            if self.at_border {
+                if self.coding == Coding::Brotli {
+                    return Err(io::ErrorKind::InvalidData.into());
+                }
+                codec.reinit()?;
+            }
+            self.at_border = codec.decode(input, output)?;
+        }
+        if self.at_border {
+            return Ok(input.unwritten().is_empty());
+        }
+        // Brotli calls itself flushed even when it ran out of room, so only spare room is proof.
+        if !output.has_no_spare_space() {
+            codec.flush(output)?;
+        }
+        match next {
+            _ if output.has_no_spare_space() => Ok(false),
+            Next::End => codec.finish(output),
+            Next::More | Next::Pause => Ok(true),
+        }
+    }
+}
+
+impl Filter for Decoder {
+    fn step(
+        &mut self,
+        input: &mut Input<'_>,
+        next: Next,
+        output: &mut WriteBuffer<'_>,
+    ) -> Result<bool, Failure> {
+        self.decode(input, next, output).map_err(|_| CORRUPT)
+    }
+}
+
+/// Who will read an encoder's work, which decides how hard it tries.
+pub enum Audience {
+    Everyone,
+    OneClient { _place: Place },
+}
+
+pub struct Encoder {
+    coding: Coding,
+    audience: Audience,
+    codec: Option<Box<dyn EncodeV2 + Send>>,
+}
+
+impl Encoder {
+    pub fn new(coding: Coding, audience: Audience) -> Self {
+        Self {
+            coding,
+            audience,
+            codec: None,
+        }
+    }
+
+    fn encode(
+        &mut self,
+        input: &mut Input<'_>,
+        next: Next,
+        output: &mut WriteBuffer<'_>,
+    ) -> io::Result<bool> {
+        let codec = self
+            .codec
+            .get_or_insert_with(|| encoder(self.coding, &self.audience));
+        while !output.has_no_spare_space() {
+            let done = match next {
+                _ if !input.unwritten().is_empty() => {
+                    codec.encode(input, output).map(|()| false)?
+                }
+                Next::More => true,
+                Next::Pause => codec.flush(output)?,
+                Next::End => codec.finish(output)?,
+            };
+            if done {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// Even for everyone the levels are moderate, as the first client is waiting.
+fn encoder(coding: Coding, audience: &Audience) -> Box<dyn EncodeV2 + Send> {
+    let level = |for_one, for_everyone| match audience {
+        Audience::OneClient { .. } => for_one,
+        Audience::Everyone => for_everyone,
+    };
+    match coding {
+        Coding::Gzip => Box::new(GzipEncoder::new(Level::Precise(level(4, 6)).into())),
+        Coding::Brotli => Box::new(BrotliEncoder::new(
+            brotli::EncoderParams::default()
+                .quality(Level::Precise(level(4, 6)))
+                .window_size(ENCODER_WINDOW_LOG.into()),
+        )),
+        Coding::Zstd => Box::new(ZstdEncoder::new_with_params(
+            level(3, 9),
+            &[CParameter::window_log(ENCODER_WINDOW_LOG.into())],
+        )),
+    }
+}
+
+impl Filter for Encoder {
+    const GATHERS: bool = true;
+
+    fn step(
+        &mut self,
+        input: &mut Input<'_>,
+        next: Next,
+        output: &mut WriteBuffer<'_>,
+    ) -> Result<bool, Failure> {
+        self.encode(input, next, output).map_err(|_| CODEC_FAILED)
+    }
+}

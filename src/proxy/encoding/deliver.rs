@@ -1,0 +1,125 @@
+//! Carries out a plan on a response: once for a cached object, otherwise for each client.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::accept::Coding;
+use super::codec::{Audience, Decoder, Encoder};
+use super::content::Content;
+use super::plan::{Plan, Policy};
+use super::pool::Pool;
+use super::pump::Pumps;
+use super::replace::{Replacer, Rules};
+use super::source::{LINGER, length_if_small};
+use super::{Wish, head};
+use crate::exchange::{Body, Failure, Response, Stored};
+
+/// How long the head of a cacheable object of unknown length waits to learn whether it is small.
+/// Hits will know its length, and the miss should be given what they are.
+const PATIENCE_WHEN_STORED: Duration = Duration::from_secs(1);
+
+pub struct Delivery {
+    pumps: Rc<Pumps>,
+    rules: Option<Arc<Rules>>,
+    /// The names of rewritten renditions: plain, then in each coding.
+    rewritten: Vec<String>,
+}
+
+impl Delivery {
+    pub fn new(settings: &proxy_config::Upstream, pool: &Pool) -> Self {
+        let rules = (!settings.replace.is_empty()).then(|| Arc::new(Rules::new(&settings.replace)));
+        let digest = rules
+            .as_ref()
+            .map(|rules| rules.digest())
+            .unwrap_or_default();
+        let codings = ["identity"]
+            .into_iter()
+            .chain(Coding::ALL.map(Coding::name));
+        let origins: Vec<_> = settings.origins.iter().map(ToString::to_string).collect();
+        Self {
+            pumps: Rc::new(Pumps {
+                pool: pool.clone(),
+                origins: origins.join(", "),
+                log: Default::default(),
+            }),
+            rules,
+            rewritten: codings.map(|name| format!("{name}-{digest}")).collect(),
+        }
+    }
+
+    pub(super) async fn fit(
+        &self,
+        mut response: Response,
+        mut content: Content,
+        policy: Policy,
+        wish: &Wish,
+    ) -> Result<Response, Failure> {
+        let mut plan = policy.plan(&content, &wish.accepted);
+        if !plan.changes_bytes() {
+            return Ok(response);
+        }
+        if wish.is_head {
+            // No body came with it, so no rendition may be made from it.
+            head::changed(response.headers_mut(), plan.encode);
+            return Ok(response.map(|_| Body::empty()));
+        }
+        let stored = response.extensions_mut().remove::<Stored>();
+        if plan.encode.is_some() && content.length.is_none() {
+            let patience = stored.as_ref().map_or(LINGER, |_| PATIENCE_WHEN_STORED);
+            content.length = length_if_small(response.body_mut(), patience).await?;
+            plan = policy.plan(&content, &wish.accepted);
+        }
+        let (mut head, body) = response.into_parts();
+        let body = match stored.zip(self.rendition(plan)) {
+            Some((Stored(object), name)) => {
+                let make = self.maker(body, plan, Some(Audience::Everyone));
+                object.get_or_make(name, Box::new(make)).await
+            }
+            None => {
+                let place = plan.encode.and_then(|_| self.pumps.pool.place());
+                // With every place taken, plain text is better than a wait.
+                plan.encode = plan.encode.filter(|_| place.is_some());
+                self.maker(
+                    body,
+                    plan,
+                    place.map(|_place| Audience::OneClient { _place }),
+                )()
+            }
+        };
+        if plan.changes_bytes() {
+            head::changed(&mut head.headers, plan.encode);
+        }
+        Ok(Response::from_parts(head, body))
+    }
+
+    /// Decoding alone has none: it is fast, and its result is the largest form of the object.
+    fn rendition(&self, plan: Plan) -> Option<&str> {
+        match plan.rewrite {
+            true => Some(&self.rewritten[plan.encode.map_or(0, |coding| coding as usize + 1)]),
+            false => plan.encode.map(Coding::name),
+        }
+    }
+
+    fn maker(
+        &self,
+        mut body: Body,
+        plan: Plan,
+        audience: Option<Audience>,
+    ) -> impl FnOnce() -> Body + use<> {
+        let pumps = self.pumps.clone();
+        let rules = self.rules.as_ref().filter(|_| plan.rewrite).cloned();
+        move || {
+            if let Some(coding) = plan.decode {
+                body = pumps.filter(body, Decoder::new(coding));
+            }
+            if let Some(rules) = rules {
+                body = pumps.filter(body, Replacer::new(rules));
+            }
+            if let Some((coding, audience)) = plan.encode.zip(audience) {
+                body = pumps.filter(body, Encoder::new(coding, audience));
+            }
+            body
+        }
+    }
+}

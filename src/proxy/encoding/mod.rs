@@ -1,0 +1,185 @@
+//! The outermost stage of a route with `compress` or `replace`: it chooses what the origin is asked
+//! for, and fits the answer to the client.
+
+mod accept;
+mod census;
+mod codec;
+mod content;
+mod deliver;
+mod head;
+mod plan;
+mod pool;
+mod pump;
+mod replace;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use std::rc::Rc;
+
+use futures_util::future::LocalBoxFuture;
+use http::header::{ACCEPT, ACCEPT_ENCODING, IF_RANGE, RANGE};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http_body::Body as _;
+
+use self::accept::Accepted;
+pub use self::census::Census;
+use self::content::{Coded, Content, forbids_transforms};
+use self::deliver::Delivery;
+use self::head::HeldTags;
+use self::plan::Policy;
+pub use self::pool::Pool;
+use crate::exchange::fields::{has_type, items};
+use crate::exchange::{Body, Caller, Failure, Fetch, Request, Response};
+
+pub struct Encoding {
+    inner: Rc<dyn Fetch>,
+    policy: Policy,
+    stream_types: Vec<String>,
+    delivery: Delivery,
+}
+
+/// What a request says about the answer that it wants.
+struct Wish {
+    accepted: Accepted,
+    is_head: bool,
+    no_transform: bool,
+    /// The request can be sent again, and its answer may be shared with other clients.
+    is_repeatable: bool,
+}
+
+impl Encoding {
+    pub fn new(inner: Rc<dyn Fetch>, settings: &proxy_config::Upstream, pool: &Pool) -> Self {
+        Self {
+            inner,
+            policy: Policy {
+                compress: settings.compress,
+                rewrite: !settings.replace.is_empty(),
+            },
+            stream_types: settings.stream_types.clone(),
+            delivery: Delivery::new(settings, pool),
+        }
+    }
+
+    async fn run(&self, request: Request, caller: &Caller) -> Result<Response, Failure> {
+        let (head, body) = request.into_parts();
+        let wish = Wish {
+            accepted: Accepted::of(&head.headers),
+            is_head: head.method == Method::HEAD,
+            no_transform: forbids_transforms(&head.headers),
+            is_repeatable: matches!(head.method, Method::GET | Method::HEAD)
+                && body.is_end_stream(),
+        };
+        let held = HeldTags::of(&head.headers);
+        let (mut response, content) = self.obtain(head, body, &wish, caller).await?;
+
+        let status = response.status();
+        if status == StatusCode::NOT_MODIFIED && !content.no_transform {
+            held.not_modified(response.headers_mut());
+        } else if self.policy.varies(&content) {
+            head::vary(response.headers_mut());
+        }
+        if matches!(status.as_u16(), 204..=206 | 304) {
+            return Ok(response);
+        }
+        self.delivery
+            .fit(response, content, self.policy, &wish)
+            .await
+    }
+
+    /// Fetches, and asks again in another way if the client could not be given the answer. Each
+    /// way is tried once.
+    async fn obtain(
+        &self,
+        mut head: Parts,
+        mut body: Body,
+        wish: &Wish,
+        caller: &Caller,
+    ) -> Result<(Response, Content), Failure> {
+        let mut shares = wish.is_repeatable && !wish.no_transform;
+        loop {
+            let range = head.headers.get(RANGE);
+            // APIs page through rows with other units, and there the whole is no substitute.
+            let is_ranged = wish.is_repeatable && range.is_some_and(counts_bytes);
+            let offer = if self.policy.rewrite || range.is_some() || wants_events(&head.headers) {
+                Accepted::PLAIN
+            } else if shares {
+                Accepted::EVERYTHING
+            } else {
+                wish.accepted
+            };
+            head.headers.insert(ACCEPT_ENCODING, offer.field());
+            let overreaches = offer.takes_every_coding() && !wish.accepted.takes_every_coding();
+            let spare = (is_ranged || overreaches).then(|| head.clone());
+
+            let request = Request::from_parts(head, std::mem::take(&mut body));
+            let response = self.inner.fetch(request, caller).await?;
+            let mut content = Content::of(&response, wish.is_head, &self.stream_types);
+            content.no_transform |= wish.no_transform;
+
+            let is_unreadable =
+                matches!(content.coded, Coded::With(coding) if !wish.accepted.takes(coding));
+            head = match spare {
+                Some(mut spare) if is_ranged && self.needs_whole(&response, &content, wish) => {
+                    spare.headers.remove(RANGE);
+                    spare.headers.remove(IF_RANGE);
+                    spare
+                }
+                // The client never asked for this coding, and we may not undo it.
+                Some(spare) if overreaches && is_unreadable && content.no_transform => {
+                    shares = false;
+                    spare
+                }
+                _ => return Ok((response, content)),
+            };
+        }
+    }
+
+    /// Whether the answer to a range counts in bytes that the client will never see.
+    fn needs_whole(&self, response: &Response, content: &Content, wish: &Wish) -> bool {
+        let plan = self.policy.plan(content, &wish.accepted);
+        // Several parts, or none, do not show the type of the whole.
+        let may_rewrite = self.policy.rewrite && !content.no_transform;
+        match response.status() {
+            StatusCode::PARTIAL_CONTENT => {
+                let in_parts = has_type(response.headers(), |name| name == "multipart/byteranges");
+                plan.decode.is_some() || plan.rewrite || may_rewrite && in_parts
+            }
+            StatusCode::RANGE_NOT_SATISFIABLE => may_rewrite,
+            _ => false,
+        }
+    }
+}
+
+impl Fetch for Encoding {
+    fn fetch<'a>(
+        &'a self,
+        mut request: Request,
+        caller: &'a Caller,
+    ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
+        let is_grpc = has_type(request.headers(), |name| {
+            name.starts_with("application/grpc")
+        });
+        if is_grpc || caller.websocket {
+            // Both frame their own messages, and have their own compression.
+            let plain = Accepted::PLAIN.field();
+            request.headers_mut().insert(ACCEPT_ENCODING, plain);
+            return self.inner.fetch(request, caller);
+        }
+        Box::pin(self.run(request, caller))
+    }
+}
+
+/// A compressed stream would cost a decoder, or the client its heartbeats, for as long as it lasts.
+fn wants_events(request: &HeaderMap) -> bool {
+    items(request, ACCEPT).any(|item| {
+        let name = item.split(|byte| *byte == b';').next().unwrap_or_default();
+        name.trim_ascii().eq_ignore_ascii_case(b"text/event-stream")
+    })
+}
+
+fn counts_bytes(range: &HeaderValue) -> bool {
+    let unit = range.as_bytes().get(..6);
+    unit.is_some_and(|unit| unit.eq_ignore_ascii_case(b"bytes="))
+}

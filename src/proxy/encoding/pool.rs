@@ -1,0 +1,104 @@
+//! The threads that run codecs for the whole node, so that no worker does.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use anyhow::{Context, Result};
+use tokio::sync::oneshot;
+
+/// The most that one job reads, and the most that it writes. Bodies take turns by the job.
+pub const PIECE: usize = 64 << 10;
+const MAX_THREADS: usize = 8;
+/// Jobs that wait for a thread. A body has one job at most, and waits its turn if this is full.
+const QUEUE: usize = 256;
+/// Encoders that work for one client each. A slow client keeps its megabyte or two for long.
+const PRIVATE_ENCODERS: usize = 256;
+
+type Job = Box<dyn FnOnce(&mut [u8]) + Send>;
+
+/// The threads end with its last clone.
+#[derive(Clone)]
+pub struct Pool {
+    jobs: async_channel::Sender<Job>,
+    places: Arc<AtomicUsize>,
+}
+
+/// Room for one private encoder, until it is dropped.
+pub struct Place(Arc<AtomicUsize>);
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl Pool {
+    pub fn start() -> Result<Self> {
+        let (jobs, queue) = async_channel::bounded::<Job>(QUEUE);
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        for index in 0..(cores / 2).clamp(1, MAX_THREADS) {
+            let queue = queue.clone();
+            let work = move || {
+                let mut scratch = vec![0; PIECE];
+                while let Ok(job) = queue.recv_blocking() {
+                    // A bug in a codec costs one response, not the thread.
+                    let _ = catch_unwind(AssertUnwindSafe(|| job(&mut scratch)));
+                }
+            };
+            let thread = thread::Builder::new().name(format!("codec-{index}"));
+            thread.spawn(work).context("cannot start a codec thread")?;
+        }
+        Ok(Self {
+            jobs,
+            places: Arc::default(),
+        })
+    }
+
+    /// The job is lent `PIECE` bytes to write in. `None` if it panicked.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut [u8]) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (done, outcome) = oneshot::channel();
+        let job: Job = Box::new(move |scratch| {
+            if !done.is_closed() {
+                let _ = done.send(job(scratch));
+            }
+        });
+        self.jobs.send(job).await.ok()?;
+        outcome.await.ok()
+    }
+
+    pub fn place(&self) -> Option<Place> {
+        let taken = self.places.fetch_add(1, Ordering::Relaxed);
+        let place = Place(self.places.clone());
+        (taken < PRIVATE_ENCODERS).then_some(place)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_costs_one_job() {
+        let pool = Pool::start().unwrap();
+        for _ in 0..=MAX_THREADS {
+            assert_eq!(pool.run(|_| -> u8 { panic!("a bug") }).await, None);
+        }
+        let name = pool.run(|_| thread::current().name().map(str::to_owned));
+        assert!(name.await.unwrap().unwrap().starts_with("codec-"));
+    }
+
+    #[test]
+    fn places_run_out_and_come_back() {
+        let pool = Pool::start().unwrap();
+        let clone = pool.clone();
+        let mut places: Vec<_> = std::iter::from_fn(|| pool.place()).take(1000).collect();
+        assert_eq!(places.len(), PRIVATE_ENCODERS);
+        places.pop();
+        assert!(clone.place().is_some());
+    }
+}

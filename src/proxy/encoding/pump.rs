@@ -1,0 +1,129 @@
+//! Passes a body through a filter on the pool, one piece at a time and only as it is read.
+
+use std::rc::Rc;
+
+use async_compression::core::util::{PartialBuffer, WriteBuffer};
+use bytes::{Buf, Bytes};
+use futures_util::stream::try_unfold;
+use http_body::Frame;
+use http_body_util::StreamBody;
+
+use super::head::remove_digests;
+use super::pool::Pool;
+use super::source::{Next, Source};
+use crate::exchange::{Body, Failure};
+use crate::telemetry::log::Throttle;
+
+/// A body may grow to this size whatever it was, and past it by `MAX_RATIO`. Text rarely
+/// shrinks more than twenty times, and a ratio leaves room for a stream that never ends.
+const ANY_RATIO_UP_TO: u64 = 32 << 20;
+const MAX_RATIO: u64 = 100;
+pub const TOO_LARGE: Failure =
+    Failure::OriginMalformed("its body expands past 32 MiB and 100 times its size");
+pub const CODEC_FAILED: Failure = Failure::OriginMalformed("a codec failed on its body");
+
+pub type Input<'a> = PartialBuffer<&'a [u8]>;
+
+pub trait Filter: Send + 'static {
+    /// Whether it does better with full pieces than with each frame as it comes.
+    const GATHERS: bool = false;
+
+    /// Returns whether it has done all that `input` and `next` allow. If not, it is called again
+    /// with the rest of the input and a fresh output.
+    fn step(
+        &mut self,
+        input: &mut Input<'_>,
+        next: Next,
+        output: &mut WriteBuffer<'_>,
+    ) -> Result<bool, Failure>;
+}
+
+/// What one route's bodies share on a worker.
+pub struct Pumps {
+    pub pool: Pool,
+    /// How the log names the route's origins.
+    pub origins: String,
+    pub log: Throttle,
+}
+
+impl Pumps {
+    pub fn filter(self: &Rc<Self>, body: Body, filter: impl Filter) -> Body {
+        let pump = Box::new(Pump {
+            shared: self.clone(),
+            source: Source::new(body),
+            filter: Some(filter),
+            unfinished: None,
+            next: Next::Pause,
+            read: 0,
+            written: 0,
+        });
+        Body::new(StreamBody::new(try_unfold(pump, async |mut pump| {
+            Ok(pump.frame().await?.map(|frame| (frame, pump)))
+        })))
+    }
+
+    fn logged(&self, failure: Failure) -> Failure {
+        if self.log.allows() {
+            tracing::warn!("{}: {failure}", self.origins);
+        }
+        failure
+    }
+}
+
+struct Pump<F> {
+    shared: Rc<Pumps>,
+    source: Source,
+    /// `None` once it has written its last.
+    filter: Option<F>,
+    /// The rest of a piece that filled the output.
+    unfinished: Option<Bytes>,
+    next: Next,
+    read: u64,
+    written: u64,
+}
+
+impl<F: Filter> Pump<F> {
+    async fn frame(&mut self) -> Result<Option<Frame<Bytes>>, Failure> {
+        while let Some(filter) = self.filter.take() {
+            let piece;
+            (piece, self.next) = match self.unfinished.take() {
+                Some(rest) => (rest, self.next),
+                None if F::GATHERS => self.source.gathered(self.next).await?,
+                None => self.source.piece().await?,
+            };
+            let stepped = self.step(filter, piece).await;
+            let output = stepped.map_err(|failure| self.shared.logged(failure))?;
+            if !output.is_empty() {
+                return Ok(Some(Frame::data(output)));
+            }
+        }
+        Ok(self.source.trailers.take().map(|mut trailers| {
+            remove_digests(&mut trailers);
+            Frame::trailers(trailers)
+        }))
+    }
+
+    async fn step(&mut self, mut filter: F, mut piece: Bytes) -> Result<Bytes, Failure> {
+        let (next, offered) = (self.next, piece.len());
+        let job = move |scratch: &mut [u8]| {
+            let mut input = Input::new(&piece);
+            let mut output = WriteBuffer::new_initialized(scratch);
+            let done = filter.step(&mut input, next, &mut output)?;
+            piece.advance(input.written_len());
+            // A codec's tables are freed here too, off the worker.
+            let filter = (!done || next != Next::End).then_some(filter);
+            let output = Bytes::copy_from_slice(output.written());
+            Ok::<_, Failure>((filter, (!done).then_some(piece), output))
+        };
+        let output;
+        (self.filter, self.unfinished, output) =
+            self.shared.pool.run(job).await.ok_or(CODEC_FAILED)??;
+
+        self.read += (offered - self.unfinished.as_ref().map_or(0, Bytes::len)) as u64;
+        self.written += output.len() as u64;
+        match self.written > ANY_RATIO_UP_TO.max(self.read.saturating_mul(MAX_RATIO)) {
+            true => Err(TOO_LARGE),
+            false => Ok(output),
+        }
+    }
+}

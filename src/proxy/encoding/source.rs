@@ -1,0 +1,122 @@
+//! Reads a body in pieces of a size that is worth a job.
+
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use futures_util::{StreamExt, stream};
+use http::HeaderMap;
+use http_body::{Body as _, Frame};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use tokio::time::{Instant, timeout_at};
+
+use super::content::MIN_SIZE;
+use super::pool::PIECE;
+use crate::exchange::{Body, Failure};
+
+/// How long bytes wait for company, since each flush makes a compressed body larger.
+pub const LINGER: Duration = Duration::from_millis(2);
+
+/// What follows a piece.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Next {
+    More,
+    /// Perhaps a long silence, so nothing may be held back.
+    Pause,
+    End,
+}
+
+pub struct Source {
+    body: Body,
+    unread: Bytes,
+    ended: bool,
+    pub trailers: Option<HeaderMap>,
+}
+
+impl Source {
+    pub fn new(body: Body) -> Self {
+        Self {
+            body,
+            unread: Bytes::new(),
+            ended: false,
+            trailers: None,
+        }
+    }
+
+    /// The next bytes, as soon as there are any.
+    pub async fn piece(&mut self) -> Result<(Bytes, Next), Failure> {
+        self.fill().await?;
+        let piece = self.take(PIECE);
+        Ok((piece, self.end_or(Next::Pause)))
+    }
+
+    /// A full piece, or what comes within `LINGER`. `last` is what followed the piece before.
+    pub async fn gathered(&mut self, last: Next) -> Result<(Bytes, Next), Failure> {
+        // After `More` the reader holds bytes back, and has to hear of a silence.
+        if last == Next::Pause {
+            self.fill().await?;
+        }
+        if self.ended || self.unread.len() >= PIECE {
+            let piece = self.take(PIECE);
+            return Ok((piece, self.end_or(Next::More)));
+        }
+        let (mut piece, deadline) = (BytesMut::new(), Instant::now() + LINGER);
+        loop {
+            piece.extend_from_slice(&self.take(PIECE - piece.len()));
+            if self.ended || piece.len() == PIECE {
+                return Ok((piece.freeze(), self.end_or(Next::More)));
+            }
+            match timeout_at(deadline, self.fill()).await {
+                Ok(filled) => filled?,
+                Err(_) => return Ok((piece.freeze(), Next::Pause)),
+            }
+        }
+    }
+
+    async fn fill(&mut self) -> Result<(), Failure> {
+        while self.unread.is_empty() && !self.ended {
+            match self.body.frame().await.transpose()?.map(Frame::into_data) {
+                Some(Ok(data)) => (self.unread, self.ended) = (data, self.body.is_end_stream()),
+                last => {
+                    self.trailers = last.and_then(|frame| frame.err()?.into_trailers().ok());
+                    self.ended = true;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The last of a frame takes its buffer along, so a quiet stream keeps none.
+    fn take(&mut self, most: usize) -> Bytes {
+        match self.unread.len() > most {
+            true => self.unread.split_to(most),
+            false => std::mem::take(&mut self.unread),
+        }
+    }
+
+    fn end_or(&self, otherwise: Next) -> Next {
+        match self.ended && self.unread.is_empty() {
+            true => Next::End,
+            false => otherwise,
+        }
+    }
+}
+
+/// The length of a body that ends within `MIN_SIZE` and `patience`. The body still yields it all.
+pub async fn length_if_small(body: &mut Body, patience: Duration) -> Result<Option<u64>, Failure> {
+    let deadline = Instant::now() + patience;
+    let (mut frames, mut length, mut ended) = (Vec::new(), 0, false);
+    while !ended
+        && length < MIN_SIZE
+        && let Ok(frame) = timeout_at(deadline, body.frame()).await
+    {
+        let frame = frame.transpose()?;
+        let size = frame.as_ref().and_then(Frame::data_ref).map(Bytes::len);
+        length += size.unwrap_or(0) as u64;
+        ended = size.is_none() || body.is_end_stream();
+        frames.extend(frame.filter(|_| size != Some(0)).map(Ok));
+    }
+    let rest = Some(std::mem::take(body)).filter(|_| !ended);
+    let rest = BodyStream::new(rest.unwrap_or_default());
+    *body = Body::new(StreamBody::new(stream::iter(frames).chain(rest)));
+    Ok(ended.then_some(length))
+}

@@ -63,7 +63,7 @@ mod tests {
 
         #[test]
         fn a_client_can_read_what_it_gets_and_nothing_is_decoded_without_need(
-            field in "((gzip|br|zstd|identity|\\*)(;q=0|;q=0.5)?,){0,4}",
+            field in "((gzip|br|zstd|identity|\\*)(;q=0|;q=0[.]5)?,){0,4}",
             sent in prop::option::of(prop::sample::select(&Coding::ALL[..])),
             [compress, rewrite, is_text, is_compressible] in any::<[bool; 4]>(),
             length in prop::option::of(0..2048u64),

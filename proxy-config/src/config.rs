@@ -9,8 +9,8 @@ use ipnet::IpNet;
 use crate::listener::overlap;
 use crate::section::{Section, read_document};
 use crate::{
-    ConfigError, Diagnostic, HostPattern, Limits, Listener, Origin, Recognition, Route, Service,
-    Site, Upstream, read_text,
+    Cache, ConfigError, Diagnostic, HostPattern, Limits, Listener, Origin, Recognition, Route,
+    Service, Site, Upstream, read_text,
 };
 
 pub const DEFAULT_DATA_DIR: &str = "data";
@@ -29,6 +29,7 @@ pub struct Config {
     /// Peers whose forwarding headers are believed.
     pub trusted_proxies: Vec<IpNet>,
     pub limits: Limits,
+    pub cache: Cache,
     pub listeners: Vec<Listener>,
     pub sites: Vec<Site>,
     pub recognition: Recognition,
@@ -63,7 +64,7 @@ impl Config {
     /// One site for every host: the gate API on `/v1/`, and the origin or a welcome page elsewhere.
     pub fn from_flags(flags: Flags) -> Self {
         let rest = flags.origin.map_or(Service::Welcome, |origin| {
-            Service::Proxy(Upstream::new(vec![origin]))
+            Service::Proxy(Box::new(Upstream::new(vec![origin])))
         });
         let route = |path: &str, service| Route {
             path: path.to_owned(),
@@ -80,6 +81,7 @@ impl Config {
             admin: DEFAULT_ADMIN,
             trusted_proxies: Vec::new(),
             limits: Limits::default(),
+            cache: Cache::default(),
             listeners: listen.into_iter().map(Listener::new).collect(),
             sites: vec![Site {
                 hosts: vec![HostPattern::Any],
@@ -133,6 +135,7 @@ impl Config {
             admin,
             trusted_proxies: top.list("trusted_proxies"),
             limits: top.table("limits", Limits::read).unwrap_or_default(),
+            cache: top.table("cache", Cache::read).unwrap_or_default(),
             listeners,
             sites,
             recognition: top
@@ -149,15 +152,21 @@ impl Config {
         self.routes().any(|route| route.service == Service::Gates)
     }
 
+    pub fn caches(&self) -> bool {
+        self.routes().any(
+            |route| matches!(&route.service, Service::Proxy(upstream) if upstream.cache.is_some()),
+        )
+    }
+
     /// Settings that are valid but will not do what the operator may expect.
     pub fn warnings(&self) -> Vec<&'static str> {
-        let any = |test: fn(&Upstream) -> bool| {
-            self.routes()
-                .any(|route| matches!(&route.service, Service::Proxy(upstream) if test(upstream)))
+        let mute_heartbeat = |route: &Route| {
+            matches!(&route.service, Service::Proxy(upstream)
+                if upstream.sse_heartbeat >= Some(upstream.stream_idle_timeout))
         };
         let exposed = |listener: &Listener| !listener.tls && !listener.address.ip().is_loopback();
         [
-            (any(|upstream| upstream.cache), "cache = true has no effect: this version stores no responses"),
+            (self.routes().any(mute_heartbeat), "an sse_heartbeat is no shorter than its stream_idle_timeout, so it is never sent"),
             (
                 self.serves_gates() && self.listeners.iter().any(exposed),
                 "a listener with tls = false is open to the network, so gates that use it send tokens and faces in the clear",

@@ -1,6 +1,7 @@
 //! Menshen's configuration: TOML in, a validated [`Config`] or every mistake with its place out.
 //! No runtime and no network.
 
+mod cache;
 mod config;
 mod encoding;
 mod error;
@@ -15,6 +16,7 @@ mod site;
 mod text;
 mod value;
 
+pub use cache::{Cache, CacheRules};
 pub use config::{Config, DEFAULT_ADMIN, DEFAULT_DATA_DIR, DEFAULT_LISTEN, Flags, MAX_WORKERS};
 pub use encoding::Replacement;
 pub use error::{ConfigError, Diagnostic, Invalid};

@@ -7,7 +7,7 @@ use toml::de::DeValue;
 
 use crate::section::Section;
 use crate::value::{Value, choice, quoted};
-use crate::{Invalid, Origin, OriginProtocol, Replacement};
+use crate::{CacheRules, Invalid, Origin, OriginProtocol, Replacement};
 
 const STREAM_IDLE_FLOOR: Duration = Duration::from_secs(300);
 
@@ -19,9 +19,8 @@ pub struct Route {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-#[allow(clippy::large_enum_variant, reason = "nearly every route is a proxy")]
 pub enum Service {
-    Proxy(Upstream),
+    Proxy(Box<Upstream>),
     Gates,
     /// The page that `serve` shows when it is given no origin.
     Welcome,
@@ -49,7 +48,7 @@ pub struct Upstream {
     pub pool_size: usize,
     /// The wait for a slot in a full pool.
     pub pool_timeout: Duration,
-    pub cache: bool,
+    pub cache: Option<CacheRules>,
     pub compress: bool,
     pub replace: Vec<Replacement>,
 }
@@ -76,7 +75,7 @@ impl Route {
             );
             // Asked for, so that a misspelling of it gets a suggestion.
             section.get::<BuiltIn>("service");
-            Some(Service::Proxy(Upstream::read(section)))
+            Some(Service::Proxy(Box::new(Upstream::read(section))))
         };
         Some(Self {
             path: path?.0,
@@ -100,7 +99,7 @@ impl Upstream {
             // An HTTP/1.1 stream holds a connection, and Linux has about 28,000 source ports.
             pool_size: 20_000,
             pool_timeout: Duration::from_millis(500),
-            cache: false,
+            cache: None,
             compress: false,
             replace: Vec::new(),
         }
@@ -140,7 +139,7 @@ impl Upstream {
                 .count("pool_size", 1..=1_000_000)
                 .unwrap_or(default.pool_size),
             pool_timeout: section.get("pool_timeout").unwrap_or(default.pool_timeout),
-            cache: section.get("cache").unwrap_or(default.cache),
+            cache: CacheRules::read(section),
             compress: section.get("compress").unwrap_or(default.compress),
             replace: Replacement::read_all(section),
             origins: default.origins,

@@ -4,6 +4,7 @@ mod gates;
 mod input;
 mod people;
 mod problems;
+mod purge;
 mod zones;
 
 use std::convert::Infallible;
@@ -24,6 +25,7 @@ use crate::auth::{Authenticator, Caller};
 use crate::exchange::Problem;
 use crate::gates::Feed;
 use crate::people::Enroller;
+use crate::proxy::cache::Storage;
 use crate::store::Store;
 
 /// Photos held in memory at once. Further uploads wait unread.
@@ -33,16 +35,24 @@ struct Admin {
     store: Store,
     enroller: Enroller,
     feed: Feed,
+    cache: Arc<Storage>,
     uploads: Semaphore,
 }
 
 type Shared = State<Arc<Admin>>;
 
-pub fn routes(store: Store, enroller: Enroller, feed: Feed, auth: Authenticator) -> Router {
+pub fn routes(
+    store: Store,
+    enroller: Enroller,
+    feed: Feed,
+    cache: Arc<Storage>,
+    auth: Authenticator,
+) -> Router {
     let admin = Arc::new(Admin {
         store,
         enroller,
         feed,
+        cache,
         uploads: Semaphore::new(UPLOADS),
     });
     let person = get(people::get).put(people::put).delete(people::erase);
@@ -54,6 +64,7 @@ pub fn routes(store: Store, enroller: Enroller, feed: Feed, auth: Authenticator)
         .route("/v1/zones/{id}", get(zones::get).put(zones::put))
         .route("/v1/gates", get(gates::list).post(gates::add))
         .route("/v1/gates/{id}", delete(gates::revoke))
+        .route("/v1/purge", post(purge::post))
         .route("/v1/events", get(events))
         .method_not_allowed_fallback(async || {
             let detail = "this route does not take that method; see the Allow header";

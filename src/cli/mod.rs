@@ -7,6 +7,7 @@ mod gates;
 mod models;
 mod output;
 mod people;
+mod purge;
 mod serve;
 mod zones;
 
@@ -23,6 +24,8 @@ enum Command {
     Serve(serve::Args),
     /// Validate a config file
     Check(check::Args),
+    /// Drop objects from a running node's cache
+    Purge(purge::Args),
     /// Manage the model files
     Models(models::Args),
     /// Manage the people whom gates recognise
@@ -41,6 +44,7 @@ pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(args),
+        Command::Purge(args) => purge::run(args),
         Command::Models(args) => models::run(args),
         Command::People(args) => people::run(args),
         Command::Gates(args) => gates::run(args),

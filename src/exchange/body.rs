@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures_util::stream::LocalBoxStream;
 use futures_util::{Stream, StreamExt};
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use http_body_util::{BodyExt, StreamBody};
@@ -48,6 +49,24 @@ impl Body {
         Self::new(StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))))
     }
 
+    /// The pieces must add up to `length`, if that is given.
+    pub fn of_pieces(
+        pieces: LocalBoxStream<'static, Result<Bytes, Failure>>,
+        length: Option<u64>,
+    ) -> Self {
+        Self::new(Pieces {
+            pieces,
+            remaining: length,
+        })
+    }
+
+    pub fn failed(failure: Failure) -> Self {
+        Self::of_pieces(
+            futures_util::stream::iter([Err(failure)]).boxed_local(),
+            None,
+        )
+    }
+
     /// Reads the body into memory. A declared length past `limit` is refused before any of it.
     pub async fn collect_up_to(mut self, limit: usize) -> Result<Bytes, CollectError> {
         if self.size_hint().lower() > limit as u64 {
@@ -64,6 +83,40 @@ impl Body {
             }
         }
         Ok(whole.into())
+    }
+}
+
+struct Pieces {
+    pieces: LocalBoxStream<'static, Result<Bytes, Failure>>,
+    remaining: Option<u64>,
+}
+
+impl HttpBody for Pieces {
+    type Data = Bytes;
+    type Error = Failure;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        if self.is_end_stream() {
+            return Poll::Ready(None);
+        }
+        self.pieces.poll_next_unpin(cx).map_ok(|data| {
+            self.remaining = self
+                .remaining
+                .map(|remaining| remaining.saturating_sub(data.len() as u64));
+            Frame::data(data)
+        })
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.remaining == Some(0)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.remaining
+            .map_or_else(SizeHint::new, SizeHint::with_exact)
     }
 }
 

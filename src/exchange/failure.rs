@@ -27,6 +27,8 @@ pub enum Failure {
     NoRoute,
     #[error("the request has passed through too many proxies")]
     Loop,
+    #[error("the request says only-if-cached, and no usable response is stored")]
+    NotCached,
 
     #[error("the origin's name does not resolve")]
     Dns,

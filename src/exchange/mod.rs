@@ -1,6 +1,7 @@
 //! The protocol-neutral request and response, and how an exchange ended. Everything between a
 //! listener and an origin speaks these types, and never learns which HTTP version carries them.
 
+mod allowance;
 mod body;
 mod declared;
 mod failure;
@@ -13,6 +14,7 @@ mod render;
 mod sink;
 mod trace;
 
+pub use allowance::{Allowance, Share};
 pub use body::{Body, CollectError};
 pub use declared::Declared;
 pub use failure::Failure;

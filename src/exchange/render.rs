@@ -84,6 +84,7 @@ fn classify(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
         UnknownHost => (421, "unknown_host", "destination_not_found"),
         NoRoute => (404, "no_route", "destination_not_found"),
         Loop => (508, "loop", "proxy_loop_detected"),
+        NotCached => (504, "not_cached", "proxy_internal_response"),
         Dns => (502, "origin_unreachable", "dns_error"),
         Unreachable(ErrorKind::ConnectionRefused) => {
             (502, "origin_unreachable", "connection_refused")

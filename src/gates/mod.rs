@@ -1,6 +1,5 @@
 //! The gate API on a node: decisions, and the feed of them.
 
-mod allowance;
 mod answer;
 mod feed;
 mod frames;

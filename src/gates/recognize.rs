@@ -10,10 +10,10 @@ use http_body_util::BodyExt;
 use jiff::Timestamp;
 use proxy_config::{ImageLimit, Recognition};
 
-use super::allowance::{Allowance, Share};
 use super::answer::Answer;
 use super::{Refusal, frames};
 use crate::decide::{BadImage, LiveSnapshot, RecognizerSlot, Stage, Timings};
+use crate::exchange::{Allowance, Share};
 use crate::exchange::{Body, Request, Response, TraceId};
 use crate::store::{
     Attempt, Digest, Finding, Gate, Idempotency, Pool, PoolError, Purpose, Recorded, Store, ZoneId,

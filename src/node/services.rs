@@ -1,7 +1,9 @@
-//! Builds the recognition service from its parts, and gives the node its handles.
+//! Builds what the workers share, the recognition service and the cache, and gives out their handles.
 
 use std::path::Path;
+use std::sync::Arc;
 
+use anyhow::Context;
 use proxy_config::{Config, Recognition};
 
 use crate::admin;
@@ -9,10 +11,12 @@ use crate::auth::Authenticator;
 use crate::decide::{LiveSnapshot, NoModels, Recognizer, RecognizerSlot};
 use crate::gates::{Feed, GateApi};
 use crate::people::Enroller;
+use crate::proxy::cache::Storage;
 use crate::store::Store;
 
 #[derive(Clone)]
 pub struct Services {
+    pub cache: Arc<Storage>,
     config: Recognition,
     serves_gates: bool,
     store: Store,
@@ -28,6 +32,7 @@ impl Services {
     /// can proxy meanwhile.
     pub fn start(config: &Config) -> anyhow::Result<Self> {
         let (serves_gates, data_dir) = (config.serves_gates(), &config.data_dir);
+        let cache = Storage::open(config).context("cannot open the cache")?;
         let config = config.recognition.clone();
         let snapshot = LiveSnapshot::default();
         let store = Store::open(data_dir, config.event_retention, snapshot.follower())?;
@@ -54,7 +59,8 @@ impl Services {
             config.enrolment_image,
         )?;
         Ok(Self {
-            admin_routes: admin::routes(store.clone(), enroller, feed.clone(), auth),
+            admin_routes: admin::routes(store.clone(), enroller, feed.clone(), cache.clone(), auth),
+            cache,
             config,
             serves_gates,
             store,
@@ -112,5 +118,6 @@ impl Services {
     pub fn stop(&self) {
         self.feed.end();
         self.store.close();
+        self.cache.close();
     }
 }

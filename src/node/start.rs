@@ -114,6 +114,7 @@ impl Node {
                 ports,
                 blueprint,
                 gates: services.gate_api(),
+                cache: services.cache.clone(),
                 limits: config.limits,
                 metrics,
                 stop,

@@ -18,6 +18,7 @@ use crate::gates::GateApi;
 use crate::net::bind::Sockets;
 use crate::net::quic;
 use crate::proxy::Blueprint;
+use crate::proxy::cache::Storage;
 use crate::proxy::listener::{Connections, Listener};
 use crate::telemetry::Metrics;
 
@@ -38,6 +39,7 @@ pub struct Worker {
     pub ports: Vec<(Port, Sockets)>,
     pub blueprint: Blueprint,
     pub gates: GateApi,
+    pub cache: Arc<Storage>,
     pub limits: Limits,
     pub metrics: Metrics,
     /// Cancelled to drain the node. A worker that ends for any reason cancels it too.
@@ -78,7 +80,8 @@ impl Worker {
     }
 
     async fn run(self, started: impl FnOnce()) -> Result<()> {
-        let handler: Rc<dyn Handler> = Rc::new(self.blueprint.build(self.gates, &self.metrics));
+        let handler: Rc<dyn Handler> =
+            Rc::new(self.blueprint.build(self.gates, &self.cache, &self.metrics));
         let connections = Connections::new(&self.metrics);
         for (port, sockets) in self.ports {
             let alt_svc = format!("h3=\":{}\"; ma=86400", port.address.port());

@@ -1,5 +1,6 @@
 //! The request path, from a client's connection to an origin's.
 
+pub mod cache;
 mod encoding;
 mod forwarding;
 pub mod listener;

@@ -7,6 +7,7 @@ use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 use proxy_config::{Config, HostMap, Service};
 
+use super::cache::{Cache, Storage};
 use super::encoding::{Census, Encoding, Pool};
 use super::route::{self, Routes};
 use super::upstream::{Trust, Upstream};
@@ -34,7 +35,7 @@ impl Blueprint {
     }
 
     /// Call it on the worker.
-    pub fn build(&self, gates: GateApi, metrics: &Metrics) -> Pipeline {
+    pub fn build(&self, gates: GateApi, cache: &Arc<Storage>, metrics: &Metrics) -> Pipeline {
         let config = &self.config;
         let sites = config.sites.iter().map(|site| {
             let name = site
@@ -45,8 +46,7 @@ impl Blueprint {
             let routes = site.routes.iter().map(|route| {
                 let target = match &route.service {
                     Service::Proxy(settings) => {
-                        let labels = [("site", name.as_str()), ("route", route.path.as_str())];
-                        Target::Origins(self.stages(settings, metrics, &labels))
+                        Target::Origins(self.stages(settings, (&name, &route.path), cache, metrics))
                     }
                     Service::Gates => Target::Gates,
                     Service::Welcome => Target::Welcome,
@@ -70,15 +70,21 @@ impl Blueprint {
     fn stages(
         &self,
         settings: &proxy_config::Upstream,
+        (site, route): (&str, &str),
+        cache: &Arc<Storage>,
         metrics: &Metrics,
-        labels: &[(&str, &str)],
     ) -> Rc<dyn Fetch> {
-        let mut stages: Rc<dyn Fetch> =
-            Rc::new(Upstream::new(settings, self.config.limits, &self.trust));
+        let mut stages: Rc<dyn Fetch> = Rc::new(Upstream::new(
+            settings,
+            format!("{site}{route}"),
+            self.config.limits,
+            &self.trust,
+        ));
         if settings.compress {
-            let plain = metrics.counter(ORIGIN_UNCOMPRESSED, labels);
+            let plain = metrics.counter(ORIGIN_UNCOMPRESSED, &[("site", site), ("route", route)]);
             stages = Rc::new(Census::new(stages, settings, plain));
         }
+        stages = Cache::layer(settings, cache, stages);
         if settings.compress || !settings.replace.is_empty() {
             stages = Rc::new(Encoding::new(stages, settings, &self.codecs));
         }

@@ -3,6 +3,7 @@
 #[macro_use]
 mod harness;
 
+mod cache;
 mod commands;
 mod privileged;
 mod proxy;

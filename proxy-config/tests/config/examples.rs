@@ -63,9 +63,14 @@ fn a_streams_window_is_300_seconds_unless_the_read_timeout_is_longer() {
 }
 
 #[test]
-fn a_setting_with_no_effect_is_warned_of() {
-    assert!(
-        parse(&format!("{SITE}cache = true")).unwrap().warnings()[0]
-            .starts_with("cache = true has no effect")
+fn gates_on_an_open_listener_without_tls_are_warned_of() {
+    let gates = SITE.replace(
+        "origins = [\"http://127.0.0.1:3000\"]",
+        "service = \"gates\"",
     );
+    let config = parse(&format!(
+        "[[listener]]\naddress = \"0.0.0.0:80\"\ntls = false\n{gates}"
+    ))
+    .unwrap();
+    assert!(config.warnings()[0].contains("in the clear"));
 }

@@ -18,7 +18,7 @@ fn parse(text: &str) -> Result<Config, Vec<Diagnostic>> {
 
 fn first_upstream(config: &Config) -> &Upstream {
     let upstream = config.routes().find_map(|route| match &route.service {
-        Service::Proxy(upstream) => Some(upstream),
+        Service::Proxy(upstream) => Some(&**upstream),
         _ => None,
     });
     upstream.unwrap()

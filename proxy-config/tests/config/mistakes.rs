@@ -105,6 +105,7 @@ fn a_wrong_address_is_told_what_it_lacks() {
 
 #[test]
 fn settings_that_contradict_each_other_are_refused() {
+    assert_reported(&format!("{SITE}cache_ttl = \"1m\""), (3, 1), "cache = true");
     assert_reported(&format!("{SITE}{SITE}"), (7, 9), "one site");
     assert_reported(
         &format!("{SITE}origin_protocol = \"h3\""),

@@ -14,9 +14,9 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use tokio_util::sync::CancellationToken;
 
-use super::allowance::Allowance;
 use super::answer::LOCAL_TIME;
 use crate::decide::LiveSnapshot;
+use crate::exchange::Allowance;
 use crate::exchange::Problem;
 use crate::store::{Db, Gate, Store};
 use subscriber::Subscriber;

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::Feed;
-use crate::gates::allowance::Share;
+use crate::exchange::Share;
 use crate::gates::answer::{Published, json};
 use crate::store::{EventFilter, EventNumber, Gate, Kept, StoreError};
 

@@ -43,6 +43,8 @@ pub struct Upstream {
 /// What a route's pools and responses share.
 struct Route {
     settings: proxy_config::Upstream,
+    /// Its site and path, for the log.
+    name: String,
     limits: Limits,
     log: Throttle,
 }
@@ -83,9 +85,15 @@ impl Outgoing<'_> {
 }
 
 impl Upstream {
-    pub fn new(settings: &proxy_config::Upstream, limits: Limits, trust: &Trust) -> Self {
+    pub fn new(
+        settings: &proxy_config::Upstream,
+        name: String,
+        limits: Limits,
+        trust: &Trust,
+    ) -> Self {
         let route = Rc::new(Route {
             settings: settings.clone(),
+            name,
             limits,
             log: Throttle::default(),
         });

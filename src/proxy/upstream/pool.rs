@@ -99,10 +99,10 @@ impl Pool {
     /// Logs a failure with what its client is not told, and hands it back.
     pub fn logged(&self, failure: Failure) -> Failure {
         if self.route().log.allows() {
-            let origin = &self.dialler.origin;
+            let (route, origin) = (&self.route().name, &self.dialler.origin);
             match &failure {
-                Failure::Tls { cause } => tracing::warn!(%origin, cause, "{failure}"),
-                _ => tracing::warn!(%origin, "{failure}"),
+                Failure::Tls { cause } => tracing::warn!(route, %origin, cause, "{failure}"),
+                _ => tracing::warn!(route, %origin, "{failure}"),
             }
         }
         failure

@@ -26,6 +26,10 @@ impl Allowance {
 }
 
 impl Share {
+    pub fn held(&self) -> usize {
+        self.held
+    }
+
     /// False, and nothing is taken, if there is not that much left.
     #[must_use]
     pub fn grow(&mut self, more: usize) -> bool {

@@ -1,0 +1,43 @@
+//! `menshen purge`: drop objects from a running node's cache.
+
+use http::Method;
+use serde_json::json;
+
+use super::admin_client::{AdminClient, Target};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("what").required(true))]
+pub struct Args {
+    /// Every variant of this URL
+    #[arg(group = "what")]
+    url: Option<String>,
+    /// Every URL that starts with this, such as https://example.com/images/
+    #[arg(long, group = "what", value_name = "URL")]
+    prefix: Option<String>,
+    /// Every object with this tag in its Cache-Tag or Surrogate-Key
+    #[arg(long, group = "what")]
+    tag: Option<String>,
+    /// Make them stale, so that they can still be validated or served stale, in place of removing them
+    #[arg(long)]
+    soft: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let node = AdminClient::new(&args.target)?;
+    let order =
+        json!({ "url": args.url, "prefix": args.prefix, "tag": args.tag, "soft": args.soft });
+    let (_, reply) = node.call(Method::POST, "purge", order.to_string().as_bytes())?;
+    let (count, done) = (
+        &reply["purged"],
+        if args.soft { "Made stale" } else { "Purged" },
+    );
+    node.print(
+        &reply,
+        &format!(
+            "{done}: {count} object{}.",
+            if count == 1 { "" } else { "s" }
+        ),
+    )
+}

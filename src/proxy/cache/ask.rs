@@ -1,0 +1,117 @@
+//! A request that the cache may answer, kept so that it can be sent on in several forms.
+
+use std::time::SystemTime;
+
+use http::header::{
+    ACCEPT, ETAG, IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE,
+    LAST_MODIFIED, RANGE,
+};
+use http::{HeaderMap, Method, Uri};
+use http_body::Body as _;
+use proxy_config::CacheRules;
+
+use super::key::{Key, drop_ignored_query};
+use super::object::Object;
+use super::policy::Directives;
+use crate::exchange::fields::items;
+use crate::exchange::{Caller, Request};
+
+#[derive(Clone)]
+pub struct Ask {
+    pub key: Key,
+    pub is_head: bool,
+    pub headers: HeaderMap,
+    pub wish: Directives,
+    pub arrived: SystemTime,
+    target: Uri,
+}
+
+impl Ask {
+    /// Gives the request back if only the origin can answer it.
+    pub fn new(
+        request: Request,
+        caller: &Caller,
+        rules: &CacheRules,
+    ) -> Result<Self, Box<Request>> {
+        let (headers, is_head) = (request.headers(), request.method() == Method::HEAD);
+        let wish = Directives::of_request(headers);
+        // A body reaches the origin but is not in the key.
+        let plain = (is_head || request.method() == Method::GET)
+            && request.body().is_end_stream()
+            && !caller.websocket;
+        if !plain
+            || wish.no_store
+            || headers.contains_key(IF_MATCH)
+            || headers.contains_key(IF_UNMODIFIED_SINCE)
+        {
+            return Err(Box::new(request));
+        }
+        let (head, _) = request.into_parts();
+        let mut target = head.uri;
+        drop_ignored_query(&mut target, rules);
+        let key = Key::new(
+            target
+                .path_and_query()
+                .map_or("/", |target| target.as_str()),
+            &head.headers,
+            rules,
+        );
+        Ok(Self {
+            key,
+            is_head,
+            headers: head.headers,
+            wish,
+            arrived: SystemTime::now(),
+            target,
+        })
+    }
+
+    pub fn may_have(&self, object: &Object) -> bool {
+        object.head.matches(&self.headers) && object.lifetime.is_shared_with(&self.headers)
+    }
+
+    /// Whether another's fetch is so unlikely to serve this request that waiting for one would be queueing.
+    pub fn goes_alone(&self) -> bool {
+        let wants_events =
+            items(&self.headers, ACCEPT).any(|kind| kind.starts_with(b"text/event-stream"));
+        let wants_newest = self.wish.no_cache || self.wish.max_age.is_some_and(|age| age.is_zero());
+        self.is_head || wants_events || wants_newest
+    }
+
+    /// The request as the client made it.
+    pub fn unchanged(&self) -> Request {
+        let mut request = Request::default();
+        *request.method_mut() = if self.is_head {
+            Method::HEAD
+        } else {
+            Method::GET
+        };
+        (*request.uri_mut(), *request.headers_mut()) = (self.target.clone(), self.headers.clone());
+        request
+    }
+
+    /// A GET for all of the response, or for word that `stored` is still good.
+    pub fn for_storing(&self, stored: Option<&Object>) -> Request {
+        let mut request = self.unchanged();
+        *request.method_mut() = Method::GET;
+        let headers = request.headers_mut();
+        for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE, RANGE] {
+            headers.remove(name);
+        }
+        // Conditions are ignored where the answer would not be a success (RFC 9110 §13.2.1).
+        if let Some(stored) = stored.filter(|stored| stored.head.status.is_success()) {
+            for (validator, condition) in
+                [(ETAG, IF_NONE_MATCH), (LAST_MODIFIED, IF_MODIFIED_SINCE)]
+            {
+                headers.extend(
+                    stored
+                        .head
+                        .headers
+                        .get(validator)
+                        .map(|value| (condition, value.clone())),
+                );
+            }
+        }
+        request
+    }
+}

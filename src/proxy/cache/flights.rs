@@ -1,0 +1,74 @@
+//! Fetches in progress, so that one serves everybody who asks meanwhile.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use dashmap::{DashMap, Entry};
+use tokio::sync::SetOnce;
+
+/// `None` if its leader left without a result.
+type Flight<T> = Arc<SetOnce<Option<T>>>;
+
+/// Only a miss comes here, so a hit never takes one of its locks.
+pub struct Flights<K, T>(Arc<DashMap<K, Flight<T>>>);
+
+pub enum Role<K: Hash + Eq, T> {
+    Leader(Lead<K, T>),
+    Follower(Follow<K, T>),
+}
+
+/// The flight is open to followers until this is dropped.
+pub struct Lead<K: Hash + Eq, T>(Follow<K, T>);
+
+pub struct Follow<K, T> {
+    flights: Arc<DashMap<K, Flight<T>>>,
+    key: K,
+    flight: Flight<T>,
+}
+
+impl<K: Hash + Eq, T> Default for Flights<K, T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<K: Hash + Eq + Clone, T> Flights<K, T> {
+    pub fn join(&self, key: K) -> Role<K, T> {
+        let place = |flight| Follow {
+            flights: self.0.clone(),
+            key: key.clone(),
+            flight,
+        };
+        match self.0.entry(key.clone()) {
+            Entry::Occupied(flight) => Role::Follower(place(flight.get().clone())),
+            Entry::Vacant(vacancy) => {
+                Role::Leader(Lead(place(vacancy.insert(Flight::default()).clone())))
+            }
+        }
+    }
+}
+
+impl<K: Hash + Eq, T> Follow<K, T> {
+    pub async fn result(&self) -> Option<&T> {
+        self.flight.wait().await.as_ref()
+    }
+
+    /// Makes the next to ask a leader.
+    pub fn close(&self) {
+        self.flights
+            .remove_if(&self.key, |_, flight| Arc::ptr_eq(flight, &self.flight));
+    }
+}
+
+impl<K: Hash + Eq, T> Lead<K, T> {
+    pub fn publish(&self, result: T) {
+        let _ = self.0.flight.set(Some(result));
+    }
+}
+
+impl<K: Hash + Eq, T> Drop for Lead<K, T> {
+    fn drop(&mut self) {
+        self.0.close();
+        let _ = self.0.flight.set(None);
+    }
+}

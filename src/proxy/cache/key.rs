@@ -1,0 +1,119 @@
+//! What a response is stored under.
+
+use std::sync::Arc;
+
+use http::header::HOST;
+use http::{HeaderMap, Uri};
+use percent_encoding::percent_decode_str;
+use proxy_config::CacheRules;
+
+/// Fields that frameworks obey in place of the request's own host, path or method, and never name
+/// in `Vary`. Outside the key, one client could use them to choose what everyone else is served.
+const STEERING: [&str; 18] = [
+    "host",
+    "x-forwarded-host",
+    "x-forwarded-port",
+    "x-forwarded-prefix",
+    "x-forwarded-proto",
+    "x-forwarded-scheme",
+    "x-forwarded-server",
+    "x-forwarded-ssl",
+    "x-forwarded-uri",
+    "x-host",
+    "x-http-host-override",
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
+    "x-original-host",
+    "x-original-url",
+    "x-rewrite-url",
+    "x-url-scheme",
+];
+
+/// The host without its port, the path and the query; then a line for each field in the key.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Key(Arc<[u8]>);
+
+impl Key {
+    pub fn new(target: &str, headers: &HeaderMap, rules: &CacheRules) -> Self {
+        let host = headers
+            .get(HOST)
+            .and_then(|host| host.to_str().ok())
+            .unwrap_or_default();
+        let mut key = Vec::with_capacity(target.len() + 160);
+        key.extend(
+            without_port(host)
+                .bytes()
+                .map(|byte| byte.to_ascii_lowercase()),
+        );
+        key.extend_from_slice(target.as_bytes());
+        key.push(b'\n');
+        // Many servers read `_` in a name as `-`.
+        let steers = |name: &str| match name.contains('_') {
+            true => STEERING.contains(&name.replace('_', "-").as_str()),
+            false => STEERING.binary_search(&name).is_ok(),
+        };
+        let keyed = headers
+            .iter()
+            .filter(|(name, _)| steers(name.as_str()) || rules.key_headers.contains(name));
+        let mut fields: Vec<_> = keyed.collect();
+        fields.sort_by_key(|(name, _)| name.as_str());
+        for (name, value) in fields {
+            for piece in [name.as_ref(), b":".as_slice(), value.as_bytes(), b"\n"] {
+                key.extend_from_slice(piece);
+            }
+        }
+        Self(key.into())
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// The host that a key, or the start of one, begins with.
+pub fn host_of(key: &[u8]) -> &[u8] {
+    key.split(|byte| *byte == b'/').next().unwrap_or_default()
+}
+
+pub fn without_port(authority: &str) -> &str {
+    let port = authority
+        .rsplit_once(':')
+        .filter(|(_, port)| !port.contains(']'));
+    port.map_or(authority, |(host, _)| host)
+}
+
+/// Drops the ignored parameters from the request itself, so that the origin cannot act on them.
+pub fn drop_ignored_query(target: &mut Uri, rules: &CacheRules) {
+    let Some(query) = target.query().filter(|_| !rules.ignore_query.is_empty()) else {
+        return;
+    };
+    let is_kept = |pair: &&str| {
+        let name =
+            percent_decode_str(pair.split('=').next().unwrap_or_default()).decode_utf8_lossy();
+        !rules.ignore_query.iter().any(|ignored| {
+            ignored
+                .strip_suffix('*')
+                .map_or(*ignored == name, |start| name.starts_with(start))
+        })
+    };
+    let kept = query
+        .split('&')
+        .filter(is_kept)
+        .collect::<Vec<_>>()
+        .join("&");
+    let mark = if kept.is_empty() { "" } else { "?" };
+    if let Ok(shorter) = format!("{}{mark}{kept}", target.path()).parse() {
+        *target = shorter;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_steering_fields_are_sorted_for_the_search() {
+        assert!(STEERING.is_sorted());
+    }
+}

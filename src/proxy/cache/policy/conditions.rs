@@ -1,0 +1,158 @@
+//! Validators, conditional requests and ranges (RFC 9110 §8.8, §13 and §14).
+
+use std::ops::Range;
+use std::time::Duration;
+
+use http::header::{
+    CONTENT_RANGE, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE,
+};
+use http::{HeaderMap, HeaderValue};
+
+use super::date;
+use crate::exchange::fields::items;
+
+/// An entity tag without its mark of weakness.
+pub fn opaque(tag: &[u8]) -> &[u8] {
+    tag.strip_prefix(b"W/").unwrap_or(tag)
+}
+
+/// Whether the client has this response already.
+pub fn is_not_modified(request: &HeaderMap, stored: &HeaderMap) -> bool {
+    if request.contains_key(IF_NONE_MATCH) {
+        let ours = stored.get(ETAG).map(|tag| opaque(tag.as_bytes()));
+        // The whole line is tried too, since a tag may hold a comma.
+        let lines = request
+            .get_all(IF_NONE_MATCH)
+            .iter()
+            .map(HeaderValue::as_bytes);
+        return items(request, IF_NONE_MATCH)
+            .chain(lines)
+            .any(|tag| tag == b"*" || Some(opaque(tag)) == ours);
+    }
+    date(request, IF_MODIFIED_SINCE).is_some_and(|theirs| {
+        // RFC 9111 §4.3.2.
+        date(stored, LAST_MODIFIED)
+            .or_else(|| date(stored, DATE))
+            .is_some_and(|changed| changed <= theirs)
+    })
+}
+
+/// A validator that changes with every byte, so that parts which share it are of one body.
+pub fn strong_validator(response: &HeaderMap) -> Option<&HeaderValue> {
+    match response.get(ETAG) {
+        Some(tag) => Some(tag).filter(|tag| !tag.as_bytes().starts_with(b"W/")),
+        None => strong_date(response),
+    }
+}
+
+/// RFC 9110 §8.8.2.2.
+fn strong_date(response: &HeaderMap) -> Option<&HeaderValue> {
+    let settled = date(response, LAST_MODIFIED)? + Duration::from_secs(1) <= date(response, DATE)?;
+    response.get(LAST_MODIFIED).filter(|_| settled)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Wanted {
+    From { first: u64, last: u64 },
+    Last(u64),
+}
+
+impl Wanted {
+    /// The one range of bytes that a request asks for. Any other `Range` is ignored, as is allowed.
+    pub fn of(request: &HeaderMap) -> Option<Self> {
+        let (unit, range) = request.get(RANGE)?.to_str().ok()?.split_once('=')?;
+        let wanted = match range.trim().split_once('-')? {
+            ("", count) => Self::Last(number(count)?),
+            (first, "") => Self::From {
+                first: number(first)?,
+                last: u64::MAX,
+            },
+            (first, last) => Self::From {
+                first: number(first)?,
+                last: number(last)?,
+            },
+        };
+        let backwards = matches!(wanted, Self::From { first, last } if last < first);
+        (unit.eq_ignore_ascii_case("bytes") && !backwards).then_some(wanted)
+    }
+
+    /// The range, unless `If-Range` says that the client's other parts are of another body.
+    pub fn from_stored(request: &HeaderMap, stored: &HeaderMap) -> Option<Self> {
+        let is_ours =
+            |theirs| [strong_validator(stored), strong_date(stored)].contains(&Some(theirs));
+        Self::of(request).filter(|_| request.get(IF_RANGE).is_none_or(is_ours))
+    }
+
+    /// `None` if a body of this length has no such bytes.
+    pub fn within(self, length: u64) -> Option<Range<u64>> {
+        let range = match self {
+            Self::From { first, last } => first..last.saturating_add(1).min(length),
+            Self::Last(count) => length.saturating_sub(count)..length,
+        };
+        Some(range).filter(|range| !range.is_empty())
+    }
+}
+
+/// The bytes that a 206 holds, and the length of the whole.
+pub fn content_range(response: &HeaderMap) -> Option<(Range<u64>, u64)> {
+    let (range, length) = response
+        .get(CONTENT_RANGE)?
+        .to_str()
+        .ok()?
+        .strip_prefix("bytes ")?
+        .split_once('/')?;
+    let (first, last) = range.split_once('-')?;
+    let (first, last, length) = (number(first)?, number(last)?, number(length)?);
+    (first <= last && last < length).then(|| (first..last + 1, length))
+}
+
+fn number(digits: &str) -> Option<u64> {
+    let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    is_number.then(|| digits.parse().unwrap_or(u64::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::super::fields;
+    use super::*;
+
+    const STORED: &str = "etag: \"a,b\"\nlast-modified: Sun, 09 Sep 2001 01:46:40 GMT\ndate: Sun, 09 Sep 2001 02:00:00 GMT";
+
+    #[test]
+    fn a_tag_is_compared_weakly_and_outranks_a_date() {
+        let is = |request| is_not_modified(&fields(request), &fields(STORED));
+        assert!(is("if-none-match: W/\"a,b\"") && is("if-none-match: *"));
+        assert!(is("if-modified-since: Sun, 09 Sep 2001 01:46:40 GMT"));
+        assert!(!is("if-modified-since: Sun, 09 Sep 2001 01:46:39 GMT"));
+        assert!(!is(
+            "if-none-match: \"c\"\nif-modified-since: Sun, 09 Sep 2001 01:46:40 GMT"
+        ));
+    }
+
+    #[test]
+    fn if_range_needs_a_strong_match() {
+        let holds = |theirs, stored| {
+            Wanted::from_stored(
+                &fields(&format!("range: bytes=0-\nif-range: {theirs}")),
+                &fields(stored),
+            )
+            .is_some()
+        };
+        assert!(holds("\"a,b\"", STORED) && holds("Sun, 09 Sep 2001 01:46:40 GMT", STORED));
+        assert!(!holds("\"c\"", STORED) && !holds("W/\"a\"", "etag: W/\"a\""));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_range_that_is_served_lies_inside_the_body(spec in "[0-9]{0,22}-[0-9]{0,22}|[0-9,+ -]{0,6}", length in 0..500u64) {
+            let range = Wanted::of(&fields(&format!("range: bytes={spec}"))).and_then(|wanted| wanted.within(length));
+            if let Some(range) = range {
+                prop_assert!(!spec.contains([',', '+']) && range.start < range.end && range.end <= length);
+            }
+        }
+    }
+}

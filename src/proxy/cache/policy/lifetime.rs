@@ -1,0 +1,310 @@
+//! Whether a response may be stored, for whom, and for how long (RFC 9111 §3 and §4.2, RFC 5861).
+
+use std::time::{Duration, SystemTime};
+
+use http::header::{
+    AGE, AUTHORIZATION, COOKIE, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE, VARY,
+};
+use http::{HeaderMap, StatusCode};
+use proxy_config::CacheRules;
+
+use super::directives::seconds;
+use super::{Directives, date};
+use crate::exchange::fields::{items, lists};
+
+/// With no stated lifetime, a response is fresh for a tenth of the time since it changed, up to this.
+const LONGEST_GUESS: Duration = Duration::from_secs(3600);
+/// How long a stale response stands in for an origin that cannot be reached, if nobody has said.
+const OUTAGE_WINDOW: Duration = Duration::from_secs(60);
+
+/// What a stored response may still be used for.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+pub enum Freshness {
+    Fresh,
+    /// Serve it now and refresh it in the background.
+    StaleWhileRevalidate,
+    Expired,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Lifetime {
+    /// When its age was zero.
+    born: SystemTime,
+    fresh_for: Duration,
+    revalidate_window: Duration,
+    error_window: Duration,
+    outage_window: Duration,
+    may_be_stale: bool,
+    shared_with_authorized: bool,
+    shared_with_cookies: bool,
+}
+
+/// RFC 9111 §4.2.3.
+pub fn born_at(headers: &HeaderMap, sent: SystemTime, received: SystemTime) -> SystemTime {
+    let stated = items(headers, AGE)
+        .next()
+        .and_then(seconds)
+        .unwrap_or_default();
+    // `Date` has no fractions, so up to a second of the difference is not age.
+    let apparent = date(headers, DATE).map_or(0, |date| since(date, received).as_secs());
+    let age = Duration::from_secs(apparent).max(stated + since(sent, received));
+    received
+        .checked_sub(age)
+        .unwrap_or(SystemTime::UNIX_EPOCH)
+        .max(SystemTime::UNIX_EPOCH)
+}
+
+fn since(earlier: SystemTime, later: SystemTime) -> Duration {
+    later.duration_since(earlier).unwrap_or_default()
+}
+
+impl Lifetime {
+    /// `None` if a shared cache must not store the response, or could never use it.
+    pub fn of(
+        status: StatusCode,
+        headers: &HeaderMap,
+        born: SystemTime,
+        rules: &CacheRules,
+    ) -> Option<Self> {
+        let said = Directives::of_response(headers);
+        let understood = status.canonical_reason().is_some();
+        let forbidden = if said.must_understand {
+            !understood
+        } else {
+            said.no_store
+        };
+        // RFC 9111 allows a cookie to be stored, and so to be given to everyone.
+        let personal =
+            said.private || headers.contains_key(SET_COOKIE) || lists(headers, VARY, "*");
+        // These answer a request's conditions, not its URL.
+        let partial = matches!(status.as_u16(), ..200 | 206 | 304 | 412 | 416);
+        if forbidden || personal || partial {
+            return None;
+        }
+
+        let made = date(headers, DATE).unwrap_or(born);
+        let expires = (!said.targeted && headers.contains_key(EXPIRES))
+            .then(|| date(headers, EXPIRES).map_or(Duration::ZERO, |expires| since(made, expires)));
+        let stated = said.s_maxage.or(said.max_age).or(expires);
+        // RFC 9110 §15.1.
+        let by_default = matches!(
+            status.as_u16(),
+            200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501
+        );
+        if stated.is_none() && !by_default && !said.public {
+            return None;
+        }
+        let guess = || {
+            date(headers, LAST_MODIFIED)
+                .map(|changed| (since(changed, made) / 10).min(LONGEST_GUESS))
+        };
+        let fresh_for = stated
+            .or(rules.ttl)
+            .or_else(guess)
+            .filter(|_| !said.no_cache)
+            .unwrap_or_default();
+
+        // `s-maxage` forbids stale use (§5.2.2.10), but an origin that also states a window means it.
+        let strict = said.no_cache || said.must_revalidate || said.proxy_revalidate;
+        let may_be_stale = !strict && said.s_maxage.is_none();
+        let window = |stated: Option<Duration>, configured: Option<Duration>| {
+            stated
+                .or(configured.filter(|_| may_be_stale && !fresh_for.is_zero()))
+                .filter(|_| !strict)
+                .unwrap_or_default()
+        };
+        let lifetime = Self {
+            born,
+            fresh_for: fresh_for.min(rules.max_ttl.unwrap_or(Duration::MAX)),
+            revalidate_window: window(said.stale_while_revalidate, rules.stale_while_revalidate),
+            error_window: window(said.stale_if_error, rules.stale_if_error),
+            outage_window: window(
+                said.stale_if_error,
+                rules.stale_if_error.or(Some(OUTAGE_WINDOW)),
+            ),
+            may_be_stale,
+            // §3.5.
+            shared_with_authorized: said.public || said.must_revalidate || said.s_maxage.is_some(),
+            // An origin that has not thought about caches may have written a cookie's owner into the page.
+            shared_with_cookies: said.public
+                || (stated.is_some() && !fresh_for.is_zero())
+                || lists(headers, VARY, "cookie")
+                || rules.key_headers.contains(&COOKIE),
+        };
+        let can_be_validated = headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED);
+        (can_be_validated || !(lifetime.is_checked_each_time() && lifetime.error_window.is_zero()))
+            .then_some(lifetime)
+    }
+
+    /// Whether this request's credentials allow it to supply the response, or to be given it.
+    pub fn is_shared_with(&self, request: &HeaderMap) -> bool {
+        (self.shared_with_authorized || !request.contains_key(AUTHORIZATION))
+            && (self.shared_with_cookies || !request.contains_key(COOKIE))
+    }
+
+    pub fn is_checked_each_time(&self) -> bool {
+        self.fresh_for.is_zero() && self.revalidate_window.is_zero()
+    }
+
+    pub fn age(&self, now: SystemTime) -> Duration {
+        since(self.born, now)
+    }
+
+    /// Whole seconds until it is stale, which are negative once it is.
+    pub fn ttl(&self, now: SystemTime) -> i64 {
+        (self.fresh_for.as_secs_f64() - self.age(now).as_secs_f64()).floor() as i64
+    }
+
+    /// The same response, stale from this moment at the latest.
+    pub fn expired_at(self, moment: SystemTime) -> Self {
+        Self {
+            fresh_for: self.fresh_for.min(self.age(moment)),
+            ..self
+        }
+    }
+
+    /// `wish` is the request's own directives (§5.2.1).
+    pub fn at(&self, now: SystemTime, wish: &Directives) -> Freshness {
+        let age = self.age(now) + wish.min_fresh.unwrap_or_default();
+        let tolerated = wish
+            .max_stale
+            .filter(|_| self.may_be_stale)
+            .unwrap_or_default();
+        if wish.no_cache || wish.max_age.is_some_and(|most| self.age(now) >= most) {
+            Freshness::Expired
+        } else if age < self.fresh_for {
+            Freshness::Fresh
+        } else if age < self.fresh_for + self.revalidate_window.max(tolerated) {
+            Freshness::StaleWhileRevalidate
+        } else {
+            Freshness::Expired
+        }
+    }
+
+    /// Whether it may stand in for a server error or, with `outage`, for no answer at all.
+    pub fn covers_error(&self, now: SystemTime, outage: bool) -> bool {
+        self.age(now)
+            < self.fresh_for
+                + if outage {
+                    self.outage_window
+                } else {
+                    self.error_window
+                }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::super::fields;
+    use super::Freshness::*;
+    use super::*;
+
+    fn second(count: u64) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000 + count)
+    }
+
+    fn under(rules: &CacheRules, lines: &str) -> Option<Lifetime> {
+        let headers = fields(lines);
+        Lifetime::of(
+            StatusCode::OK,
+            &headers,
+            born_at(&headers, second(0), second(0)),
+            rules,
+        )
+    }
+
+    fn of(lines: &str) -> Lifetime {
+        under(&CacheRules::default(), lines).unwrap()
+    }
+
+    fn at<const N: usize>(lifetime: Lifetime, seconds: [u64; N]) -> [Freshness; N] {
+        seconds.map(|count| lifetime.at(second(count), &Directives::default()))
+    }
+
+    #[test]
+    fn a_response_ages_from_its_stated_age_through_its_windows() {
+        let lifetime =
+            of("cache-control: max-age=10, stale-while-revalidate=5, stale-if-error=20\nage: 2");
+        assert_eq!(
+            at(lifetime, [7, 8, 12, 13]),
+            [Fresh, StaleWhileRevalidate, StaleWhileRevalidate, Expired]
+        );
+        assert!(
+            lifetime.covers_error(second(27), false) && !lifetime.covers_error(second(28), true)
+        );
+        assert_eq!(
+            at(lifetime.expired_at(second(1)), [1, 6]),
+            [StaleWhileRevalidate, Expired]
+        );
+    }
+
+    #[test]
+    fn a_routes_settings_fill_in_for_the_origin_and_never_overrule_a_refusal() {
+        let some = |count| Some(Duration::from_secs(count));
+        let rules = CacheRules {
+            ttl: some(10),
+            max_ttl: some(20),
+            stale_while_revalidate: some(5),
+            ..Default::default()
+        };
+        let lifetime = |lines| under(&rules, lines);
+
+        assert_eq!(
+            at(lifetime("").unwrap(), [9, 10, 15]),
+            [Fresh, StaleWhileRevalidate, Expired]
+        );
+        assert_eq!(
+            at(
+                lifetime("cache-control: max-age=99, must-revalidate").unwrap(),
+                [19, 20]
+            ),
+            [Fresh, Expired]
+        );
+        for refusal in [
+            "cache-control: private",
+            "cache-control: no-store",
+            "cache-control: no-cache",
+            "set-cookie: a",
+            "vary: a, *",
+        ] {
+            assert!(lifetime(refusal).is_none(), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn s_maxage_allows_only_the_windows_stated_beside_it() {
+        assert!(of("cache-control: max-age=1").covers_error(second(2), true));
+        assert!(!of("cache-control: s-maxage=1").covers_error(second(2), true));
+        assert_eq!(
+            at(
+                of("cache-control: s-maxage=1, stale-while-revalidate=5"),
+                [2]
+            ),
+            [StaleWhileRevalidate]
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn time_never_makes_a_response_fresher_and_strictness_forbids_every_stale_use(
+            directives in prop::sample::subsequence(
+                vec!["max-age=5", "s-maxage=3", "stale-while-revalidate=4", "stale-if-error=9", "must-revalidate", "no-cache"],
+                0..=6,
+            ),
+            age in 0..20u64,
+        ) {
+            let lifetime = of(&format!("etag: \"a\"\ncache-control: {}", directives.join(", ")));
+            let [now, later] = at(lifetime, [age, age + 1]);
+            prop_assert!(now <= later);
+            if now != Fresh && (directives.contains(&"must-revalidate") || directives.contains(&"no-cache")) {
+                let lenient = Directives::of_request(&fields("cache-control: max-stale"));
+                prop_assert_eq!(lifetime.at(second(age), &lenient), Expired);
+                prop_assert!(!lifetime.covers_error(second(age), true));
+            }
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! RFC 9111 for a shared cache. Nothing here does I/O or reads a clock.
+
+pub mod conditions;
+mod directives;
+mod lifetime;
+mod selector;
+
+pub use directives::Directives;
+pub use lifetime::{Freshness, Lifetime, born_at};
+pub use selector::Selector;
+
+use std::time::SystemTime;
+
+use http::{HeaderMap, HeaderName};
+
+/// A field that holds one valid date.
+fn date(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
+    let mut values = headers.get_all(name).iter();
+    let only = values.next().filter(|_| values.next().is_none())?;
+    httpdate::parse_http_date(only.to_str().ok()?).ok()
+}
+
+#[cfg(test)]
+fn fields(lines: &str) -> HeaderMap {
+    let field = |line: &str| {
+        line.split_once(": ")
+            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+    };
+    lines.lines().filter_map(field).collect()
+}

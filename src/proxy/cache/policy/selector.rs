@@ -1,0 +1,108 @@
+//! Which requests a stored response is for, by its `Vary` (RFC 9111 §4.1).
+
+use http::header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONTENT_ENCODING, VARY};
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::exchange::fields::items;
+
+/// Each field that the response varies on, with the value that its request had.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Selector(pub Vec<(HeaderName, Option<Vec<u8>>)>);
+
+impl Selector {
+    /// `None` if `Vary` cannot be read, and so cannot be obeyed.
+    pub fn new(response: &HeaderMap, request: &HeaderMap) -> Option<Self> {
+        let named = items(response, VARY).filter(|name| !name.is_empty());
+        let mut names = named
+            .map(|name| HeaderName::from_bytes(name).ok())
+            .collect::<Option<Vec<_>>>()?;
+        // Origins often compress and forget to say that they vary.
+        names.extend(
+            response
+                .contains_key(CONTENT_ENCODING)
+                .then_some(ACCEPT_ENCODING),
+        );
+        names.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
+        names.dedup();
+        Some(Self(names.into_iter().map(|name| (name, None)).collect()).for_request(request))
+    }
+
+    /// The same fields, with another request's values.
+    pub fn for_request(&self, request: &HeaderMap) -> Self {
+        Self(
+            self.0
+                .iter()
+                .map(|(name, _)| (name.clone(), value(name, request)))
+                .collect(),
+        )
+    }
+
+    pub fn matches(&self, response: &HeaderMap, request: &HeaderMap) -> bool {
+        self.0.iter().all(|(name, stored)| {
+            let asked = value(name, request);
+            // A response with no coding is what a request for none would get, whatever fetched it.
+            let wants_plain = name == ACCEPT_ENCODING && asked.as_deref() == Some(b"identity");
+            asked == *stored || (wants_plain && !response.contains_key(CONTENT_ENCODING))
+        })
+    }
+}
+
+fn value(name: &HeaderName, request: &HeaderMap) -> Option<Vec<u8>> {
+    let lines: Vec<_> = request
+        .get_all(name)
+        .iter()
+        .map(HeaderValue::as_bytes)
+        .collect();
+    let mut value = lines.join(&b", "[..]);
+    // Only in fields whose syntax we know are case and spacing sure to mean nothing.
+    if [ACCEPT_ENCODING, ACCEPT_LANGUAGE].contains(name) {
+        value.retain(|byte| !byte.is_ascii_whitespace());
+        value.make_ascii_lowercase();
+    }
+    (!lines.is_empty()).then_some(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fields;
+    use super::*;
+
+    fn matches(response: &str, first: &str, second: &str) -> bool {
+        let response = fields(response);
+        Selector::new(&response, &fields(first))
+            .unwrap()
+            .matches(&response, &fields(second))
+    }
+
+    #[test]
+    fn only_differences_that_mean_nothing_are_overlooked() {
+        assert!(matches("vary: A, b", "a: 1, 2\nc: 3", "a: 1\na: 2"));
+        assert!(matches(
+            "vary: accept-language",
+            "accept-language: zh, EN",
+            "accept-language: zh,en"
+        ));
+        assert!(!matches("vary: a", "a: x", "a: X"));
+        assert!(!matches("vary: a", "a: ", ""));
+        assert!(!matches("vary: a\nvary: b", "a: 1\nb: 2", "a: 2\nb: 1"));
+    }
+
+    #[test]
+    fn a_coded_response_is_only_for_those_who_asked_the_same_way() {
+        assert!(!matches(
+            "content-encoding: gzip",
+            "accept-encoding: gzip",
+            ""
+        ));
+        assert!(!matches(
+            "content-encoding: gzip",
+            "accept-encoding: gzip",
+            "accept-encoding: identity"
+        ));
+        assert!(matches(
+            "vary: accept-encoding",
+            "accept-encoding: gzip",
+            "accept-encoding: identity"
+        ));
+    }
+}

@@ -1,0 +1,267 @@
+//! The disk tier's file: SQLite, whose transactions carry it through a crash, with a checksum on
+//! every entry, which SQLite lacks.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use rusqlite::{Connection, OptionalExtension, Params};
+
+use super::super::{MAX_VARIANTS, Purge, Target};
+use crate::proxy::cache::key::Key;
+use crate::proxy::cache::object::{BodyId, Object, millis};
+
+const FILE: &str = "cache.db";
+const FORMAT: i64 = 1;
+const PAGE: usize = 4096;
+/// The write-ahead log is emptied at this size.
+const LOG: usize = 4 << 20;
+const HEAD: &str = "head";
+
+pub struct KeptHead {
+    pub record: Bytes,
+    pub expired_at: Option<SystemTime>,
+}
+
+pub struct Db {
+    sql: Connection,
+    /// Pages that may be in use.
+    budget: i64,
+    uses: i64,
+}
+
+/// Removes the files, if there are any.
+pub fn discard(dir: &Path) -> io::Result<()> {
+    for suffix in ["-wal", "-shm", ""] {
+        match fs::remove_file(dir.join(format!("{FILE}{suffix}"))) {
+            Err(error)
+                if !matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+                ) =>
+            {
+                return Err(error);
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn checksum(address: [&[u8]; 2], bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    address
+        .into_iter()
+        .chain([bytes])
+        .for_each(|piece| hasher.update(piece));
+    hasher.finalize()
+}
+
+impl Db {
+    /// An eighth of `size` is left for the largest entry's stay in the log, and for the log itself.
+    pub fn open(dir: &Path, size: usize) -> Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        let sql = Connection::open(dir.join(FILE))?;
+        sql.execute_batch(&format!(
+            "PRAGMA page_size = {PAGE}; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+             PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = {LOG}; PRAGMA wal_autocheckpoint = {}",
+            LOG / PAGE / 2,
+        ))?;
+        let mut db = Self {
+            sql,
+            budget: ((size - size / 8 - LOG) / PAGE) as i64,
+            uses: 0,
+        };
+        if db.number("PRAGMA user_version")? == 0 {
+            db.sql
+                .execute_batch(concat!("BEGIN;", include_str!("schema.sql"), "COMMIT"))?;
+        }
+        ensure!(
+            db.number("PRAGMA user_version")? == FORMAT,
+            "it is in another release's format"
+        );
+        ensure!(
+            db.number("PRAGMA page_count")? <= ((size - LOG) / PAGE) as i64,
+            "it is larger than cache.disk"
+        );
+        db.uses = db.number("SELECT coalesce(max(used), 0) FROM entries")?;
+        Ok(db)
+    }
+
+    fn number(&self, sql: &str) -> Result<i64> {
+        Ok(self
+            .sql
+            .prepare_cached(sql)?
+            .query_row([], |row| row.get(0))?)
+    }
+
+    fn run(&self, sql: &str, values: impl Params) -> Result<usize> {
+        Ok(self.sql.prepare_cached(sql)?.execute(values)?)
+    }
+
+    /// After an error the whole file is discarded, so there is nothing to roll back.
+    pub fn transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.run("BEGIN", [])?;
+        let result = work(self)?;
+        self.run("COMMIT", [])?;
+        Ok(result)
+    }
+
+    /// An entry that fails its checksum is removed, and is a miss.
+    fn read(&mut self, entry: i64, address: [&[u8]; 2]) -> Result<Option<Bytes>> {
+        let sql = "SELECT sum, bytes FROM contents WHERE entry = ?";
+        let found: Option<(u32, Vec<u8>)> = self
+            .sql
+            .prepare_cached(sql)?
+            .query_row([entry], |row| row.try_into())
+            .optional()?;
+        let Some((_, bytes)) = found.filter(|(sum, bytes)| *sum == checksum(address, bytes)) else {
+            self.run("DELETE FROM entries WHERE number = ?", [entry])?;
+            return Ok(None);
+        };
+        self.uses += 1;
+        self.run(
+            "UPDATE entries SET used = ? WHERE number = ?",
+            [self.uses, entry],
+        )?;
+        Ok(Some(bytes.into()))
+    }
+
+    /// The newest first.
+    pub fn heads(&mut self, key: &Key) -> Result<Vec<KeptHead>> {
+        let sql = "SELECT number, expired_at FROM entries WHERE key = ? ORDER BY number DESC";
+        let rows: Vec<(i64, Option<i64>)> = self
+            .sql
+            .prepare_cached(sql)?
+            .query_map([key.bytes()], |row| row.try_into())?
+            .collect::<Result<_, _>>()?;
+        let mut heads = Vec::new();
+        for (entry, expired_at) in rows {
+            let expired_at =
+                expired_at.map(|millis| UNIX_EPOCH + Duration::from_millis(millis.max(0) as u64));
+            heads.extend(
+                self.read(entry, [key.bytes(), b""])?
+                    .map(|record| KeptHead { record, expired_at }),
+            );
+        }
+        Ok(heads)
+    }
+
+    fn find(&self, id: BodyId, name: &str) -> Result<Option<i64>> {
+        let sql = "SELECT number FROM entries WHERE body_id = ? AND name = ?";
+        Ok(self
+            .sql
+            .prepare_cached(sql)?
+            .query_row((id.0, name), |row| row.get(0))
+            .optional()?)
+    }
+
+    pub fn part(&mut self, id: BodyId, name: &str) -> Result<Option<Bytes>> {
+        match self.find(id, name)? {
+            Some(entry) => self.read(entry, [&id.0, name.as_bytes()]),
+            None => Ok(None),
+        }
+    }
+
+    pub fn put_part(&mut self, id: BodyId, name: &str, bytes: &[u8]) -> Result<()> {
+        if self.find(id, name)?.is_none() {
+            self.insert(id, name, None, bytes)?;
+        }
+        Ok(())
+    }
+
+    pub fn put_head(&mut self, key: &Key, object: &Object) -> Result<()> {
+        let (id, selector) = (object.head.id, object.head.encode_selector());
+        let sql = "
+            DELETE FROM entries WHERE body_id <> ?3 AND body_id IN (
+                SELECT body_id FROM entries WHERE key = ?1 AND (selector = ?2 OR number NOT IN (
+                    SELECT number FROM entries WHERE key = ?1 ORDER BY number DESC LIMIT ?4)))";
+        self.run(sql, (key.bytes(), &selector, id.0, MAX_VARIANTS as i64 - 1))?;
+        self.run(
+            "DELETE FROM entries WHERE body_id = ? AND name = ?",
+            (id.0, HEAD),
+        )?;
+        let entry = self.insert(id, HEAD, Some((key.bytes(), &selector)), &object.record)?;
+        for tag in object.head.tags() {
+            self.run("INSERT OR IGNORE INTO tags VALUES (?, ?)", (tag, entry))?;
+        }
+        Ok(())
+    }
+
+    fn insert(
+        &mut self,
+        id: BodyId,
+        name: &str,
+        keyed: Option<(&[u8], &[u8])>,
+        bytes: &[u8],
+    ) -> Result<i64> {
+        let needed = (bytes.len() / (PAGE - 8)) as i64 + 8;
+        let in_use =
+            "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count";
+        let evict =
+            "DELETE FROM entries WHERE number = (SELECT number FROM entries ORDER BY used LIMIT 1)";
+        while self.number(in_use)? + needed > self.budget && self.run(evict, [])? > 0 {}
+
+        self.uses += 1;
+        let (key, selector) = keyed.unzip();
+        let sql = "INSERT INTO entries (body_id, name, key, selector, used) VALUES (?, ?, ?, ?, ?)";
+        self.run(sql, (id.0, name, key, selector, self.uses))?;
+        let entry = self.sql.last_insert_rowid();
+        let address = key.map_or([&id.0, name.as_bytes()], |key| [key, b""]);
+        self.run(
+            "INSERT INTO contents VALUES (?, ?, ?)",
+            (entry, checksum(address, bytes), bytes),
+        )?;
+        Ok(entry)
+    }
+
+    pub fn forget_body(&self, id: BodyId) -> Result<()> {
+        self.run("DELETE FROM entries WHERE body_id = ?", [id.0])
+            .map(drop)
+    }
+
+    pub fn forget_key(&self, key: &Key) -> Result<()> {
+        let sql =
+            "DELETE FROM entries WHERE body_id IN (SELECT body_id FROM entries WHERE key = ?)";
+        self.run(sql, [key.bytes()]).map(drop)
+    }
+
+    /// It is synced, unlike other writes: an object may be lost to a power cut, but not a purge.
+    pub fn purge(&mut self, purge: &Purge) -> Result<Vec<BodyId>> {
+        let (sql, values) = match &purge.target {
+            // A URL is UTF-8, in which the byte 0xff never occurs; nor does it begin a field's name.
+            Target::Keys(start) => (
+                "SELECT body_id FROM entries WHERE key >= ? AND key < ?",
+                vec![start.clone(), [start, &[0xff][..]].concat()],
+            ),
+            Target::Tag(tag) => (
+                "SELECT body_id FROM tags JOIN entries ON number = entry WHERE tag = ?",
+                vec![tag.clone()],
+            ),
+        };
+        let values = rusqlite::params_from_iter(values);
+        let ids: Vec<_> = self
+            .sql
+            .prepare_cached(sql)?
+            .query_map(values, |row| row.get(0).map(BodyId))?
+            .collect::<Result<_, _>>()?;
+        self.transaction(|db| {
+            let expire = "UPDATE entries SET expired_at = coalesce(expired_at, ?) WHERE body_id = ? AND name = ?";
+            ids.iter().try_for_each(|id| match purge.soft {
+                Some(moment) => db.run(expire, (millis(moment) as i64, id.0, HEAD)).map(drop),
+                None => db.forget_body(*id),
+            })
+        })?;
+        self.sync()?;
+        Ok(ids)
+    }
+
+    /// Moves the log into the file, where damage to one entry cannot undo the changes after it.
+    pub fn sync(&self) -> Result<()> {
+        self.number("PRAGMA wal_checkpoint(TRUNCATE)").map(drop)
+    }
+}

@@ -1,0 +1,76 @@
+//! Makes a purge beat a fetch that began before it. A purge raises a fence at its URL, host or tag,
+//! and nothing stamped earlier gets past. Names share fences by hash; a clash only costs a fetch.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{PoisonError, RwLock, RwLockReadGuard};
+
+use crate::proxy::cache::key::{Key, host_of};
+use crate::proxy::cache::object::Head;
+
+const FENCES: usize = 1 << 16;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Stamp(u64);
+
+pub struct Fence {
+    clock: AtomicU64,
+    raised_at: Box<[AtomicU64]>,
+    hasher: RandomState,
+    purging: RwLock<()>,
+}
+
+impl Default for Fence {
+    fn default() -> Self {
+        Self {
+            clock: 0.into(),
+            raised_at: (0..FENCES).map(|_| 0.into()).collect(),
+            hasher: RandomState::new(),
+            purging: RwLock::default(),
+        }
+    }
+}
+
+impl Fence {
+    pub fn stamp(&self) -> Stamp {
+        Stamp(self.clock.load(SeqCst))
+    }
+
+    fn at(&self, name: &[u8]) -> &AtomicU64 {
+        &self.raised_at[self.hasher.hash_one(name) as usize % FENCES]
+    }
+
+    pub fn raise(&self, name: &[u8]) {
+        self.at(name)
+            .fetch_max(self.clock.fetch_add(1, SeqCst) + 1, SeqCst);
+    }
+
+    pub fn raise_key(&self, key: &Key) {
+        self.raise(url_of(key.bytes()));
+    }
+
+    pub fn was_raised(&self, key: &Key, head: &Head, Stamp(since): Stamp) -> bool {
+        let mut names = [url_of(key.bytes()), host_of(key.bytes())]
+            .into_iter()
+            .chain(head.tags());
+        self.clock.load(SeqCst) > since && names.any(|name| self.at(name).load(SeqCst) > since)
+    }
+
+    /// Held while storing. A worker never waits for it: during a purge it stores nothing.
+    pub fn enter(&self) -> Option<RwLockReadGuard<'_, ()>> {
+        self.purging.try_read().ok()
+    }
+
+    /// Runs a purge with nothing being stored, and then raises its fence.
+    pub fn purge<T>(&self, name: &[u8], purge: impl FnOnce() -> T) -> T {
+        let _alone = self.purging.write().unwrap_or_else(PoisonError::into_inner);
+        let result = purge();
+        self.raise(name);
+        result
+    }
+}
+
+pub fn url_of(key: &[u8]) -> &[u8] {
+    key.split(|byte| *byte == b'\n').next().unwrap_or_default()
+}

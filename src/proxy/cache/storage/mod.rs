@@ -1,0 +1,266 @@
+//! Where responses are kept, for all workers: in memory, and behind that on disk.
+
+mod disk;
+mod fence;
+mod parts;
+mod purge;
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use moka::ops::compute::Op;
+use moka::policy::EvictionPolicy;
+use proxy_config::{CacheRules, Config};
+
+use self::disk::Disk;
+use self::fence::Fence;
+pub use self::fence::Stamp;
+pub use self::parts::{Part, StoredBody};
+pub use self::purge::{Purge, Target};
+use super::fill::Fill;
+use super::flights::Flights;
+use super::key::Key;
+use super::object::{BodyId, Content, Head, Object};
+use super::policy::Selector;
+use crate::exchange::{Allowance, Failure};
+
+/// Responses kept for one key, by `Vary`.
+const MAX_VARIANTS: usize = 32;
+/// How long a key is remembered for having had a response that could not be kept.
+const UNCACHEABLE_FOR: Duration = Duration::from_secs(60);
+/// moka evicts in batches, so after an entry this heavy it is made to do so at once.
+const HEAVY: usize = 64 << 10;
+
+/// What the leader of a flight learnt.
+pub enum Landing {
+    /// With the moment when it was asked for, and when its head came.
+    Object(Arc<Object>, Stamp, SystemTime),
+    NotForSharing,
+    ServerError(StatusCode),
+    Failed(Failure),
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Address {
+    Url(Key),
+    Part(BodyId, Box<str>),
+}
+
+#[derive(Clone)]
+enum Entry {
+    Url(Arc<Slot>),
+    Part(Bytes),
+}
+
+#[derive(Clone, Default)]
+pub struct Slot {
+    /// The newest first.
+    pub variants: Vec<Arc<Object>>,
+    uncacheable_until: Option<SystemTime>,
+}
+
+impl Slot {
+    pub fn is_uncacheable(&self, now: SystemTime) -> bool {
+        self.uncacheable_until.is_some_and(|until| now < until)
+    }
+}
+
+pub struct Storage {
+    memory: moka::sync::Cache<Address, Entry>,
+    disk: Option<Disk>,
+    fence: Fence,
+    /// For bodies that are still arriving.
+    filling: Allowance,
+    /// The largest body that is kept whole.
+    pub largest: usize,
+    pub flights: Flights<(Key, Selector), Landing>,
+    part_flights: Flights<(BodyId, Box<str>), Result<Content, Failure>>,
+}
+
+impl Storage {
+    /// Of `cache.memory`, three quarters hold responses, an eighth bodies that are arriving, and a
+    /// sixteenth what waits for the disk. The rest is for the allocator's rounding.
+    pub fn open(config: &Config) -> std::io::Result<Arc<Self>> {
+        let settings = &config.cache;
+        let sixteenth = settings.memory / 16;
+        let dir = settings
+            .dir
+            .clone()
+            .unwrap_or_else(|| config.data_dir.join("cache"));
+        let has_disk = settings.disk > 0 && config.caches();
+        if !has_disk {
+            // It would miss this run's purges, and bring their objects back in a later one.
+            disk::discard(&dir)?;
+        }
+        Ok(Arc::new(Self {
+            memory: moka::sync::Cache::builder()
+                .max_capacity(12 * sixteenth as u64)
+                .weigher(|address, entry| weight(address, entry).try_into().unwrap_or(u32::MAX))
+                // The default would turn a new response away from a full cache.
+                .eviction_policy(EvictionPolicy::lru())
+                .build(),
+            disk: has_disk
+                .then(|| Disk::start(dir, settings.disk, sixteenth))
+                .transpose()?,
+            fence: Fence::default(),
+            filling: Allowance::new(2 * sixteenth),
+            largest: sixteenth.min(256 << 20),
+            flights: Flights::default(),
+            part_flights: Flights::default(),
+        }))
+    }
+
+    /// Blocks until what was waiting for the disk is on it.
+    pub fn close(&self) {
+        self.disk.iter().for_each(Disk::flush);
+    }
+
+    /// Take one before asking the origin or the disk, to show later that no purge came between.
+    pub fn stamp(&self) -> Stamp {
+        self.fence.stamp()
+    }
+
+    pub fn was_purged(&self, key: &Key, head: &Head, since: Stamp) -> bool {
+        self.fence.was_raised(key, head, since)
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<Slot>> {
+        match self.memory.get(&Address::Url(key.clone()))? {
+            Entry::Url(slot) => Some(slot),
+            Entry::Part(_) => None,
+        }
+    }
+
+    /// The response to this request from the disk, which is brought into memory too.
+    pub async fn load(
+        &self,
+        key: &Key,
+        request: &HeaderMap,
+        rules: &CacheRules,
+    ) -> Option<Arc<Object>> {
+        let (disk, stamp) = (self.disk.as_ref()?, self.stamp());
+        let heads = disk.heads(key).await?;
+        let (head, kept) = heads.into_iter().find_map(|kept| {
+            Some((Head::decode(kept.record.clone())?, kept))
+                .filter(|(head, _)| head.matches(request))
+        })?;
+        let content = match head.sliced_length {
+            Some(length) => Content::Sliced { length },
+            None => Content::Whole(disk.part(head.id, disk::BODY).await?),
+        };
+        let mut object = Object::from_record(kept.record, content, rules)?;
+        if let Some(moment) = kept.expired_at {
+            object.lifetime = object.lifetime.expired_at(moment);
+        }
+        let object = Arc::new(object);
+        self.admit(key, &object, stamp, None, || ());
+        (!self.was_purged(key, &object.head, stamp)).then_some(object)
+    }
+
+    /// Keeps a whole or sliced object, unless it was purged while it was being fetched.
+    pub fn put(&self, key: &Key, object: &Arc<Object>, stamp: Stamp, replaced: Option<BodyId>) {
+        let write = || {
+            self.disk
+                .iter()
+                .for_each(|disk| disk.put_object(key, object, replaced))
+        };
+        self.admit(key, object, stamp, replaced, write);
+    }
+
+    pub fn fill(&self, fill: Fill, keep: impl FnOnce(Bytes) + 'static) {
+        fill.start(self.largest, self.filling.share(), keep);
+    }
+
+    fn admit(
+        &self,
+        key: &Key,
+        object: &Arc<Object>,
+        stamp: Stamp,
+        replaced: Option<BodyId>,
+        also: impl FnOnce(),
+    ) {
+        let Some(_no_purge) = self.fence.enter() else {
+            return;
+        };
+        self.change(key, |slot| {
+            if !self.was_purged(key, &object.head, stamp) {
+                slot.variants.retain(|old| {
+                    old.head.selector != object.head.selector && Some(old.head.id) != replaced
+                });
+                slot.variants.truncate(MAX_VARIANTS - 1);
+                slot.variants.insert(0, object.clone());
+                slot.uncacheable_until = None;
+                also();
+            }
+        });
+        self.settle(object.weight());
+    }
+
+    /// Lets later requests go straight to the origin, as they are, without waiting for each other.
+    pub fn mark_uncacheable(&self, key: &Key, now: SystemTime) {
+        if !self
+            .get(key)
+            .is_some_and(|slot| slot.is_uncacheable(now + UNCACHEABLE_FOR / 2))
+        {
+            self.change(key, |slot| {
+                slot.uncacheable_until = Some(now + UNCACHEABLE_FOR)
+            });
+        }
+    }
+
+    /// Forgets a response that the origin has withdrawn.
+    pub fn remove(&self, key: &Key, id: BodyId) {
+        self.change(key, |slot| {
+            slot.variants.retain(|old| old.head.id != id);
+            self.disk.iter().for_each(|disk| disk.forget_body(id));
+        });
+    }
+
+    /// Forgets every variant, those on their way included.
+    pub fn invalidate(&self, key: &Key) {
+        self.change(key, |slot| {
+            slot.variants.clear();
+            self.disk.iter().for_each(|disk| disk.forget_key(key));
+            self.fence.raise_key(key);
+        });
+    }
+
+    /// Changes to one key run one at a time, so what each queues for the disk keeps their order.
+    fn change(&self, key: &Key, change: impl FnOnce(&mut Slot)) {
+        self.memory
+            .entry(Address::Url(key.clone()))
+            .and_compute_with(|old| {
+                let mut slot = match old.map(moka::Entry::into_value) {
+                    Some(Entry::Url(slot)) => Arc::unwrap_or_clone(slot),
+                    _ => Slot::default(),
+                };
+                change(&mut slot);
+                match slot.variants.is_empty() && slot.uncacheable_until.is_none() {
+                    true => Op::Remove,
+                    false => Op::Put(Entry::Url(Arc::new(slot))),
+                }
+            });
+    }
+
+    fn settle(&self, added: usize) {
+        if added >= HEAVY {
+            self.memory.run_pending_tasks();
+        }
+    }
+}
+
+fn weight(address: &Address, entry: &Entry) -> usize {
+    /// moka's own records of one entry.
+    const OVERHEAD: usize = 400;
+    let name = match address {
+        Address::Url(key) => key.bytes().len(),
+        Address::Part(_, name) => name.len(),
+    };
+    let held = match entry {
+        Entry::Url(slot) => slot.variants.iter().map(|object| object.weight()).sum(),
+        Entry::Part(bytes) => bytes.len(),
+    };
+    OVERHEAD + name + held
+}

@@ -1,0 +1,107 @@
+//! Bodies that belong to a stored object: its slices and its renditions. They need no freshness or
+//! purge of their own, since only that object's id leads to them.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
+
+use super::{Address, Entry, Storage};
+use crate::exchange::{Body, Failure, Renditions};
+use crate::proxy::cache::fill::Fill;
+use crate::proxy::cache::flights::Role;
+use crate::proxy::cache::object::{BodyId, Content};
+
+#[derive(Clone, Copy)]
+pub enum Part<'a> {
+    Slice(u64),
+    Rendition(&'a str),
+}
+
+impl Storage {
+    /// From memory, from whoever is getting it already, from the disk, or else from `make`.
+    pub async fn part(
+        self: &Arc<Self>,
+        id: BodyId,
+        part: Part<'_>,
+        make: impl AsyncFnOnce() -> Result<Body, Failure>,
+    ) -> Result<Content, Failure> {
+        let name: Box<str> = match part {
+            Part::Slice(index) => format!("slice {index}").into(),
+            Part::Rendition(name) => format!("as {name}").into(),
+        };
+        let address = Address::Part(id, name.clone());
+        let kept = || match self.memory.get(&address)? {
+            Entry::Part(bytes) => Some(Content::Whole(bytes)),
+            Entry::Url(_) => None,
+        };
+        let lead = loop {
+            if let Some(content) = kept() {
+                return Ok(content);
+            }
+            match self.part_flights.join((id, name.clone())) {
+                Role::Leader(lead) => break lead,
+                Role::Follower(flight) => {
+                    if let Some(result) = flight.result().await {
+                        return result.clone();
+                    }
+                }
+            }
+        };
+        // The flight before may have landed since we looked.
+        if let Some(content) = kept() {
+            return Ok(content);
+        }
+        if let Some(disk) = &self.disk
+            && let Some(bytes) = disk.part(id, &name).await
+        {
+            self.remember(address, bytes.clone());
+            lead.publish(Ok(Content::Whole(bytes.clone())));
+            return Ok(Content::Whole(bytes));
+        }
+
+        let body = make()
+            .await
+            .inspect_err(|failure| lead.publish(Err(failure.clone())))?;
+        let (fill, arriving) = Fill::new(body);
+        lead.publish(Ok(Content::Arriving(arriving.clone())));
+        // A slice earns memory by being asked for again, so that one download cannot empty it.
+        let (storage, disk_first) = (self.clone(), matches!(part, Part::Slice(_)));
+        self.fill(fill, move |bytes| {
+            let queued = storage
+                .disk
+                .as_ref()
+                .is_some_and(|disk| disk.put_part(id, &name, &bytes));
+            if !(queued && disk_first) {
+                storage.remember(address, bytes);
+            }
+            drop(lead);
+        });
+        Ok(Content::Arriving(arriving))
+    }
+
+    fn remember(&self, address: Address, bytes: Bytes) {
+        let size = bytes.len();
+        self.memory.insert(address, Entry::Part(bytes));
+        self.settle(size);
+    }
+}
+
+/// One object's renditions, for the stage that makes them.
+pub struct StoredBody(pub Arc<Storage>, pub BodyId);
+
+impl Renditions for StoredBody {
+    fn get_or_make(
+        &self,
+        name: &str,
+        make: Box<dyn FnOnce() -> Body>,
+    ) -> LocalBoxFuture<'static, Body> {
+        let (storage, id, name) = (self.0.clone(), self.1, name.to_owned());
+        Box::pin(async move {
+            let content = storage
+                .part(id, Part::Rendition(&name), async || Ok(make()))
+                .await;
+            content.map_or_else(Body::failed, |content| content.read(None))
+        })
+    }
+}

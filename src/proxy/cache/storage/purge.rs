@@ -1,0 +1,145 @@
+//! Removes objects, or makes them stale, on the operator's word.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use super::fence::url_of;
+use super::{Address, Entry, Storage};
+use crate::proxy::cache::key::{Key, host_of, without_port};
+use crate::proxy::cache::object::Object;
+
+/// What a browser escapes, besides all that is not ASCII, in a URL that it is given.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ');
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Target {
+    /// Every key that starts with these bytes.
+    Keys(Vec<u8>),
+    Tag(Vec<u8>),
+}
+
+impl Target {
+    /// The scheme and port play no part.
+    pub fn url(url: &str) -> Result<Self, &'static str> {
+        Ok(Self::Keys([key_start(url)?, b"\n".to_vec()].concat()))
+    }
+
+    pub fn prefix(prefix: &str) -> Result<Self, &'static str> {
+        key_start(prefix).map(Self::Keys)
+    }
+
+    pub fn tag(tag: &str) -> Result<Self, &'static str> {
+        match tag.trim() {
+            "" => Err("the tag is empty"),
+            tag if tag.contains(',') => Err("give one tag at a time"),
+            tag => Ok(Self::Tag(tag.into())),
+        }
+    }
+
+    fn covers(&self, key: &Key, object: &Object) -> bool {
+        match self {
+            Self::Keys(start) => key.bytes().starts_with(start),
+            Self::Tag(tag) => object.head.tags().any(|has| has == tag),
+        }
+    }
+
+    fn fence(&self) -> &[u8] {
+        match self {
+            Self::Keys(start) if start.ends_with(b"\n") => url_of(start),
+            Self::Keys(start) => host_of(start),
+            Self::Tag(tag) => tag,
+        }
+    }
+}
+
+fn key_start(url: &str) -> Result<Vec<u8>, &'static str> {
+    const INVALID: &str = "write the whole URL, as in https://example.com/page";
+    let (scheme, rest) = url.trim().split_once("://").ok_or(INVALID)?;
+    let rest = rest.split('#').next().unwrap_or_default();
+    let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    let host = without_port(authority).to_ascii_lowercase();
+    if host.is_empty()
+        || !host.is_ascii()
+        || host.contains(['*', '@', ' '])
+        || !["http", "https"].contains(&&*scheme.to_ascii_lowercase())
+    {
+        return Err(INVALID);
+    }
+    let slash = if target.starts_with('/') { "" } else { "/" };
+    Ok(format!("{host}{slash}{}", utf8_percent_encode(target, ESCAPED)).into())
+}
+
+#[derive(Debug, Clone)]
+pub struct Purge {
+    pub target: Target,
+    /// Make them stale from this moment, in place of removing them.
+    pub soft: Option<SystemTime>,
+}
+
+impl Storage {
+    /// Blocks, for a pass over everything in memory. Returns how many objects it reached.
+    pub fn purge(&self, purge: &Purge) -> usize {
+        let mut reached = HashSet::new();
+        let on_disk = self.fence.purge(purge.target.fence(), || {
+            let on_disk = self.disk.as_ref().map(|disk| disk.purge(purge.clone()));
+            for (address, entry) in &self.memory {
+                let (Address::Url(key), Entry::Url(slot)) = (&*address, entry) else {
+                    continue;
+                };
+                if slot
+                    .variants
+                    .iter()
+                    .any(|object| purge.target.covers(key, object))
+                {
+                    self.change(key, |slot| {
+                        slot.variants.retain_mut(|object| {
+                            if !purge.target.covers(key, object) {
+                                return true;
+                            }
+                            reached.insert(object.head.id);
+                            if let Some(moment) = purge.soft {
+                                Arc::make_mut(object).lifetime = object.lifetime.expired_at(moment);
+                            }
+                            purge.soft.is_some()
+                        });
+                    });
+                }
+            }
+            on_disk
+        });
+        reached.extend(
+            on_disk
+                .and_then(|done| done.blocking_recv().ok())
+                .unwrap_or_default(),
+        );
+        reached.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_is_read_as_a_browser_would_send_it() {
+        let keys = |text: &str| Ok(Target::Keys(text.into()));
+        assert_eq!(
+            Target::url(" HTTPS://A.test:8443/门 x?q#top"),
+            keys("a.test/%E9%97%A8%20x?q\n")
+        );
+        assert_eq!(Target::url("http://[::1]?q"), keys("[::1]/?q\n"));
+        assert_eq!(Target::prefix("https://a.test"), keys("a.test/"));
+        for invalid in [
+            "/page",
+            "a.test/page",
+            "https:///page",
+            "ftp://a.test/",
+            "https://*.test/",
+        ] {
+            assert!(Target::url(invalid).is_err(), "{invalid}");
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The cache, seen from clients and from an origin.
+
+mod collapsing;
+mod disk;
+mod freshness;
+mod large;
+mod privacy;
+mod purging;
+mod stale;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use http::Method;
+
+use crate::harness::*;
+
+pub const FRESH: (&str, &str) = ("cache-control", "max-age=600");
+
+pub fn caching(origin: &Origin) -> Setup {
+    Node::proxying(origin).route("cache = true")
+}
+
+/// A GET that must reach the origin, which answers with these fields and this text.
+pub async fn miss(
+    client: &Client,
+    origin: &mut Origin,
+    path: &str,
+    headers: &[(&str, &str)],
+    text: &str,
+) -> Reply {
+    let response = client.start(Method::GET, path, empty());
+    origin
+        .next()
+        .await
+        .respond(200, headers, full(text.to_owned()));
+    Reply::read(soon(response).await.unwrap()).await.unwrap()
+}
+
+/// A GET that must not reach the origin.
+pub async fn hit(client: &Client, path: &str) -> Reply {
+    let reply = soon(client.get(path)).await;
+    assert!(
+        reply.header("cache-status").starts_with("menshen; hit"),
+        "{path}: {reply:?}"
+    );
+    reply
+}
+
+/// Asks until the answer is this text, for what happens in the background.
+pub async fn becomes(client: &Client, path: &str, text: &str) {
+    soon(async {
+        while client.get(path).await.text() != text {
+            pause(20).await;
+        }
+    })
+    .await;
+}
+
+/// An origin of files that serves ranges. A path is its file's length, and anything after a `?`.
+pub struct Files {
+    /// The `Range` of each request.
+    ranges: Arc<Mutex<Vec<String>>>,
+    pub version: Arc<AtomicUsize>,
+}
+
+impl Files {
+    pub fn byte(version: usize, offset: u64) -> u8 {
+        (offset % 251) as u8 ^ (offset >> 20) as u8 ^ version as u8
+    }
+
+    pub fn bytes(version: usize, range: std::ops::Range<u64>) -> Vec<u8> {
+        range.map(|offset| Self::byte(version, offset)).collect()
+    }
+
+    pub fn serve(mut origin: Origin) -> Self {
+        let files = Self {
+            ranges: Arc::default(),
+            version: Arc::default(),
+        };
+        let (ranges, version) = (files.ranges.clone(), files.version.clone());
+        tokio::spawn(async move {
+            loop {
+                let mut visit = origin.wait().await;
+                ranges.lock().unwrap().push(visit.header("range"));
+                let length: u64 = visit.target()[1..]
+                    .split('?')
+                    .next()
+                    .unwrap()
+                    .parse()
+                    .unwrap();
+                let version = version.load(Ordering::SeqCst);
+                let tag = format!("\"{version}\"");
+                let asked = visit.header("range");
+                let asked = asked
+                    .strip_prefix("bytes=")
+                    .and_then(|range| range.split_once('-'));
+                let asked = asked.filter(|_| ["", &tag].contains(&&*visit.header("if-range")));
+                let range = asked.map_or(0..length, |(first, last)| {
+                    first.parse().unwrap()..length.min(last.parse::<u64>().unwrap() + 1)
+                });
+                let (size, part) = (
+                    range.end.saturating_sub(range.start).to_string(),
+                    format!("bytes {}-{}/{length}", range.start, range.end - 1),
+                );
+                let headers = [
+                    FRESH,
+                    ("etag", &tag),
+                    ("accept-ranges", "bytes"),
+                    ("content-length", &size),
+                    ("content-range", &part),
+                ];
+                let (feed, body) = feed();
+                match asked {
+                    Some(_) if range.is_empty() => visit.respond(416, &[], empty()),
+                    Some(_) => visit.respond(206, &headers, body),
+                    None => visit.respond(200, &headers[..4], body),
+                }
+                tokio::spawn(async move {
+                    for start in range.clone().step_by(1 << 18) {
+                        if !feed
+                            .send(Self::bytes(
+                                version,
+                                start..range.end.min(start + (1 << 18)),
+                            ))
+                            .await
+                        {
+                            break;
+                        }
+                    }
+                });
+            }
+        });
+        files
+    }
+
+    pub fn take_requests(&self) -> Vec<String> {
+        std::mem::take(&mut self.ranges.lock().unwrap())
+    }
+}

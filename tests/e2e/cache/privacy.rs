@@ -1,0 +1,196 @@
+//! Nobody ever gets another's response.
+
+use http::Method;
+
+use super::*;
+
+type Fields = &'static [(&'static str, &'static str)];
+
+fn with(client: &Client, fields: Fields) -> Client {
+    fields.iter().fold(client.clone(), |client, (name, value)| {
+        client.with(name, value)
+    })
+}
+
+/// What the first client sends, and what the origin answers it with.
+const PERSONAL: [(Fields, Fields); 17] = [
+    (&[], &[("cache-control", "max-age=600, private")]),
+    (&[], &[("cache-control", "max-age=600, private=\"x-user\"")]),
+    (&[], &[("cache-control", "max-age=600, no-store")]),
+    (&[], &[FRESH, ("cdn-cache-control", "private")]),
+    (
+        &[],
+        &[
+            ("cache-control", "max-age=600, public"),
+            ("set-cookie", "session=alice"),
+        ],
+    ),
+    (&[], &[FRESH, ("vary", "accept, *")]),
+    (&[], &[FRESH, ("vary", "not a name")]),
+    (&[("authorization", "Bearer alice")], &[FRESH]),
+    (&[("cookie", "session=alice")], &[FRESH, ("vary", "cookie")]),
+    (
+        &[("cookie", "session=alice")],
+        &[("last-modified", "Sun, 09 Sep 2001 01:46:40 GMT")],
+    ),
+    (&[("cookie", "session=alice")], &[]),
+    (&[("host", "alice.test")], &[FRESH]),
+    (&[("host", "localhost:1")], &[FRESH]),
+    (&[("x-original-url", "/admin")], &[FRESH]),
+    (&[("x_rewrite_url", "/admin")], &[FRESH]),
+    (&[("x-http-method-override", "DELETE")], &[FRESH]),
+    (&[("x-forwarded-host", "alice.test")], &[FRESH]),
+];
+
+fn lenient(origin: &Origin) -> Setup {
+    caching(origin)
+        .route("cache_ttl = \"1h\"")
+        .top("trusted_proxies = [\"127.0.0.1\"]")
+}
+
+#[apply(every_protocol)]
+async fn a_personal_response_is_not_stored_for_the_next_client(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let node = lenient(&origin).start().await;
+    let client = node.client(protocol);
+    for (index, (request, response)) in PERSONAL.into_iter().enumerate() {
+        let path = format!("/{index}");
+        miss(
+            &with(&client, request),
+            &mut origin,
+            &path,
+            response,
+            "alice's",
+        )
+        .await;
+
+        let bobs = miss(&client, &mut origin, &path, &[], "bob's").await;
+        assert_eq!(
+            (bobs.text(), bobs.header("set-cookie")),
+            ("bob's", ""),
+            "{request:?} {response:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_personal_response_is_not_shared_with_a_client_that_was_waiting_for_it() {
+    let mut origin = Origin::start().await;
+    let node = lenient(&origin).start().await;
+    let client = node.client(Protocol::H2);
+    for (index, (request, response)) in PERSONAL.into_iter().enumerate() {
+        let path = format!("/{index}");
+        let _alices = with(&client, request).start(Method::GET, &path, empty());
+        let mut first = origin.next().await;
+        let bobs = client.start(Method::GET, &path, empty());
+        pause(50).await;
+
+        first.respond(200, response, full("alice's"));
+        origin.next().await.say("bob's");
+        assert_eq!(
+            Reply::read(bobs.await.unwrap()).await.unwrap().text(),
+            "bob's",
+            "{request:?} {response:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_client_with_credentials_gets_a_stored_response_only_if_that_is_public() {
+    let mut origin = Origin::start().await;
+    let node = caching(&origin).start().await;
+    let (anyone, alice) = (
+        node.client(Protocol::H2),
+        node.client(Protocol::H2).bearer("alice"),
+    );
+    miss(&anyone, &mut origin, "/page", &[FRESH], "please sign in").await;
+    miss(
+        &alice,
+        &mut origin,
+        "/logo",
+        &[("cache-control", "public, max-age=600")],
+        "logo",
+    )
+    .await;
+
+    miss(&alice, &mut origin, "/page", &[FRESH], "alice's").await;
+    assert_eq!(hit(&anyone, "/page").await.text(), "please sign in");
+    assert_eq!(hit(&anyone, "/logo").await.text(), "logo");
+}
+
+#[tokio::test]
+async fn a_cookie_set_by_a_304_reaches_its_client_and_no_other() {
+    let mut origin = Origin::start().await;
+    let node = caching(&origin).start().await;
+    let client = node.client(Protocol::H2);
+    miss(
+        &client,
+        &mut origin,
+        "/",
+        &[("cache-control", "no-cache"), ("etag", "\"1\"")],
+        "page",
+    )
+    .await;
+
+    let response = client.start(Method::GET, "/", empty());
+    origin
+        .next()
+        .await
+        .respond(304, &[FRESH, ("set-cookie", "session=alice")], empty());
+    let alices = Reply::read(response.await.unwrap()).await.unwrap();
+    assert_eq!(
+        (alices.text(), alices.header("set-cookie")),
+        ("page", "session=alice")
+    );
+    assert_eq!(
+        miss(&client, &mut origin, "/", &[], "bob's")
+            .await
+            .header("set-cookie"),
+        ""
+    );
+}
+
+#[tokio::test]
+async fn neither_a_gets_body_nor_the_other_scheme_chooses_what_is_stored() {
+    let mut origin = Origin::start().await;
+    let node = caching(&origin).start().await;
+    let (secure, plain) = (
+        node.client(Protocol::H2),
+        Client::new(Protocol::H2, node.plain_address(), None),
+    );
+
+    let response = secure.start(Method::GET, "/", full("page=admin"));
+    origin
+        .next()
+        .await
+        .respond(200, &[FRESH], full("chosen by the body"));
+    Reply::read(response.await.unwrap()).await.unwrap();
+    miss(&plain, &mut origin, "/", &[FRESH], "go to https").await;
+
+    assert_eq!(
+        miss(&secure, &mut origin, "/", &[FRESH], "page")
+            .await
+            .text(),
+        "page"
+    );
+}
+
+#[apply(every_protocol)]
+async fn the_gate_api_is_never_cached(protocol: Protocol) {
+    let origin = Origin::start().await;
+    let node = lenient(&origin)
+        .route("[[site.route]]\npath = \"/v1/\"\nservice = \"gates\"")
+        .start_unready()
+        .await;
+    let token = std::fs::read_to_string(node.path("data/admin.token")).unwrap();
+
+    let feed = node
+        .client(protocol)
+        .bearer(token.trim())
+        .open(Method::GET, "/v1/events", empty())
+        .await
+        .unwrap();
+    assert!(feed.status() == 200 && feed.headers()["cache-control"] == "no-store");
+    assert!(!feed.headers().contains_key("cache-status"));
+    assert_eq!(node.client(protocol).get("/v1/events").await.status, 401);
+}

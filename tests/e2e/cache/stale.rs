@@ -1,0 +1,131 @@
+//! Serving stale: while one refresh runs, and in place of an error.
+
+use http::Method;
+
+use super::*;
+
+const JUST_STALE: (&str, &str) = ("age", "11");
+const REVALIDATES: (&str, &str) = ("cache-control", "max-age=10, stale-while-revalidate=600");
+
+#[apply(every_protocol)]
+async fn a_stale_response_is_served_at_once_while_one_refresh_outlives_its_client(
+    protocol: Protocol,
+) {
+    for (setting, said) in [
+        ("", REVALIDATES),
+        (
+            "stale_while_revalidate = \"10m\"",
+            ("cache-control", "max-age=10"),
+        ),
+    ] {
+        let mut origin = Origin::start().await;
+        let node = caching(&origin).route(setting).workers(2).start().await;
+        let client = || node.client(protocol).with("host", "shop.test");
+        miss(&client(), &mut origin, "/", &[said, JUST_STALE], "old").await;
+
+        for _ in 0..6 {
+            let stale = hit(&client().with("range", "bytes=0-1"), "/").await;
+            assert!(stale.text() == "ol" && stale.header("cache-status").contains("ttl=-"));
+        }
+        let mut refresh = origin.next().await;
+        assert_eq!(
+            [refresh.header("host"), refresh.header("range")],
+            ["shop.test", ""]
+        );
+        assert!(!origin.was_visited());
+
+        refresh.respond(200, &[FRESH], full("new"));
+        becomes(&client(), "/", "new").await;
+        assert!(!origin.was_visited());
+    }
+}
+
+#[tokio::test]
+async fn a_refresh_that_fails_in_any_way_backs_off_and_leaves_the_stale_response() {
+    for failure in ["status", "abort", "truncation"] {
+        let mut origin = Origin::start().await;
+        let node = caching(&origin).start().await;
+        let client = node.client(Protocol::H2);
+        miss(
+            &client,
+            &mut origin,
+            "/",
+            &[REVALIDATES, JUST_STALE, ("connection", "close")],
+            "old",
+        )
+        .await;
+
+        let mut refreshes = 0;
+        let asking = async {
+            for _ in 0..60 {
+                assert_eq!(hit(&client, "/").await.text(), "old", "{failure}");
+                pause(30).await;
+            }
+        };
+        let failing = async {
+            loop {
+                let mut visit = origin.wait().await;
+                refreshes += 1;
+                let (feed, body) = feed();
+                match failure {
+                    "status" => visit.respond(503, &[FRESH], full("down")),
+                    "truncation" => visit.respond(200, &[FRESH], body),
+                    _ => {}
+                }
+                feed.send("ne").await;
+                pause(20).await;
+                feed.abort().await;
+            }
+        };
+        tokio::select! { () = asking => {}, () = failing => {} }
+        assert!((2..=4).contains(&refreshes), "{failure}: {refreshes}");
+    }
+}
+
+#[tokio::test]
+async fn a_refresh_that_finds_the_page_gone_or_private_ends_its_stale_life() {
+    let mut origin = Origin::start().await;
+    let node = caching(&origin).start().await;
+    let client = node.client(Protocol::H2);
+    miss(&client, &mut origin, "/", &[REVALIDATES, JUST_STALE], "old").await;
+
+    hit(&client, "/").await;
+    origin.next().await.respond(403, &[], empty());
+    let _origin = origin.echoing();
+    becomes(&client, "/", "").await;
+}
+
+#[apply(every_protocol)]
+async fn a_stale_response_stands_in_for_an_error_only_where_that_is_allowed(protocol: Protocol) {
+    for (said, setting, for_503, for_outage) in [
+        ("max-age=10, stale-if-error=600", "", 200, 200),
+        ("max-age=10", "stale_if_error = \"10m\"", 200, 200),
+        ("max-age=10", "", 503, 200),
+        ("max-age=1, stale-if-error=2", "", 503, 502),
+        (
+            "max-age=10, must-revalidate",
+            "stale_if_error = \"10m\"",
+            503,
+            502,
+        ),
+    ] {
+        let mut origin = Origin::start().await;
+        let node = caching(&origin).route(setting).start().await;
+        let client = node.client(protocol);
+        miss(
+            &client,
+            &mut origin,
+            "/",
+            &[("cache-control", said), JUST_STALE],
+            "old",
+        )
+        .await;
+
+        let response = client.start(Method::GET, "/", empty());
+        origin.next().await.respond(503, &[], full("down"));
+        assert_eq!(response.await.unwrap().status(), for_503, "{said}");
+
+        drop(origin);
+        assert_eq!(soon(client.get("/")).await.status, for_outage, "{said}");
+    }
+}

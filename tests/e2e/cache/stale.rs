@@ -68,9 +68,12 @@ async fn a_refresh_that_fails_in_any_way_backs_off_and_leaves_the_stale_response
                 refreshes += 1;
                 let (feed, body) = feed();
                 match failure {
-                    "status" => visit.respond(503, &[FRESH], full("down")),
+                    "status" => {
+                        visit.respond(503, &[FRESH], full("down"));
+                        continue;
+                    }
                     "truncation" => visit.respond(200, &[FRESH], body),
-                    _ => {}
+                    _ => continue,
                 }
                 feed.send("ne").await;
                 pause(20).await;

@@ -8,6 +8,7 @@ import os
 import statistics
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy
@@ -18,8 +19,8 @@ ROUNDS = 100
 BENCH = ["cargo", "bench", "--quiet", "-p", "benches", "--bench", "networks"]
 
 
-def timed(infer):
-    def seconds():
+def timed(infer: Callable[[], object]) -> Callable[[], float]:
+    def seconds() -> float:
         start = time.perf_counter()
         infer()
         return time.perf_counter() - start
@@ -27,7 +28,7 @@ def timed(infer):
     return seconds
 
 
-def peers(file, width, height):
+def peers(file: str, width: int, height: int) -> list[Callable[[], float]]:
     picture = numpy.random.default_rng(1).integers(256, size=(1, 3, height, width)).astype("f")
 
     one_thread = onnxruntime.SessionOptions()
@@ -46,21 +47,23 @@ def peers(file, width, height):
     ]
 
 
-def main():
+def main() -> int:
     os.chdir(Path(__file__).resolve().parent)
     subprocess.run([*BENCH, "--no-run"], check=True)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     engine = subprocess.Popen(
         [*BENCH, "--", "paced"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
     )
+    answers = engine.stdout
+    assert answers is not None
 
-    def ask(command):
+    def ask(command: str) -> str:
         print(command, file=engine.stdin)
-        return engine.stdout.readline()
+        return answers.readline()
 
-    title = engine.stdout.readline().split("  ")[0]
+    title = answers.readline().split("  ")[0]
     print(f"{title:32}{'engine':>16}{'ONNX Runtime':>16}{'OpenVINO':>16}   (fastest, median)")
-    network = engine.stdout.readline()
+    network = answers.readline()
     while network:
         width, height, file = network.strip().split(" ", 2)
         runners = [lambda: float(ask("run")), *peers(file, int(width), int(height))]

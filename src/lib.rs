@@ -1,18 +1,20 @@
 //! Menshen: a QUIC/HTTP3 streaming edge proxy with face recognition inside it.
+//!
+//! This crate is the `menshen` binary, and has no stable Rust interface.
 
-pub mod admin;
-pub mod auth;
-pub mod cli;
-pub mod client;
-pub mod decide;
-pub mod exchange;
-pub mod gates;
-pub mod net;
-pub mod node;
-pub mod people;
-pub mod proxy;
-pub mod store;
-pub mod telemetry;
+mod admin;
+mod auth;
+mod cli;
+mod client;
+mod decide;
+mod exchange;
+mod gates;
+mod net;
+mod node;
+mod people;
+mod proxy;
+mod store;
+mod telemetry;
 
 #[doc(hidden)]
 pub use cli::main;

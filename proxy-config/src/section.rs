@@ -84,6 +84,7 @@ fn syntax_error(text: &str, error: &toml::de::Error) -> Diagnostic {
 fn place(table: &str) -> String {
     match table {
         "" => "at the top level".to_owned(),
+        "site" | "site.route" | "listener" => format!("in [[{table}]]"),
         table => format!("in [{table}]"),
     }
 }

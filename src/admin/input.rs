@@ -1,6 +1,6 @@
 //! Reads ids, queries and bodies. Each way of getting one wrong is a problem document.
 
-use std::time::Duration;
+use std::error::Error;
 
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use bytes::Bytes;
@@ -11,12 +11,10 @@ use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 
 use super::problems::bad_request;
-use crate::exchange::Problem;
+use crate::exchange::{Failure, Problem};
 use crate::store::InvalidId;
 
 const MAX_JSON_BYTES: usize = 64 << 10;
-/// Silence in a body, after which its place among the uploads goes to another.
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The `{id}` in the path.
 pub struct Id<T>(pub T);
@@ -70,21 +68,14 @@ pub async fn read(request: Request, limit: usize, what: &str) -> Result<Bytes, P
         let detail = format!("{what} may have at most {limit} bytes");
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)
     };
-    let stalled = |_| {
-        let detail = format!("the body stalled for {} s", BODY_TIMEOUT.as_secs());
-        Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout", detail)
-    };
     let declared = request.headers().get(CONTENT_LENGTH);
     let declared = declared.and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
     if declared > Some(limit as u64) {
         return Err(too_large());
     }
     let (mut body, mut whole) = (request.into_body(), Vec::new());
-    while let Some(frame) = tokio::time::timeout(BODY_TIMEOUT, body.frame())
-        .await
-        .map_err(stalled)?
-    {
-        let frame = frame.map_err(|error| bad_request(format!("the body broke off: {error}")))?;
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(broken)?;
         if let Ok(data) = frame.into_data() {
             if data.len() > limit - whole.len() {
                 return Err(too_large());
@@ -93,6 +84,16 @@ pub async fn read(request: Request, limit: usize, what: &str) -> Result<Bytes, P
         }
     }
     Ok(whole.into())
+}
+
+/// The listener times the body, by `limits.body_timeout`.
+fn broken(error: axum::Error) -> Problem {
+    let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
+    let failure = causes.find_map(|cause| cause.downcast_ref::<Failure>());
+    failure.map_or_else(
+        || bad_request(format!("the body broke off: {error}")),
+        Problem::from,
+    )
 }
 
 #[cfg(test)]
@@ -106,10 +107,12 @@ mod tests {
         refused.unwrap_err().into_response::<Bytes>().status()
     }
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn a_body_that_stalls_or_never_ends_is_refused() {
-        type Chunk = Result<&'static str, std::io::Error>;
-        let stalled = Request::new(Body::from_stream(stream::pending::<Chunk>()));
+        type Chunk = Result<&'static str, Failure>;
+        let stalled = Request::new(Body::from_stream(stream::iter([Chunk::Err(
+            Failure::BodyTimeout,
+        )])));
         let endless = Request::new(Body::from_stream(stream::repeat_with(|| Chunk::Ok("more"))));
 
         assert_eq!(status(read(stalled, 100, "a body").await), 408);

@@ -13,7 +13,7 @@ use unicode_width::UnicodeWidthStr;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use zeroize::Zeroizing;
 
-use super::output::print_line;
+use super::output::{print_line, printable};
 use crate::auth::OWNER_TOKEN_FILE;
 use crate::store::read_secret;
 
@@ -186,14 +186,4 @@ pub fn cell(value: &Value) -> String {
         Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
         other => other.to_string(),
     }
-}
-
-/// Escapes whatever would move a terminal's cursor, or reorder its text.
-pub fn printable(text: &str) -> String {
-    let show = |c: char| match c {
-        '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => c.escape_default().to_string(),
-        _ if c.is_control() => c.escape_default().to_string(),
-        _ => c.to_string(),
-    };
-    text.chars().map(show).collect()
 }

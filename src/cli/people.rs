@@ -9,7 +9,8 @@ use http::Method;
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
-use super::admin_client::{AdminClient, Refused, Target, cell, printable, segment};
+use super::admin_client::{AdminClient, Refused, Target, cell, segment};
+use super::output::printable;
 use crate::store::PersonId;
 
 /// The most that a node can be set to take.
@@ -102,11 +103,23 @@ fn add(node: &AdminClient, add: Add) -> anyhow::Result<()> {
             Err(error) if refusal(&error).is_some_and(|refused| refused.status < 500) => {
                 refused.push(format!("{photo:?} was refused: {error}"));
             }
-            Err(error) => bail!("{photo:?} was not enrolled: {error}"),
+            Err(error) => {
+                refused.push(format!("{photo:?} was not enrolled: {error}"));
+                break;
+            }
         }
         progress.inc(1);
     }
     progress.finish_and_clear();
+    if known.is_null() && !refused.is_empty() && person["photos"] == 0 {
+        let undone = node.call(Method::DELETE, &path, &[]);
+        let state = if undone.is_ok() {
+            "was not added"
+        } else {
+            "is stored with no photo"
+        };
+        bail!("{}; {id} {state}", refused.join("; "));
+    }
 
     let photos = match person["photos"].as_u64().unwrap_or(0) {
         1 => "1 photo".to_owned(),

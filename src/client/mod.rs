@@ -179,7 +179,9 @@ impl Gate {
         .await
         {
             Ok(Ok(client)) => Ok(client),
-            Ok(Err(Failure::Dns)) => bail!("the name does not resolve"),
+            Ok(Err(Failure::Dns)) => {
+                bail!("the name does not resolve; add it to DNS or to /etc/hosts")
+            }
             Ok(Err(Failure::Tls { cause })) => bail!(
                 "{cause}; --ca must be the node's ca.pem, and --node a name in its certificate"
             ),

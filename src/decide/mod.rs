@@ -13,7 +13,7 @@ mod snapshot;
 mod subject;
 mod timings;
 
-pub use enrolment::{Likeness, Portrait, Unfit, likeness};
+pub use enrolment::{Likeness, Unfit, likeness};
 pub use gallery::{Candidate, Gallery};
 pub use models::manifest;
 pub use recognizer::{BadImage, RecognizeError, Recognizer};

@@ -15,7 +15,7 @@ mod sink;
 mod trace;
 
 pub use allowance::{Allowance, Share};
-pub use body::{Body, CollectError};
+pub use body::Body;
 pub use declared::Declared;
 pub use failure::Failure;
 pub use fetch::{Fetch, Renditions, Stored};

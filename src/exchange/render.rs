@@ -32,9 +32,9 @@ impl Dialect {
     }
 
     pub fn render(self, failure: &Failure) -> Response {
-        let (status, code, proxy_error) = classify(failure);
+        let (.., proxy_error) = classify(failure);
         let mut response = match self {
-            Self::Http => Problem::new(status, code, failure.to_string()).into_response(),
+            Self::Http => Problem::from(failure).into_response(),
             Self::Grpc => {
                 let mut response = Response::default();
                 *response.headers_mut() = grpc_status(failure);
@@ -59,6 +59,13 @@ impl Dialect {
             true => response.map(|body| Body::new(EndsWithStatus(body))),
             false => response,
         }
+    }
+}
+
+impl From<&Failure> for Problem {
+    fn from(failure: &Failure) -> Self {
+        let (status, code, _) = classify(failure);
+        Self::new(status, code, failure.to_string())
     }
 }
 

@@ -175,7 +175,7 @@ async fn read(mut body: Body, limit: usize, memory: &mut Share) -> Result<Bytes,
     }
     let mut whole = Vec::new();
     while let Some(frame) = body.frame().await {
-        let frame = frame.map_err(|failure| Refusal::BadRequest(failure.to_string()))?;
+        let frame = frame.map_err(Refusal::Upload)?;
         let Ok(data) = frame.into_data() else {
             continue;
         };

@@ -6,7 +6,7 @@ use http::{HeaderValue, StatusCode};
 use super::answer::Answer;
 use crate::auth::Unauthorized;
 use crate::decide::{BadImage, NoModels, RecognizeError};
-use crate::exchange::{Problem, Response, TraceId};
+use crate::exchange::{Failure, Problem, Response, TraceId};
 use crate::store::{PoolError, Reason, StoreError};
 
 #[derive(Debug)]
@@ -18,6 +18,7 @@ pub enum Refusal {
     Method(&'static str),
     BadRequest(String),
     KeyReused,
+    Upload(Failure),
     Problem(Problem),
     Overloaded,
     /// With the cause, in words that a gate may see.
@@ -48,9 +49,11 @@ impl Refusal {
             Self::NotFound => problem(
                 StatusCode::NOT_FOUND,
                 "not_found",
-                "the gate API has POST recognize and GET events; the admin API has its own address",
+                "this path is the gate API's, which has POST recognize and GET events; the admin API has \
+                 its own address, and a config file can give this path to an origin",
             ),
             Self::BadRequest(detail) => problem(StatusCode::BAD_REQUEST, "bad_request", &detail),
+            Self::Upload(failure) => Problem::from(&failure),
             Self::KeyReused => problem(
                 StatusCode::UNPROCESSABLE_ENTITY,
                 "idempotency_key_reused",

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use proxy_config::{Config, QuicStack};
@@ -29,6 +29,8 @@ use crate::telemetry::Metrics;
 
 /// The admin address answers until the workers have drained, and then has this long for its own.
 const ADMIN_DRAIN: Duration = Duration::from_secs(2);
+/// A supervisor may signal both the process and its group, which is one signal and not two.
+const ECHO: Duration = Duration::from_millis(200);
 const RENEW_EVERY: Duration = Duration::from_secs(86_400);
 
 /// A node that is serving.
@@ -185,12 +187,18 @@ impl Node {
             tracing::info!("draining; signal again to stop at once");
             stop.cancel();
             self.services.begin_drain();
+            let signalled_again = async {
+                let first = Instant::now();
+                while first.elapsed() < ECHO {
+                    signalled().await;
+                }
+            };
             let joined = tokio::task::spawn_blocking(|| {
                 workers.into_iter().for_each(|worker| drop(worker.join()))
             });
             tokio::select! {
                 _ = joined => {}
-                () = signalled() => bail!("stopped before the requests in progress had ended"),
+                () = signalled_again => bail!("stopped before the requests in progress had ended"),
             }
             self.admin_connections.drain(ADMIN_DRAIN).await;
             ensure!(asked, "a worker stopped unexpectedly");

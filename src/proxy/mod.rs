@@ -10,4 +10,4 @@ pub mod route;
 mod upstream;
 mod welcome;
 
-pub use pipeline::{Blueprint, Pipeline};
+pub use pipeline::Blueprint;

@@ -40,7 +40,7 @@ pub use people::{PeopleCursor, Person, Profile};
 pub use photos::Template;
 pub use pool::{Pool, PoolError};
 pub use secret_file::{read_secret, write_secret};
-pub use words::{Decision, Liveness, Purpose, Reason, Right, UnknownWord};
+pub use words::{Decision, Liveness, Purpose, Reason, Right};
 pub use zones::{FalseAcceptTarget, LivenessCut, Zone};
 
 use writer::Writer;

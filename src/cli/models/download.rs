@@ -32,6 +32,13 @@ pub fn address(file: &ModelFile, mirror: Option<&str>) -> String {
 
 /// Fetches what is missing or damaged, all at once. The error lists those files for fetching by hand.
 pub fn pull(dir: &Path, mirror: Option<&str>) -> Result<()> {
+    if let Some(mirror) =
+        mirror.filter(|url| !url.starts_with("http://") && !url.starts_with("https://"))
+    {
+        bail!(
+            "the mirror {mirror:?} must start with http:// or https://; for a folder, use --models"
+        );
+    }
     let is_wanted = |file: &&ModelFile| file.verify(&dir.join(file.name)).is_err();
     if !DEFAULT_FILES.iter().any(|file| is_wanted(&file)) {
         return Ok(());

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use proxy_config::{Config, Recognition};
 use serde_json::json;
 
-use super::output::print_line;
+use super::output::{print_line, shell_word};
 use crate::decide::manifest::{DEFAULT_FILES, ModelFile};
 
 #[derive(clap::Args)]
@@ -135,7 +135,10 @@ pub fn run(args: Args) -> Result<()> {
     }
     match files.iter().find_map(|(_, (_, fault))| fault.as_ref()) {
         Some(fault) if args.action != Action::List => {
-            bail!("{fault}; `menshen models pull` replaces it")
+            bail!(
+                "{fault}; `menshen models pull --models {}` fetches it",
+                shell_word(&dir)
+            )
         }
         _ => Ok(()),
     }

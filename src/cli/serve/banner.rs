@@ -4,9 +4,12 @@ use std::env;
 use std::net::SocketAddr;
 use std::path::Path;
 
-use proxy_config::{Config, DEFAULT_ADMIN, DEFAULT_DATA_DIR, Listener, QuicStack, Service};
+use proxy_config::{
+    Config, DEFAULT_ADMIN, DEFAULT_DATA_DIR, HostPattern, Listener, QuicStack, Service,
+};
 use serde_json::json;
 
+use crate::cli::output::shell_word;
 use crate::node::Node;
 
 pub fn json(config: &Config, node: &Node) -> String {
@@ -36,8 +39,8 @@ pub fn text(config: &Config, node: &Node) -> String {
         ));
     }
     let (ca, token) = (
-        word(&node.ca_file()),
-        word(&config.data_dir.join(crate::auth::OWNER_TOKEN_FILE)),
+        shell_word(&node.ca_file()),
+        shell_word(&config.data_dir.join(crate::auth::OWNER_TOKEN_FILE)),
     );
     lines.push(format!(
         "  admin   {}  (token in {token})",
@@ -45,32 +48,58 @@ pub fn text(config: &Config, node: &Node) -> String {
     ));
     lines.push(format!("  CA      {ca}"));
 
-    let gates = config
-        .routes()
-        .find(|route| route.service == Service::Gates);
+    let gates = config.sites.iter().find_map(|site| {
+        Some((
+            site,
+            site.routes
+                .iter()
+                .find(|route| route.service == Service::Gates)?,
+        ))
+    });
     let http3 = listeners().find(|(listener, _): &(&Listener, _)| listener.quic != QuicStack::Off);
-    if let Some((route, (_, address))) = gates.zip(http3) {
-        let program = word(Path::new(
+    if let Some(((site, route), (_, address))) = gates.zip(http3) {
+        let program = shell_word(Path::new(
             &env::args_os().next().unwrap_or("menshen".into()),
         ));
         let mut target = String::new();
         if node.admin != DEFAULT_ADMIN {
-            target += &format!(" --admin {}", word(Path::new(&node.admin.to_string())));
+            target += &format!(
+                " --admin {}",
+                shell_word(Path::new(&node.admin.to_string()))
+            );
         }
         if config.data_dir != Path::new(DEFAULT_DATA_DIR) {
-            target += &format!(" --data-dir {}", word(&config.data_dir));
+            target += &format!(" --data-dir {}", shell_word(&config.data_dir));
         }
         let path = if route.path == "/v1/" {
             ""
         } else {
             &route.path
         };
-        let node = word(Path::new(&(url(true, *address) + path)));
+        let base = match site
+            .hosts
+            .iter()
+            .find(|host| **host == HostPattern::Any)
+            .or(site.hosts.first())
+        {
+            Some(HostPattern::Exact(name)) if name.contains(':') => {
+                format!("https://[{name}]:{}", address.port())
+            }
+            Some(HostPattern::Exact(name)) => format!("https://{name}:{}", address.port()),
+            Some(HostPattern::Under(name)) => format!("https://gates.{name}:{}", address.port()),
+            _ => url(true, *address),
+        };
+        let node = shell_word(Path::new(&(base + path)));
+        let trust = if site.tls.is_none() {
+            format!(" --ca {ca}")
+        } else {
+            String::new()
+        };
         lines.extend([
             "\nNext, in another terminal in this folder, with a photo of yourself:\n".to_owned(),
             format!("  {program} people add me --name \"My Name\" --consent me.jpg{target}"),
             format!("  {program} gates add lobby --token-file gate.token{target}"),
-            format!("  {program} gate --node {node} --token-file gate.token --ca {ca} me.jpg"),
+            format!("  {program} gate --node {node} --token-file gate.token{trust} me.jpg"),
         ]);
     }
     lines.join("\n") + "\n"
@@ -81,17 +110,5 @@ fn url(tls: bool, address: SocketAddr) -> String {
     match address.ip().is_unspecified() {
         true => format!("{scheme}://localhost:{}", address.port()),
         false => format!("{scheme}://{address}"),
-    }
-}
-
-/// As one word of a shell command.
-fn word(text: &Path) -> String {
-    let text = text.to_string_lossy();
-    match text
-        .chars()
-        .all(|c| c.is_alphanumeric() || "/._-:".contains(c))
-    {
-        true => text.into_owned(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
     }
 }

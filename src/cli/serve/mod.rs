@@ -81,9 +81,9 @@ fn load_models(source: &models::Source, services: &Services) {
     match obtained.and_then(|dir| services.load_models(&dir).map(|()| dir)) {
         Ok(dir) => tracing::info!("recognition is ready, with the models in {}", dir.display()),
         Err(error) => tracing::error!(
-            "{error:#}\nThis node still proxies, but answers gates with `fallback`. Put the model files in a \
-             folder (`menshen models pull --models DIR` does, from a `--mirror URL` if need be) and start \
-             it again with `--models DIR`."
+            "{error:#}\nThis node still proxies, but answers gates with `fallback`. Fill a folder with \
+             `menshen models pull --models DIR`, which takes `--mirror URL`, or by hand, and start again \
+             with `--models DIR`. `serve` downloads nothing into a folder that you name."
         ),
     }
 }

@@ -13,7 +13,7 @@ mod server;
 use h3::error::Code;
 use proxy_config::Limits;
 
-pub use client::{Client, Reply, Slot};
+pub use client::{Client, Slot};
 pub use outbox::Outbox;
 pub use server::{Accepted, Responder, Server};
 

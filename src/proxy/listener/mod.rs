@@ -60,7 +60,12 @@ impl Connections {
     pub async fn drain(&self, patience: Duration) {
         self.draining.cancel();
         self.open.close();
-        let _ = timeout(patience, self.open.wait()).await;
+        if timeout(patience, self.open.wait()).await.is_err() {
+            tracing::warn!(
+                connections = self.open.len(),
+                "cut off after {patience:?} (limits.drain_timeout)"
+            );
+        }
         self.cut.cancel();
     }
 }

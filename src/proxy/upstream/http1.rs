@@ -129,9 +129,9 @@ impl Connection {
         });
         let mut response = answer.await.map_err(|error| match error.message() {
             Some(_) => Failure::OriginRefused,
-            None if error.error().is_parse() => {
-                Failure::OriginMalformed("its head is malformed or too large")
-            }
+            None if error.error().is_parse() => Failure::OriginMalformed(
+                "its head is too large or is not HTTP/1.1; a TLS origin needs https://",
+            ),
             None => Failure::OriginAborted,
         })?;
 

@@ -49,6 +49,7 @@ async fn a_stream_that_outlasts_the_drain_is_cut_and_looks_it(protocol: Protocol
     node.terminate().await;
     assert!(soon(body.collect()).await.is_err());
     assert!(node.exit_status().await.success());
+    node.logs("limits.drain_timeout").await;
 }
 
 #[tokio::test]

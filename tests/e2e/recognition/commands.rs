@@ -75,6 +75,7 @@ async fn a_refused_photo_is_named_and_the_others_are_enrolled() {
     assert_eq!(added.json()["photos"], 1);
     let twin = "people add rob --name Rob --consent bob.jpg";
     assert_complains(&command(&node, twin).await, "already enrolled as \"bob\"");
+    assert_eq!(node.admin().get("/v1/people/rob").await.status, 404);
     assert!(command(&node, &format!("{twin} --twin")).await.success);
 }
 

@@ -147,3 +147,26 @@ async fn without_models_a_gate_is_told_to_fall_back(protocol: Protocol) {
     let refused = add_photo(&node, "ann", scene(&[])).await;
     assert_eq!(refused.problem(), (503, "unavailable".into()));
 }
+
+#[apply(every_protocol)]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn an_upload_that_stalls_gets_a_408_from_both_apis(protocol: Protocol) {
+    let node = Node::with_gates()
+        .limit("body_timeout = \"500ms\"")
+        .start()
+        .await;
+    let gate = node
+        .admin()
+        .post("/v1/gates", r#"{"id": "lobby"}"#)
+        .await
+        .json();
+    let gate = node
+        .client(protocol)
+        .bearer(gate["token"].as_str().unwrap());
+
+    for (client, path) in [(gate, "/v1/recognize"), (node.admin(), "/v1/gates")] {
+        let (_stalled, body) = feed();
+        let reply = soon(client.call(http::Method::POST, path, body)).await;
+        assert_eq!(reply.problem(), (408, "body_timeout".into()));
+    }
+}

@@ -1,5 +1,6 @@
 //! Routes with `compress` and `replace`.
 
+mod cached;
 mod edge;
 mod faults;
 mod passing;

@@ -1,0 +1,115 @@
+//! With the cache, one fetch serves every client.
+
+use super::*;
+
+const KEYS: &str = "cache = true\ncompress = true";
+const FRESH: (&str, &str) = ("cache-control", "max-age=600");
+const TAG: (&str, &str) = ("etag", "\"1\"");
+
+impl Scene {
+    /// Nobody plays the origin, so only the cache can answer.
+    async fn hit(&self, method: Method, fields: &[(&'static str, &str)]) -> Reply {
+        soon(self.ask(method, fields)).await.unwrap()
+    }
+
+    async fn hit_as(&self, codings: &str) -> Reply {
+        self.hit(Method::GET, &[("accept-encoding", codings)]).await
+    }
+}
+
+#[apply(every_protocol)]
+async fn one_compressed_copy_serves_every_client(protocol: Protocol) {
+    let mut scene = Scene::new(protocol, KEYS).await;
+    let packed = pack("br", &page());
+    let fields = [
+        TEXT,
+        FRESH,
+        ("content-encoding", "br"),
+        ("vary", "accept-encoding"),
+    ];
+
+    assert!(scene.get("", &fields, packed.clone()).await.body == page());
+
+    assert!(scene.hit_as("gzip, br").await.body == packed);
+    for (takes, gets) in [("gzip", "gzip"), ("identity", "")] {
+        let reply = scene.hit_as(takes).await;
+        assert_eq!(reply.header("content-encoding"), gets);
+        assert!(unpacked(&reply) == page());
+    }
+    assert!(!scene.origin.was_visited());
+}
+
+#[apply(every_protocol)]
+async fn a_page_is_compressed_once_and_keeps_its_validators_and_ranges(protocol: Protocol) {
+    let mut scene = Scene::new(protocol, KEYS).await;
+    let gzip = ("accept-encoding", "gzip");
+    // The pause leaves a flush in the miss, which compressing the stored page again would not.
+    let (feed, response) = {
+        let client = scene.client.with(gzip.0, gzip.1);
+        let (response, (feed, body)) = (client.start(Method::GET, "/", empty()), feed());
+        scene
+            .origin
+            .next()
+            .await
+            .respond(200, &[TEXT, FRESH, TAG], body);
+        feed.send(page().slice(..5000)).await;
+        (feed, soon(response).await.unwrap())
+    };
+    pause(100).await;
+    feed.send(page().slice(5000..)).await;
+    drop(feed);
+    let miss = Reply::read(response).await.unwrap();
+    assert!(miss.header("content-encoding") == "gzip" && unpacked(&miss) == page());
+
+    assert!(scene.hit_as("gzip").await.body == miss.body);
+    let head = scene
+        .hit(Method::HEAD, &[("accept-encoding", "zstd")])
+        .await;
+    assert_eq!(head.header("content-encoding"), "zstd");
+    assert!(unpacked(&scene.hit_as("zstd").await) == page());
+
+    let same = scene
+        .hit(Method::GET, &[gzip, ("if-none-match", miss.header("etag"))])
+        .await;
+    assert_eq!(
+        (same.status.as_u16(), same.header("etag")),
+        (304, "W/\"1\"")
+    );
+    let part = scene
+        .hit(Method::GET, &[gzip, ("range", "bytes=10-2999")])
+        .await;
+    assert!(part.status == 206 && part.body == page().slice(10..3000));
+    assert_eq!(
+        scene.node.metric("menshen_origin_uncompressed_total").await,
+        1
+    );
+}
+
+#[apply(every_protocol)]
+async fn a_small_page_of_unknown_length_is_plain_on_the_miss_as_on_the_hit(protocol: Protocol) {
+    let mut scene = Scene::new(protocol, KEYS).await;
+    let miss = scene.ask(Method::GET, &[("accept-encoding", "gzip")]);
+    let (feed, body) = feed();
+    scene.origin.next().await.respond(200, &[TEXT, FRESH], body);
+    pause(20).await;
+    feed.send("small").await;
+    drop(feed);
+
+    assert_eq!(miss.await.unwrap().body, "small");
+    assert_eq!(scene.hit_as("gzip").await.body, "small");
+}
+
+#[apply(every_protocol)]
+async fn what_was_made_from_a_corrupt_copy_is_never_kept(protocol: Protocol) {
+    let mut scene = Scene::new(protocol, KEYS).await;
+    let packed = pack("gzip", &page());
+    let fields = [TEXT, FRESH, ("content-encoding", "gzip")];
+    scene
+        .get("gzip", &fields, packed.slice(..packed.len() - 1))
+        .await;
+
+    for _ in 0..2 {
+        let reply = scene.ask(Method::GET, &[("accept-encoding", "br")]);
+        assert!(soon(reply).await.is_err());
+    }
+}

@@ -48,6 +48,7 @@ impl Delivery {
         }
     }
 
+    /// For a response whose bytes the policy changes.
     pub(super) async fn fit(
         &self,
         mut response: Response,
@@ -56,9 +57,6 @@ impl Delivery {
         wish: &Wish,
     ) -> Result<Response, Failure> {
         let mut plan = policy.plan(&content, &wish.accepted);
-        if !plan.changes_bytes() {
-            return Ok(response);
-        }
         if wish.is_head {
             // No body came with it, so no rendition may be made from it.
             head::changed(response.headers_mut(), plan.encode);

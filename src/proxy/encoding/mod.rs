@@ -19,7 +19,6 @@ use std::rc::Rc;
 
 use futures_util::future::LocalBoxFuture;
 use http::header::{ACCEPT, ACCEPT_ENCODING, IF_RANGE, RANGE};
-use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body::Body as _;
 
@@ -62,17 +61,17 @@ impl Encoding {
         }
     }
 
-    async fn run(&self, request: Request, caller: &Caller) -> Result<Response, Failure> {
-        let (head, body) = request.into_parts();
+    /// The request is borrowed because each future that owned it would be larger by its size.
+    async fn run(&self, request: &mut Request, caller: &Caller) -> Result<Response, Failure> {
         let wish = Wish {
-            accepted: Accepted::of(&head.headers),
-            is_head: head.method == Method::HEAD,
-            no_transform: forbids_transforms(&head.headers),
-            is_repeatable: matches!(head.method, Method::GET | Method::HEAD)
-                && body.is_end_stream(),
+            accepted: Accepted::of(request.headers()),
+            is_head: request.method() == Method::HEAD,
+            no_transform: forbids_transforms(request.headers()),
+            is_repeatable: matches!(*request.method(), Method::GET | Method::HEAD)
+                && request.body().is_end_stream(),
         };
-        let held = HeldTags::of(&head.headers);
-        let (mut response, content) = self.obtain(head, body, &wish, caller).await?;
+        let held = HeldTags::of(request.headers());
+        let (mut response, content) = self.obtain(request, &wish, caller).await?;
 
         let status = response.status();
         if status == StatusCode::NOT_MODIFIED && !content.no_transform {
@@ -83,56 +82,54 @@ impl Encoding {
         if matches!(status.as_u16(), 204..=206 | 304) {
             return Ok(response);
         }
-        self.delivery
-            .fit(response, content, self.policy, &wish)
-            .await
+        if !self.policy.plan(&content, &wish.accepted).changes_bytes() {
+            return Ok(response);
+        }
+        Box::pin(self.delivery.fit(response, content, self.policy, &wish)).await
     }
 
     /// Fetches, and asks again in another way if the client could not be given the answer. Each
     /// way is tried once.
     async fn obtain(
         &self,
-        mut head: Parts,
-        mut body: Body,
+        request: &mut Request,
         wish: &Wish,
         caller: &Caller,
     ) -> Result<(Response, Content), Failure> {
         let mut shares = wish.is_repeatable && !wish.no_transform;
         loop {
-            let range = head.headers.get(RANGE);
+            let headers = request.headers_mut();
+            let range = headers.get(RANGE);
             // APIs page through rows with other units, and there the whole is no substitute.
             let is_ranged = wish.is_repeatable && range.is_some_and(counts_bytes);
-            let offer = if self.policy.rewrite || range.is_some() || wants_events(&head.headers) {
+            let offer = if self.policy.rewrite || range.is_some() || wants_events(headers) {
                 Accepted::PLAIN
             } else if shares {
                 Accepted::EVERYTHING
             } else {
                 wish.accepted
             };
-            head.headers.insert(ACCEPT_ENCODING, offer.field());
+            headers.insert(ACCEPT_ENCODING, offer.field());
             let overreaches = offer.takes_every_coding() && !wish.accepted.takes_every_coding();
-            let spare = (is_ranged || overreaches).then(|| head.clone());
 
-            let request = Request::from_parts(head, std::mem::take(&mut body));
-            let response = self.inner.fetch(request, caller).await?;
+            let fetching = self
+                .inner
+                .fetch(take(request, is_ranged || overreaches), caller);
+            let response = fetching.await?;
             let mut content = Content::of(&response, wish.is_head, &self.stream_types);
             content.no_transform |= wish.no_transform;
 
             let is_unreadable =
                 matches!(content.coded, Coded::With(coding) if !wish.accepted.takes(coding));
-            head = match spare {
-                Some(mut spare) if is_ranged && self.needs_whole(&response, &content, wish) => {
-                    spare.headers.remove(RANGE);
-                    spare.headers.remove(IF_RANGE);
-                    spare
-                }
+            if is_ranged && self.needs_whole(&response, &content, wish) {
+                request.headers_mut().remove(RANGE);
+                request.headers_mut().remove(IF_RANGE);
+            } else if overreaches && is_unreadable && content.no_transform {
                 // The client never asked for this coding, and we may not undo it.
-                Some(spare) if overreaches && is_unreadable && content.no_transform => {
-                    shares = false;
-                    spare
-                }
-                _ => return Ok((response, content)),
-            };
+                shares = false;
+            } else {
+                return Ok((response, content));
+            }
         }
     }
 
@@ -167,7 +164,7 @@ impl Fetch for Encoding {
             request.headers_mut().insert(ACCEPT_ENCODING, plain);
             return self.inner.fetch(request, caller);
         }
-        Box::pin(self.run(request, caller))
+        Box::pin(async move { self.run(&mut request, caller).await })
     }
 }
 
@@ -182,4 +179,13 @@ fn wants_events(request: &HeaderMap) -> bool {
 fn counts_bytes(range: &HeaderValue) -> bool {
     let unit = range.as_bytes().get(..6);
     unit.is_some_and(|unit| unit.eq_ignore_ascii_case(b"bytes="))
+}
+
+/// With `keep_copy`, the head stays behind to be sent again.
+fn take(request: &mut Request, keep_copy: bool) -> Request {
+    let (head, body) = std::mem::take(request).into_parts();
+    if keep_copy {
+        *request = Request::from_parts(head.clone(), Body::empty());
+    }
+    Request::from_parts(head, body)
 }

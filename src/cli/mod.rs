@@ -9,6 +9,7 @@ mod output;
 mod people;
 mod purge;
 mod serve;
+mod tour;
 mod zones;
 
 use std::io::{self, Write};
@@ -36,6 +37,8 @@ enum Command {
     Zones(zones::Args),
     /// Act as a gate: send photos over HTTP/3, and print the decision
     Gate(gate::Args),
+    /// Show and check what a node does, with no origin, models or network
+    Tour(tour::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -50,6 +53,7 @@ pub fn main() -> ExitCode {
         Command::Gates(args) => gates::run(args),
         Command::Zones(args) => zones::run(args),
         Command::Gate(args) => gate::run(args),
+        Command::Tour(args) => tour::run(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
@@ -69,6 +69,11 @@ impl Client {
     /// Whether the server still takes requests here.
     pub fn is_usable(&self) -> bool {
         !self.control.is_finished() && !self.h3.borrow().is_closing()
+    }
+
+    /// Carries the connection on from another socket.
+    pub fn rebind(&self, socket: UdpSocket) -> std::io::Result<()> {
+        self.opener.rebind(socket)
     }
 
     /// `None` if the server allows no more streams for now.

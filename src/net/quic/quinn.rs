@@ -142,13 +142,17 @@ impl ConnectionIdGenerator for Seat {
 }
 
 /// Opens request streams on a connection that we made.
-pub struct Opener(quinn::Connection);
+pub struct Opener(quinn::Connection, Box<Endpoint>);
 
 impl Opener {
     /// `None` if the server allows no more streams for now.
     pub fn try_open(&self) -> Option<Result<(Tx, Rx), Closed>> {
         let opened = self.0.open_bi().now_or_never()?;
         Some(opened.map(halves).map_err(|_| Closed))
+    }
+
+    pub fn rebind(&self, socket: UdpSocket) -> std::io::Result<()> {
+        self.1.rebind(socket)
     }
 }
 
@@ -177,7 +181,7 @@ pub async fn connect(
     match connecting.map_err(|error| tls_failure(&error))?.await {
         Ok(connection) => Ok((
             adapt(connection.clone(), Counter::default()),
-            Opener(connection),
+            Opener(connection, endpoint.into()),
         )),
         Err(ConnectionError::TimedOut) => Err(Failure::Unreachable(std::io::ErrorKind::TimedOut)),
         Err(error) => Err(tls_failure(&error)),

@@ -4,3 +4,4 @@ mod check;
 mod first_light;
 mod models;
 mod serve;
+mod tour;

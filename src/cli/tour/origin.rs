@@ -1,0 +1,114 @@
+//! The tour's origin. It hands each request to the step in progress, which answers it by hand.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures_util::stream::poll_fn;
+use http::{HeaderName, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::task::spawn_local;
+
+use crate::exchange::{Body, Response};
+
+/// More requests than any step makes. Further ones are broken off.
+const MAX_WAITING: usize = 64;
+
+pub type Fields<'a> = &'a [(&'static str, &'static str)];
+
+pub struct Origin {
+    pub address: SocketAddr,
+    door: Rc<Door>,
+}
+
+#[derive(Default)]
+struct Door {
+    waiting: RefCell<VecDeque<Visit>>,
+    bell: Notify,
+}
+
+/// A request that has not been answered.
+pub struct Visit(oneshot::Sender<Response>);
+
+impl Origin {
+    pub async fn start() -> io::Result<Self> {
+        let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let (address, door) = (socket.local_addr()?, Rc::new(Door::default()));
+        spawn_local(door.clone().keep(socket));
+        Ok(Self { address, door })
+    }
+
+    pub async fn next(&self) -> Visit {
+        loop {
+            if let Some(visit) = self.door.waiting.borrow_mut().pop_front() {
+                return visit;
+            }
+            self.door.bell.notified().await;
+        }
+    }
+
+    /// Requests that no step has taken.
+    pub fn waiting(&self) -> usize {
+        self.door.waiting.borrow().len()
+    }
+}
+
+impl Door {
+    async fn keep(self: Rc<Self>, socket: TcpListener) {
+        while let Ok((stream, _)) = socket.accept().await {
+            let door = self.clone();
+            let service = service_fn(move |_| door.admit());
+            spawn_local(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+        }
+    }
+
+    fn admit(&self) -> oneshot::Receiver<Response> {
+        let (answer, answered) = oneshot::channel();
+        let mut waiting = self.waiting.borrow_mut();
+        if waiting.len() < MAX_WAITING {
+            waiting.push_back(Visit(answer));
+            self.bell.notify_one();
+        }
+        answered
+    }
+}
+
+impl Visit {
+    pub fn answer(self, fields: Fields<'_>, body: impl Into<Bytes>) {
+        self.respond(fields, body.into().into());
+    }
+
+    /// The body ends when the sender is dropped.
+    pub fn stream(self, content_type: &'static str) -> mpsc::Sender<Bytes> {
+        let (sender, mut pieces) = mpsc::channel(1);
+        let fields = [
+            ("content-type", content_type),
+            ("cache-control", "no-store"),
+        ];
+        self.respond(
+            &fields,
+            Body::stream(poll_fn(move |cx| pieces.poll_recv(cx))),
+        );
+        sender
+    }
+
+    fn respond(self, fields: Fields<'_>, body: Body) {
+        let mut response = Response::new(body);
+        for (name, value) in fields {
+            let (name, value) = (
+                HeaderName::from_static(name),
+                HeaderValue::from_static(value),
+            );
+            response.headers_mut().append(name, value);
+        }
+        // If the node has gone, the step hears of it as the client.
+        let _ = self.0.send(response);
+    }
+}

@@ -21,7 +21,7 @@ use tokio::task::spawn_local;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Outgoing;
-use super::pool::Place;
+use super::places::Place;
 use super::reads_on::ReadsOn;
 use crate::exchange::fields::{self, items};
 use crate::exchange::{Body, Failure, Head, Request, Response};

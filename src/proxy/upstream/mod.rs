@@ -5,6 +5,7 @@ mod heartbeat;
 mod http1;
 mod multiplexed;
 mod patience;
+mod places;
 mod pool;
 mod reads_on;
 mod reply;

@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Outgoing;
 use super::http1::HEAD_SIZE;
-use super::pool::Place;
+use super::places::Place;
 use crate::exchange::fields::{self, GRPC_STATUS};
 use crate::exchange::{Body, Declared, Failure, Response};
 use crate::net::http2::{self, SEND_BUFFER, Sender};
@@ -244,7 +244,7 @@ impl Drop for Stream {
     fn drop(&mut self) {
         self.connection.streams.update(|open| open - 1);
         self.connection.last_used.set(Some(Instant::now()));
-        self.connection.place.0.changed.notify_one();
+        self.connection.place.announce_room();
     }
 }
 

@@ -4,11 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::dial::{Dialled, Dialler};
 use super::multiplexed::{self, Stream};
+use super::places::Places;
 use super::{Outgoing, Route, http1};
 use crate::exchange::{Failure, Response};
 
@@ -21,27 +21,11 @@ pub struct Pool {
     /// The most recently used is last and is taken first, so that the surplus ages out.
     idle: RefCell<Vec<(Instant, http1::Connection)>>,
     shared: RefCell<Vec<Rc<multiplexed::Connection>>>,
-    vacancies: Rc<Vacancies>,
+    places: Rc<Places>,
     /// Whether a connection that everyone may be able to share is being made.
     dialling: Cell<bool>,
     /// Whether the origin chose HTTP/1.1 when it was last offered HTTP/2.
     prefers_http1: Cell<bool>,
-}
-
-#[derive(Default)]
-pub struct Vacancies {
-    taken: Cell<usize>,
-    pub changed: Notify,
-}
-
-/// One connection's share of `pool_size`.
-pub struct Place(pub Rc<Vacancies>);
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.0.taken.update(|taken| taken - 1);
-        self.0.changed.notify_one();
-    }
 }
 
 /// The use of a connection for one exchange. Dropping it cancels the exchange at the origin.
@@ -84,7 +68,7 @@ impl Pool {
             dialler,
             idle: RefCell::default(),
             shared: RefCell::default(),
-            vacancies: Rc::default(),
+            places: Rc::default(),
             dialling: false.into(),
             prefers_http1: false.into(),
         });
@@ -110,7 +94,7 @@ impl Pool {
 
     /// `fresh` passes over idle HTTP/1.1 connections, which tend to go stale together.
     pub async fn lease(&self, websocket: bool, fresh: bool) -> Result<Lease, Failure> {
-        let has_room = || self.vacancies.taken.get() < self.route().settings.pool_size;
+        let has_room = || self.places.taken() < self.route().settings.pool_size;
         match self.take(websocket, fresh && has_room()) {
             Some(lease) => Ok(lease),
             None => Box::pin(self.wait_or_dial(websocket)).await,
@@ -120,7 +104,7 @@ impl Pool {
     pub fn put_back(&self, mut connection: http1::Connection) {
         connection.reused = true;
         self.idle.borrow_mut().push((Instant::now(), connection));
-        self.vacancies.changed.notify_one();
+        self.places.changed.notify_one();
     }
 
     fn take(&self, websocket: bool, fresh: bool) -> Option<Lease> {
@@ -151,12 +135,12 @@ impl Pool {
         let mut connect_by = start + settings.connect_timeout;
         let to_share = loop {
             let to_share = self.dialler.may_multiplex(websocket) && !self.prefers_http1.get();
-            let changed = self.vacancies.changed.notified();
+            let changed = self.places.changed.notified();
             if to_share && self.dialling.get() {
                 timeout_at(connect_by, changed)
                     .await
                     .map_err(|_| too_slow.clone())?;
-            } else if self.vacancies.taken.get() < settings.pool_size {
+            } else if self.places.taken() < settings.pool_size {
                 break to_share;
             } else {
                 let full = Failure::PoolFull(settings.pool_timeout);
@@ -170,8 +154,7 @@ impl Pool {
             }
         };
 
-        self.vacancies.taken.update(|taken| taken + 1);
-        let place = Place(self.vacancies.clone());
+        let place = self.places.take();
         let _dialling = to_share.then(|| Dialling::begin(self));
         let dialled = timeout_at(connect_by, self.dialler.dial(websocket))
             .await
@@ -216,6 +199,6 @@ impl<'a> Dialling<'a> {
 impl Drop for Dialling<'_> {
     fn drop(&mut self) {
         self.0.dialling.set(false);
-        self.0.vacancies.changed.notify_waiters();
+        self.0.places.changed.notify_waiters();
     }
 }

@@ -1,8 +1,10 @@
 //! `menshen serve` with no config, and with no models.
 
 use std::os::unix::fs::PermissionsExt;
+use std::process::Stdio;
 
 use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::harness::*;
 
@@ -140,4 +142,32 @@ async fn the_admin_api_speaks_tls_anywhere_but_on_loopback() {
         200
     );
     assert!(node.run(&["gates", "list"]).await.success);
+}
+
+#[tokio::test]
+async fn the_printed_gate_command_names_the_host_that_has_the_gates() {
+    let folder = TempDir::new().unwrap();
+    let example = include_str!("../../../proxy-config/examples/gates.toml");
+    std::fs::write(
+        folder.path().join("a.toml"),
+        example.replace("[::]:8443", "127.0.0.1:0"),
+    )
+    .unwrap();
+    let mut command = menshen(folder.path());
+    command.args(["serve", "--config", "a.toml", "--admin", "127.0.0.1:0"]);
+    let mut node = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+
+    let mut lines = BufReader::new(node.stdout.take().unwrap()).lines();
+    let mut line = String::new();
+    while !line.contains(" gate --node ") {
+        line = within(60, lines.next_line()).await.unwrap().unwrap();
+    }
+    assert!(
+        line.contains("--node https://gates.example.test:"),
+        "{line}"
+    );
 }

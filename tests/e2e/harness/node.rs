@@ -295,6 +295,19 @@ impl Node {
         within(20, self.process.wait()).await.unwrap()
     }
 
+    /// Writes the listeners' present ports into the config, for a restart to take them again.
+    pub fn keep_ports(&self) {
+        let config = fs::read_to_string(self.path("menshen.toml")).unwrap();
+        let pin = |config: String, index| {
+            config.replacen(
+                "\naddress = \"127.0.0.1:0\"",
+                &format!("\naddress = \"{}\"", self.listener(index)),
+                1,
+            )
+        };
+        fs::write(self.path("menshen.toml"), (0..2).fold(config, pin)).unwrap();
+    }
+
     /// Kills it outright, and starts it again on the same folder. Its ports change.
     pub async fn restart(&mut self) {
         let _ = self.process.kill().await;

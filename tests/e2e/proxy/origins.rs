@@ -1,6 +1,7 @@
 //! Pools, and origins that fail.
 
 use http::Method;
+use tokio::io::AsyncReadExt;
 
 use crate::harness::raw::RawOrigin;
 use crate::harness::*;
@@ -190,7 +191,6 @@ async fn an_invalid_response_becomes_a_502(protocol: Protocol) {
 
 #[tokio::test]
 async fn a_request_that_an_origins_goaway_passed_over_is_sent_again_with_its_body() {
-    use tokio::io::AsyncReadExt;
     const SETTINGS: &[u8] = b"\0\0\0\x04\0\0\0\0\0";
     const GOAWAY_BEFORE_ANY_STREAM: &[u8] = b"\0\0\x08\x07\0\0\0\0\0\0\0\0\0\0\0\0\0";
     let origin = RawOrigin::start().await;

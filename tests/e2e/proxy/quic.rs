@@ -245,3 +245,19 @@ async fn under_a_handshake_flood_new_clients_prove_their_address_and_get_in(prot
     assert!(unfinished.len() > 256);
     assert_eq!(node.client(protocol).post("/", "in").await.text(), "in");
 }
+
+#[apply(both_quic_stacks)]
+async fn a_restarted_node_tells_an_old_connection_at_once(protocol: Protocol) {
+    let origin = Origin::start().await.echoing();
+    let mut node = Node::proxying(&origin).workers(2).start().await;
+    let client = node.client(protocol);
+    client.get("/").await;
+
+    node.keep_ports();
+    node.restart().await;
+    assert!(
+        soon(client.try_call(Method::GET, "/", empty()))
+            .await
+            .is_err()
+    );
+}

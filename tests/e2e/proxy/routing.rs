@@ -1,6 +1,7 @@
 //! Sites by host and by TLS name, and routes by path.
 
 use http::Method;
+use tokio::io::AsyncWriteExt;
 
 use crate::harness::tls::Identity;
 use crate::harness::*;
@@ -118,5 +119,25 @@ async fn a_listener_without_tls_takes_http1_and_prior_knowledge_http2() {
 
         visit.say("hi");
         assert!(!response.await.unwrap().headers().contains_key("alt-svc"));
+    }
+}
+
+#[tokio::test]
+async fn a_tls_session_resumes_on_any_worker() {
+    let origin = Origin::start().await.echoing();
+    let node = Node::proxying(&origin).workers(4).start().await;
+    let config = tls::trusting(&node.path("data/ca.pem"), "http/1.1");
+
+    for connection in 0..8 {
+        let mut stream = tls::connect(node.address(Protocol::H1), "localhost", config.clone())
+            .await
+            .unwrap();
+        stream
+            .write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+            .await
+            .unwrap();
+        raw::read_through(&mut stream, "\r\n\r\n").await;
+        let resumed = stream.get_ref().1.handshake_kind() == Some(rustls::HandshakeKind::Resumed);
+        assert_eq!(resumed, connection > 0);
     }
 }

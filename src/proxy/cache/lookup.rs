@@ -1,0 +1,257 @@
+//! Finds a request's answer: in memory, from another's fetch, on disk, or at the origin.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use http::StatusCode;
+use http::header::AUTHORIZATION;
+use tokio::time::timeout;
+
+use super::Stage;
+use super::ask::Ask;
+use super::flights::{Follow, Lead, Role};
+use super::key::Key;
+use super::object::Object;
+use super::policy::{Freshness, Selector};
+use super::refill::{Refill, Refilled};
+use super::status::{Reason, Status};
+use super::storage::Landing;
+use crate::exchange::{Caller, Failure, Response};
+
+/// How long a request waits for the head of another's fetch before it makes its own.
+const FOLLOW_TIMEOUT: Duration = Duration::from_secs(5);
+/// Fetches that a request may wait for, each of which turned out to be for someone else.
+const MAX_FOLLOWS: usize = 4;
+
+type FlightKey = (Key, Selector);
+
+/// What waiting for another's fetch came to.
+enum Followed {
+    Object(Arc<Object>),
+    Failed(Failure),
+    ServerError(StatusCode),
+    /// Look again, knowing what the response varies on.
+    Again(Option<Selector>),
+    GoAlone,
+}
+
+impl Stage {
+    pub(super) async fn answer(
+        self: &Rc<Self>,
+        ask: Ask,
+        caller: &Caller,
+    ) -> Result<Response, Failure> {
+        let (mut from_disk, mut varies_on, mut follows_left) = (None, None, MAX_FOLLOWS);
+        let mut lead = None;
+        loop {
+            let (slot, now) = (self.storage.get(&ask.key), SystemTime::now());
+            let variants = slot.as_ref().map_or(&[][..], |slot| &slot.variants);
+            let stored = variants
+                .iter()
+                .chain(from_disk.iter().flatten())
+                .find(|object| ask.may_have(object))
+                .cloned();
+            if let Some(object) = &stored {
+                let freshness = object.lifetime.at(now, &ask.wish);
+                if freshness != Freshness::Expired {
+                    drop(lead);
+                    if freshness == Freshness::StaleWhileRevalidate {
+                        self.refresh(&ask, caller, object);
+                    }
+                    return self
+                        .deliver(&ask, caller, object.clone(), Status::default())
+                        .await;
+                }
+            }
+            let reason = match &stored {
+                Some(object)
+                    if object.lifetime.ttl(now) >= 0 && !object.lifetime.is_checked_each_time() =>
+                {
+                    Reason::Request
+                }
+                Some(_) => Reason::Stale,
+                None if variants.is_empty() => Reason::UriMiss,
+                None => Reason::VaryMiss,
+            };
+            let unchanged =
+                stored.is_none() && slot.as_ref().is_some_and(|slot| slot.is_uncacheable(now));
+            let alone = match &stored {
+                Some(object) => object.lifetime.is_checked_each_time(),
+                None => unchanged || ask.headers.contains_key(AUTHORIZATION),
+            };
+
+            if lead.is_none()
+                && follows_left > 0
+                && !alone
+                && !ask.goes_alone()
+                && !ask.wish.only_if_cached
+            {
+                let known = varies_on.as_ref().or(stored
+                    .as_ref()
+                    .or(variants.first())
+                    .map(|object| &object.head.selector));
+                let selector = known
+                    .map(|known| known.for_request(&ask.headers))
+                    .unwrap_or_default();
+                match self.storage.flights.join((ask.key.clone(), selector)) {
+                    // The flight before may have landed since we looked, so look again.
+                    Role::Leader(seat) => lead = Some(seat),
+                    Role::Follower(flight) => {
+                        follows_left -= 1;
+                        let status = Status {
+                            collapsed: true,
+                            ..Status::forwarded(reason)
+                        };
+                        match Box::pin(self.follow(&ask, flight)).await {
+                            Followed::Object(object) => {
+                                return self.deliver(&ask, caller, object, status).await;
+                            }
+                            Followed::Failed(failure) => {
+                                return self
+                                    .stand_in(&ask, caller, stored, status, Err(failure))
+                                    .await;
+                            }
+                            Followed::Again(selector) => varies_on = selector.or(varies_on),
+                            Followed::ServerError(said)
+                                if let Some(stale) = stored.clone().filter(|stale| {
+                                    stale.lifetime.covers_error(SystemTime::now(), false)
+                                }) =>
+                            {
+                                return self
+                                    .deliver(
+                                        &ask,
+                                        caller,
+                                        stale,
+                                        Status {
+                                            origin_said: Some(said),
+                                            ..status
+                                        },
+                                    )
+                                    .await;
+                            }
+                            Followed::ServerError(_) | Followed::GoAlone => follows_left = 0,
+                        }
+                    }
+                }
+            } else if stored.is_none() && from_disk.is_none() && !unchanged {
+                from_disk =
+                    Some(Box::pin(self.storage.load(&ask.key, &ask.headers, &self.rules)).await);
+                if let Some(Some(_)) = from_disk {
+                    // The followers now find it in memory, and gather again if it is stale.
+                    lead = None;
+                }
+            } else if ask.wish.only_if_cached {
+                return Err(Failure::NotCached);
+            } else {
+                return Box::pin(self.go_to_origin(&ask, caller, stored, lead, unchanged, reason))
+                    .await;
+            }
+        }
+    }
+
+    async fn follow(&self, ask: &Ask, flight: Follow<FlightKey, Landing>) -> Followed {
+        match timeout(FOLLOW_TIMEOUT, flight.result()).await {
+            Ok(Some(Landing::Object(object, stamp, received))) => {
+                let lifetime = &object.lifetime;
+                // What came while we waited is as new as a fetch of our own would have been.
+                let usable = lifetime.at(SystemTime::now(), &ask.wish) != Freshness::Expired
+                    || (*received >= ask.arrived && !lifetime.is_checked_each_time());
+                if self.storage.was_purged(&ask.key, &object.head, *stamp) {
+                    flight.close();
+                    Followed::Again(None)
+                } else if !object.head.matches(&ask.headers) {
+                    Followed::Again(Some(object.head.selector.clone()))
+                } else if usable && ask.may_have(object) {
+                    Followed::Object(object.clone())
+                } else {
+                    Followed::GoAlone
+                }
+            }
+            Ok(Some(Landing::Failed(failure))) => Followed::Failed(failure.clone()),
+            Ok(Some(Landing::ServerError(status))) => Followed::ServerError(*status),
+            Ok(None) => Followed::Again(None),
+            Ok(Some(Landing::NotForSharing)) | Err(_) => Followed::GoAlone,
+        }
+    }
+
+    async fn go_to_origin(
+        self: &Rc<Self>,
+        ask: &Ask,
+        caller: &Caller,
+        stored: Option<Arc<Object>>,
+        lead: Option<Lead<FlightKey, Landing>>,
+        unchanged: bool,
+        reason: Reason,
+    ) -> Result<Response, Failure> {
+        let status = Status::forwarded(reason);
+        let fetched = match ask.is_head {
+            true => self
+                .next
+                .fetch(ask.unchanged(), caller)
+                .await
+                .map(Refilled::Unshared),
+            false => {
+                Refill::new(self, ask, caller, stored.clone(), lead)
+                    .run(unchanged)
+                    .await
+            }
+        };
+        match fetched {
+            Ok(Refilled::Object(object, said)) => {
+                self.deliver(
+                    ask,
+                    caller,
+                    object,
+                    Status {
+                        origin_said: Some(said),
+                        stored: true,
+                        ..status
+                    },
+                )
+                .await
+            }
+            Ok(Refilled::Unshared(response)) => {
+                self.stand_in(ask, caller, stored, status, Ok(response))
+                    .await
+            }
+            Err(failure) => {
+                self.stand_in(ask, caller, stored, status, Err(failure))
+                    .await
+            }
+        }
+    }
+
+    /// Serves the stale object in place of an error, where that is allowed (RFC 5861 §4).
+    async fn stand_in(
+        self: &Rc<Self>,
+        ask: &Ask,
+        caller: &Caller,
+        stored: Option<Arc<Object>>,
+        status: Status,
+        outcome: Result<Response, Failure>,
+    ) -> Result<Response, Failure> {
+        let origin_said = outcome.as_ref().ok().map(Response::status);
+        let is_error = origin_said.is_none_or(|said| said.is_server_error());
+        match stored.filter(|stored| {
+            is_error
+                && stored
+                    .lifetime
+                    .covers_error(SystemTime::now(), outcome.is_err())
+        }) {
+            Some(stored) => {
+                self.deliver(
+                    ask,
+                    caller,
+                    stored,
+                    Status {
+                        origin_said,
+                        ..status
+                    },
+                )
+                .await
+            }
+            None => outcome.map(|response| status.add_to(response)),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Refreshes a stale object in the background, while it is still being served.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use http_body_util::BodyExt;
+
+use super::Stage;
+use super::ask::Ask;
+use super::flights::Role;
+use super::object::{Content, Object};
+use super::refill::{Refill, Refilled};
+use super::storage::Slot;
+use crate::exchange::Caller;
+
+impl Stage {
+    /// Starts a refresh that belongs to no client, unless one is running or has lately failed.
+    pub(super) fn refresh(self: &Rc<Self>, ask: &Ask, caller: &Caller, stale: &Arc<Object>) {
+        if ask.wish.only_if_cached || !stale.backoff.is_over(SystemTime::now()) {
+            return;
+        }
+        let flight = (
+            ask.key.clone(),
+            stale.head.selector.for_request(&ask.headers),
+        );
+        let Role::Leader(lead) = self.storage.flights.join(flight) else {
+            return;
+        };
+        // One may have ended since we looked.
+        let is_newest = |slot: Arc<Slot>| {
+            slot.variants
+                .iter()
+                .find(|object| ask.may_have(object))
+                .is_none_or(|newest| Arc::ptr_eq(newest, stale))
+        };
+        if !self.storage.get(&ask.key).is_none_or(is_newest) {
+            return;
+        }
+        let (stage, ask, stale) = (self.clone(), ask.clone(), stale.clone());
+        let caller = Caller::new(caller.address, caller.tls);
+        tokio::task::spawn_local(async move {
+            let refilled = Refill::new(&stage, &ask, &caller, Some(stale.clone()), Some(lead))
+                .run(false)
+                .await;
+            if let Ok(Refilled::Object(object, _)) = refilled
+                && matches!(object.content, Content::Arriving(_))
+            {
+                let mut body = object.content.read(None);
+                drop(object);
+                while let Some(Ok(_)) = body.frame().await {}
+            }
+            // After a success nobody looks here again, as another object has taken this one's place.
+            stale.backoff.failed(SystemTime::now());
+        });
+    }
+}

@@ -33,11 +33,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         &reply["purged"],
         if args.soft { "Made stale" } else { "Purged" },
     );
-    node.print(
-        &reply,
-        &format!(
-            "{done}: {count} object{}.",
-            if count == 1 { "" } else { "s" }
-        ),
-    )
+    let starred = [&args.url, &args.prefix]
+        .into_iter()
+        .flatten()
+        .any(|url| url.ends_with('*'));
+    let end = match count.as_u64() {
+        Some(0) if starred => "s. A * is not a wildcard; give --prefix the part before it.",
+        Some(1) => ".",
+        _ => "s.",
+    };
+    node.print(&reply, &format!("{done}: {count} object{end}"))
 }

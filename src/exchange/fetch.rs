@@ -29,4 +29,7 @@ pub trait Renditions: Send + Sync {
         name: &str,
         make: Box<dyn FnOnce() -> Body>,
     ) -> LocalBoxFuture<'static, Body>;
+
+    /// Drops the object from the cache, for one whose bytes have proved corrupt.
+    fn discard(&self);
 }

@@ -31,6 +31,9 @@ use crate::telemetry::Metrics;
 const ADMIN_DRAIN: Duration = Duration::from_secs(2);
 /// A supervisor may signal both the process and its group, which is one signal and not two.
 const ECHO: Duration = Duration::from_millis(200);
+/// The allocator returns freed memory only while it is busy, so a node that fell quiet after a
+/// burst would keep the burst's.
+const TRIM_EVERY: Duration = Duration::from_secs(1);
 const RENEW_EVERY: Duration = Duration::from_secs(86_400);
 
 /// A node that is serving.
@@ -177,10 +180,12 @@ impl Node {
         let ended = self.runtime.block_on(async {
             let mut daily = interval(RENEW_EVERY);
             daily.reset();
+            let mut trim = interval(TRIM_EVERY);
             let asked = loop {
                 tokio::select! {
                     () = signalled() => break true,
                     () = stop.cancelled() => break false,
+                    _ = trim.tick() => mimalloc::collect(true),
                     _ = daily.tick() => renew(&self.certificates, &self.authority),
                 }
             };

@@ -66,6 +66,10 @@ impl Ask {
         })
     }
 
+    pub fn path(&self) -> &str {
+        self.target.path()
+    }
+
     pub fn may_have(&self, object: &Object) -> bool {
         object.head.matches(&self.headers) && object.lifetime.is_shared_with(&self.headers)
     }

@@ -93,7 +93,11 @@ impl Stage {
                 if response.status() == StatusCode::OK {
                     response
                         .extensions_mut()
-                        .insert(Stored(Arc::new(StoredBody(self.storage.clone(), head.id))));
+                        .insert(Stored(Arc::new(StoredBody {
+                            storage: self.storage.clone(),
+                            key: ask.key.clone(),
+                            id: head.id,
+                        })));
                 }
             }
         }

@@ -27,6 +27,7 @@ use self::key::{Key, drop_ignored_query};
 use self::status::{Reason, Status};
 pub use self::storage::{Purge, Storage, Target};
 use crate::exchange::{Caller, Failure, Fetch, Request, Response};
+use crate::telemetry::log::Throttle;
 
 pub struct Cache(Rc<Stage>);
 
@@ -35,6 +36,7 @@ struct Stage {
     rules: CacheRules,
     stream_types: Vec<String>,
     next: Rc<dyn Fetch>,
+    log: Throttle,
 }
 
 impl Cache {
@@ -49,6 +51,7 @@ impl Cache {
             rules,
             stream_types,
             next,
+            log: Throttle::default(),
         })))
     }
 }

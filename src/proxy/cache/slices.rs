@@ -127,6 +127,9 @@ impl Slices {
         if same && length_if_slice(&response, index) == Some(self.length) {
             return slice_body(response, index, self.length);
         }
+        if self.stage.log.allows() {
+            tracing::warn!(path = self.ask.path(), "dropped a sliced object: {CHANGED}");
+        }
         self.stage.storage.remove(&self.ask.key, stored.id);
         if same {
             // It offers ranges and does not serve them.

@@ -4,8 +4,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http_body_util::BodyExt;
+
 use super::accept::Coding;
-use super::codec::{Audience, Decoder, Encoder};
+use super::codec::{Audience, CORRUPT, Decoder, Encoder};
 use super::content::Content;
 use super::plan::{Plan, Policy};
 use super::pool::Pool;
@@ -69,9 +71,9 @@ impl Delivery {
             plan = policy.plan(&content, &wish.accepted);
         }
         let (mut head, body) = response.into_parts();
-        let body = match stored.zip(self.rendition(plan)) {
+        let body = match stored.clone().zip(self.rendition(plan)) {
             Some((Stored(object), name)) => {
-                let make = self.maker(body, plan, Some(Audience::Everyone));
+                let make = self.maker(body, plan, Some(Audience::Everyone), stored);
                 object.get_or_make(name, Box::new(make)).await
             }
             None => {
@@ -82,6 +84,7 @@ impl Delivery {
                     body,
                     plan,
                     place.map(|_place| Audience::OneClient { _place }),
+                    stored,
                 )()
             }
         };
@@ -104,12 +107,19 @@ impl Delivery {
         mut body: Body,
         plan: Plan,
         audience: Option<Audience>,
+        stored: Option<Stored>,
     ) -> impl FnOnce() -> Body + use<> {
         let pumps = self.pumps.clone();
         let rules = self.rules.as_ref().filter(|_| plan.rewrite).cloned();
         move || {
             if let Some(coding) = plan.decode {
-                body = pumps.filter(body, Decoder::new(coding));
+                let decoded = pumps.filter(body, Decoder::new(coding));
+                body = Body::new(decoded.map_err(move |failure| {
+                    if let Some(Stored(object)) = stored.as_ref().filter(|_| failure == CORRUPT) {
+                        object.discard();
+                    }
+                    failure
+                }));
             }
             if let Some(rules) = rules {
                 body = pumps.filter(body, Replacer::new(rules));

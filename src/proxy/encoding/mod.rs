@@ -97,11 +97,15 @@ impl Encoding {
         caller: &Caller,
     ) -> Result<(Response, Content), Failure> {
         let mut shares = wish.is_repeatable && !wish.no_transform;
+        let mut past_the_end = None;
         loop {
             let headers = request.headers_mut();
             let range = headers.get(RANGE);
             // APIs page through rows with other units, and there the whole is no substitute.
             let is_ranged = wish.is_repeatable && range.is_some_and(counts_bytes);
+            let resumes_by_date = headers
+                .get(IF_RANGE)
+                .is_some_and(|held| !held.as_bytes().ends_with(b"\""));
             let offer = if self.policy.rewrite || range.is_some() || wants_events(headers) {
                 Accepted::PLAIN
             } else if shares {
@@ -121,14 +125,27 @@ impl Encoding {
 
             let is_unreadable =
                 matches!(content.coded, Coded::With(coding) if !wish.accepted.takes(coding));
-            if is_ranged && self.needs_whole(&response, &content, wish) {
+            // Every coding has the same date, so that cannot show which the client has a part of.
+            let may_mix = resumes_by_date
+                && response.status() == StatusCode::PARTIAL_CONTENT
+                && wish.accepted.best().is_some()
+                && self.policy.varies(&content);
+            if is_ranged && (may_mix || self.needs_whole(&response, &content, wish)) {
+                if response.status() == StatusCode::RANGE_NOT_SATISFIABLE {
+                    past_the_end = Some(Box::new((response, content)));
+                }
                 request.headers_mut().remove(RANGE);
                 request.headers_mut().remove(IF_RANGE);
             } else if overreaches && is_unreadable && content.no_transform {
                 // The client never asked for this coding, and we may not undo it.
                 shares = false;
             } else {
-                return Ok((response, content));
+                // Only rewriting could have made the body longer than the origin said.
+                let stands = response.status() == StatusCode::OK
+                    && !self.policy.plan(&content, &wish.accepted).rewrite;
+                return Ok(past_the_end
+                    .filter(|_| stands)
+                    .map_or((response, content), |refusal| *refusal));
             }
         }
     }

@@ -137,6 +137,10 @@ struct Object {
 }
 
 impl Renditions for Object {
+    fn discard(&self) {
+        self.kept.lock().unwrap().clear();
+    }
+
     fn get_or_make(
         &self,
         name: &str,

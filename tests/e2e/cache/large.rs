@@ -89,6 +89,7 @@ async fn slices_of_two_versions_are_never_mixed() {
 
     files.version.store(1, Ordering::SeqCst);
     assert!(client.try_call(Method::GET, &path, empty()).await.is_err());
+    node.logs("dropped a sliced object").await;
     assert!(client.get(&path).await.body == Files::bytes(1, 0..3 * MIB));
 }
 

@@ -80,8 +80,9 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// Of `cache.memory`, three quarters hold responses, an eighth bodies that are arriving, and a
-    /// sixteenth what waits for the disk. The rest is for the allocator's rounding.
+    /// Of `cache.memory`, five eighths hold responses, an eighth bodies that are arriving, and a
+    /// sixteenth what waits for the disk. The rest is for the buffers that those bodies arrive in,
+    /// and for the allocator's rounding.
     pub fn open(config: &Config) -> std::io::Result<Arc<Self>> {
         let settings = &config.cache;
         let sixteenth = settings.memory / 16;
@@ -96,7 +97,7 @@ impl Storage {
         }
         Ok(Arc::new(Self {
             memory: moka::sync::Cache::builder()
-                .max_capacity(12 * sixteenth as u64)
+                .max_capacity(10 * sixteenth as u64)
                 .weigher(|address, entry| weight(address, entry).try_into().unwrap_or(u32::MAX))
                 // The default would turn a new response away from a full cache.
                 .eviction_policy(EvictionPolicy::lru())

@@ -10,6 +10,7 @@ use super::{Address, Entry, Storage};
 use crate::exchange::{Body, Failure, Renditions};
 use crate::proxy::cache::fill::Fill;
 use crate::proxy::cache::flights::Role;
+use crate::proxy::cache::key::Key;
 use crate::proxy::cache::object::{BodyId, Content};
 
 #[derive(Clone, Copy)]
@@ -88,15 +89,24 @@ impl Storage {
 }
 
 /// One object's renditions, for the stage that makes them.
-pub struct StoredBody(pub Arc<Storage>, pub BodyId);
+pub struct StoredBody {
+    pub storage: Arc<Storage>,
+    pub key: Key,
+    pub id: BodyId,
+}
 
 impl Renditions for StoredBody {
+    /// By its key, since that also stops a fill which has yet to end.
+    fn discard(&self) {
+        self.storage.invalidate(&self.key);
+    }
+
     fn get_or_make(
         &self,
         name: &str,
         make: Box<dyn FnOnce() -> Body>,
     ) -> LocalBoxFuture<'static, Body> {
-        let (storage, id, name) = (self.0.clone(), self.1, name.to_owned());
+        let (storage, id, name) = (self.storage.clone(), self.id, name.to_owned());
         Box::pin(async move {
             let content = storage
                 .part(id, Part::Rendition(&name), async || Ok(make()))

@@ -113,3 +113,59 @@ async fn what_was_made_from_a_corrupt_copy_is_never_kept(protocol: Protocol) {
         assert!(soon(reply).await.is_err());
     }
 }
+
+#[apply(every_protocol)]
+async fn a_body_that_proves_corrupt_leaves_the_cache(protocol: Protocol) {
+    let mut scene = Scene::new(protocol, KEYS).await;
+    let (fields, packed) = (
+        [TEXT, FRESH, ("content-encoding", "gzip")],
+        pack("gzip", &page()),
+    );
+    let reply = scene.ask(Method::GET, &[]);
+    scene
+        .answer(200, &fields, packed.slice(..packed.len() - 9))
+        .await;
+    assert!(soon(reply).await.is_err());
+
+    assert!(scene.get("", &fields, packed).await.body == page());
+}
+
+#[apply(every_protocol)]
+async fn a_date_cannot_resume_a_download_that_may_have_been_compressed(protocol: Protocol) {
+    const CHANGED: &str = "Sun, 09 Sep 2001 01:46:40 GMT";
+    let mut scene = Scene::new(protocol, KEYS).await;
+    scene
+        .get("gzip", &[TEXT, FRESH, ("last-modified", CHANGED)], page())
+        .await;
+
+    for (takes, status) in [("gzip", 200), ("identity", 206)] {
+        let resume = [
+            ("accept-encoding", takes),
+            ("range", "bytes=100-"),
+            ("if-range", CHANGED),
+        ];
+        assert_eq!(
+            scene.hit(Method::GET, &resume).await.status,
+            status,
+            "{takes}"
+        );
+    }
+}
+
+#[apply(every_protocol)]
+async fn a_range_past_the_end_of_what_is_not_rewritten_stays_a_416(protocol: Protocol) {
+    let mut scene = Scene::new(
+        protocol,
+        "cache = true\nreplace = [{ from = \"a\", to = \"bb\" }]",
+    )
+    .await;
+    scene
+        .get("", &[("content-type", "video/mp4"), FRESH], "aaaa")
+        .await;
+
+    let reply = scene.hit(Method::GET, &[("range", "bytes=4-")]).await;
+    assert_eq!(
+        (reply.status.as_u16(), reply.header("content-range")),
+        (416, "bytes */4")
+    );
+}

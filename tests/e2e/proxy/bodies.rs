@@ -65,7 +65,9 @@ async fn a_side_that_stops_reading_holds_the_other_back(protocol: Protocol) {
         let mut origin = Origin::speaking(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let (upload, body) = feed();
-        let response = node.client(protocol).start(Method::POST, "/", body);
+        // Kept, or its connection would close with the download, under the rest of the upload.
+        let client = node.client(protocol);
+        let response = client.start(Method::POST, "/", body);
         let mut visit = origin.next().await;
         let download = visit.stream("application/octet-stream");
         let response = response.await.unwrap();

@@ -108,10 +108,11 @@ async fn what_was_made_from_a_corrupt_copy_is_never_kept(protocol: Protocol) {
         .get("gzip", &fields, packed.slice(..packed.len() - 1))
         .await;
 
-    for _ in 0..2 {
-        let reply = scene.ask(Method::GET, &[("accept-encoding", "br")]);
-        assert!(soon(reply).await.is_err());
-    }
+    let reply = scene.ask(Method::GET, &[("accept-encoding", "br")]);
+    assert!(soon(reply).await.is_err());
+
+    assert!(unpacked(&scene.get("br", &fields, packed).await) == page());
+    assert!(unpacked(&scene.hit_as("br").await) == page());
 }
 
 #[apply(every_protocol)]

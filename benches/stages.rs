@@ -1,27 +1,40 @@
 //! Times each stage between a photo's bytes and its embedding, and then all of them together.
 //!
-//! `cargo bench -p benches --bench stages -- [PHOTO]`. The default is a 480×640 camera frame.
+//! `cargo bench -p benches --bench stages -- [KERNELS] [f32] [PHOTO]`. The default photo is a
+//! 480×640 camera frame.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Ok, Result};
 use benches::{LIMITS, Table, arguments, central, read, shared};
-use models::{Engine, Image, LivenessNet, ModelSet, internals};
+use models::internals::{self, Kernels};
+use models::{Appearance, Engine, Image, LivenessNet, ModelSet, Precision};
 
 fn main() -> Result<()> {
     let default = || shared("faces/liveness/real/image_T1.jpg");
-    let bytes = read(&arguments().first().map_or_else(default, PathBuf::from))?;
-    let models = ModelSet::in_dir(shared("models"));
-    let engine = Engine::load(&models)?;
+    let mut words = arguments();
+    let mut take = |word: &str| words.extract_if(.., |given| given == word).count() > 0;
+    let kernels = Kernels::available().into_iter().find(|k| take(k.name()));
+    let kernels = kernels.unwrap_or_else(Kernels::fastest);
+    let mut models = ModelSet::in_dir(shared("models"));
+    if take("f32") {
+        models.precision = Precision::F32;
+    }
+    let bytes = read(&words.first().map_or_else(default, PathBuf::from))?;
+    let engine = internals::load(&models, kernels)?;
     let subject = |image: &Image| central(engine.find_faces(image)?, image).context("no face");
     let image = Image::decode(&bytes, LIMITS)?;
     let face = subject(&image)?;
 
-    let (kilobytes, kernels) = (bytes.len() / 1000, engine.kernels());
-    let table = Table::new(&format!("{image:?}, {kilobytes} kB, on {kernels} kernels"));
+    let (kilobytes, kernels, precision) =
+        (bytes.len() / 1000, engine.kernels(), engine.precision());
+    let table = Table::new(&format!(
+        "{image:?}, {kilobytes} kB, {kernels}, {precision:?}"
+    ));
     table.time("decode", || Image::decode(&bytes, LIMITS))?;
     table.time("find faces", || engine.find_faces(&image))?;
     table.time("  of which shrinking", || Ok(image.shrink_to(320)))?;
+    table.time("quality", || Appearance::of(&image, &face))?;
     table.time("liveness, near", || {
         engine.liveness(&image, &face, LivenessNet::Near)
     })?;
@@ -35,9 +48,10 @@ fn main() -> Result<()> {
     table.time("all of these in turn", || {
         let image = Image::decode(&bytes, LIMITS)?;
         let face = subject(&image)?;
+        let looks = Appearance::of(&image, &face)?;
         let near = engine.liveness(&image, &face, LivenessNet::Near)?;
         let wide = engine.liveness(&image, &face, LivenessNet::Wide)?;
-        Ok((near, wide, engine.embed(&image, &face)?))
+        Ok((looks, near, wide, engine.embed(&image, &face)?))
     })?;
     table.time("load the models", || Engine::load(&models))?;
     Ok(())

@@ -3,7 +3,7 @@
 #![no_main]
 
 use bytes::Bytes;
-use menshen::internals::{Piece, Splitter, pseudo_headers};
+use menshen::internals::{Piece, Section, Splitter};
 
 fn read(wire: &[u8], step: usize) -> (Vec<u8>, Vec<bool>, bool) {
     let (mut splitter, mut body, mut heads) = (Splitter::new(256), Vec::new(), Vec::new());
@@ -12,7 +12,9 @@ fn read(wire: &[u8], step: usize) -> (Vec<u8>, Vec<bool>, bool) {
         while let Some(piece) = splitter.next(&mut chunk).transpose() {
             match piece {
                 Ok(Piece::Data(data)) => body.extend(data),
-                Ok(Piece::Frame { payload, .. }) => heads.push(pseudo_headers(&payload).is_some()),
+                Ok(Piece::Frame { payload, .. }) => {
+                    heads.push(Section::decode(&payload, 4096).is_ok())
+                }
                 Err(_) => return (body, heads, false),
             }
         }

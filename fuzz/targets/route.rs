@@ -9,10 +9,10 @@ libfuzzer_sys::fuzz_target!(|path: &str| {
     let Ok(mut target) = format!("/{path}").parse() else {
         return;
     };
-    if let Ok((prefix, ())) = routes.select(&mut target) {
+    if let Ok((prefix, ())) = routes.select(&mut target, |()| true) {
         let forwarded = target.clone();
         assert!(prefix != "/" || !forwarded.path().starts_with("/a/"));
-        assert_eq!(routes.select(&mut target), Ok((prefix, &())));
+        assert_eq!(routes.select(&mut target, |()| true), Ok((prefix, &())));
         assert_eq!(target, forwarded);
     }
 });

@@ -7,6 +7,36 @@ use crate::face::{Canvas, Detector, Embedder, LivenessJudge};
 use crate::kernels::Kernels;
 use crate::{EmbedderSpec, Face, Image, Liveness, LivenessNet, ModelError};
 
+/// The arithmetic of the default networks. Embeddings made in one can be compared with the other's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Precision {
+    /// For the layers that are calibrated, on a processor where it is faster. The rest are in f32.
+    #[default]
+    Int8,
+    F32,
+}
+
+/// Where the networks run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Device {
+    #[default]
+    Cpu,
+    /// Needs the `wgpu` feature, and works in f32. Calls that wait for it together form a batch.
+    Gpu,
+}
+
+impl Device {
+    /// Whether this build can use it. Only loading a model shows whether there is an adapter.
+    pub fn check(self) -> Result<(), ModelError> {
+        match self {
+            Self::Cpu => Ok(()),
+            Self::Gpu => (crate::runtime::gpu().map(drop)).map_err(|fault| ModelError::NoGpu {
+                reason: fault.into_reason(),
+            }),
+        }
+    }
+}
+
 /// Which files to load. A default file that is replaced need not exist.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ModelSet {
@@ -15,6 +45,8 @@ pub struct ModelSet {
     /// Another ONNX file with YuNet's outputs.
     pub detector: Option<PathBuf>,
     pub embedder: Option<EmbedderSpec>,
+    pub precision: Precision,
+    pub device: Device,
 }
 
 impl ModelSet {
@@ -24,14 +56,16 @@ impl ModelSet {
             dir: dir.into(),
             detector: None,
             embedder: None,
+            precision: Precision::default(),
+            device: Device::default(),
         }
     }
 }
 
-/// Every call runs on the caller's thread, and calls on other threads never wait for it.
+/// On the processor, every call runs on the caller's thread, and calls on other threads never wait for it.
 pub struct Engine {
     detector: Detector,
-    pub(crate) embedder: Embedder,
+    embedder: Embedder,
     near: LivenessJudge,
     wide: LivenessJudge,
     kernels: Kernels,
@@ -40,16 +74,16 @@ pub struct Engine {
 impl Engine {
     /// Checks the default files against their hashes, and chooses kernels for this processor.
     pub fn load(models: &ModelSet) -> Result<Self, ModelError> {
-        Self::load_with(models, Kernels::fastest())
+        match models.device {
+            Device::Cpu => Self::load_with(models, Kernels::fastest()),
+            Device::Gpu => Self::load_with(models, Kernels::GPU),
+        }
     }
 
     pub(crate) fn load_with(models: &ModelSet, kernels: Kernels) -> Result<Self, ModelError> {
-        let dir = &models.dir;
+        let (dir, kernels) = (&models.dir, kernels.at(models.precision));
         Ok(Self {
-            detector: match &models.detector {
-                Some(path) => Detector::custom(path, kernels)?,
-                None => Detector::default_in(dir, kernels)?,
-            },
+            detector: Detector::load_with(dir, models.detector.as_deref(), kernels)?,
             embedder: match &models.embedder {
                 Some(spec) => Embedder::custom(spec, kernels)?,
                 None => Embedder::default_in(dir, kernels)?,
@@ -60,16 +94,28 @@ impl Engine {
         })
     }
 
+    /// Another embedder, on the same device.
+    pub fn load_embedder(&self, spec: &EmbedderSpec) -> Result<Embedder, ModelError> {
+        Embedder::custom(spec, self.kernels)
+    }
+
+    pub fn detector(&self) -> &Detector {
+        &self.detector
+    }
+
+    pub fn embedder(&self) -> &Embedder {
+        &self.embedder
+    }
+
     /// One pass of the detector, on a black square of `side` pixels with the image shrunk to fit
     /// it. `side` is held between 32 and 2,048. Returns at most 256 faces, best score first.
     pub fn detect(&self, image: &Image, side: u32) -> Result<Vec<Face>, ModelError> {
         self.detector.detect(image, side, Canvas::Square)
     }
 
-    /// Detects at 320 pixels, and looks again only if the largest face is small or there is none.
-    /// Best score first.
+    /// [`Detector::find_faces`], at the usual side.
     pub fn find_faces(&self, image: &Image) -> Result<Vec<Face>, ModelError> {
-        self.detector.find_faces(image)
+        self.detector.find_faces(image, Detector::USUAL_SIDE)
     }
 
     /// A vector of unit length, with [`Self::embedding_len`] finite numbers.
@@ -89,19 +135,23 @@ impl Engine {
         }
     }
 
-    /// 32 hex digits that stand for the embedder's files and pre-processing, on any processor and
-    /// in any release. Embeddings can be compared only if their fingerprints are equal.
+    /// See [`Embedder::fingerprint`].
     pub fn fingerprint(&self) -> &str {
-        &self.embedder.fingerprint
+        self.embedder.fingerprint()
     }
 
     pub fn embedding_len(&self) -> usize {
-        self.embedder.len
+        self.embedder.width()
     }
 
-    /// The instruction set in use: `avx512`, `avx2`, `neon`, or `stock` for Burn's own ops.
+    /// What is in use: `avx512`, `avxvnni`, `avx2`, `neon`, `wgpu`, or `stock` for Burn's own ops.
     pub fn kernels(&self) -> &'static str {
         self.kernels.name()
+    }
+
+    /// The one asked for, or f32 if this processor has no kernels for that.
+    pub fn precision(&self) -> Precision {
+        self.kernels.precision()
     }
 }
 
@@ -110,6 +160,7 @@ impl fmt::Debug for Engine {
         f.debug_struct("Engine")
             .field("fingerprint", &self.fingerprint())
             .field("kernels", &self.kernels())
+            .field("precision", &self.precision())
             .finish_non_exhaustive()
     }
 }

@@ -29,6 +29,8 @@ pub enum ModelError {
     Invalid { path: PathBuf, reason: String },
     #[error("model file {} gave no answer: {reason}", path.display())]
     NoAnswer { path: PathBuf, reason: String },
+    #[error("the GPU cannot be used: {reason}")]
+    NoGpu { reason: String },
     #[error("the face cannot be used: it has no size, or lies outside the image")]
     UnusableFace,
 }
@@ -57,6 +59,11 @@ impl Fault {
             Self::UnsupportedOp(op) => ModelError::UnsupportedOp { path, op },
             Self::Invalid(reason) => ModelError::Invalid { path, reason },
         }
+    }
+
+    pub fn into_reason(self) -> String {
+        let (Self::UnsupportedOp(reason) | Self::Invalid(reason)) = self;
+        reason
     }
 
     pub fn at_node(self, op: &str, name: &str) -> Self {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+pub use crate::calibration::Survey;
 use crate::face::{Detector, Embedder};
 pub use crate::graph::Array;
 pub use crate::kernels::Kernels;
@@ -14,12 +15,17 @@ pub fn load(models: &ModelSet, kernels: Kernels) -> Result<Engine, ModelError> {
 
 /// The face as the embedder sees it.
 pub fn align(engine: &Engine, image: &Image, face: &Face) -> Result<Image, ModelError> {
-    engine.embedder.align(image, face)
+    engine.embedder().align(image, face)
 }
 
 /// Loads and uses a detector, with none of the other models.
 pub fn find_faces(detector: &Path, image: &Image) -> Result<Vec<Face>, ModelError> {
-    Detector::custom(detector, Kernels::fastest())?.find_faces(image)
+    Detector::custom(detector, Kernels::fastest())?.find_faces(image, Detector::USUAL_SIDE)
+}
+
+/// Which tries it on two pictures.
+pub fn load_embedder(spec: &EmbedderSpec) -> Result<Embedder, ModelError> {
+    Embedder::custom(spec, Kernels::fastest())
 }
 
 /// Loads and uses an embedder, with none of the other models. Also returns its fingerprint.
@@ -28,6 +34,9 @@ pub fn embed(
     image: &Image,
     face: &Face,
 ) -> Result<(Vec<f32>, String), ModelError> {
-    let embedder = Embedder::custom(spec, Kernels::fastest())?;
-    Ok((embedder.embed(image, face)?, embedder.fingerprint))
+    let embedder = load_embedder(spec)?;
+    Ok((
+        embedder.embed(image, face)?,
+        embedder.fingerprint().to_owned(),
+    ))
 }

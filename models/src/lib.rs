@@ -1,4 +1,4 @@
-//! Pixels in, faces and embeddings out. Synchronous, and starts no threads.
+//! Pixels in, faces and embeddings out. Synchronous, and on the processor it starts no threads.
 //!
 //! ```no_run
 //! use models::{Engine, Image, ImageLimits, ModelSet};
@@ -12,6 +12,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod buffer;
+mod calibration;
 mod engine;
 mod error;
 mod face;
@@ -22,9 +24,13 @@ mod kernels;
 pub mod manifest;
 mod picture;
 mod read;
+mod rows;
 mod runtime;
 
-pub use engine::{Engine, ModelSet};
+pub use engine::{Device, Engine, ModelSet, Precision};
 pub use error::ModelError;
-pub use face::{Alignment, Channels, EmbedderSpec, Face, Liveness, LivenessNet};
+pub use face::{
+    Alignment, Appearance, Channels, Detector, Embedder, EmbedderSpec, Face, Liveness, LivenessNet,
+};
 pub use picture::{Image, ImageError, ImageLimits, Rect};
+pub use rows::{Direction, Rows};

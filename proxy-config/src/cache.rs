@@ -7,6 +7,7 @@ use http::HeaderName;
 use toml::de::DeValue;
 
 use crate::Invalid;
+use crate::headers::field_name;
 use crate::section::Section;
 use crate::value::{Value, quoted};
 
@@ -65,6 +66,8 @@ pub struct CacheRules {
     pub key_headers: Vec<HeaderName>,
     /// Query parameters that are dropped. A final `*` matches the rest of a name.
     pub ignore_query: Vec<String>,
+    /// Tells the route from others that may take the same URL. Empty for one with no conditions.
+    pub route: String,
 }
 
 impl CacheRules {
@@ -78,6 +81,7 @@ impl CacheRules {
             stale_if_error: section.get("stale_if_error"),
             key_headers: section.list("cache_key_headers"),
             ignore_query: section.list("cache_ignore_query"),
+            route: String::new(),
         };
         if !section.has("cache") && rules != Self::default() {
             section.reject(
@@ -94,13 +98,6 @@ impl Value for HeaderName {
     const EXAMPLE: &str = "\"x-tenant\"";
 
     fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
-        let text = quoted::<Self>("a header's name", value)?;
-        let invalid = |_| {
-            Invalid::new(
-                format!("{text:?} is not a header's name"),
-                format!("write it like {}", Self::EXAMPLE),
-            )
-        };
-        text.parse().map_err(invalid)
+        field_name(quoted::<Self>("a header's name", value)?)
     }
 }

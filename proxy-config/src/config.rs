@@ -1,6 +1,5 @@
 //! The whole config, from a file or from `serve`'s flags.
 
-use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
@@ -8,10 +7,15 @@ use ipnet::IpNet;
 
 use crate::listener::overlap;
 use crate::section::{Section, read_document};
+use crate::site::Surroundings;
+use crate::uplink::DnsServer;
 use crate::{
-    Cache, ConfigError, Diagnostic, HostPattern, Limits, Listener, Origin, Recognition, Route,
-    Service, Site, Upstream, read_text,
+    Acme, Cache, ConfigError, Diagnostic, Limits, Listener, Origin, OriginHost, Quota, Recognition,
+    Route, Service, Site, Telemetry, Uplink, Upstream, quota, read_text,
 };
+use crate::{Fleet, FleetRole, WarmUp};
+
+const A_SITE: &str = "at least one [[site]], with hosts and a [[site.route]]";
 
 pub const DEFAULT_DATA_DIR: &str = "data";
 pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9901);
@@ -23,22 +27,36 @@ pub const MAX_WORKERS: usize = 256;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
     pub data_dir: PathBuf,
+    /// Left out: in the data folder.
+    pub master_key_file: Option<PathBuf>,
     /// Left out: the cores that recognition leaves.
     pub workers: Option<usize>,
     pub admin: SocketAddr,
     /// Peers whose forwarding headers are believed.
     pub trusted_proxies: Vec<IpNet>,
+    /// Empty for the system's.
+    pub dns_servers: Vec<SocketAddr>,
+    pub acme: Option<Acme>,
+    pub uplinks: Vec<Uplink>,
+    pub fleet: Option<Fleet>,
+    pub warm_up: Option<WarmUp>,
+    /// Where relative paths start.
+    pub folder: PathBuf,
     pub limits: Limits,
+    pub quotas: Vec<Quota>,
     pub cache: Cache,
     pub listeners: Vec<Listener>,
     pub sites: Vec<Site>,
     pub recognition: Recognition,
+    pub telemetry: Telemetry,
 }
 
 /// What `serve` takes in place of a file.
 #[derive(Debug, Default)]
 pub struct Flags {
     pub origin: Option<Origin>,
+    /// Left out: its own for an HTTPS origin, which is most likely one of many at its address.
+    pub origin_host: Option<OriginHost>,
     pub listen: Vec<SocketAddr>,
 }
 
@@ -64,12 +82,17 @@ impl Config {
     /// One site for every host: the gate API on `/v1/`, and the origin or a welcome page elsewhere.
     pub fn from_flags(flags: Flags) -> Self {
         let rest = flags.origin.map_or(Service::Welcome, |origin| {
-            Service::Proxy(Box::new(Upstream::new(vec![origin])))
+            let usual = if origin.tls {
+                OriginHost::Origin
+            } else {
+                OriginHost::Client
+            };
+            Service::Proxy(Box::new(Upstream {
+                host: flags.origin_host.unwrap_or(usual),
+                ..Upstream::of(origin)
+            }))
         });
-        let route = |path: &str, service| Route {
-            path: path.to_owned(),
-            service,
-        };
+        let routes = vec![Route::new("/v1/", Service::Gates), Route::new("/", rest)];
         let listen = if flags.listen.is_empty() {
             vec![DEFAULT_LISTEN]
         } else {
@@ -77,18 +100,23 @@ impl Config {
         };
         Self {
             data_dir: DEFAULT_DATA_DIR.into(),
+            master_key_file: None,
             workers: None,
             admin: DEFAULT_ADMIN,
             trusted_proxies: Vec::new(),
+            dns_servers: Vec::new(),
+            acme: None,
+            uplinks: Vec::new(),
+            fleet: None,
+            warm_up: None,
+            folder: PathBuf::new(),
             limits: Limits::default(),
+            quotas: Vec::new(),
             cache: Cache::default(),
             listeners: listen.into_iter().map(Listener::new).collect(),
-            sites: vec![Site {
-                hosts: vec![HostPattern::Any],
-                tls: None,
-                routes: vec![route("/v1/", Service::Gates), route("/", rest)],
-            }],
+            sites: vec![Site::for_any_host(routes)],
             recognition: Recognition::default(),
+            telemetry: Telemetry::default(),
         }
     }
 
@@ -98,6 +126,7 @@ impl Config {
             .flatten()
             .unwrap_or(DEFAULT_ADMIN);
 
+        let trusted_proxies = top.list("trusted_proxies");
         let mut taken = vec![admin];
         let mut listeners = top.tables("listener", |section| {
             let listener = Listener::read(section)?;
@@ -113,6 +142,14 @@ impl Config {
                     suggestion,
                 );
             }
+            if listener.proxy_protocol && trusted_proxies.is_empty() {
+                let suggestion = "list the balancers in trusted_proxies, at the top level";
+                section.reject(
+                    "proxy_protocol",
+                    "no peer is trusted to send it",
+                    suggestion,
+                );
+            }
             taken.push(listener.address);
             Some(listener)
         });
@@ -120,28 +157,80 @@ impl Config {
             listeners.push(Listener::new(DEFAULT_LISTEN));
         }
 
-        let mut hosts = HashSet::new();
-        let sites = top.tables("site", |section| Some(Site::read(section, &mut hosts)));
-        top.require(
-            "site",
-            "at least one [[site]], with hosts and a [[site.route]]",
-        );
+        let (uplinks, acme) = (Uplink::read_all(top), top.table("acme", Acme::read));
+        let fleet = top.table("fleet", Fleet::read).flatten();
+        let around = Surroundings {
+            uplinks: &uplinks,
+            acme: acme.as_ref(),
+            is_edge: fleet
+                .as_ref()
+                .is_some_and(|fleet| fleet.role == FleetRole::Edge),
+        };
+        let sites = Site::read_all(top, &around);
+        if !top.has("fleet") {
+            top.require("site", A_SITE);
+        }
 
         Self {
             data_dir: top
                 .path("data_dir")
                 .unwrap_or_else(|| folder.join(DEFAULT_DATA_DIR)),
+            master_key_file: top.path("master_key_file"),
             workers: top.count("workers", 1..=MAX_WORKERS),
             admin,
-            trusted_proxies: top.list("trusted_proxies"),
+            trusted_proxies,
+            dns_servers: Vec::from_iter(
+                top.list("dns_servers").into_iter().map(|DnsServer(it)| it),
+            ),
+            acme,
+            uplinks,
+            fleet,
+            warm_up: top.table("warm_up", WarmUp::read),
+            folder: folder.to_owned(),
             limits: top.table("limits", Limits::read).unwrap_or_default(),
+            quotas: Quota::read_all(top, quota::OF_NODE),
             cache: top.table("cache", Cache::read).unwrap_or_default(),
             listeners,
             sites,
             recognition: top
                 .table("recognition", Recognition::read)
                 .unwrap_or_default(),
+            telemetry: top.table("telemetry", Telemetry::read).unwrap_or_default(),
         }
+    }
+
+    /// The same, with the sites in this text in place of its own. That is what a rollout brings.
+    pub fn with_sites(self, text: &str) -> Result<Self, Vec<Diagnostic>> {
+        let sites = read_document(text, &self.folder, |top| {
+            top.require("site", A_SITE);
+            let (uplinks, acme) = (&self.uplinks[..], self.acme.as_ref());
+            Site::read_all(
+                top,
+                &Surroundings {
+                    uplinks,
+                    acme,
+                    is_edge: true,
+                },
+            )
+        })?;
+        Ok(Self { sites, ..self })
+    }
+
+    /// All that can be known of such a text away from the edges, whose files and uplinks it may name.
+    pub fn check_sites(text: &str) -> Result<(), Vec<Diagnostic>> {
+        read_document(text, Path::new(""), |top| {
+            top.require("site", A_SITE);
+            top.skip("site");
+        })
+    }
+
+    pub fn is(&self, role: FleetRole) -> bool {
+        self.fleet.as_ref().is_some_and(|fleet| fleet.role == role)
+    }
+
+    /// A centre enrols, and an edge may be sent a gates route at any time.
+    pub fn needs_engine(&self) -> bool {
+        self.serves_gates() || self.fleet.is_some()
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Route> {
@@ -165,7 +254,16 @@ impl Config {
                 if upstream.sse_heartbeat >= Some(upstream.stream_idle_timeout))
         };
         let exposed = |listener: &Listener| !listener.tls && !listener.address.ip().is_loopback();
+        let glues = |route: &Route| {
+            let new = match &route.service {
+                Service::Proxy(upstream) => upstream.rewrite.as_ref(),
+                Service::Redirect(redirect) => Some(&redirect.to).filter(|_| redirect.keep_path),
+                _ => None,
+            };
+            new.is_some_and(|new| route.path.ends_with('/') && !new.ends_with('/'))
+        };
         [
+            (self.routes().any(glues), "a path ends with a slash and its rewrite or redirect does not, so /old/x would become /newx"),
             (self.routes().any(mute_heartbeat), "an sse_heartbeat is no shorter than its stream_idle_timeout, so it is never sent"),
             (
                 self.serves_gates() && self.listeners.iter().any(exposed),

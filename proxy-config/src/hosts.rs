@@ -1,5 +1,6 @@
 //! Finds the site of a host name: an exact name first, then a wildcard, then `*`.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use crate::{HostPattern, Site};
@@ -35,11 +36,20 @@ impl HostMap {
             .strip_prefix('[')
             .and_then(|rest| rest.strip_suffix(']'))
         {
-            Some(literal) => literal.parse::<std::net::Ipv6Addr>().ok()?.to_string(),
-            None => host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase(),
+            Some(literal) => literal
+                .parse::<std::net::Ipv6Addr>()
+                .ok()?
+                .to_string()
+                .into(),
+            None => match host.strip_suffix('.').unwrap_or(host) {
+                name if name.bytes().any(|byte| byte.is_ascii_uppercase()) => {
+                    name.to_ascii_lowercase().into()
+                }
+                name => Cow::Borrowed(name),
+            },
         };
         let parent = || name.split_once('.').filter(|(label, _)| !label.is_empty());
-        let named = (self.exact.get(&name)).or_else(|| self.under.get(parent()?.1));
+        let named = (self.exact.get(&*name)).or_else(|| self.under.get(parent()?.1));
         named.copied().or(self.any)
     }
 }

@@ -26,6 +26,12 @@ pub struct Limits {
     pub resets_per_minute: usize,
     /// How long requests in progress may take after SIGTERM.
     pub drain_timeout: Duration,
+    /// The same in the old process, after an upgrade.
+    pub handover_timeout: Duration,
+    /// Clients, gates or header values that each rate, stream or bandwidth limit tells apart.
+    pub tracked_keys: usize,
+    /// The bits of an IPv6 address that name one client.
+    pub ipv6_prefix: u8,
 }
 
 impl Default for Limits {
@@ -45,11 +51,21 @@ impl Default for Limits {
             resets_per_minute: 200,
             // Inside the 30 s that Kubernetes gives a pod before it kills it.
             drain_timeout: Duration::from_secs(25),
+            handover_timeout: Duration::from_secs(86_400),
+            tracked_keys: 100_000,
+            // A host may take any address in its /64.
+            ipv6_prefix: 64,
         }
     }
 }
 
 impl Limits {
+    /// The head limit as HTTP/2 and HTTP/3 count it, with 32 bytes on top of each field. It only
+    /// bounds memory; the exact limits are applied to the decoded head.
+    pub fn field_section_size(&self) -> usize {
+        self.head_size + 32 * (self.head_fields + 8)
+    }
+
     pub(crate) fn read(section: &mut Section<'_>) -> Self {
         let default = Self::default();
         Self {
@@ -81,6 +97,13 @@ impl Limits {
             drain_timeout: section
                 .get("drain_timeout")
                 .unwrap_or(default.drain_timeout),
+            handover_timeout: (section.get("handover_timeout")).unwrap_or(default.handover_timeout),
+            tracked_keys: section
+                .count("tracked_keys", 16..=100_000_000)
+                .unwrap_or(default.tracked_keys),
+            ipv6_prefix: section
+                .count("ipv6_prefix", 16..=128)
+                .map_or(default.ipv6_prefix, |bits| bits as u8),
         }
     }
 }

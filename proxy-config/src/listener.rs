@@ -8,12 +8,22 @@ use crate::Invalid;
 use crate::section::Section;
 use crate::value::{Value, choice};
 
+const UDP_BUFFER: usize = 4 << 20;
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Listener {
     pub address: SocketAddr,
     pub tls: bool,
     pub quic: QuicStack,
     pub congestion: Congestion,
+    /// Asked of the kernel for each worker's UDP socket, in each direction.
+    pub udp_buffer: usize,
+    /// The mark on all that it sends (RFC 2474).
+    pub dscp: Option<u8>,
+    /// A TCP peer in `trusted_proxies` begins with the address of its own client.
+    pub proxy_protocol: bool,
+    /// TLS asks for a certificate, which a gate may show in place of its token.
+    pub client_certificates: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -37,6 +47,10 @@ impl Listener {
             tls: true,
             quic: QuicStack::Quinn,
             congestion: Congestion::Cubic,
+            udp_buffer: UDP_BUFFER,
+            dscp: None,
+            proxy_protocol: false,
+            client_certificates: false,
         }
     }
 
@@ -52,11 +66,27 @@ impl Listener {
             section.reject("quic", "QUIC needs TLS", "remove this line, or tls = false");
         }
         let congestion = section.get("congestion").unwrap_or(Congestion::Cubic);
+        let udp_buffer = section
+            .size("udp_buffer", 64 << 10..=1 << 29)
+            .unwrap_or(UDP_BUFFER);
+        let dscp = section.count("dscp", 0..=63).map(|mark| mark as u8);
+        let client_certificates = section.get("client_certificates").unwrap_or(false);
+        if client_certificates && !tls {
+            section.reject(
+                "client_certificates",
+                "they need TLS",
+                "remove this line, or tls = false",
+            );
+        }
         Some(Self {
+            client_certificates,
+            proxy_protocol: section.get("proxy_protocol").unwrap_or(false),
             address: section.get("address")?,
             tls,
             quic,
             congestion,
+            udp_buffer,
+            dscp,
         })
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use http::Uri;
+use http::uri::Authority;
 use toml::de::DeValue;
 
 use crate::Invalid;
@@ -58,7 +59,9 @@ impl FromStr for Origin {
             ));
         }
         if uri.path() != "/" || uri.query().is_some() {
-            return Err(invalid("leave out the path: a request keeps its own"));
+            return Err(invalid(
+                "leave out the path: a request keeps its own, unless the route has a rewrite",
+            ));
         }
         let port = match authority.as_str()[authority.host().len()..].strip_prefix(':') {
             Some(port) => port.parse().ok().filter(|port| *port != 0),
@@ -76,14 +79,69 @@ impl FromStr for Origin {
     }
 }
 
+impl Origin {
+    pub fn scheme(&self) -> &'static str {
+        if self.tls { "https" } else { "http" }
+    }
+
+    /// As in a `Host` field, which leaves out the scheme's own port.
+    pub fn authority(&self) -> String {
+        match (self.tls, self.port) {
+            (true, 443) | (false, 80) => self.bracketed_host(),
+            (_, port) => format!("{}:{port}", self.bracketed_host()),
+        }
+    }
+
+    fn bracketed_host(&self) -> String {
+        match self.host.contains(':') {
+            true => format!("[{}]", self.host),
+            false => self.host.clone(),
+        }
+    }
+}
+
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port, .. } = self;
-        let scheme = if self.tls { "https" } else { "http" };
-        match host.contains(':') {
-            true => write!(f, "{scheme}://[{host}]:{port}"),
-            false => write!(f, "{scheme}://{host}:{port}"),
+        write!(
+            f,
+            "{}://{}:{}",
+            self.scheme(),
+            self.bracketed_host(),
+            self.port
+        )
+    }
+}
+
+/// The `Host` that an origin gets.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum OriginHost {
+    Client,
+    /// The one in its URL.
+    Origin,
+    Named(Authority),
+}
+
+impl FromStr for OriginHost {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match (text, text.parse()) {
+            ("client", _) => Ok(Self::Client),
+            ("origin", _) => Ok(Self::Origin),
+            (_, Ok(host)) if !text.contains('@') => Ok(Self::Named(host)),
+            _ => Err(Invalid::new(
+                format!("{text:?} is not a host"),
+                format!("use {}", Self::EXAMPLE),
+            )),
         }
+    }
+}
+
+impl Value for OriginHost {
+    const EXAMPLE: &str = "\"client\", \"origin\" or a name like \"app.example.com\"";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        quoted::<Self>("a host", value)?.parse()
     }
 }
 

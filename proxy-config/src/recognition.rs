@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use toml::de::DeValue;
 
-use crate::Invalid;
 use crate::section::Section;
 use crate::value::{Value, choice};
+use crate::{Invalid, Peak, Schedule};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Recognition {
@@ -16,14 +16,48 @@ pub struct Recognition {
     /// A base URL that holds every model file, in place of the makers' addresses.
     pub mirror: Option<String>,
     pub threads: usize,
+    /// The arithmetic of the default detector and embedder.
+    pub precision: Precision,
+    pub device: Device,
     /// The operator's own ONNX detector, shaped like YuNet.
     pub detector: Option<PathBuf>,
     pub embedder: Option<Embedder>,
-    /// Attempts that may wait for the engine.
-    pub queue: usize,
+    /// Takes the second look at a doubtful face, against templates of its own.
+    pub second_embedder: Option<Embedder>,
+    /// A frame that scores less is a `retry`. Zero refuses none.
+    pub min_quality: f32,
+    /// How long a frame's embedding is kept, in case the frame comes again. Zero keeps none.
+    pub repeat_cache: Duration,
+    /// How many recent people are tried before the whole gallery.
+    pub hot_set: usize,
+    /// URLs that gates are told of.
+    pub other_nodes: Vec<String>,
+    pub gate_quiet_after: Duration,
+    /// An IANA name. Left out: the system's.
+    pub time_zone: Option<String>,
+    /// Left out: never on.
+    pub peak: Option<Peak>,
+    pub schedule: Schedule,
+    /// The bytes of captures that may wait on disk for a later match.
+    pub capture_storage: usize,
     pub gate_image: ImageLimit,
     pub enrolment_image: ImageLimit,
     pub event_retention: Duration,
+    pub audit_retention: Duration,
+    /// How long after their `valid_until` a person is erased.
+    pub expired_people_retention: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Precision {
+    Int8,
+    F32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Device {
+    Cpu,
+    Gpu,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -32,7 +66,12 @@ pub struct ImageLimit {
     pub pixels: usize,
 }
 
+/// The default embedder's.
+pub const USUAL_STRANGER_SCORE: f32 = 0.455;
+/// A second embedder that nobody has measured must not add false accepts. A small one reached 0.54.
+const CAUTIOUS_STRANGER_SCORE: f32 = 0.55;
 const MEGAPIXEL: usize = 1_000_000;
+const MAX_REPEAT_CACHE: Duration = Duration::from_secs(180);
 
 impl ImageLimit {
     /// What all the frames of one attempt may add up to, with their multipart or JSON wrapping.
@@ -62,6 +101,8 @@ pub struct Embedder {
     pub channels: Channels,
     pub mean: f32,
     pub std: f32,
+    /// The cosine that one pair of strangers in 10,000 reaches. Thresholds move with it.
+    pub stranger_score: f32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -82,9 +123,21 @@ impl Default for Recognition {
             models: None,
             mirror: None,
             threads: 1,
+            precision: Precision::Int8,
+            device: Device::Cpu,
             detector: None,
             embedder: None,
-            queue: 500,
+            second_embedder: None,
+            min_quality: 0.25,
+            repeat_cache: Duration::from_secs(120),
+            hot_set: 1024,
+            other_nodes: Vec::new(),
+            gate_quiet_after: Duration::from_secs(60),
+            time_zone: None,
+            peak: None,
+            schedule: Schedule::default(),
+            // About 40,000 face crops, or 6,000 full frames.
+            capture_storage: 2 << 30,
             gate_image: ImageLimit {
                 bytes: 8 << 20,
                 pixels: 25 * MEGAPIXEL,
@@ -95,6 +148,9 @@ impl Default for Recognition {
             },
             // A year's attendance, and time to report on it.
             event_retention: Duration::from_secs(400 * 86_400),
+            audit_retention: Duration::from_secs(3 * 365 * 86_400),
+            // Until then their attendance can still be reported.
+            expired_people_retention: Duration::from_secs(400 * 86_400),
         }
     }
 }
@@ -106,11 +162,38 @@ impl Recognition {
             models: section.path("models"),
             mirror: section.get("mirror"),
             threads: section.count("threads", 1..=256).unwrap_or(default.threads),
+            precision: section.get("precision").unwrap_or(default.precision),
+            device: section.get("device").unwrap_or(default.device),
             detector: section.file("detector"),
             embedder: section
-                .table("recognition.embedder", Embedder::read)
+                .table("recognition.embedder", |table| {
+                    Embedder::read(table, USUAL_STRANGER_SCORE)
+                })
                 .flatten(),
-            queue: section.count("queue", 1..=100_000).unwrap_or(default.queue),
+            second_embedder: section
+                .table("recognition.second_embedder", |table| {
+                    Embedder::read(table, CAUTIOUS_STRANGER_SCORE)
+                })
+                .flatten(),
+            min_quality: (section.fraction("min_quality", 0.0..=0.9))
+                .map_or(default.min_quality, |score| score as f32),
+            repeat_cache: (section.time("repeat_cache", Duration::ZERO..=MAX_REPEAT_CACHE))
+                .unwrap_or(default.repeat_cache),
+            hot_set: section
+                .count("hot_set", 0..=65_536)
+                .unwrap_or(default.hot_set),
+            time_zone: section.get("time_zone"),
+            other_nodes: other_nodes(section),
+            gate_quiet_after: section
+                .time(
+                    "gate_quiet_after",
+                    Duration::from_secs(3)..=Duration::from_secs(86_400),
+                )
+                .unwrap_or(default.gate_quiet_after),
+            peak: section.table("recognition.peak", Peak::read),
+            schedule: Schedule::read(section),
+            capture_storage: (section.size("capture_storage", 1 << 20..=usize::MAX >> 1))
+                .unwrap_or(default.capture_storage),
             gate_image: default.gate_image.read(
                 section,
                 "gate_image_size",
@@ -124,12 +207,15 @@ impl Recognition {
             event_retention: section
                 .get("event_retention")
                 .unwrap_or(default.event_retention),
+            audit_retention: (section.get("audit_retention")).unwrap_or(default.audit_retention),
+            expired_people_retention: (section.get("expired_people_retention"))
+                .unwrap_or(default.expired_people_retention),
         }
     }
 }
 
 impl Embedder {
-    fn read(section: &mut Section<'_>) -> Option<Self> {
+    fn read(section: &mut Section<'_>, default_stranger_score: f32) -> Option<Self> {
         section.require("file", "file = \"embedder.onnx\"");
         let alignment = section.get("alignment").unwrap_or(Alignment::ArcFace);
         let channels = section.get("channels").unwrap_or(Channels::Rgb);
@@ -138,13 +224,31 @@ impl Embedder {
         if std <= 0.0 {
             section.reject("std", "pixels are divided by it", "use a number above 0");
         }
+        let stranger_score = section.fraction("stranger_score", 0.1..=0.9);
         Some(Self {
             file: section.file("file")?,
+            stranger_score: stranger_score.map_or(default_stranger_score, |score| score as f32),
             alignment,
             channels,
             mean,
             std,
         })
+    }
+}
+
+impl Value for Precision {
+    const EXAMPLE: &str = "\"f32\"";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        choice(value, &[("int8", Self::Int8), ("f32", Self::F32)])
+    }
+}
+
+impl Value for Device {
+    const EXAMPLE: &str = "\"gpu\"";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        choice(value, &[("cpu", Self::Cpu), ("gpu", Self::Gpu)])
     }
 }
 
@@ -162,4 +266,17 @@ impl Value for Channels {
     fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
         choice(value, &[("rgb", Self::Rgb), ("bgr", Self::Bgr)])
     }
+}
+
+fn other_nodes(section: &mut Section<'_>) -> Vec<String> {
+    let urls: Vec<String> = section.list("other_nodes");
+    let is_url = |url: &String| url.starts_with("https://") && url.parse::<http::Uri>().is_ok();
+    if urls.len() > 16 || !urls.iter().all(is_url) {
+        section.reject(
+            "other_nodes",
+            "these are not up to 16 nodes' URLs",
+            "write it like [\"https://pop-2.example.com:8443\"]",
+        );
+    }
+    urls
 }

@@ -1,149 +1,123 @@
 //! A path prefix, and what answers under it.
 
-use std::path::PathBuf;
-use std::time::Duration;
-
 use toml::de::DeValue;
 
 use crate::section::Section;
 use crate::value::{Value, choice, quoted};
-use crate::{CacheRules, Invalid, Origin, OriginProtocol, Replacement};
-
-const STREAM_IDLE_FLOOR: Duration = Duration::from_secs(300);
+use crate::{
+    AddressRules, Auth, Conditions, Cors, HeaderEdits, Invalid, Quota, Redirect, Reply, Uplink,
+    Upstream, quota,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Route {
     /// Unescaped, with no dot segments or doubled slashes.
     pub path: String,
+    pub conditions: Conditions,
     pub service: Service,
+    pub quotas: Vec<Quota>,
+    pub addresses: AddressRules,
+    pub auth: Option<Auth>,
+    pub max_body: Option<usize>,
+    pub cors: Option<Cors>,
+    pub response_headers: HeaderEdits,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Service {
     Proxy(Box<Upstream>),
     Gates,
+    Redirect(Redirect),
+    Reply(Reply),
     /// The page that `serve` shows when it is given no origin.
     Welcome,
 }
 
-/// A route's origins, and how patient it is with them.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Upstream {
-    pub origins: Vec<Origin>,
-    pub protocol: OriginProtocol,
-    /// Trusted for these origins in place of the system's roots.
-    pub ca: Option<PathBuf>,
-    pub connect_timeout: Duration,
-    /// The wait for the response head.
-    pub response_timeout: Duration,
-    /// Silence in an ordinary response body.
-    pub read_timeout: Duration,
-    /// Silence in a stream or a WebSocket.
-    pub stream_idle_timeout: Duration,
-    /// Media types that are streams besides the built-in ones, in lower case.
-    pub stream_types: Vec<String>,
-    /// The silence after which an event stream gets a comment.
-    pub sse_heartbeat: Option<Duration>,
-    /// Connections to each origin from each worker.
-    pub pool_size: usize,
-    /// The wait for a slot in a full pool.
-    pub pool_timeout: Duration,
-    pub cache: Option<CacheRules>,
-    pub compress: bool,
-    pub replace: Vec<Replacement>,
-}
-
 impl Route {
-    pub(crate) fn read(section: &mut Section<'_>) -> Option<Self> {
+    pub(crate) fn new(path: &str, service: Service) -> Self {
+        Self {
+            path: path.to_owned(),
+            conditions: Conditions::default(),
+            service,
+            quotas: Vec::new(),
+            addresses: AddressRules::default(),
+            auth: None,
+            max_body: None,
+            cors: None,
+            response_headers: HeaderEdits::default(),
+        }
+    }
+
+    /// Its path and conditions, which no other route of its site has.
+    pub fn name(&self) -> String {
+        format!("{}{}", self.path, self.conditions)
+    }
+
+    /// Each set of servers that it calls.
+    pub fn upstreams(&self) -> impl Iterator<Item = &Upstream> {
+        let origins = match &self.service {
+            Service::Proxy(upstream) => Some(&**upstream),
+            _ => None,
+        };
+        origins.into_iter().chain(match &self.auth {
+            Some(Auth::Forward(auth)) => Some(&auth.server),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn read(section: &mut Section<'_>, uplinks: &[Uplink]) -> Option<Self> {
         section.require("path", "path = \"/\"");
         let path = section.get::<Prefix>("path");
-        let service = if section.has("service") {
-            if section.has("origins") {
-                section.reject(
-                    "origins",
-                    "a route has either a service or origins",
-                    "split it into two routes",
-                );
+        let (conditions, auth) = (Conditions::read(section), Auth::read(section));
+        let mut service = Service::read(section, uplinks);
+        match &mut service {
+            Some(Service::Gates) if auth.is_some() => {
+                let suggestion = "leave out api_keys and forward_auth";
+                section.reject("service", "the gate API has tokens of its own", suggestion);
             }
-            section
-                .get::<BuiltIn>("service")
-                .map(|BuiltIn::Gates| Service::Gates)
-        } else {
-            section.require(
-                "origins",
-                "origins = [\"http://127.0.0.1:3000\"], or service = \"gates\"",
-            );
-            // Asked for, so that a misspelling of it gets a suggestion.
-            section.get::<BuiltIn>("service");
-            Some(Service::Proxy(Box::new(Upstream::read(section))))
-        };
+            Some(Service::Proxy(upstream)) => upstream.cache.iter_mut().for_each(|rules| {
+                // The origin may answer each caller differently, and not say so in `Vary`.
+                rules.key_headers.extend(auth.iter().flat_map(Auth::told));
+                rules.route = conditions.to_string();
+            }),
+            _ => {}
+        }
         Some(Self {
+            conditions,
+            auth,
+            quotas: Quota::read_all(section, quota::OF_ROUTE),
+            addresses: AddressRules::read(section),
+            max_body: section.size("max_body", 0..=1 << 50),
+            cors: section.table("site.route.cors", Cors::read),
+            response_headers: HeaderEdits::read(section, "site.route.response_headers"),
             path: path?.0,
             service: service?,
         })
     }
 }
 
-impl Upstream {
-    pub(crate) fn new(origins: Vec<Origin>) -> Self {
-        Self {
-            origins,
-            protocol: OriginProtocol::Auto,
-            ca: None,
-            connect_timeout: Duration::from_secs(5),
-            response_timeout: Duration::from_secs(60),
-            read_timeout: Duration::from_secs(10),
-            stream_idle_timeout: STREAM_IDLE_FLOOR,
-            stream_types: Vec::new(),
-            sse_heartbeat: None,
-            // An HTTP/1.1 stream holds a connection, and Linux has about 28,000 source ports.
-            pool_size: 20_000,
-            pool_timeout: Duration::from_millis(500),
-            cache: None,
-            compress: false,
-            replace: Vec::new(),
+impl Service {
+    fn read(section: &mut Section<'_>, uplinks: &[Uplink]) -> Option<Self> {
+        let keys = ["service", "redirect", "reply", "origins"];
+        let given = Vec::from_iter(keys.into_iter().filter(|key| section.has(key)));
+        if let [first, second, ..] = given[..] {
+            let problem = format!("a route has either a {first} or {second}");
+            section.reject(second, problem, "split it into two routes");
         }
-    }
-
-    fn read(section: &mut Section<'_>) -> Self {
-        let default = Self::new(section.list("origins"));
-        let protocol = section.get("origin_protocol").unwrap_or(default.protocol);
-        if protocol == OriginProtocol::H3 && default.origins.iter().any(|origin| !origin.tls) {
-            section.reject(
-                "origin_protocol",
-                "HTTP/3 needs TLS",
-                "give https:// origins",
-            );
+        // Each is asked for, so that a misspelling of it gets a suggestion.
+        let own = [
+            section.get("service").map(|BuiltIn::Gates| Self::Gates),
+            Redirect::read(section).map(Self::Redirect),
+            Reply::read(section).map(Self::Reply),
+        ];
+        if given.first().is_some_and(|key| *key != "origins") {
+            return own.into_iter().flatten().next();
         }
-        let read_timeout = section.get("read_timeout").unwrap_or(default.read_timeout);
-        Self {
-            protocol,
-            ca: section.file("origin_ca"),
-            connect_timeout: section
-                .get("connect_timeout")
-                .unwrap_or(default.connect_timeout),
-            response_timeout: section
-                .get("response_timeout")
-                .unwrap_or(default.response_timeout),
-            read_timeout,
-            stream_idle_timeout: section
-                .get("stream_idle_timeout")
-                .unwrap_or(read_timeout.max(STREAM_IDLE_FLOOR)),
-            stream_types: section
-                .list("stream_types")
-                .into_iter()
-                .map(|MediaType(name)| name)
-                .collect(),
-            sse_heartbeat: section.get("sse_heartbeat"),
-            pool_size: section
-                .count("pool_size", 1..=1_000_000)
-                .unwrap_or(default.pool_size),
-            pool_timeout: section.get("pool_timeout").unwrap_or(default.pool_timeout),
-            cache: CacheRules::read(section),
-            compress: section.get("compress").unwrap_or(default.compress),
-            replace: Replacement::read_all(section),
-            origins: default.origins,
-        }
+        section.require(
+            "origins",
+            "origins = [\"http://127.0.0.1:3000\"], or service = \"gates\", a redirect or a reply",
+        );
+        Some(Self::Proxy(Box::new(Upstream::read(section, uplinks))))
     }
 }
 
@@ -160,7 +134,7 @@ impl Value for BuiltIn {
     }
 }
 
-struct Prefix(String);
+pub(crate) struct Prefix(pub String);
 
 impl Value for Prefix {
     const EXAMPLE: &str = "\"/api/\"";
@@ -184,31 +158,5 @@ impl Value for Prefix {
             format!("{path:?} is not a path prefix"),
             suggestion,
         ))
-    }
-}
-
-struct MediaType(String);
-
-impl Value for MediaType {
-    const EXAMPLE: &str = "\"multipart/x-mixed-replace\"";
-
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
-        let text = quoted::<Self>("a media type", value)?;
-        let essence = text.split(';').next().unwrap_or_default().trim();
-        let is_name = |name: &str| {
-            !name.is_empty()
-                && name
-                    .bytes()
-                    .all(|b| b.is_ascii_alphanumeric() || b"+-._".contains(&b))
-        };
-        match essence.split_once('/') {
-            Some((kind, subtype)) if is_name(kind) && is_name(subtype) => {
-                Ok(Self(essence.to_ascii_lowercase()))
-            }
-            _ => Err(Invalid::new(
-                format!("{text:?} is not a media type"),
-                format!("write it like {}", Self::EXAMPLE),
-            )),
-        }
     }
 }

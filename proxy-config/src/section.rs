@@ -4,11 +4,12 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::value::{Size, Value, describe, nearest};
+use crate::value::{Size, Time, Value, describe, nearest};
 use crate::{Diagnostic, Invalid};
 
 /// Past this, more reports only bury the first.
@@ -84,7 +85,7 @@ fn syntax_error(text: &str, error: &toml::de::Error) -> Diagnostic {
 fn place(table: &str) -> String {
     match table {
         "" => "at the top level".to_owned(),
-        "site" | "site.route" | "listener" => format!("in [[{table}]]"),
+        "site" | "site.route" | "listener" | "uplink" => format!("in [[{table}]]"),
         table => format!("in [{table}]"),
     }
 }
@@ -96,7 +97,8 @@ fn suggest_key(known: &BTreeSet<(&str, &str)>, table: &str, key: &str) -> String
             .filter(|(name, _)| *name == table)
             .map(|(_, key)| *key)
     };
-    if let Some((home, _)) = known.iter().find(|(_, known)| *known == key) {
+    let homes = known.iter().filter(|(_, known)| *known == key);
+    if let Some((home, _)) = homes.min_by_key(|(home, _)| home.matches('.').count()) {
         format!("it belongs {}", place(home))
     } else if let Some(meant) = nearest(key, here()) {
         format!("did you mean {meant:?}?")
@@ -136,6 +138,11 @@ impl<'a> Section<'a> {
         T::read(value.get_ref())
             .map_err(|invalid| self.note(value.span().start, key, invalid))
             .ok()
+    }
+
+    /// Takes the key for known, and leaves it unread.
+    pub fn skip(&mut self, key: &'static str) {
+        self.ask(key);
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -182,6 +189,36 @@ impl<'a> Section<'a> {
     pub fn size(&mut self, key: &'static str, range: RangeInclusive<usize>) -> Option<usize> {
         let Size(bytes) = self.get(key)?;
         self.within(key, bytes.into(), range, " bytes")
+    }
+
+    pub fn time(&mut self, key: &'static str, range: RangeInclusive<Duration>) -> Option<Duration> {
+        let Time(time) = self.get(key)?;
+        self.bounded(key, time, range, |time| {
+            format!("\"{}\"", humantime::format_duration(*time))
+        })
+    }
+
+    pub fn fraction(&mut self, key: &'static str, range: RangeInclusive<f64>) -> Option<f64> {
+        let number = self.get(key)?;
+        self.bounded(key, number, range, f64::to_string)
+    }
+
+    fn bounded<T: PartialOrd>(
+        &mut self,
+        key: &'static str,
+        value: T,
+        range: RangeInclusive<T>,
+        show: impl Fn(&T) -> String,
+    ) -> Option<T> {
+        if range.contains(&value) {
+            return Some(value);
+        }
+        self.reject(
+            key,
+            format!("{} is out of range", show(&value)),
+            format!("use {} to {}", show(range.start()), show(range.end())),
+        );
+        None
     }
 
     fn within(
@@ -249,6 +286,89 @@ impl<'a> Section<'a> {
         Vec::new()
     }
 
+    pub fn secret(&mut self, key: &'static str) -> Option<String> {
+        let value = self.ask(key)?;
+        crate::secret::read(value.get_ref(), self.folder)
+            .map_err(|invalid| self.note(value.span().start, key, invalid))
+            .ok()
+    }
+
+    /// Text, or `{ file = "…" }` for a file's.
+    pub fn text_or_file(&mut self, key: &'static str) -> Option<String> {
+        self.short_or_table(
+            key,
+            |text| text,
+            |table| {
+                table.require("file", "file = \"page.html\"");
+                let read = crate::read_text(&table.file("file")?);
+                read.map_err(|cause| {
+                    table.reject(
+                        "file",
+                        format!("it cannot be read: {cause}"),
+                        "name a text file",
+                    )
+                })
+                .ok()
+            },
+        )
+    }
+
+    /// A table whose keys are the operator's own. `read` is also given the config's folder.
+    pub fn entries<T>(
+        &mut self,
+        key: &'static str,
+        example: &str,
+        mut read: impl FnMut(&str, &DeValue<'_>, &Path) -> Result<T, Invalid>,
+    ) -> Vec<T> {
+        let table = match self.ask(key).map(Spanned::get_ref) {
+            None => return Vec::new(),
+            Some(DeValue::Table(table)) if !table.is_empty() => table,
+            Some(_) => {
+                let suggestion = format!("write it like {example}");
+                self.reject(key, "expected a table with entries", suggestion);
+                return Vec::new();
+            }
+        };
+        let entries = table.iter().filter_map(|(name, value)| {
+            read(name.get_ref(), value.get_ref(), self.folder)
+                .map_err(|invalid| self.note(value.span().start, key, invalid))
+                .ok()
+        });
+        entries.collect()
+    }
+
+    /// A plain value, or a table with more to say.
+    pub fn short_or_table<V: Value, T>(
+        &mut self,
+        name: &'static str,
+        short: impl FnOnce(V) -> T,
+        read: impl FnOnce(&mut Section<'_>) -> Option<T>,
+    ) -> Option<T> {
+        match self.ask(last_part(name))?.get_ref() {
+            DeValue::Table(_) => self.table(name, read)?,
+            _ => self.get(last_part(name)).map(short),
+        }
+    }
+
+    /// A list that is not empty, each of whose entries may be either.
+    pub fn shorts_or_tables<V: Value, T>(
+        &mut self,
+        name: &'static str,
+        short: impl Fn(V) -> T,
+        read: impl Fn(&mut Section<'_>) -> Option<T>,
+    ) -> Vec<T> {
+        let key = last_part(name);
+        match self.ask(key).map(Spanned::get_ref) {
+            Some(DeValue::Array(items)) if !items.is_empty() => (items.iter())
+                .filter_map(|item| match item.get_ref() {
+                    DeValue::Table(_) => self.enter(name, item, key, &read)?,
+                    _ => self.value(key, item).map(&short),
+                })
+                .collect(),
+            _ => self.list(key).into_iter().map(short).collect(),
+        }
+    }
+
     /// Reads the table with this dotted name, whose last part is its key here.
     pub fn table<T>(
         &mut self,
@@ -281,6 +401,18 @@ impl<'a> Section<'a> {
                 );
                 Vec::new()
             }
+        }
+    }
+
+    /// Reads a table, or each of a list of them.
+    pub fn one_or_more<T>(
+        &mut self,
+        name: &'static str,
+        read: impl FnMut(&mut Section<'_>) -> Option<T>,
+    ) -> Vec<T> {
+        match self.table.get(last_part(name)).map(Spanned::get_ref) {
+            Some(DeValue::Array(_)) => self.tables(name, read),
+            _ => Vec::from_iter(self.table(name, read).flatten()),
         }
     }
 

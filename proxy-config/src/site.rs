@@ -8,21 +8,54 @@ use std::path::PathBuf;
 use toml::de::DeValue;
 
 use crate::section::Section;
-use crate::value::{Value, quoted};
-use crate::{Invalid, Route};
+use crate::value::{Value, quoted, wrong_type};
+use crate::{Acme, AddressRules, Invalid, Quota, Route, Uplink, quota};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Site {
     pub hosts: Vec<HostPattern>,
-    /// Left out: signed by the node's own CA.
-    pub tls: Option<CertificateFiles>,
+    pub tls: CertificateSource,
+    /// Plain HTTP is redirected.
+    pub https_only: bool,
+    pub addresses: AddressRules,
     pub routes: Vec<Route>,
+    pub quotas: Vec<Quota>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum CertificateSource {
+    NodeAuthority,
+    Files(CertificateFiles),
+    Acme,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct CertificateFiles {
     pub cert: PathBuf,
     pub key: PathBuf,
+}
+
+impl CertificateFiles {
+    pub(crate) fn read(section: &mut Section<'_>) -> Option<Self> {
+        section.require("cert", "cert = \"cert.pem\"");
+        section.require("key", "key = \"key.pem\"");
+        let (cert, key) = (section.file("cert"), section.file("key"));
+        Some(Self {
+            cert: cert?,
+            key: key?,
+        })
+    }
+}
+
+impl Value for CertificateSource {
+    const EXAMPLE: &str = "\"acme\", or { cert = \"cert.pem\", key = \"key.pem\" }";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        match value.as_str() {
+            Some("acme") => Ok(Self::Acme),
+            _ => Err(wrong_type::<Self>("\"acme\" or a table", value)),
+        }
+    }
 }
 
 /// Names are lower case, with no final dot; an IPv6 address has no brackets.
@@ -34,9 +67,47 @@ pub enum HostPattern {
     Under(String),
 }
 
+/// What a site may refer to.
+pub(crate) struct Surroundings<'a> {
+    pub uplinks: &'a [Uplink],
+    pub acme: Option<&'a Acme>,
+    /// Its centre gets its certificates.
+    pub is_edge: bool,
+}
+
 impl Site {
+    pub(crate) fn read_all(top: &mut Section<'_>, around: &Surroundings<'_>) -> Vec<Self> {
+        let mut hosts = HashSet::new();
+        top.tables("site", |section| {
+            Some(Self::read(section, &mut hosts, around))
+        })
+    }
+
+    pub fn for_any_host(routes: Vec<Route>) -> Self {
+        Self {
+            hosts: vec![HostPattern::Any],
+            tls: CertificateSource::NodeAuthority,
+            https_only: false,
+            addresses: AddressRules::default(),
+            routes,
+            quotas: Vec::new(),
+        }
+    }
+
+    /// What metrics and logs call it: its first host.
+    pub fn name(&self) -> String {
+        self.hosts
+            .first()
+            .map(ToString::to_string)
+            .unwrap_or_default()
+    }
+
     /// `taken` holds the hosts of the sites before this one.
-    pub(crate) fn read(section: &mut Section<'_>, taken: &mut HashSet<HostPattern>) -> Self {
+    fn read(
+        section: &mut Section<'_>,
+        taken: &mut HashSet<HostPattern>,
+        around: &Surroundings<'_>,
+    ) -> Self {
         section.require(
             "hosts",
             "hosts = [\"example.com\"], or [\"*\"] for any host",
@@ -52,31 +123,50 @@ impl Site {
                 );
             }
         }
-        let tls = section.table("site.tls", |tls| {
-            tls.require("cert", "cert = \"cert.pem\"");
-            tls.require("key", "key = \"key.pem\"");
-            let (cert, key) = (tls.file("cert"), tls.file("key"));
-            Some(CertificateFiles {
-                cert: cert?,
-                key: key?,
-            })
-        });
-        let mut paths = HashSet::new();
+        let files =
+            |tls: &mut Section<'_>| CertificateFiles::read(tls).map(CertificateSource::Files);
+        let tls = section.short_or_table("site.tls", |source| source, files);
+        let has_hook = around.is_edge || around.acme.is_some_and(|acme| acme.dns_hook.is_some());
+        let is_name = |host: &HostPattern| match host {
+            HostPattern::Exact(name) => name.parse::<IpAddr>().is_err(),
+            HostPattern::Under(_) => has_hook,
+            HostPattern::Any => false,
+        };
+        if tls == Some(CertificateSource::Acme) {
+            if around.acme.is_none() && !around.is_edge {
+                section.reject(
+                    "tls",
+                    "there is no [acme]",
+                    "add one, with agree_to_terms = true",
+                );
+            } else if let Some(host) = hosts.iter().find(|host| !is_name(host)) {
+                let problem = format!("the node cannot prove that it is \"{host}\"");
+                section.reject(
+                    "tls",
+                    problem,
+                    "list each name, or give a cert and key; a wildcard needs acme.dns_hook",
+                );
+            }
+        }
+        let mut names = HashSet::new();
         let routes = section.tables("site.route", |section| {
-            let route = Route::read(section)?;
-            if !paths.insert(route.path.clone()) {
+            let route = Route::read(section, around.uplinks)?;
+            if !names.insert(route.name()) {
                 section.reject(
                     "path",
-                    format!("{:?} has a route already", route.path),
-                    "merge the two routes",
+                    format!("{:?} has a route already", route.name()),
+                    "merge the two routes, or give one of them methods or match_headers",
                 );
             }
             Some(route)
         });
         Self {
             hosts,
-            tls: tls.flatten(),
+            tls: tls.unwrap_or(CertificateSource::NodeAuthority),
+            https_only: section.get("https_only").unwrap_or(false),
+            addresses: AddressRules::read(section),
             routes,
+            quotas: Quota::read_all(section, quota::OF_SITE),
         }
     }
 }

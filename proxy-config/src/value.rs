@@ -60,13 +60,13 @@ pub(crate) fn nearest<'a>(
 }
 
 /// Reads one of a fixed set of words.
-pub(crate) fn choice<T: Value + Copy>(
+pub(crate) fn choice<T: Value + Clone>(
     value: &DeValue<'_>,
     words: &[(&str, T)],
 ) -> Result<T, Invalid> {
     let written = quoted::<T>("a word in quotes", value)?;
     if let Some((_, chosen)) = words.iter().find(|(word, _)| *word == written) {
-        return Ok(*chosen);
+        return Ok(chosen.clone());
     }
     let suggestion = match nearest(written, words.iter().map(|(word, _)| *word)) {
         Some(word) => format!("did you mean {word:?}?"),
@@ -143,6 +143,20 @@ impl Value for Duration {
     }
 }
 
+/// A duration that may be none at all.
+pub(crate) struct Time(pub Duration);
+
+impl Value for Time {
+    const EXAMPLE: &str = Duration::EXAMPLE;
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        match value.as_str().map(humantime::parse_duration) {
+            Some(Ok(Duration::ZERO)) => Ok(Self(Duration::ZERO)),
+            _ => Duration::read(value).map(Self),
+        }
+    }
+}
+
 /// A count of bytes, bare or with a unit.
 pub(crate) struct Size(pub u64);
 
@@ -157,7 +171,14 @@ impl Value for Size {
         let digits = text
             .find(|c: char| !c.is_ascii_digit())
             .unwrap_or(text.len());
-        let unit = match text[digits..].trim().to_ascii_lowercase().as_str() {
+        let written = text[digits..].trim();
+        if matches!(written, "Kb" | "Mb" | "Gb" | "Kib" | "Mib" | "Gib") {
+            return Err(Invalid::new(
+                format!("{text:?} could be bits or bytes"),
+                format!("give bytes, as in {}", Self::EXAMPLE),
+            ));
+        }
+        let unit = match written.to_ascii_lowercase().as_str() {
             "" | "b" => Some(1),
             "kb" => Some(1_000),
             "mb" => Some(1_000_000),
@@ -228,5 +249,23 @@ impl Value for IpNet {
                     format!("write it like {}", Self::EXAMPLE),
                 )
             })
+    }
+}
+
+/// Whether it can stand in a header, a label and a command as it is.
+pub(crate) fn is_name(text: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    (1..=64).contains(&text.len()) && text.bytes().all(is_plain)
+}
+
+impl Value for IpAddr {
+    const EXAMPLE: &str = "\"192.0.2.7\"";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        let text = quoted::<Self>("an IP address", value)?;
+        text.parse().map_err(|_| {
+            let suggestion = format!("write it like {}", Self::EXAMPLE);
+            Invalid::new(format!("{text:?} is not an IP address"), suggestion)
+        })
     }
 }

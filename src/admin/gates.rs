@@ -2,74 +2,200 @@
 
 use std::collections::BTreeSet;
 
-use axum::Json;
 use axum::extract::State;
+use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
 
-use super::Shared;
+use super::guard::check_zone;
 use super::input::{Id, JsonBody};
-use super::problems::not_found;
+use super::problems::{bad_request, not_found, unknown};
+use super::{By, Shared, log};
 use crate::auth::Token;
 use crate::exchange::Problem;
-use crate::store::{Db, Gate, GateId, GateKey, Right, ZoneId, random};
+use crate::gates::Health;
+use crate::store::{
+    Db, Direction, Gate, GateId, GateKey, Grant, Purpose, Region, Right, ZoneId, nullable, random,
+};
 
-#[derive(Deserialize)]
+/// Fields left out keep their values, or in a new gate have their defaults.
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct NewGate {
-    id: GateId,
-    #[serde(default)]
-    zone: ZoneId,
-    #[serde(default)]
-    rights: BTreeSet<Right>,
+pub struct GateUpdate {
+    id: Option<GateId>,
+    zone: Option<ZoneId>,
+    rights: Option<BTreeSet<Right>>,
+    purpose: Option<Purpose>,
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<Direction>)]
+    direction: Option<Option<Direction>>,
+    counts_attendance: Option<bool>,
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<Region>)]
+    region: Option<Option<Region>>,
 }
 
-fn show(gate: &Gate) -> Value {
-    json!({ "id": gate.id, "zone": gate.zone, "rights": gate.rights })
-}
-
-pub async fn list(State(admin): Shared) -> Result<Json<Value>, Problem> {
-    let gates = admin.store.read_bulk(Db::gates).await?;
-    let gates: Vec<_> = gates.iter().map(show).collect();
-    Ok(Json(json!({ "gates": gates })))
-}
-
-pub async fn add(
-    State(admin): Shared,
-    JsonBody(new): JsonBody<NewGate>,
-) -> Result<(StatusCode, Json<Value>), Problem> {
-    let token = Token::generate()?;
-    let gate = Gate {
-        key: GateKey(random()?),
-        id: new.id,
-        zone: new.zone,
-        rights: new.rights,
-        token_hash: token.hash(),
-        added_at: Timestamp::now(),
-    };
-    let added = admin.store.write(move |db| {
-        if db.zone(&gate.zone)?.is_none() {
-            let detail = format!("there is no zone {}; create it first", gate.zone);
-            let status = StatusCode::UNPROCESSABLE_ENTITY;
-            return Err(Problem::new(status, "unknown_zone", detail));
+impl GateUpdate {
+    fn save(self, db: &Db, by: &Grant, action: &'static str, old: Gate) -> Result<Shown, Problem> {
+        if self.id.is_some_and(|id| id != old.id) {
+            return Err(bad_request("a gate's id cannot be changed"));
         }
-        if !db.add_gate(&gate)? {
+        let gate = Gate {
+            zone: self.zone.unwrap_or(old.zone),
+            rights: self.rights.unwrap_or(old.rights),
+            purpose: self.purpose.unwrap_or(old.purpose),
+            direction: self.direction.unwrap_or(old.direction),
+            counts_attendance: self.counts_attendance.unwrap_or(old.counts_attendance),
+            region: self.region.unwrap_or(old.region),
+            ..old
+        };
+        check_zone(by, &gate.zone)?;
+        db.zone(&gate.zone)?
+            .ok_or_else(|| unknown("unknown_zone", &gate.zone))?;
+        if !db.put_gate(&gate)? {
             let detail = format!("gate {} exists; for a new token, revoke it first", gate.id);
             return Err(Problem::new(StatusCode::CONFLICT, "gate_exists", detail));
         }
-        Ok(show(&gate))
-    });
-    let mut reply = added.await?;
-    reply["token"] = token.reveal().into();
+        let shown = Shown::from(gate);
+        log(db, by, action, None, json!(shown))?;
+        Ok(shown)
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Gate)]
+pub struct Shown {
+    id: GateId,
+    zone: ZoneId,
+    rights: BTreeSet<Right>,
+    purpose: Purpose,
+    direction: Option<Direction>,
+    counts_attendance: bool,
+    region: Option<Region>,
+    /// When its client certificate expires, if it has one.
+    certified_until: Option<Timestamp>,
+    /// Whether it is in lockdown, or held open and until when.
+    lockdown: bool,
+    held_until: Option<Timestamp>,
+    /// Only in a list or a `GET`, for a gate that has reported since the node started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    health: Option<Health>,
+    /// Only when the gate is added.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
+}
+
+impl From<Gate> for Shown {
+    fn from(gate: Gate) -> Self {
+        Self {
+            id: gate.id,
+            zone: gate.zone,
+            rights: gate.rights,
+            purpose: gate.purpose,
+            direction: gate.direction,
+            counts_attendance: gate.counts_attendance,
+            region: gate.region,
+            certified_until: gate.certificate.map(|it| it.until),
+            lockdown: gate.door.lockdown,
+            held_until: gate
+                .door
+                .held_until
+                .filter(|until| *until > Timestamp::now()),
+            health: None,
+            token: None,
+        }
+    }
+}
+
+fn with_health(admin: &super::Admin, gate: Gate) -> Shown {
+    Shown {
+        health: admin.monitor.of(gate.key),
+        ..gate.into()
+    }
+}
+
+pub fn find_gate(db: &Db, by: &Grant, id: &GateId) -> Result<Gate, Problem> {
+    let gate = db
+        .gate_by_id(id)?
+        .filter(|gate| by.reaches(&gate.zone) && gate.phone.is_none());
+    gate.ok_or_else(|| not_found(format!("there is no gate {id}")))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Gates {
+    gates: Vec<Shown>,
+}
+
+/// List the gates
+#[utoipa::path(get, path = "/v1/gates", responses((status = 200, body = Gates)))]
+pub async fn list(State(admin): Shared, Extension(by): By) -> Result<Json<Gates>, Problem> {
+    let gates = admin.store.read_bulk(Db::gates).await?.into_iter();
+    let gates = gates
+        .filter(|gate| by.reaches(&gate.zone) && gate.phone.is_none())
+        .map(|it| with_health(&admin, it));
+    Ok(Json(Gates {
+        gates: gates.collect(),
+    }))
+}
+
+/// Show a gate
+#[utoipa::path(get, path = "/v1/gates/{id}", responses((status = 200, body = Shown)))]
+pub async fn get(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<GateId>,
+) -> Result<Json<Shown>, Problem> {
+    let gate = admin.store.read_bulk(move |db| find_gate(db, &by, &id));
+    Ok(Json(with_health(&admin, gate.await?)))
+}
+
+/// Add a gate, and give its token once
+#[utoipa::path(post, path = "/v1/gates", request_body = GateUpdate, responses((status = 201, body = Shown)))]
+pub async fn add(
+    State(admin): Shared,
+    Extension(by): By,
+    JsonBody(mut new): JsonBody<GateUpdate>,
+) -> Result<(StatusCode, Json<Shown>), Problem> {
+    let id = (new.id.take()).ok_or_else(|| bad_request("a gate needs an \"id\""))?;
+    if id.as_str().starts_with(crate::store::PHONE_PREFIX) {
+        return Err(bad_request("ids that start with \"phone-\" are for phones"));
+    }
+    let token = Token::generate()?;
+    let gate = Gate::new(GateKey(random()?), id, token.hash(), Timestamp::now());
+    let mut reply = admin
+        .store
+        .write(move |db| new.save(db, &by, "gate.add", gate))
+        .await?;
+    reply.token = Some(token.reveal().to_owned());
     Ok((StatusCode::CREATED, Json(reply)))
 }
 
-pub async fn revoke(State(admin): Shared, Id(id): Id<GateId>) -> Result<StatusCode, Problem> {
-    let revoked = admin.store.write(move |db| match db.revoke_gate(&id)? {
-        true => Ok(StatusCode::NO_CONTENT),
-        false => Err(not_found(format!("there is no gate {id}"))),
+/// Change a gate; its token stays
+#[utoipa::path(patch, path = "/v1/gates/{id}", request_body = GateUpdate, responses((status = 200, body = Shown)))]
+pub async fn change(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<GateId>,
+    JsonBody(update): JsonBody<GateUpdate>,
+) -> Result<Json<Shown>, Problem> {
+    let change = move |db: &Db| update.save(db, &by, "gate.change", find_gate(db, &by, &id)?);
+    admin.store.write(change).await.map(Json)
+}
+
+/// Revoke a gate at once
+#[utoipa::path(delete, path = "/v1/gates/{id}", responses((status = 204)))]
+pub async fn revoke(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<GateId>,
+) -> Result<StatusCode, Problem> {
+    let revoked = admin.store.write(move |db| {
+        db.revoke_gate(&find_gate(db, &by, &id)?.id)?;
+        log(db, &by, "gate.revoke", None, json!({ "id": id }))?;
+        Ok(StatusCode::NO_CONTENT)
     });
     revoked.await
 }

@@ -7,14 +7,19 @@ use bytes::Bytes;
 use http::StatusCode;
 use http::header::CONTENT_LENGTH;
 use http::request::Parts;
-use http_body_util::BodyExt;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 
-use super::problems::bad_request;
-use crate::exchange::{Failure, Problem};
+use super::problems::{bad_request, internal};
+use crate::exchange::{CollectError, Failure, Problem, collect};
 use crate::store::InvalidId;
+use crate::telemetry::moment;
 
 const MAX_JSON_BYTES: usize = 64 << 10;
+const MAX_PAGE: usize = 500;
 
 /// The `{id}` in the path.
 pub struct Id<T>(pub T);
@@ -54,11 +59,49 @@ impl<T: DeserializeOwned, S: Sync + Send> FromRequest<S> for JsonBody<T> {
             return Err(bad_request("the body must be a JSON object, in UTF-8"));
         }
         let mut json = serde_json::Deserializer::from_slice(text);
-        let wrong = |why: String| bad_request(format!("the JSON body is wrong: {why:.300}"));
         let value = serde_path_to_error::deserialize(&mut json);
         let value = value.map_err(|error| wrong(error.to_string()))?;
         json.end().map_err(|error| wrong(error.to_string()))?;
         Ok(Self(value))
+    }
+}
+
+/// The record with these of its fields replaced. Its `id` may be repeated, and not changed.
+pub fn overlay<T: Serialize + DeserializeOwned>(
+    record: &T,
+    id: &str,
+    fields: Map<String, Value>,
+) -> Result<T, Problem> {
+    let mut all = serde_json::to_value(record).map_err(internal)?;
+    all["id"] = id.into();
+    for (name, value) in fields {
+        let names = all.as_object().into_iter().flat_map(Map::keys);
+        let names = Vec::from_iter(names.map(String::as_str)).join(", ");
+        match all.get_mut(&name) {
+            Some(own) if name == "id" && *own != value => {
+                return Err(bad_request("an id cannot be changed"));
+            }
+            Some(own) => *own = value,
+            None => return Err(wrong(format!("unknown field `{name:.64}`; use {names}"))),
+        }
+    }
+    serde_path_to_error::deserialize(all).map_err(|error| wrong(error.to_string()))
+}
+
+fn wrong(why: String) -> Problem {
+    bad_request(format!("the JSON body is wrong: {why:.400}"))
+}
+
+/// How long ago, a time today, or a date, by the site's clock.
+pub fn time(text: &str, zone: &TimeZone) -> Result<Timestamp, Problem> {
+    moment(text, &Timestamp::now().to_zoned_datetime(zone.clone())).map_err(bad_request)
+}
+
+/// How many records a page may have.
+pub fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
+    match limit.unwrap_or(MAX_PAGE) {
+        size @ 1..=MAX_PAGE => Ok(size),
+        _ => Err(bad_request(format!("limit is 1 to {MAX_PAGE}"))),
     }
 }
 
@@ -73,17 +116,11 @@ pub async fn read(request: Request, limit: usize, what: &str) -> Result<Bytes, P
     if declared > Some(limit as u64) {
         return Err(too_large());
     }
-    let (mut body, mut whole) = (request.into_body(), Vec::new());
-    while let Some(frame) = body.frame().await {
-        let frame = frame.map_err(broken)?;
-        if let Ok(data) = frame.into_data() {
-            if data.len() > limit - whole.len() {
-                return Err(too_large());
-            }
-            whole.extend_from_slice(&data);
-        }
-    }
-    Ok(whole.into())
+    let body = collect(request.into_body(), limit, |_| true).await;
+    body.map_err(|error| match error {
+        CollectError::Failed(error) => broken(error),
+        CollectError::TooLarge | CollectError::NoRoom => too_large(),
+    })
 }
 
 /// The listener times the body, by `limits.body_timeout`.

@@ -1,97 +1,172 @@
-//! The admin API: the owner's routes for people, zones, gates and events.
+//! The admin API. `routes.rs` lists every route with the roles that may call it.
 
+mod access;
+mod attempts;
+mod attendance;
+mod audit;
+mod backup;
+mod browser;
+mod campuses;
+mod certificates;
+mod changes;
+mod console;
+mod doors;
+mod embedder;
+mod events;
+mod explain;
+mod files;
 mod gates;
+mod guard;
 mod input;
+mod nodes;
+mod openapi;
 mod people;
+mod phones;
+mod photos;
 mod problems;
 mod purge;
+mod reports;
+mod rollout;
+mod roster;
+mod routes;
+mod rules;
+mod session;
+mod tokens;
 mod zones;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::Router;
-use axum::body::Body;
-use axum::extract::{Request, State};
-use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, post};
-use futures_util::StreamExt;
-use http::header::CACHE_CONTROL;
-use http::{HeaderMap, HeaderValue, StatusCode, Uri};
-use tokio::sync::Semaphore;
+use axum::extract::State;
+use axum::routing::get;
+use axum::{Extension, Json, Router, middleware};
+use http::StatusCode;
+use serde_json::Value;
+use tokio::sync::{Semaphore, mpsc};
 
-use crate::auth::{Authenticator, Caller};
+pub use self::browser::OverTls;
+pub use self::changes::{Order, Reloaded, Upgraded};
+use crate::auth::Authenticator;
 use crate::exchange::Problem;
+use crate::fleet::{Centre, Fleet};
 use crate::gates::Feed;
+use crate::net::tls::Authority;
 use crate::people::Enroller;
+use crate::people::migration::Migration;
+use crate::proxy::Explainer;
 use crate::proxy::cache::Storage;
-use crate::store::Store;
+use crate::store::{Db, Deed, Grant, PersonKey, Store, StoreError};
+use crate::telemetry::Telemetry;
 
 /// Photos held in memory at once. Further uploads wait unread.
 const UPLOADS: usize = 8;
 
+/// What the routes work on.
+pub struct Parts {
+    pub store: Store,
+    pub enroller: Arc<Enroller>,
+    /// `None` on a node that needs no models.
+    pub recognizer: Option<crate::decide::RecognizerSlot>,
+    pub feed: Feed,
+    pub cache: Arc<Storage>,
+    pub explainer: Explainer,
+    pub telemetry: Telemetry,
+    pub auth: Authenticator,
+    pub fleet: Fleet,
+    pub monitor: crate::gates::Monitor,
+    pub migration: Arc<Migration>,
+    pub authority: Arc<Authority>,
+    pub orders: mpsc::Sender<Order>,
+}
+
 struct Admin {
-    store: Store,
-    enroller: Enroller,
-    feed: Feed,
-    cache: Arc<Storage>,
+    parts: Parts,
     uploads: Semaphore,
+    /// One roster or spreadsheet is in memory at a time.
+    sheets: Semaphore,
+    backups: Arc<Semaphore>,
+}
+
+impl std::ops::Deref for Admin {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.parts
+    }
 }
 
 type Shared = State<Arc<Admin>>;
+/// The caller.
+type By = Extension<Grant>;
 
-pub fn routes(
-    store: Store,
-    enroller: Enroller,
-    feed: Feed,
-    cache: Arc<Storage>,
-    auth: Authenticator,
-) -> Router {
+pub fn routes(parts: Parts) -> Router {
     let admin = Arc::new(Admin {
-        store,
-        enroller,
-        feed,
-        cache,
+        parts,
         uploads: Semaphore::new(UPLOADS),
+        sheets: Semaphore::new(1),
+        backups: Arc::new(Semaphore::new(1)),
     });
-    let person = get(people::get).put(people::put).delete(people::erase);
-    Router::new()
-        .route("/v1/people", get(people::list))
-        .route("/v1/people/{id}", person)
-        .route("/v1/people/{id}/photos", post(people::add_photo))
-        .route("/v1/zones", get(zones::list))
-        .route("/v1/zones/{id}", get(zones::get).put(zones::put))
-        .route("/v1/gates", get(gates::list).post(gates::add))
-        .route("/v1/gates/{id}", delete(gates::revoke))
-        .route("/v1/purge", post(purge::post))
-        .route("/v1/events", get(events))
-        .method_not_allowed_fallback(async || {
-            let detail = "this route does not take that method; see the Allow header";
-            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
-        })
+    let wrong_method = async || {
+        let detail = "this route does not take that method; see the Allow header";
+        Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
+    };
+    let describe = async || {
+        Json(openapi::document(
+            routes::all().merge(routes::public()).into_openapi(),
+        ))
+    };
+    let guard = middleware::from_fn_with_state(admin.clone(), guard::authenticate);
+    Router::from(routes::all())
+        .method_not_allowed_fallback(wrong_method)
         .fallback(async || problems::not_found("the admin API has no such route"))
-        .layer(middleware::from_fn_with_state(auth, owner_only))
+        .layer(guard)
+        .merge(Router::from(routes::public()))
+        .merge(console::routes())
+        .route("/v1/openapi.json", get(describe))
+        .method_not_allowed_fallback(wrong_method)
         .with_state(admin)
 }
 
-async fn owner_only(State(auth): State<Authenticator>, request: Request, next: Next) -> Response {
-    let mut response = match auth.caller(request.headers()) {
-        Ok(Caller::Owner) => next.run(request).await,
-        Ok(Caller::Gate(_)) => {
-            let detail = "this is a gate's token; the admin API takes the one in admin.token";
-            IntoResponse::into_response(Problem::new(StatusCode::FORBIDDEN, "forbidden", detail))
-        }
-        Err(unauthorized) => unauthorized.into_response(),
+/// Adds to the audit log, in the write that it describes.
+fn log(
+    db: &Db,
+    by: &Grant,
+    action: &'static str,
+    person: Option<PersonKey>,
+    detail: Value,
+) -> Result<(), StoreError> {
+    let deed = Deed {
+        action,
+        person,
+        detail,
     };
-    let no_store = HeaderValue::from_static("no-store");
-    response.headers_mut().insert(CACHE_CONTROL, no_store);
-    response
+    db.audit(&by.id, deed)
 }
 
-async fn events(State(admin): Shared, uri: Uri, headers: HeaderMap) -> Result<Response, Problem> {
-    let response = admin.feed.subscribe(&uri, &headers, None).await?;
-    Ok(response.map(|events| Body::from_stream(events.map(Ok::<_, Infallible>))))
+impl Admin {
+    fn centre(&self) -> Result<&Arc<Centre>, Problem> {
+        match &self.fleet {
+            Fleet::Centre(centre) => Ok(centre),
+            _ => Err(Problem::new(
+                StatusCode::CONFLICT,
+                "not_a_centre",
+                "only a node whose [fleet] has role = \"centre\" does that",
+            )),
+        }
+    }
+
+    /// For what changes nothing in the store. It is logged before it is done.
+    async fn log(
+        &self,
+        by: Grant,
+        action: &'static str,
+        person: Option<PersonKey>,
+        detail: Value,
+    ) -> Result<(), StoreError> {
+        (self
+            .store
+            .write(move |db| log(db, &by, action, person, detail)))
+        .await
+    }
 }
 
 fn created_or_ok(is_new: bool) -> StatusCode {

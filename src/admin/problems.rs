@@ -8,7 +8,7 @@ use crate::decide::Unfit;
 use crate::exchange::Problem;
 use crate::gates::image_problem;
 use crate::people::PeopleError;
-use crate::store::StoreError;
+use crate::store::{PersonId, StoreError};
 
 pub fn bad_request(detail: impl Display) -> Problem {
     Problem::new(StatusCode::BAD_REQUEST, "bad_request", detail.to_string())
@@ -18,7 +18,22 @@ pub fn not_found(detail: impl Into<String>) -> Problem {
     Problem::new(StatusCode::NOT_FOUND, "not_found", detail)
 }
 
-fn internal(error: impl Display) -> Problem {
+pub fn forbidden(detail: impl Into<String>) -> Problem {
+    Problem::new(StatusCode::FORBIDDEN, "forbidden", detail)
+}
+
+pub fn in_use(detail: impl Into<String>) -> Problem {
+    Problem::new(StatusCode::CONFLICT, "in_use", detail)
+}
+
+/// The body names a record that does not exist.
+pub fn unknown(code: &'static str, id: impl Display) -> Problem {
+    let kind = code.trim_start_matches("unknown_");
+    let detail = format!("there is no {kind} {id}; create it first");
+    Problem::new(StatusCode::UNPROCESSABLE_ENTITY, code, detail)
+}
+
+pub fn internal(error: impl Display) -> Problem {
     tracing::error!("an admin request failed: {error}");
     let status = StatusCode::INTERNAL_SERVER_ERROR;
     Problem::new(status, "internal", error.to_string())
@@ -26,7 +41,12 @@ fn internal(error: impl Display) -> Problem {
 
 impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
-        internal(error)
+        match error {
+            StoreError::Managed => {
+                Self::new(StatusCode::CONFLICT, "managed_at_centre", error.to_string())
+            }
+            _ => internal(error),
+        }
     }
 }
 
@@ -36,21 +56,34 @@ impl From<PeopleError> for Problem {
         let (conflict, unfit) = (StatusCode::CONFLICT, StatusCode::UNPROCESSABLE_ENTITY);
         let (status, code) = match error {
             PeopleError::NotFound(_) => return not_found(detail),
-            PeopleError::BadName => return bad_request(detail),
+            PeopleError::BadName
+            | PeopleError::BadMembership
+            | PeopleError::TooManyCards
+            | PeopleError::BadValidity
+            | PeopleError::BadVisit => return bad_request(detail),
+            PeopleError::OutOfReach | PeopleError::NotForEnrollers => return forbidden(detail),
+            PeopleError::Exists(_) => (conflict, "person_exists"),
+            PeopleError::CardTaken(_) => (conflict, "card_taken"),
+            PeopleError::BadHost(..) => (unfit, "bad_host"),
+            PeopleError::NoShift(_) => (unfit, "unknown_shift"),
+            PeopleError::NoZone(_) => (unfit, "unknown_zone"),
             PeopleError::NoConsent(_) => (conflict, "no_consent"),
             PeopleError::TooManyPhotos(_) => (conflict, "too_many_photos"),
             PeopleError::DifferentFace(_) => (conflict, "different_face"),
             PeopleError::DuplicateFace(other) => {
-                let detail = format!("{detail}; for a twin, add ?twin=true, or --twin");
+                let detail =
+                    format!("{detail}; for a twin, add ?twin=true, or use `people add --twin`");
                 return Problem::new(conflict, "duplicate_face", detail)
-                    .with("person", other.as_str());
+                    .with("person", other.as_ref().map(PersonId::as_str));
             }
             PeopleError::Unfit(Unfit::Image(error)) => return image_problem(error),
             PeopleError::Unfit(Unfit::NoFace) => (unfit, "no_face"),
             PeopleError::Unfit(Unfit::SeveralFaces) => (unfit, "several_faces"),
             PeopleError::Unfit(Unfit::FaceTooSmall(_)) => (unfit, "low_quality"),
             PeopleError::NoModels(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
-            PeopleError::Unfit(Unfit::Engine(_)) | PeopleError::Store(_) => {
+            PeopleError::Pinned(_) => (conflict, "campus_pinned"),
+            PeopleError::Store(error) => return error.into(),
+            PeopleError::Unfit(Unfit::Engine(_)) => {
                 return internal(detail);
             }
         };

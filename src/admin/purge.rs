@@ -1,43 +1,37 @@
 //! `/v1/purge`.
 
-use std::time::SystemTime;
-
-use axum::Json;
 use axum::extract::State;
+use axum::{Extension, Json};
 use http::StatusCode;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
+use utoipa::ToSchema;
 
-use super::Shared;
 use super::input::JsonBody;
 use super::problems::bad_request;
+use super::{By, Shared};
 use crate::exchange::Problem;
-use crate::proxy::cache::{Purge, Target};
+use crate::fleet::Fleet;
+use crate::proxy::cache::PurgeOrder;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Order {
-    url: Option<String>,
-    prefix: Option<String>,
-    tag: Option<String>,
-    #[serde(default)]
-    soft: bool,
+#[derive(Serialize, ToSchema)]
+pub struct Purged {
+    /// At this node.
+    purged: usize,
 }
 
+/// Drop objects from the cache, and on a centre from every edge's
+#[utoipa::path(post, path = "/v1/purge", request_body = PurgeOrder, responses((status = 200, body = Purged)))]
 pub async fn post(
     State(admin): Shared,
-    JsonBody(order): JsonBody<Order>,
-) -> Result<Json<Value>, Problem> {
-    let target = match (order.url, order.prefix, order.tag) {
-        (Some(url), None, None) => Target::url(&url),
-        (None, Some(prefix), None) => Target::prefix(&prefix),
-        (None, None, Some(tag)) => Target::tag(&tag),
-        _ => Err("give one of \"url\", \"prefix\" and \"tag\""),
-    };
-    let purge = Purge {
-        target: target.map_err(bad_request)?,
-        soft: order.soft.then(SystemTime::now),
-    };
+    Extension(by): By,
+    JsonBody(order): JsonBody<PurgeOrder>,
+) -> Result<Json<Purged>, Problem> {
+    let purge = order.purge().map_err(bad_request)?;
+    admin.log(by, "cache.purge", None, json!(order)).await?;
+    if let Fleet::Centre(centre) = &admin.fleet {
+        centre.purge(order).await?;
+    }
     let purged = tokio::task::spawn_blocking(move || admin.cache.purge(&purge)).await;
     let failed = |_| {
         Problem::new(
@@ -46,5 +40,6 @@ pub async fn post(
             "the purge did not finish",
         )
     };
-    Ok(Json(json!({ "purged": purged.map_err(failed)? })))
+    let purged = purged.map_err(failed)?.ok_or_else(super::changes::gone)?;
+    Ok(Json(Purged { purged }))
 }

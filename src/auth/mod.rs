@@ -1,16 +1,29 @@
-//! Who is calling: the owner, by the token in the data folder, or a gate, by its own.
+//! Who is calling: someone with a role, by their token or the one in the data folder, or a gate.
 
+mod session;
+mod ticket;
+
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::header::WWW_AUTHENTICATE;
+use http::{HeaderValue, Request, StatusCode, Uri};
+use jiff::Timestamp;
 use zeroize::Zeroizing;
 
-use crate::decide::LiveSnapshot;
-use crate::exchange::Problem;
-use crate::store::{Digest, Gate, StoreError, random, read_secret, write_secret};
+pub use session::{SESSION_LIFE, SessionKey, SignInLink};
+pub use ticket::Ticket;
+
+use crate::decide::{LiveSnapshot, Snapshot};
+use crate::exchange::fields::bearer;
+use crate::exchange::{ClientCertificate, Problem};
+use crate::store::{
+    Digest, Gate, Grant, Right, Role, StoreError, TokenId, random, read_secret, write_secret,
+};
+use ticket::Tickets;
 
 pub const OWNER_TOKEN_FILE: &str = "admin.token";
 
@@ -36,24 +49,82 @@ impl Token {
     }
 }
 
+/// What a request shows of its sender. A token counts before a certificate.
+#[derive(Clone, Copy)]
+pub enum Proof {
+    None,
+    Token(Digest),
+    Certificate(Digest),
+}
+
+impl Proof {
+    pub fn of<B>(request: &Request<B>) -> Self {
+        match (bearer(request.headers()), request.extensions().get()) {
+            (Some(token), _) => Self::Token(Digest::of([token.as_bytes()])),
+            (None, Some(ClientCertificate(hash))) => Self::Certificate(Digest(*hash)),
+            (None, None) => Self::None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would cost each attempt an allocation"
+)]
 pub enum Caller {
-    Owner,
+    Staff(Grant),
     Gate(Gate),
+}
+
+impl Caller {
+    pub fn may_follow_events(&self) -> bool {
+        match self {
+            Self::Staff(grant) => grant.role != Role::Enroller,
+            Self::Gate(gate) => gate.rights.contains(&Right::Events),
+        }
+    }
+
+    /// Whether a stream of events that they opened earlier may go on.
+    pub fn still_follows_events(&self, now: &Snapshot) -> bool {
+        match self {
+            Self::Staff(grant) if grant.id == TokenId::owner() => true,
+            Self::Staff(grant) => {
+                now.grant(&grant.token_hash).is_some() && Timestamp::now() < grant.expires_at
+            }
+            Self::Gate(gate) => now.gate(&gate.token_hash).is_some_and(|it| {
+                let is_certified = gate.certificate.is_none() || it.certificate == gate.certificate;
+                it.zone == gate.zone && it.rights.contains(&Right::Events) && is_certified
+            }),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
 pub enum Unauthorized {
     #[error("send a token, as \"Authorization: Bearer TOKEN\"")]
     NoToken,
-    #[error("the token is not valid here: it is wrong, or was revoked")]
+    #[error("the token is not valid here: it is wrong, has expired, or was revoked")]
     BadToken,
+    #[error("the certificate is no gate's here: it has expired, was replaced, or was revoked")]
+    BadCertificate,
+    #[error("the ticket is wrong or has expired; ask for a new one")]
+    BadTicket,
+    #[error("the session has ended; sign in again")]
+    BadSession,
+    #[error("a link works once, for 15 minutes; `menshen console` prints a new one")]
+    BadLink,
+}
+
+impl From<Unauthorized> for Problem {
+    fn from(error: Unauthorized) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "unauthorized", error.to_string())
+    }
 }
 
 impl Unauthorized {
     pub fn into_response<B: From<bytes::Bytes>>(self) -> http::Response<B> {
-        let problem = Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", self.to_string());
-        let mut response = problem.into_response();
+        let mut response = Problem::from(self).into_response();
         let challenge = HeaderValue::from_static("Bearer");
         response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
         response
@@ -64,6 +135,7 @@ impl Unauthorized {
 pub struct Authenticator {
     owner: Digest,
     snapshot: LiveSnapshot,
+    tickets: Arc<Tickets>,
 }
 
 impl Authenticator {
@@ -84,25 +156,74 @@ impl Authenticator {
              remove the file to have a new one made",
             file.display()
         );
-        let owner = token.hash();
-        Ok(Self { owner, snapshot })
+        Ok(Self {
+            owner: token.hash(),
+            snapshot,
+            tickets: Arc::new(Tickets::new()?),
+        })
+    }
+
+    pub fn owner_hash(&self) -> Digest {
+        self.owner
     }
 
     /// Only hashes are compared, so the time that it takes says nothing of a token.
-    pub fn caller(&self, headers: &HeaderMap) -> Result<Caller, Unauthorized> {
-        let hash = Digest::of([bearer(headers).ok_or(Unauthorized::NoToken)?.as_bytes()]);
-        if hash == self.owner {
-            return Ok(Caller::Owner);
+    pub fn caller(&self, proof: Proof) -> Result<Caller, Unauthorized> {
+        match proof {
+            Proof::None => Err(Unauthorized::NoToken),
+            Proof::Token(hash) => self.holder(hash),
+            Proof::Certificate(hash) => {
+                (self.snapshot.read(|now| now.certified_gate(&hash).cloned()))
+                    .filter(|gate| {
+                        gate.certificate
+                            .is_some_and(|it| Timestamp::now() < it.until)
+                    })
+                    .map(Caller::Gate)
+                    .ok_or(Unauthorized::BadCertificate)
+            }
         }
-        let gate = self.snapshot.now().gate(&hash).cloned();
-        gate.map(Caller::Gate).ok_or(Unauthorized::BadToken)
+    }
+
+    /// For the event feed alone, which takes a ticket in place of a token.
+    pub fn subscriber(&self, uri: &Uri, proof: Proof) -> Result<Caller, Unauthorized> {
+        let mut query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+        let Some((_, ticket)) = query.find(|(name, _)| name == "ticket") else {
+            return self.caller(proof);
+        };
+        let hash = self.tickets.redeem(&ticket, Timestamp::now());
+        self.holder(hash.ok_or(Unauthorized::BadTicket)?)
+    }
+
+    pub fn ticket(&self, caller: &Caller) -> Result<Ticket, StoreError> {
+        let hash = match caller {
+            Caller::Staff(grant) => grant.token_hash,
+            Caller::Gate(gate) => gate.token_hash,
+        };
+        self.tickets.issue(hash, Timestamp::now())
+    }
+
+    fn holder(&self, token_hash: Digest) -> Result<Caller, Unauthorized> {
+        if token_hash == self.owner {
+            return Ok(Caller::Staff(owner(token_hash)));
+        }
+        let holder = self.snapshot.read(|now| match now.gate(&token_hash) {
+            Some(gate) => Some(Caller::Gate(gate.clone())),
+            None => (now.grant(&token_hash))
+                .filter(|grant| Timestamp::now() < grant.expires_at)
+                .map(|grant| Caller::Staff(grant.clone())),
+        });
+        holder.ok_or(Unauthorized::BadToken)
     }
 }
 
-/// RFC 6750 §2.1.
-fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+pub fn owner(token_hash: Digest) -> Grant {
+    Grant {
+        id: TokenId::owner(),
+        role: Role::Owner,
+        zones: BTreeSet::new(),
+        token_hash,
+        expires_at: Timestamp::MAX,
+    }
 }
 
 #[cfg(test)]
@@ -113,9 +234,9 @@ mod tests {
     use super::*;
 
     fn call(folder: &Path, authorization: &str) -> Result<Caller, Unauthorized> {
-        let headers = HeaderMap::from_iter([(AUTHORIZATION, authorization.parse().unwrap())]);
+        let request = Request::builder().header("authorization", authorization);
         let auth = Authenticator::open(folder, LiveSnapshot::default()).unwrap();
-        auth.caller(&headers)
+        auth.caller(Proof::of(&request.body(()).unwrap()))
     }
 
     #[test]
@@ -125,13 +246,14 @@ mod tests {
         assert_eq!(call(folder, "Bearer guess"), Err(Unauthorized::BadToken));
         let token = fs::read_to_string(&file).unwrap().trim().to_owned();
 
+        let owner = Ok(Caller::Staff(owner(Digest::of([token.as_bytes()]))));
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-        assert_eq!(call(folder, &format!("bearer  {token}")), Ok(Caller::Owner));
+        assert_eq!(call(folder, &format!("bearer  {token}")), owner);
         let basic = format!("Basic {token}");
         assert_eq!(call(folder, &basic), Err(Unauthorized::NoToken));
 
         fs::write(&file, format!("\u{feff}{token}\r\n")).unwrap();
-        assert_eq!(call(folder, &format!("Bearer {token}")), Ok(Caller::Owner));
+        assert_eq!(call(folder, &format!("Bearer {token}")), owner);
     }
 
     #[test]

@@ -1,23 +1,30 @@
 //! Calls a running node's admin API, and prints what it answers.
 
+use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use http::Method;
+use indicatif::{ProgressBar, ProgressStyle};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use proxy_config::{DEFAULT_ADMIN, DEFAULT_DATA_DIR};
+use serde::Serialize;
 use serde_json::Value;
-use unicode_width::UnicodeWidthStr;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use zeroize::Zeroizing;
 
-use super::output::{print_line, printable};
+use super::files::Draft;
+use super::output::{cell, print_line, printable, table};
 use crate::auth::OWNER_TOKEN_FILE;
 use crate::store::read_secret;
 
+type Response = http::Response<ureq::Body>;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The largest frame that a node can be set to take.
+const MAX_REPLY: u64 = 256 << 20;
 /// Room for a 25 MiB photo on a slow link, behind other uploads.
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -30,9 +37,17 @@ pub struct Target {
     /// The node's data folder, which holds its token
     #[arg(long, global = true, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     data_dir: PathBuf,
+    /// Use the token in this file, from `menshen tokens add`, and not the owner's
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        env = "MENSHEN_ADMIN_TOKEN_FILE"
+    )]
+    admin_token_file: Option<PathBuf>,
     /// Print JSON
     #[arg(long, global = true)]
-    json: bool,
+    pub json: bool,
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {
@@ -53,25 +68,34 @@ pub struct AdminClient {
     agent: ureq::Agent,
     base: String,
     token: Zeroizing<String>,
-    json: bool,
+    /// Why the node may not know that token.
+    if_unauthorized: &'static str,
+    pub json: bool,
 }
 
 impl AdminClient {
     pub fn new(target: &Target) -> anyhow::Result<Self> {
-        let file = target.data_dir.join(OWNER_TOKEN_FILE);
-        let token = read_secret(&file)?.with_context(|| {
-            format!(
-                "there is no {}; start `menshen serve` first, or name its data folder with --data-dir",
-                file.display()
-            )
-        })?;
+        let (file, if_missing, if_unauthorized) = match &target.admin_token_file {
+            Some(file) => (
+                file.clone(),
+                "make one with `menshen tokens add`",
+                "does not take this token: it is wrong, has expired, or was revoked",
+            ),
+            None => (
+                target.data_dir.join(OWNER_TOKEN_FILE),
+                "start `menshen serve` first, or name its data folder with --data-dir",
+                "has another token; is --data-dir right?",
+            ),
+        };
+        let token = read_secret(&file)?;
+        let token =
+            token.with_context(|| format!("there is no {}; {if_missing}", file.display()))?;
         // A proxy or a redirect would be handed the owner's token.
         let config = ureq::Agent::config_builder()
             .proxy(None)
             .max_redirects(0)
             .http_status_as_error(false)
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_global(Some(CALL_TIMEOUT));
+            .timeout_connect(Some(CONNECT_TIMEOUT));
         let (scheme, config) = match target.admin.ip().is_loopback() {
             true => ("http", config),
             false => ("https", config.tls_config(trust(&target.data_dir)?)),
@@ -87,16 +111,82 @@ impl AdminClient {
             agent: config.build().new_agent(),
             base: format!("{scheme}://{address}"),
             token,
+            if_unauthorized,
             json: target.json,
         })
+    }
+
+    pub fn base(&self) -> &str {
+        &self.base
     }
 
     pub fn get(&self, path: &str) -> anyhow::Result<Value> {
         Ok(self.call(Method::GET, path, &[])?.1)
     }
 
+    /// The list called `field`, from every page. `path` is from [`query`].
+    pub fn get_all(&self, path: &str, field: &str) -> anyhow::Result<Vec<Value>> {
+        let mut all = Vec::new();
+        self.each_page(path, |mut page| {
+            all.extend(
+                page[field]
+                    .as_array_mut()
+                    .into_iter()
+                    .flat_map(std::mem::take),
+            )
+        })?;
+        Ok(all)
+    }
+
+    pub fn each_page(&self, path: &str, mut take: impl FnMut(Value)) -> anyhow::Result<()> {
+        let mut next = Some(path.to_owned());
+        while let Some(own) = next {
+            let page = self.get(&own)?;
+            next = (page["next"].as_str()).map(|next| format!("{path}&after={}", segment(next)));
+            take(page);
+        }
+        Ok(())
+    }
+
+    pub fn send_json(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> anyhow::Result<(u16, Value)> {
+        self.call(method, path, &serde_json::to_vec(body)?)
+    }
+
     /// The status and JSON of a success. A refusal is a [`Refused`].
     pub fn call(&self, method: Method, path: &str, body: &[u8]) -> anyhow::Result<(u16, Value)> {
+        self.interpret(self.send(method, path, body, Some(CALL_TIMEOUT))?)
+    }
+
+    /// Returns its size. It may take any time, and the file appears only once it is whole.
+    pub fn download(&self, method: Method, path: &str, file: &Path) -> anyhow::Result<u64> {
+        let mut draft = Draft::beside(file)?;
+        let response = self.send(method, path, &[], None)?;
+        if !response.status().is_success() {
+            return self.interpret(response).map(|_| 0);
+        }
+        let progress =
+            ProgressBar::no_length().with_style(ProgressStyle::with_template("{spinner} {bytes}")?);
+        let size = io::copy(
+            &mut progress.wrap_read(response.into_body().into_reader()),
+            &mut draft,
+        );
+        progress.finish_and_clear();
+        let size = size.with_context(|| format!("{file:?} was not saved"))?;
+        draft.keep().map(|()| size)
+    }
+
+    fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: &[u8],
+        timeout: Option<Duration>,
+    ) -> anyhow::Result<Response> {
         let base = &self.base;
         let mut request = http::Request::builder()
             .method(method)
@@ -107,16 +197,23 @@ impl AdminClient {
             request = request.header("expect", "100-continue");
         }
         let request = request.body(body);
-        let request = request.map_err(|_| anyhow!("{OWNER_TOKEN_FILE} does not hold a token"))?;
-        let unreachable = |error| {
-            anyhow!(
-                "no answer from the node at {base}: {error}; is it running, and is --admin right?"
-            )
-        };
-        let mut response = self.agent.run(request).map_err(unreachable)?;
-        let status = response.status();
-        let body = response.body_mut().read_to_vec().map_err(unreachable)?;
+        let request = request.map_err(|_| anyhow!("the token's file does not hold a token"))?;
+        let request = self
+            .agent
+            .configure_request(request)
+            .timeout_global(timeout);
+        (self.agent.run(request.build())).map_err(|error| self.no_answer(error))
+    }
 
+    fn no_answer(&self, error: ureq::Error) -> anyhow::Error {
+        let base = &self.base;
+        anyhow!("no answer from the node at {base}: {error}; is it running, and is --admin right?")
+    }
+
+    fn interpret(&self, mut response: Response) -> anyhow::Result<(u16, Value)> {
+        let (base, status) = (&self.base, response.status());
+        let body = response.body_mut().with_config().limit(MAX_REPLY);
+        let body = body.read_to_vec().map_err(|error| self.no_answer(error))?;
         let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
         match (reply["code"].as_str(), reply["detail"].as_str()) {
             _ if status == 204 || status.is_success() && reply.is_object() => {
@@ -126,7 +223,7 @@ impl AdminClient {
                 status: status.as_u16(),
                 code: code.to_owned(),
                 detail: match status.as_u16() {
-                    401 => format!("the node at {base} has another token; is --data-dir right?"),
+                    401 => format!("the node at {base} {}", self.if_unauthorized),
                     _ => detail.to_owned(),
                 },
             })),
@@ -146,22 +243,11 @@ impl AdminClient {
 
     /// Prints a list of objects, with a column for each of these fields.
     pub fn print_table(&self, rows: &Value, fields: &[&str]) -> anyhow::Result<()> {
-        let mut lines: Vec<Vec<String>> = vec![fields.iter().map(|f| f.to_uppercase()).collect()];
+        let titles: Vec<_> = fields.iter().map(|field| field.to_uppercase()).collect();
         let objects = rows.as_array().into_iter().flatten();
-        lines.extend(objects.map(|row| fields.iter().map(|field| cell(&row[field])).collect()));
-        let width = |column: usize| {
-            let widths = lines.iter().map(|line| line[column].width());
-            widths.max().unwrap_or(0)
-        };
-        let widths: Vec<usize> = (0..fields.len()).map(width).collect();
-        let pad = |(cell, width): (&String, &usize)| {
-            format!("{cell}{}", " ".repeat(width + 2 - cell.width()))
-        };
-        let lines = lines.iter().map(|line| {
-            let line: String = line.iter().zip(&widths).map(pad).collect();
-            line.trim_end().to_owned()
-        });
-        self.print(rows, &lines.collect::<Vec<_>>().join("\n"))
+        let cells = objects.map(|row| fields.iter().map(|field| cell(&row[field])).collect());
+        let head: Vec<_> = titles.iter().map(String::as_str).collect();
+        self.print(rows, &table(&head, cells))
     }
 }
 
@@ -179,11 +265,15 @@ pub fn segment(id: &str) -> String {
     utf8_percent_encode(id, NON_ALPHANUMERIC).to_string()
 }
 
-pub fn cell(value: &Value) -> String {
-    match value {
-        Value::String(text) => printable(text),
-        Value::Bool(yes) => if *yes { "yes" } else { "no" }.to_owned(),
-        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
-        other => other.to_string(),
+/// The route with a query of those of the object's fields that are not null.
+pub fn query(route: &str, fields: Value) -> String {
+    let mut query = form_urlencoded::Serializer::new(String::new());
+    for (name, value) in fields.as_object().into_iter().flatten() {
+        match value {
+            Value::Null => continue,
+            Value::String(text) => query.append_pair(name, text),
+            other => query.append_pair(name, &other.to_string()),
+        };
     }
+    format!("{route}?{}", query.finish())
 }

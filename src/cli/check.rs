@@ -1,15 +1,25 @@
-//! `menshen check`: validate a config, and the certificate files that it names.
+//! `menshen check`: validate a config, and the files that it names.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
-use proxy_config::{Config, ConfigError, Diagnostic};
+use anyhow::{Result, anyhow, bail};
+use jiff::{SignedDuration, Timestamp};
+use proxy_config::{
+    CertificateFiles, CertificateSource, Config, ConfigError, Diagnostic, HostPattern, Route,
+};
+use rustls::client::verify_server_name;
+use rustls::pki_types::ServerName;
+use rustls::server::ParsedCertificate;
 use serde_json::{Value, json};
 
 use super::output::print_line;
+use crate::decide::Recognizer;
 use crate::net::tls;
 use crate::proxy::Blueprint;
+use crate::store::site_time_zone;
+
+const SOON: SignedDuration = SignedDuration::from_hours(14 * 24);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,13 +50,57 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// The warnings of a valid config.
-fn check(args: &Args) -> Result<Vec<&'static str>> {
+fn check(args: &Args) -> Result<Vec<String>> {
     let config = Arc::new(Config::load(&args.file)?);
-    for files in config.sites.iter().filter_map(|site| site.tls.as_ref()) {
-        tls::read_identity(files)?;
+    let mut warnings = crate::node::warnings(&config);
+    let origins = config.routes().flat_map(Route::upstreams);
+    for files in origins.filter_map(|upstream| upstream.client_certificate.as_ref()) {
+        warnings.extend(certificate(files, &[])?);
     }
-    Blueprint::new(config.clone())?;
-    Ok(config.warnings())
+    for site in &config.sites {
+        if let CertificateSource::Files(files) = &site.tls {
+            warnings.extend(certificate(files, &site.hosts)?);
+        }
+    }
+    // The data folder is made at the start.
+    if let Some(folder) = config
+        .telemetry
+        .access_log
+        .as_deref()
+        .and_then(Path::parent)
+        && !(folder.as_os_str().is_empty() || folder == config.data_dir || folder.is_dir())
+    {
+        bail!(
+            "there is no folder {} (telemetry.access_log)",
+            folder.display()
+        );
+    }
+    site_time_zone(&config.recognition)?;
+    Recognizer::check_device(&config.recognition)?;
+    Blueprint::on_paper(config)?;
+    Ok(warnings)
+}
+
+/// The warnings of one that can be used.
+fn certificate(files: &CertificateFiles, hosts: &[HostPattern]) -> Result<Vec<String>> {
+    let (key, file) = (tls::read_identity(files)?, files.cert.display());
+    let validity = tls::Validity::of(&key);
+    validity.check(files)?;
+    let own = ParsedCertificate::try_from(key.end_entity_cert()?)?;
+    let is_missing = |host: &&HostPattern| {
+        let name = ServerName::try_from(host.to_string().replace("*.", "any."));
+        name.is_ok_and(|name| verify_server_name(&own, &name).is_err())
+    };
+    let missing = hosts.iter().filter(is_missing);
+    let mut warnings =
+        Vec::from_iter(missing.map(|host| format!("the certificate in {file} is not for {host}")));
+    if validity.until.duration_since(Timestamp::now()) < SOON {
+        warnings.push(format!(
+            "the certificate in {file} expires at {}",
+            validity.until
+        ));
+    }
+    Ok(warnings)
 }
 
 fn errors(error: &anyhow::Error) -> Vec<Value> {

@@ -4,6 +4,8 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use serde_json::Value;
+use unicode_width::UnicodeWidthStr;
 
 pub fn print_line(text: &str) -> Result<()> {
     match writeln!(io::stdout(), "{text}") {
@@ -11,6 +13,10 @@ pub fn print_line(text: &str) -> Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         other => other.context("cannot print"),
     }
+}
+
+pub fn warn(text: &str) {
+    let _ = writeln!(io::stderr(), "warning: {}", printable(text));
 }
 
 /// Escapes whatever would move a terminal's cursor, or reorder its text.
@@ -23,6 +29,22 @@ pub fn printable(text: &str) -> String {
     text.chars().map(show).collect()
 }
 
+/// Columns that line up, wide characters included.
+pub fn table(head: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let head: Vec<String> = head.iter().map(|title| (*title).to_owned()).collect();
+    let (columns, lines) = (head.len(), Vec::from_iter([head].into_iter().chain(rows)));
+    let width = |column: usize| lines.iter().map(|line| line[column].width()).max();
+    let widths: Vec<usize> = (0..columns).filter_map(width).collect();
+    let pad = |(cell, width): (&String, &usize)| {
+        format!("{cell}{}", " ".repeat(width + 2 - cell.width()))
+    };
+    let lines = lines.iter().map(|line| {
+        let line: String = line.iter().zip(&widths).map(pad).collect();
+        line.trim_end().to_owned()
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
 /// As one word of a shell command.
 pub fn shell_word(text: &Path) -> String {
     let text = text.to_string_lossy();
@@ -32,5 +54,19 @@ pub fn shell_word(text: &Path) -> String {
     {
         true => text.into_owned(),
         false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
+}
+
+pub fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => "none".to_owned(),
+        Value::String(text) => printable(text),
+        Value::Bool(yes) => if *yes { "yes" } else { "no" }.to_owned(),
+        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
+        // A person, wherever one is named.
+        Value::Object(fields) if fields.contains_key("name") => {
+            format!("{} {}", cell(&value["id"]), cell(&value["name"]))
+        }
+        other => printable(&other.to_string()),
     }
 }

@@ -1,12 +1,41 @@
-//! `menshen zones`: set and list.
+//! `menshen zones`: set, list and delete.
+
+use std::collections::BTreeMap;
 
 use http::Method;
+use serde::Serialize;
 use serde_json::json;
 
-use super::admin_client::{AdminClient, Target, cell, segment};
-use crate::store::{FalseAcceptTarget, Liveness, LivenessCut, ZoneId};
+use super::admin_client::{AdminClient, Target, query, segment};
+use super::setting::{List, OrNone, describe};
+use crate::store::{
+    CampusId, FalseAcceptTarget, GroupId, KeepDays, Liveness, LivenessCut, PassbackMinutes,
+    Retries, RuleId, SecondLook, ZoneId,
+};
 
-const SETTINGS: [&str; 3] = ["liveness", "liveness_cut", "false_accept_target"];
+/// What fits a table.
+const MAIN: [&str; 7] = [
+    "id",
+    "campus",
+    "groups",
+    "schedule",
+    "anti_passback_minutes",
+    "card_and_face",
+    "liveness",
+];
+const OTHERS: [&str; 11] = [
+    "group_schedules",
+    "false_accept_target",
+    "second_look",
+    "liveness_cut",
+    "retries",
+    "peak_liveness",
+    "peak_false_accept_target",
+    "keep_attempts_days",
+    "max_stale_seconds",
+    "when_stale",
+    "pass_first",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,18 +50,93 @@ enum Command {
     /// Create a zone or change one; settings left out keep their values
     Set {
         id: ZoneId,
-        /// How hard to look for a print or a screen: off, balanced or strict
-        #[arg(long, value_name = "TIER")]
-        liveness: Option<Liveness>,
-        /// The liveness score that a face must reach; 0.5 at first
-        #[arg(long, value_name = "FRACTION", value_parser = fraction::<LivenessCut>)]
-        liveness_cut: Option<LivenessCut>,
-        /// The share of strangers' attempts that may be admitted; 0.002 at first
-        #[arg(long, value_name = "FRACTION", value_parser = fraction::<FalseAcceptTarget>)]
-        false_accept_target: Option<FalseAcceptTarget>,
+        #[command(flatten)]
+        settings: Settings,
     },
-    /// List the zones
+    /// List the zones; --json shows every setting
     List,
+    /// Delete a zone that has no gates
+    Delete { id: ZoneId },
+}
+
+#[derive(clap::Args, Serialize)]
+struct Settings {
+    /// How long an edge, or a gate's offline copy, may go without news; 72 hours at first
+    #[arg(long, value_name = "SECONDS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_stale_seconds: Option<std::num::NonZeroU32>,
+    /// Whom it admits after that: refuse, exit_only (at first) or carry_on
+    #[arg(long, value_name = "RULE")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    when_stale: Option<crate::store::WhenStale>,
+    /// Let a gate with an offline copy admit from it, and tell the node afterwards
+    #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pass_first: Option<bool>,
+    /// The campus whose people are searched; "default" at first
+    #[arg(long, value_name = "ID")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    campus: Option<CampusId>,
+    /// The groups that are admitted; "" admits everyone, as at first
+    #[arg(long, value_name = "ID,…")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    groups: Option<List<GroupId>>,
+    /// When they are admitted; "always" at first
+    #[arg(long, value_name = "ID")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    schedule: Option<RuleId>,
+    /// Groups that have another schedule than that; "" for none, as at first
+    #[arg(long, value_name = "GROUP=SCHEDULE,…", value_parser = pairs)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group_schedules: Option<BTreeMap<GroupId, RuleId>>,
+    /// For this long, nobody enters again without leaving; 0 (at first) for no such rule
+    #[arg(long, value_name = "MINUTES", value_parser = count::<PassbackMinutes>)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    anti_passback_minutes: Option<PassbackMinutes>,
+    /// Ask for a card or QR code, and the face of its holder
+    #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    card_and_face: Option<bool>,
+    /// How hard to look for a print or a screen: off, balanced or strict
+    #[arg(long, value_name = "TIER")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    liveness: Option<Liveness>,
+    /// The liveness score that a face must reach; 0.5 at first
+    #[arg(long, value_name = "FRACTION", value_parser = fraction::<LivenessCut>)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    liveness_cut: Option<LivenessCut>,
+    /// The share of strangers who may be admitted; 0.002 at first
+    #[arg(long, value_name = "FRACTION", value_parser = fraction::<FalseAcceptTarget>)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    false_accept_target: Option<FalseAcceptTarget>,
+    /// Which faces get the heavy pass: never, doubtful (at first), attendance or always
+    #[arg(long, value_name = "WHEN")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    second_look: Option<SecondLook>,
+    /// Retries in a row before the answer is fallback; 3 at first
+    #[arg(long, value_name = "COUNT", value_parser = count::<Retries>)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retries: Option<Retries>,
+    /// The lowest tier that the peak profile may use, or none (at first) to leave it alone
+    #[arg(long, value_name = "TIER")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak_liveness: Option<OrNone<Liveness>>,
+    /// The laxest target that the peak profile may use, or none (at first) to leave it alone
+    #[arg(long, value_name = "FRACTION", value_parser = target_or_none)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak_false_accept_target: Option<OrNone<FalseAcceptTarget>>,
+    /// Keep the frames of doubtful and failed attempts this long; 0 at first
+    #[arg(long, value_name = "DAYS", value_parser = count::<KeepDays>)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    keep_attempts_days: Option<KeepDays>,
+}
+
+fn pairs(text: &str) -> anyhow::Result<BTreeMap<GroupId, RuleId>> {
+    let pair = |pair: &str| match pair.rsplit_once('=') {
+        Some((group, schedule)) => Ok((group.trim().parse()?, schedule.trim().parse()?)),
+        None => anyhow::bail!("write each like guards=always"),
+    };
+    text.split_terminator(',').map(pair).collect()
 }
 
 fn fraction<T: TryFrom<f64, Error = String>>(text: &str) -> Result<T, String> {
@@ -40,32 +144,52 @@ fn fraction<T: TryFrom<f64, Error = String>>(text: &str) -> Result<T, String> {
     number.try_into()
 }
 
+fn count<T: TryFrom<i64, Error = String>>(text: &str) -> Result<T, String> {
+    let number: i64 = text.parse().map_err(|_| "write a whole number")?;
+    number.try_into()
+}
+
+fn target_or_none(text: &str) -> Result<OrNone<FalseAcceptTarget>, String> {
+    OrNone::parse(text, fraction)
+}
+
 pub fn run(args: Args) -> anyhow::Result<()> {
     let node = AdminClient::new(&args.target)?;
     match args.command {
-        Command::Set {
-            id,
-            liveness,
-            liveness_cut,
-            false_accept_target,
-        } => {
-            let update = json!({
-                "liveness": liveness,
-                "liveness_cut": liveness_cut,
-                "false_accept_target": false_accept_target,
-            });
+        Command::Set { id, settings } => {
             let path = format!("zones/{}", segment(id.as_str()));
-            let (status, zone) = node.call(Method::PUT, &path, update.to_string().as_bytes())?;
+            let (status, zone) = node.call(Method::PUT, &path, &serde_json::to_vec(&settings)?)?;
             let done = if status == 201 { "Created" } else { "Changed" };
-            let settings = SETTINGS.map(|name| format!("{name} {}", cell(&zone[name])));
-            node.print(
-                &zone,
-                &format!("{done} zone {id}: {}.", settings.join(", ")),
-            )
+            warn_of_empty_groups(&node, &zone);
+            if settings.max_stale_seconds.is_some_and(|it| it.get() < 10) {
+                super::output::warn(
+                    "a copy is confirmed every few seconds, so under 10 it will often be stale",
+                );
+            }
+            let settings = describe(&zone, &[&MAIN[1..], &OTHERS].concat());
+            node.print(&zone, &format!("{done} zone {id}: {settings}."))
         }
-        Command::List => {
-            let columns = [&["id"], &SETTINGS[..]].concat();
-            node.print_table(&node.get("zones")?["zones"], &columns)
+        Command::List => node.print_table(&node.get("zones")?["zones"], &MAIN),
+        Command::Delete { id } => {
+            node.call(
+                Method::DELETE,
+                &format!("zones/{}", segment(id.as_str())),
+                &[],
+            )?;
+            node.print(&json!({ "id": id }), &format!("Deleted zone {id}."))
+        }
+    }
+}
+
+/// A mistyped group locks its people out.
+fn warn_of_empty_groups(node: &AdminClient, zone: &serde_json::Value) {
+    let named = zone["groups"].as_array().into_iter().flatten().take(16);
+    for group in named {
+        let found = node.get(&query("people", json!({ "group": group, "limit": 1 })));
+        if found.is_ok_and(|page| page["people"] == json!([]) && page["next"].is_null()) {
+            super::output::warn(&format!(
+                "nobody is in the group {group}; `menshen people groups` lists them"
+            ));
         }
     }
 }

@@ -1,10 +1,16 @@
 //! When a score is a match. The figures are the default embedder's; docs/recognition.md has the
 //! measurements behind them.
 
+use proxy_config::USUAL_STRANGER_SCORE;
+use zeroize::Zeroizing;
+
 use super::Candidate;
+use super::gallery::Nearest;
 use crate::store::{FalseAcceptTarget, PersonKey, Reason, Score, Template};
 
 const FLOOR: f64 = 0.45;
+/// Far stricter than one comparison needs, because an impostor chooses whom to claim to be.
+const CLAIM_FLOOR: f64 = 0.4;
 
 /// The share of stranger-to-person comparisons that may pass, and a score that no more of them
 /// reached when measured.
@@ -18,12 +24,73 @@ const MIN_LEAD: f32 = 0.08;
 /// person's score by more than the smaller lead.
 const MIN_LEAD_OVER_A_MATCH: f32 = 0.2;
 
-/// A stranger is compared with everyone, so each comparison gets its share of the target.
-pub fn threshold(target: FalseAcceptTarget, people: usize) -> Score {
-    let rate = target.get() / people.max(1) as f64;
+/// The share of the target that a face's first try may spend. Most people need no other.
+const FIRST_TRY: f64 = 2.0 / 3.0;
+/// A second look hardly ever lifts a score by more.
+const DOUBT: f32 = 0.1;
+/// How much stricter the hot set is than the whole gallery, and the least that it asks.
+const HOT_MARGIN: f32 = 0.05;
+const HOT_FLOOR: f32 = 0.6;
+/// How much stricter a gate is that lacks some of the campus, who could have been the runner-up.
+pub const PART_MARGIN: f32 = 0.05;
+/// Someone has a look-alike if another person scores what this share of strangers would.
+const LOOK_ALIKE_RATE: f64 = 0.05;
+
+/// Whom a face is compared with.
+#[derive(Debug, Clone, Copy)]
+pub enum Among {
+    People(usize),
+    Claimed,
+}
+
+/// One embedder's thresholds: the default embedder's, moved by how much higher its strangers score.
+#[derive(Debug, Clone, Copy)]
+pub struct Thresholds {
+    stranger_score: f32,
+}
+
+impl Thresholds {
+    pub fn new(embedder: Option<&proxy_config::Embedder>) -> Self {
+        let stranger_score = embedder.map_or(USUAL_STRANGER_SCORE, |own| own.stranger_score);
+        Self { stranger_score }
+    }
+
+    /// A stranger is compared with everyone, and may try again and again. So each comparison of
+    /// each try gets its share of the target, and the shares of all tries add up to the whole.
+    pub fn to_match(self, target: FalseAcceptTarget, among: Among, tries: u32) -> Score {
+        let (people, floor) = match among {
+            Among::People(people) => (people.max(1), FLOOR),
+            Among::Claimed => (1, CLAIM_FLOOR),
+        };
+        self.moved(reached_by(target.get() * share(tries) / people as f64).max(floor))
+    }
+
+    pub fn look_alike(self, people: usize) -> Score {
+        self.moved(reached_by(LOOK_ALIKE_RATE / people.max(1) as f64).max(CLAIM_FLOOR))
+    }
+
+    /// What `score`, from the embedder of `other`, is worth here.
+    pub fn convert(self, score: Score, other: Self) -> Score {
+        Score(score.0 - other.stranger_score + self.stranger_score)
+    }
+
+    fn moved(self, usual: f64) -> Score {
+        Score(usual as f32 + (self.stranger_score - USUAL_STRANGER_SCORE))
+    }
+}
+
+fn share(tries: u32) -> f64 {
+    match f64::from(tries) {
+        ..=1.0 => FIRST_TRY,
+        tries => (1.0 - FIRST_TRY) / (tries * (tries - 1.0)),
+    }
+}
+
+/// The score that this share of comparisons with a stranger reach, both passes counted.
+fn reached_by(rate: f64) -> f64 {
     let decades_below = |known: f64| (known / rate).log10();
     let [.., (last_rate, last_score)] = CALIBRATION;
-    let score = CALIBRATION
+    CALIBRATION
         .array_windows()
         .find(|[_, (rarer, _)]| rate >= *rarer)
         .map_or(
@@ -31,11 +98,21 @@ pub fn threshold(target: FalseAcceptTarget, people: usize) -> Score {
             |[(common, low), (rarer, high)]| {
                 low + (high - low) * decades_below(*common) / (common / rarer).log10()
             },
-        );
-    Score(score.max(FLOOR) as f32)
+        )
 }
 
-pub fn identify(nearest: [Option<Candidate>; 2], threshold: Score) -> Result<PersonKey, Reason> {
+/// Over the gallery's own threshold, so the hot set admits no stranger whom the gallery would not.
+pub fn for_hot_set(threshold: Score) -> Score {
+    Score((threshold.0 + HOT_MARGIN).max(HOT_FLOOR))
+}
+
+/// Nobody is identified, but a second look might change that.
+pub fn is_doubtful(nearest: Nearest, threshold: Score) -> bool {
+    identify(nearest, threshold).is_err()
+        && nearest[0].is_some_and(|best| best.score.0 >= threshold.0 - DOUBT)
+}
+
+pub fn identify(nearest: Nearest, threshold: Score) -> Result<PersonKey, Reason> {
     let [best, second] = nearest;
     let best = best
         .filter(|best| best.score >= threshold)
@@ -51,8 +128,8 @@ pub fn identify(nearest: [Option<Candidate>; 2], threshold: Score) -> Result<Per
 }
 
 /// The direction that stands for a person: the sum of their templates.
-pub fn centre<'a>(templates: impl IntoIterator<Item = &'a Template>) -> Vec<f32> {
-    let mut sum = Vec::new();
+pub fn centre<'a>(templates: impl IntoIterator<Item = &'a Template>) -> Zeroizing<Vec<f32>> {
+    let mut sum = Zeroizing::new(Vec::new());
     for template in templates {
         sum.resize(template.vector.len(), 0.0);
         for (total, value) in sum.iter_mut().zip(template.vector.iter()) {
@@ -71,8 +148,15 @@ pub fn cosine(a: &[f32], b: &[f32]) -> Score {
 mod tests {
     use super::*;
 
+    fn on_try(target: f64, among: Among, tries: u32) -> f32 {
+        let thresholds = Thresholds::new(None);
+        thresholds
+            .to_match(target.try_into().unwrap(), among, tries)
+            .0
+    }
+
     fn at(target: f64, people: usize) -> f32 {
-        threshold(target.try_into().unwrap(), people).0
+        on_try(target, Among::People(people), 1)
     }
 
     #[test]
@@ -80,11 +164,11 @@ mod tests {
         for (people, expected) in [
             (0, 0.45),
             (10, 0.45),
-            (100, 0.519),
-            (250, 0.55),
-            (2_000, 0.604),
-            (20_000, 0.664),
-            (100_000, 0.706),
+            (100, 0.533),
+            (250, 0.561),
+            (2_000, 0.615),
+            (20_000, 0.675),
+            (100_000, 0.717),
         ] {
             assert!((at(0.002, people) - expected).abs() < 0.001, "{people}");
         }
@@ -101,6 +185,17 @@ mod tests {
             assert!((0.45..1.0).contains(&base));
             assert!(at(target, people + 1) >= base && at(target * 0.9, people) >= base);
         }
+    }
+
+    #[test]
+    fn however_often_a_face_tries_its_chances_add_up_to_no_more_than_the_target() {
+        let total: f64 = (1..100_000).map(share).sum();
+        assert!((0.999..=1.0).contains(&total));
+
+        let by_try = [1, 2, 3, u32::MAX].map(|tries| on_try(0.002, Among::People(250), tries));
+        assert!(by_try.is_sorted_by(|a, b| a < b), "{by_try:?}");
+        assert_eq!(on_try(0.002, Among::Claimed, 1), 0.4);
+        assert!(on_try(0.002, Among::Claimed, 4) > 0.45);
     }
 
     #[test]

@@ -1,218 +1,230 @@
-//! Runs the engine over the frames of one attempt.
+//! The loaded models, and what is remembered from one attempt to the next.
 
+use std::collections::HashMap;
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
-use bytes::Bytes;
-use models::{EmbedderSpec, Engine, Face, Image, ImageError, ImageLimits, ModelError, ModelSet};
-use proxy_config::{Alignment, Channels, ImageLimit, Recognition};
-use zeroize::Zeroizing;
+use models::{Direction, Embedder, EmbedderSpec, Engine, ModelError, ModelSet};
+use proxy_config::{Alignment, Channels, Device, ImageLimit, Recognition};
 
-use super::subject::{self, Subject};
-use super::{Snapshot, Stage, Timings, liveness, matching};
-use crate::store::{Finding, Fingerprint, Liveness, Reason, Zone};
+use super::approach::Approaches;
+use super::hot::{self, HotSet};
+use super::matching::{Among, Thresholds};
+use super::repeats::Repeats;
+use super::scout::precision;
+use super::{Candidate, Snapshot};
+use crate::store::{CampusId, Fingerprint, PersonKey, Template, Zone};
 
-/// Under this many pixels a face holds too little to match.
-const MIN_FACE: f32 = 40.0;
-/// In a frame over this many faces across, the person is passing by and not at the gate.
-const MAX_CONTEXT: f32 = 16.0;
+/// The comparisons that one [`Recognizer::tidy`] may spend on a hot set: a few milliseconds' worth.
+const VETTING_BUDGET: usize = 500_000;
+const MAX_VETTED: usize = 256;
 
 pub struct Recognizer {
     pub(super) engine: Engine,
     pub(super) model: Fingerprint,
+    pub(super) thresholds: Thresholds,
+    pub(super) second: Option<Second>,
+    pub(super) limit: ImageLimit,
+    pub(super) min_quality: f32,
+    pub(super) caches: bool,
+    /// Only engine threads take it, and never across a network or a gallery's scan.
+    recent: Mutex<Recent>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum BadImage {
-    #[error("{0}")]
-    TooLarge(String),
-    #[error("{0}")]
-    Unreadable(String),
+/// The heavy pass's own embedder.
+pub(super) struct Second {
+    pub embedder: Embedder,
+    pub model: Fingerprint,
+    pub thresholds: Thresholds,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum RecognizeError {
-    #[error(transparent)]
-    Image(#[from] BadImage),
-    #[error(transparent)]
-    Engine(#[from] ModelError),
+pub(super) struct Recent {
+    pub approaches: Approaches,
+    pub repeats: Repeats,
+    pub hot: HashMap<CampusId, HotSet>,
+    hot_capacity: usize,
+}
+
+impl Recent {
+    pub fn saw(&mut self, campus: &CampusId, person: PersonKey, width: usize) {
+        if self.hot_capacity > 0 {
+            let hot = self.hot.entry(campus.clone());
+            hot.or_insert_with(|| HotSet::new(self.hot_capacity, width))
+                .saw(person);
+        }
+    }
+}
+
+fn device(config: &Recognition) -> models::Device {
+    match config.device {
+        Device::Cpu => models::Device::Cpu,
+        Device::Gpu => models::Device::Gpu,
+    }
 }
 
 impl Recognizer {
+    /// Refuses a device that no models would make usable.
+    pub fn check_device(config: &Recognition) -> anyhow::Result<()> {
+        (device(config).check()).map_err(|error| anyhow::anyhow!("{error} (recognition.device)"))
+    }
+
     pub fn load(dir: &Path, config: &Recognition) -> Result<Self, ModelError> {
-        let embedder = config.embedder.as_ref().map(|embedder| EmbedderSpec {
-            file: embedder.file.clone(),
-            alignment: match embedder.alignment {
-                Alignment::ArcFace => models::Alignment::ArcFace,
-                Alignment::Intel => models::Alignment::Intel,
-            },
-            channels: match embedder.channels {
-                Channels::Rgb => models::Channels::Rgb,
-                Channels::Bgr => models::Channels::Bgr,
-            },
-            mean: embedder.mean,
-            std: embedder.std,
-        });
         let engine = Engine::load(&ModelSet {
             dir: dir.to_owned(),
             detector: config.detector.clone(),
-            embedder,
+            embedder: config.embedder.as_ref().map(spec),
+            precision: precision(config),
+            device: device(config),
         })?;
+        let second = config.second_embedder.as_ref().map(|second| {
+            engine.load_embedder(&spec(second)).map(|embedder| Second {
+                model: Fingerprint(embedder.fingerprint().to_owned()),
+                thresholds: Thresholds::new(Some(second)),
+                embedder,
+            })
+        });
+        let second = second.transpose()?;
         let model = Fingerprint(engine.fingerprint().to_owned());
-        Ok(Self { engine, model })
+        Ok(Self {
+            // The first embedder again would add nothing, where the mirrored look does.
+            second: second.filter(|second| second.model != model),
+            engine,
+            model,
+            thresholds: Thresholds::new(config.embedder.as_ref()),
+            limit: config.gate_image,
+            min_quality: config.min_quality,
+            caches: !config.repeat_cache.is_zero(),
+            recent: Mutex::new(Recent {
+                approaches: Approaches::default(),
+                repeats: Repeats::new(config.repeat_cache),
+                hot: HashMap::new(),
+                hot_capacity: config.hot_set,
+            }),
+        })
+    }
+
+    /// What the networks run on, in words.
+    pub fn arithmetic(&self) -> String {
+        let precision = match self.engine.precision() {
+            models::Precision::Int8 => "int8",
+            models::Precision::F32 => "f32",
+        };
+        format!("{} kernels in {precision}", self.engine.kernels())
     }
 
     pub fn model(&self) -> &Fingerprint {
         &self.model
     }
 
-    /// Only the best frame is judged and matched. Trying each would multiply the chances of a
-    /// stranger and of a spoof.
-    pub fn recognize(
+    pub fn second_model(&self) -> Option<&Fingerprint> {
+        self.second.as_ref().map(|second| &second.model)
+    }
+
+    pub fn vector_len(&self) -> usize {
+        self.engine.embedding_len()
+    }
+
+    /// The search that follows a claim's answer. Names someone else on the campus whom the face
+    /// matches, and matches better than it does the claimed person.
+    pub fn cross_check(
         &self,
-        frames: &[Bytes],
-        limit: ImageLimit,
+        probe: &Template,
+        claimed: PersonKey,
         zone: &Zone,
         snapshot: &Snapshot,
-        timings: &mut Timings,
-    ) -> Result<Finding, RecognizeError> {
-        let mut finding = Finding {
-            reason: Reason::Unknown,
-            person: None,
-            as_of: snapshot.as_of(),
-            model: self.model.clone(),
-            liveness: zone.liveness,
-            live_score: None,
-            score: None,
-            threshold: None,
-        };
-        let (image, face) = match self.best_frame(frames, limit, zone, timings)? {
-            Ok(best) => best,
-            Err(reason) => return Ok(Finding { reason, ..finding }),
-        };
-
-        let verdict = liveness::check(zone, |net| {
-            let judged = self.engine.liveness(&image, &face, net);
-            timings.lap(Stage::Liveness);
-            judged.map(|judged| judged.live)
-        })?;
-        finding.live_score = verdict.score;
-        if !verdict.live {
-            finding.reason = Reason::Spoof;
-            return Ok(finding);
-        }
-
-        let probe = self.embed(&image, &face)?;
-        timings.lap(Stage::Embed);
-        if let Some(gallery) = snapshot.gallery(&self.model) {
-            let nearest = gallery.nearest(&probe);
-            let threshold = matching::threshold(zone.false_accept_target, gallery.people());
-            finding.score = nearest[0].map(|best| best.score);
-            finding.threshold = Some(threshold);
-            (finding.reason, finding.person) = match matching::identify(nearest, threshold) {
-                Ok(person) => (Reason::Matched, Some(person)),
-                Err(reason) => (reason, None),
-            };
-        }
-        timings.lap(Stage::Search);
-        Ok(finding)
+    ) -> Option<Candidate> {
+        let gallery = snapshot.gallery(&probe.model, &zone.campus)?;
+        let [best, _] = gallery.nearest(&Direction::of(&probe.vector)?);
+        let everyone = Among::People(gallery.people());
+        let threshold = self
+            .thresholds
+            .to_match(zone.false_accept_target, everyone, 1);
+        best.filter(|best| best.person != claimed && best.score >= threshold)
     }
 
-    /// The frame to decide on, or why there is none.
-    fn best_frame(
+    /// Whom else on the campus this person's face matches, the best first.
+    pub fn taken_for(
         &self,
-        frames: &[Bytes],
-        limit: ImageLimit,
+        person: PersonKey,
+        face: &Template,
         zone: &Zone,
-        timings: &mut Timings,
-    ) -> Result<Result<(Image, Face), Reason>, RecognizeError> {
-        let mut pixels_left = limit.for_attempt().pixels;
-        let mut best: Option<(Image, Face, Subject)> = None;
-        let mut flawed: Option<(Reason, Subject)> = None;
-        for (index, bytes) in frames.iter().enumerate() {
-            let image = decode(bytes, limit, (frames.len() > 1).then_some(index + 1))?;
-            timings.lap(Stage::Decode);
-            let pixels = image.width() as usize * image.height() as usize;
-            pixels_left = pixels_left.checked_sub(pixels).ok_or_else(|| {
-                let most = limit.for_attempt().pixels;
-                BadImage::TooLarge(format!("the frames have over {most} pixels in all"))
-            })?;
-            let found = self.find_subject(&image)?;
-            timings.lap(Stage::Detect);
+        snapshot: &Snapshot,
+    ) -> Option<PersonKey> {
+        let gallery = snapshot.gallery(&face.model, &zone.campus)?;
+        let threshold =
+            self.thresholds
+                .to_match(zone.false_accept_target, Among::People(gallery.people()), 1);
+        let mut two = gallery
+            .nearest(&Direction::of(&face.vector)?)
+            .into_iter()
+            .flatten();
+        two.find(|it| it.person != person && it.score >= threshold)
+            .map(|it| it.person)
+    }
 
-            let Some((face, subject)) = found else {
-                continue;
-            };
-            let outdoes = |held: &Subject| subject.prominence > held.prominence;
-            match flaw(&subject, zone.liveness) {
-                None if best.as_ref().is_none_or(|(.., held)| outdoes(held)) => {
-                    best = Some((image, face, subject));
-                }
-                Some(reason) if flawed.as_ref().is_none_or(|(_, held)| outdoes(held)) => {
-                    flawed = Some((reason, subject));
-                }
-                _ => {}
+    /// The subject's vector if it passes the zone's liveness, or else why there is none.
+    pub fn face_in(
+        &self,
+        mut case: super::Case,
+    ) -> Result<Result<Template, crate::store::Reason>, super::RecognizeError> {
+        let face = self.read(&mut case)?.0.face;
+        Ok(face.map(|vector| Template {
+            model: self.model.clone(),
+            vector,
+        }))
+    }
+
+    /// Takes these people for recent ones, the last for the latest.
+    pub fn expect(&self, people: impl IntoIterator<Item = (CampusId, PersonKey)>) {
+        for (campus, person) in people {
+            self.recent().saw(&campus, person, self.vector_len());
+        }
+    }
+
+    /// Wipes what has expired or was erased, and vets recent people for the hot sets. No answer's
+    /// safety depends on it. Call it about once a second.
+    pub fn tidy(&self, snapshot: &Snapshot, now: Instant) {
+        let mut recent = self.recent();
+        recent.approaches.tidy(now);
+        recent.repeats.tidy(snapshot.removals(), now);
+        let budget = VETTING_BUDGET / recent.hot.len().max(1);
+        let unvetted = recent.hot.iter_mut().filter_map(|(campus, hot)| {
+            let gallery = snapshot.gallery(&self.model, campus)?;
+            let most = (budget / gallery.people().max(1)).clamp(1, MAX_VETTED);
+            Some((campus.clone(), gallery, hot.take_unvetted(gallery, most)))
+        });
+        let unvetted: Vec<_> = unvetted.filter(|(.., people)| !people.is_empty()).collect();
+        drop(recent);
+        for (campus, gallery, people) in unvetted {
+            let vetted = hot::vet(
+                gallery,
+                people,
+                self.thresholds.look_alike(gallery.people()),
+            );
+            if let Some(hot) = self.recent().hot.get_mut(&campus) {
+                hot.hold(gallery, vetted);
             }
         }
-        Ok(match (best, flawed) {
-            // A far smaller face, in a frame that missed the subject, is a bystander's.
-            (Some((.., usable)), Some((reason, subject)))
-                if usable.prominence < subject::RIVAL * subject.prominence =>
-            {
-                Err(reason)
-            }
-            (Some((image, face, _)), _) => Ok((image, face)),
-            (None, flawed) => Err(flawed.map_or(Reason::NoFace, |(reason, _)| reason)),
-        })
     }
 
-    pub(super) fn find_subject(
-        &self,
-        image: &Image,
-    ) -> Result<Option<(Face, Subject)>, ModelError> {
-        let mut faces = self.engine.find_faces(image)?;
-        let bounds = faces.iter().map(|face| face.bounds);
-        let subject = subject::choose(bounds, image.width() as f32, image.height() as f32);
-        Ok(subject.map(|subject| (faces.swap_remove(subject.index), subject)))
-    }
-
-    pub(super) fn embed(
-        &self,
-        image: &Image,
-        face: &Face,
-    ) -> Result<Zeroizing<Vec<f32>>, ModelError> {
-        Ok(Zeroizing::new(self.engine.embed(image, face)?))
+    pub(super) fn recent(&self) -> MutexGuard<'_, Recent> {
+        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn flaw(subject: &Subject, liveness: Liveness) -> Option<Reason> {
-    if subject.ambiguous {
-        Some(Reason::SeveralFaces)
-    } else if subject.size < MIN_FACE || subject.context > MAX_CONTEXT {
-        Some(Reason::FaceTooSmall)
-    } else if liveness != Liveness::Off && subject.context < liveness::MIN_CONTEXT {
-        Some(Reason::FrameTooTight)
-    } else {
-        None
+fn spec(embedder: &proxy_config::Embedder) -> EmbedderSpec {
+    EmbedderSpec {
+        file: embedder.file.clone(),
+        alignment: match embedder.alignment {
+            Alignment::ArcFace => models::Alignment::ArcFace,
+            Alignment::Intel => models::Alignment::Intel,
+        },
+        channels: match embedder.channels {
+            Channels::Rgb => models::Channels::Rgb,
+            Channels::Bgr => models::Channels::Bgr,
+        },
+        mean: embedder.mean,
+        std: embedder.std,
     }
-}
-
-/// `frame` is its place among several, for the message.
-pub(super) fn decode(
-    bytes: &[u8],
-    limit: ImageLimit,
-    frame: Option<usize>,
-) -> Result<Image, BadImage> {
-    let limits = ImageLimits {
-        max_bytes: limit.bytes,
-        max_pixels: limit.pixels as u64,
-    };
-    Image::decode(bytes, limits).map_err(|error| {
-        let cause = frame.map_or(error.to_string(), |n| format!("frame {n}: {error}"));
-        match error {
-            ImageError::TooLarge { .. } | ImageError::TooManyPixels { .. } => {
-                BadImage::TooLarge(cause)
-            }
-            _ => BadImage::Unreadable(cause),
-        }
-    })
 }

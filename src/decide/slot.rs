@@ -28,7 +28,11 @@ impl RecognizerSlot {
         Result::clone(&self.0.load())
     }
 
-    pub fn set(&self, state: Result<Recognizer, NoModels>) {
-        self.0.store(Arc::new(state.map(Arc::new)));
+    pub fn fail(&self, why: NoModels) {
+        self.0.store(Arc::new(Err(why)));
+    }
+
+    pub fn switch_to(&self, recognizer: Arc<Recognizer>) {
+        self.0.store(Arc::new(Ok(recognizer)));
     }
 }

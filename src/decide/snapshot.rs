@@ -1,23 +1,29 @@
 //! All that a decision needs to know, as of one entry in the change log.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use models::Direction;
 
-use super::Gallery;
+use super::gallery::{Gallery, Groups};
 use super::matching::centre;
 use crate::store::{
-    Change, ChangeNumber, Changes, Digest, Fingerprint, Gate, PersonKey, Template, Zone, ZoneId,
+    CampusId, Change, ChangeNumber, Changes, Digest, Fingerprint, Gate, GateKey, Grant, PersonKey,
+    Template, Zone, ZoneId,
 };
 
 /// Cheap to clone: a change copies only the part that it touches.
 #[derive(Clone, Default)]
 pub struct Snapshot {
     as_of: ChangeNumber,
-    galleries: HashMap<Fingerprint, Gallery>,
+    galleries: HashMap<Fingerprint, HashMap<CampusId, Arc<Gallery>>>,
+    removals: u64,
     zones: Arc<HashMap<ZoneId, Zone>>,
     gates: Arc<HashMap<Digest, Gate>>,
+    /// From a certificate's fingerprint to the hash of its gate's token.
+    certified: Arc<HashMap<Digest, Digest>>,
+    grants: Arc<HashMap<Digest, Grant>>,
 }
 
 impl Snapshot {
@@ -25,55 +31,130 @@ impl Snapshot {
         self.as_of
     }
 
-    pub fn gallery(&self, model: &Fingerprint) -> Option<&Gallery> {
-        self.galleries.get(model)
+    pub fn gallery(&self, model: &Fingerprint, campus: &CampusId) -> Option<&Gallery> {
+        self.galleries.get(model)?.get(campus).map(Arc::as_ref)
     }
 
-    /// How many people have templates from models other than this one.
+    /// Every campus's.
+    pub fn galleries(&self, model: &Fingerprint) -> impl Iterator<Item = &Gallery> {
+        let campuses = self.galleries.get(model).into_iter();
+        campuses.flat_map(HashMap::values).map(Arc::as_ref)
+    }
+
+    /// How many people have templates only from models other than this one.
     pub fn enrolled_by_other_models(&self, model: &Fingerprint) -> usize {
-        let others = self.galleries.iter().filter(|(other, _)| *other != model);
-        others.map(|(_, gallery)| gallery.people()).sum()
+        let others = self.galleries.keys().filter(|other| *other != model);
+        let people = others
+            .flat_map(|other| self.galleries(other))
+            .flat_map(Gallery::everyone);
+        let stranded =
+            people.filter(|person| !self.galleries(model).any(|own| own.contains(*person)));
+        stranded.collect::<HashSet<_>>().len()
+    }
+
+    /// How often someone's face has been erased, with them or with their consent.
+    pub(super) fn removals(&self) -> u64 {
+        self.removals
+    }
+
+    fn forget_gate(&mut self, key: GateKey) {
+        for (_, gate) in Arc::make_mut(&mut self.gates).extract_if(|_, gate| gate.key == key) {
+            if let Some(certificate) = gate.certificate {
+                Arc::make_mut(&mut self.certified).remove(&certificate.fingerprint);
+            }
+        }
     }
 
     pub fn zone(&self, id: &ZoneId) -> Option<&Zone> {
         self.zones.get(id)
     }
 
+    pub fn certified_gate(&self, fingerprint: &Digest) -> Option<&Gate> {
+        self.gate(self.certified.get(fingerprint)?)
+    }
+
     pub fn gate(&self, token_hash: &Digest) -> Option<&Gate> {
         self.gates.get(token_hash)
+    }
+
+    pub fn gates(&self) -> impl Iterator<Item = &Gate> {
+        self.gates.values()
+    }
+
+    pub fn grant(&self, token_hash: &Digest) -> Option<&Grant> {
+        self.grants.get(token_hash)
     }
 
     pub fn apply(&mut self, changes: Changes) {
         for change in changes.list {
             match change {
-                Change::Person { key, templates } => self.set_person(key, &templates),
-                Change::PersonErased(key) => self.set_person(key, &[]),
+                Change::Person {
+                    key,
+                    templates,
+                    campuses,
+                    groups,
+                } => {
+                    let had_face = self.remove_person(key);
+                    self.removals += u64::from(had_face && templates.is_empty());
+                    self.add_person(key, &templates, &campuses, &groups);
+                }
+                Change::PersonErased(key) => {
+                    self.remove_person(key);
+                    self.removals += 1;
+                }
                 Change::Zone(zone) => {
                     Arc::make_mut(&mut self.zones).insert(zone.id.clone(), zone);
                 }
+                Change::ZoneDeleted(id) => drop(Arc::make_mut(&mut self.zones).remove(&id)),
+                Change::Token(grant) => {
+                    let grants = Arc::make_mut(&mut self.grants);
+                    grants.retain(|_, known| known.id != grant.id);
+                    grants.insert(grant.token_hash, grant);
+                }
+                Change::TokenRevoked(id) => {
+                    Arc::make_mut(&mut self.grants).retain(|_, grant| grant.id != id);
+                }
                 Change::Gate(gate) => {
-                    let gates = Arc::make_mut(&mut self.gates);
-                    gates.retain(|_, known| known.key != gate.key);
-                    gates.insert(gate.token_hash, gate);
+                    self.forget_gate(gate.key);
+                    let certified = gate.certificate.map(|it| (it.fingerprint, gate.token_hash));
+                    Arc::make_mut(&mut self.certified).extend(certified);
+                    Arc::make_mut(&mut self.gates).insert(gate.token_hash, gate);
                 }
                 Change::GateRevoked(key) => {
-                    Arc::make_mut(&mut self.gates).retain(|_, gate| gate.key != key);
+                    self.forget_gate(key);
                 }
             }
         }
         self.as_of = changes.through;
     }
 
-    fn set_person(&mut self, person: PersonKey, templates: &[Template]) {
-        for Template { model, vector } in templates {
-            self.galleries
-                .entry(model.clone())
-                .or_insert_with(|| Gallery::new(vector.len()));
-        }
-        for (model, gallery) in &mut self.galleries {
-            match centre(templates.iter().filter(|template| template.model == *model)) {
-                none if none.is_empty() => gallery.remove(person),
-                centre => gallery.put(person, &centre),
+    /// Whether they were in any gallery.
+    fn remove_person(&mut self, person: PersonKey) -> bool {
+        let all = self.galleries.values_mut().flat_map(HashMap::values_mut);
+        let theirs = all.filter(|gallery| gallery.contains(person));
+        theirs.fold(false, |any, gallery| {
+            Arc::make_mut(gallery).remove(person) | any
+        })
+    }
+
+    fn add_person(
+        &mut self,
+        person: PersonKey,
+        templates: &[Template],
+        campuses: &BTreeSet<CampusId>,
+        groups: &Groups,
+    ) {
+        let models: HashSet<_> = templates.iter().map(|template| &template.model).collect();
+        for model in models {
+            let own = templates.iter().filter(|template| template.model == *model);
+            let Some(row) = Direction::of(&centre(own)) else {
+                continue;
+            };
+            let galleries = self.galleries.entry(model.clone()).or_default();
+            for campus in campuses {
+                let gallery = galleries.entry(campus.clone());
+                let gallery = gallery.or_insert_with(|| Arc::new(Gallery::new(row.width())));
+                Arc::make_mut(gallery).put(person, groups, &row);
             }
         }
     }
@@ -86,6 +167,11 @@ pub struct LiveSnapshot(Arc<ArcSwap<Snapshot>>);
 impl LiveSnapshot {
     pub fn now(&self) -> Arc<Snapshot> {
         self.0.load_full()
+    }
+
+    /// For a short look. Unlike `now`, it writes to no count that other threads share.
+    pub fn read<T>(&self, look: impl FnOnce(&Snapshot) -> T) -> T {
+        look(&self.0.load())
     }
 
     /// For the one reader of the change log that keeps this current.
@@ -115,7 +201,8 @@ mod tests {
             through: ChangeNumber::default(),
         };
         let best = |snapshot: &Snapshot, name| {
-            let [best, _] = snapshot.gallery(&model(name))?.nearest(&[1.0, 0.0]);
+            let gallery = snapshot.gallery(&model(name), &CampusId::default())?;
+            let [best, _] = gallery.nearest(&Direction::of(&[1.0, 0.0])?);
             best.map(|best| (best.score.0 * 100.0).round())
         };
         let templates = vec![
@@ -125,9 +212,17 @@ mod tests {
         ];
         let mut snapshot = Snapshot::default();
 
-        snapshot.apply(only(Change::Person { key, templates }));
+        snapshot.apply(only(Change::Person {
+            key,
+            templates,
+            campuses: [CampusId::default()].into(),
+            groups: Default::default(),
+        }));
         let scores = ["old", "new", "other"].map(|name| best(&snapshot, name));
         assert_eq!(scores, [Some(71.0), Some(0.0), None]);
+
+        let stranded = ["new", "other"].map(|name| snapshot.enrolled_by_other_models(&model(name)));
+        assert_eq!(stranded, [0, 1]);
 
         snapshot.apply(only(Change::PersonErased(key)));
         assert_eq!(["old", "new"].map(|name| best(&snapshot, name)), [None; 2]);

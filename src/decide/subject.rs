@@ -1,6 +1,6 @@
 //! Which of the faces in a picture is its subject: the large, central one.
 
-use models::Rect;
+use models::{Image, Rect};
 
 /// How far from the centre a face counts for half, where 1 is the frame's edge.
 const HALF_WEIGHT_AT: f32 = 0.7;
@@ -14,28 +14,40 @@ pub struct Subject {
     pub index: usize,
     /// The side, in pixels, of a square of the face's area.
     pub size: f32,
-    /// The frame's shorter side, in faces.
+    /// The view's shorter side, in faces.
     pub context: f32,
     /// From 0 to 1, whatever the frame's resolution.
     pub prominence: f32,
     pub ambiguous: bool,
 }
 
-pub fn choose(faces: impl IntoIterator<Item = Rect>, width: f32, height: f32) -> Option<Subject> {
-    let measure = |(index, face): (usize, Rect)| {
+pub fn whole(image: &Image) -> Rect {
+    Rect {
+        x: 0.0,
+        y: 0.0,
+        width: image.width() as f32,
+        height: image.height() as f32,
+    }
+}
+
+/// Only faces whose centre is in `view` count, as subjects or as rivals.
+pub fn choose(faces: &[Rect], view: Rect) -> Option<Subject> {
+    let Rect { width, height, .. } = view;
+    let measure = |(index, face): (usize, &Rect)| {
         let (size, [x, y]) = (face.side(), face.centre());
-        let (across, down) = (2.0 * x / width - 1.0, 2.0 * y / height - 1.0);
+        let across = 2.0 * (x - view.x) / width - 1.0;
+        let down = 2.0 * (y - view.y) / height - 1.0;
         let context = width.min(height) / size;
         let weight = (1.0 + (across.hypot(down) / HALF_WEIGHT_AT).powi(2)).recip();
-        Subject {
+        (across.abs() <= 1.0 && down.abs() <= 1.0).then_some(Subject {
             index,
             size,
             context,
             prominence: weight / context,
             ambiguous: false,
-        }
+        })
     };
-    let mut all: Vec<Subject> = faces.into_iter().enumerate().map(measure).collect();
+    let mut all: Vec<Subject> = faces.iter().enumerate().filter_map(measure).collect();
     all.retain(|face| face.prominence.is_finite());
     all.sort_by(|a, b| b.prominence.total_cmp(&a.prominence));
 
@@ -61,7 +73,11 @@ mod tests {
             width: side,
             height: side,
         };
-        let subject = choose(faces.iter().map(square), 1000.0, 600.0)?;
+        let frame = Rect {
+            height: 600.0,
+            ..square(&(500.0, 500.0, 1000.0))
+        };
+        let subject = choose(&faces.iter().map(square).collect::<Vec<_>>(), frame)?;
         (!subject.ambiguous).then_some(subject.index)
     }
 
@@ -71,6 +87,7 @@ mod tests {
         assert_eq!(plain_subject(&[(700.0, 200.0, 80.0), at_gate]), Some(1));
         assert_eq!(plain_subject(&[at_gate, (880.0, 300.0, 200.0)]), Some(0));
         assert_eq!(plain_subject(&[(60.0, 60.0, 100.0)]), Some(0));
+        assert_eq!(plain_subject(&[(1010.0, 300.0, 400.0), at_gate]), Some(1));
         assert_eq!(plain_subject(&[]), None);
     }
 

@@ -17,6 +17,10 @@ impl Allowance {
         Self(Arc::new(AtomicUsize::new(total)))
     }
 
+    pub fn left(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+
     pub fn share(&self) -> Share {
         Share {
             of: self.clone(),

@@ -8,6 +8,7 @@ use futures_util::stream::LocalBoxStream;
 use futures_util::{Stream, StreamExt};
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use http_body_util::{BodyExt, StreamBody};
+use tokio::time::Instant;
 
 use super::Failure;
 
@@ -23,14 +24,23 @@ enum Source {
     Empty,
     Whole(Bytes),
     Streamed(Pin<Box<dyn HttpBody<Data = Bytes, Error = Failure>>>),
+    Throttled(Pin<Box<dyn Throttled>>),
+}
+
+/// A body that the node itself slows down, so that a wait for it may be nobody's fault.
+pub trait Throttled: HttpBody<Data = Bytes, Error = Failure> {
+    /// When the bytes that have come already will be let through.
+    fn held_until(&self) -> Option<Instant>;
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum CollectError {
+pub enum CollectError<E = Failure> {
     #[error("the body is too large")]
     TooLarge,
+    #[error("there is no memory for the body")]
+    NoRoom,
     #[error(transparent)]
-    Failed(#[from] Failure),
+    Failed(#[from] E),
 }
 
 impl Body {
@@ -42,6 +52,21 @@ impl Body {
         match body.is_end_stream() {
             true => Self::empty(),
             false => Self(Source::Streamed(Box::pin(body))),
+        }
+    }
+
+    pub fn throttled(body: impl Throttled + 'static) -> Self {
+        match body.is_end_stream() {
+            true => Self::empty(),
+            false => Self(Source::Throttled(Box::pin(body))),
+        }
+    }
+
+    /// Only the outermost body is asked, so nothing may wrap a throttled one before it is timed.
+    pub fn held_until(&self) -> Option<Instant> {
+        match &self.0 {
+            Source::Throttled(body) => body.held_until(),
+            _ => None,
         }
     }
 
@@ -67,23 +92,55 @@ impl Body {
         )
     }
 
-    /// Reads the body into memory. A declared length past `limit` is refused before any of it.
-    pub async fn collect_up_to(mut self, limit: usize) -> Result<Bytes, CollectError> {
-        if self.size_hint().lower() > limit as u64 {
-            return Err(CollectError::TooLarge);
+    /// Its length, if all of it is at hand.
+    pub fn in_memory(&self) -> Option<usize> {
+        match &self.0 {
+            Source::Empty => Some(0),
+            Source::Whole(bytes) => Some(bytes.len()),
+            _ => None,
         }
-        // Grown as bytes arrive, since a declared length costs its sender nothing.
-        let mut whole = Vec::new();
-        while let Some(frame) = self.frame().await {
-            if let Ok(data) = frame?.into_data() {
-                if data.len() > limit - whole.len() {
-                    return Err(CollectError::TooLarge);
-                }
-                whole.extend_from_slice(&data);
-            }
-        }
-        Ok(whole.into())
     }
+
+    pub async fn collect_up_to(self, limit: usize) -> Result<Bytes, CollectError> {
+        collect(self, limit, |_| true).await
+    }
+}
+
+/// Reads a body into memory, asking `room` for each piece's bytes. A declared length past `limit`
+/// is refused before any of it.
+pub async fn collect<B: HttpBody<Data = Bytes> + Unpin>(
+    mut body: B,
+    limit: usize,
+    mut room: impl FnMut(usize) -> bool,
+) -> Result<Bytes, CollectError<B::Error>> {
+    if body.size_hint().lower() > limit as u64 {
+        return Err(CollectError::TooLarge);
+    }
+    // Grown as bytes arrive, since a declared length costs its sender nothing.
+    let mut whole = Vec::new();
+    while let Some(frame) = body.frame().await {
+        if let Ok(data) = frame?.into_data() {
+            if data.len() > limit - whole.len() {
+                return Err(CollectError::TooLarge);
+            }
+            if !room(data.len()) {
+                return Err(CollectError::NoRoom);
+            }
+            whole.extend_from_slice(&data);
+        }
+    }
+    Ok(whole.into())
+}
+
+/// Copies a small frame out of its connection's read buffer, all of which it would keep alive for as
+/// long as it is queued behind a slow peer.
+pub fn detach_small(frame: Frame<Bytes>) -> Frame<Bytes> {
+    /// Under what one QUIC packet carries, so that a body in full flow is never copied.
+    const SMALL: usize = 1 << 10;
+    frame.map_data(|data| match data.len() {
+        ..SMALL => Bytes::copy_from_slice(&data),
+        _ => data,
+    })
 }
 
 struct Pieces {
@@ -137,8 +194,10 @@ impl HttpBody for Body {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
-        if let Source::Streamed(body) = &mut self.0 {
-            return body.as_mut().poll_frame(cx);
+        match &mut self.0 {
+            Source::Streamed(body) => return body.as_mut().poll_frame(cx),
+            Source::Throttled(body) => return body.as_mut().poll_frame(cx),
+            Source::Empty | Source::Whole(_) => {}
         }
         Poll::Ready(match std::mem::take(&mut self.0) {
             Source::Whole(bytes) => Some(Ok(Frame::data(bytes))),
@@ -151,6 +210,7 @@ impl HttpBody for Body {
             Source::Empty => true,
             Source::Whole(_) => false,
             Source::Streamed(body) => body.is_end_stream(),
+            Source::Throttled(body) => body.is_end_stream(),
         }
     }
 
@@ -159,6 +219,25 @@ impl HttpBody for Body {
             Source::Empty => SizeHint::with_exact(0),
             Source::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Source::Streamed(body) => body.size_hint(),
+            Source::Throttled(body) => body.size_hint(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_endless_body_stops_at_its_limit_or_when_there_is_no_room() {
+        let endless = || Body::stream(futures_util::stream::repeat(Bytes::from_static(b"more")));
+
+        let (too_large, no_room) = (
+            collect(endless(), 100, |_| true),
+            collect(endless(), 100, |_| false),
+        );
+
+        assert!(matches!(too_large.await, Err(CollectError::TooLarge)));
+        assert!(matches!(no_room.await, Err(CollectError::NoRoom)));
     }
 }

@@ -25,11 +25,29 @@ pub enum Failure {
     UnknownHost,
     #[error("no route has this path")]
     NoRoute,
-    #[error("the request has passed through too many proxies")]
+    #[error("the request has come through this route before, or through too many proxies")]
     Loop,
     #[error("the request says only-if-cached, and no usable response is stored")]
     NotCached,
+    #[error("the request is over a limit ({setting})")]
+    Limited {
+        setting: &'static str,
+        retry_after: Duration,
+    },
 
+    #[error("this address may not use this site or route")]
+    AddressDenied,
+    #[error("{0}")]
+    BadKey(&'static str),
+    #[error("the server that authorises requests gave no verdict (forward_auth)")]
+    AuthUnavailable,
+    #[error("the request body is over {0} bytes (max_body)")]
+    BodyTooLarge(usize),
+
+    #[error("every origin is failing, so none was tried (breaker.fail_fast)")]
+    OriginsDown,
+    #[error("the node has run out of file descriptors")]
+    Exhausted,
     #[error("the origin's name does not resolve")]
     Dns,
     #[error("the origin cannot be reached: {0}")]
@@ -56,4 +74,14 @@ pub enum Failure {
     OriginAborted,
     #[error("the origin's response is invalid: {0}")]
     OriginMalformed(&'static str),
+}
+
+impl Failure {
+    /// Of a socket that could not be made, or not connect.
+    pub fn of_dialling(error: io::Error) -> Self {
+        match error.raw_os_error() {
+            Some(libc::EMFILE | libc::ENFILE) => Self::Exhausted,
+            _ => Self::Unreachable(error.kind()),
+        }
+    }
 }

@@ -1,35 +1,56 @@
 //! Readings of header fields that several stages share.
 
+use std::time::Duration;
+
 use http::header::{
-    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, HOST, PROXY_AUTHENTICATE,
-    PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE,
+    ACCEPT, ACCESS_CONTROL_REQUEST_METHOD, AUTHORIZATION, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE,
+    EXPECT, HOST, ORIGIN,
 };
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, Method};
+use smallvec::SmallVec;
 
 pub const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+pub static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+/// A longer `grpc-timeout` is cut to this.
+const MAX_DEADLINE: Duration = Duration::from_secs(30 * 86_400);
 
 /// Fields that describe one connection, which HTTP/2 and HTTP/3 forbid (RFC 9113 §8.2.2).
 pub fn is_connection_specific(name: &HeaderName) -> bool {
-    [CONNECTION, TRANSFER_ENCODING, UPGRADE].contains(name)
-        || matches!(name.as_str(), "keep-alive" | "proxy-connection")
+    matches!(
+        name.as_str(),
+        "connection" | "transfer-encoding" | "upgrade" | "keep-alive" | "proxy-connection"
+    )
+}
+
+/// Fields in which the node tells an origin something of this one client or request.
+pub fn introduces_client(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "forwarded" | "x-forwarded-for" | "traceparent" | "tracestate"
+    )
 }
 
 /// Removes what a proxy must not forward (RFC 9110 §7.6.1).
 pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
     let fixed = |name: &&HeaderName| {
-        is_connection_specific(name) || [TE, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION].contains(name)
+        is_connection_specific(name)
+            || matches!(
+                name.as_str(),
+                "te" | "proxy-authenticate" | "proxy-authorization"
+            )
     };
+    let mut names: SmallVec<[_; 4]> = headers.keys().filter(fixed).cloned().collect();
+    if names.is_empty() {
+        return;
+    }
     // A peer that lists these two would have the next hop route or frame the message differently.
     let listed = items(headers, CONNECTION)
         .filter(|item| !item.eq_ignore_ascii_case(b"keep-alive"))
         .filter_map(|item| HeaderName::from_bytes(item).ok())
         .filter(|name| ![HOST, CONTENT_LENGTH].contains(name));
-    let names: Vec<_> = headers
-        .keys()
-        .filter(fixed)
-        .cloned()
-        .chain(listed)
-        .collect();
+    names.extend(listed);
     for name in names {
         headers.remove(name);
     }
@@ -48,27 +69,107 @@ pub fn lists(headers: &HeaderMap, name: HeaderName, item: &str) -> bool {
     items(headers, name).any(|listed| listed.eq_ignore_ascii_case(item.as_bytes()))
 }
 
+/// RFC 6750 §2.1.
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+/// The method that a CORS preflight asks about.
+pub fn preflight_for<B>(request: &http::Request<B>) -> Option<Method> {
+    let headers = request.headers();
+    let is_preflight = request.method() == Method::OPTIONS && headers.contains_key(ORIGIN);
+    let asked = is_preflight.then(|| headers.get(ACCESS_CONTROL_REQUEST_METHOD))??;
+    Method::from_bytes(asked.as_bytes()).ok()
+}
+
+/// Removes each field with this name, also where it has `_` for `-`, as many servers read it.
+pub fn remove_any_spelling(headers: &mut HeaderMap, name: &HeaderName) {
+    let plain = |byte| if byte == b'_' { b'-' } else { byte };
+    let is_it = |other: &&HeaderName| {
+        (other.as_str().bytes().map(plain)).eq(name.as_str().bytes().map(plain))
+    };
+    while let Some(found) = headers.keys().find(is_it).cloned() {
+        headers.remove(found);
+    }
+}
+
 pub fn expects_continue(headers: &HeaderMap) -> bool {
     lists(headers, EXPECT, "100-continue")
 }
 
 /// Tests the media type, in lower case and without its parameters.
 pub fn has_type(headers: &HeaderMap, test: impl FnOnce(&str) -> bool) -> bool {
+    read_type(headers, test).unwrap_or(false)
+}
+
+fn read_type<T>(headers: &HeaderMap, read: impl FnOnce(&str) -> T) -> Option<T> {
     let essence = headers
         .get(CONTENT_TYPE)
         .and_then(|value| value.as_bytes().split(|byte| *byte == b';').next())
         .and_then(|essence| str::from_utf8(essence.trim_ascii()).ok());
-    essence.is_some_and(|name| match name.bytes().any(|b| b.is_ascii_uppercase()) {
-        true => test(&name.to_ascii_lowercase()),
-        false => test(name),
+    essence.map(|name| match name.bytes().any(|b| b.is_ascii_uppercase()) {
+        true => read(&name.to_ascii_lowercase()),
+        false => read(name),
     })
+}
+
+/// Whether the request names an event stream among what it accepts.
+pub fn accepts_events(headers: &HeaderMap) -> bool {
+    items(headers, ACCEPT).any(|item| {
+        let name = item.split(|byte| *byte == b';').next().unwrap_or_default();
+        name.trim_ascii().eq_ignore_ascii_case(b"text/event-stream")
+    })
+}
+
+/// What a media type says of gRPC.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Grpc {
+    /// Its status is in the trailers.
+    Native,
+    /// gRPC-Web, whose status is inside the body.
+    Web,
+}
+
+impl Grpc {
+    pub fn of(headers: &HeaderMap) -> Option<Self> {
+        read_type(headers, Self::named).flatten()
+    }
+
+    /// `name` is in lower case, without parameters.
+    pub fn named(name: &str) -> Option<Self> {
+        match name.strip_prefix("application/grpc")?.as_bytes() {
+            [] | [b'+', ..] => Some(Self::Native),
+            _ => Some(Self::Web),
+        }
+    }
+}
+
+/// How long a gRPC call's client will wait.
+pub fn grpc_timeout(headers: &HeaderMap) -> Option<Duration> {
+    Grpc::of(headers)?;
+    let (unit, digits) = headers.get("grpc-timeout")?.as_bytes().split_last()?;
+    if digits.len() > 8 || !digits.iter().all(u8::is_ascii_digit) {
+        return None;
+    }
+    let unit = match unit {
+        b'H' => Duration::from_secs(3600),
+        b'M' => Duration::from_secs(60),
+        b'S' => Duration::from_secs(1),
+        b'm' => Duration::from_millis(1),
+        b'u' => Duration::from_micros(1),
+        b'n' => Duration::from_nanos(1),
+        _ => return None,
+    };
+    let count: u32 = str::from_utf8(digits).ok()?.parse().ok()?;
+    Some((unit * count).min(MAX_DEADLINE))
 }
 
 /// Whether a response is a run of messages, each wanted at once, with any silence between them.
 /// `added` are a route's own stream types.
 pub fn is_stream(headers: &HeaderMap, added: &[String]) -> bool {
     has_type(headers, |name| {
-        name.starts_with("application/grpc")
+        Grpc::named(name).is_some()
             || matches!(
                 name,
                 "text/event-stream"
@@ -123,6 +224,35 @@ mod tests {
         ]);
         remove_hop_by_hop(&mut fields);
         assert_eq!(fields, headers(&[("host", "a"), ("content-length", "1")]));
+    }
+
+    #[test]
+    fn an_event_stream_is_accepted_in_any_case_and_only_by_its_whole_name() {
+        let accepts = |value| accepts_events(&headers(&[("accept", value)]));
+        assert!(accepts("text/html, Text/Event-Stream ;q=0.9"));
+        assert!(!accepts("text/event-streams") && !accepts("*/*"));
+    }
+
+    #[test]
+    fn a_deadline_is_read_only_from_a_valid_grpc_request() {
+        let read = |kind, timeout| {
+            grpc_timeout(&headers(&[
+                ("content-type", kind),
+                ("grpc-timeout", timeout),
+            ]))
+        };
+        assert_eq!(
+            read("application/grpc", "1500m"),
+            Some(Duration::from_millis(1500))
+        );
+        assert_eq!(
+            read("application/grpc+proto", "99999999H"),
+            Some(MAX_DEADLINE)
+        );
+        assert_eq!(read("text/plain", "1H"), None);
+        for invalid in ["", "S", "5", "+5S", "5s", "123456789S"] {
+            assert_eq!(read("application/grpc", invalid), None, "{invalid}");
+        }
     }
 
     #[test]

@@ -1,13 +1,14 @@
 //! The one call between a listener and whatever answers its requests.
 
-use std::cell::RefCell;
-use std::net::SocketAddr;
+use std::cell::{Cell, RefCell};
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
 
 use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
 
 use super::fields::expects_continue;
-use super::{Body, Head, Pace, Request, Response};
+use super::{Body, Head, Link, Pace, Request, Response, Trail};
 
 /// Interim replies are only hints, so those past this many are dropped.
 const MAX_INTERIM: usize = 16;
@@ -15,17 +16,30 @@ const MAX_INTERIM: usize = 16;
 pub trait Handler {
     /// Dropping the future, or the response's body, cancels the exchange.
     fn handle<'a>(&'a self, request: Request, caller: &'a Caller) -> LocalBoxFuture<'a, Response>;
+
+    /// Whether this peer's word on who its client is counts.
+    fn trusts(&self, _peer: IpAddr) -> bool {
+        false
+    }
 }
+
+/// The SHA-256 of a certificate whose key the client has proved that it holds.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct ClientCertificate(pub [u8; 32]);
 
 /// What a listener knows of a request beyond its head, and the way back for interim replies.
 pub struct Caller {
     pub address: SocketAddr,
+    /// The peer, or whom the trusted proxies before it name.
+    pub client: Cell<IpAddr>,
     pub tls: bool,
     /// The request came before the handshake ended, so it may be a replay.
     pub early: bool,
     /// The request is a `GET` that opens a WebSocket. Status 101 accepts it, and the two bodies
     /// then carry its two directions.
     pub websocket: bool,
+    pub trail: Rc<Trail>,
+    pub link: Option<Rc<Link>>,
     interim: RefCell<(Vec<Head>, usize)>,
 }
 
@@ -34,11 +48,26 @@ impl Caller {
         Self {
             // A dual-stack socket shows IPv4 peers as ::ffff:a.b.c.d.
             address: SocketAddr::new(address.ip().to_canonical(), address.port()),
+            client: address.ip().to_canonical().into(),
             tls,
             early: false,
             websocket: false,
+            trail: Rc::new(Trail::start()),
+            link: None,
             interim: RefCell::default(),
         }
+    }
+
+    /// For a fetch that this request sets off, and that may outlive it.
+    pub fn detached(&self) -> Self {
+        let detached = Self::new(self.address, self.tls);
+        detached.client.set(self.client.get());
+        detached.trail.context.set(self.trail.context.get());
+        detached
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls { "https" } else { "http" }
     }
 
     /// Call it from the handler's own future: the listener looks after each poll of that.

@@ -8,23 +8,31 @@ mod failure;
 mod fetch;
 pub mod fields;
 mod handler;
+mod legs;
+mod link;
 mod pace;
 mod problem;
 mod render;
 mod sink;
+mod timings;
 mod trace;
+mod trail;
 
 pub use allowance::{Allowance, Share};
-pub use body::Body;
+pub use body::{Body, CollectError, Throttled, collect, detach_small};
 pub use declared::Declared;
 pub use failure::Failure;
 pub use fetch::{Fetch, Renditions, Stored};
-pub use handler::{Caller, Handler};
+pub use handler::{Caller, ClientCertificate, Handler};
+pub use legs::{Leg, Legs};
+pub use link::{Link, LinkSample};
 pub use pace::{Pace, Timer};
 pub use problem::Problem;
-pub use render::Dialect;
+pub use render::{Dialect, grpc_fields};
 pub use sink::{Closed, Cut, Flushed, Sink, send_body};
-pub use trace::TraceId;
+pub use timings::{Span, Stage, Timings};
+pub use trace::{TraceContext, TraceId};
+pub use trail::{CacheOutcome, Decided, Trail};
 
 /// Past the pipeline's first stage, the URI holds only the path and query, and `Host` the authority.
 pub type Request = http::Request<Body>;

@@ -11,7 +11,8 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{Body, Failure};
 
-/// A timer that costs nothing until something has to wait.
+/// A timer that costs nothing until something has to wait. A deadline that moves later, as most
+/// do with every request, is looked at only when the old one comes.
 #[derive(Default)]
 pub struct Timer(Option<Pin<Box<Sleep>>>);
 
@@ -20,6 +21,9 @@ impl Timer {
         let sleep = self
             .0
             .get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        if sleep.deadline() < deadline {
+            ready!(sleep.as_mut().poll(cx));
+        }
         if sleep.deadline() != deadline {
             sleep.as_mut().reset(deadline);
         }
@@ -60,6 +64,14 @@ impl Pace {
         Self::of(body, limits.write_timeout, limits)
     }
 
+    /// For one message of a stream, which has declared its length.
+    pub fn of_message(limits: &Limits) -> Self {
+        Self {
+            min_rate: limits.min_read_rate,
+            ..Self::new(limits.body_timeout)
+        }
+    }
+
     /// A stream moves at the rate of its events, so only a declared length brings a minimum.
     fn of(body: &Body, timeout: Duration, limits: &Limits) -> Self {
         Self {
@@ -97,7 +109,11 @@ impl Pace {
         cx: &mut Context<'_>,
         body: &mut Body,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
-        let Poll::Ready(frame) = Pin::new(body).poll_frame(cx) else {
+        let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) else {
+            if body.held_until().is_some() {
+                self.moved(0);
+                return Poll::Pending;
+            }
             ready!(self.poll_expired(cx));
             return Poll::Ready(Some(Err(Failure::BodyTimeout)));
         };

@@ -43,6 +43,12 @@ impl Problem {
     }
 }
 
+impl From<Problem> for Value {
+    fn from(problem: Problem) -> Self {
+        Self::Object(problem.members)
+    }
+}
+
 impl axum::response::IntoResponse for Problem {
     fn into_response(self) -> axum::response::Response {
         Problem::into_response(self)

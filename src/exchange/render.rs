@@ -5,16 +5,17 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use http_body::{Body as HttpBody, Frame};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::fields::{GRPC_STATUS, has_type};
+use super::fields::{GRPC_STATUS, Grpc};
 use super::{Body, Failure, Problem, Request, Response};
 
 const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+const GRPC_PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 const ESCAPED_IN_GRPC_MESSAGE: &AsciiSet = &CONTROLS.add(b'%');
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -32,9 +33,18 @@ impl Dialect {
     }
 
     pub fn render(self, failure: &Failure) -> Response {
+        self.render_with(failure, |problem| problem)
+    }
+
+    /// `extend` adds to the problem document, if there is one.
+    pub fn render_with(
+        self,
+        failure: &Failure,
+        extend: impl FnOnce(Problem) -> Problem,
+    ) -> Response {
         let (.., proxy_error) = classify(failure);
         let mut response = match self {
-            Self::Http => Problem::from(failure).into_response(),
+            Self::Http => extend(failure.into()).into_response(),
             Self::Grpc => {
                 let mut response = Response::default();
                 *response.headers_mut() = grpc_status(failure);
@@ -49,6 +59,14 @@ impl Dialect {
         if let Ok(value) = HeaderValue::try_from(text) {
             response.headers_mut().insert(PROXY_STATUS, value);
         }
+        if let Failure::BadKey(_) = failure {
+            let challenge = HeaderValue::from_static("Bearer");
+            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+        }
+        if let Failure::Limited { retry_after, .. } = failure {
+            let seconds = retry_after.as_micros().div_ceil(1_000_000) as u64;
+            response.headers_mut().insert(RETRY_AFTER, seconds.into());
+        }
         response
     }
 
@@ -62,6 +80,17 @@ impl Dialect {
     }
 }
 
+impl Failure {
+    pub fn status(&self) -> StatusCode {
+        classify(self).0
+    }
+
+    /// As in its problem document.
+    pub fn code(&self) -> &'static str {
+        classify(self).1
+    }
+}
+
 impl From<&Failure> for Problem {
     fn from(failure: &Failure) -> Self {
         let (status, code, _) = classify(failure);
@@ -69,11 +98,8 @@ impl From<&Failure> for Problem {
     }
 }
 
-/// gRPC-Web is left out: it carries its status inside the body.
 fn is_grpc(headers: &HeaderMap) -> bool {
-    has_type(headers, |name| {
-        name == "application/grpc" || name.starts_with("application/grpc+")
-    })
+    Grpc::of(headers) == Some(Grpc::Native)
 }
 
 /// The status, the problem's `code`, and the error type of RFC 9209 §2.3.
@@ -92,6 +118,13 @@ fn classify(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
         NoRoute => (404, "no_route", "destination_not_found"),
         Loop => (508, "loop", "proxy_loop_detected"),
         NotCached => (504, "not_cached", "proxy_internal_response"),
+        Limited { .. } => (429, "rate_limited", REQUEST),
+        AddressDenied => (403, "address_denied", "http_request_denied"),
+        BadKey(_) => (401, "unauthorized", "http_request_denied"),
+        AuthUnavailable => (503, "auth_unavailable", "proxy_internal_error"),
+        BodyTooLarge(_) => (413, "too_large", REQUEST),
+        OriginsDown => (503, "origins_down", "destination_unavailable"),
+        Exhausted => (503, "overloaded", "proxy_internal_error"),
         Dns => (502, "origin_unreachable", "dns_error"),
         Unreachable(ErrorKind::ConnectionRefused) => {
             (502, "origin_unreachable", "connection_refused")
@@ -115,13 +148,25 @@ fn grpc_status(failure: &Failure) -> HeaderMap {
     let status: u16 = match failure {
         ClientAborted => 1,                                                   // CANCELLED
         Deadline(_) | ResponseTimeout(_) | HeadTimeout(_) | BodyTimeout => 4, // DEADLINE_EXCEEDED
-        HeadTooLarge(_) | TooManyFields(_) => 8,                              // RESOURCE_EXHAUSTED
-        UnknownHost | NoRoute | Unsupported(_) => 12,                         // UNIMPLEMENTED
-        Malformed(_) | OriginMalformed(_) | Loop => 13,                       // INTERNAL
-        _ => 14,                                                              // UNAVAILABLE
+        AddressDenied => 7,                                                   // PERMISSION_DENIED
+        BadKey(_) => 16,                                                      // UNAUTHENTICATED
+        HeadTooLarge(_) | TooManyFields(_) | BodyTooLarge(_) | Limited { .. } => 8, // RESOURCE_EXHAUSTED
+        UnknownHost | NoRoute | Unsupported(_) => 12,                               // UNIMPLEMENTED
+        Malformed(_) | OriginMalformed(_) | Loop => 13,                             // INTERNAL
+        _ => 14,                                                                    // UNAVAILABLE
     };
+    let mut fields = grpc_fields(status, &failure.to_string());
+    if let Limited { retry_after, .. } = failure {
+        let millis = retry_after.as_micros().div_ceil(1000) as u64;
+        fields.insert(GRPC_PUSHBACK, millis.into());
+    }
+    fields
+}
+
+/// A gRPC status, for trailers or for a head that has no body.
+pub fn grpc_fields(status: u16, message: &str) -> HeaderMap {
     let mut fields = HeaderMap::from_iter([(GRPC_STATUS, status.into())]);
-    let message = utf8_percent_encode(&failure.to_string(), ESCAPED_IN_GRPC_MESSAGE).to_string();
+    let message = utf8_percent_encode(message, ESCAPED_IN_GRPC_MESSAGE).to_string();
     if let Ok(message) = HeaderValue::try_from(message) {
         fields.insert(GRPC_MESSAGE, message);
     }

@@ -56,7 +56,7 @@ pub fn send_body(
     sink: &mut impl Sink,
     mut body: Body,
     mut pace: Pace,
-) -> impl Future<Output = Result<(), Cut>> {
+) -> impl Future<Output = Result<(), Cut>> + Unpin {
     let (mut data, mut ended) = (Bytes::new(), false);
     poll_fn(move |cx| {
         loop {
@@ -79,8 +79,11 @@ pub fn send_body(
                         return Poll::Ready(Err(Cut::BodyFailed));
                     }
                     last => {
-                        let trailers =
+                        let mut trailers =
                             last.and_then(|frame| frame.ok()?.err()?.into_trailers().ok());
+                        trailers
+                            .iter_mut()
+                            .for_each(super::fields::remove_hop_by_hop);
                         sink.end(trailers)?;
                         (body, ended) = (Body::empty(), true);
                     }

@@ -1,51 +1,134 @@
 //! The id that follows one request from gate to edge to origin (W3C Trace Context).
 
 use std::fmt;
+use std::str::FromStr;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+static TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+static TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
+const SAMPLED: u8 = 1;
 
 /// A caller may choose it, so it names a request but proves nothing, and may repeat.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TraceId(u128);
 
+/// One hop's place in a trace.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct TraceContext {
+    pub id: TraceId,
+    /// The caller's span, or 0 if the trace starts here.
+    pub parent: u64,
+    pub span: u64,
+    flags: u8,
+}
+
 impl TraceId {
     /// The request's own id if it carries a valid `traceparent`, else a new one.
+    #[cfg(test)]
     pub fn of(headers: &HeaderMap) -> Self {
-        parent(headers).map_or_else(Self::random, |(id, _)| id)
+        TraceContext::of(headers, 0.0).id
     }
 
-    fn random() -> Self {
-        Self(fastrand::u128(1..))
+    pub fn to_bytes(self) -> [u8; 16] {
+        self.0.to_be_bytes()
     }
+}
 
-    /// Makes this hop the parent of the next one, starting a trace if there is none.
-    pub fn propagate(headers: &mut HeaderMap) {
-        let (id, flags) = parent(headers).unwrap_or_else(|| {
-            headers.remove("tracestate");
-            (Self::random(), 0)
+impl From<u128> for TraceId {
+    fn from(id: u128) -> Self {
+        Self(id)
+    }
+}
+
+impl TraceContext {
+    pub(super) const NONE: Self = Self {
+        id: TraceId(0),
+        parent: 0,
+        span: 0,
+        flags: 0,
+    };
+
+    /// Joins the request's trace, or starts one, of which the share `sample` are marked as sampled.
+    pub fn of(headers: &HeaderMap, sample: f64) -> Self {
+        let span = fastrand::u64(..) | 1;
+        // Hashing a name that is not among the standard ones costs more than this search.
+        let field = headers.iter().find(|(name, _)| **name == TRACEPARENT);
+        let joined = field.and_then(|(_, value)| parse(value));
+        let (id, parent, flags) = joined.unwrap_or_else(|| {
+            let random = fastrand::u64(..);
+            let id = TraceId(u128::from(span.rotate_left(32)) << 64 | u128::from(random));
+            (
+                id,
+                0,
+                u8::from(f64::from(random as u32) < sample * 2f64.powi(32)),
+            )
         });
-        let text = format!("00-{id}-{:016x}-{flags:02x}", fastrand::u64(1..));
-        if let Ok(value) = HeaderValue::try_from(text) {
-            headers.insert(TRACEPARENT, value);
+        Self {
+            id,
+            parent,
+            span,
+            flags,
+        }
+    }
+
+    /// For one of the several attempts that this hop carries.
+    pub fn sibling(self, id: TraceId) -> Self {
+        Self {
+            id,
+            parent: if id == self.id { self.parent } else { 0 },
+            span: fastrand::u64(1..),
+            ..self
+        }
+    }
+
+    pub fn is_sampled(self) -> bool {
+        self.flags & SAMPLED != 0
+    }
+
+    /// Makes this hop the parent of the next one.
+    pub fn propagate(self, headers: &mut HeaderMap) {
+        if self.parent == 0 && headers.keys().any(|name| name == TRACESTATE) {
+            headers.remove(&TRACESTATE);
+        }
+        let mut text = *b"00-00000000000000000000000000000000-0000000000000000-00";
+        let _ = hex::encode_to_slice(self.id.to_bytes(), &mut text[3..35]);
+        let _ = hex::encode_to_slice(self.span.to_be_bytes(), &mut text[36..52]);
+        let _ = hex::encode_to_slice([self.flags], &mut text[53..]);
+        if let Ok(value) = HeaderValue::from_bytes(&text) {
+            headers.insert(&TRACEPARENT, value);
         }
     }
 }
 
-/// The trace id and flags of a valid `traceparent` (§3.2).
-fn parent(headers: &HeaderMap) -> Option<(TraceId, u8)> {
-    let mut parts = headers.get(TRACEPARENT)?.to_str().ok()?.split('-');
-    let mut hex = |digits: usize| {
-        let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
-        let part = parts
-            .next()
-            .filter(|part| part.len() == digits && part.bytes().all(is_digit))?;
-        u128::from_str_radix(part, 16).ok()
-    };
-    let (version, id, span, flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
+/// The trace id, span and flags of a valid `traceparent` (§3.2).
+fn parse(traceparent: &HeaderValue) -> Option<(TraceId, u64, u8)> {
+    let mut parts = traceparent.to_str().ok()?.split('-');
+    let mut next = |digits| hex_number(parts.next()?, digits);
+    let (version, id, span, flags) = (next(2)?, next(32)?, next(16)?, next(2)?);
     let known_form = version != 0xff && (version != 0 || parts.next().is_none());
-    (known_form && id != 0 && span != 0).then_some((TraceId(id), flags as u8))
+    (known_form && id != 0 && span != 0).then_some((TraceId(id), span as u64, flags as u8))
+}
+
+fn hex_number(text: &str, digits: usize) -> Option<u128> {
+    let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+    let well_formed = text.len() == digits && text.bytes().all(is_digit);
+    u128::from_str_radix(text, 16).ok().filter(|_| well_formed)
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a trace id is 32 hexadecimal digits, alone or inside a traceparent")]
+pub struct InvalidTraceId;
+
+/// As people paste it: in either case, or as a whole `traceparent`.
+impl FromStr for TraceId {
+    type Err = InvalidTraceId;
+
+    fn from_str(text: &str) -> Result<Self, InvalidTraceId> {
+        let text = text.trim().to_ascii_lowercase();
+        let digits = text.split('-').nth(1).unwrap_or(&text);
+        hex_number(digits, 32).map(Self).ok_or(InvalidTraceId)
+    }
 }
 
 impl fmt::Display for TraceId {
@@ -61,20 +144,19 @@ mod tests {
     const ID: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 
     fn headers(traceparent: &str) -> HeaderMap {
-        HeaderMap::from_iter([(TRACEPARENT, traceparent.parse().unwrap())])
+        HeaderMap::from_iter([(TRACEPARENT.clone(), traceparent.parse().unwrap())])
     }
 
     #[test]
     fn the_next_hop_keeps_the_id_and_flags_under_a_new_parent() {
         let mut headers = headers(&format!("00-{ID}-00f067aa0ba902b7-01"));
-        TraceId::propagate(&mut headers);
+        let here = TraceContext::of(&headers, 0.0);
+        here.propagate(&mut headers);
 
-        let sent = headers[TRACEPARENT].to_str().unwrap();
-        assert_eq!(TraceId::of(&headers).to_string(), ID);
-        assert!(
-            sent.ends_with("-01") && !sent.contains("00f067aa0ba902b7"),
-            "{sent}"
-        );
+        let next = TraceContext::of(&headers, 0.0);
+        assert_eq!(here.parent, 0x00f067aa0ba902b7);
+        assert_eq!((next.id.to_string(), next.parent), (ID.into(), here.span));
+        assert!(next.is_sampled());
     }
 
     #[test]
@@ -88,5 +170,16 @@ mod tests {
         ] {
             assert_ne!(TraceId::of(&headers(&invalid)).to_string(), ID, "{invalid}");
         }
+    }
+
+    #[test]
+    fn new_traces_are_sampled_at_the_given_share() {
+        fastrand::seed(1);
+        let sampled = |share| {
+            let new = (0..1000).map(|_| TraceContext::of(&HeaderMap::new(), share));
+            new.filter(|context| context.is_sampled()).count()
+        };
+        assert_eq!((sampled(0.0), sampled(1.0)), (0, 1000));
+        assert!((200..300).contains(&sampled(0.25)));
     }
 }

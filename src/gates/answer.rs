@@ -1,84 +1,145 @@
 //! A decision as JSON: for the gate that asked, and with more fields for subscribers.
 
-use std::sync::LazyLock;
-
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, StatusCode};
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use serde::Serialize;
+use utoipa::ToSchema;
 
+use crate::client::hint;
 use crate::exchange::{Response, TraceId};
-use crate::store::{Decision, Event, GateId, Identity, Purpose, Reason, ZoneId};
+use crate::store::{
+    CredentialKind, Decision, Direction, Event, GateId, Identity, Purpose, Ran, Reason, ZoneId,
+    local_time,
+};
 
-/// Finding it reads files, so [`super::Feed::new`] does that before any worker needs it.
-pub(super) static LOCAL_TIME: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
+/// What a gate is told.
+#[derive(Debug)]
+pub struct Answer {
+    pub reason: Reason,
+    pub person: Option<Identity>,
+    /// Of the first attempt, if this one is a retry.
+    pub trace_id: String,
+    pub expires_at: Timestamp,
+    pub hint: Option<String>,
+}
 
-#[derive(Serialize)]
-pub struct Answer<'a> {
+#[derive(Serialize, ToSchema)]
+#[schema(as = Answer)]
+pub struct Written {
     decision: Decision,
     reason: Reason,
-    person: Option<&'a Identity>,
+    person: Option<Identity>,
     trace_id: String,
+    /// No door may open after this.
+    #[schema(format = DateTime)]
     expires_at: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     hint: Option<String>,
 }
 
-#[derive(Serialize)]
-pub struct Published<'a> {
-    #[serde(flatten)]
-    answer: Answer<'a>,
-    gate: &'a GateId,
-    zone: &'a ZoneId,
-    purpose: Purpose,
-    captured_at: String,
+impl From<Answer> for Written {
+    fn from(answer: Answer) -> Self {
+        Self {
+            decision: answer.decision(),
+            reason: answer.reason,
+            person: answer.person,
+            trace_id: answer.trace_id,
+            expires_at: local_time(answer.expires_at, 0),
+            hint: answer.hint,
+        }
+    }
 }
 
-impl<'a> Answer<'a> {
-    pub fn of(event: &'a Event) -> Self {
+#[derive(Serialize, ToSchema)]
+#[schema(as = Event)]
+pub struct Published {
+    #[serde(flatten)]
+    answer: Written,
+    gate: GateId,
+    zone: ZoneId,
+    purpose: Purpose,
+    direction: Option<Direction>,
+    credential: Option<CredentialKind>,
+    #[schema(format = DateTime)]
+    captured_at: String,
+    attendance: bool,
+    late: bool,
+    /// The gate decided, and told the node afterwards.
+    offline: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ran: Option<Ran>,
+    /// On a centre, the edge that decided.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node: Option<crate::store::NodeId>,
+}
+
+impl Answer {
+    pub(super) fn of(event: &Event) -> Self {
         Self {
-            decision: event.reason.decision(),
             reason: event.reason,
-            person: event.person.as_ref(),
+            person: event.person.clone(),
             trace_id: event.trace_id.clone(),
-            expires_at: local(event.expires_at, 0),
-            hint: hint(event.reason, &event.zone),
+            expires_at: event.expires_at,
+            hint: hint(event.reason, &event.zone).filter(|_| !event.late),
         }
     }
 
     /// For an attempt that the node could not decide, and so did not record.
-    pub fn fallback(reason: Reason, cause: &str, trace_id: TraceId) -> Self {
+    pub(super) fn fallback(reason: Reason, cause: &str, trace_id: TraceId) -> Self {
         Self {
-            decision: Decision::Fallback,
             reason,
             person: None,
             trace_id: trace_id.to_string(),
-            expires_at: local(Timestamp::now(), 0),
+            expires_at: Timestamp::now(),
             hint: Some(format!("Use a card or QR code: {cause}.")),
         }
     }
 
-    pub fn into_response(self, status: StatusCode) -> Response {
-        let mut response = Response::new(Bytes::from(json(&self)).into());
-        *response.status_mut() = status;
-        let kind = HeaderValue::from_static("application/json");
-        response.headers_mut().insert(CONTENT_TYPE, kind);
+    pub fn decision(&self) -> Decision {
+        self.reason.decision()
+    }
+
+    pub fn into_response(self) -> Response {
+        let (reason, mut response) = (self.reason, json_response(&Written::from(self)));
+        match reason {
+            Reason::Queued => *response.status_mut() = StatusCode::ACCEPTED,
+            Reason::Overloaded | Reason::Deadline | Reason::Unavailable => {
+                *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+                response.headers_mut().insert(RETRY_AFTER, 1.into());
+            }
+            _ => {}
+        }
         response
     }
 }
 
-impl<'a> Published<'a> {
-    pub fn of(event: &'a Event) -> Self {
+impl Published {
+    /// What ran includes the threshold, which neither gates nor subscribers see.
+    pub fn of(event: &Event, with_ran: bool) -> Self {
         Self {
-            answer: Answer::of(event),
-            gate: &event.gate,
-            zone: &event.zone,
+            answer: Answer::of(event).into(),
+            gate: event.gate.clone(),
+            zone: event.zone.clone(),
             purpose: event.purpose,
-            captured_at: local(event.captured_at, 3),
+            direction: event.direction,
+            credential: event.credential,
+            captured_at: local_time(event.captured_at, 3),
+            attendance: event.attendance,
+            late: event.late,
+            offline: event.offline,
+            ran: event.ran.clone().filter(|_| with_ran),
+            node: event.node.clone(),
         }
     }
+}
+
+pub fn json_response(value: &impl Serialize) -> Response {
+    let mut response = Response::new(Bytes::from(json(value)).into());
+    let kind = HeaderValue::from_static("application/json");
+    response.headers_mut().insert(CONTENT_TYPE, kind);
+    response
 }
 
 /// Always one line. These types hold only text, which cannot fail to serialise.
@@ -86,54 +147,15 @@ pub fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).unwrap_or_default()
 }
 
-/// RFC 3339 in the node's time zone, with this many decimals of a second.
-fn local(time: Timestamp, decimals: usize) -> String {
-    let time = time.display_with_offset(LOCAL_TIME.to_offset(time));
-    format!("{time:.decimals$}")
-}
-
-fn hint(reason: Reason, zone: &ZoneId) -> Option<String> {
-    let or_switch_off = |advice: &str| {
-        let zone = shell_word(zone.as_str());
-        format!("{advice} To test with saved photos, run: menshen zones set {zone} --liveness off")
-    };
-    Some(match reason {
-        Reason::NoFace => "Face the camera.".to_owned(),
-        Reason::SeveralFaces => "Come to the camera one at a time.".to_owned(),
-        Reason::FaceTooSmall => "Step closer to the camera.".to_owned(),
-        Reason::NearTie => "Look straight at the camera, or use a card or QR code.".to_owned(),
-        Reason::FrameTooTight => or_switch_off("Step back, so that your shoulders are in view."),
-        Reason::Spoof => or_switch_off("This looks like a print or a screen."),
-        _ => return None,
-    })
-}
-
-/// The id as one word of a command that is safe to paste.
-fn shell_word(id: &str) -> String {
-    let is_plain = |c: char| c.is_alphanumeric() || "-_.".contains(c);
-    match id.chars().all(is_plain) {
-        true => id.to_owned(),
-        false => format!("'{}'", id.replace('\'', r"'\''")),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_hints_command_keeps_the_zones_id_as_text() {
-        let hint = |zone: &str| hint(Reason::Spoof, &zone.parse().unwrap()).unwrap();
-
-        assert!(hint("default").ends_with("menshen zones set default --liveness off"));
-        assert!(hint("it's $HOME").contains(r"set 'it'\''s $HOME' --liveness"));
-    }
-
-    #[test]
     fn an_expiry_is_rounded_down_to_the_second() {
         let time: Timestamp = "2026-12-25T00:41:03.999Z".parse().unwrap();
 
-        let shown: Timestamp = local(time, 0).parse().unwrap();
+        let shown: Timestamp = local_time(time, 0).parse().unwrap();
 
         assert_eq!(shown.to_string(), "2026-12-25T00:41:03Z");
     }

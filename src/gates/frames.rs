@@ -1,4 +1,4 @@
-//! Takes the frames of one attempt out of a request body: bare bytes, multipart or JSON.
+//! Takes the evidence of one attempt out of a request body: bare bytes, multipart or JSON.
 
 use std::convert::Infallible;
 
@@ -8,16 +8,17 @@ use bytes::Bytes;
 use futures_util::{FutureExt, stream};
 use serde::Deserialize;
 
-use super::Refusal;
+use super::{Evidence, Refusal};
 use crate::decide::BadImage;
+use crate::store::{Fingerprint, Template};
 
-const MAX_FRAMES: usize = 16;
+pub const MAX_FRAMES: usize = 16;
 /// Frames and other fields together.
-const MAX_PARTS: usize = 64;
+pub const MAX_PARTS: usize = 64;
 
 /// The body says what it is, since devices declare any type or none: no image format starts as
 /// JSON or a multipart body does.
-pub fn unpack(body: Bytes, content_type: Option<&str>) -> Result<Vec<Bytes>, Refusal> {
+pub fn unpack(body: Bytes, content_type: Option<&str>) -> Result<Evidence, Refusal> {
     let text = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&body);
     let text = text.trim_ascii_start();
     let boundary = content_type.and_then(|kind| multer::parse_boundary(kind).ok());
@@ -26,7 +27,10 @@ pub fn unpack(body: Bytes, content_type: Option<&str>) -> Result<Vec<Bytes>, Ref
         lines.any(|line| line.starts_with(format!("--{boundary}").as_bytes()))
     };
     let frames = if text.starts_with(b"{") {
-        from_json(text)?
+        match from_json(text)? {
+            Evidence::Frames(frames) => frames,
+            vector => return Ok(vector),
+        }
     } else if let Some(boundary) = boundary.filter(opens_a_part) {
         // All of the body is here, so the parser never has to wait.
         let parsed = from_multipart(body, boundary).now_or_never();
@@ -42,7 +46,7 @@ pub fn unpack(body: Bytes, content_type: Option<&str>) -> Result<Vec<Bytes>, Ref
         0 => Err(bad(
             "the body has no frame; send each as a file part, or in JSON as \"image\"",
         )),
-        1..=MAX_FRAMES => Ok(frames),
+        1..=MAX_FRAMES => Ok(Evidence::Frames(frames)),
         _ => Err(too_many()),
     }
 }
@@ -51,7 +55,7 @@ fn bad(detail: impl Into<String>) -> Refusal {
     Refusal::BadRequest(detail.into())
 }
 
-fn too_many() -> Refusal {
+pub fn too_many() -> Refusal {
     let limit = format!("an attempt has at most {MAX_FRAMES} frames, and {MAX_PARTS} parts");
     BadImage::TooLarge(limit).into()
 }
@@ -80,6 +84,9 @@ struct Json {
     image: Option<String>,
     #[serde(default, deserialize_with = "first_frames")]
     images: Vec<String>,
+    vector: Option<Vec<f32>>,
+    model: Option<String>,
+    nonce: Option<String>,
 }
 
 /// Keeps one frame past the limit and skips the rest, so a list of millions costs no memory.
@@ -110,7 +117,7 @@ fn first_frames<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<String>
     list.deserialize_seq(List)
 }
 
-fn from_json(text: &[u8]) -> Result<Vec<Bytes>, Refusal> {
+fn from_json(text: &[u8]) -> Result<Evidence, Refusal> {
     let json: Json = serde_json::from_slice(text).map_err(|error| {
         // The parser quotes a value of the wrong type, which here could be a whole image.
         bad(format!(
@@ -118,8 +125,21 @@ fn from_json(text: &[u8]) -> Result<Vec<Bytes>, Refusal> {
             error.to_string()
         ))
     })?;
-    let frames = json.image.into_iter().chain(json.images);
-    frames.map(|frame| from_base64(&frame)).collect()
+    let frames: Vec<_> = json.image.into_iter().chain(json.images).collect();
+    match (json.vector, json.model, json.nonce) {
+        (None, None, None) => {
+            let frames = frames.iter().map(|frame| from_base64(frame));
+            frames.collect::<Result<_, _>>().map(Evidence::Frames)
+        }
+        (Some(vector), Some(model), Some(nonce)) if frames.is_empty() => {
+            let (model, vector) = (Fingerprint(model), vector.into());
+            let template = Template { model, vector };
+            Ok(Evidence::Vector { template, nonce })
+        }
+        _ => Err(bad(
+            "send either images, or all of \"vector\", \"model\" and \"nonce\"",
+        )),
+    }
 }
 
 /// Either alphabet, with or without padding, line breaks or a `data:` prefix.
@@ -142,6 +162,13 @@ mod tests {
     use super::*;
 
     const MULTIPART: Option<&str> = Some("multipart/form-data; boundary=cut");
+
+    fn unpack(body: Bytes, content_type: Option<&str>) -> Result<Vec<Bytes>, Refusal> {
+        super::unpack(body, content_type).map(|evidence| match evidence {
+            Evidence::Frames(frames) => frames,
+            _ => Vec::new(),
+        })
+    }
 
     fn multipart(frames: &[Vec<u8>]) -> Vec<u8> {
         let head = "--cut\r\nContent-Disposition: form-data; name=";
@@ -202,6 +229,7 @@ mod tests {
             (complaint("{}", None), "no frame"),
             (complaint(r#"{"photo": ""}"#, None), "unknown field `photo`"),
             (complaint(r#"{"image": "*"}"#, None), "not base64"),
+            (complaint(r#"{"vector": [1]}"#, None), "or all of"),
             (complaint(long_list, None), "at most 16 frames"),
             (complaint(multipart(&[]), MULTIPART), "no frame"),
             (complaint(multipart(&too_many), MULTIPART), "at most 16"),

@@ -1,26 +1,40 @@
 //! The gate API on a node: decisions, and the feed of them.
 
 mod answer;
+mod ask;
+mod desk;
 mod feed;
 mod frames;
+pub mod grpc;
+mod limited;
+mod office;
+mod phone;
+mod query;
 mod recognize;
 mod refusal;
+mod schedule;
 
 use std::sync::Arc;
 
 use http::header::CACHE_CONTROL;
 use http::{HeaderMap, HeaderValue, Method};
-use proxy_config::Recognition;
 
+pub use answer::Published;
+pub use desk::{Desk, Opinion, Referral, Referred, Referrer};
 pub use feed::Feed;
+pub use limited::limited;
+pub use office::{Health, Monitor, Office};
+pub use recognize::documented;
 pub use refusal::image_problem;
 
-use crate::auth::{Authenticator, Caller};
-use crate::decide::{LiveSnapshot, RecognizerSlot, Timings};
-use crate::exchange::{Body, Request, Response, TraceId};
-use crate::store::{PoolError, Right, Store};
-use recognize::Desk;
+use crate::auth::{Authenticator, Caller, Proof};
+use crate::exchange::{Body, Decided, Request, Response, Share, Timings, TraceId, Trail};
+use crate::store::{Gate, GateId};
+use answer::Answer;
+use ask::{Ask, Evidence};
 use refusal::Refusal;
+
+const HOUSEKEEPING: [&str; 3] = ["hello", "watch", "outbox"];
 
 #[derive(Clone)]
 pub struct GateApi(Arc<Parts>);
@@ -28,27 +42,101 @@ pub struct GateApi(Arc<Parts>);
 struct Parts {
     auth: Authenticator,
     feed: Feed,
-    desk: Desk,
+    desk: Arc<Desk>,
+    office: Office,
+    snapshot: crate::decide::LiveSnapshot,
 }
 
 impl GateApi {
-    pub fn start(
-        config: &Recognition,
-        store: Store,
-        snapshot: LiveSnapshot,
-        recognizer: RecognizerSlot,
+    pub fn new(
+        desk: Desk,
         auth: Authenticator,
         feed: Feed,
-    ) -> Result<Self, PoolError> {
-        let desk = Desk::start(config, store, snapshot, recognizer)?;
-        Ok(Self(Arc::new(Parts { auth, feed, desk })))
+        office: Office,
+        snapshot: crate::decide::LiveSnapshot,
+    ) -> Self {
+        let desk = Arc::new(desk);
+        Self(Arc::new(Parts {
+            auth,
+            feed,
+            desk,
+            office,
+            snapshot,
+        }))
+    }
+
+    /// Call it on a worker's runtime.
+    pub fn for_this_thread(&self) -> Self {
+        Self(Arc::new(Parts {
+            auth: self.0.auth.clone(),
+            feed: self.0.feed.for_this_thread(),
+            desk: self.0.desk.clone(),
+            office: self.0.office.clone(),
+            snapshot: self.0.snapshot.clone(),
+        }))
+    }
+
+    pub fn desk(&self) -> &Desk {
+        &self.0.desk
+    }
+
+    /// The calling gate, as it is now.
+    fn gate(&self, proof: Proof) -> Result<Gate, Refusal> {
+        let gate = Some(self.gate_or_phone(proof)?).filter(|gate| gate.phone.is_none());
+        gate.ok_or(Refusal::Forbidden(
+            "a phone may use only recognize, events and tickets, over plain HTTP calls",
+        ))
+    }
+
+    fn gate_or_phone(&self, proof: Proof) -> Result<Gate, Refusal> {
+        match self.0.auth.caller(proof)? {
+            Caller::Gate(gate) => Ok(gate),
+            Caller::Staff(_) => Err(Refusal::Forbidden(
+                "this is an admin token; a gate has its own, from `menshen gates add`",
+            )),
+        }
+    }
+
+    /// One attempt, from any front. `memory` is from [`Desk::memory`], and is grown if need be.
+    /// `timings` began with the attempt's first byte. Dropping the future means that the caller left.
+    async fn decide(
+        &self,
+        gate: Gate,
+        ask: Ask,
+        memory: Share,
+        trail: &Trail,
+        timings: &mut Timings,
+    ) -> Result<Answer, Refusal> {
+        let trace_id = ask.trace_id;
+        let outcome = self.0.desk.decide(gate, ask, memory, timings).await;
+        conclude(outcome, trace_id, trail, timings)
+    }
+
+    /// The gate whose token or certificate it has.
+    pub fn identify(&self, request: &Request) -> Option<GateId> {
+        self.gate_or_phone(Proof::of(request))
+            .ok()
+            .map(|gate| gate.id)
+    }
+
+    /// The same, but for a gate's housekeeping, which counts towards neither its limits nor its latency.
+    pub fn charge(&self, request: &Request) -> Option<GateId> {
+        let last = request.uri().path().rsplit('/').next();
+        self.identify(request)
+            .filter(|_| !last.is_some_and(|it| HOUSEKEEPING.contains(&it)))
     }
 
     /// `prefix` is the path of the route that chose this service, such as `/v1/`.
-    pub async fn handle(&self, request: Request, prefix: &str) -> Response {
+    pub async fn handle(
+        &self,
+        request: Request,
+        prefix: &str,
+        caller: &crate::exchange::Caller,
+    ) -> Response {
+        let trail = &caller.trail;
         let mut timings = Timings::start();
-        let trace_id = TraceId::of(request.headers());
-        let outcome = self.route(request, prefix, trace_id, &mut timings).await;
+        let trace_id = trail.trace_id();
+        let outcome = self.route(request, prefix, caller, &mut timings).await;
         let mut response = outcome.unwrap_or_else(|refusal| refusal.into_response(trace_id));
         stamp(response.headers_mut(), &timings);
         response
@@ -58,33 +146,67 @@ impl GateApi {
         &self,
         request: Request,
         prefix: &str,
-        trace_id: TraceId,
+        caller: &crate::exchange::Caller,
         timings: &mut Timings,
     ) -> Result<Response, Refusal> {
-        let Parts { auth, feed, desk } = &*self.0;
-        match (endpoint(request.uri().path(), prefix), request.method()) {
-            (Some("recognize"), &Method::POST) => match auth.caller(request.headers())? {
-                Caller::Gate(gate) => desk.recognize(gate, request, trace_id, timings).await,
-                Caller::Owner => Err(Refusal::Forbidden(
-                    "this is the owner's token; a gate has its own, from `menshen gates add`",
-                )),
+        let (
+            Parts {
+                auth,
+                feed,
+                desk,
+                office,
+                snapshot,
             },
-            (Some("events"), &Method::GET) => {
-                let gate = match auth.caller(request.headers())? {
-                    Caller::Owner => None,
-                    Caller::Gate(gate) if gate.rights.contains(&Right::Events) => Some(gate),
-                    Caller::Gate(_) => {
-                        return Err(Refusal::Forbidden("this gate lacks the right \"events\""));
-                    }
+            trail,
+        ) = (&*self.0, &*caller.trail);
+        let proof = Proof::of(&request);
+        match (endpoint(request.uri().path(), prefix), request.method()) {
+            (Some("recognize"), &Method::POST) => {
+                let (gate, trace_id) = (self.gate_or_phone(proof)?, trail.trace_id());
+                let query = query::Query::of(request.uri())?;
+                phone::admit(&gate, caller.client.get(), query.door.as_deref(), snapshot)?;
+                let answer = match recognize::read(desk, &gate, (query, request), trace_id).await {
+                    Ok((ask, memory)) => self.decide(gate, ask, memory, trail, timings).await,
+                    Err(refusal) => conclude(Err(refusal), trace_id, trail, timings),
                 };
-                let events = feed.subscribe(request.uri(), request.headers(), gate);
+                answer.map(Answer::into_response)
+            }
+            (Some("events"), &Method::GET) => {
+                let caller = auth.subscriber(request.uri(), proof)?;
+                let events = feed.subscribe(request.uri(), request.headers(), caller);
                 Ok(events.await?.map(Body::stream))
             }
-            (Some("recognize"), _) => Err(Refusal::Method("POST")),
+            (Some("tickets"), &Method::POST) => {
+                let caller = auth.caller(proof)?;
+                feed::admit(&caller)?;
+                Ok(answer::json_response(&auth.ticket(&caller)?))
+            }
+            (Some(name), &Method::POST) if HOUSEKEEPING.contains(&name) => {
+                let name = name.to_owned();
+                office.serve(&name, self.gate(proof)?, request, feed).await
+            }
+            (Some("recognize" | "tickets"), _) => Err(Refusal::Method("POST")),
             (Some("events"), _) => Err(Refusal::Method("GET")),
             _ => Err(Refusal::NotFound),
         }
     }
+}
+
+/// Turns the node's own failure into a `fallback`, and notes the answer for the request's record.
+fn conclude(
+    outcome: Result<Answer, Refusal>,
+    trace_id: TraceId,
+    trail: &Trail,
+    timings: &Timings,
+) -> Result<Answer, Refusal> {
+    let answer = outcome.or_else(|refusal| refusal.into_answer(trace_id))?;
+    trail.decided(Decided {
+        trace_id,
+        timings: timings.clone(),
+        decision: answer.decision().as_str(),
+        reason: answer.reason.as_str(),
+    });
+    Ok(answer)
 }
 
 /// The API's paths hold under a route of `/` or `/doors/` as they do under `/v1/`, and a route

@@ -1,13 +1,14 @@
 //! Every way in which a gate's request ends without a recorded decision.
 
-use http::header::{ALLOW, RETRY_AFTER};
+use http::header::ALLOW;
 use http::{HeaderValue, StatusCode};
+use serde_json::json;
 
 use super::answer::Answer;
 use crate::auth::Unauthorized;
 use crate::decide::{BadImage, NoModels, RecognizeError};
 use crate::exchange::{Failure, Problem, Response, TraceId};
-use crate::store::{PoolError, Reason, StoreError};
+use crate::store::{Fingerprint, PoolError, Reason, Region, StoreError};
 
 #[derive(Debug)]
 pub enum Refusal {
@@ -20,36 +21,59 @@ pub enum Refusal {
     KeyReused,
     Upload(Failure),
     Problem(Problem),
+    /// With the region that the gate has on the node.
+    WrongRegion(Option<Region>),
+    /// With the node's model.
+    WrongModel(Fingerprint),
+    StaleVector,
     Overloaded,
+    Deadline,
+    StorageFull,
     /// With the cause, in words that a gate may see.
     Unavailable(&'static str),
 }
 
 impl Refusal {
-    pub fn into_response(self, trace_id: TraceId) -> Response {
+    /// The node is at fault, and not the request.
+    pub(super) fn is_fallback(&self) -> bool {
+        self.cause().is_some()
+    }
+
+    fn cause(&self) -> Option<(Reason, &'static str)> {
+        Some(match self {
+            Self::Overloaded => (Reason::Overloaded, "the node is overloaded"),
+            Self::StorageFull => (
+                Reason::Overloaded,
+                "the node has no room for more attendance",
+            ),
+            Self::Deadline => (Reason::Deadline, "the node cannot decide in time"),
+            Self::Unavailable(cause) => (Reason::Unavailable, cause),
+            _ => return None,
+        })
+    }
+
+    /// A `fallback`, if the node is at fault.
+    pub fn into_answer(self, trace_id: TraceId) -> Result<Answer, Self> {
+        let (reason, cause) = self.cause().ok_or(self)?;
+        Ok(Answer::fallback(reason, cause, trace_id))
+    }
+
+    pub fn into_problem(self) -> Problem {
         let problem = |status, code, detail: &str| Problem::new(status, code, detail);
-        let fallback = |reason, cause| {
-            let answer = Answer::fallback(reason, cause, trace_id);
-            let mut response = answer.into_response(StatusCode::SERVICE_UNAVAILABLE);
-            response.headers_mut().insert(RETRY_AFTER, 1.into());
-            response
-        };
-        let problem = match self {
-            Self::Unauthorized(cause) => return cause.into_response(),
-            Self::Overloaded => return fallback(Reason::Overloaded, "the node is overloaded"),
-            Self::Unavailable(cause) => return fallback(Reason::Unavailable, cause),
-            Self::Method(allowed) => {
-                let (status, detail) = (StatusCode::METHOD_NOT_ALLOWED, format!("use {allowed}"));
-                let mut response = problem(status, "method_not_allowed", &detail).into_response();
-                let allowed = HeaderValue::from_static(allowed);
-                response.headers_mut().insert(ALLOW, allowed);
-                return response;
+        match self {
+            Self::Unauthorized(cause) => {
+                problem(StatusCode::UNAUTHORIZED, "unauthorized", &cause.to_string())
             }
+            Self::Method(allowed) => problem(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "method_not_allowed",
+                &format!("use {allowed}"),
+            ),
             Self::Forbidden(detail) => problem(StatusCode::FORBIDDEN, "forbidden", detail),
             Self::NotFound => problem(
                 StatusCode::NOT_FOUND,
                 "not_found",
-                "this path is the gate API's, which has POST recognize and GET events; the admin API has \
+                "this path is the gate API's, which has recognize, events and tickets; the admin API has \
                  its own address, and a config file can give this path to an origin",
             ),
             Self::BadRequest(detail) => problem(StatusCode::BAD_REQUEST, "bad_request", &detail),
@@ -57,13 +81,42 @@ impl Refusal {
             Self::KeyReused => problem(
                 StatusCode::UNPROCESSABLE_ENTITY,
                 "idempotency_key_reused",
-                "this gate has used this Idempotency-Key with other frames or another purpose",
+                "this gate has used this Idempotency-Key with other frames or other parameters",
+            ),
+            Self::WrongRegion(region) => {
+                let detail = "look for the face in this gate's region, and name that region";
+                problem(StatusCode::CONFLICT, "wrong_region", detail).with("region", json!(region))
+            }
+            Self::WrongModel(model) => {
+                let detail = "the vector is from another model than the node's; send frames";
+                problem(StatusCode::CONFLICT, "wrong_model", detail).with("model", model.0)
+            }
+            Self::StaleVector => problem(
+                StatusCode::CONFLICT,
+                "stale_vector",
+                "a vector needs a nonce that is new, and a captured_at that is within 30 s of the \
+                 node's clock and after its start",
             ),
             Self::Problem(problem) => problem,
+            Self::Overloaded | Self::Deadline | Self::StorageFull | Self::Unavailable(_) => {
+                let (reason, cause) = self.cause().unwrap_or((Reason::Unavailable, ""));
+                problem(StatusCode::SERVICE_UNAVAILABLE, reason.as_str(), cause)
+            }
+        }
+    }
+
+    pub fn into_response(self, trace_id: TraceId) -> Response {
+        let allowed = match self {
+            Self::Unauthorized(cause) => return cause.into_response(),
+            Self::Method(allowed) => Some(HeaderValue::from_static(allowed)),
+            _ => None,
         };
-        problem
-            .with("trace_id", trace_id.to_string())
-            .into_response()
+        let problem = self.into_problem().with("trace_id", trace_id.to_string());
+        let mut response: Response = problem.into_response();
+        response
+            .headers_mut()
+            .extend(allowed.map(|allowed| (ALLOW, allowed)));
+        response
     }
 }
 
@@ -108,6 +161,9 @@ impl From<RecognizeError> for Refusal {
     fn from(error: RecognizeError) -> Self {
         match error {
             RecognizeError::Image(error) => error.into(),
+            RecognizeError::Vector(error) => {
+                Problem::new(StatusCode::BAD_REQUEST, "bad_vector", error.to_string()).into()
+            }
             RecognizeError::Engine(error) => {
                 tracing::error!("an attempt was not decided: {error}");
                 Self::Unavailable("the engine failed")

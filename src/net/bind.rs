@@ -1,81 +1,153 @@
-//! Binds a listener's address once for each worker.
+//! The sockets of one address, which pass from each process to the one that replaces it.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::ops::Range;
 
-use socket2::{Domain, Socket, Type};
+use serde::{Deserialize, Serialize};
+use socket2::{Domain, SockRef, Socket, Type};
 
 use super::steering::{self, Seat};
 
-/// The kernel lowers both to its own maximum.
+/// The kernel lowers it to its own maximum.
 const BACKLOG: i32 = 65_535;
-const UDP_BUFFER: usize = 4 << 20;
 
-/// One worker's share of an address.
 pub struct Sockets {
-    pub tcp: TcpListener,
-    pub udp: Option<(UdpSocket, Seat)>,
+    /// With the port that it really got.
+    pub address: SocketAddr,
+    pub tcp: Vec<TcpListener>,
+    /// None is ever closed alone, since the kernel would then number the others anew.
+    pub udp: Vec<UdpSocket>,
+    /// The newest process's is last.
+    pub banks: Vec<Bank>,
 }
 
-/// With port 0, TCP and UDP get the same free port.
-pub fn bind(address: SocketAddr, quic: bool, workers: usize) -> io::Result<Vec<Sockets>> {
-    let mut attempts = if address.port() == 0 { 16 } else { 1 };
-    loop {
-        attempts -= 1;
-        match bind_once(address, quic, workers) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse && attempts > 0 => {}
-            result => return result,
+/// The UDP sockets that one process reads.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Bank {
+    pub process: u32,
+    pub seats: Range<usize>,
+}
+
+impl Sockets {
+    /// Claims the address. With port 0, TCP and UDP get the same free port.
+    pub fn bind(address: SocketAddr, with_udp: bool) -> io::Result<Self> {
+        let mut attempts = if address.port() == 0 { 16 } else { 1 };
+        loop {
+            attempts -= 1;
+            let (tcp, udp, banks) = Default::default();
+            let mut sockets = Self {
+                address,
+                tcp,
+                udp,
+                banks,
+            };
+            match (sockets.grow_tcp(1)).and_then(|()| sockets.grow_udp(with_udp.into())) {
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse && attempts > 0 => {}
+                result => return result.map(|()| sockets),
+            }
         }
     }
-}
 
-fn bind_once(address: SocketAddr, quic: bool, workers: usize) -> io::Result<Vec<Sockets>> {
-    let mut tcp = Vec::new();
-    for socket in group(address, Type::STREAM, workers)? {
-        socket.listen(BACKLOG)?;
-        tcp.push(TcpListener::from(socket));
+    pub fn grow_tcp(&mut self, count: usize) -> io::Result<()> {
+        while self.tcp.len() < count {
+            let socket = self.another(Type::STREAM, self.tcp.is_empty())?;
+            socket.listen(BACKLOG)?;
+            self.tcp.push(socket.into());
+        }
+        Ok(())
     }
-    let mut udp = match tcp.first() {
-        Some(first) if quic => group(first.local_addr()?, Type::DGRAM, workers)?,
-        _ => Vec::new(),
-    };
-    if udp.len() > 1
-        && let Err(error) = steering::attach(&udp[0], udp.len())
-    {
-        tracing::warn!("one worker serves all HTTP/3 on {address}: cannot steer packets: {error}");
-        udp.truncate(1);
-    }
-    let seats = udp.len();
-    let mut udp = (udp.into_iter().enumerate())
-        .map(|(index, socket)| (socket.into(), Seat::new(index, seats)));
-    let share = |tcp| Sockets {
-        tcp,
-        udp: udp.next(),
-    };
-    Ok(tcp.into_iter().map(share).collect())
-}
 
-/// The first socket binds alone and only then allows company. A port that another node holds is
-/// thus refused, where `SO_REUSEPORT` from the start would split the clients between the two.
-fn group(mut address: SocketAddr, kind: Type, count: usize) -> io::Result<Vec<Socket>> {
-    let mut sockets = Vec::new();
-    for index in 0..count {
-        let socket = Socket::new(Domain::for_address(address), kind, None)?;
+    fn grow_udp(&mut self, count: usize) -> io::Result<()> {
+        while self.udp.len() < count {
+            let socket = self.another(Type::DGRAM, self.udp.is_empty())?;
+            self.udp.push(socket.into());
+        }
+        Ok(())
+    }
+
+    /// The first socket binds alone and only then allows company. A port that another node holds is
+    /// thus refused, where `SO_REUSEPORT` from the start would split the clients between the two.
+    fn another(&mut self, kind: Type, is_first: bool) -> io::Result<Socket> {
+        let socket = Socket::new(Domain::for_address(self.address), kind, None)?;
         socket.set_nonblocking(true)?;
-        if address.is_ipv6() {
+        if self.address.is_ipv6() {
             socket.set_only_v6(false)?;
         }
-        if kind == Type::STREAM {
-            socket.set_reuse_address(true)?;
-        } else {
-            socket.set_recv_buffer_size(UDP_BUFFER)?;
-            socket.set_send_buffer_size(UDP_BUFFER)?;
-        }
-        socket.set_reuse_port(index > 0)?;
-        socket.bind(&address.into())?;
-        socket.set_reuse_port(count > 1)?;
-        address = socket.local_addr()?.as_socket().unwrap_or(address);
-        sockets.push(socket);
+        socket.set_reuse_address(kind == Type::STREAM)?;
+        socket.set_reuse_port(!is_first)?;
+        socket.bind(&self.address.into())?;
+        socket.set_reuse_port(true)?;
+        self.address = socket.local_addr()?.as_socket().unwrap_or(self.address);
+        Ok(socket)
     }
-    Ok(sockets)
+
+    /// A socket for each worker, to which new QUIC connections go from now on.
+    pub fn take_bank(
+        &mut self,
+        process: u32,
+        workers: usize,
+        buffer: usize,
+    ) -> io::Result<Vec<(UdpSocket, Seat)>> {
+        self.banks.retain(|bank| bank.process != process);
+        let is_free = |start: &usize| {
+            (self.banks.iter())
+                .all(|it| it.seats.end <= *start || start + workers <= it.seats.start)
+        };
+        let start = (0..self.udp.len()).find(is_free).unwrap_or(self.udp.len());
+        let mut seats = start..start + workers;
+        self.grow_udp(seats.end)?;
+        if !self.banks.is_empty() {
+            self.steer()?;
+            // Whatever strayed here is another process's, and our answer would reset its connection.
+            (self.udp[seats.clone()].iter())
+                .for_each(|socket| while socket.recv(&mut [0]).is_ok() {});
+        }
+        self.banks.push(Bank {
+            process,
+            seats: seats.clone(),
+        });
+        match (self.steer(), &mut self.banks[..]) {
+            (Err(error), [only]) => {
+                tracing::warn!(
+                    "one worker serves all HTTP/3 on {}: cannot steer packets: {error}",
+                    self.address
+                );
+                self.udp.truncate(1);
+                (seats, only.seats) = (0..1, 0..1);
+            }
+            (steered, _) => steered?,
+        }
+        let seat = |index: usize| {
+            let socket = SockRef::from(&self.udp[index]);
+            socket.set_recv_buffer_size(buffer)?;
+            socket.set_send_buffer_size(buffer)?;
+            Ok((self.udp[index].try_clone()?, Seat(index)))
+        };
+        seats.map(seat).collect()
+    }
+
+    /// Frees the banks of processes that have ended.
+    pub fn keep_banks(&mut self, lives: impl Fn(u32) -> bool) {
+        let before = self.banks.len();
+        self.banks.retain(|bank| lives(bank.process));
+        if self.banks.len() < before {
+            // The filter before this one only sends strays where nobody answers them.
+            let _ = self.steer();
+        }
+    }
+
+    pub fn steer(&self) -> io::Result<()> {
+        let banks = Vec::from_iter(self.banks.iter().map(|bank| bank.seats.clone()));
+        match &self.udp[..] {
+            [first, _, ..] => steering::attach(first, &banks),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The smaller of the two that the kernel granted. It reports twice that, for its overhead.
+pub fn granted_buffer(socket: &UdpSocket) -> io::Result<usize> {
+    let socket = SockRef::from(socket);
+    Ok(socket.recv_buffer_size()?.min(socket.send_buffer_size()?) / 2)
 }

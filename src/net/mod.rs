@@ -3,9 +3,13 @@
 pub mod bind;
 pub mod http2;
 pub mod http3;
+pub mod inflow;
+pub mod mark;
+pub mod proxy_protocol;
 pub mod quic;
 pub mod race;
-mod steering;
+pub mod steering;
 pub mod tcp;
 pub mod tls;
 pub mod tunnel;
+pub mod uplink;

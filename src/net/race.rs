@@ -5,27 +5,24 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::net::lookup_host;
 use tokio::time::timeout;
 
 use crate::exchange::Failure;
 
 /// How long one address has before the next is tried beside it.
-const HEAD_START: Duration = Duration::from_millis(250);
+pub const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
 
-/// The caller bounds the wait. A name is resolved on a thread of its own.
+/// The caller bounds the wait.
 pub async fn first_to_connect<T, F>(
-    host: &str,
-    port: u16,
+    addresses: impl IntoIterator<Item = SocketAddr>,
     connect: impl Fn(SocketAddr) -> F,
 ) -> Result<T, Failure>
 where
     F: Future<Output = Result<T, Failure>>,
 {
-    let addresses = lookup_host((host, port)).await.map_err(|_| Failure::Dns)?;
     let (mut attempts, mut failure) = (FuturesUnordered::new(), Failure::Dns);
-    let mut addresses = addresses.take(MAX_ADDRESSES).peekable();
+    let mut addresses = in_turns(addresses).take(MAX_ADDRESSES).peekable();
     loop {
         attempts.extend(addresses.next().map(&connect));
         let outcome = match addresses.peek() {
@@ -40,5 +37,32 @@ where
             Ok(None) => return Err(failure),
             Err(_) => {}
         }
+    }
+}
+
+/// IPv6 and IPv4 by turns, so that a family which is broken costs one head start.
+fn in_turns(addresses: impl IntoIterator<Item = SocketAddr>) -> impl Iterator<Item = SocketAddr> {
+    let (six, four): (Vec<_>, Vec<_>) = addresses.into_iter().partition(SocketAddr::is_ipv6);
+    (0..six.len().max(four.len()))
+        .flat_map(move |turn| [six.get(turn).copied(), four.get(turn).copied()])
+        .flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn ipv6_that_never_answers_delays_ipv4_by_one_head_start() {
+        let addresses = ["192.0.2.1:1", "[2001:db8::1]:1", "[2001:db8::2]:1"];
+        let connect = async |address: SocketAddr| match address.is_ipv6() {
+            true => std::future::pending().await,
+            false => Ok(Instant::now()),
+        };
+        let start = Instant::now();
+        let connected = first_to_connect(addresses.map(|it| it.parse().unwrap()), connect).await;
+        assert_eq!(connected, Ok(start + HEAD_START));
     }
 }

@@ -2,6 +2,8 @@
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, RawFd};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -13,7 +15,9 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::exchange::Pace;
+use super::proxy_protocol;
+use crate::exchange::{ClientCertificate, Link, Pace};
+use crate::platform;
 
 /// Unsent bytes that the kernel takes. Its default of megabytes would hide a stalled reader, and
 /// put an event behind a sibling stream's download.
@@ -37,6 +41,19 @@ pub fn tune(stream: &TcpStream, keep_alive: Duration) -> io::Result<()> {
     stream.set_nodelay(true)
 }
 
+/// One piece goes by `send`, which spares the kernel the file layer that `writev` passes through.
+pub fn poll_write(
+    io: &mut (impl AsyncWrite + Unpin),
+    cx: &mut Context<'_>,
+    pieces: &[IoSlice<'_>],
+) -> Poll<io::Result<usize>> {
+    let mut filled = pieces.iter().filter(|piece| !piece.is_empty());
+    match (filled.next(), filled.next()) {
+        (Some(only), None) => Pin::new(io).poll_write(cx, only),
+        _ => Pin::new(io).poll_write_vectored(cx, pieces),
+    }
+}
+
 /// A client's connection. A write that stays blocked for too long fails.
 pub struct ClientSocket {
     stream: TcpStream,
@@ -49,19 +66,43 @@ pub struct Control {
     pub pace: RefCell<Pace>,
     /// Close with a reset, for a client that would take a plain close as the body's end.
     pub reset: Cell<bool>,
+    /// `None` once it is closed, since its number may then be another connection's.
+    descriptor: Cell<Option<RawFd>>,
+    pub certificate: Cell<Option<ClientCertificate>>,
+}
+
+impl Control {
+    pub fn link(self: Rc<Self>) -> Rc<Link> {
+        let certificate = self.certificate.get();
+        let link = Link::new(move || {
+            let info = platform::tcp_info(self.descriptor.get()?)?;
+            Some(crate::exchange::LinkSample {
+                round_trip: info.round_trip,
+                jitter: info.jitter,
+                sent: info.packets_sent,
+                lost: info.packets_lost,
+            })
+        });
+        link.certificate.set(certificate);
+        link
+    }
 }
 
 impl ClientSocket {
     pub fn new(stream: TcpStream, limits: &Limits) -> io::Result<(Self, Rc<Control>)> {
         tune(&stream, limits.keep_alive)?;
-        let socket = SockRef::from(&stream);
-        socket.set_tcp_notsent_lowat(UNSENT)?;
         // Keep-alive stops while data is unacknowledged, so that needs a bound of its own.
         let unanswered = (3 * limits.keep_alive).max(limits.write_timeout);
-        socket.set_tcp_user_timeout(Some(unanswered.min(Duration::from_secs(86_400))))?;
+        platform::bound_tcp(
+            &SockRef::from(&stream),
+            UNSENT,
+            unanswered.min(Duration::from_secs(86_400)),
+        )?;
         let control = Rc::new(Control {
             pace: Pace::new(limits.write_timeout).into(),
             reset: false.into(),
+            certificate: None.into(),
+            descriptor: Some(stream.as_raw_fd()).into(),
         });
         Ok((
             Self {
@@ -75,19 +116,40 @@ impl ClientSocket {
 
     /// Reads just far enough to tell, and leaves the bytes to be read again.
     pub async fn starts_with(&mut self, prefix: &[u8]) -> io::Result<bool> {
-        let mut seen = Vec::with_capacity(prefix.len());
-        while seen.len() < prefix.len() && prefix.starts_with(&seen) {
-            if self.stream.read_buf(&mut seen).await? == 0 {
+        while self.unread.len() < prefix.len() && prefix.starts_with(&self.unread) {
+            if !self.read_ahead().await? {
                 break;
             }
         }
-        self.unread = seen.into();
         Ok(self.unread.starts_with(prefix))
+    }
+
+    /// Takes a balancer's header off the front, and gives the client that it names.
+    pub async fn read_proxy_header(&mut self) -> io::Result<Option<SocketAddr>> {
+        loop {
+            if let Some((length, client)) = proxy_protocol::parse(&self.unread)? {
+                self.unread = self.unread.split_off(length);
+                return Ok(client);
+            }
+            if !self.read_ahead().await? {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+    }
+
+    /// False at the end.
+    async fn read_ahead(&mut self) -> io::Result<bool> {
+        let mut seen = Vec::from(std::mem::take(&mut self.unread));
+        seen.reserve(64);
+        let read = self.stream.read_buf(&mut seen).await?;
+        self.unread = seen.into();
+        Ok(read > 0)
     }
 }
 
 impl Drop for ClientSocket {
     fn drop(&mut self) {
+        self.control.descriptor.set(None);
         if self.control.reset.get() {
             let _ = SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));
         }
@@ -123,7 +185,7 @@ impl AsyncWrite for ClientSocket {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)?;
+        let written = poll_write(&mut self.stream, cx, bufs)?;
         let mut pace = self.control.pace.borrow_mut();
         let Poll::Ready(written) = written else {
             ready!(pace.poll_expired(cx));

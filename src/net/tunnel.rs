@@ -1,6 +1,5 @@
 //! An HTTP/1.1 connection that has become a WebSocket, as a body and a sink.
 
-use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -12,8 +11,9 @@ use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderMap, HeaderValue};
 use http_body::Frame;
 use http_body_util::StreamBody;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf, WriteHalf};
+use tokio::io::{AsyncWrite, WriteHalf};
 
+use super::inflow::Inflow;
 use super::tcp::Io;
 use crate::exchange::{Body, Closed, Failure, Flushed, Sink};
 
@@ -32,14 +32,10 @@ pub fn add_upgrade_fields(headers: &mut HeaderMap) {
 /// `unread` came in behind the head. The body ends with `broken` if the connection fails.
 pub fn split(io: Io, unread: &[u8], broken: Failure) -> (Body, TunnelSink) {
     let (mut reader, writer) = tokio::io::split(io);
-    let mut unread = Bytes::copy_from_slice(unread);
+    let (mut unread, mut inflow) = (Bytes::copy_from_slice(unread), Inflow::default());
     let frames = stream::poll_fn(move |cx| {
         if unread.is_empty() {
-            // On the stack, so that a quiet socket holds no buffer.
-            let mut space = [MaybeUninit::uninit(); 16 << 10];
-            let mut buf = ReadBuf::uninit(&mut space);
-            ready!(Pin::new(&mut reader).poll_read(cx, &mut buf)).map_err(|_| broken.clone())?;
-            unread = Bytes::copy_from_slice(buf.filled());
+            unread = ready!(inflow.poll_read(cx, &mut reader)).map_err(|_| broken.clone())?;
         }
         let data = std::mem::take(&mut unread);
         Poll::Ready((!data.is_empty()).then(|| Ok(Frame::data(data))))

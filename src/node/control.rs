@@ -1,6 +1,9 @@
-//! What the admin address answers: health and metrics without a token, and the admin API.
+//! What the admin address answers: health and metrics without a token, the admin API and the console.
 
+use std::cell::LazyCell;
 use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::Router;
 use axum::http::StatusCode;
@@ -14,40 +17,61 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
+use super::kin::Kin;
 use super::services::Services;
+use crate::admin::OverTls;
 use crate::exchange::fields::expects_continue;
 use crate::exchange::{Body, Caller, Failure, Handler, Pace, Problem, Request, Response};
-use crate::telemetry::Metrics;
+use crate::fleet::Fleet;
+use crate::net::tls::Certificates;
+use crate::proxy::SideDoor;
 
 pub struct Control {
     routes: Router,
+    /// Made at its first use, so that no other node lists it in usage and metrics.
+    side_door: LazyCell<SideDoor, Box<dyn FnOnce() -> SideDoor>>,
     limits: Limits,
+    kin: Kin,
 }
 
 impl Control {
     pub fn new(
         services: Services,
-        metrics: Metrics,
         stop: CancellationToken,
         limits: Limits,
+        kin: Kin,
+        certificates: Arc<Certificates>,
     ) -> Self {
+        let telemetry = services.telemetry.clone();
         let api = services.admin_routes();
+        let (gates, its_telemetry) = (services.gate_api(), telemetry.clone());
+        // A site that a rollout adds is no reason to take the node's other traffic away.
+        let was_certified = Arc::new(AtomicBool::new(false));
+        let obstacle = move || match &services.fleet {
+            _ if stop.is_cancelled() => Some(("draining", "the node is stopping")),
+            _ if !services.is_ready() => Some((
+                "no_models",
+                "recognition has no models yet; the log says why",
+            )),
+            Fleet::Edge(edge) => edge.obstacle().or_else(|| {
+                let is_certified = !certificates.awaits_centre();
+                let was_certified = was_certified.fetch_or(is_certified, Ordering::Relaxed);
+                (!is_certified && !was_certified).then_some((
+                    "not_synced",
+                    "this edge has yet to get its certificates from the centre",
+                ))
+            }),
+            _ => None,
+        };
         let ready = move || {
             let not_ready =
-                |code, detail| Problem::new(StatusCode::SERVICE_UNAVAILABLE, code, detail);
-            std::future::ready(match (stop.is_cancelled(), services.is_ready()) {
-                (true, _) => Err(not_ready("draining", "the node is stopping")),
-                (_, false) => Err(not_ready(
-                    "no_models",
-                    "recognition has no models yet; the log says why",
-                )),
-                _ => Ok("ready\n"),
-            })
+                |(code, detail)| Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, code, detail));
+            std::future::ready(obstacle().map_or(Ok("ready\n"), not_ready))
         };
         let scrape = move || {
             std::future::ready((
                 [(CONTENT_TYPE, "text/plain; version=0.0.4")],
-                metrics.render(),
+                telemetry.scrape(),
             ))
         };
         let wrong_method = async || {
@@ -63,13 +87,22 @@ impl Control {
             .route("/metrics", get(scrape))
             .method_not_allowed_fallback(wrong_method)
             .fallback_service(api);
-        Self { routes, limits }
+        Self {
+            routes,
+            side_door: LazyCell::new(Box::new(move || SideDoor::new(gates, &its_telemetry))),
+            limits,
+            kin,
+        }
     }
 
     /// axum wants a body that may change threads, so it reads ours through a channel. A frame is
     /// read only when asked for, so an upload that is refused on its head is never invited.
     async fn call(&self, request: Request, caller: &Caller) -> Response {
-        let (head, mut body) = request.into_parts();
+        let (mut head, mut body) = request.into_parts();
+        if caller.tls {
+            head.extensions.insert(OverTls);
+        }
+        let may_change = !head.method.is_safe();
         let mut pace = Pace::of_request(&body, &self.limits);
         let mut uninvited = expects_continue(&head.headers);
         let (ask, mut asked) = mpsc::channel::<oneshot::Sender<_>>(1);
@@ -100,12 +133,18 @@ impl Control {
             response = self.routes.clone().call(http::Request::from_parts(head, remote)) => response,
             never = feed => never,
         };
+        if may_change && response.status().is_success() {
+            self.kin.agree().await;
+        }
         response.map(|body| Body::new(body.map_err(|_| Failure::OriginAborted)))
     }
 }
 
 impl Handler for Control {
     fn handle<'a>(&'a self, request: Request, caller: &'a Caller) -> LocalBoxFuture<'a, Response> {
-        Box::pin(self.call(request, caller))
+        match request.uri().path() {
+            "/v1/recognize" => Box::pin(self.side_door.recognize(request, caller, &self.limits)),
+            _ => Box::pin(self.call(request, caller)),
+        }
     }
 }

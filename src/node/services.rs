@@ -5,62 +5,122 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use proxy_config::{Config, Recognition};
+use tokio::sync::mpsc;
 
 use crate::admin;
-use crate::auth::Authenticator;
-use crate::decide::{LiveSnapshot, NoModels, Recognizer, RecognizerSlot};
-use crate::gates::{Feed, GateApi};
+use crate::auth::{Authenticator, SignInLink};
+use crate::decide::{LiveSnapshot, NoModels, RecognizerSlot};
+use crate::fleet::{self, Fleet};
+use crate::gates::{Desk, Feed, GateApi, Monitor, Office, Referrer};
+use crate::net::tls::Authority;
 use crate::people::Enroller;
+use crate::people::migration::{Migration, Plan};
+use crate::proxy::Explainer;
 use crate::proxy::cache::Storage;
-use crate::store::Store;
+use crate::store::{Store, StoreSettings};
+use crate::telemetry::Telemetry;
 
 #[derive(Clone)]
 pub struct Services {
     pub cache: Arc<Storage>,
+    pub telemetry: Telemetry,
+    pub feed: Feed,
     config: Recognition,
-    serves_gates: bool,
-    store: Store,
-    snapshot: LiveSnapshot,
-    recognizer: RecognizerSlot,
-    feed: Feed,
+    pub serves_gates: bool,
+    pub store: Store,
+    pub fleet: Fleet,
+    pub snapshot: LiveSnapshot,
+    pub recognizer: RecognizerSlot,
+    migration: Arc<Migration>,
+    monitor: Monitor,
+    /// As it was at the start.
+    plan: Plan,
     gate_api: GateApi,
+    enroller: Arc<Enroller>,
     admin_routes: axum::Router,
+    auth: Authenticator,
 }
 
 impl Services {
     /// Opens the store and starts the service's threads. The models come later, so that the node
     /// can proxy meanwhile.
-    pub fn start(config: &Config) -> anyhow::Result<Self> {
-        let (serves_gates, data_dir) = (config.serves_gates(), &config.data_dir);
-        let cache = Storage::open(config).context("cannot open the cache")?;
-        let config = config.recognition.clone();
+    pub async fn start(
+        config: &Config,
+        telemetry: Telemetry,
+        explainer: Explainer,
+        authority: Arc<Authority>,
+        orders: mpsc::Sender<admin::Order>,
+    ) -> anyhow::Result<Self> {
+        let (serves_gates, data_dir, whole) = (config.needs_engine(), &config.data_dir, config);
+        let cache = Storage::new(config);
         let snapshot = LiveSnapshot::default();
-        let store = Store::open(data_dir, config.event_retention, snapshot.follower())?;
+        let store = Store::open(StoreSettings::of(config)?, snapshot.follower())?;
+        let config = config.recognition.clone();
         let auth = Authenticator::open(data_dir, snapshot.clone())?;
         let feed = Feed::new(store.clone(), snapshot.clone());
 
         let recognizer = RecognizerSlot::default();
         if !serves_gates {
             let reason = "its config has no route with service = \"gates\"";
-            recognizer.set(Err(NoModels::Unavailable(reason.to_owned())));
+            recognizer.fail(NoModels::Unavailable(reason.to_owned()));
         }
-        let gate_api = GateApi::start(
+        let referrals = Referrer::new();
+        let desk = Desk::start(
             &config,
             store.clone(),
             snapshot.clone(),
             recognizer.clone(),
-            auth.clone(),
-            feed.clone(),
+            referrals.0.clone(),
+            telemetry.metrics(),
         )?;
+        let monitor = Monitor::new();
+        let office = Office::new(
+            (&config, data_dir),
+            store.clone(),
+            snapshot.clone(),
+            recognizer.clone(),
+            monitor.clone(),
+        )?;
+        let gate_api = GateApi::new(desk, auth.clone(), feed.clone(), office, snapshot.clone());
         let enroller = Enroller::start(
             store.clone(),
             snapshot.clone(),
             recognizer.clone(),
             config.enrolment_image,
+            gate_api.desk().lull(),
         )?;
+        let enroller = Arc::new(enroller);
+        let migration = Arc::new(Migration::new(enroller.clone(), config.clone(), data_dir));
+        let parts = fleet::Parts {
+            monitor: monitor.clone(),
+            store: store.clone(),
+            snapshot: snapshot.clone(),
+            telemetry: telemetry.clone(),
+            cache: cache.clone(),
+            migration: migration.clone(),
+            authority: authority.clone(),
+        };
+        let fleet = Fleet::open(whole, parts, referrals).await?;
         Ok(Self {
-            admin_routes: admin::routes(store.clone(), enroller, feed.clone(), cache.clone(), auth),
+            plan: store.read(Plan::of).await?,
+            admin_routes: admin::routes(admin::Parts {
+                store: store.clone(),
+                enroller: enroller.clone(),
+                recognizer: serves_gates.then(|| recognizer.clone()),
+                feed: feed.clone(),
+                cache: cache.clone(),
+                telemetry: telemetry.clone(),
+                fleet: fleet.clone(),
+                monitor: monitor.clone(),
+                migration: migration.clone(),
+                explainer,
+                auth: auth.clone(),
+                authority,
+                orders,
+            }),
+            auth,
             cache,
+            telemetry,
             config,
             serves_gates,
             store,
@@ -68,36 +128,63 @@ impl Services {
             recognizer,
             feed,
             gate_api,
+            monitor,
+            fleet,
+            migration,
+            enroller,
         })
     }
 
     /// Blocks. Until it succeeds, gates are answered `fallback`.
     pub fn load_models(&self, dir: &Path) -> anyhow::Result<()> {
-        let recognizer = Recognizer::load(dir, &self.config)
+        let recognizer = self
+            .migration
+            .load_active(dir, &self.plan)
             .inspect_err(|error| self.models_unavailable(error.to_string()))?;
         let stranded = (self.snapshot.now()).enrolled_by_other_models(recognizer.model());
         if stranded > 0 {
             tracing::warn!(
                 "{stranded} people have photos enrolled with another embedder, \
-                 which this one cannot match; enrol them again, or go back to it"
+                 which this one cannot match; go back to it, and change with `menshen embedder upgrade`"
             );
         }
-        if self.config.embedder.is_some() {
+        if self.config.embedder.is_some() || self.plan.active.is_some() {
             tracing::warn!(
                 "thresholds are calibrated for the default embedder; \
                  measure false accepts with this one before it opens a door"
             );
         }
-        self.recognizer.set(Ok(recognizer));
+        let (arithmetic, dir) = (recognizer.arithmetic(), dir.display());
+        self.recognizer.switch_to(recognizer);
+        tracing::info!("recognition is ready, on {arithmetic}, with the models in {dir}");
         Ok(())
     }
 
+    /// Makes the templates that a new embedder lacks, and listens for gates that go quiet.
+    pub async fn attend(self) {
+        tokio::join!(
+            self.monitor
+                .clone()
+                .run(self.store.clone(), self.config.gate_quiet_after),
+            self.migration.clone().run(),
+            self.catch_up_second()
+        );
+    }
+
+    async fn catch_up_second(&self) {
+        if let Err(error) = self.enroller.catch_up().await {
+            tracing::error!(
+                "the second embedder's templates stay incomplete until the next start: {error}"
+            );
+        }
+    }
+
     pub fn models_unavailable(&self, reason: String) {
-        self.recognizer.set(Err(NoModels::Unavailable(reason)));
+        self.recognizer.fail(NoModels::Unavailable(reason));
     }
 
     pub fn is_ready(&self) -> bool {
-        !self.serves_gates || self.recognizer.get().is_ok()
+        !self.serves_gates || self.has_models()
     }
 
     pub fn gate_api(&self) -> GateApi {
@@ -109,6 +196,33 @@ impl Services {
         self.admin_routes.clone()
     }
 
+    /// For the owner.
+    pub async fn sign_in_link(&self) -> Result<SignInLink, crate::store::StoreError> {
+        let owner = self.auth.owner_hash();
+        (self
+            .store
+            .write(move |db| SignInLink::issue(db, owner, jiff::Timestamp::now())))
+        .await
+    }
+
+    pub fn has_models(&self) -> bool {
+        self.recognizer.get().is_ok()
+    }
+
+    /// Takes the disk cache and the backlog, which one process has at a time.
+    pub fn take_ownership(&self, config: &Config) -> anyhow::Result<()> {
+        self.gate_api.desk().own_backlog(true);
+        self.cache
+            .take_disk(config)
+            .context("cannot open the cache")
+    }
+
+    /// Blocks.
+    pub fn give_up_ownership(&self) {
+        self.gate_api.desk().own_backlog(false);
+        self.cache.release_disk();
+    }
+
     /// Ends the event feeds, which would otherwise outlast any drain.
     pub fn begin_drain(&self) {
         self.feed.end();
@@ -117,7 +231,9 @@ impl Services {
     /// Blocks until all that was queued is on disk.
     pub fn stop(&self) {
         self.feed.end();
+        self.gate_api.desk().close();
         self.store.close();
-        self.cache.close();
+        self.cache.release_disk();
+        self.telemetry.stop();
     }
 }

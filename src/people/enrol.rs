@@ -1,20 +1,24 @@
-//! Enrols photos, on a thread of its own so that a large one never queues ahead of a door.
+//! Enrols photos, one at a time.
 
 use bytes::Bytes;
 use jiff::Timestamp;
 use proxy_config::ImageLimit;
-use tokio::sync::Mutex;
+use serde_json::json;
+use tokio::sync::{Mutex, watch};
 
-use super::{MAX_PHOTOS, PeopleError};
+use super::workshop::Workshop;
+use super::{MAX_PHOTOS, PeopleError, Reach};
 use crate::decide::{Likeness, LiveSnapshot, RecognizerSlot, likeness};
-use crate::store::{Db, Person, PersonId, PersonKey, Pool, PoolError, Store, StoreError};
+use crate::store::{
+    Db, Deed, Digest, Faces, Grant, Person, PersonId, PoolError, Reason, Store, StoreError,
+};
 
 pub struct Enroller {
-    store: Store,
+    pub(super) store: Store,
     snapshot: LiveSnapshot,
-    recognizer: RecognizerSlot,
+    pub(super) recognizer: RecognizerSlot,
     limit: ImageLimit,
-    thread: Pool,
+    pub(super) workshop: Workshop,
     /// Held from the search for duplicates to the commit, or two ids could take one face at once.
     turn: Mutex<()>,
 }
@@ -25,13 +29,14 @@ impl Enroller {
         snapshot: LiveSnapshot,
         recognizer: RecognizerSlot,
         limit: ImageLimit,
+        lull: watch::Receiver<bool>,
     ) -> Result<Self, PoolError> {
         Ok(Self {
             store,
             snapshot,
             recognizer,
             limit,
-            thread: Pool::start("enrol", 1, [()])?,
+            workshop: Workshop::start(lull)?,
             turn: Mutex::new(()),
         })
     }
@@ -40,49 +45,84 @@ impl Enroller {
         self.limit
     }
 
-    /// `twin` lets the face resemble someone else's. A photo that the person has already changes
-    /// nothing, so an interrupted run can be repeated.
+    pub async fn flaw(&self, photo: Bytes) -> Result<Option<Reason>, PeopleError> {
+        let (recognizer, limit) = (self.recognizer.get()?, self.limit);
+        let looked = self.workshop.run(move || recognizer.flaw(&photo, limit));
+        Ok(looked.await.map_err(StoreError::from)??)
+    }
+
+    /// A photo that the person has already changes nothing, so an interrupted run can be repeated.
     pub async fn add_photo(
         &self,
+        by: Grant,
         id: PersonId,
         photo: Bytes,
-        twin: bool,
+        Placing { twin, replace }: Placing,
     ) -> Result<Person, PeopleError> {
+        let file = photo.clone();
+        let source = tokio::task::spawn_blocking(move || Digest::of([&file[..]])).await;
+        let source = source.map_err(|_| StoreError::from(PoolError::Failed))?;
         let _turn = self.turn.lock().await;
-        let wanted = id.clone();
+        let (wanted, grant, slot) = (id.clone(), by.clone(), self.recognizer.clone());
         // Read by the writer, so that it comes after a photo whose caller left before the commit.
         let found = self.store.write(move |db| {
-            let key = consenting(db, db.person_key(&wanted)?, wanted)?.key;
-            Ok::<_, PeopleError>((key, db.templates(key)?))
+            let person = consenting(db, &grant, &wanted)?;
+            let recognizer = slot.get()?;
+            let is_known = db.has_photo(person.key, source, recognizer.model())?;
+            let own = db.templates(person.key)?;
+            Ok::<_, PeopleError>((person, is_known, own, recognizer))
         });
-        let (key, own) = found.await?;
+        let (person, is_known, mut own, recognizer) = found.await?;
+        if replace {
+            own.clear();
+        } else if is_known {
+            return Ok(person);
+        }
 
-        let (recognizer, snapshot) = (self.recognizer.get()?, self.snapshot.now());
-        let limit = self.limit;
-        let looked = self.thread.run(move |()| {
+        let (key, snapshot, limit) = (person.key, self.snapshot.now(), self.limit);
+        let looked = self.workshop.run(move || {
             let portrait = recognizer.portrait(&photo, limit)?;
-            let likeness = likeness(&portrait.template, key, &own, twin, &snapshot);
+            let likeness = likeness(&portrait.templates[0], key, &own, twin, &snapshot);
             Ok::<_, PeopleError>((portrait, likeness))
         });
         let (portrait, likeness) = looked.await.map_err(StoreError::from)??;
 
         let commit = self.store.write(move |db| {
             // They may have been erased, or have withdrawn consent, while the engine worked.
-            let mut person = consenting(db, Some(key), id.clone())?;
+            let mut person = consenting(db, &by, &id)?;
             match likeness {
+                _ if person.key != key => return Err(PeopleError::NotFound(id)),
                 Likeness::Repeat => return Ok(person),
                 Likeness::Different => return Err(PeopleError::DifferentFace(id)),
-                Likeness::Duplicate(other) => {
-                    if let Some(other) = db.person(other)? {
-                        return Err(PeopleError::DuplicateFace(other.profile.id));
-                    }
+                Likeness::Duplicate(other) if db.person(other)?.is_some() => {
+                    let other = Reach::of(db, &by)?.id_of(db, other)?;
+                    return Err(PeopleError::DuplicateFace(other));
                 }
-                Likeness::Fits => {}
+                Likeness::Duplicate(_) | Likeness::Fits => {}
             }
-            if person.photos >= MAX_PHOTOS {
+            if replace {
+                db.erase_face(key)?;
+                person.photos = 0;
+            } else if person.photos >= MAX_PHOTOS {
                 return Err(PeopleError::TooManyPhotos(id));
             }
-            db.add_photo(key, &portrait.crop, &portrait.template, Timestamp::now())?;
+            db.add_photo(
+                key,
+                source,
+                &portrait.crop,
+                &portrait.templates,
+                Timestamp::now(),
+            )?;
+            let deed = Deed {
+                action: if replace {
+                    "photos.replace"
+                } else {
+                    "photos.add"
+                },
+                person: Some(key),
+                detail: json!({ "twin": twin }),
+            };
+            db.audit(&by.id, deed)?;
             person.photos += 1;
             Ok(person)
         });
@@ -90,10 +130,31 @@ impl Enroller {
     }
 }
 
-fn consenting(db: &Db, key: Option<PersonKey>, id: PersonId) -> Result<Person, PeopleError> {
-    match key.map_or(Ok(None), |key| db.person(key))? {
-        None => Err(PeopleError::NotFound(id)),
-        Some(person) if person.profile.consented_at.is_none() => Err(PeopleError::NoConsent(id)),
-        Some(person) => Ok(person),
+#[derive(Clone, Copy)]
+pub struct Placing {
+    /// The face may resemble someone else's.
+    pub twin: bool,
+    /// It takes the place of all their photos, which stay if it is refused.
+    pub replace: bool,
+}
+
+fn consenting(db: &Db, by: &Grant, id: &PersonId) -> Result<Person, PeopleError> {
+    let person = Reach::of(db, by)?.to_change(db, id)?;
+    if !db.enrols()? {
+        return Err(StoreError::Managed.into());
+    }
+    let mut pinned = 0;
+    for campus in &person.profile.campuses {
+        pinned += usize::from(
+            db.campus(campus)?
+                .is_some_and(|it| it.faces == Faces::Pinned),
+        );
+    }
+    if pinned == person.profile.campuses.len().max(1) {
+        return Err(PeopleError::Pinned(id.clone()));
+    }
+    match person.profile.consented_at {
+        Some(_) => Ok(person),
+        None => Err(PeopleError::NoConsent(id.clone())),
     }
 }

@@ -1,71 +1,68 @@
 //! The fields that a proxy removes and adds, on the way to an origin and back.
 
+use std::io::Write;
 use std::net::IpAddr;
+use std::rc::Rc;
 
-use http::header::{FORWARDED, HOST, TE, VIA};
+use aws_lc_rs::hmac;
+use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
+use http::header::{Entry, FORWARDED, HOST, TE, VIA};
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
 use ipnet::IpNet;
 
-use crate::exchange::fields::{items, lists, remove_hop_by_hop};
-use crate::exchange::{Caller, Failure, Request, Response, TraceId};
+use crate::exchange::fields::{
+    FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO, items, lists, remove_hop_by_hop,
+};
+use crate::exchange::{Caller, Failure, Fetch, Request, Response};
 
-const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
-const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const EARLY_DATA: HeaderName = HeaderName::from_static("early-data");
+static CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
 
 /// More proxies than this in `Via` are taken for a loop.
 const MAX_HOPS: usize = 16;
 
-pub fn outbound(request: &mut Request, caller: &Caller, trusted: &[IpNet]) -> Result<(), Failure> {
-    let (via, headers) = (via(request.version()), request.headers_mut());
-    if items(headers, VIA).count() >= MAX_HOPS {
-        return Err(Failure::Loop);
+/// Names one route of one node in `CDN-Loop` (RFC 8586). A request may pass a node twice, by
+/// different routes.
+#[derive(Clone)]
+pub struct Mark(HeaderValue);
+
+impl Mark {
+    pub fn new(node: &hmac::Key, route: &str) -> Self {
+        let id = hex::encode(&hmac::sign(node, route.as_bytes()).as_ref()[..6]);
+        Self(
+            HeaderValue::try_from(format!("menshen-{id}"))
+                .unwrap_or(HeaderValue::from_static("menshen")),
+        )
     }
+
+    pub fn check(&self, headers: &HeaderMap) -> Result<(), Failure> {
+        let is_ours = |item: &[u8]| item.starts_with(self.0.as_bytes());
+        match items(headers, VIA).count() >= MAX_HOPS
+            || items(headers, CDN_LOOP.clone()).any(is_ours)
+        {
+            true => Err(Failure::Loop),
+            false => Ok(()),
+        }
+    }
+
+    pub fn add_to(&self, headers: &mut HeaderMap) {
+        headers.append(&CDN_LOOP, self.0.clone());
+    }
+}
+
+/// Leaves only what may be passed on, and adds this hop.
+pub fn outbound(request: &mut Request, caller: &Caller, trusted: &[IpNet]) {
+    let (via, headers) = (via(request.version()), request.headers_mut());
     let takes_trailers = lists(headers, TE, "trailers");
     remove_hop_by_hop(headers);
     let client = caller.address.ip();
     if !trusted.iter().any(|network| network.contains(&client)) {
-        let claims: Vec<_> = headers
-            .keys()
-            .filter(|name| is_claim(name))
-            .cloned()
-            .collect();
-        for name in claims {
-            headers.remove(name);
+        while let Some(claim) = headers.keys().find(|name| is_claim(name)).cloned() {
+            headers.remove(claim);
         }
     }
-
-    let scheme = if caller.tls { "https" } else { "http" };
-    let host = headers
-        .get(HOST)
-        .cloned()
-        .unwrap_or(HeaderValue::from_static(""));
-    let (address, name) = (client.to_string(), host.to_str().unwrap_or_default());
-    let (open, close) = match client {
-        IpAddr::V4(_) => ("", ""),
-        IpAddr::V6(_) => ("\"[", "]\""),
-    };
-    let element = [
-        "for=",
-        open,
-        &address,
-        close,
-        ";host=\"",
-        name,
-        "\";proto=",
-        scheme,
-    ]
-    .concat();
-    headers.reserve(8);
-    extend(headers, FORWARDED, element);
-    extend(headers, FOR, address);
-    headers
-        .entry(PROTO)
-        .or_insert(HeaderValue::from_static(scheme));
-    headers.entry(FORWARDED_HOST).or_insert(host);
     headers.append(VIA, via);
-    TraceId::propagate(headers);
     if takes_trailers {
         // gRPC servers insist on it.
         headers.insert(TE, HeaderValue::from_static("trailers"));
@@ -73,7 +70,67 @@ pub fn outbound(request: &mut Request, caller: &Caller, trusted: &[IpNet]) -> Re
     if caller.early {
         headers.insert(EARLY_DATA, HeaderValue::from_static("1"));
     }
-    Ok(())
+}
+
+/// Tells the next stage who the client is. It stands behind the cache, so that a hit is spared it.
+pub struct Introducing(pub Rc<dyn Fetch>, pub Mark);
+
+impl Fetch for Introducing {
+    fn fetch<'a>(
+        &'a self,
+        mut request: Request,
+        caller: &'a Caller,
+    ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
+        introduce(request.headers_mut(), caller);
+        self.1.add_to(request.headers_mut());
+        self.0.fetch(request, caller)
+    }
+}
+
+pub fn introduce(headers: &mut HeaderMap, caller: &Caller) {
+    let host = headers.get(HOST).cloned();
+    let host = host.unwrap_or(HeaderValue::from_static(""));
+    let (mut element, client) = (Vec::with_capacity(80 + host.len()), caller.address.ip());
+    element.extend_from_slice(if client.is_ipv4() {
+        b"for="
+    } else {
+        b"for=\"["
+    });
+    let start = element.len();
+    put_address(&mut element, client);
+    let address = start..element.len();
+    let close = if client.is_ipv4() { "" } else { "]\"" };
+    for piece in [
+        close.as_bytes(),
+        b";host=\"",
+        host.as_bytes(),
+        b"\";proto=",
+        caller.scheme().as_bytes(),
+    ] {
+        element.extend_from_slice(piece);
+    }
+    let element = Bytes::from(element);
+
+    extend(headers, &FORWARDED, element.clone());
+    extend(headers, &FORWARDED_FOR, element.slice(address));
+    headers
+        .entry(&FORWARDED_PROTO)
+        .or_insert(HeaderValue::from_static(caller.scheme()));
+    headers.entry(&FORWARDED_HOST).or_insert(host);
+    caller.trail.context.get().propagate(headers);
+}
+
+/// `Display` takes five times as long.
+fn put_address(text: &mut Vec<u8>, address: IpAddr) {
+    let IpAddr::V4(address) = address else {
+        let _ = write!(text, "{address}");
+        return;
+    };
+    for octet in address.octets() {
+        text.extend_from_slice(itoa::Buffer::new().format(octet).as_bytes());
+        text.push(b'.');
+    }
+    text.pop();
 }
 
 pub fn inbound(response: &mut Response) {
@@ -93,18 +150,16 @@ fn is_claim(name: &HeaderName) -> bool {
 }
 
 /// Adds an item to a list, on one line, since many origins read only the first.
-fn extend(headers: &mut HeaderMap, name: HeaderName, item: String) {
-    let mut list = Vec::new();
-    for value in headers.get_all(&name) {
-        list.extend([value.as_bytes(), b", "].concat());
-    }
-    let list = if list.is_empty() {
-        item.into_bytes()
-    } else {
-        [list, item.into_bytes()].concat()
-    };
-    if let Ok(value) = HeaderValue::from_maybe_shared(bytes::Bytes::from(list)) {
-        headers.insert(name, value);
+fn extend(headers: &mut HeaderMap, name: &HeaderName, item: Bytes) {
+    match headers.entry(name) {
+        Entry::Vacant(place) => {
+            drop(HeaderValue::from_maybe_shared(item).map(|item| place.insert(item)))
+        }
+        Entry::Occupied(mut list) => {
+            let items = Vec::from_iter(list.iter().map(HeaderValue::as_bytes).chain([&item[..]]));
+            let joined = HeaderValue::try_from(items.join(&b", "[..]));
+            drop(joined.map(|joined| list.insert(joined)));
+        }
     }
 }
 

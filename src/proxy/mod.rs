@@ -1,13 +1,26 @@
 //! The request path, from a client's connection to an origin's.
 
+mod answers;
+mod blueprint;
 pub mod cache;
+mod cors;
 mod encoding;
+mod explain;
 mod forwarding;
+mod guard;
+pub mod limit;
 pub mod listener;
-mod normalise;
+mod meter;
+pub mod normalise;
 mod pipeline;
+mod rewrite;
 pub mod route;
-mod upstream;
+mod side_door;
+pub mod upstream;
 mod welcome;
 
-pub use pipeline::Blueprint;
+pub use blueprint::{Blueprint, Proxy};
+pub use explain::{Explainer, Explanation, Question};
+pub use meter::FirstData;
+pub use side_door::SideDoor;
+pub use upstream::Lookout;

@@ -7,12 +7,15 @@ use proxy_config::Limits;
 
 use crate::exchange::{Caller, Failure, Request};
 
-/// Leaves the path and query in the URI and the authority in `Host`, and returns the authority.
-pub fn request(
-    request: &mut Request,
+const INVALID_HOST: Failure =
+    Failure::Malformed("the request's host is missing, repeated or invalid");
+
+/// Leaves the path and query in the URI and the authority in `Host`, and returns the host's name.
+pub fn request<'a>(
+    request: &'a mut Request,
     caller: &Caller,
     limits: &Limits,
-) -> Result<Authority, Failure> {
+) -> Result<&'a str, Failure> {
     join_cookies(request.headers_mut());
     if request.method() == Method::CONNECT {
         return Err(Failure::Unsupported(
@@ -24,13 +27,13 @@ pub fn request(
         return Err(Failure::TooEarly);
     }
     let target = std::mem::take(request.uri_mut()).into_parts();
-    let authority = settle_authority(target.authority, request)?;
+    settle_authority(target.authority, request)?;
     let path = target
         .path_and_query
         .ok_or(Failure::Malformed("the request has no path"))?;
     *request.uri_mut() = origin_form(path, request.method())?;
     check_size(request, limits)?;
-    Ok(authority)
+    (request.headers().get(HOST).and_then(host_name)).ok_or(INVALID_HOST)
 }
 
 /// HTTP/2 and HTTP/3 may split `Cookie`, and HTTP/1.1 may not (RFC 9113 §8.2.3).
@@ -46,18 +49,13 @@ fn join_cookies(headers: &mut HeaderMap) {
 
 /// The target's authority wins over `Host` in HTTP/1.1 (RFC 9112 §3.2.2); later versions must
 /// have the two agree (RFC 9113 §8.3.1).
-fn settle_authority(
-    of_target: Option<Authority>,
-    request: &mut Request,
-) -> Result<Authority, Failure> {
-    const INVALID: Failure =
-        Failure::Malformed("the request's host is missing, repeated or invalid");
+fn settle_authority(of_target: Option<Authority>, request: &mut Request) -> Result<(), Failure> {
     let mut hosts = request.headers().get_all(HOST).iter();
     let (host, None) = (hosts.next(), hosts.next()) else {
-        return Err(INVALID);
+        return Err(INVALID_HOST);
     };
-    let authority = match (of_target, host) {
-        (None, Some(host)) => Authority::try_from(host.as_bytes()).map_err(|_| INVALID)?,
+    let name = match (&of_target, host) {
+        (None, Some(_)) => return Ok(()),
         (Some(authority), Some(host))
             if request.version() > http::Version::HTTP_11
                 && !host
@@ -66,27 +64,37 @@ fn settle_authority(
         {
             return Err(Failure::Malformed("Host and :authority differ"));
         }
-        (of_target, _) => {
-            // Only HTTP/1.0 may name no host at all.
-            let unnamed = (request.version() == http::Version::HTTP_10)
-                .then(|| Authority::from_static("localhost"));
-            let authority = of_target.or(unnamed).ok_or(INVALID)?;
-            let host = HeaderValue::from_str(authority.as_str()).map_err(|_| INVALID)?;
-            request.headers_mut().insert(HOST, host);
-            authority
-        }
+        (Some(authority), _) => authority.as_str(),
+        // Only HTTP/1.0 may name no host at all.
+        (None, None) if request.version() == http::Version::HTTP_10 => "localhost",
+        (None, None) => return Err(INVALID_HOST),
     };
-    // This refuses a user name too, and keeps commas and quotes out of the forwarding headers.
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~:[]".contains(&byte);
-    let is_port = |rest: &str| match rest.strip_prefix(':') {
-        Some(port) => port.is_empty() || port.parse::<u16>().is_ok(),
+    let host = HeaderValue::from_str(name).map_err(|_| INVALID_HOST)?;
+    request.headers_mut().insert(HOST, host);
+    Ok(())
+}
+
+/// This refuses a user name too, and keeps commas and quotes out of the forwarding headers.
+fn host_name(authority: &HeaderValue) -> Option<&str> {
+    let text = authority.as_bytes();
+    let is_plain =
+        |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~');
+    let length = match text {
+        [b'[', inside @ ..] => {
+            let length = inside
+                .iter()
+                .take_while(|byte| is_plain(byte) || **byte == b':')
+                .count();
+            (length > 0 && inside.get(length) == Some(&b']')).then_some(length + 2)?
+        }
+        _ => text.iter().take_while(is_plain).count(),
+    };
+    let (name, rest) = authority.to_str().ok()?.split_at(length);
+    let is_port = match rest.strip_prefix(':') {
+        Some(port) => port.is_empty() || !port.starts_with('+') && port.parse::<u16>().is_ok(),
         None => rest.is_empty(),
     };
-    let (text, name) = (authority.as_str(), authority.host());
-    let valid = text.bytes().all(is_plain)
-        && !name.is_empty()
-        && text.strip_prefix(name).is_some_and(is_port);
-    valid.then_some(authority).ok_or(INVALID)
+    (length > 0 && is_port).then_some(name)
 }
 
 fn origin_form(path: PathAndQuery, method: &Method) -> Result<Uri, Failure> {
@@ -117,5 +125,25 @@ fn check_size(request: &Request, limits: &Limits) -> Result<(), Failure> {
     match request_line + fields.sum::<usize>() > limits.head_size {
         true => Err(Failure::HeadTooLarge(limits.head_size)),
         false => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_host_that_is_accepted_is_read_as_the_http_crate_reads_it(text in r"(a|a|\[|\]|:|:|80|65536|@|,|\+|\[::1\]){0,4}") {
+            if let Some(name) = host_name(&text.parse().unwrap()) {
+                let authority: Authority = text.parse().unwrap();
+                prop_assert_eq!(name, authority.host());
+                prop_assert!(!text.contains(['@', ',', '+']));
+            }
+        }
     }
 }

@@ -1,44 +1,35 @@
-//! Records a gate's attempt exactly once. The last word on an `allow` is given here, inside the
-//! transaction, where no erasure or revocation can slip between the check and the record.
+//! Records a gate's attempt exactly once.
 
 use jiff::Timestamp;
 use rusqlite::named_params;
 
-use super::ids::{Millis, sql_newtype};
+use super::ids::Millis;
 use super::{
-    ChangeNumber, Db, Decision, Digest, Event, EventNumber, Fingerprint, Gate, GateKey, Liveness,
-    PersonKey, Purpose, Reason, StoreError, random,
+    ChangeNumber, Credential, CredentialKind, Db, Decision, Digest, Direction, Event, EventNumber,
+    Finding, Gate, GateKey, InputKind, PersonKey, Purpose, Reason, StoreError, random,
 };
 use crate::exchange::TraceId;
 
-/// A cosine between two faces, or a liveness net's confidence. Gates never see one.
-#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
-pub struct Score(pub f32);
-sql_newtype!(Score);
-
-/// What the engine made of an attempt's frames.
+/// Where, when and why an attempt was made.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Finding {
-    pub reason: Reason,
-    pub person: Option<PersonKey>,
-    /// The last change that the gallery had followed.
-    pub as_of: ChangeNumber,
-    pub model: Fingerprint,
-    pub liveness: Liveness,
-    pub live_score: Option<Score>,
-    pub score: Option<Score>,
-    pub threshold: Option<Score>,
+pub struct Occasion {
+    pub gate: Gate,
+    pub purpose: Purpose,
+    pub direction: Option<Direction>,
+    pub input: InputKind,
+    pub credential: Option<CredentialKind>,
+    pub trace_id: TraceId,
+    pub captured_at: Timestamp,
 }
 
 #[derive(Debug, Clone)]
 pub struct Attempt {
-    pub gate: Gate,
-    pub purpose: Purpose,
-    pub trace_id: TraceId,
-    pub captured_at: Timestamp,
+    pub occasion: Occasion,
     pub expires_at: Timestamp,
     pub idempotency: Option<Idempotency>,
-    pub finding: Finding,
+    pub credential: Option<Credential>,
+    /// `None` where a credential is all that was judged.
+    pub finding: Option<Finding>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -54,60 +45,138 @@ pub enum Recorded {
     KeyReused,
 }
 
+/// One row of the journal.
+pub(super) struct Entry<'a> {
+    pub occasion: &'a Occasion,
+    pub reason: Reason,
+    pub person: Option<PersonKey>,
+    /// `None` for an answer that opens nothing: a `pending`, or a late one.
+    pub expires_at: Option<Timestamp>,
+    pub late: bool,
+    pub attendance: bool,
+    /// `None` where the engine did not run.
+    pub finding: Option<&'a Finding>,
+    pub idempotency: Option<Idempotency>,
+}
+
+impl<'a> Entry<'a> {
+    pub fn late(occasion: &'a Occasion, reason: Reason, finding: Option<&'a Finding>) -> Self {
+        Self {
+            occasion,
+            reason,
+            person: finding.and_then(|finding| finding.person),
+            expires_at: None,
+            late: true,
+            attendance: false,
+            finding,
+            idempotency: None,
+        }
+    }
+}
+
 impl Db {
     /// Records the attempt, unless its key shows that it is recorded already.
     pub fn record(&self, attempt: &Attempt, now: Timestamp) -> Result<Recorded, StoreError> {
-        let Attempt { gate, finding, .. } = attempt;
-        if let Some(idempotency) = attempt.idempotency
-            && let Some(first) = self.replay(gate.key, idempotency)?
-        {
+        let occasion = &attempt.occasion;
+        if let Some(first) = self.replay(occasion.gate.key, attempt.idempotency)? {
             return Ok(first);
         }
-        let revoked = finding.reason.decision() == Decision::Allow
-            && !self.still_admits(gate.key, finding.person, finding.as_of)?;
-        let (reason, person) = match revoked {
-            true => (Reason::Revoked, None),
-            false => (finding.reason, finding.person),
+        let ruling = self.rule_on(attempt, now)?;
+        let entry = Entry {
+            occasion,
+            reason: ruling.reason,
+            person: ruling.person,
+            attendance: ruling.attendance,
+            expires_at: Some(attempt.expires_at),
+            late: false,
+            finding: attempt.finding.as_ref(),
+            idempotency: attempt.idempotency,
         };
+        self.append(&entry, now).map(Recorded::Event)
+    }
 
+    /// Records something more that was found of an attempt after its answer.
+    pub fn record_late(
+        &self,
+        occasion: &Occasion,
+        finding: &Finding,
+        now: Timestamp,
+    ) -> Result<(), StoreError> {
+        self.append(&Entry::late(occasion, finding.reason, Some(finding)), now)
+            .map(drop)
+    }
+
+    pub(super) fn append(
+        &self,
+        entry: &Entry<'_>,
+        now: Timestamp,
+    ) -> Result<Box<Event>, StoreError> {
+        let &Entry {
+            occasion,
+            finding,
+            reason,
+            ..
+        } = entry;
         let sql = "
             INSERT INTO events (
-                id, captured_at, recorded_at, expires_at, trace_id, gate, zone, purpose,
-                decision, reason, person, as_of, model, liveness, live_score, score, threshold
+                id, captured_at, recorded_at, expires_at, trace_id, gate, zone, purpose, direction,
+                decision, reason, person, attendance, late, input, credential, as_of, model, liveness,
+                live_score, quality, score, threshold, peak, detector_side, heavy_pass, search, cached
             ) VALUES (
                 :id, :captured_at, :recorded_at, :expires_at, :trace_id, :gate, :zone, :purpose,
-                :decision, :reason, :person, :as_of, :model, :liveness, :live_score, :score,
-                :threshold
+                :direction, :decision, :reason, :person, :attendance, :late, :input, :credential, :as_of, :model,
+                :liveness, :live_score, :quality, :score, :threshold, :peak, :detector_side,
+                :heavy_pass, :search, :cached
             )";
         let values = named_params! {
             ":id": uuid_v7(now)?,
-            ":captured_at": Millis(attempt.captured_at),
+            ":captured_at": Millis(occasion.captured_at),
             ":recorded_at": Millis(now),
-            ":expires_at": Millis(attempt.expires_at),
-            ":trace_id": attempt.trace_id.to_string(),
-            ":gate": gate.id,
-            ":zone": gate.zone,
-            ":purpose": attempt.purpose,
+            ":expires_at": Millis(entry.expires_at.unwrap_or(occasion.captured_at)),
+            ":trace_id": occasion.trace_id.to_string(),
+            ":gate": occasion.gate.id,
+            ":zone": occasion.gate.zone,
+            ":purpose": occasion.purpose,
+            ":direction": occasion.direction,
             ":decision": reason.decision(),
             ":reason": reason,
-            ":person": person,
-            ":as_of": finding.as_of,
-            ":model": finding.model,
-            ":liveness": finding.liveness,
-            ":live_score": finding.live_score,
-            ":score": finding.score,
-            ":threshold": finding.threshold,
+            // They may have been erased since they were found.
+            ":person": self.identity(entry.person)?.and(entry.person),
+            ":attendance": entry.attendance,
+            ":late": entry.late,
+            ":input": occasion.input,
+            ":credential": occasion.credential,
+            ":as_of": finding.map_or_else(|| self.last_change(), |ran| Ok(ran.as_of))?,
+            ":model": finding.map(|ran| &ran.model),
+            ":liveness": finding.map(|ran| ran.liveness),
+            ":live_score": finding.and_then(|ran| ran.live_score),
+            ":quality": finding.and_then(|ran| ran.quality),
+            ":score": finding.and_then(|ran| ran.score),
+            ":threshold": finding.and_then(|ran| ran.threshold),
+            ":peak": finding.is_some_and(|ran| ran.peak),
+            ":detector_side": finding.and_then(|ran| ran.detector_side),
+            ":heavy_pass": finding.and_then(|ran| ran.heavy_pass),
+            ":search": finding.and_then(|ran| ran.search),
+            ":cached": finding.is_some_and(|ran| ran.cached),
         };
         self.run(sql, values)?;
         let number = EventNumber(self.sql.last_insert_rowid());
 
-        if let Some(Idempotency { key, request }) = attempt.idempotency {
+        if let Some(Idempotency { key, request }) = entry.idempotency {
             let sql = "
                 INSERT INTO idempotency_keys (event, gate, key_hash, request_hash)
                 VALUES (?, ?, ?, ?)";
-            self.run(sql, (number, gate.key, key, request))?;
+            self.run(
+                sql,
+                (number, occasion.gate.key, key, self.request_hash(request)),
+            )?;
         }
-        Ok(Recorded::Event(Box::new(self.event(number)?)))
+        self.event(number).map(Box::new)
+    }
+
+    /// Keyed, since a card's number could be found from a plain one.
+    fn request_hash(&self, request: Digest) -> Vec<u8> {
+        self.keys.lookup("request", &request.0)
     }
 
     /// The first answer under this key, if there is one. An `allow` that no longer holds comes
@@ -115,40 +184,30 @@ impl Db {
     pub fn replay(
         &self,
         gate: GateKey,
-        idempotency: Idempotency,
+        idempotency: Option<Idempotency>,
     ) -> Result<Option<Recorded>, StoreError> {
+        let Some(idempotency) = idempotency else {
+            return Ok(None);
+        };
         let sql = "
             SELECT event, request_hash, person, as_of
             FROM idempotency_keys AS keys JOIN events ON number = event
             WHERE keys.gate = ? AND key_hash = ?";
-        let first: Option<(EventNumber, Digest, Option<PersonKey>, ChangeNumber)> =
+        let first: Option<(EventNumber, Vec<u8>, Option<PersonKey>, ChangeNumber)> =
             self.find(sql, (gate, idempotency.key), |row| row.try_into())?;
         let Some((number, request, person, as_of)) = first else {
             return Ok(None);
         };
-        if request != idempotency.request {
+        if request != self.request_hash(idempotency.request) {
             return Ok(Some(Recorded::KeyReused));
         }
         let mut event = self.event(number)?;
-        if event.reason.decision() == Decision::Allow && !self.still_admits(gate, person, as_of)? {
+        if event.reason.decision() == Decision::Allow
+            && !self.still_holds(&event, gate, person, as_of)?
+        {
             (event.reason, event.person) = (Reason::Revoked, None);
         }
         Ok(Some(Recorded::Event(Box::new(event))))
-    }
-
-    /// Whether the gate still stands, and the person still has a face that was enrolled when the
-    /// match was made: one enrolled since then was not what matched.
-    fn still_admits(
-        &self,
-        gate: GateKey,
-        person: Option<PersonKey>,
-        as_of: ChangeNumber,
-    ) -> Result<bool, StoreError> {
-        let sql = "
-            SELECT EXISTS (SELECT 1 FROM gates WHERE key = ?)
-               AND EXISTS (SELECT 1 FROM photos WHERE person = ? AND change <= ?)";
-        let stands: bool = self.one(sql, (gate, person, as_of), |row| row.get(0))?;
-        Ok(stands && self.identity(person)?.is_some())
     }
 }
 

@@ -1,17 +1,22 @@
-//! The numbered log of changes to people, zones and gates. It keeps only the latest entry for each,
+//! The numbered log of changes to people, zones, rules, gates and tokens. It keeps only the latest entry for each,
 //! so reading it from the start gives the whole state, and from any number all that is new.
+
+use std::collections::BTreeSet;
 
 use rusqlite::ToSql;
 use rusqlite::types::{FromSql, Value};
 
 use super::error::unless_damaged;
 use super::ids::sql_newtype;
-use super::{Db, Gate, GateKey, PersonKey, StoreError, Template, Zone, ZoneId};
+use super::{
+    CampusId, Db, Gate, GateKey, Grant, GroupId, Person, PersonKey, RuleId, StoreError, Template,
+    TokenId, Zone, ZoneId,
+};
 
 const PAGE: u32 = 1024;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ChangeNumber(i64);
+pub struct ChangeNumber(pub i64);
 sql_newtype!(ChangeNumber);
 
 #[derive(Debug, PartialEq)]
@@ -19,11 +24,16 @@ pub enum Change {
     Person {
         key: PersonKey,
         templates: Vec<Template>,
+        campuses: BTreeSet<CampusId>,
+        groups: BTreeSet<GroupId>,
     },
     PersonErased(PersonKey),
     Zone(Zone),
+    ZoneDeleted(ZoneId),
     Gate(Gate),
     GateRevoked(GateKey),
+    Token(Grant),
+    TokenRevoked(TokenId),
 }
 
 #[derive(Debug)]
@@ -37,6 +47,9 @@ pub(super) enum Subject<'a> {
     Person(PersonKey),
     Zone(&'a ZoneId),
     Gate(GateKey),
+    Token(&'a TokenId),
+    /// With its kind.
+    Rule(&'static str, &'a RuleId),
 }
 
 impl Db {
@@ -49,14 +62,21 @@ impl Db {
     }
 
     fn log(&self, subject: Subject<'_>, gone: bool) -> Result<ChangeNumber, StoreError> {
+        self.check_licence()?;
         let (kind, subject): (_, &dyn ToSql) = match &subject {
             Subject::Person(key) => ("person", key),
             Subject::Zone(id) => ("zone", id),
             Subject::Gate(key) => ("gate", key),
+            Subject::Token(id) => ("token", id),
+            Subject::Rule(kind, id) => (*kind, id),
         };
         let sql = "INSERT OR REPLACE INTO changes (kind, subject, gone) VALUES (?, ?, ?)";
         self.run(sql, (kind, subject, gone))?;
         Ok(ChangeNumber(self.sql.last_insert_rowid()))
+    }
+
+    pub fn last_change(&self) -> Result<ChangeNumber, StoreError> {
+        self.one("SELECT max(number) FROM changes", [], |row| row.get(0))
     }
 
     /// The next page of the log, with the present state of what each entry names.
@@ -73,19 +93,31 @@ impl Db {
         for (_, kind, subject, gone) in rows {
             list.extend(match (kind.as_str(), gone) {
                 ("person", true) => Some(Change::PersonErased(named(&subject)?)),
-                ("person", false) => {
-                    let key = named(&subject)?;
-                    let templates = unless_damaged(self.templates(key))?;
-                    Some(Change::Person { key, templates })
-                }
-                ("zone", _) => self.zone(&named(&subject)?)?.map(Change::Zone),
+                ("person", false) => Some(self.person_change(named(&subject)?)?),
+                ("token", true) => Some(Change::TokenRevoked(named(&subject)?)),
+                ("token", false) => self.grant(&named(&subject)?)?.map(Change::Token),
+                ("zone", true) => Some(Change::ZoneDeleted(named(&subject)?)),
+                ("zone", false) => self.zone(&named(&subject)?)?.map(Change::Zone),
                 ("gate", true) => Some(Change::GateRevoked(named(&subject)?)),
                 ("gate", false) => self.gate(named(&subject)?)?.map(Change::Gate),
-                // Written by the newer release that is taking over from this process.
+                // A rule, which is read where it is applied, or something from the newer release
+                // that is taking over from this process.
                 _ => None,
             });
         }
         Ok(Some(Changes { list, through }))
+    }
+
+    fn person_change(&self, key: PersonKey) -> Result<Change, StoreError> {
+        let Some(Person { profile, .. }) = unless_damaged(self.person(key))? else {
+            return Ok(Change::PersonErased(key));
+        };
+        Ok(Change::Person {
+            key,
+            templates: unless_damaged(self.templates(key))?,
+            campuses: profile.campuses,
+            groups: profile.groups,
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! One connection to the store, with the keys to read it. Each table's file adds its queries.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fs::OpenOptions;
 use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
@@ -8,10 +8,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, TransactionBehavior};
+use jiff::tz::TimeZone;
+use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row};
 
 use super::keys::Keyring;
-use super::{StoreError, migrations};
+use super::spool::{FileName, Spool};
+use super::steps::StepWatch;
+use super::{Link, StoreError, StoreSettings, migrations};
 
 pub(super) const FILE: &str = "menshen.db";
 
@@ -32,13 +35,22 @@ const WRITER_SETTINGS: &str = "
 pub struct Db {
     pub(super) sql: Connection,
     pub(super) keys: Arc<Keyring>,
+    pub(super) settings: Arc<StoreSettings>,
     /// The write-ahead log may still hold something that was erased.
     pub(super) needs_scrub: Cell<bool>,
+    /// It may still hold the key of a deleted capture, which can wait for a quiet moment.
+    pub(super) spent_keys: Cell<bool>,
+    /// An edge may change what is its centre's.
+    pub(super) is_licensed: Cell<bool>,
+    pub(super) spool: Spool,
+    pub(super) steps: RefCell<StepWatch>,
+    /// Files to remove after the transaction, unless a row has them.
+    pub(super) maybe_spent: RefCell<Vec<FileName>>,
 }
 
 impl Db {
-    pub(super) fn open(folder: &Path) -> Result<Self, StoreError> {
-        let file = folder.join(FILE);
+    pub(super) fn open(settings: &StoreSettings) -> Result<Self, StoreError> {
+        let file = settings.folder.join(FILE);
         // SQLite gives its side files the mode of this one. An existing file is not opened here,
         // since closing it would drop this process's locks on it.
         let mut private = OpenOptions::new();
@@ -49,19 +61,23 @@ impl Db {
             created => drop(created),
         }
         let open = || {
-            let mut sql = connect(&file)?;
+            let sql = connect(&file)?;
             migrations::format(&sql, &file, migrations::STEPS)?;
             sql.execute_batch(WRITER_SETTINGS)?;
-            let setup = sql.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            migrations::apply(&setup, &file, migrations::STEPS)?;
-            let keys = Arc::new(Keyring::unlock(&setup, folder)?);
-            setup.commit()?;
-            Ok(Self {
-                sql,
-                keys,
-                // The last run may have died between an erasure and its scrub.
-                needs_scrub: Cell::new(true),
-            })
+            // Dropping the connection undoes it.
+            sql.execute_batch("BEGIN IMMEDIATE")?;
+            migrations::apply(&sql, &file, migrations::STEPS)?;
+            let (keys, is_new) = Keyring::unlock(&sql, &settings.master_key)?;
+            let keys = Arc::new(keys);
+            let spool = Spool::new(&settings.folder, keys.clone());
+            let db = Self::new(sql, keys, Arc::new(settings.clone()), spool);
+            if is_new {
+                db.set_audit_ends(Link::START, Link::START)?;
+            }
+            db.sql.execute_batch("COMMIT")?;
+            // The last run may have died between an erasure and its scrub.
+            db.needs_scrub.set(true);
+            Ok(db)
         };
         open().map_err(|error| match error {
             StoreError::Sql(cause) => StoreError::Open { file, cause },
@@ -69,14 +85,34 @@ impl Db {
         })
     }
 
-    pub(super) fn reader(&self, folder: &Path) -> Result<Self, StoreError> {
-        let sql = connect(&folder.join(FILE))?;
+    pub(super) fn reader(&self) -> Result<Self, StoreError> {
+        let sql = connect(&self.settings.folder.join(FILE))?;
         sql.pragma_update(None, "query_only", true)?;
-        Ok(Self {
+        let (keys, settings) = (self.keys.clone(), self.settings.clone());
+        Ok(Self::new(sql, keys, settings, self.spool.clone()))
+    }
+
+    pub fn time_zone(&self) -> &TimeZone {
+        &self.settings.time_zone
+    }
+
+    fn new(
+        sql: Connection,
+        keys: Arc<Keyring>,
+        settings: Arc<StoreSettings>,
+        spool: Spool,
+    ) -> Self {
+        Self {
             sql,
-            keys: self.keys.clone(),
+            spool,
+            keys,
+            settings,
+            steps: StepWatch::new(jiff::Timestamp::now(), std::time::Instant::now()).into(),
             needs_scrub: Cell::new(false),
-        })
+            spent_keys: Cell::new(false),
+            is_licensed: Cell::new(false),
+            maybe_spent: RefCell::default(),
+        }
     }
 
     /// Runs `query` in a read transaction.
@@ -135,10 +171,10 @@ impl Db {
     }
 }
 
-fn connect(file: &Path) -> rusqlite::Result<Connection> {
+pub(super) fn connect(file: &Path) -> rusqlite::Result<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let sql = Connection::open_with_flags(file, flags)?;
     sql.busy_timeout(BUSY_TIMEOUT)?;
-    sql.set_prepared_statement_cache_capacity(64);
+    sql.set_prepared_statement_cache_capacity(128);
     Ok(sql)
 }

@@ -29,6 +29,16 @@ pub enum StoreError {
     MissingKey { file: PathBuf },
     #[error("{} is not the key that this store is encrypted under", file.display())]
     WrongKey { file: PathBuf },
+    #[error("{} is not a master key, which is 64 hexadecimal digits", .0.display())]
+    NotAKey(PathBuf),
+    #[error("a node is running on {}; stop it first", .0.display())]
+    InUse(PathBuf),
+    #[error("a restore or a key rotation is at work on {}; start when it has ended", .0.display())]
+    UnderRepair(PathBuf),
+    #[error("this node is an edge; make that change at its centre")]
+    Managed,
+    #[error("there is no store in {}", .0.display())]
+    NoStore(PathBuf),
     #[error("a stored {0} is damaged")]
     Damaged(&'static str),
     #[error("the system's cryptography failed")]

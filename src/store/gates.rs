@@ -3,33 +3,103 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use rusqlite::Row;
-use rusqlite::types::Type;
+use rusqlite::{Row, named_params};
+use serde::{Deserialize, Serialize};
 
 use super::changes::Subject;
-use super::ids::Millis;
-use super::{Db, Digest, GateId, GateKey, Right, StoreError, ZoneId};
+use super::ids::{Json, Millis};
+use super::{Db, Digest, Direction, GateId, GateKey, Purpose, Region, Right, StoreError, ZoneId};
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Gate {
     pub key: GateKey,
     pub id: GateId,
     pub zone: ZoneId,
     pub rights: BTreeSet<Right>,
+    /// For an attempt that names none, as is `direction`.
+    pub purpose: Purpose,
+    pub direction: Option<Direction>,
+    /// An access `allow` here is also an attendance record.
+    pub counts_attendance: bool,
+    pub region: Option<Region>,
     pub token_hash: Digest,
+    pub certificate: Option<Certified>,
     pub added_at: Timestamp,
+    pub door: Door,
+    pub phone: Option<Phone>,
+}
+
+/// How a phone's id starts, and no other gate's.
+pub const PHONE_PREFIX: &str = "phone-";
+
+/// What an operator has ordered.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Door {
+    pub lockdown: bool,
+    pub held_until: Option<Timestamp>,
+    /// A gate that hears of it within seconds opens once.
+    pub opened_at: Option<Timestamp>,
+}
+
+/// A gate that is one person's, and can tell only whether a face is theirs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Phone {
+    pub holder: [u8; 16],
+    /// Empty: from anywhere.
+    pub networks: Vec<ipnet::IpNet>,
+    pub needs_door_code: bool,
+}
+
+/// The client certificate that stands for a gate's token.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Certified {
+    pub fingerprint: Digest,
+    pub until: Timestamp,
 }
 
 impl Gate {
+    /// With the default settings.
+    pub fn new(key: GateKey, id: GateId, token_hash: Digest, added_at: Timestamp) -> Self {
+        Self {
+            key,
+            id,
+            zone: ZoneId::default(),
+            rights: BTreeSet::new(),
+            purpose: Purpose::Access,
+            direction: None,
+            counts_attendance: false,
+            region: None,
+            certificate: None,
+            door: Door::default(),
+            phone: None,
+            token_hash,
+            added_at,
+        }
+    }
+
+    /// For a sticker that phones scan. Every node that has the gate can check it.
+    pub fn door_code(&self) -> String {
+        hex::encode(&Digest::of([&b"door code"[..], &self.token_hash.0]).0[..12])
+    }
+
     fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
-        let rights = serde_json::from_str(&row.get::<_, String>("rights")?).map_err(|error| {
-            rusqlite::Error::FromSqlConversionFailure(3, Type::Text, Box::new(error))
-        })?;
+        let certificate = row
+            .get::<_, Option<_>>("certificate")?
+            .zip(row.get("certified_until")?);
         Ok(Self {
+            certificate: certificate
+                .map(|(fingerprint, Millis(until))| Certified { fingerprint, until }),
+            door: row.get::<_, Json<_>>("door")?.0,
+            phone: row.get::<_, Json<_>>("phone")?.0,
             key: row.get("key")?,
             id: row.get("id")?,
             zone: row.get("zone")?,
-            rights,
+            rights: row.get::<_, Json<_>>("rights")?.0,
+            purpose: row.get("purpose")?,
+            direction: row.get("direction")?,
+            counts_attendance: row.get("counts_attendance")?,
+            region: row.get::<_, Json<_>>("region")?.0,
             token_hash: row.get("token_hash")?,
             added_at: row.get::<_, Millis>("added_at")?.0,
         })
@@ -41,26 +111,61 @@ impl Db {
         self.find("SELECT * FROM gates WHERE key = ?", [key], Gate::read)
     }
 
+    pub fn gate_by_id(&self, id: &GateId) -> Result<Option<Gate>, StoreError> {
+        self.find("SELECT * FROM gates WHERE id = ?", [id], Gate::read)
+    }
+
     pub fn gates(&self) -> Result<Vec<Gate>, StoreError> {
         self.all("SELECT * FROM gates ORDER BY id", [], Gate::read)
     }
 
-    /// False, and nothing changes, if the id is taken.
-    pub fn add_gate(&self, gate: &Gate) -> Result<bool, StoreError> {
+    /// Adds the gate, or changes its settings. False, and nothing changes, if another has its id.
+    pub fn put_gate(&self, gate: &Gate) -> Result<bool, StoreError> {
         let sql = "
-            INSERT INTO gates (key, id, zone, rights, token_hash, added_at)
-            VALUES (?, ?, ?, ?, ?, ?)
-            ON CONFLICT (id) DO NOTHING";
-        let rights = serde_json::json!(gate.rights).to_string();
-        let (hash, added_at) = (gate.token_hash, Millis(gate.added_at));
-        let added = self.run(
-            sql,
-            (gate.key, &gate.id, &gate.zone, rights, hash, added_at),
-        )? > 0;
-        if added {
+            INSERT INTO gates (
+                key, id, zone, rights, purpose, direction, counts_attendance, region,
+                token_hash, certificate, certified_until, added_at, door, phone
+            ) VALUES (
+                :key, :id, :zone, :rights, :purpose, :direction, :counts_attendance, :region,
+                :token_hash, :certificate, :certified_until, :added_at, :door, :phone
+            )
+            ON CONFLICT (id) DO UPDATE
+            SET zone = :zone, rights = :rights, purpose = :purpose, direction = :direction,
+                counts_attendance = :counts_attendance, region = :region,
+                certificate = :certificate, certified_until = :certified_until, door = :door
+            WHERE key = :key";
+        let values = named_params! {
+            ":key": gate.key,
+            ":id": gate.id,
+            ":zone": gate.zone,
+            ":rights": Json(&gate.rights),
+            ":purpose": gate.purpose,
+            ":direction": gate.direction,
+            ":counts_attendance": gate.counts_attendance,
+            ":region": Json(gate.region),
+            ":token_hash": gate.token_hash,
+            ":certificate": gate.certificate.map(|it| it.fingerprint),
+            ":certified_until": gate.certificate.map(|it| Millis(it.until)),
+            ":door": Json(gate.door),
+            ":phone": Json(&gate.phone),
+            ":added_at": Millis(gate.added_at),
+        };
+        let put = self.run(sql, values)? > 0;
+        if put {
             self.log_change(Subject::Gate(gate.key))?;
         }
-        Ok(added)
+        Ok(put)
+    }
+
+    /// For someone who is being erased. A phone's id would still tie their events together.
+    pub(super) fn forget_phones(&self, holder: super::PersonKey) -> Result<(), StoreError> {
+        let sql = "UPDATE events SET gate = 'phone' WHERE gate IN (SELECT gate FROM events WHERE person = ? AND gate GLOB 'phone-*')";
+        self.run(sql, [holder])?;
+        let phones = self.all("SELECT * FROM gates WHERE phone != 'null'", [], Gate::read)?;
+        let mut own = phones
+            .iter()
+            .filter(|it| it.phone.as_ref().is_some_and(|it| it.holder == holder.0));
+        own.try_for_each(|it| self.revoke_gate(&it.id).map(drop))
     }
 
     /// Whether there was such a gate.

@@ -4,8 +4,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use aws_lc_rs::digest;
-use rusqlite::types::{FromSql, FromSqlResult, ToSql, ValueRef};
+use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 const MAX_ID_CHARS: usize = 128;
 
@@ -53,11 +55,14 @@ pub(super) use sql_newtype;
 
 macro_rules! text_id {
     ($name:ident) => {
-        #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[derive(
+            Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
+        )]
         #[serde(try_from = "String")]
         pub struct $name(String);
 
         impl $name {
+            #[allow(dead_code)]
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -93,6 +98,78 @@ macro_rules! text_id {
 text_id!(PersonId);
 text_id!(GateId);
 text_id!(ZoneId);
+text_id!(CampusId);
+text_id!(GroupId);
+text_id!(RuleId);
+text_id!(TokenId);
+text_id!(NodeId);
+
+impl RuleId {
+    /// The schedule that is never closed.
+    pub fn always() -> Self {
+        Self("always".to_owned())
+    }
+}
+
+impl Default for RuleId {
+    fn default() -> Self {
+        Self("default".to_owned())
+    }
+}
+
+impl TokenId {
+    /// Stands for the token in the data folder.
+    pub fn owner() -> Self {
+        Self("owner".to_owned())
+    }
+
+    /// Stands for what happens by the clock, or by a command on the stopped node.
+    pub fn node() -> Self {
+        Self("node".to_owned())
+    }
+}
+
+/// For a field that `null` clears, and that keeps its value when it is left out.
+pub fn nullable<'de, T: Deserialize<'de>, D: serde::Deserializer<'de>>(
+    field: D,
+) -> Result<Option<Option<T>>, D::Error> {
+    Option::deserialize(field).map(Some)
+}
+
+/// Gives a type that has `FromStr` and `Display` the same form in JSON.
+macro_rules! json_text {
+    ($name:ident, $description:literal) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                to.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                let text = <String as serde::Deserialize>::deserialize(from)?;
+                text.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl utoipa::PartialSchema for $name {
+            fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
+                let text = utoipa::openapi::ObjectBuilder::new();
+                let text = text.schema_type(utoipa::openapi::Type::String);
+                text.description(Some($description)).into()
+            }
+        }
+
+        impl utoipa::ToSchema for $name {}
+    };
+}
+pub(super) use json_text;
+
+impl Default for CampusId {
+    fn default() -> Self {
+        Self("default".to_owned())
+    }
+}
 
 impl Default for ZoneId {
     fn default() -> Self {
@@ -101,23 +178,23 @@ impl Default for ZoneId {
 }
 
 /// Random, and never used again: an id that is erased and enrolled afresh is another person.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PersonKey(pub [u8; 16]);
 sql_newtype!(PersonKey);
 
 /// Random, and never used again: an id that is revoked and added afresh is another gate.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct GateKey(pub [u8; 16]);
 sql_newtype!(GateKey);
 
 /// Names the model that made a vector. Vectors of different models are never compared.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fingerprint(pub String);
 sql_newtype!(Fingerprint);
 
 /// A SHA-256 hash.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Digest([u8; 32]);
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Digest(pub [u8; 32]);
 sql_newtype!(Digest);
 
 impl Digest {
@@ -148,7 +225,27 @@ impl FromSql for Millis {
         let millis = value.as_i64()?;
         jiff::Timestamp::from_millisecond(millis)
             .map(Self)
-            .map_err(|_| rusqlite::types::FromSqlError::OutOfRange(millis))
+            .map_err(|_| FromSqlError::OutOfRange(millis))
+    }
+}
+
+/// A value that the store keeps as JSON.
+pub(super) struct Json<T>(pub T);
+
+impl<T: Serialize> ToSql for Json<T> {
+    fn to_sql(&self, to: rusqlite::types::Assign) -> rusqlite::Result<()> {
+        serde_json::to_string(&self.0)
+            .map_err(|error| rusqlite::Error::ToSqlConversionFailure(Box::new(error)))?
+            .to_sql(to)
+    }
+}
+
+impl<T: DeserializeOwned> FromSql for Json<T> {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        let parsed = serde_json::from_str(value.as_str()?);
+        parsed
+            .map(Self)
+            .map_err(|error| FromSqlError::Other(Box::new(error)))
     }
 }
 

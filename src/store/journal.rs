@@ -9,8 +9,12 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::error::unless_damaged;
+use super::fleet::Journal;
 use super::ids::{Millis, sql_newtype};
-use super::{Db, Decision, GateId, PersonId, PersonKey, Purpose, Reason, StoreError, ZoneId};
+use super::{
+    CredentialKind, Db, Decision, Direction, GateId, NodeId, PersonId, PersonKey, Purpose, Ran,
+    Reason, StoreError, ZoneId,
+};
 
 /// Rows removed at a time, so that no door waits long behind them.
 const EXPIRY_BATCH: u32 = 500;
@@ -27,15 +31,27 @@ pub struct Event {
     pub gate: GateId,
     pub zone: ZoneId,
     pub purpose: Purpose,
+    pub direction: Option<Direction>,
+    pub credential: Option<CredentialKind>,
     pub reason: Reason,
     /// Looked up when the event is read, so it is `None` once they are erased.
     pub person: Option<Identity>,
     pub trace_id: String,
     pub captured_at: Timestamp,
     pub expires_at: Timestamp,
+    /// It counts as an attendance record.
+    pub attendance: bool,
+    /// It was decided after its gate had been answered.
+    pub late: bool,
+    /// `None` where the engine did not run.
+    pub ran: Option<Ran>,
+    /// On a centre, the edge that decided.
+    pub node: Option<NodeId>,
+    /// The gate decided.
+    pub offline: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, utoipa::ToSchema)]
 pub struct Identity {
     pub id: PersonId,
     pub name: String,
@@ -54,19 +70,53 @@ pub struct EventFilter {
     pub gates: Vec<GateId>,
     pub zones: Vec<ZoneId>,
     pub decisions: Vec<Decision>,
+    /// For a phone, which must not learn whose face it was shown.
+    pub hides_mismatches: bool,
+}
+
+impl EventFilter {
+    pub fn admits(&self, event: &Event) -> bool {
+        fn has<T: PartialEq>(list: &[T], item: &T) -> bool {
+            list.is_empty() || list.contains(item)
+        }
+        has(&self.gates, &event.gate)
+            && has(&self.zones, &event.zone)
+            && has(&self.decisions, &event.reason.decision())
+            && !(self.hides_mismatches && event.reason == Reason::ClaimMismatch)
+    }
 }
 
 fn read(row: &Row<'_>) -> rusqlite::Result<(Event, Option<PersonKey>)> {
+    let ran = match row.get("liveness")? {
+        None => None,
+        Some(liveness) => Some(Ran {
+            input: row.get("input")?,
+            liveness,
+            detector_side: row.get("detector_side")?,
+            threshold: row.get("threshold")?,
+            peak: row.get("peak")?,
+            heavy_pass: row.get("heavy_pass")?,
+            search: row.get("search")?,
+            cached: row.get("cached")?,
+        }),
+    };
     let event = Event {
         number: row.get("number")?,
         gate: row.get("gate")?,
         zone: row.get("zone")?,
         purpose: row.get("purpose")?,
+        direction: row.get("direction")?,
+        credential: row.get("credential")?,
         reason: row.get("reason")?,
         person: None,
         trace_id: row.get("trace_id")?,
         captured_at: row.get::<_, Millis>("captured_at")?.0,
         expires_at: row.get::<_, Millis>("expires_at")?.0,
+        attendance: row.get("attendance")?,
+        late: row.get("late")?,
+        ran,
+        node: row.get("node")?,
+        offline: row.get("offline")?,
     };
     Ok((event, row.get("person")?))
 }
@@ -104,7 +154,8 @@ impl Db {
         ]
         .map(|list| list.to_string());
         let rows = self.all(sql, (after, through, gates, zones, decisions), read)?;
-        rows.into_iter().map(|row| self.identify(row)).collect()
+        let rows = rows.into_iter().filter(|(event, _)| filter.admits(event));
+        rows.map(|row| self.identify(row)).collect()
     }
 
     fn identify(&self, (event, key): (Event, Option<PersonKey>)) -> Result<Event, StoreError> {
@@ -112,7 +163,7 @@ impl Db {
         Ok(Event { person, ..event })
     }
 
-    pub(super) fn identity(&self, key: Option<PersonKey>) -> Result<Option<Identity>, StoreError> {
+    pub fn identity(&self, key: Option<PersonKey>) -> Result<Option<Identity>, StoreError> {
         let person = key.map_or(Ok(None), |key| unless_damaged(self.person(key)))?;
         Ok(person.map(|person| Identity {
             id: person.profile.id,
@@ -128,7 +179,10 @@ impl Db {
     ) -> Result<(), StoreError> {
         let oldest = "SELECT number, recorded_at FROM events ORDER BY number LIMIT ?";
         if let Some(last) = self.last_expired(oldest, now, retention)? {
-            self.run("DELETE FROM events WHERE number <= ?", [last])?;
+            let last = last.min(EventNumber(self.archived_through(Journal::Events)?));
+            if last > self.kept_events()?.expired {
+                self.run("DELETE FROM events WHERE number <= ?", [last])?;
+            }
         }
         let oldest = "
             SELECT event, (SELECT recorded_at FROM events WHERE number = event)

@@ -3,18 +3,22 @@
 //! A sealed value is the byte 1, a random 12-byte nonce, and AES-256-GCM's ciphertext and tag. Its
 //! associated data says what it is and whose, so that it cannot be moved to another row.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use aws_lc_rs::hmac;
+use aws_lc_rs::signature::Ed25519KeyPair;
 use rusqlite::{Connection, OptionalExtension};
 use zeroize::Zeroizing;
 
-use super::{PersonId, StoreError, read_secret, write_secret};
+use super::{Digest, StoreError, read_secret, write_secret};
 
-const MASTER_KEY_FILE: &str = "master.key";
 const SEALED_FORM: u8 = 1;
 const LOOKUP_KEY: &str = "lookup key";
+const AUDIT_KEY: &str = "audit key";
+const CODE_KEY: &str = "code key";
+pub(super) const STORE_KEYS: [&str; 3] = [LOOKUP_KEY, AUDIT_KEY, CODE_KEY];
 
 pub fn random<const N: usize>() -> Result<[u8; N], StoreError> {
     let mut bytes = [0; N];
@@ -22,12 +26,32 @@ pub fn random<const N: usize>() -> Result<[u8; N], StoreError> {
     Ok(bytes)
 }
 
-pub(super) struct Key(LessSafeKey);
+pub struct Key(LessSafeKey);
 
 impl Key {
     pub fn new(bytes: &[u8]) -> Result<Self, StoreError> {
         let key = UnboundKey::new(&AES_256_GCM, bytes).map_err(|_| StoreError::Crypto)?;
         Ok(Self(LessSafeKey::new(key)))
+    }
+
+    /// `None` if there is no such file.
+    pub fn read(file: &Path) -> Result<Option<Self>, StoreError> {
+        let Some(text) = read_secret(file)? else {
+            return Ok(None);
+        };
+        let bytes = Zeroizing::new(hex::decode(text.as_str()).unwrap_or_default());
+        let wrong = |_| StoreError::NotAKey(file.to_owned());
+        Self::new(&bytes).map(Some).map_err(wrong)
+    }
+
+    /// The file is on disk before the key can be used.
+    pub fn read_or_make(file: &Path) -> Result<Self, StoreError> {
+        if let Some(key) = Self::read(file)? {
+            return Ok(key);
+        }
+        let bytes = Zeroizing::new(random::<32>()?);
+        write_secret(file, &Zeroizing::new(hex::encode(*bytes)))?;
+        Self::new(&*bytes)
     }
 
     pub fn seal(&self, what: &str, owner: &[u8], plain: &[u8]) -> Result<Vec<u8>, StoreError> {
@@ -68,51 +92,77 @@ fn label(what: &str, owner: &[u8]) -> Aad<Vec<u8>> {
     Aad::from([what.as_bytes(), &[0], owner].concat())
 }
 
+/// Where a rotation keeps the new key until the store is sealed under it.
+pub(super) fn next_key_file(file: &Path) -> PathBuf {
+    file.with_added_extension("next")
+}
+
 pub(super) struct Keyring {
     pub master: Key,
+    pub codes: Ed25519KeyPair,
     lookup: hmac::Key,
+    audit: hmac::Key,
 }
 
 impl Keyring {
-    /// Only a store that has nothing sealed yet gets a new master key. The caller holds the write
-    /// lock, so two first starts cannot each make one.
-    pub fn unlock(sql: &Connection, folder: &Path) -> Result<Self, StoreError> {
-        let file = folder.join(MASTER_KEY_FILE);
-        let find = "SELECT sealed FROM store_keys WHERE name = ?";
-        let sealed: Option<Vec<u8>> = sql
-            .query_row(find, [LOOKUP_KEY], |row| row.get(0))
-            .optional()?;
-
-        let text = match read_secret(&file)? {
-            Some(text) => text,
-            None if sealed.is_some() => return Err(StoreError::MissingKey { file }),
+    /// Only a store that has nothing sealed yet gets a new master key; the flag says that this was
+    /// one. The caller holds the write lock, so two first starts cannot each make one.
+    pub fn unlock(sql: &Connection, file: &Path) -> Result<(Self, bool), StoreError> {
+        let find = |name: &str| {
+            let find = "SELECT sealed FROM store_keys WHERE name = ?";
+            (sql.query_row(find, [name], |row| row.get::<_, Vec<u8>>(0))).optional()
+        };
+        let sample = find(LOOKUP_KEY)?;
+        let master = match &sample {
+            Some(sample) => fitting_master(file, sample)?,
             None => {
-                let text = Zeroizing::new(hex::encode(random::<32>()?));
-                write_secret(&file, &text)?;
-                text
+                let master = Key::read_or_make(file)?;
+                for name in STORE_KEYS {
+                    let sealed = master.seal(name, &[], &*Zeroizing::new(random::<32>()?))?;
+                    sql.execute("INSERT INTO store_keys VALUES (?, ?)", (name, sealed))?;
+                }
+                master
             }
         };
-        let wrong = || StoreError::WrongKey { file: file.clone() };
-        let bytes = Zeroizing::new(hex::decode(text.as_str()).map_err(|_| wrong())?);
-        let master = Key::new(&bytes).map_err(|_| wrong())?;
-
-        let lookup = match sealed {
-            Some(sealed) => master.open(LOOKUP_KEY, &[], &sealed).map_err(|_| wrong())?,
-            None => {
-                let key = Zeroizing::new(random::<32>()?.to_vec());
-                let insert = "INSERT INTO store_keys (name, sealed) VALUES (?, ?)";
-                sql.execute(insert, (LOOKUP_KEY, master.seal(LOOKUP_KEY, &[], &key)?))?;
-                key
-            }
+        let open = |name| master.open(name, &[], &find(name)?.unwrap_or_default());
+        let keys = Self {
+            lookup: hmac::Key::new(hmac::HMAC_SHA256, &open(LOOKUP_KEY)?),
+            audit: hmac::Key::new(hmac::HMAC_SHA256, &open(AUDIT_KEY)?),
+            codes: Ed25519KeyPair::from_seed_unchecked(&open(CODE_KEY)?)
+                .map_err(|_| StoreError::Crypto)?,
+            master,
         };
-        let lookup = hmac::Key::new(hmac::HMAC_SHA256, &lookup);
-        Ok(Self { master, lookup })
+        Ok((keys, sample.is_none()))
     }
 
-    /// Finds a person's row without their id being on disk in the clear.
-    pub fn lookup(&self, id: &PersonId) -> Vec<u8> {
-        let tag = hmac::sign(&self.lookup, id.as_str().as_bytes());
-        tag.as_ref().to_vec()
+    /// Finds a row by a value that is not on disk in the clear.
+    pub fn lookup(&self, what: &str, value: &[u8]) -> Vec<u8> {
+        mac(&self.lookup, [what.as_bytes(), value]).0.to_vec()
+    }
+
+    pub fn audit_mac<'a>(&self, parts: impl IntoIterator<Item = &'a [u8]>) -> Digest {
+        mac(&self.audit, parts)
+    }
+}
+
+fn mac<'a>(key: &hmac::Key, parts: impl IntoIterator<Item = &'a [u8]>) -> Digest {
+    let mut mac = [0; 32];
+    mac.copy_from_slice(hmac::sign(key, &Digest::of(parts).0).as_ref());
+    Digest(mac)
+}
+
+/// It finishes a rotation that was cut off after its commit.
+fn fitting_master(file: &Path, sample: &[u8]) -> Result<Key, StoreError> {
+    let fits = |key: &Key| key.open(LOOKUP_KEY, &[], sample).is_ok();
+    let (file, next) = (file.to_owned(), next_key_file(file));
+    match Key::read(&file)? {
+        None => Err(StoreError::MissingKey { file }),
+        Some(key) if fits(&key) => Ok(key),
+        Some(_) => match Key::read(&next).ok().flatten().filter(fits) {
+            Some(key) => (fs::rename(&next, &file).map(|()| key))
+                .map_err(|cause| StoreError::file(&file, cause)),
+            None => Err(StoreError::WrongKey { file }),
+        },
     }
 }
 

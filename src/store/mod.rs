@@ -1,52 +1,104 @@
-//! What a node keeps: people, zones, gates, the change log and the event journal, in SQLite.
+//! What a node keeps: people, zones, rules, gates, tokens, events and the audit log, in SQLite.
 //! Callers hand a closure to the store's own threads, so none of them ever waits on the disk.
 
 mod attempts;
+mod audit;
+mod backup;
+mod captures;
 mod changes;
+mod clock;
+mod credentials;
 mod db;
+mod erasure;
 mod error;
+mod finding;
+pub mod fleet;
 mod gates;
+mod history;
 mod ids;
 mod journal;
+mod kept;
 mod keys;
+mod lock;
 mod migrations;
+mod notes;
+mod offline;
 mod people;
 mod photos;
 mod pool;
+mod punches;
+mod region;
+mod retention;
+mod rotation;
+mod rules;
+mod ruling;
 mod secret_file;
+mod settings;
+mod spool;
+mod steps;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod words;
 mod writer;
 mod zones;
 
-use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
+use bytes::Bytes;
+use jiff::tz::TimeZone;
 use tokio::sync::watch;
 
-pub use attempts::{Attempt, Finding, Idempotency, Recorded, Score};
+pub use attempts::{Attempt, Idempotency, Occasion, Recorded};
+pub use audit::{AuditEntry, Deed, Link, Tampering};
+pub use backup::restore;
+pub use captures::{Capture, CaptureNumber, Shelf};
 pub use changes::{Change, ChangeNumber, Changes};
+pub use clock::{UnknownTimeZone, local_time, site_time_zone};
+pub use credentials::{CODE_PREFIX, Card, Credential};
 pub use db::Db;
+pub use erasure::Receipt;
 pub use error::StoreError;
-pub use gates::Gate;
-pub use ids::{Digest, Fingerprint, GateId, GateKey, InvalidId, PersonId, PersonKey, ZoneId};
+pub use finding::{Finding, Ran, Score};
+pub use gates::{Certified, Door, Gate, PHONE_PREFIX, Phone};
+pub use history::EventQuery;
+pub use ids::{
+    CampusId, Digest, Fingerprint, GateId, GateKey, GroupId, InvalidId, NodeId, PersonId,
+    PersonKey, RuleId, TokenId, ZoneId, nullable,
+};
 pub use journal::{Event, EventFilter, EventNumber, Identity, Kept};
-pub use keys::random;
-pub use people::{PeopleCursor, Person, Profile};
-pub use photos::Template;
+pub use kept::KeptAttempt;
+pub use keys::{Key, random};
+pub use offline::{CopyItem, OfflineEvent, Sieve};
+pub use people::{PeopleCursor, Person, Profile, Visit};
+pub use photos::{PhotoCursor, Template};
 pub use pool::{Pool, PoolError};
+pub use punches::{Correction, Punch};
+pub use region::Region;
+pub use rotation::rotate;
+pub use rules::{
+    Calendar, Holiday, Hours, Moment, Passage, Rule, Schedule, Shift, Timetable, Workday,
+};
 pub use secret_file::{read_secret, write_secret};
-pub use words::{Decision, Liveness, Purpose, Reason, Right};
-pub use zones::{FalseAcceptTarget, LivenessCut, Zone};
+pub use settings::StoreSettings;
+pub use spool::Spooled;
+pub use tokens::Grant;
+pub use words::{
+    CredentialKind, Decision, Direction, ErasureCause, Faces, HeavyPass, InputKind, Liveness,
+    Purpose, Reason, RecordKind, RecordState, Right, Role, Search, SecondLook, Status, WhenStale,
+};
+pub use zones::{FalseAcceptTarget, KeepDays, LivenessCut, PassbackMinutes, Retries, Zone};
 
+use lock::FolderLock;
+use spool::Spool;
 use writer::Writer;
 
 /// Reads that wait for a thread. Further callers wait their turn outside.
 const READ_QUEUE: usize = 1024;
+/// They mostly wait for the disk, and syncs that wait together share its work.
+const SPOOL_THREADS: usize = 8;
 
 #[derive(Clone)]
 pub struct Store(Arc<Threads>);
@@ -55,22 +107,40 @@ struct Threads {
     writer: Writer,
     reader: Pool<Db>,
     bulk_reader: Pool<Db>,
+    spoolers: Pool<Spool>,
+    spool: Spool,
+    settings: StoreSettings,
+    _lock: FolderLock,
 }
 
 impl Store {
-    /// Opens the store in `folder`, or creates it. `follower` is given the whole change log before
+    /// Opens the store, or creates it. `follower` is given the whole change log before
     /// this returns, and each later change before its writer hears that it is done.
     pub fn open(
-        folder: &Path,
-        event_retention: Duration,
+        settings: StoreSettings,
         follower: impl FnMut(Changes) + Send + 'static,
     ) -> Result<Self, StoreError> {
-        let db = Db::open(folder)?;
+        let _lock = FolderLock::shared(&settings.folder)?;
+        let db = Db::open(&settings)?;
+        clock::tell_times_in(&settings.time_zone);
+        backup::remove_scratch(&settings.folder);
         Ok(Self(Arc::new(Threads {
-            reader: Pool::start("store-read", READ_QUEUE, [db.reader(folder)?])?,
-            bulk_reader: Pool::start("store-bulk", READ_QUEUE, [db.reader(folder)?])?,
-            writer: Writer::start(db, event_retention, Box::new(follower))?,
+            reader: Pool::start("store-read", READ_QUEUE, [db.reader()?])?,
+            bulk_reader: Pool::start("store-bulk", READ_QUEUE, [db.reader()?, db.reader()?])?,
+            spoolers: Pool::start(
+                "store-spool",
+                READ_QUEUE,
+                vec![db.spool.clone(); SPOOL_THREADS],
+            )?,
+            spool: db.spool.clone(),
+            writer: Writer::start(db, Box::new(follower))?,
+            settings,
+            _lock,
         })))
+    }
+
+    pub fn time_zone(&self) -> &TimeZone {
+        &self.0.settings.time_zone
     }
 
     /// Runs `change` atomically. `Ok` means that it is on disk; an `Err` from it undoes it.
@@ -95,11 +165,31 @@ impl Store {
     }
 
     /// As [`Self::read`], on a thread that no door waits for: for listings and subscribers.
-    pub async fn read_bulk<T: Send + 'static>(
+    pub async fn read_bulk<T, E>(
         &self,
-        query: impl FnOnce(&Db) -> Result<T, StoreError> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        self.0.bulk_reader.run(|db| db.view(query)).await?
+        query: impl FnOnce(&Db) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, E>
+    where
+        T: Send + 'static,
+        E: From<StoreError> + Send + 'static,
+    {
+        let read = self.0.bulk_reader.run(|db| db.view(|db| Ok(query(db))));
+        read.await.map_err(StoreError::from)??
+    }
+
+    /// Seals a capture's frames and puts them on disk. They stay only if a write then takes them.
+    pub async fn spool(&self, parts: Vec<Bytes>) -> Result<Spooled, StoreError> {
+        self.0
+            .spoolers
+            .run(move |spool| spool.write(&parts))
+            .await?
+    }
+
+    pub async fn unspool(&self, frames: Spooled) -> Result<Vec<Bytes>, StoreError> {
+        self.0
+            .spoolers
+            .run(move |spool| spool.read(&frames))
+            .await?
     }
 
     /// Signals each new event and change, whichever process wrote it.

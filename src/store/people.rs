@@ -1,16 +1,22 @@
 //! People, each with a key of their own that seals all that is known of them.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use super::changes::Subject;
 use super::error::unless_damaged;
-use super::ids::sql_newtype;
+use super::ids::{Millis, sql_newtype};
 use super::keys::Key;
-use super::{Db, PersonId, PersonKey, StoreError, random};
+use super::{
+    CampusId, Card, Db, GroupId, Moment, PersonId, PersonKey, RuleId, Status, StoreError, ZoneId,
+    random,
+};
 
-const PAGE: u32 = 500;
+/// People read for one page, however few of them are wanted, so that no listing holds up another.
+const SCAN: u32 = 20_000;
 
 /// Stored as JSON, so a field that is added later needs a default.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -19,6 +25,49 @@ pub struct Profile {
     pub name: String,
     /// Since when they consent to a face being enrolled, if they do.
     pub consented_at: Option<Timestamp>,
+    /// When they took that back, if they have not given it again.
+    pub withdrawn_at: Option<Timestamp>,
+    /// Where their face is searched for.
+    pub campuses: BTreeSet<CampusId>,
+    pub groups: BTreeSet<GroupId>,
+    pub status: Status,
+    pub valid_from: Option<Moment>,
+    pub valid_until: Option<Moment>,
+    pub cards: BTreeSet<Card>,
+    /// Their QR codes carry it, so the next number revokes them all.
+    pub code_serial: u32,
+    pub shift: Option<RuleId>,
+    pub visit: Option<Visit>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Visit {
+    pub host: PersonKey,
+    pub zones: BTreeSet<ZoneId>,
+}
+
+impl Profile {
+    pub fn default_campuses() -> BTreeSet<CampusId> {
+        BTreeSet::from([CampusId::default()])
+    }
+
+    pub fn new(id: PersonId, name: String) -> Self {
+        Self {
+            id,
+            name,
+            consented_at: None,
+            withdrawn_at: None,
+            campuses: Self::default_campuses(),
+            groups: BTreeSet::new(),
+            status: Status::Active,
+            valid_from: None,
+            valid_until: None,
+            cards: BTreeSet::new(),
+            code_serial: 0,
+            shift: None,
+            visit: None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -30,13 +79,17 @@ pub struct Person {
 
 /// A place in the list of people, which is in the order that they were added.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub struct PeopleCursor(i64);
+pub struct PeopleCursor(pub i64);
 sql_newtype!(PeopleCursor);
 
 impl Db {
+    pub(super) fn id_lookup(&self, id: &PersonId) -> Vec<u8> {
+        self.keys.lookup("id", id.as_str().as_bytes())
+    }
+
     pub fn person_key(&self, id: &PersonId) -> Result<Option<PersonKey>, StoreError> {
         let sql = "SELECT key FROM people WHERE lookup = ?";
-        self.find(sql, [self.keys.lookup(id)], |row| row.get(0))
+        self.find(sql, [self.id_lookup(id)], |row| row.get(0))
     }
 
     pub fn person_by_id(&self, id: &PersonId) -> Result<Option<Person>, StoreError> {
@@ -45,77 +98,147 @@ impl Db {
     }
 
     pub fn person(&self, key: PersonKey) -> Result<Option<Person>, StoreError> {
-        let Some(secret) = self.secret(key)? else {
-            return Ok(None);
-        };
-        let sql = "
-            SELECT profile, (SELECT count(*) FROM photos WHERE person = people.key)
-            FROM people WHERE key = ?";
-        let (sealed, photos): (Vec<u8>, u32) = self.one(sql, [key], |row| row.try_into())?;
-        let profile = serde_json::from_slice(&secret.open("profile", &key.0, &sealed)?)
-            .map_err(|_| StoreError::Damaged("profile"))?;
-        Ok(Some(Person {
-            key,
-            profile,
-            photos,
-        }))
+        let sql = "SELECT sealed, profile FROM people JOIN person_keys USING (slot) WHERE key = ?";
+        let found: Option<(Vec<u8>, Vec<u8>)> = self.find(sql, [key], |row| row.try_into())?;
+        let profile = found.map(|(secret, sealed)| self.open_profile(key, &secret, &sealed));
+        profile
+            .map(|profile| self.with_photos(key, profile?))
+            .transpose()
     }
 
-    /// One page, and where the next one starts if there may be one.
+    /// Up to `limit` of those who are wanted, and where to go on if there may be more.
     pub fn people(
         &self,
         after: PeopleCursor,
+        limit: usize,
+        is_wanted: impl Fn(&Profile) -> bool,
     ) -> Result<(Vec<Person>, Option<PeopleCursor>), StoreError> {
-        let sql = "SELECT number, key FROM people WHERE number > ? ORDER BY number LIMIT ?";
-        let rows: Vec<(PeopleCursor, PersonKey)> =
-            self.all(sql, (after, PAGE), |row| row.try_into())?;
-        let next = rows.get(PAGE as usize - 1).map(|(cursor, _)| *cursor);
-        let mut people = Vec::with_capacity(rows.len());
-        for (_, key) in rows {
-            people.extend(unless_damaged(self.person(key))?);
+        let sql = "
+            SELECT number, key, sealed, profile FROM people JOIN person_keys USING (slot)
+            WHERE number > ? ORDER BY number";
+        let (mut statement, mut people) = (self.sql.prepare_cached(sql)?, Vec::new());
+        for (row, count) in statement.query_map([after], |row| row.try_into())?.zip(1..) {
+            let (cursor, key, secret, sealed): (_, _, Vec<u8>, Vec<u8>) = row?;
+            let profile = unless_damaged(self.open_profile(key, &secret, &sealed).map(Some))?;
+            if let Some(profile) = profile.filter(&is_wanted) {
+                people.push(self.with_photos(key, profile)?);
+            }
+            if people.len() >= limit || count == SCAN {
+                return Ok((people, Some(cursor)));
+            }
         }
-        Ok((people, next))
+        Ok((people, None))
     }
 
-    /// Adds the person, or replaces their profile. Withdrawing consent erases their face.
+    /// Adds the person, or replaces their profile. Withdrawing consent erases their face. A card
+    /// that is new to them is taken from whoever had it.
     pub fn put_person(&self, profile: Profile) -> Result<Person, StoreError> {
-        let (key, mut photos) = match self.person_by_id(&profile.id)? {
-            Some(person) => (person.key, person.photos),
-            None => (PersonKey(random()?), 0),
-        };
+        self.put_person_as(PersonKey(random()?), profile)
+    }
+
+    /// `key` is for someone new.
+    pub(super) fn put_person_as(
+        &self,
+        key: PersonKey,
+        profile: Profile,
+    ) -> Result<Person, StoreError> {
+        let known = self.person_by_id(&profile.id)?;
+        let key = known.as_ref().map_or(key, |known| known.key);
+        if let Some(known) = &known
+            && known.photos > 0
+            && profile.consented_at.is_none()
+        {
+            self.erase_face(key)?;
+        }
         let (slot, secret) = match self.slot(key)? {
-            Some(_) if photos > 0 && profile.consented_at.is_none() => {
-                self.run("DELETE FROM photos WHERE person = ?", [key])?;
-                photos = 0;
-                self.destroy_secret(key)?;
-                self.new_secret(key)?
-            }
             Some((slot, sealed)) => (slot, self.open_secret(key, &sealed)?),
             None => self.new_secret(key)?,
         };
         let json = serde_json::to_vec(&profile).map_err(|_| StoreError::Damaged("profile"))?;
         let sql = "
-            INSERT INTO people (key, lookup, slot, profile) VALUES (?, ?, ?, ?)
-            ON CONFLICT (key) DO UPDATE SET slot = excluded.slot, profile = excluded.profile";
-        let sealed = secret.seal("profile", &key.0, &json)?;
-        self.run(sql, (key, self.keys.lookup(&profile.id), slot, sealed))?;
-        self.log_change(Subject::Person(key))?;
+            INSERT INTO people (key, lookup, slot, profile, ends_at, visitor)
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+            ON CONFLICT (key) DO UPDATE SET profile = ?4, ends_at = ?5, visitor = ?6";
+        let (lookup, sealed) = (
+            self.id_lookup(&profile.id),
+            secret.seal("profile", &key.0, &json)?,
+        );
+        let (ends_at, visitor) = (self.ends_at(&profile), profile.visit.is_some());
+        self.run(sql, (key, lookup, slot, sealed, ends_at, visitor))?;
+        let change = self.log_change(Subject::Person(key))?;
+
+        let old = known.map(|known| (known.profile.cards, known.profile.code_serial));
+        let (cards, serial) = old.unwrap_or_default();
+        if self.hand_over_cards(key, &cards, &profile.cards)? || serial != profile.code_serial {
+            self.run(
+                "UPDATE people SET recalled = ? WHERE key = ?",
+                (change, key),
+            )?;
+        }
+        self.with_photos(key, profile)
+    }
+
+    /// Whether any was taken back.
+    fn hand_over_cards(
+        &self,
+        person: PersonKey,
+        old: &BTreeSet<Card>,
+        new: &BTreeSet<Card>,
+    ) -> Result<bool, StoreError> {
+        let [old, new] = [old, new]
+            .map(|cards| BTreeSet::from_iter(cards.iter().map(|card| self.card_lookup(card))));
+        for card in old.difference(&new) {
+            self.run(
+                "DELETE FROM cards WHERE lookup = ? AND person = ?",
+                (card, person),
+            )?;
+        }
+        for card in new.difference(&old) {
+            self.run("INSERT OR REPLACE INTO cards VALUES (?, ?)", (card, person))?;
+        }
+        Ok(!old.is_subset(&new))
+    }
+
+    /// Someone on the block list stays on it. An end long past counts from now, or importing a
+    /// former employee would erase them at once.
+    fn ends_at(&self, profile: &Profile) -> Option<Millis> {
+        let end = profile.valid_until?.end(self.time_zone());
+        let stays = profile.status == Status::Blocked && profile.visit.is_none();
+        (!stays).then(|| Millis(end.max(Timestamp::now())))
+    }
+
+    /// Erases their photos for good, by moving all else of theirs under a new key.
+    pub fn erase_face(&self, key: PersonKey) -> Result<(), StoreError> {
+        let old = self.secret(key)?.ok_or(StoreError::Damaged("person key"))?;
+        self.run("DELETE FROM photos WHERE person = ?", [key])?;
+        self.destroy_secret(key)?;
+        let (slot, new) = self.new_secret(key)?;
+        let sql = "SELECT profile FROM people WHERE key = ?";
+        let sealed: Vec<u8> = self.one(sql, [key], |row| row.get(0))?;
+        let sealed = new.seal("profile", &key.0, &old.open("profile", &key.0, &sealed)?)?;
+        let sql = "UPDATE people SET slot = ?, profile = ? WHERE key = ?";
+        self.run(sql, (slot, sealed, key))?;
+        self.reseal_corrections(key, &old, &new)?;
+        self.log_face(key).map(drop)
+    }
+
+    fn with_photos(&self, key: PersonKey, profile: Profile) -> Result<Person, StoreError> {
+        let sql = "SELECT count(*) FROM photos WHERE person = ?";
         Ok(Person {
+            photos: self.one(sql, [key], |row| row.get(0))?,
             key,
             profile,
-            photos,
         })
     }
 
-    /// Whether there was such a person. It decrypts nothing, so it works on a damaged record too.
-    pub fn erase_person(&self, id: &PersonId) -> Result<bool, StoreError> {
-        let Some(key) = self.person_key(id)? else {
-            return Ok(false);
-        };
-        self.destroy_secret(key)?;
-        self.run("DELETE FROM people WHERE key = ?", [key])?;
-        self.log_tombstone(Subject::Person(key))?;
-        Ok(true)
+    fn open_profile(
+        &self,
+        key: PersonKey,
+        secret: &[u8],
+        sealed: &[u8],
+    ) -> Result<Profile, StoreError> {
+        let json = (self.open_secret(key, secret)?).open("profile", &key.0, sealed)?;
+        serde_json::from_slice(&json).map_err(|_| StoreError::Damaged("profile"))
     }
 
     pub(super) fn secret(&self, person: PersonKey) -> Result<Option<Key>, StoreError> {
@@ -141,13 +264,13 @@ impl Db {
     }
 
     /// SQLite zeroes a deleted row, but not the copies left where it once moved that row. Without
-    /// the key, those cannot be read.
-    fn destroy_secret(&self, person: PersonKey) -> Result<(), StoreError> {
+    /// the key, those cannot be read. Returns how many kept attempts went with it.
+    pub(super) fn destroy_secret(&self, person: PersonKey) -> Result<usize, StoreError> {
         let sql = "
             UPDATE person_keys SET sealed = zeroblob(length(sealed))
             WHERE slot = (SELECT slot FROM people WHERE key = ?)";
         self.run(sql, [person])?;
         self.needs_scrub.set(true);
-        Ok(())
+        self.erase_kept(person)
     }
 }

@@ -3,13 +3,15 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use super::changes::Subject;
-use super::ids::Millis;
-use super::{Db, Fingerprint, PersonKey, StoreError, random};
+use super::error::unless_damaged;
+use super::ids::{Millis, sql_newtype};
+use super::keys::Key;
+use super::{Db, Digest, Fingerprint, PersonKey, StoreError, random};
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Template {
     pub model: Fingerprint,
     /// Of unit length.
@@ -23,39 +25,135 @@ impl fmt::Debug for Template {
     }
 }
 
-type PhotoKey = [u8; 16];
+pub(super) type PhotoKey = [u8; 16];
+
+/// A place among all photos, which are in the order that they were added.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct PhotoCursor(i64);
+sql_newtype!(PhotoCursor);
+
+pub struct Photo {
+    pub cursor: PhotoCursor,
+    key: PhotoKey,
+    person: PersonKey,
+}
+
+type Crop = Zeroizing<Vec<u8>>;
 
 fn template_owner(photo: &PhotoKey, model: &Fingerprint) -> Vec<u8> {
     [photo, model.0.as_bytes()].concat()
 }
 
 impl Db {
+    /// Whether they have a photo from the file with this hash, and this model's template of it.
+    pub fn has_photo(
+        &self,
+        person: PersonKey,
+        source: Digest,
+        model: &Fingerprint,
+    ) -> Result<bool, StoreError> {
+        let sql = "
+            SELECT EXISTS (SELECT 1 FROM photos JOIN templates ON photo = key
+                           WHERE person = ? AND source = ? AND model = ?)";
+        let source = self.keys.lookup("photo", &source.0);
+        self.one(sql, (person, source, model), |row| row.get(0))
+    }
+
     /// `crop` is kept so that a later model can make its own template.
     pub fn add_photo(
         &self,
         person: PersonKey,
+        source: Digest,
         crop: &[u8],
-        template: &Template,
+        templates: &[Template],
         now: Timestamp,
     ) -> Result<(), StoreError> {
         let secret = self.secret(person)?;
         let secret = secret.ok_or(StoreError::Damaged("person key"))?;
         let photo: PhotoKey = random()?;
-        let change = self.log_change(Subject::Person(person))?;
+        let change = self.log_face(person)?;
 
-        let sql = "INSERT INTO photos (key, person, change, added_at, crop) VALUES (?, ?, ?, ?, ?)";
+        let sql = "
+            INSERT INTO photos (key, person, change, added_at, source, crop)
+            VALUES (?, ?, ?, ?, ?, ?)";
+        let source = self.keys.lookup("photo", &source.0);
         let crop = secret.seal("crop", &photo, crop)?;
-        self.run(sql, (photo, person, change, Millis(now), crop))?;
+        self.run(sql, (photo, person, change, Millis(now), source, crop))?;
+        templates
+            .iter()
+            .try_for_each(|template| self.insert_template(&secret, &photo, template))
+    }
 
+    /// The next photo that this model has made no template of. A damaged crop comes back empty.
+    pub fn next_photo_without(
+        &self,
+        model: &Fingerprint,
+        after: PhotoCursor,
+    ) -> Result<Option<(Photo, Crop)>, StoreError> {
+        let sql = "
+            SELECT rowid, key, person, crop FROM photos
+            WHERE rowid > ? AND NOT EXISTS (SELECT 1 FROM templates WHERE photo = key AND model = ?)
+            ORDER BY rowid LIMIT 1";
+        let found: Option<(_, PhotoKey, _, Vec<u8>)> =
+            self.find(sql, (after, model), |row| row.try_into())?;
+        let Some((cursor, key, person, sealed)) = found else {
+            return Ok(None);
+        };
+        let secret = unless_damaged(self.secret(person))?;
+        let crop = secret.and_then(|secret| secret.open("crop", &key, &sealed).ok());
+        Ok(Some((
+            Photo {
+                cursor,
+                key,
+                person,
+            },
+            crop.unwrap_or_default(),
+        )))
+    }
+
+    /// The people with a face, and those of them who have this model's template of it.
+    pub fn faces_known_to(&self, model: &Fingerprint) -> Result<(i64, i64), StoreError> {
+        let sql = "
+            SELECT count(DISTINCT person), count(DISTINCT iif(photo IS NULL, NULL, person))
+            FROM photos LEFT JOIN templates ON photo = key AND model = ?";
+        self.one(sql, [model], |row| row.try_into())
+    }
+
+    /// Nothing happens if the photo has been erased meanwhile.
+    pub fn add_template(&self, photo: &Photo, template: &Template) -> Result<(), StoreError> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM photos WHERE key = ?)";
+        if self.one(sql, [photo.key], |row| row.get(0))?
+            && let Some(secret) = self.secret(photo.person)?
+        {
+            self.insert_template(&secret, &photo.key, template)?;
+            self.log_face(photo.person)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn insert_template(
+        &self,
+        secret: &Key,
+        photo: &PhotoKey,
+        template: &Template,
+    ) -> Result<(), StoreError> {
         let bytes = template.vector.iter().flat_map(|value| value.to_le_bytes());
         let bytes = Zeroizing::new(bytes.collect::<Vec<_>>());
-        let vector = secret.seal("template", &template_owner(&photo, &template.model), &bytes)?;
-        let sql = "INSERT INTO templates (photo, model, vector) VALUES (?, ?, ?)";
+        let vector = secret.seal("template", &template_owner(photo, &template.model), &bytes)?;
+        let sql = "INSERT OR IGNORE INTO templates (photo, model, vector) VALUES (?, ?, ?)";
         self.run(sql, (photo, &template.model, vector))?;
         Ok(())
     }
 
     pub fn templates(&self, person: PersonKey) -> Result<Vec<Template>, StoreError> {
+        let all = self.templates_by_photo(person)?.into_iter();
+        Ok(all.map(|(_, template)| template).collect())
+    }
+
+    pub(super) fn templates_by_photo(
+        &self,
+        person: PersonKey,
+    ) -> Result<Vec<(PhotoKey, Template)>, StoreError> {
         let Some(secret) = self.secret(person)? else {
             return Ok(Vec::new());
         };
@@ -69,7 +167,7 @@ impl Db {
                 let bytes = secret.open("template", &template_owner(&photo, &model), &sealed)?;
                 let values = bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes);
                 let vector = Zeroizing::new(values.collect());
-                Ok(Template { model, vector })
+                Ok((photo, Template { model, vector }))
             })
             .collect()
     }

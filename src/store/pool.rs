@@ -32,6 +32,16 @@ impl<S: Send + 'static> Pool<S> {
         capacity: usize,
         states: impl IntoIterator<Item = S>,
     ) -> Result<Self, PoolError> {
+        Self::start_with(name, capacity, states, || {})
+    }
+
+    /// Each thread first runs `prepare`.
+    pub fn start_with(
+        name: &str,
+        capacity: usize,
+        states: impl IntoIterator<Item = S>,
+        prepare: fn(),
+    ) -> Result<Self, PoolError> {
         let (queue, jobs) = mpsc::channel::<Job<S>>(capacity);
         // Only the pool's own threads take this lock.
         let jobs = Arc::new(Mutex::new(jobs));
@@ -39,6 +49,7 @@ impl<S: Send + 'static> Pool<S> {
             let jobs = jobs.clone();
             let next = move || jobs.lock().ok()?.blocking_recv();
             let work = move || {
+                prepare();
                 while let Some(job) = next() {
                     // The panic hook has logged it, and the caller hears `Failed`.
                     let _ = catch_unwind(AssertUnwindSafe(|| job(&state)));

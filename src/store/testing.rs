@@ -10,19 +10,27 @@ use tempfile::TempDir;
 use super::*;
 use crate::exchange::TraceId;
 
-pub const YEAR: Duration = Duration::from_secs(365 * 86_400);
+/// Longer than events are kept.
+pub const YEAR: Duration = Duration::from_secs(401 * 86_400);
 
 pub fn open(follower: impl FnMut(Changes) + Send + 'static) -> (TempDir, Store) {
     let folder = tempfile::tempdir().unwrap();
-    let store = Store::open(folder.path(), YEAR, follower).unwrap();
+    let store = Store::open(StoreSettings::in_folder(folder.path()), follower).unwrap();
     (folder, store)
+}
+
+/// A connection with no threads around it.
+pub fn connection() -> (TempDir, Db) {
+    let folder = tempfile::tempdir().unwrap();
+    let db = Db::open(&StoreSettings::in_folder(folder.path())).unwrap();
+    db.sql.pragma_update(None, "synchronous", "OFF").unwrap();
+    (folder, db)
 }
 
 pub fn profile(id: &str) -> Profile {
     Profile {
-        id: id.parse().unwrap(),
-        name: format!("Name of {id}"),
         consented_at: Some(Timestamp::UNIX_EPOCH),
+        ..Profile::new(id.parse().unwrap(), format!("Name of {id}"))
     }
 }
 
@@ -35,45 +43,59 @@ pub fn template() -> Template {
 
 pub fn enrol(db: &Db, id: &str) -> PersonKey {
     let key = db.put_person(profile(id)).unwrap().key;
-    let added = db.add_photo(key, b"pixels of a face", &template(), Timestamp::now());
+    let added = db.add_photo(
+        key,
+        Digest([1; 32]),
+        b"pixels of a face",
+        &[template()],
+        Timestamp::now(),
+    );
     added.map(|()| key).unwrap()
+}
+
+pub fn erase(db: &Db, id: &str) -> Receipt {
+    let key = db.person_key(&id.parse().unwrap()).unwrap().unwrap();
+    db.erase_person(key, ErasureCause::Request, &TokenId::owner())
+        .unwrap()
 }
 
 /// Creates the zone too.
 pub fn add_gate(db: &Db, id: &str, zone: &str) -> Gate {
+    let (key, token_hash) = (GateKey(random().unwrap()), Digest::of([id.as_bytes()]));
     let gate = Gate {
-        key: GateKey(random().unwrap()),
-        id: id.parse().unwrap(),
         zone: zone.parse().unwrap(),
         rights: BTreeSet::from([Right::Events]),
-        token_hash: Digest::of([id.as_bytes()]),
-        added_at: Timestamp::UNIX_EPOCH,
+        ..Gate::new(key, id.parse().unwrap(), token_hash, Timestamp::UNIX_EPOCH)
     };
     db.put_zone(&Zone::new(gate.zone.clone())).unwrap();
-    assert!(db.add_gate(&gate).unwrap());
+    assert!(db.put_gate(&gate).unwrap());
     gate
 }
 
 /// A match with `person`, or a stranger, against the store as it is now.
 pub fn attempt(db: &Db, gate: &Gate, person: Option<PersonKey>) -> Attempt {
     let changes = db.changes_after(ChangeNumber::default()).unwrap();
+    let reason = person.map_or(Reason::Unknown, |_| Reason::Matched);
     Attempt {
-        gate: gate.clone(),
-        purpose: Purpose::Access,
-        trace_id: TraceId::of(&HeaderMap::new()),
-        captured_at: Timestamp::now(),
+        occasion: Occasion {
+            gate: gate.clone(),
+            purpose: Purpose::Access,
+            direction: None,
+            input: InputKind::Frames,
+            credential: None,
+            trace_id: TraceId::of(&HeaderMap::new()),
+            captured_at: Timestamp::now(),
+        },
         expires_at: Timestamp::now(),
         idempotency: None,
-        finding: Finding {
-            reason: person.map_or(Reason::Unknown, |_| Reason::Matched),
+        credential: None,
+        finding: Some(Finding {
             person,
-            as_of: changes.unwrap().through,
-            model: template().model,
-            liveness: Liveness::Off,
-            live_score: None,
+            nearest: person,
             score: Some(Score(0.75)),
             threshold: Some(Score(0.5)),
-        },
+            ..Finding::new(reason, changes.unwrap().through, template().model)
+        }),
     }
 }
 

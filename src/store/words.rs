@@ -23,6 +23,15 @@ macro_rules! words {
             $($(#[$note])* $variant,)+
         }
 
+        impl utoipa::PartialSchema for $name {
+            fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
+                let text = utoipa::openapi::ObjectBuilder::new().schema_type(utoipa::openapi::Type::String);
+                text.enum_values(Some([$($word),+])).into()
+            }
+        }
+
+        impl utoipa::ToSchema for $name {}
+
         impl $name {
             pub fn as_str(self) -> &'static str {
                 match self {
@@ -99,10 +108,136 @@ words! {
 }
 
 words! {
+    /// Whom a zone admits once its edge's data is too old.
+    WhenStale, "rule for stale data" {
+        Refuse = "refuse",
+        ExitOnly = "exit_only",
+        CarryOn = "carry_on",
+    }
+}
+
+words! {
+    /// Where a campus's faces are kept.
+    Faces, "place for faces" {
+        Everywhere = "everywhere",
+        /// At the edge that enrolled them, and nowhere else.
+        Pinned = "pinned",
+        /// At the centre, which the edges ask.
+        Centre = "centre",
+    }
+}
+
+words! {
+    /// What a centre sends its edges.
+    RecordKind, "kind of record" {
+        Person = "person",
+        Zone = "zone",
+        Gate = "gate",
+        Token = "token",
+        Schedule = "schedule",
+        Calendar = "calendar",
+        Shift = "shift",
+        /// Only ever erased, so that a restored centre can learn of that again.
+        Node = "node",
+    }
+}
+
+words! {
+    RecordState, "state of a record" {
+        Live = "live",
+        /// It is no longer this campus's, and may be again.
+        Left = "left",
+        /// For good.
+        Erased = "erased",
+    }
+}
+
+words! {
     Purpose, "purpose" {
         Access = "access",
         Attendance = "attendance",
         Visitor = "visitor",
+    }
+}
+
+words! {
+    /// Which way a gate's people pass.
+    Direction, "direction" {
+        In = "in",
+        Out = "out",
+    }
+}
+
+words! {
+    /// What a gate sent.
+    InputKind, "kind of input" {
+        Frames = "frames",
+        Crop = "crop",
+        Vector = "vector",
+        /// A card or a QR code, and no face.
+        Credential = "credential",
+    }
+}
+
+words! {
+    CredentialKind, "credential" {
+        Card = "card",
+        Qr = "qr",
+    }
+}
+
+words! {
+    Status, "status" {
+        Active = "active",
+        Suspended = "suspended",
+        /// On the block list.
+        Blocked = "blocked",
+    }
+}
+
+words! {
+    /// What the holder of a token may do.
+    Role, "role" {
+        Owner = "owner",
+        Operator = "operator",
+        Enroller = "enroller",
+        Auditor = "auditor",
+        Subscriber = "subscriber",
+    }
+}
+
+words! {
+    ErasureCause, "cause" {
+        Request = "request",
+        VisitEnded = "visit_ended",
+        Retention = "retention",
+    }
+}
+
+words! {
+    /// Which faces a zone gives the heavy pass.
+    SecondLook, "choice of second look" {
+        Never = "never",
+        Doubtful = "doubtful",
+        /// Doubtful scores, and every attendance attempt.
+        Attendance = "attendance",
+        Always = "always",
+    }
+}
+
+words! {
+    HeavyPass, "heavy pass" {
+        Mirror = "mirror",
+        Embedder = "embedder",
+    }
+}
+
+words! {
+    /// Whom a face was compared with.
+    Search, "search" {
+        Campus = "campus",
+        HotSet = "hot_set",
+        Claim = "claim",
     }
 }
 
@@ -121,15 +256,48 @@ words! {
         Matched = "matched",
         Unknown = "unknown",
         Spoof = "spoof",
-        /// The person, their face or the gate was removed after the match.
+        /// The person, their face, their card or the gate was removed after the match.
         Revoked = "revoked",
+        Blocked = "blocked",
+        Suspended = "suspended",
+        NotYetValid = "not_yet_valid",
+        Expired = "expired",
+        NotOnCampus = "not_on_campus",
+        NotInGroup = "not_in_group",
+        NotInvited = "not_invited",
+        CardRequired = "card_required",
+        FaceRequired = "face_required",
+        OutsideSchedule = "outside_schedule",
+        Holiday = "holiday",
+        Passback = "passback",
+        /// The edge has not heard from its centre for longer than the zone allows.
+        Stale = "stale",
+        Lockdown = "lockdown",
+        /// No attempt: the gate has stopped reporting.
+        GateQuiet = "gate_quiet",
+        UnknownCard = "unknown_card",
+        BadCode = "bad_code",
+        CodeExpired = "code_expired",
+        /// Found after the answer: the face is someone else's than the claimed person's.
+        ClaimMismatch = "claim_mismatch",
         NoFace = "no_face",
         SeveralFaces = "several_faces",
         FaceTooSmall = "face_too_small",
         FrameTooTight = "frame_too_tight",
         NearTie = "near_tie",
+        Blurred = "blurred",
+        TooDark = "too_dark",
+        TooBright = "too_bright",
+        Backlit = "backlit",
+        FaceTurned = "face_turned",
+        OutsideRegion = "outside_region",
+        /// A stored capture turned out to be unreadable.
+        BadImage = "bad_image",
+        TooManyTries = "too_many_tries",
         Overloaded = "overloaded",
+        Deadline = "deadline",
         Unavailable = "unavailable",
+        Queued = "queued",
     }
 }
 
@@ -137,13 +305,45 @@ impl Reason {
     pub fn decision(self) -> Decision {
         match self {
             Self::Matched => Decision::Allow,
-            Self::Unknown | Self::Spoof | Self::Revoked => Decision::Deny,
+            Self::Unknown
+            | Self::Spoof
+            | Self::Revoked
+            | Self::Blocked
+            | Self::Suspended
+            | Self::NotYetValid
+            | Self::Expired
+            | Self::NotOnCampus
+            | Self::NotInGroup
+            | Self::NotInvited
+            | Self::CardRequired
+            | Self::FaceRequired
+            | Self::OutsideSchedule
+            | Self::Holiday
+            | Self::Passback
+            | Self::Stale
+            | Self::Lockdown
+            | Self::UnknownCard
+            | Self::BadCode
+            | Self::CodeExpired
+            | Self::ClaimMismatch => Decision::Deny,
             Self::NoFace
             | Self::SeveralFaces
             | Self::FaceTooSmall
             | Self::FrameTooTight
-            | Self::NearTie => Decision::Retry,
-            Self::Overloaded | Self::Unavailable => Decision::Fallback,
+            | Self::NearTie
+            | Self::Blurred
+            | Self::TooDark
+            | Self::TooBright
+            | Self::Backlit
+            | Self::FaceTurned
+            | Self::OutsideRegion
+            | Self::BadImage => Decision::Retry,
+            Self::GateQuiet
+            | Self::TooManyTries
+            | Self::Overloaded
+            | Self::Deadline
+            | Self::Unavailable => Decision::Fallback,
+            Self::Queued => Decision::Pending,
         }
     }
 }

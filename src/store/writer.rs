@@ -34,17 +34,17 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn start(db: Db, retention: Duration, follower: Follower) -> Result<Self, StoreError> {
+    pub fn start(db: Db, follower: Follower) -> Result<Self, StoreError> {
         let (queue, jobs) = mpsc::channel(QUEUE);
         let (announce, news) = watch::channel(());
         let mut desk = Desk {
             db,
-            retention,
             follower,
             announce,
             followed: ChangeNumber::default(),
             announced: Default::default(),
             failing: false,
+            quiet: true,
         };
         desk.publish()?;
 
@@ -99,16 +99,18 @@ impl Writer {
 
 struct Desk {
     db: Db,
-    retention: Duration,
     follower: Follower,
     announce: watch::Sender<()>,
     followed: ChangeNumber,
     announced: (ChangeNumber, EventNumber),
     failing: bool,
+    /// Nothing has been written since the last upkeep.
+    quiet: bool,
 }
 
 impl Desk {
     async fn serve(mut self, mut jobs: mpsc::Receiver<Job>, stop: &Notify) {
+        let _vital = crate::vital::Vital;
         let mut upkeep = tokio::time::interval(UPKEEP);
         upkeep.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -119,9 +121,8 @@ impl Desk {
                     _ => self.write(group),
                 },
                 _ = upkeep.tick() => {
-                    let expired = self.db.expire_events(Timestamp::now(), self.retention);
-                    let settled = self.settle();
-                    self.report(expired.and(settled));
+                    let kept_up = self.keep_up();
+                    self.report(kept_up);
                 }
                 () = stop.notified() => jobs.close(),
             }
@@ -131,7 +132,18 @@ impl Desk {
         self.report(self.db.scrub());
     }
 
+    fn keep_up(&mut self) -> Result<(), StoreError> {
+        let (db, now) = (&self.db, Timestamp::now());
+        let expired = db.expire(db.unstepped(now).map_or(now, |other| other.min(now)));
+        // A scrub would hold up doors, and a busy log overwrites itself anyway.
+        if std::mem::replace(&mut self.quiet, true) && db.spent_keys.take() {
+            db.needs_scrub.set(true);
+        }
+        expired.and(self.settle())
+    }
+
     fn write(&mut self, group: Vec<Job>) {
+        self.quiet = false;
         match self.commit(group) {
             Ok(replies) => {
                 if let Err(error) = self.settle() {
@@ -165,7 +177,10 @@ impl Desk {
 
     fn settle(&mut self) -> Result<(), StoreError> {
         let published = self.publish();
-        self.db.scrub().and(published)
+        self.db
+            .scrub()
+            .and(self.db.remove_spent_files())
+            .and(published)
     }
 
     /// Hands new changes to the follower, then wakes subscribers.

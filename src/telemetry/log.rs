@@ -1,21 +1,29 @@
 //! Log lines go to standard error from their own thread, so a full pipe never stalls a worker.
 
 use std::cell::Cell;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use tracing::Level;
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 /// Lines that may wait to be written. Later ones are dropped.
 const BACKLOG: usize = 4096;
 
+static DROPPED: OnceLock<ErrorCounter> = OnceLock::new();
+
+pub(super) fn dropped() -> usize {
+    DROPPED.get().map_or(0, ErrorCounter::dropped_lines)
+}
+
 /// Dropping the guard writes what is still waiting.
 pub fn start() -> WorkerGuard {
     let (writer, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(BACKLOG)
         .finish(std::io::stderr());
+    DROPPED.get_or_init(|| writer.error_counter());
     let lines = tracing_subscriber::fmt::layer()
         .with_target(false)
         .with_writer(writer);

@@ -1,36 +1,40 @@
-//! What a node tells its operator: metrics and logs.
+//! What a node tells its operator: usage, metrics, traces, logs, and what to change.
+//!
+//! A worker counts usage in the [`Ledger`], which is exact, and hands one [`Record`] for each
+//! request to the recorder's thread, which makes all the rest.
 
+mod access_log;
+mod activity;
+mod doctor;
+mod exposition;
+mod families;
+mod figures;
+mod fresh;
+mod history;
+mod ledger;
 pub mod log;
 mod metrics;
+mod otlp;
+mod outlet;
+mod period;
+mod record;
+mod recorder;
+mod service;
+mod sketch;
+mod trace;
+mod vitals;
 
-pub use metrics::{Counter, Family, Metrics};
-
-pub const REQUESTS: Family = Family {
-    name: "menshen_requests_total",
-    help: "Requests received, by the site's first host.",
-};
-
-pub const ORIGIN_UNCOMPRESSED: Family = Family {
-    name: "menshen_origin_uncompressed_total",
-    help: "Compressible responses that an origin sent plain, though it was asked to compress.",
-};
-
-pub const MIGRATIONS: Family = Family {
-    name: "menshen_quic_migrations_total",
-    help: "QUIC connections that carried on from a new client address.",
-};
-
-pub const MIGRATIONS_REFUSED: Family = Family {
-    name: "menshen_quic_migrations_refused_total",
-    help: "Packets from a new client address that the QUIC stack would not follow.",
-};
-
-pub const RETRIES: Family = Family {
-    name: "menshen_quic_retries_total",
-    help: "QUIC clients asked to prove their address, because many handshakes were in progress.",
-};
-
-pub const CONNECTIONS_REFUSED: Family = Family {
-    name: "menshen_connections_refused_total",
-    help: "Client connections refused or closed for passing a limit.",
-};
+pub use doctor::{Breakdown, Checkup, Finding};
+pub use families::*;
+pub use history::FILE as HISTORY_FILE;
+pub use history::activity::Minutes;
+pub use history::timeline::Timeline;
+pub use history::usage::{Usage, UsageLine, UsageRow};
+pub use ledger::{Count, Kind, Ledger, Subject, Tally};
+pub use metrics::{Counter, Gauge, Histogram, Metrics};
+pub use period::{Period, moment};
+pub use record::{Extra, Notable, Outcome, Part, Record};
+pub use recorder::Chute;
+pub use service::Telemetry;
+pub use trace::Trace;
+pub use vitals::Vitals;

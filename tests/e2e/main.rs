@@ -3,8 +3,17 @@
 #[macro_use]
 mod harness;
 
+mod building;
 mod cache;
+mod change;
 mod commands;
+mod fleet;
+mod gate;
+mod origins;
+mod panics;
 mod privileged;
+mod promises;
 mod proxy;
 mod recognition;
+mod routes;
+mod telemetry;

@@ -1,27 +1,39 @@
-"""Starts the real binary on one of the example configs, moved to free loopback ports."""
+"""The real binary on free loopback ports, and Debian's Chromium with a photo for its camera."""
 
 import json
 import os
 import re
+import shutil
+import socket
 import subprocess
+import time
+import urllib.request
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("MENSHEN", ROOT / "target/debug/menshen")
+SHARED = Path(os.environ.get("MENSHEN_SHARED", ROOT.parent / "shared"))
+ANN = [SHARED / f"faces/staff/00061/{number}.jpg" for number in (1, 2, 3)]
+
+expect.set_options(timeout=20_000)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 @pytest.fixture
-def serve(tmp_path):
+def serve_text(tmp_path):
     processes = []
 
-    def start(example, origin_port):
-        text = (ROOT / "proxy-config/examples" / example).read_text()
-        text = text.replace("[::]:8443", "127.0.0.1:0")
-        text = re.sub(r"http://127\.0\.0\.1:\d+", f"http://127.0.0.1:{origin_port}", text)
-        config = tmp_path / example
+    def start(text):
+        config = tmp_path / "menshen.toml"
         config.write_text(text)
         command = [BINARY, "serve", "--json", "--config", config, "--admin", "127.0.0.1:0"]
         processes.append(subprocess.Popen(command, stdout=subprocess.PIPE))
@@ -32,3 +44,74 @@ def serve(tmp_path):
     for process in processes:
         process.kill()
         process.wait()
+
+
+@pytest.fixture
+def serve(serve_text):
+    def start(example, origin_port):
+        text = (ROOT / "proxy-config/examples" / example).read_text()
+        text = text.replace("[::]:8443", "127.0.0.1:0")
+        return serve_text(re.sub(r"http://127\.0\.0\.1:\d+", f"http://127.0.0.1:{origin_port}", text))
+
+    return start
+
+
+class Node:
+    def __init__(self, folder):
+        self.folder, self.process, self.admin = folder, None, "127.0.0.1:0"
+        self.env = {"PATH": os.environ["PATH"], "MENSHEN_MODELS": str(SHARED / "models")}
+
+    def start(self, *flags):
+        """A config file is given a free port. It has the same admin address after a restart."""
+        if "--config" in flags:
+            file = Path(flags[1])
+            shutil.copytree(file.parent, self.folder / "config", dirs_exist_ok=True)
+            own = self.folder / "config" / file.name
+            own.write_text(own.read_text() + '\n[[listener]]\naddress = "127.0.0.1:0"\n')
+            flags = ["--config", own, *flags[2:]]
+        else:
+            flags = ["--listen", "127.0.0.1:0", *flags]
+        words = [BINARY, "serve", "--json", "--admin", self.admin, "--data-dir", "data", *flags]
+        self.process = subprocess.Popen(words, cwd=self.folder, env=self.env, stdout=subprocess.PIPE)
+        self.banner = json.loads(self.process.stdout.readline())
+        self.admin, self.url = self.banner["admin"], "https://" + self.banner["listeners"][0]["address"]
+        for _ in range(600):
+            with suppress(OSError):
+                return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{self.admin}/readyz")
+            time.sleep(0.1)
+        raise TimeoutError
+
+    def stop(self):
+        with self.process:
+            self.process.kill()
+
+    def run(self, *words):
+        return json.loads(subprocess.check_output([BINARY, *words, "--json", "--admin", self.admin], cwd=self.folder))
+
+
+@pytest.fixture
+def node(tmp_path):
+    node = Node(tmp_path)
+    yield node
+    if node.process:
+        node.stop()
+
+
+@pytest.fixture
+def chromium(tmp_path):
+    """Opens a page in a browser with these further flags. It reaches nothing but loopback."""
+    (camera := tmp_path / "camera.mjpeg").write_bytes(ANN[1].read_bytes())
+    usual = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream", "--no-proxy-server"]
+    usual += [f"--use-file-for-fake-video-capture={camera}", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+
+        def open_page(*flags, **options):
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[*usual, *flags])
+            return browser.new_page(**options)
+
+        yield open_page
+
+
+@pytest.fixture
+def page(chromium):
+    return chromium(ignore_https_errors=True)

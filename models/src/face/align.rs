@@ -58,6 +58,16 @@ impl Alignment {
         face: &Face,
         size: [usize; 2],
     ) -> Result<Image, ModelError> {
+        Ok(image.sample(size, self.source(image, face, size)?))
+    }
+
+    /// Where in the image each `[x, y]` of that picture lies.
+    pub(super) fn source(
+        self,
+        image: &Image,
+        face: &Face,
+        size: [usize; 2],
+    ) -> Result<impl Fn([f32; 2]) -> [f32; 2], ModelError> {
         face.check(image)?;
         let (from_centre, from) = centred(face.landmarks.map(|point| point.map(f64::from)));
         let (to_centre, to) = centred(self.template(size));
@@ -80,9 +90,7 @@ impl Alignment {
         let left = (from_centre[0] - cos * u + sin * v) as f32;
         let top = (from_centre[1] - sin * u - cos * v) as f32;
         let (cos, sin) = (cos as f32, sin as f32);
-        Ok(image.sample(size, |[u, v]| {
-            [cos * u - sin * v + left, sin * u + cos * v + top]
-        }))
+        Ok(move |[u, v]: [f32; 2]| [cos * u - sin * v + left, sin * u + cos * v + top])
     }
 }
 

@@ -4,16 +4,20 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use super::Face;
+use crate::calibration::Table;
 use crate::error::Fault;
+use crate::graph::Graph;
 use crate::kernels::Kernels;
 use crate::manifest::DETECTOR;
 use crate::runtime::{Network, PixelFormat};
-use crate::{Image, ModelError, Rect, read};
+use crate::{Image, ModelError, Precision, Rect, read};
 
 /// The side of a cell in each grid. The network's input is a multiple of the largest.
 const STRIDES: [usize; 3] = [8, 16, 32];
 /// Each grid's outputs, and how many numbers they hold for a cell.
 const HEADS: [(&str, usize); 4] = [("cls", 1), ("obj", 1), ("bbox", 4), ("kps", 10)];
+/// What the graph is first checked at. It runs at any size.
+const GRAPH_SIZE: [usize; 2] = [320; 2];
 const MIN_SIDE: u32 = 32;
 const MAX_SIDE: u32 = 2048;
 const MIN_SCORE: f32 = 0.6;
@@ -32,25 +36,51 @@ pub(crate) enum Canvas {
     Fitted,
 }
 
-pub(crate) struct Detector {
+/// Finds faces. A gate that only chooses frames needs no other model.
+pub struct Detector {
     network: Network,
     /// The position of each head of each grid among the network's outputs.
     outputs: [[usize; 4]; 3],
 }
 
 impl Detector {
-    pub fn default_in(dir: &Path, kernels: Kernels) -> Result<Self, ModelError> {
+    /// The default detector in `dir`, or else the ONNX file `custom`, which has YuNet's outputs.
+    pub fn load(
+        dir: &Path,
+        custom: Option<&Path>,
+        precision: Precision,
+    ) -> Result<Self, ModelError> {
+        Self::load_with(dir, custom, Kernels::fastest().at(precision))
+    }
+
+    pub(crate) fn load_with(
+        dir: &Path,
+        custom: Option<&Path>,
+        kernels: Kernels,
+    ) -> Result<Self, ModelError> {
+        custom.map_or_else(
+            || Self::default_in(dir, kernels),
+            |path| Self::custom(path, kernels),
+        )
+    }
+
+    pub(crate) fn default_graph(dir: &Path) -> Result<Graph, ModelError> {
         let path = dir.join(DETECTOR.name);
-        Self::new(&path, &DETECTOR.read(&path)?, kernels)
+        read::onnx(&path, &DETECTOR.read(&path)?, |_| GRAPH_SIZE)
     }
 
-    pub fn custom(path: &Path, kernels: Kernels) -> Result<Self, ModelError> {
-        Self::new(path, &read::file(path)?, kernels)
+    fn default_in(dir: &Path, kernels: Kernels) -> Result<Self, ModelError> {
+        let graph = Self::default_graph(dir)?;
+        Self::new(&dir.join(DETECTOR.name), graph, kernels, Table::DETECTOR)
     }
 
-    fn new(path: &Path, bytes: &[u8], kernels: Kernels) -> Result<Self, ModelError> {
-        let graph = read::onnx(path, bytes, |_| [320; 2])?;
-        let network = Network::resizable(path, graph, PixelFormat::RAW_BGR, kernels)?;
+    pub(crate) fn custom(path: &Path, kernels: Kernels) -> Result<Self, ModelError> {
+        let graph = read::onnx(path, &read::file(path)?, |_| GRAPH_SIZE)?;
+        Self::new(path, graph, kernels, Table::NONE)
+    }
+
+    fn new(path: &Path, graph: Graph, kernels: Kernels, table: Table) -> Result<Self, ModelError> {
+        let network = Network::resizable(path, graph, PixelFormat::RAW_BGR, kernels, table)?;
         let mut outputs = [[0; 4]; 3];
         for (grid, stride) in outputs.iter_mut().zip(STRIDES) {
             for (output, (head, _)) in grid.iter_mut().zip(HEADS) {
@@ -67,7 +97,7 @@ impl Detector {
     }
 
     /// Best score first.
-    pub fn detect(
+    pub(crate) fn detect(
         &self,
         image: &Image,
         side: u32,

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use super::{Alignment, Face};
+use crate::calibration::Table;
 use crate::error::{Fault, ensure};
 use crate::graph::Graph;
 use crate::kernels::Kernels;
@@ -36,34 +37,40 @@ pub struct EmbedderSpec {
     pub std: f32,
 }
 
-pub(crate) struct Embedder {
+/// One network that makes embeddings.
+pub struct Embedder {
     network: Network,
     alignment: Alignment,
-    pub len: usize,
-    pub fingerprint: String,
+    width: usize,
+    fingerprint: String,
 }
 
 impl Embedder {
-    pub fn default_in(dir: &Path, kernels: Kernels) -> Result<Self, ModelError> {
+    /// The graph, and the files that it was read from.
+    pub(crate) fn default_graph(dir: &Path) -> Result<(Graph, [Vec<u8>; 2]), ModelError> {
         let path = dir.join(EMBEDDER_LAYERS.name);
         let layers = EMBEDDER_LAYERS.read(&path)?;
         let weights = EMBEDDER_WEIGHTS.read(&dir.join(EMBEDDER_WEIGHTS.name))?;
-        let graph = read::intel(&path, &layers, &weights)?;
+        Ok((read::intel(&path, &layers, &weights)?, [layers, weights]))
+    }
+
+    pub(crate) fn default_in(dir: &Path, kernels: Kernels) -> Result<Self, ModelError> {
+        let (graph, [layers, weights]) = Self::default_graph(dir)?;
         let spec = EmbedderSpec {
-            file: path,
+            file: dir.join(EMBEDDER_LAYERS.name),
             alignment: Alignment::Intel,
             channels: Channels::Bgr,
             mean: 0.0,
             std: 1.0,
         };
-        Self::new(&spec, &[&layers, &weights], graph, kernels)
+        Self::new(&spec, &[&layers, &weights], graph, kernels, Table::EMBEDDER)
     }
 
-    pub fn custom(spec: &EmbedderSpec, kernels: Kernels) -> Result<Self, ModelError> {
+    pub(crate) fn custom(spec: &EmbedderSpec, kernels: Kernels) -> Result<Self, ModelError> {
         let bytes = read::file(&spec.file)?;
         let size = |declared: Option<_>| declared.unwrap_or(spec.alignment.usual_size());
         let graph = read::onnx(&spec.file, &bytes, size)?;
-        Self::new(spec, &[&bytes], graph, kernels)
+        Self::new(spec, &[&bytes], graph, kernels, Table::NONE)
     }
 
     fn new(
@@ -71,17 +78,18 @@ impl Embedder {
         files: &[&[u8]],
         graph: Graph,
         kernels: Kernels,
+        table: Table,
     ) -> Result<Self, ModelError> {
-        let len = embedding_len(spec, &graph).map_err(|fault| fault.in_file(&spec.file))?;
+        let width = embedding_len(spec, &graph).map_err(|fault| fault.in_file(&spec.file))?;
         let format = PixelFormat {
             channels: spec.channels,
             mean: spec.mean,
             std: spec.std,
         };
         let embedder = Self {
-            network: Network::new(&spec.file, graph, format, kernels)?,
+            network: Network::calibrated(&spec.file, graph, format, kernels, table)?,
             alignment: spec.alignment,
-            len,
+            width,
             fingerprint: fingerprint(spec, files),
         };
         embedder.check_tells_apart(&spec.file)?;
@@ -103,10 +111,28 @@ impl Embedder {
         Ok(())
     }
 
-    pub fn align(&self, image: &Image, face: &Face) -> Result<Image, ModelError> {
+    pub(crate) fn align(&self, image: &Image, face: &Face) -> Result<Image, ModelError> {
         self.alignment.crop(image, face, self.network.size())
     }
 
+    /// 32 hex digits that stand for its files and pre-processing, on any processor and in any
+    /// release. Embeddings can be compared only if their fingerprints are equal.
+    pub fn fingerprint(&self) -> &str {
+        &self.fingerprint
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// The embedding of the face as a mirror shows it, whose errors are partly other ones.
+    pub fn embed_mirrored(&self, image: &Image, face: &Face) -> Result<Vec<f32>, ModelError> {
+        let crop = self.align(image, face)?;
+        let last = (crop.width() - 1) as f32;
+        self.embed_crop(&crop.sample(self.network.size(), |[x, y]| [last - x, y]))
+    }
+
+    /// A vector of unit length, with [`Self::width`] finite numbers.
     pub fn embed(&self, image: &Image, face: &Face) -> Result<Vec<f32>, ModelError> {
         self.embed_crop(&self.align(image, face)?)
     }

@@ -1,15 +1,17 @@
 //! The three jobs done on a picture, each a network with its pre- and post-processing.
 
 mod align;
+mod appearance;
 mod detect;
 mod embed;
 mod liveness;
 mod search;
 
 pub use align::Alignment;
-pub(crate) use detect::{Canvas, Detector};
-pub(crate) use embed::Embedder;
-pub use embed::{Channels, EmbedderSpec};
+pub use appearance::Appearance;
+pub(crate) use detect::Canvas;
+pub use detect::Detector;
+pub use embed::{Channels, Embedder, EmbedderSpec};
 pub(crate) use liveness::LivenessJudge;
 pub use liveness::{Liveness, LivenessNet};
 
@@ -47,7 +49,7 @@ impl Face {
     }
 
     /// The same face in a picture that is `scale` times larger, where this one starts at `origin`.
-    fn placed(&self, scale: f32, origin: [f32; 2]) -> Self {
+    pub fn placed(&self, scale: f32, origin: [f32; 2]) -> Self {
         let place = |[x, y]: [f32; 2]| [x * scale + origin[0], y * scale + origin[1]];
         let [x, y] = place([self.bounds.x, self.bounds.y]);
         Self {

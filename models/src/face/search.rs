@@ -5,7 +5,6 @@ use super::detect::MAX_OVERLAP;
 use super::{Canvas, Detector, Face};
 use crate::{Image, ModelError, Rect};
 
-const FIRST_SIDE: u32 = 320;
 const CLOSER_SIDE: u32 = 640;
 /// For a face that fills the frame, which is too large for the detector at the first side.
 const FARTHER_SIDE: u32 = 128;
@@ -20,19 +19,28 @@ const REFINING_SIDE: u32 = 160;
 const MAX_REFINED: usize = 3;
 
 impl Detector {
-    /// Best score first.
-    pub fn find_faces(&self, image: &Image) -> Result<Vec<Face>, ModelError> {
+    /// The side at which a face at a gate is found in one pass.
+    pub const USUAL_SIDE: u32 = 320;
+
+    /// Detects at `first_side` pixels, and looks again only if the largest face is small or there
+    /// is none. Best score first.
+    pub fn find_faces(&self, image: &Image, first_side: u32) -> Result<Vec<Face>, ModelError> {
         let shrinkage = |side: u32| (image.longer_side() as f32 / side as f32).max(1.0);
-        let mut side = FIRST_SIDE;
+        let mut side = first_side;
         let mut faces = self.detect(image, side, Canvas::Fitted)?;
         if faces.is_empty() && image.longer_side() > FARTHER_SIDE {
             side = FARTHER_SIDE;
             faces = self.detect(image, side, Canvas::Fitted)?;
         }
-        if largest(&faces) < BARELY_SEEN * shrinkage(side) && image.longer_side() > FIRST_SIDE {
-            let closer = self.detect(image, CLOSER_SIDE, Canvas::Fitted)?;
-            if !closer.is_empty() {
-                (faces, side) = (closer, CLOSER_SIDE);
+        let mut finest = first_side;
+        for closer_side in [Self::USUAL_SIDE, CLOSER_SIDE] {
+            let barely_seen = largest(&faces) < BARELY_SEEN * shrinkage(side);
+            if barely_seen && finest < closer_side.min(image.longer_side()) {
+                finest = closer_side;
+                let closer = self.detect(image, closer_side, Canvas::Fitted)?;
+                if !closer.is_empty() {
+                    (faces, side) = (closer, closer_side);
+                }
             }
         }
 
@@ -41,7 +49,7 @@ impl Detector {
             faces.sort_by(|a, b| b.bounds.side().total_cmp(&a.bounds.side()));
             for face in faces.iter_mut().take(MAX_REFINED) {
                 if face.bounds.side() > largest / 2.0 {
-                    *face = self.refined(image, face)?;
+                    *face = self.find_again(image, face, REFINING_SIDE)?;
                 }
             }
             faces.sort_by(|a, b| b.score.total_cmp(&a.score));
@@ -49,7 +57,9 @@ impl Detector {
         Ok(faces)
     }
 
-    fn refined(&self, image: &Image, face: &Face) -> Result<Face, ModelError> {
+    /// Looks at the face alone, with twice its side shrunk to `detail` pixels, for better landmarks.
+    /// If that shows no face, it is returned as it was.
+    pub fn find_again(&self, image: &Image, face: &Face, detail: u32) -> Result<Face, ModelError> {
         let side = face.bounds.side() * REFINING_MARGIN;
         let [x, y] = (face.bounds.centre()).map(|centre| (centre - side / 2.0).floor().max(0.0));
         let around = image.crop(Rect {
@@ -58,7 +68,7 @@ impl Detector {
             width: side,
             height: side,
         });
-        let found = self.detect(&around, REFINING_SIDE, Canvas::Fitted)?;
+        let found = self.detect(&around, detail, Canvas::Fitted)?;
         let same = (found.iter().map(|closer| closer.placed(1.0, [x, y])))
             .map(|closer| (closer.bounds.overlap(&face.bounds), closer))
             .filter(|(overlap, _)| *overlap > MAX_OVERLAP)

@@ -97,6 +97,23 @@ pub(crate) struct Conv {
     pub weights: Vec<f32>,
     pub bias: Vec<f32>,
     pub activation: Activation,
+    /// One for each input, in a layer that may run in int8.
+    pub spreads: Option<Vec<Spread>>,
+}
+
+/// The values that a channel was seen to take.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Spread {
+    pub low: f32,
+    pub mean: f32,
+    pub high: f32,
+}
+
+impl Spread {
+    /// With 256 codes from `low` to `high`.
+    pub fn codes_per_unit(&self) -> f32 {
+        255.0 / (self.high - self.low)
+    }
 }
 
 impl Conv {
@@ -110,6 +127,7 @@ impl Conv {
             weights: scale,
             bias,
             activation: Activation::None,
+            spreads: None,
         }
     }
 
@@ -134,6 +152,7 @@ impl Conv {
             weights,
             bias: vec![0.0; outputs],
             activation: Activation::None,
+            spreads: None,
         }
     }
 

@@ -4,11 +4,12 @@
 mod conv;
 mod entry;
 mod fuse;
+mod heads;
 mod lower;
 mod op;
 mod shape;
 
-pub(crate) use conv::{Activation, Conv, Window};
+pub(crate) use conv::{Activation, Conv, Spread, Window};
 pub use op::Array;
 pub(crate) use op::{Binary, Op, Unary};
 pub(crate) use shape::{element_count, reshaped};
@@ -133,7 +134,8 @@ impl Graph {
 
     /// The same function in fewer and larger nodes.
     pub fn optimised(self) -> Result<Self, Fault> {
-        Ok(self.pruned().lowered()?.pruned().fused().pruned())
+        let fused = self.pruned().lowered()?.pruned().fused().pruned();
+        Ok(fused.heads_joined()?.pruned())
     }
 
     /// How many nodes and outputs read each value.
@@ -148,6 +150,13 @@ impl Graph {
 
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
+    }
+
+    pub fn conv_mut(&mut self, value: Value) -> Option<&mut Conv> {
+        match &mut self.nodes[value].op {
+            Op::Conv(conv) => Some(conv),
+            _ => None,
+        }
     }
 
     /// Drops the nodes that no output depends on.

@@ -56,7 +56,7 @@ pub(super) fn upsample(
     };
     // SAFETY: all the maps are whole, of the sizes that `Blend` asks for, and have whole vectors,
     // and it writes every one.
-    unsafe { map::build(dims, isa, |output| isa.run(&blend(output))) }
+    map::build(dims, isa, |output| unsafe { isa.run(&blend(output)) })
 }
 
 /// A residual for a result of this size.

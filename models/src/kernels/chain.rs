@@ -9,6 +9,7 @@ use burn::backend::flex::FlexTensor;
 use super::blend::residual_map;
 use super::dense::Dense;
 use super::depthwise::Depthwise;
+use super::int8::Int8;
 use super::isa::Isa;
 use super::map::{self, Dims, LINE, Map, Rows, to_line};
 use super::pool::MaxPool;
@@ -17,7 +18,7 @@ use crate::graph::{Op, Window};
 /// Enough to pay for fetching a panel of weights, and few enough to stay in the cache meanwhile.
 const BAND_PIXELS: usize = 96;
 /// On a wide map, enough that changing from one layer's code to the next costs little.
-const MIN_BAND_ROWS: usize = 3;
+const MIN_BAND_ROWS: usize = 4;
 /// Bounds the recursion, and the scratch space that one chain needs.
 const MAX_LAYERS: usize = 32;
 
@@ -40,6 +41,7 @@ struct Layer {
 
 enum Kind {
     Dense(Dense),
+    Int8(Int8),
     Depthwise(Depthwise),
     MaxPool,
 }
@@ -123,9 +125,11 @@ impl Chain {
             let [height, width] = size.expect("the graph has checked each size");
             let band =
                 height.div_ceil(height.div_ceil(BAND_PIXELS.div_ceil(width).max(MIN_BAND_ROWS)));
-            if let Kind::Dense(dense) = &layer.kind {
-                staging_len = staging_len.max(dense.staging_len(band, dims.width));
-            }
+            staging_len = staging_len.max(match &layer.kind {
+                Kind::Dense(dense) => dense.staging_len(band, dims.width),
+                Kind::Int8(int8) => int8.staging_len(band * dims.width),
+                _ => 0,
+            });
             if let Some(source) = stages.last_mut() {
                 // The source may have run almost a band past the last row that is needed.
                 let overrun = if layer.window == Window::PIXEL {
@@ -204,7 +208,8 @@ impl Layer {
             Op::Conv(conv) if conv.window.dilation == [1; 2] => {
                 let kind = match conv.groups {
                     _ if conv.is_depthwise() => Kind::Depthwise(Depthwise::new(conv, isa)),
-                    1 => Kind::Dense(Dense::new(conv, isa)),
+                    1 => Int8::new(conv, isa)
+                        .map_or_else(|| Kind::Dense(Dense::new(conv, isa)), Kind::Int8),
                     _ => return None,
                 };
                 (conv.window, Some([conv.inputs, conv.outputs]), kind)
@@ -235,6 +240,7 @@ impl Layer {
         unsafe {
             match &self.kind {
                 Kind::Dense(dense) => dense.run(pass.isa, maps, residual, rows, pass.staging),
+                Kind::Int8(int8) => int8.run(pass.isa, maps, residual, rows, pass.staging),
                 Kind::Depthwise(depthwise) => depthwise.run(pass.isa, maps, residual, rows),
                 Kind::MaxPool => pass.isa.run(&MaxPool {
                     window: &self.window,

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::ptr;
 
 use super::epilogue::{Epilogue, Target};
-use super::gemm::Product;
+use super::gemm::{Product, panels};
 use super::isa::Isa;
 use super::map::{Packed, Rows};
 use crate::graph::{Conv, Window};
@@ -19,13 +19,6 @@ pub(super) struct Dense {
     /// Panel after panel, each as wide as a tile but for the last.
     weights: Packed,
     epilogue: Epilogue,
-}
-
-/// The first channel of each panel, and its width in vectors.
-fn panels(outputs: usize, isa: Isa) -> impl Iterator<Item = (usize, usize)> {
-    let vectors = outputs.div_ceil(isa.lanes);
-    let firsts = (0..vectors).step_by(isa.tile_vectors);
-    firsts.map(move |first| (first * isa.lanes, isa.tile_vectors.min(vectors - first)))
 }
 
 impl Dense {

@@ -1,5 +1,6 @@
-//! Depthwise convolution. The usual window, three wide, slides along up to eight pixels at once,
-//! so that each number is loaded once for a row; any other takes one pixel at a time.
+//! Depthwise convolution. The usual window, three wide, slides along up to eight pixels of one
+//! or two rows at once, so that each number is loaded once for them all; any other takes one pixel
+//! at a time.
 
 use std::ops::Range;
 
@@ -12,6 +13,8 @@ use crate::graph::{Conv, Window};
 
 /// Eight sums hide the multipliers' latency, and leave AVX2 room for a row of weights and inputs.
 const BLOCK_PIXELS: usize = 8;
+/// Where the tile is this wide, there are registers for two rows of sums.
+const PAIR_VECTORS: usize = 4;
 
 pub(super) struct Depthwise {
     window: Window,
@@ -49,43 +52,60 @@ impl Depthwise {
         let window = &self.window;
         let (stride, (left, right)) = (window.stride[1], window.padding[1]);
         let slides = window.size == [3, 3] && stride <= 2 && left <= 1 && right <= 1;
-        for y in rows {
-            let (taps, first_y) = window.inside(0, y, input.dims.height);
-            let row = Row {
-                layer: self,
-                input,
-                taps,
-                first_y,
-                width: output.dims.width,
-                target: Target::row(output, residual, y),
-            };
+        let mut y = rows.start;
+        while y < rows.end {
+            let target = |y| Target::row(output, residual, y);
             if !slides {
+                let (taps, first_y) = window.inside(0, y, input.dims.height);
+                let row = Row {
+                    layer: self,
+                    input,
+                    taps,
+                    first_y,
+                    width: output.dims.width,
+                    target: target(y),
+                };
                 // SAFETY: the row was made from what the caller vouches for.
                 unsafe { isa.run(&row) };
+                y += 1;
                 continue;
             }
+            let is_pair =
+                window.stride == [1; 2] && isa.tile_vectors >= PAIR_VECTORS && y + 1 < rows.end;
+            let top = (y * window.stride[0]).wrapping_sub(window.padding[0].0);
+            let source = |i: usize| Some(top.wrapping_add(i)).filter(|&y| y < input.dims.height);
+            let strip = Strip {
+                layer: self,
+                input,
+                sources: [0, 1, 2, 3].map(|i| source(i).map(|y| input.row(y).cast_const())),
+                targets: [target(y), target(y + 1)],
+            };
             let mut first = 0;
-            for (size, count) in even_parts(row.width, BLOCK_PIXELS) {
+            for (size, count) in even_parts(output.dims.width, BLOCK_PIXELS) {
+                let run = (&strip, first, count);
                 macro_rules! blocks {
                     ($($pixels:literal)*) => {
                         match (size, stride) {
                             $(
-                                ($pixels, 1) => isa.run(&Blocks::<$pixels, 1>(&row, first, count)),
-                                ($pixels, 2) => isa.run(&Blocks::<$pixels, 2>(&row, first, count)),
+                                ($pixels, 1) if is_pair => isa.run(&Blocks::<2, $pixels, 1>(run)),
+                                ($pixels, 1) => isa.run(&Blocks::<1, $pixels, 1>(run)),
+                                ($pixels, 2) => isa.run(&Blocks::<1, $pixels, 2>(run)),
                             )*
                             _ => unreachable!("no block is that large"),
                         }
                     };
                 }
-                // SAFETY: as above, and the parts add up to the row's width.
+                // SAFETY: the strip was made from what the caller vouches for, and the parts add up
+                // to its width.
                 unsafe { blocks!(1 2 3 4 5 6 7 8) };
                 first += size * count;
             }
+            y += 1 + usize::from(is_pair);
         }
     }
 }
 
-/// One row of the output. As a kernel, it takes any window.
+/// One row of the output, under any window.
 struct Row<'a> {
     layer: &'a Depthwise,
     input: &'a Rows,
@@ -129,25 +149,31 @@ impl Kernel for Row<'_> {
     }
 }
 
-/// A row under a 3×3 window padded by at most one, the first pixel, and the number of blocks.
-struct Blocks<'a, const PIXELS: usize, const STRIDE: usize>(&'a Row<'a>, usize, usize);
+/// One or two rows of the output, under a 3×3 window that is padded across by at most one.
+struct Strip<'a> {
+    layer: &'a Depthwise,
+    input: &'a Rows,
+    /// The input's rows from the window's top, but for padding. Only a pair reads the last.
+    sources: [Option<*const f32>; 4],
+    targets: [Target; 2],
+}
 
-impl<const PIXELS: usize, const STRIDE: usize> Kernel for Blocks<'_, PIXELS, STRIDE> {
+/// The strip, the first pixel, and the number of blocks.
+struct Blocks<'a, const ROWS: usize, const PIXELS: usize, const STRIDE: usize>(
+    (&'a Strip<'a>, usize, usize),
+);
+
+impl<const ROWS: usize, const PIXELS: usize, const STRIDE: usize> Kernel
+    for Blocks<'_, ROWS, PIXELS, STRIDE>
+{
     #[inline(always)]
     unsafe fn run<V: Lanes>(&self) {
-        let &Self(row, first, count) = self;
-        let (
-            Depthwise {
-                window,
-                weights,
-                epilogue,
-            },
-            &input,
-        ) = (row.layer, row.input);
-        let (left, pitch) = (window.padding[1].0, Pitch::of(input.pitch));
-        let rows = [0, 1, 2].map(|i| input.row(row.first_y + i));
-        let rows = &rows[..row.taps.len()];
-        let weights = weights.at(row.taps.start * 3 * V::COUNT);
+        if const { ROWS > 1 && V::TILE_VECTORS < PAIR_VECTORS } {
+            unreachable!("rows are paired only where they fit");
+        }
+        let &Self((strip, first, count)) = self;
+        let (layer, &input, sources) = (strip.layer, strip.input, strip.sources);
+        let (left, pitch) = (layer.window.padding[1].0, Pitch::of(input.pitch));
         // SAFETY: only a block's first and last columns can be padding, and then they are not read.
         // The input's pixels have whole vectors.
         unsafe {
@@ -155,43 +181,75 @@ impl<const PIXELS: usize, const STRIDE: usize> Kernel for Blocks<'_, PIXELS, STR
                 let has_first = x * STRIDE >= left;
                 let has_last = (x + PIXELS - 1) * STRIDE + 2 < left + input.dims.width;
                 let offset = (x * STRIDE).wrapping_sub(left).wrapping_mul(input.pitch);
-                let target = row.target.skip(x);
+                let targets = strip.targets.map(|target| target.skip(x));
                 for vector in 0..input.dims.channels.div_ceil(V::COUNT) {
                     let channel = vector * V::COUNT;
-                    let mut block = epilogue.start::<V, PIXELS, 1>(channel);
-                    let mut weights = weights.add(channel * 9);
-                    for row in rows {
-                        let mut from = row.wrapping_add(offset).wrapping_add(channel).cast_const();
-                        let mut w = [V::splat(0.0); 3];
-                        for j in 0..3 {
-                            w[j] = V::load(weights.add(j * V::COUNT));
-                        }
-                        weights = weights.add(3 * V::COUNT);
-                        // Each column is loaded once and meets the sums of up to three pixels.
-                        let mut columns = [V::splat(0.0); 3];
-                        if has_first {
-                            columns[0] = V::load(from);
-                        }
-                        for p in 0..PIXELS {
-                            for j in 1..3 {
-                                if STRIDE == 2 || j == 2 || p == 0 {
-                                    from = pitch.next(from);
-                                    let is_padding = p == PIXELS - 1 && j == 2 && !has_last;
-                                    columns[j] = if is_padding {
-                                        V::splat(0.0)
-                                    } else {
-                                        V::load(from)
-                                    };
-                                }
+                    let weights = layer.weights.at(channel * 9);
+                    let mut sums = [layer.epilogue.start::<V, PIXELS, 1>(channel); ROWS];
+                    // A loop this long would not be unrolled.
+                    macro_rules! each_source {
+                        ($($i:literal)*) => {$(
+                            if let Some(row) = sources[$i].filter(|_| $i < ROWS + 2) {
+                                let from = row.wrapping_add(offset).wrapping_add(channel);
+                                let ends = [has_first, has_last];
+                                Self::slide::<V, $i>(&mut sums, weights, from, pitch, ends);
                             }
-                            for j in 0..3 {
-                                block[p][0] = columns[j].mul_add(w[j], block[p][0]);
-                            }
-                            columns = [columns[STRIDE], columns[2], columns[2]];
+                        )*};
+                    }
+                    each_source!(0 1 2 3);
+                    layer.epilogue.finish(sums[0], channel, targets[0]);
+                    if ROWS > 1 {
+                        layer.epilogue.finish(sums[ROWS - 1], channel, targets[1]);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl<const ROWS: usize, const PIXELS: usize, const STRIDE: usize> Blocks<'_, ROWS, PIXELS, STRIDE> {
+    /// Loads each column of one source once, and adds it to the sums of up to three pixels in each
+    /// row whose window has that source.
+    ///
+    /// # Safety
+    /// `weights` must be the window's nine vectors. `from` must have the block's columns, but for
+    /// an end that it is said not to have.
+    #[inline(always)]
+    unsafe fn slide<V: Lanes, const SOURCE: usize>(
+        sums: &mut [[[V; 1]; PIXELS]; ROWS],
+        weights: *const f32,
+        mut from: *const f32,
+        pitch: Pitch,
+        [has_first, has_last]: [bool; 2],
+    ) {
+        // SAFETY: the sums prove the instruction set, and the caller vouches for the pointers.
+        unsafe {
+            let zero = V::splat(0.0);
+            let mut w = [[zero; 3]; ROWS];
+            for r in 0..ROWS {
+                for j in 0..3 {
+                    if SOURCE.wrapping_sub(r) < 3 {
+                        w[r][j] = V::load(weights.add(((SOURCE - r) * 3 + j) * V::COUNT));
+                    }
+                }
+            }
+            let mut columns = [if has_first { V::load(from) } else { zero }; 3];
+            for p in 0..PIXELS {
+                for j in 1..3 {
+                    if STRIDE == 2 || j == 2 || p == 0 {
+                        from = pitch.next(from);
+                        let is_padding = p == PIXELS - 1 && j == 2 && !has_last;
+                        columns[j] = if is_padding { zero } else { V::load(from) };
+                    }
+                }
+                for j in 0..3 {
+                    for r in 0..ROWS {
+                        if SOURCE.wrapping_sub(r) < 3 {
+                            sums[r][p][0] = columns[j].mul_add(w[r][j], sums[r][p][0]);
                         }
                     }
-                    epilogue.finish(block, channel, target);
                 }
+                columns = [columns[STRIDE], columns[2], columns[2]];
             }
         }
     }

@@ -4,11 +4,14 @@
 use super::Pitch;
 use super::lanes::Lanes;
 use super::map::{Packed, Rows};
+use super::multiply::Multiply;
 use crate::graph::{Activation, Conv};
 
 /// The activation is in parts, since testing each is cheaper than the jump that a `match` becomes.
 pub(super) struct Epilogue {
     bias: Packed,
+    /// What one unit of an integer sum is worth. Empty in a layer of floats.
+    scales: Packed,
     slopes: Option<Packed>,
     min: Option<f32>,
     max: Option<f32>,
@@ -70,10 +73,41 @@ impl Epilogue {
         };
         Self {
             bias: Packed::new(&conv.bias),
+            scales: Packed::new(&[]),
             slopes,
             min,
             max,
         }
+    }
+
+    pub fn for_integers(self, scales: &[f32], bias: &[f32]) -> Self {
+        Self {
+            scales: Packed::new(scales),
+            bias: Packed::new(bias),
+            ..self
+        }
+    }
+
+    /// Turns integer sums, which start from zero, into floats with their bias.
+    ///
+    /// # Safety
+    /// This must be [`Self::for_integers`], and the vectors from `channel` on must be the layer's.
+    #[inline(always)]
+    pub unsafe fn rescale<M: Multiply, const PIXELS: usize, const VECTORS: usize>(
+        &self,
+        mut tile: [[M::V; VECTORS]; PIXELS],
+        channel: usize,
+    ) -> [[M::V; VECTORS]; PIXELS] {
+        for v in 0..VECTORS {
+            let at = channel + v * M::V::COUNT;
+            // SAFETY: the tile proves the instruction set, and both are padded to whole vectors.
+            let (scale, bias) =
+                unsafe { (M::V::load(self.scales.at(at)), M::V::load(self.bias.at(at))) };
+            for p in 0..PIXELS {
+                tile[p][v] = M::total(tile[p][v]).mul_add(scale, bias);
+            }
+        }
+        tile
     }
 
     /// # Safety

@@ -90,7 +90,7 @@ pub(crate) enum Fused {
 impl Fused {
     /// `None` if the op is left to Burn.
     pub fn new(op: &Op, kernels: Kernels) -> Option<Self> {
-        let isa = kernels.0?;
+        let isa = kernels.isa()?;
         Some(match op {
             Op::GlobalMean => Self::GlobalMean(isa),
             Op::Gate => Self::Gate(isa),

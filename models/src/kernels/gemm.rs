@@ -2,15 +2,25 @@
 //! by a few vectors of output channels stays in registers while the weights stream past.
 
 use super::epilogue::{Epilogue, Target};
-use super::isa::{Isa, Kernel};
+use super::isa::{Int8Isa, Int8Kernel, Isa, Kernel};
 use super::lanes::Lanes;
 use super::map::LINE;
+use super::multiply::{Dot, Floats, Multiply};
 use super::{Pitch, even_parts};
 
 const TILE_PIXELS: usize = 6;
+/// With one vector of channels, it takes this many sums to hide the multipliers' latency.
+const NARROW_TILE_PIXELS: usize = 8;
 const UNROLL: usize = 4;
 /// Three pixels of three channels: so short that it pays to have no loop at all.
 const STEM_DEPTH: usize = 9;
+
+/// The first channel of each panel, and its width in vectors.
+pub(super) fn panels(outputs: usize, isa: Isa) -> impl Iterator<Item = (usize, usize)> {
+    let vectors = outputs.div_ceil(isa.lanes);
+    let firsts = (0..vectors).step_by(isa.tile_vectors);
+    firsts.map(move |first| (first * isa.lanes, isa.tile_vectors.min(vectors - first)))
+}
 
 /// A run of evenly spaced pixels, times one panel of weights.
 #[derive(Clone, Copy)]
@@ -29,41 +39,67 @@ pub(super) struct Product<'a> {
     pub target: Target,
 }
 
+/// Covers the pixels with tiles. It may first try tiles of a known `[pixels, vectors, depth]`.
+macro_rules! tiles {
+    ($product:ident, $isa:ident, $pixels:ident $(, [$size:literal, $vectors:literal, $depth:ident])*) => {
+        let mut first = 0;
+        let most = if $product.vectors == 1 { NARROW_TILE_PIXELS } else { TILE_PIXELS };
+        for (size, count) in even_parts($pixels, most) {
+            let run = ($product, first, count);
+            match (size, $product.vectors) {
+                $(($size, $vectors) if $product.depth == $depth => {
+                    $isa.run(&Tiles::<$size, $vectors, $depth>(run))
+                })*
+                (8, 1) => $isa.run(&Tiles::<8, 1>(run)),
+                (7, 1) => $isa.run(&Tiles::<7, 1>(run)),
+                shape => tiles!($isa, run, shape; 1 2 3 4 5 6),
+            }
+            first += size * count;
+        }
+    };
+    ($isa:ident, $run:ident, $shape:ident; $($pixels:literal)*) => {
+        match $shape {
+            $(
+                ($pixels, 1) => $isa.run(&Tiles::<$pixels, 1>($run)),
+                ($pixels, 2) => $isa.run(&Tiles::<$pixels, 2>($run)),
+                ($pixels, 3) => $isa.run(&Tiles::<$pixels, 3>($run)),
+                ($pixels, 4) => $isa.run(&Tiles::<$pixels, 4>($run)),
+            )*
+            _ => unreachable!("no tile is that large"),
+        }
+    };
+}
+
 impl Product<'_> {
     /// # Safety
     /// The taps and the target must have `pixels` pixels, and the panel must be packed for `isa`.
     pub unsafe fn run(&self, isa: Isa, pixels: usize) {
-        let is_stem = self.depth == STEM_DEPTH;
-        let mut first = 0;
-        for (size, count) in even_parts(pixels, TILE_PIXELS) {
-            macro_rules! tiles {
-                ($($pixels:literal)*) => {
-                    match (size, self.vectors) {
-                        (6, 1) if is_stem => isa.run(&Tiles::<6, 1, STEM_DEPTH>(self, first, count)),
-                        (6, 2) if is_stem => isa.run(&Tiles::<6, 2, STEM_DEPTH>(self, first, count)),
-                        (6, 4) if is_stem => isa.run(&Tiles::<6, 4, STEM_DEPTH>(self, first, count)),
-                        $(
-                            ($pixels, 1) => isa.run(&Tiles::<$pixels, 1>(self, first, count)),
-                            ($pixels, 2) => isa.run(&Tiles::<$pixels, 2>(self, first, count)),
-                            ($pixels, 3) => isa.run(&Tiles::<$pixels, 3>(self, first, count)),
-                            ($pixels, 4) => isa.run(&Tiles::<$pixels, 4>(self, first, count)),
-                        )*
-                        _ => unreachable!("no tile is that large"),
-                    }
-                };
-            }
-            // SAFETY: the parts add up to `pixels`, for which the caller vouches.
-            unsafe { tiles!(1 2 3 4 5 6) };
-            first += size * count;
+        // SAFETY: the tiles add up to `pixels`, for which the caller vouches.
+        unsafe {
+            tiles!(
+                self,
+                isa,
+                pixels,
+                [8, 1, STEM_DEPTH],
+                [6, 2, STEM_DEPTH],
+                [6, 4, STEM_DEPTH]
+            );
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::run`]. Each number is a word of codes, and the epilogue is for integers.
+    pub unsafe fn run_int8(&self, isa: Int8Isa, pixels: usize) {
+        // SAFETY: as above.
+        unsafe {
+            tiles!(self, isa, pixels);
         }
     }
 }
 
 /// The product, the first pixel, and the number of tiles. `DEPTH` is the product's, or zero.
 struct Tiles<'a, const PIXELS: usize, const VECTORS: usize, const DEPTH: usize = 0>(
-    &'a Product<'a>,
-    usize,
-    usize,
+    (&'a Product<'a>, usize, usize),
 );
 
 impl<const PIXELS: usize, const VECTORS: usize, const DEPTH: usize> Kernel
@@ -71,10 +107,32 @@ impl<const PIXELS: usize, const VECTORS: usize, const DEPTH: usize> Kernel
 {
     #[inline(always)]
     unsafe fn run<V: Lanes>(&self) {
+        // SAFETY: the terms are the same.
+        unsafe { self.multiply::<V, Floats<V>>() }
+    }
+}
+
+impl<const PIXELS: usize, const VECTORS: usize, const DEPTH: usize> Int8Kernel
+    for Tiles<'_, PIXELS, VECTORS, DEPTH>
+{
+    #[inline(always)]
+    unsafe fn run<D: Dot>(&self) {
+        // SAFETY: the terms are the same.
+        unsafe { self.multiply::<D::V, D>() }
+    }
+}
+
+impl<const PIXELS: usize, const VECTORS: usize, const DEPTH: usize>
+    Tiles<'_, PIXELS, VECTORS, DEPTH>
+{
+    /// # Safety
+    /// As for [`Kernel::run`].
+    #[inline(always)]
+    unsafe fn multiply<V: Lanes, M: Multiply<V = V>>(&self) {
         if const { VECTORS > V::TILE_VECTORS } {
             unreachable!("panels are packed no wider than the tile");
         }
-        let &Self(&product, first, count) = self;
+        let &Self((&product, first, count)) = self;
         let mut target = product.target.skip(first);
         // Several networks take turns, so weights come from far away. These tiles share out the
         // fetching of the next panel, at up to a line a step.
@@ -87,9 +145,10 @@ impl<const PIXELS: usize, const VECTORS: usize, const DEPTH: usize> Kernel
         // `VECTORS` vectors for each of those numbers.
         unsafe {
             for _ in 0..count {
-                let mut tile = product
-                    .epilogue
-                    .start::<V, PIXELS, VECTORS>(product.channel);
+                let mut tile = match M::IS_INTEGER {
+                    true => [[V::splat(0.0); VECTORS]; PIXELS],
+                    false => product.epilogue.start(product.channel),
+                };
                 let mut weights = product.panel;
                 for tap in product.taps {
                     let mut inputs = [tap.add(offset); PIXELS];
@@ -98,7 +157,7 @@ impl<const PIXELS: usize, const VECTORS: usize, const DEPTH: usize> Kernel
                     }
                     if DEPTH > 0 {
                         for k in 0..DEPTH {
-                            weights = accumulate(&mut tile, &inputs, k, weights);
+                            weights = accumulate::<V, M, _, _>(&mut tile, &inputs, k, weights);
                         }
                         continue;
                     }
@@ -107,14 +166,17 @@ impl<const PIXELS: usize, const VECTORS: usize, const DEPTH: usize> Kernel
                         prefetch(next_panel);
                         next_panel = next_panel.wrapping_add(hop);
                         for i in 0..UNROLL {
-                            weights = accumulate(&mut tile, &inputs, k + i, weights);
+                            weights = accumulate::<V, M, _, _>(&mut tile, &inputs, k + i, weights);
                         }
                         k += UNROLL;
                     }
                     while k < product.depth {
-                        weights = accumulate(&mut tile, &inputs, k, weights);
+                        weights = accumulate::<V, M, _, _>(&mut tile, &inputs, k, weights);
                         k += 1;
                     }
+                }
+                if M::IS_INTEGER {
+                    tile = product.epilogue.rescale::<M, _, _>(tile, product.channel);
                 }
                 product.epilogue.finish(tile, product.channel, target);
                 target = target.skip(PIXELS);
@@ -127,15 +189,15 @@ impl<const PIXELS: usize, const VECTORS: usize, const DEPTH: usize> Kernel
 /// Adds each pixel's `k`th number times one row of weights, and returns the next row.
 ///
 /// # Safety
-/// The inputs must have that number, and `weights` must have `VECTORS` vectors.
+/// The processor must have `M`, the inputs that number, and `weights` must have `VECTORS` vectors.
 #[inline(always)]
-unsafe fn accumulate<V: Lanes, const PIXELS: usize, const VECTORS: usize>(
+unsafe fn accumulate<V: Lanes, M: Multiply<V = V>, const PIXELS: usize, const VECTORS: usize>(
     tile: &mut [[V; VECTORS]; PIXELS],
     inputs: &[*const f32; PIXELS],
     k: usize,
     weights: *const f32,
 ) -> *const f32 {
-    // SAFETY: the tile proves the instruction set, and the caller vouches for the pointers.
+    // SAFETY: the caller vouches for the instructions and the pointers.
     unsafe {
         let mut w = [V::splat(0.0); VECTORS];
         for v in 0..VECTORS {
@@ -144,7 +206,7 @@ unsafe fn accumulate<V: Lanes, const PIXELS: usize, const VECTORS: usize>(
         for p in 0..PIXELS {
             let x = V::splat(*inputs[p].add(k));
             for v in 0..VECTORS {
-                tile[p][v] = x.mul_add(w[v], tile[p][v]);
+                tile[p][v] = M::add_product(tile[p][v], x, w[v]);
             }
         }
         weights.add(VECTORS * V::COUNT)

@@ -1,27 +1,65 @@
 //! Finds the instruction sets that this processor has, and runs a kernel on one of them.
 
 use super::lanes::{self, Lanes};
+use super::multiply::{self, Dot};
+use crate::Precision;
 
-/// A choice of kernels that this processor can run.
+/// What runs the networks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kernels(pub(super) Option<Isa>);
+pub struct Kernels(Choice);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Choice {
+    Own(Isa),
+    Stock,
+    Gpu,
+}
 
 impl Kernels {
     /// Burn's own ops, and nothing else.
-    pub const STOCK: Self = Self(None);
+    pub const STOCK: Self = Self(Choice::Stock);
+    /// The same on a GPU, in batches.
+    pub const GPU: Self = Self(Choice::Gpu);
 
-    /// Fastest first. The last is [`Self::STOCK`].
+    /// For the processor, fastest first. The last is [`Self::STOCK`].
     pub fn available() -> Vec<Self> {
-        let found = Isa::available().into_iter().map(|isa| Self(Some(isa)));
+        let found = Isa::available().into_iter().map(Self::of);
         found.chain([Self::STOCK]).collect()
     }
 
     pub fn fastest() -> Self {
-        Self(Isa::available().first().copied())
+        (Isa::available().first().copied()).map_or(Self::STOCK, Self::of)
+    }
+
+    pub(super) fn of(isa: Isa) -> Self {
+        Self(Choice::Own(isa))
+    }
+
+    pub(super) fn isa(self) -> Option<Isa> {
+        match self.0 {
+            Choice::Own(isa) => Some(isa),
+            Choice::Stock | Choice::Gpu => None,
+        }
     }
 
     pub fn name(self) -> &'static str {
-        self.0.map_or("stock", |isa| isa.name)
+        match self.0 {
+            Choice::Own(isa) => isa.name,
+            Choice::Stock => "stock",
+            Choice::Gpu => "wgpu",
+        }
+    }
+
+    /// These kernels, less any that are coarser than `precision`.
+    pub(crate) fn at(self, precision: Precision) -> Self {
+        match (self.isa(), precision) {
+            (Some(isa), Precision::F32) => Self::of(Isa { int8: None, ..isa }),
+            _ => self,
+        }
+    }
+
+    pub fn precision(self) -> Precision {
+        (self.isa().and_then(|isa| isa.int8)).map_or(Precision::F32, |_| Precision::Int8)
     }
 }
 
@@ -33,6 +71,13 @@ pub(super) trait Kernel {
     unsafe fn run<V: Lanes>(&self);
 }
 
+/// A [`Kernel`] that works with 8-bit codes.
+pub(super) trait Int8Kernel {
+    /// # Safety
+    /// The processor must have `D`, and the kernel's pointers must be as its fields describe.
+    unsafe fn run<D: Dot>(&self);
+}
+
 /// An instruction set that was found on this processor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Isa {
@@ -40,6 +85,16 @@ pub(crate) struct Isa {
     name: &'static str,
     pub(super) lanes: usize,
     pub(super) tile_vectors: usize,
+    /// Where these vectors multiply codes faster than floats.
+    pub(super) int8: Option<Int8Isa>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Int8Isa {
+    kind: Int8Kind,
+    /// [`Dot::CODES`] and [`Dot::LEAST`].
+    pub codes: usize,
+    pub least: i16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,40 +111,97 @@ enum Kind {
     Portable4,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Int8Kind {
+    #[cfg(target_arch = "x86_64")]
+    Avx512Vnni,
+    #[cfg(target_arch = "x86_64")]
+    AvxVnni,
+    #[cfg(target_arch = "x86_64")]
+    Avx2Halves,
+    #[cfg(target_arch = "aarch64")]
+    NeonDot,
+    #[cfg(test)]
+    Portable16,
+    #[cfg(test)]
+    Portable4,
+}
+
+/// Runs the kernel in a function of its own, which is compiled with these features enabled.
+macro_rules! enter {
+    ($kernel:ident: $kind:ident, $with:ty $(, $features:literal)?) => {{
+        $(#[target_feature(enable = $features)])?
+        #[inline(never)]
+        unsafe fn enter<K: $kind>(kernel: &K) {
+            // SAFETY: as for the call below.
+            unsafe { kernel.run::<$with>() }
+        }
+        // SAFETY: only instruction sets that were detected are ever named, and the caller vouches
+        // for the kernel.
+        unsafe { enter($kernel) }
+    }};
+}
+
 impl Isa {
-    fn of<V: Lanes>(kind: Kind, name: &'static str) -> Self {
+    /// `int8` is `D`'s name, if the processor has it.
+    fn of<D: Dot>(name: &'static str, kind: Kind, int8: Option<Int8Kind>) -> Self {
         Self {
             kind,
             name,
-            lanes: V::COUNT,
-            tile_vectors: V::TILE_VECTORS,
+            lanes: D::V::COUNT,
+            tile_vectors: D::V::TILE_VECTORS,
+            int8: int8.map(|kind| Int8Isa {
+                kind,
+                codes: D::CODES,
+                least: D::LEAST,
+            }),
         }
     }
 
     fn available() -> Vec<Self> {
-        let found: [Option<Self>; _] = [
-            #[cfg(target_arch = "x86_64")]
-            is_x86_feature_detected!("avx512f")
-                .then(|| Self::of::<lanes::x86::Avx512>(Kind::Avx512, "avx512")),
-            #[cfg(target_arch = "x86_64")]
-            (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"))
-                .then(|| Self::of::<lanes::x86::Avx2>(Kind::Avx2, "avx2")),
-            #[cfg(target_arch = "aarch64")]
-            std::arch::is_aarch64_feature_detected!("neon")
-                .then(|| Self::of::<lanes::arm::Neon>(Kind::Neon, "neon")),
-        ];
-        found.into_iter().flatten().collect()
+        #[allow(unused_mut, reason = "other processors have none")]
+        let mut found = Vec::new();
+        #[cfg(target_arch = "x86_64")]
+        {
+            use multiply::x86::{Avx2Halves, Avx512Vnni, AvxVnni};
+            if is_x86_feature_detected!("avx512f") {
+                let int8 = is_x86_feature_detected!("avx512vnni").then_some(Int8Kind::Avx512Vnni);
+                found.push(Self::of::<Avx512Vnni>("avx512", Kind::Avx512, int8));
+            }
+            if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+                if is_x86_feature_detected!("avxvnni") {
+                    let int8 = Some(Int8Kind::AvxVnni);
+                    found.push(Self::of::<AvxVnni>("avxvnni", Kind::Avx2, int8));
+                }
+                let int8 = Some(Int8Kind::Avx2Halves);
+                found.push(Self::of::<Avx2Halves>("avx2", Kind::Avx2, int8));
+            }
+        }
+        #[cfg(target_arch = "aarch64")]
+        if std::arch::is_aarch64_feature_detected!("neon") {
+            let has_dot = std::arch::is_aarch64_feature_detected!("dotprod");
+            let int8 = has_dot.then_some(Int8Kind::NeonDot);
+            found.push(Self::of::<multiply::arm::NeonDot>("neon", Kind::Neon, int8));
+        }
+        found
     }
 
     /// The real instruction sets, and portable stand-ins for the tiles of the others.
     #[cfg(test)]
     pub(super) fn under_test() -> Vec<Self> {
+        use multiply::portable::Bytes;
+        let (wide, narrow) = (Some(Int8Kind::Portable16), Some(Int8Kind::Portable4));
         let mut all = Self::available();
-        all.push(Self::of::<lanes::Portable<16>>(
-            Kind::Portable16,
+        all.push(Self::of::<Bytes<16, 0>>(
             "portable16",
+            Kind::Portable16,
+            wide,
         ));
-        all.push(Self::of::<lanes::Portable<4>>(Kind::Portable4, "portable4"));
+        all.push(Self::of::<Bytes<4, -128>>(
+            "portable4",
+            Kind::Portable4,
+            narrow,
+        ));
         all
     }
 
@@ -103,30 +215,45 @@ impl Isa {
     /// The kernel's pointers must be as its fields describe, for this number of lanes.
     #[inline(always)]
     pub(super) unsafe fn run<K: Kernel>(self, kernel: &K) {
-        macro_rules! with {
-            ($vector:ty $(, $features:literal)?) => {{
-                $(#[target_feature(enable = $features)])?
-                #[inline(never)]
-                unsafe fn enter<K: Kernel>(kernel: &K) {
-                    // SAFETY: as for the call below.
-                    unsafe { kernel.run::<$vector>() }
-                }
-                // SAFETY: an `Isa` is made only for an instruction set that was detected, and the
-                // caller vouches for the kernel.
-                unsafe { enter(kernel) }
-            }};
-        }
         match self.kind {
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx512 => with!(lanes::x86::Avx512, "avx512f"),
+            Kind::Avx512 => enter!(kernel: Kernel, lanes::x86::Avx512, "avx512f"),
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx2 => with!(lanes::x86::Avx2, "avx2,fma"),
+            Kind::Avx2 => enter!(kernel: Kernel, lanes::x86::Avx2, "avx2,fma"),
             #[cfg(target_arch = "aarch64")]
-            Kind::Neon => with!(lanes::arm::Neon, "neon"),
+            Kind::Neon => enter!(kernel: Kernel, lanes::arm::Neon, "neon"),
             #[cfg(test)]
-            Kind::Portable16 => with!(lanes::Portable<16>),
+            Kind::Portable16 => enter!(kernel: Kernel, lanes::Portable<16>),
             #[cfg(test)]
-            Kind::Portable4 => with!(lanes::Portable<4>),
+            Kind::Portable4 => enter!(kernel: Kernel, lanes::Portable<4>),
+        }
+    }
+}
+
+impl Int8Isa {
+    /// # Safety
+    /// As for [`Isa::run`].
+    #[inline(always)]
+    pub unsafe fn run<K: Int8Kernel>(self, kernel: &K) {
+        #[cfg(target_arch = "aarch64")]
+        use multiply::arm::NeonDot;
+        #[cfg(test)]
+        use multiply::portable::Bytes;
+        #[cfg(target_arch = "x86_64")]
+        use multiply::x86::{Avx2Halves, Avx512Vnni, AvxVnni};
+        match self.kind {
+            #[cfg(target_arch = "x86_64")]
+            Int8Kind::Avx512Vnni => enter!(kernel: Int8Kernel, Avx512Vnni, "avx512f,avx512vnni"),
+            #[cfg(target_arch = "x86_64")]
+            Int8Kind::AvxVnni => enter!(kernel: Int8Kernel, AvxVnni, "avx2,fma,avxvnni"),
+            #[cfg(target_arch = "x86_64")]
+            Int8Kind::Avx2Halves => enter!(kernel: Int8Kernel, Avx2Halves, "avx2,fma"),
+            #[cfg(target_arch = "aarch64")]
+            Int8Kind::NeonDot => enter!(kernel: Int8Kernel, NeonDot, "neon,dotprod"),
+            #[cfg(test)]
+            Int8Kind::Portable16 => enter!(kernel: Int8Kernel, Bytes<16, 0>),
+            #[cfg(test)]
+            Int8Kind::Portable4 => enter!(kernel: Int8Kernel, Bytes<4, -128>),
         }
     }
 }

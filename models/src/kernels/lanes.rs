@@ -36,7 +36,7 @@ macro_rules! lanes {
         |$x:ident, $slope:ident| $leaky:expr
     ) => {
         #[derive(Clone, Copy)]
-        pub struct $name($vector);
+        pub struct $name(pub $vector);
 
         impl super::Lanes for $name {
             const COUNT: usize = $count;
@@ -117,7 +117,7 @@ pub(super) mod arm {
 /// Plain arrays with the tile of AVX-512 or NEON, so that any processor can test their logic.
 #[cfg(test)]
 #[derive(Clone, Copy)]
-pub(super) struct Portable<const COUNT: usize>([f32; COUNT]);
+pub(super) struct Portable<const COUNT: usize>(pub [f32; COUNT]);
 
 #[cfg(test)]
 impl<const COUNT: usize> Portable<COUNT> {

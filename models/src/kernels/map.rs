@@ -4,6 +4,7 @@ use burn::backend::flex::{FlexTensor, Layout};
 use burn::backend::{Bytes, DType, Shape};
 
 use super::isa::Isa;
+use super::storage;
 
 /// The numbers in a cache line. Buffers start on one, so that no vector straddles two.
 pub(super) const LINE: usize = 16;
@@ -92,7 +93,9 @@ impl Map {
         }
 
         let pitch = isa.padded(channels);
-        let mut copy = vec![0.0; height * width * pitch];
+        let mut bytes = storage(height * width * pitch);
+        let copy: &mut [f32] = bytemuck::cast_slice_mut(&mut bytes);
+        copy.fill(0.0);
         for (index, pixel) in copy.chunks_exact_mut(pitch).enumerate() {
             let (y, x) = ((index / width) as isize, (index % width) as isize);
             let first = layout.start_offset() as isize + y * down + x * across;
@@ -101,7 +104,7 @@ impl Map {
             }
         }
         Self {
-            tensor: tensor_of(copy, 0, dims, pitch),
+            tensor: tensor_of(bytes, dims, pitch),
             dims,
             pitch,
         }
@@ -132,34 +135,25 @@ impl Map {
     }
 }
 
-/// A new map, written straight into memory that was never cleared.
-///
-/// # Safety
-/// `write` must write every vector of every pixel.
-pub(super) unsafe fn build(dims: Dims, isa: Isa, write: impl FnOnce(Rows)) -> FlexTensor {
+/// A new map, in memory that was never cleared. `write` must write every vector of every pixel.
+pub(super) fn build(dims: Dims, isa: Isa, write: impl FnOnce(Rows)) -> FlexTensor {
     let pitch = isa.padded(dims.channels);
-    let len = dims.height * dims.width * pitch;
-    let mut numbers: Vec<f32> = Vec::with_capacity(len + LINE);
-    let offset = to_line(numbers.as_ptr());
-    numbers.resize(offset, 0.0);
+    let mut bytes = storage(dims.height * dims.width * pitch);
     write(Rows {
-        start: numbers.as_mut_ptr().wrapping_add(offset),
+        start: bytes.as_mut_ptr().cast(),
         dims,
         pitch,
         held: dims.height,
     });
-    // SAFETY: `offset` is less than `LINE`, so this is within the capacity. The numbers before it
-    // were zeroed, and the caller wrote the rest.
-    unsafe { numbers.set_len(offset + len) };
-    tensor_of(numbers, offset, dims, pitch)
+    tensor_of(bytes, dims, pitch)
 }
 
-fn tensor_of(numbers: Vec<f32>, offset: usize, dims: Dims, pitch: usize) -> FlexTensor {
+fn tensor_of(bytes: Bytes, dims: Dims, pitch: usize) -> FlexTensor {
     let shape = Shape::new([1, dims.channels, dims.height, dims.width]);
     let row = dims.width * pitch;
     let strides = [dims.height * row, 1, row, pitch].map(|stride| stride as isize);
-    let layout = Layout::new(shape, strides.into(), offset);
-    FlexTensor::new(Bytes::from_elems(numbers), layout, DType::F32)
+    let layout = Layout::new(shape, strides.into(), 0);
+    FlexTensor::new(bytes, layout, DType::F32)
 }
 
 /// How many numbers on from here the next cache line starts.

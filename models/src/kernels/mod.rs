@@ -14,16 +14,21 @@ mod depthwise;
 mod epilogue;
 mod extension;
 mod gemm;
+mod int8;
 mod isa;
 mod lanes;
 mod map;
+mod multiply;
+pub(crate) mod nibbles;
 mod pool;
+mod storage;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use extension::Fused;
 pub use isa::Kernels;
 pub(crate) use isa::vectorised;
+pub(crate) use storage::storage;
 
 /// The distance between pixels, in bytes, for inner loops to step by.
 #[derive(Clone, Copy)]

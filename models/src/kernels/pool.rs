@@ -68,7 +68,9 @@ pub(super) fn global_mean(x: FlexTensor, isa: Isa) -> FlexTensor {
         ..x.dims
     };
     // SAFETY: `Mean` writes every vector of the one pixel, and `x` is whole and has whole vectors.
-    unsafe { map::build(dims, isa, |output| isa.run(&Mean(x.rows(), output.start))) }
+    map::build(dims, isa, |output| unsafe {
+        isa.run(&Mean(x.rows(), output.start))
+    })
 }
 
 /// A whole map, and the pixel to write.

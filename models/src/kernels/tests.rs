@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::isa::Isa;
 use super::{Fused, Kernels};
-use crate::graph::{Activation, Array, Conv, Op, Window};
+use crate::graph::{Activation, Array, Conv, Op, Spread, Window};
 use crate::runtime::{Stock, Tensor, download, upload};
 
 /// Ops to run one after the other, the first one's input, and the last one's further inputs.
@@ -132,7 +132,7 @@ fn agrees_with_stock(count: usize, make: impl Fn(&mut Rng) -> Case) {
         let expected = download(Stock::new(last).run(inputs).unwrap()).unwrap();
         assert_eq!(expected.shape, shape);
 
-        for kernels in Isa::under_test().into_iter().map(|isa| Kernels(Some(isa))) {
+        for kernels in Isa::under_test().into_iter().map(Kernels::of) {
             let context = format!("seed {seed}, input {input:?}, on {}", kernels.name());
             let mut fused = Fused::new(&ops[0], kernels).unwrap();
             assert!(ops[1..].iter().all(|op| fused.extend(op)));
@@ -297,4 +297,111 @@ fn chains_of_layers() {
             more: Vec::new(),
         }
     });
+}
+
+fn with_int8() -> impl Iterator<Item = Kernels> {
+    let isas = Isa::under_test().into_iter();
+    (isas.filter(|isa| isa.int8.is_some())).map(Kernels::of)
+}
+
+/// A calibrated 1×1 convolution whose weights lose nothing to rounding. They are all at their
+/// limits if `extreme`, where a product that saturates would show.
+fn exact_in_int8(rng: &mut Rng, [inputs, outputs]: [usize; 2], extreme: bool) -> Conv {
+    let Op::Conv(mut conv) = conv(rng, Window::PIXEL, 1, [inputs, outputs]) else {
+        unreachable!();
+    };
+    let spread = |_| {
+        let step = 0.5f32.powi(rng.i32(4..9));
+        let low = -f32::from(rng.u8(..)) * step;
+        Spread {
+            low,
+            mean: low + rng.f32() * 255.0 * step,
+            high: low + 255.0 * step,
+        }
+    };
+    let spreads: Vec<_> = (0..inputs).map(spread).collect();
+    for row in conv.weights.chunks_mut(inputs) {
+        let (scale, largest) = ((rng.f32() + 0.1) * 1e-5, rng.usize(..inputs));
+        let limit = if rng.bool() { 127 } else { -127 };
+        for (i, (weight, spread)) in row.iter_mut().zip(&spreads).enumerate() {
+            let code = match extreme || i == largest {
+                true => limit,
+                false => rng.i8(-127..),
+            };
+            *weight = f32::from(code) * scale * spread.codes_per_unit();
+        }
+    }
+    conv.spreads = Some(spreads);
+    conv
+}
+
+#[test]
+fn int8_convolves_the_nearest_code_to_each_input() {
+    for seed in 0..150 {
+        let rng = &mut Rng::with_seed(seed);
+        let (channels, extreme) = ([channels(rng), channels(rng)], seed % 5 == 0);
+        let conv = exact_in_int8(rng, channels, extreme);
+        let [_, _, height, width] = map(rng, 1, 13);
+        let (mut given, mut nearest) = (Vec::new(), Vec::new());
+        for spread in conv.spreads.iter().flatten() {
+            let value = |code: f32| spread.low + code / spread.codes_per_unit();
+            for _ in 0..height * width {
+                let code = match rng.u8(..20) {
+                    _ if extreme => 255.0,
+                    0 => rng.i32(-100_000..100_000) as f32,
+                    _ => rng.i32(-20..275) as f32,
+                };
+                given.push(value(code + rng.f32() * 0.9 - 0.45));
+                nearest.push(value(code.clamp(0.0, 255.0)));
+            }
+        }
+        let shapes = channels.map(|channels| vec![1, channels, height, width]);
+        let residual = numbers(rng, channels[1] * height * width, 1.0);
+        let residual = rng.bool().then(|| upload(&shapes[1], residual));
+        let run = |x: Tensor| [x].into_iter().chain(residual.clone()).collect();
+        let op = Op::Conv(conv);
+        let expected = Stock::new(&op).run(run(upload(&shapes[0], nearest)));
+        let expected = download(expected.unwrap()).unwrap();
+        let given = Array::new(shapes[0].clone(), given).unwrap();
+
+        for kernels in with_int8() {
+            let fused = Fused::new(&op, kernels).unwrap();
+            let found = fused.run(run(lay_out(&given, rng, kernels)));
+
+            let found = download(found.unwrap()).unwrap();
+            assert_eq!(found.shape, expected.shape);
+            for (found, expected) in found.values.iter().zip(&expected.values) {
+                let close = (found - expected).abs() <= 2e-4 * expected.abs().max(1.0);
+                let name = kernels.name();
+                assert!(close, "seed {seed}, on {name}: {found}, not {expected}");
+            }
+        }
+    }
+}
+
+#[test]
+fn int8_layers_in_a_chain_give_what_they_give_one_by_one() {
+    for seed in 0..30 {
+        let rng = &mut Rng::with_seed(seed);
+        let [narrow, wide] = [rng.usize(1..20), channels(rng)];
+        let shape = [1, narrow, rng.usize(20..50), rng.usize(3..30)];
+        let window = three_by_three(rng);
+        let ops = [
+            Op::Conv(exact_in_int8(rng, [narrow, wide], false)),
+            conv(rng, window, wide, [wide; 2]),
+            Op::Conv(exact_in_int8(rng, [wide, narrow], false)),
+        ];
+        let input = upload(&shape, numbers(rng, shape.iter().product(), 1.0));
+
+        for kernels in with_int8() {
+            let mut chain = Fused::new(&ops[0], kernels).unwrap();
+            assert!(ops[1..].iter().all(|op| chain.extend(op)));
+            let alone = |x, op| Fused::new(op, kernels).unwrap().run(vec![x]).unwrap();
+
+            let found = download(chain.run(vec![input.clone()]).unwrap()).unwrap();
+
+            let expected = download(ops.iter().fold(input.clone(), alone)).unwrap();
+            assert!(found == expected, "seed {seed}, on {}", kernels.name());
+        }
+    }
 }

@@ -1,17 +1,18 @@
-//! Decodes JPEG, PNG, WebP and BMP, known by their content, and turns them upright.
+//! Decodes JPEG, PNG, WebP, HEIC and BMP, known by their content, and turns them upright.
 
 use std::io::Cursor;
 
 use image::codecs::{bmp::BmpDecoder, png::PngDecoder, webp::WebPDecoder};
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, Limits, RgbImage};
+use image::{DynamicImage, ImageDecoder, Limits};
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::errors::DecodeErrors;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
-use super::{Image, ImageError, MAX_SIDE, check_sides};
+use super::{Image, ImageError, MAX_SIDE, check_sides, heic};
+use crate::buffer::Buffer;
 use crate::error::contain_panic;
 
 /// What a PNG decoder may allocate besides the pixels: compressed text and colour profiles.
@@ -27,7 +28,7 @@ pub struct ImageLimits {
 }
 
 impl ImageLimits {
-    fn check(&self, width: u32, height: u32) -> Result<(), ImageError> {
+    pub(super) fn check(&self, width: u32, height: u32) -> Result<(), ImageError> {
         if u64::from(width) * u64::from(height) > self.max_pixels {
             return Err(ImageError::TooManyPixels {
                 width,
@@ -40,7 +41,8 @@ impl ImageLimits {
 }
 
 impl Image {
-    /// Applies the EXIF orientation, and drops transparency.
+    /// Applies the EXIF orientation, and drops transparency. Of an animation it takes the first
+    /// frame.
     pub fn decode(bytes: &[u8], limits: ImageLimits) -> Result<Self, ImageError> {
         if bytes.len() > limits.max_bytes {
             return Err(ImageError::TooLarge {
@@ -48,14 +50,15 @@ impl Image {
                 limit: limits.max_bytes,
             });
         }
-        let decoded = contain_panic(|| decode(bytes, limits));
-        let (picture, orientation) = decoded.map_err(|reason| ImageError::Corrupt { reason })??;
-        let rgb = picture.into_rgb8();
-        Ok(Self::from_rgb(rgb.width(), rgb.height(), rgb.into_raw())?.oriented(orientation))
+        contain_panic(|| decode(bytes, limits)).map_err(|reason| ImageError::Corrupt { reason })?
     }
 }
 
-type Decoded = Result<(DynamicImage, Orientation), ImageError>;
+type Decoded = Result<Image, ImageError>;
+
+fn upright(image: Image, orientation: Option<Orientation>) -> Image {
+    image.oriented(orientation.unwrap_or(Orientation::NoTransforms))
+}
 
 fn decode(bytes: &[u8], limits: ImageLimits) -> Decoded {
     let at = |offset: usize, magic: &[u8]| bytes.get(offset..offset + magic.len()) == Some(magic);
@@ -69,12 +72,17 @@ fn decode(bytes: &[u8], limits: ImageLimits) -> Decoded {
         overhead.max_alloc = Some(MAX_PNG_OVERHEAD);
         other(Box::new(PngDecoder::with_limits(source, overhead)?), limits)
     } else if at(0, b"RIFF") && at(8, b"WEBP") {
-        check_webp_chunks(bytes, limits)?;
+        check_webp_chunks(&bytes[12..], limits, true)?;
         other(Box::new(WebPDecoder::new(source)?), limits)
+    } else if at(4, b"ftyp") && (at(8, b"he") || at(8, b"mif") || at(8, b"msf1")) {
+        heic::decode(bytes, limits)
     } else if at(0, b"BM") {
         other(Box::new(BmpDecoder::new(source)?), limits)
     } else {
-        let reason = format!("it is {}; send JPEG, PNG, WebP or BMP", describe(bytes));
+        let reason = format!(
+            "it is {}; send JPEG, PNG, WebP, HEIC or BMP",
+            describe(bytes)
+        );
         Err(ImageError::Unsupported { reason })
     }
 }
@@ -83,7 +91,6 @@ fn decode(bytes: &[u8], limits: ImageLimits) -> Decoded {
 fn describe(bytes: &[u8]) -> &'static str {
     match bytes.get(4..12) {
         Some(b"ftypavif" | b"ftypavis") => "AVIF",
-        Some([b'f', b't', b'y', b'p', b'h', b'e', _, _] | b"ftypmif1" | b"ftypmsf1") => "HEIC",
         _ if bytes.starts_with(b"GIF8") => "GIF",
         _ if bytes.starts_with(b"II*\0") || bytes.starts_with(b"MM\0*") => "TIFF",
         _ if bytes.starts_with(b"%PDF") => "PDF",
@@ -95,26 +102,30 @@ fn describe(bytes: &[u8]) -> &'static str {
 fn other(mut decoder: Box<dyn ImageDecoder + '_>, limits: ImageLimits) -> Decoded {
     let (width, height) = decoder.dimensions();
     limits.check(width, height)?;
-    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
-    Ok((DynamicImage::from_decoder(decoder)?, orientation))
+    let orientation = decoder.orientation().ok();
+    let rgb = DynamicImage::from_decoder(decoder)?.into_rgb8();
+    let image = Image::from_rgb(rgb.width(), rgb.height(), rgb.into_raw())?;
+    Ok(upright(image, orientation))
 }
 
 /// The WebP decoder allocates whatever a chunk declares: the length of the EXIF data, and the size
 /// of a lossy frame, before it compares that with the canvas.
-fn check_webp_chunks(bytes: &[u8], limits: ImageLimits) -> Result<(), ImageError> {
-    let mut chunks = &bytes[12..];
+fn check_webp_chunks(mut chunks: &[u8], limits: ImageLimits, top: bool) -> Result<(), ImageError> {
+    let mut after_alpha = false;
     while let Some((&[ref name @ .., a, b, c, d], rest)) = chunks.split_first_chunk::<8>() {
         let length = u32::from_le_bytes([a, b, c, d]) as usize;
+        // In a frame of an animation, it takes whatever follows the alpha for the picture.
+        let name = if after_alpha && !top { b"VP8 " } else { name };
+        after_alpha = name == b"ALPH";
         match (name, rest.get(..length)) {
-            (b"ANMF", _) => {
-                let reason = "it is an animation".into();
-                return Err(ImageError::Unsupported { reason });
+            (b"ANMF", Some(frame)) if top && length >= 24 => {
+                check_webp_chunks(&frame[16..], limits, false)?;
             }
             (b"VP8 ", Some(&[_, _, _, _, _, _, w0, w1, h0, h1, ..])) => {
                 let side = |low, high| u32::from(u16::from_le_bytes([low, high]) & 0x3fff);
                 limits.check(side(w0, w1), side(h0, h1))?;
             }
-            (b"VP8 " | b"VP8L" | b"ALPH" | b"EXIF", None) => {
+            (b"VP8 " | b"ANMF", _) | (b"VP8L" | b"ALPH" | b"EXIF", None) => {
                 let reason = "the WebP data is truncated".into();
                 return Err(ImageError::Corrupt { reason });
             }
@@ -150,12 +161,13 @@ fn jpeg(bytes: &[u8], limits: ImageLimits) -> Decoded {
     let (width, height) = (width as u32, height as u32);
     limits.check(width, height)?;
     let orientation = decoder.exif().and_then(|e| Orientation::from_exif_chunk(e));
-    let pixels = RgbImage::from_raw(width, height, decoder.decode().map_err(corrupt)?);
-    let pixels = pixels.ok_or_else(|| ImageError::Unsupported {
-        reason: "this kind of JPEG cannot be converted to RGB".into(),
-    })?;
-    Ok((
-        pixels.into(),
-        orientation.unwrap_or(Orientation::NoTransforms),
-    ))
+    let len = width as usize * height as usize * 3;
+    if decoder.output_buffer_size() != Some(len) {
+        let reason = "this kind of JPEG cannot be converted to RGB".into();
+        return Err(ImageError::Unsupported { reason });
+    }
+    // Were the decoder to skip any of it, an earlier frame must not show through.
+    let mut rgb = Buffer::zeroed(len);
+    decoder.decode_into(&mut rgb).map_err(corrupt)?;
+    Ok(upright(Image::new(width, height, rgb)?, orientation))
 }

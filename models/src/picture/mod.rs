@@ -1,18 +1,19 @@
 //! An upright 8-bit RGB picture, and the ways to get one from a file or from another picture.
 
 mod decode;
+mod encode;
 mod error;
+mod heic;
 mod orient;
 mod sample;
 mod shrink;
 
 use std::fmt;
 
-use image::ExtendedColorType;
-use image::codecs::jpeg::JpegEncoder;
-
 pub use decode::ImageLimits;
 pub use error::ImageError;
+
+use crate::buffer::Buffer;
 
 /// The longest side that JPEG can describe.
 const MAX_SIDE: u32 = 65_535;
@@ -52,7 +53,7 @@ impl Rect {
 pub struct Image {
     width: u32,
     height: u32,
-    rgb: Vec<u8>,
+    rgb: Buffer,
 }
 
 /// Leaves the pixels out, so that no face ends up in a log.
@@ -65,6 +66,10 @@ impl fmt::Debug for Image {
 impl Image {
     /// Takes rows from the top, with three bytes for each pixel.
     pub fn from_rgb(width: u32, height: u32, rgb: Vec<u8>) -> Result<Self, ImageError> {
+        Self::new(width, height, rgb.into())
+    }
+
+    fn new(width: u32, height: u32, rgb: Buffer) -> Result<Self, ImageError> {
         check_sides(width, height)?;
         if rgb.len() as u64 != u64::from(width) * u64::from(height) * 3 {
             let reason = format!("{} bytes are not {width}×{height} RGB pixels", rgb.len());
@@ -95,27 +100,16 @@ impl Image {
         };
         let columns = span(area.x, area.width, self.width);
         let rows = span(area.y, area.height, self.height);
-        let mut rgb = Vec::with_capacity(rows.len() * columns.len() * 3);
-        for row in self.rows().skip(rows.start as usize).take(rows.len()) {
-            rgb.extend_from_slice(&row[columns.start as usize * 3..columns.end as usize * 3]);
+        let mut rgb = Buffer::zeroed(rows.len() * columns.len() * 3);
+        let sources = self.rows().skip(rows.start as usize);
+        for (part, row) in rgb.chunks_exact_mut(columns.len() * 3).zip(sources) {
+            part.copy_from_slice(&row[columns.start as usize * 3..columns.end as usize * 3]);
         }
         Self {
             width: columns.end - columns.start,
             height: rows.end - rows.start,
             rgb,
         }
-    }
-
-    /// `quality` runs from 1 to 100.
-    pub fn encode_jpeg(&self, quality: u8) -> Result<Vec<u8>, ImageError> {
-        let mut bytes = Vec::new();
-        JpegEncoder::new_with_quality(&mut bytes, quality).encode(
-            &self.rgb,
-            self.width,
-            self.height,
-            ExtendedColorType::Rgb8,
-        )?;
-        Ok(bytes)
     }
 
     /// A picture with this colour at each `x` and `y`, for trying a model on.
@@ -127,7 +121,7 @@ impl Image {
         Self {
             width: width as u32,
             height: height as u32,
-            rgb: pixels.flatten().collect(),
+            rgb: pixels.flatten().collect::<Vec<_>>().into(),
         }
     }
 

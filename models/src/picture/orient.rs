@@ -3,6 +3,7 @@
 use image::metadata::Orientation;
 
 use super::Image;
+use crate::buffer::Buffer;
 
 /// A quarter turn reads down the columns. Strips this narrow find the lines of one column still in
 /// the cache for the next.
@@ -29,12 +30,13 @@ impl Image {
         let back = |step: isize, count: usize| -step.min(0) * (count as isize - 1);
         let corner = back(across, width) + back(down, height);
 
-        let mut rgb = vec![0; self.rgb.len()];
+        let mut rgb = Buffer::zeroed(self.rgb.len());
+        let source = &self.rgb[..];
         for left in (0..width).step_by(STRIP) {
             for (y, row) in rgb.chunks_exact_mut(width * 3).enumerate() {
                 let mut from = (corner + left as isize * across + y as isize * down) as usize;
                 for pixel in row[left * 3..].chunks_exact_mut(3).take(STRIP) {
-                    pixel.copy_from_slice(&self.rgb[from..from + 3]);
+                    pixel.copy_from_slice(&source[from..from + 3]);
                     from = from.wrapping_add_signed(across);
                 }
             }
@@ -54,7 +56,7 @@ mod tests {
         for size in [[1, 1], [1, 5], [5, 1], [70, 131]] {
             let picture = Image::painted(size, |x, y| [x as u8, y as u8, 7]);
             for orientation in (1..=8).filter_map(Orientation::from_exif) {
-                let copy = RgbImage::from_raw(picture.width, picture.height, picture.rgb.clone());
+                let copy = RgbImage::from_raw(picture.width, picture.height, picture.rgb.to_vec());
                 let mut expected = DynamicImage::from(copy.unwrap());
                 expected.apply_orientation(orientation);
 
@@ -62,7 +64,7 @@ mod tests {
 
                 assert_eq!(found.width, expected.width());
                 assert!(
-                    found.rgb == expected.as_bytes(),
+                    found.rgb() == expected.as_bytes(),
                     "{size:?}, {orientation:?}"
                 );
             }

@@ -1,6 +1,7 @@
 //! Makes a new picture from points of another, by bilinear interpolation to a 256th of a pixel.
 
 use super::Image;
+use crate::buffer::Buffer;
 use crate::kernels::vectorised;
 
 /// Far outside any picture, and small enough for fixed point.
@@ -15,7 +16,7 @@ impl Image {
         source: impl Fn([f32; 2]) -> [f32; 2],
     ) -> Self {
         // Has room to spare, because a pixel is moved as four bytes.
-        let mut rgb = vec![0; height * width * 3 + 1];
+        let mut rgb = Buffer::zeroed(height * width * 3 + 1);
         let [mut xs, mut ys] = [(); 2].map(|()| vec![0; width]);
         let [mut above, mut below] = [(); 2].map(|()| vec![0; width]);
         let mut mixed = vec![0; width];
@@ -43,7 +44,7 @@ impl Image {
                 }
             },
         );
-        rgb.pop();
+        rgb.truncate(height * width * 3);
         Self {
             width: width as u32,
             height: height as u32,

@@ -4,6 +4,7 @@
 //! vectorises and leaves the slower pass along a row less to do.
 
 use super::Image;
+use crate::buffer::Buffer;
 use crate::kernels::vectorised;
 
 impl Image {
@@ -30,12 +31,12 @@ impl Image {
     /// The quick case, which cameras' usual sizes meet: all weights are equal, so the sums along a
     /// row can be taken at every pixel, in vectors, and the wanted ones picked out.
     #[inline(always)]
-    fn block_means(&self, factor: usize) -> Vec<u8> {
+    fn block_means(&self, factor: usize) -> Buffer {
         let row_bytes = self.width as usize * 3;
         let (new_row_bytes, area) = (row_bytes / factor, (factor * factor) as u16);
         let share = 0x1_0000u32.div_ceil(area.into()) as u16;
         // These have room to spare, because a pixel is moved as four bytes.
-        let mut rgb = vec![0; self.rgb.len() / usize::from(area) + 1];
+        let mut rgb = Buffer::zeroed(self.rgb.len() / usize::from(area) + 1);
         let mut means = vec![0; row_bytes];
         let mut columns = vec![0u16; row_bytes];
         let mut blocks = vec![0u16; row_bytes];
@@ -65,19 +66,19 @@ impl Image {
                 row[x * 3..x * 3 + 4].copy_from_slice(&block[..4]);
             }
         }
-        rgb.pop();
+        rgb.truncate(rgb.len() - 1);
         rgb
     }
 
     #[inline(always)]
-    fn area_means(&self, width: u32, height: u32) -> Vec<u8> {
+    fn area_means(&self, width: u32, height: u32) -> Buffer {
         let rows = Coverage::new(self.height, height);
         let columns = Coverage::new(self.width, width);
         let (row_bytes, new_row_bytes) = (self.width as usize * 3, width as usize * 3);
         // Both have room to spare, because a pixel is moved as four lanes.
         let mut summed = vec![0; row_bytes + 1];
         let mut narrowed = vec![0; new_row_bytes + 1];
-        let mut rgb = vec![0; new_row_bytes * height as usize];
+        let mut rgb = Buffer::zeroed(new_row_bytes * height as usize);
         for ((first, weights), new_row) in rows.spans(rows.taps).zip(rgb.chunks_mut(new_row_bytes))
         {
             let sources = self.rgb[first * row_bytes..].chunks_exact(row_bytes);

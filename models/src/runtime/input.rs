@@ -2,12 +2,12 @@
 
 use std::mem;
 
-use burn::backend::Dispatch;
 use burn::backend::ops::FloatTensorOps;
+use burn::backend::{DType, Dispatch, DispatchDevice, TensorData};
 
-use super::{Tensor, upload};
+use super::Tensor;
 use crate::graph::{Conv, Graph};
-use crate::kernels::vectorised;
+use crate::kernels::{storage, vectorised};
 use crate::{Channels, Image};
 
 /// How a network wants its pixels: in this order, as `(byte - mean) / std`.
@@ -59,33 +59,48 @@ impl Input {
         }
     }
 
-    /// The picture at the top left of a black canvas. Its pixels stay interleaved, which is how the
-    /// kernels read them; only the tensor's axes are swapped.
-    pub fn tensor(&self, image: &Image, [height, width]: [usize; 2]) -> Tensor {
+    /// The picture at the top left of a black canvas. Its shape is `[1, height, width, 3]`.
+    pub fn pixels(&self, image: &Image, [height, width]: [usize; 2]) -> TensorData {
         let [(top, bottom), (left, right)] = self.border;
         let shape = [1, top + height + bottom, left + width + right, 3];
         // Repeated for a whole row, they vectorise with no regard to where a pixel starts.
         let (scale, bias) = (self.scale.repeat(width), self.bias.repeat(width));
-        let mut numbers = Vec::with_capacity(shape.iter().product());
-        let mut rows = image.rows();
-        for y in top..top + height {
-            let mut row = rows.next().unwrap_or_default();
+        let mut bytes = storage(shape.iter().product());
+        let numbers: &mut [f32] = bytemuck::cast_slice_mut(&mut bytes);
+        let mut pictured = image.rows();
+        for (y, row) in numbers.chunks_exact_mut(shape[2] * 3).enumerate() {
+            if !(top..top + height).contains(&y) {
+                row.fill(0.0);
+                continue;
+            }
+            let (before, row) = row.split_at_mut(left * 3);
+            let (row, after) = row.split_at_mut(width * 3);
+            before.fill(0.0);
+            after.fill(0.0);
+            let mut pixels = pictured.next().unwrap_or_default();
             let reordered: Vec<u8>;
             if self.swapped {
-                let pixels = row.chunks(3);
-                reordered = pixels.flat_map(|rgb| rgb.iter().rev().copied()).collect();
-                row = &reordered;
+                let colours = pixels.chunks(3).flat_map(|rgb| rgb.iter().rev());
+                reordered = colours.copied().collect();
+                pixels = &reordered;
             }
-            let channels = row.iter().zip(&scale).zip(&bias);
-            let picture = channels.map(|((&byte, scale), bias)| f32::from(byte) * scale + bias);
-            numbers.resize((y * shape[2] + left) * 3, 0.0);
+            let (picture, black) = row.split_at_mut(pixels.len().min(width * 3));
+            black.copy_from_slice(&bias[picture.len()..]);
             vectorised(
                 #[inline(always)]
-                || numbers.extend(picture),
+                || {
+                    let terms = pixels.iter().zip(&scale).zip(&bias);
+                    for (number, ((&byte, scale), bias)) in picture.iter_mut().zip(terms) {
+                        *number = f32::from(byte) * scale + bias;
+                    }
+                },
             );
-            numbers.extend_from_slice(&bias[row.len().min(bias.len())..]);
         }
-        numbers.resize(shape.iter().product(), 0.0);
-        Dispatch::float_permute(upload(&shape, numbers), &[0, 3, 1, 2])
+        TensorData::from_bytes(bytes, shape, DType::F32)
     }
+}
+
+/// The pixels stay interleaved, which is how the kernels read them; only the axes are swapped.
+pub(super) fn as_maps(pixels: TensorData, device: &DispatchDevice) -> Tensor {
+    Dispatch::float_permute(Dispatch::float_from_data(pixels, device), &[0, 3, 1, 2])
 }

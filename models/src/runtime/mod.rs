@@ -1,12 +1,14 @@
 //! Runs a graph on Burn tensors. They are held as Burn's primitives, whose number of axes is not
 //! part of their type, because it is known only once a file is read.
 
+mod batch;
 mod input;
 mod network;
 mod plan;
 mod stock;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 use burn::backend::ops::FloatTensorOps;
 use burn::backend::{
@@ -22,6 +24,16 @@ use crate::graph::Array;
 
 pub(crate) type Tensor = DispatchTensor;
 
+const CPU: DispatchDevice = DispatchDevice::Flex(FlexDevice);
+
+/// The best adapter that wgpu finds, which may be a software one.
+pub(crate) fn gpu() -> Result<DispatchDevice, Fault> {
+    #[cfg(feature = "wgpu")]
+    return Ok(burn::backend::WgpuDevice::default().into());
+    #[cfg(not(feature = "wgpu"))]
+    Err("this build has no GPU support; build it with `--features wgpu`".into())
+}
+
 /// Burn has no tensor without axes, so a scalar gets one.
 fn shape_of(dims: &[usize]) -> Shape {
     match dims {
@@ -31,8 +43,12 @@ fn shape_of(dims: &[usize]) -> Shape {
 }
 
 pub(crate) fn upload(shape: &[usize], values: Vec<f32>) -> Tensor {
+    upload_to(&CPU, shape, values)
+}
+
+fn upload_to(device: &DispatchDevice, shape: &[usize], values: Vec<f32>) -> Tensor {
     let data = TensorData::new(values, shape_of(shape));
-    Dispatch::float_from_data(data, &DispatchDevice::Flex(FlexDevice))
+    Dispatch::float_from_data(data, device)
 }
 
 pub(crate) fn download(tensor: Tensor) -> Result<Array, Fault> {

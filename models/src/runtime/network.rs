@@ -2,22 +2,29 @@
 
 use std::path::{Path, PathBuf};
 
-use super::input::Input;
+use super::batch::Batches;
+use super::input::{Input, as_maps};
 use super::plan::Plan;
-use super::{PixelFormat, download};
+use super::{CPU, PixelFormat, download, gpu};
+use crate::calibration::Table;
 use crate::error::{Fault, contain_panic};
 use crate::graph::{Array, Graph};
 use crate::kernels::Kernels;
-use crate::{Image, ModelError};
+use crate::{Image, ModelError, Precision};
 
 pub struct Network {
     path: PathBuf,
-    plan: Plan,
+    runner: Runner,
     size: [usize; 2],
     /// Kept where the input's size may vary, to check each size before it runs.
     resizable: Option<Graph>,
     outputs: Vec<String>,
     input: Input,
+}
+
+enum Runner {
+    Cpu(Plan),
+    Gpu(Box<Batches>),
 }
 
 impl Network {
@@ -35,11 +42,44 @@ impl Network {
         format: PixelFormat,
         kernels: Kernels,
     ) -> Result<Self, ModelError> {
-        let mut graph = graph.optimised().map_err(|fault| fault.in_file(path))?;
+        Self::calibrated(path, graph, format, kernels, Table::NONE)
+    }
+
+    /// Runs the layers in the table in int8, if the kernels can.
+    pub(crate) fn calibrated(
+        path: &Path,
+        graph: Graph,
+        format: PixelFormat,
+        kernels: Kernels,
+        table: Table,
+    ) -> Result<Self, ModelError> {
+        let table = match kernels.precision() {
+            Precision::Int8 => table,
+            Precision::F32 => Table::NONE,
+        };
+        let graph = graph.optimised().and_then(|graph| table.apply(graph));
+        let graph = graph.map_err(|fault| fault.in_file(path))?;
+        Self::as_it_is(path, graph, format, kernels)
+    }
+
+    pub(crate) fn as_it_is(
+        path: &Path,
+        mut graph: Graph,
+        format: PixelFormat,
+        kernels: Kernels,
+    ) -> Result<Self, ModelError> {
         let input = Input::for_graph(&mut graph, format);
+        let runner = match kernels {
+            // Burn panics where it finds no adapter.
+            Kernels::GPU => contain_panic(|| Ok(Box::new(Batches::new(&graph, gpu()?))))
+                .and_then(|batches| batches.map_err(Fault::into_reason))
+                .map(Runner::Gpu)
+                .map_err(|reason| ModelError::NoGpu { reason })?,
+            _ => Runner::Cpu(Plan::new(&graph, kernels)),
+        };
         Ok(Self {
             path: path.into(),
-            plan: Plan::new(&graph, kernels),
+            runner,
             size: graph.input_size(),
             resizable: None,
             outputs: graph.outputs.into_iter().map(|(name, _)| name).collect(),
@@ -53,10 +93,11 @@ impl Network {
         graph: Graph,
         format: PixelFormat,
         kernels: Kernels,
+        table: Table,
     ) -> Result<Self, ModelError> {
         Ok(Self {
             resizable: Some(graph.clone()),
-            ..Self::new(path, graph, format, kernels)?
+            ..Self::calibrated(path, graph, format, kernels, table)?
         })
     }
 
@@ -78,15 +119,18 @@ impl Network {
                 Some(graph) => graph.accepts(canvas)?,
                 None => return Err(format!("its input is {:?}", self.size).into()),
             }
-            let outputs = self.plan.run(self.input.tensor(image, canvas))?;
-            outputs.into_iter().map(download).collect()
-        };
-        match contain_panic(run) {
-            Ok(Ok(outputs)) => Ok(outputs),
-            Ok(Err(Fault::Invalid(reason) | Fault::UnsupportedOp(reason))) | Err(reason) => {
-                Err(self.no_answer(reason))
+            let pixels = self.input.pixels(image, canvas);
+            match &self.runner {
+                Runner::Cpu(plan) => {
+                    let outputs = plan.run(as_maps(pixels, &CPU))?;
+                    outputs.into_iter().map(download).collect()
+                }
+                Runner::Gpu(batches) => batches.run(pixels),
             }
-        }
+        };
+        contain_panic(run)
+            .and_then(|outputs| outputs.map_err(Fault::into_reason))
+            .map_err(|reason| self.no_answer(reason))
     }
 
     pub(crate) fn no_answer(&self, reason: impl Into<String>) -> ModelError {

@@ -1,7 +1,7 @@
 //! Turns a graph into steps, each a fused kernel or a stock op, and runs them in order.
 
-use burn::backend::Dispatch;
 use burn::backend::ops::FloatTensorOps;
+use burn::backend::{Dispatch, DispatchDevice, TensorMetadata};
 
 use super::{Stock, Tensor};
 use crate::error::Fault;
@@ -58,15 +58,30 @@ impl Plan {
         }
     }
 
+    /// Nothing but stock ops, which any device has and which take batches.
+    pub fn stock(graph: &Graph, device: &DispatchDevice) -> Self {
+        let step = |(output, node): (Value, &Node)| Step {
+            action: Action::Stock(Stock::on(device, &node.op)),
+            inputs: node.inputs.clone(),
+            output,
+        };
+        Self {
+            steps: graph.nodes().iter().enumerate().skip(1).map(step).collect(),
+            readers: graph.readers(),
+            outputs: graph.outputs.iter().map(|&(_, value)| value).collect(),
+        }
+    }
+
     /// The input must have a size that the graph accepts.
     pub fn run(&self, input: Tensor) -> Result<Vec<Tensor>, Fault> {
+        let pictures = input.shape()[0];
         let mut values = Values(self.readers.iter().map(|&n| (None, n)).collect());
         values.0[Graph::INPUT].0 = Some(input);
         for step in &self.steps {
             let inputs = values.read(&step.inputs)?;
             values.0[step.output].0 = Some(match &step.action {
                 Action::Fused(fused) => fused.run(inputs)?,
-                Action::Stock(stock) => stock.run(inputs)?,
+                Action::Stock(stock) => stock.run_stacked(inputs, pictures)?,
                 Action::ChannelsLast(stock) => {
                     let turned = inputs
                         .into_iter()

@@ -5,9 +5,9 @@ use burn::backend::ops::{
     ActivationOps, ConvOptions, FloatTensorOps, InterpolateMode, InterpolateOptions, ModuleOps,
     PadMode,
 };
-use burn::backend::{Dispatch as B, Shape, Slice, TensorMetadata};
+use burn::backend::{Dispatch as B, DispatchDevice, Shape, Slice, TensorMetadata};
 
-use super::{Tensor, download, upload};
+use super::{CPU, Tensor, download, upload, upload_to};
 use crate::error::Fault;
 use crate::graph::{Activation, Array, Binary, Op, Unary, Window, reshaped};
 
@@ -25,6 +25,11 @@ pub(crate) enum Stock {
 
 impl Stock {
     pub fn new(op: &Op) -> Self {
+        Self::on(&CPU, op)
+    }
+
+    pub fn on(device: &DispatchDevice, op: &Op) -> Self {
+        let upload = |shape: &[usize], values| upload_to(device, shape, values);
         match op {
             Op::Constant(array) => {
                 Self::Constant(upload(&array.shape, array.values.clone()).into())
@@ -49,6 +54,11 @@ impl Stock {
 
     /// The inputs must have shapes that [`Op::output_shape`] accepts.
     pub fn run(&self, inputs: Vec<Tensor>) -> Result<Tensor, Fault> {
+        self.run_stacked(inputs, 1)
+    }
+
+    /// The first axis is `pictures` times as long as the graph says, and the op must leave it alone.
+    pub fn run_stacked(&self, inputs: Vec<Tensor>, pictures: usize) -> Result<Tensor, Fault> {
         let mut inputs = inputs.into_iter();
         let mut next = || inputs.next().ok_or("an input is missing");
         let op = match self {
@@ -89,17 +99,19 @@ impl Stock {
                     mean(x)
                 } else {
                     let ones = vec![1.0; shape[2] * shape[3]];
-                    let share_inside = mean(upload(&[1, 1, shape[2], shape[3]], ones));
+                    let share_inside =
+                        mean(upload_to(&x.device(), &[1, 1, shape[2], shape[3]], ones));
                     B::float_div(mean(x), share_inside)
                 }
             }
             Op::GlobalMean => B::adaptive_avg_pool2d(x, [1, 1]),
             Op::Gate => plus(B::float_mul(x, next()?), next().ok()),
             Op::Upsample([rows, columns]) => {
-                let (channels, h, w) = (shape[1], shape[2], shape[3]);
+                let (channels, h, w) = (pictures * shape[1], shape[2], shape[3]);
                 let x = B::float_reshape(x, Shape::new([channels, h, 1, w, 1]));
                 let x = B::float_expand(x, Shape::new([channels, h, *rows, w, *columns]));
-                let y = B::float_reshape(x, Shape::new([1, channels, h * rows, w * columns]));
+                let y =
+                    B::float_reshape(x, Shape::new([pictures, shape[1], h * rows, w * columns]));
                 plus(y, next().ok())
             }
             Op::Bilinear {
@@ -125,7 +137,11 @@ impl Stock {
                 B::float_slice(x, &slices)
             }
             Op::Pad(padding) => B::float_pad(x, padding, PadMode::Constant(0.0)),
-            Op::Reshape(dims) => B::float_reshape(x, super::shape_of(&reshaped(&shape, dims)?)),
+            Op::Reshape(dims) => {
+                let mut to = reshaped(&[shape.iter().product::<usize>() / pictures], dims)?;
+                to.iter_mut().take(1).for_each(|first| *first *= pictures);
+                B::float_reshape(x, super::shape_of(&to))
+            }
             Op::Transpose(order) => B::float_permute(x, order),
         })
     }
@@ -181,7 +197,8 @@ fn activate(x: Tensor, activation: &Activation) -> Tensor {
         Activation::Leaky(slopes) => {
             let mut shape = vec![1; x.rank()];
             shape[1] = slopes.len();
-            B::prelu(x, upload(&shape, slopes.clone()))
+            let slopes = upload_to(&x.device(), &shape, slopes.clone());
+            B::prelu(x, slopes)
         }
     }
 }

@@ -5,7 +5,9 @@ use std::path::Path;
 
 use fastrand::Rng;
 
-use super::{Network, PixelFormat, evaluate};
+use super::batch::Batches;
+use super::input::Input;
+use super::{CPU, Network, PixelFormat, evaluate};
 use crate::error::Fault;
 use crate::graph::{Activation, Array, Binary, Conv, Graph, Op, Unary, Value, Window};
 use crate::kernels::Kernels;
@@ -149,12 +151,43 @@ fn run_plainly(graph: &Graph, image: &Image, format: PixelFormat) -> Vec<Array> 
     outputs.map(|&(_, value)| values[value].clone()).collect()
 }
 
+fn picture(size: [usize; 2]) -> Image {
+    Image::painted(size, |x, y| {
+        [x * 37 + y, y * 91 + x, x * y * 13].map(|n| n as u8)
+    })
+}
+
+fn check(graph: &Graph, image: &Image, format: PixelFormat, seed: u64) {
+    let expected = run_plainly(graph, image, format);
+
+    for kernels in Kernels::available() {
+        let network = Network::new(Path::new("random"), graph.clone(), format, kernels);
+        let found = network.unwrap().run(image, graph.input_size()).unwrap();
+
+        assert_close(
+            &found,
+            &expected,
+            &format!("seed {seed}, {}", kernels.name()),
+        );
+    }
+}
+
+fn assert_close(found: &[Array], expected: &[Array], context: &str) {
+    assert_eq!(found.len(), expected.len(), "{context}");
+    for (found, expected) in found.iter().zip(expected) {
+        assert_eq!(found.shape, expected.shape, "{context}");
+        let scale = expected.values.iter().fold(1.0, |max, n| n.abs().max(max));
+        for (found, expected) in found.values.iter().zip(&expected.values) {
+            let close = (found - expected).abs() < 1e-4 * scale;
+            assert!(close, "{context}: {found}, not {expected}");
+        }
+    }
+}
+
 #[test]
 fn an_optimised_network_computes_what_its_graph_says() {
     let size = [11, 14];
-    let image = Image::painted(size, |x, y| {
-        [x * 37 + y, y * 91 + x, x * y * 13].map(|n| n as u8)
-    });
+    let image = picture(size);
     for seed in 0..400 {
         let graph = random_graph(seed, size);
         let format = PixelFormat {
@@ -162,25 +195,7 @@ fn an_optimised_network_computes_what_its_graph_says() {
             mean: 120.0,
             std: 70.0,
         };
-        let expected = run_plainly(&graph, &image, format);
-
-        for kernels in Kernels::available() {
-            let network = Network::new(Path::new("random"), graph.clone(), format, kernels);
-            let found = network.unwrap().run(&image, size).unwrap();
-
-            for (found, expected) in found.iter().zip(&expected) {
-                assert_eq!(found.shape, expected.shape, "seed {seed}");
-                let scale = expected.values.iter().fold(1.0, |max, n| n.abs().max(max));
-                for (found, expected) in found.values.iter().zip(&expected.values) {
-                    let close = (found - expected).abs() < 1e-4 * scale;
-                    assert!(
-                        close,
-                        "seed {seed}, {}: {found}, not {expected}",
-                        kernels.name()
-                    );
-                }
-            }
-        }
+        check(&graph, &image, format, seed);
     }
 }
 
@@ -204,4 +219,75 @@ fn a_residual_block_becomes_its_two_convolutions() {
 
     let inputs: Vec<_> = graph.nodes().iter().map(|node| &node.inputs[..]).collect();
     assert_eq!(inputs, [&[][..], &[0], &[1, 0]]);
+}
+
+#[test]
+fn heads_with_one_input_and_one_window_are_joined() {
+    let mut grower = Grower {
+        rng: Rng::with_seed(1),
+        graph: Graph::new([9, 7]).unwrap(),
+        maps: Vec::new(),
+    };
+    for (channels, stride) in [(1, 1), (4, 1), (2, 2), (10, 1), (5, 1)] {
+        let first = grower.conv(Window::PIXEL, 1, [3, channels]);
+        let second = grower.conv(Window::square(3, stride, 1), channels, [channels; 2]);
+        let mut x = Graph::INPUT;
+        for op in [Op::Conv(first), Op::Conv(second), Op::Unary(Unary::Abs)] {
+            x = grower.graph.push(op, &[x]).unwrap();
+        }
+        grower.graph.outputs.push((channels.to_string(), x));
+    }
+
+    check(&grower.graph, &picture([9, 7]), PixelFormat::RAW_BGR, 1);
+
+    let graph = grower.graph.optimised().unwrap();
+    let convs = (graph.nodes().iter()).filter(|node| matches!(node.op, Op::Conv(_)));
+    let channels: Vec<_> = convs.map(|node| node.shape[1]).collect();
+    assert_eq!(channels, [20, 20, 2, 2]);
+}
+
+#[test]
+fn each_picture_in_a_batch_gets_its_own_results() {
+    let (size, format) = ([11, 14], PixelFormat::RAW_BGR);
+    let pictures = [
+        picture(size),
+        Image::painted(size, |x, y| [y as u8, 9, x as u8]),
+        Image::painted(size, |_, _| [200; 3]),
+    ];
+    // A GPU takes long to compile a graph's shaders.
+    let gpu = super::gpu().ok().map(|gpu| (gpu, 6));
+    for (device, graphs) in [(CPU, 100)].into_iter().chain(gpu) {
+        for seed in 0..graphs {
+            let plain = random_graph(seed, size);
+            let mut graph = plain.clone().optimised().unwrap();
+            let input = Input::for_graph(&mut graph, format);
+            let batches = Batches::new(&graph, device.clone());
+            assert!(batches.can_batch(), "seed {seed}");
+            let pixels = pictures.iter().map(|image| input.pixels(image, size));
+
+            let found = batches.run_together(pixels.collect()).unwrap();
+
+            assert_eq!(found.len(), pictures.len());
+            for (found, image) in found.iter().zip(&pictures) {
+                let context = format!("seed {seed}, {device:?}");
+                assert_close(found, &run_plainly(&plain, image, format), &context);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_graph_that_works_along_the_first_axis_takes_no_batches() {
+    for op in [
+        Op::Softmax { axis: 0 },
+        Op::Sum { axis: 0 },
+        Op::Transpose(vec![1, 0, 2, 3]),
+        Op::Reshape(vec![Some(3), None]),
+    ] {
+        let mut graph = Graph::new([4, 4]).unwrap();
+        let y = graph.push(op, &[Graph::INPUT]).unwrap();
+        graph.outputs.push(("y".into(), y));
+
+        assert!(!Batches::new(&graph, CPU).can_batch());
+    }
 }

@@ -3,7 +3,9 @@
 use std::fs;
 
 use models::internals::{self, Kernels};
-use models::{Alignment, Channels, EmbedderSpec, Engine, Face, Image, LivenessNet, ModelSet};
+use models::{
+    Alignment, Channels, Device, EmbedderSpec, Engine, Face, Image, LivenessNet, ModelSet,
+};
 use serde_json::Value;
 
 use crate::support::*;
@@ -68,16 +70,37 @@ fn check(engine: &Engine, embedder: &str, cases: &[Case]) {
 #[test]
 #[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
 fn the_default_models_match_the_reference() {
-    check(&ENGINE, "intel", &cases());
+    check(&F32_ENGINE, "intel", &cases());
 }
 
 #[test]
 #[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
 fn every_other_instruction_set_matches_the_reference() {
     for kernels in Kernels::available().into_iter().skip(1) {
-        let engine = internals::load(&default_models(), kernels).unwrap();
+        let engine = internals::load(&f32_models(), kernels).unwrap();
         check(&engine, "intel", &cases()[..1]);
     }
+}
+
+/// Each case has a thread, so their pictures meet in batches.
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn the_gpu_matches_the_reference_or_is_refused_by_a_build_without_it() {
+    let engine = Engine::load(&ModelSet {
+        device: Device::Gpu,
+        ..default_models()
+    });
+    if !cfg!(feature = "wgpu") {
+        return assert!(engine.unwrap_err().to_string().contains("--features wgpu"));
+    }
+    let (engine, cases) = (engine.unwrap(), cases());
+    assert_eq!(engine.kernels(), "wgpu");
+    assert_eq!(engine.fingerprint(), ENGINE.fingerprint());
+    std::thread::scope(|scope| {
+        for case in cases.chunks(1) {
+            scope.spawn(|| check(&engine, "intel", case));
+        }
+    });
 }
 
 #[test]

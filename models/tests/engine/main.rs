@@ -3,7 +3,9 @@
 mod broken_models;
 mod generated;
 mod golden;
+mod heic;
 mod onnx_file;
 mod onnx_ops;
 mod photos;
+mod precision;
 mod support;

@@ -19,12 +19,6 @@ fn one_face_saved_in_many_ways_is_always_the_same_person() {
     assert_eq!(files.len(), 25);
     for file in files {
         let decoded = Image::decode(&fs::read(&file).unwrap(), LIMITS);
-        if file.file_name().unwrap().to_str().unwrap().contains("heic") {
-            let error = decoded.unwrap_err();
-            assert!(matches!(error, ImageError::Unsupported { .. }));
-            assert!(error.to_string().contains("HEIC"), "{error}");
-            continue;
-        }
         let found = embedding(&decoded.unwrap()).unwrap_or_else(|| panic!("no face in {file:?}"));
         let (same, different) = (dot(&found, &enrolled), dot(&found, &other));
         assert!(
@@ -74,6 +68,7 @@ fn a_damaged_photo_is_decoded_or_refused_and_half_of_one_is_refused() {
         "palette.png",
         "lossy.webp",
         "photo.bmp",
+        "photo.heic",
     ] {
         let whole = fs::read(shared("inputs/photos/same").join(name)).unwrap();
         assert!(
@@ -228,5 +223,56 @@ fn a_webp_cannot_hide_a_large_allocation_behind_a_small_canvas() {
     let frame = b"VP8 \x0a\0\0\0\0\0\0\x9d\x01\x2a\xff\x3f\xff\x3f";
     assert!(decode(frame).contains("16383×16383 pixels"));
     assert!(decode(b"EXIF\xf0\xff\xff\xff").contains("truncated"));
-    assert!(decode(b"ANMF\0\0\0\0").contains("animation"));
+    let animated = |chunks: &[u8]| {
+        let length = (16 + chunks.len() as u32).to_le_bytes();
+        decode(&[&b"ANMF"[..], &length, &[0; 16], chunks].concat())
+    };
+    assert!(animated(frame).contains("16383×16383 pixels"));
+    let disguised = [b"ALPH\0\0\0\0JUNK", &frame[4..]].concat();
+    assert!(animated(&disguised).contains("16383×16383 pixels"));
+}
+
+#[test]
+fn what_is_encoded_decodes_to_much_the_same_picture_in_fewer_bytes_at_a_lower_quality() {
+    let rgb = (0..45 * 31).flat_map(|i| [i % 45 * 5, i / 45 * 8, 90 + i % 2 * 4]);
+    let image = Image::from_rgb(45, 31, rgb.map(|n: u32| n as u8).collect()).unwrap();
+    for encode in [Image::encode_jpeg, Image::encode_webp] {
+        let bytes = encode(&image, 82).unwrap();
+        let back = Image::decode(&bytes, LIMITS).unwrap();
+        assert!(mean_error(&back, &image) < 3.0);
+        assert!(encode(&image, 20).unwrap().len() < bytes.len());
+    }
+    let error = noise(16_384, 1).encode_webp(82).unwrap_err();
+    assert!(error.to_string().contains("as WebP"), "{error}");
+}
+
+#[test]
+fn webp_is_taken_lossy_and_lossless_with_alpha_and_animated() {
+    let rgb: Vec<u8> = (0..32 * 32)
+        .flat_map(|i| [(i % 32 * 8) as u8, 60, 200])
+        .collect();
+    let rgba: Vec<u8> = rgb
+        .chunks(3)
+        .flat_map(|p| [p[0], p[1], p[2], 254])
+        .collect();
+    let (image, later) = (
+        Image::from_rgb(32, 32, rgb.clone()).unwrap(),
+        [255; 32 * 32 * 4],
+    );
+    for lossless in [false, true] {
+        let mut config = webp::WebPConfig::new().unwrap();
+        config.lossless = lossless.into();
+        let still = |encoder: webp::Encoder| encoder.encode_advanced(&config).unwrap().to_vec();
+        let mut animation = webp::AnimEncoder::new(32, 32, &config);
+        animation.add_frame(webp::AnimFrame::from_rgba(&rgba, 32, 32, 0));
+        animation.add_frame(webp::AnimFrame::from_rgba(&later, 32, 32, 100));
+        for (form, bytes) in [
+            ("plain", still(webp::Encoder::from_rgb(&rgb, 32, 32))),
+            ("alpha", still(webp::Encoder::from_rgba(&rgba, 32, 32))),
+            ("animated", animation.encode().to_vec()),
+        ] {
+            let found = Image::decode(&bytes, LIMITS).unwrap();
+            assert!(mean_error(&found, &image) < 3.0, "{form}, {lossless}");
+        }
+    }
 }

@@ -4,7 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use models::{Alignment, Channels, EmbedderSpec, Engine, Face, Image, ImageLimits, ModelSet};
+use models::{
+    Alignment, Channels, EmbedderSpec, Engine, Face, Image, ImageLimits, ModelSet, Precision,
+};
 
 pub const LIMITS: ImageLimits = ImageLimits {
     max_bytes: 8 << 20,
@@ -12,6 +14,7 @@ pub const LIMITS: ImageLimits = ImageLimits {
 };
 
 pub static ENGINE: LazyLock<Engine> = LazyLock::new(|| Engine::load(&default_models()).unwrap());
+pub static F32_ENGINE: LazyLock<Engine> = LazyLock::new(|| Engine::load(&f32_models()).unwrap());
 
 pub fn shared(path: &str) -> PathBuf {
     Path::new(env!("MENSHEN_SHARED")).join(path)
@@ -19,6 +22,13 @@ pub fn shared(path: &str) -> PathBuf {
 
 pub fn default_models() -> ModelSet {
     ModelSet::in_dir(shared("models"))
+}
+
+pub fn f32_models() -> ModelSet {
+    ModelSet {
+        precision: Precision::F32,
+        ..default_models()
+    }
 }
 
 /// An embedder that is fed as ArcFace and its kin are.
@@ -66,4 +76,11 @@ pub fn noise(width: u32, height: u32) -> Image {
     let mut rng = fastrand::Rng::with_seed(3);
     let rgb = (0..width * height * 3).map(|_| rng.u8(..)).collect();
     Image::from_rgb(width, height, rgb).unwrap()
+}
+
+/// How far apart two pictures of one size are, for each byte.
+pub fn mean_error(a: &Image, b: &Image) -> f32 {
+    assert_eq!((a.width(), a.height()), (b.width(), b.height()));
+    let errors = a.rgb().iter().zip(b.rgb()).map(|(a, b)| a.abs_diff(*b));
+    errors.map(f32::from).sum::<f32>() / a.rgb().len() as f32
 }

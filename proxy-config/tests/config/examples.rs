@@ -74,3 +74,14 @@ fn gates_on_an_open_listener_without_tls_are_warned_of() {
     .unwrap();
     assert!(config.warnings()[0].contains("in the clear"));
 }
+
+#[test]
+fn a_rewrite_that_would_lose_a_slash_is_warned_of() {
+    let warnings = |to| {
+        parse(&format!("{SITE}\nrewrite = '{to}'"))
+            .unwrap()
+            .warnings()
+    };
+    assert!(warnings("/v2")[0].contains("slash"));
+    assert!(warnings("/v2/").is_empty());
+}

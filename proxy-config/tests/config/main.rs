@@ -2,6 +2,8 @@
 
 mod examples;
 mod mistakes;
+mod peak;
+mod quotas;
 mod replace;
 mod saved_files;
 

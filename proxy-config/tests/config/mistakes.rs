@@ -35,6 +35,100 @@ fn a_wrong_key_is_matched_to_the_right_one_or_to_its_table() {
 }
 
 #[test]
+fn a_route_that_cannot_work_or_would_be_unsafe_is_shown_one_that_can() {
+    for (line, column, suggestion) in [
+        ("balance = \"latancy\"", 11, "\"latency\""),
+        ("uplinks = [\"telecom\"]", 11, "[[uplink]]"),
+        ("health_check = \"healthz\"", 16, "\"/healthz\""),
+        ("rewrite = \"v2\"", 11, "slash"),
+        ("api_keys.shop = \"msn_secret\"", 17, "menshen api-key shop"),
+        ("request_headers.set.host = \"a\"", 28, "origin_host"),
+        ("request_headers.set.a = \"b\\r\\nc: d\"", 25, "line breaks"),
+        (
+            "request_headers.set.a = { env = \"MENSHEN_UNSET\" }",
+            25,
+            "set it",
+        ),
+        (
+            "response_headers.remove = [\"content-length\"]",
+            27,
+            "leave it out",
+        ),
+        (
+            "cors = { origins = [\"*\"], credentials = true }",
+            41,
+            "list the origins",
+        ),
+        ("forward_auth.url = \"check\"", 20, "http://"),
+    ] {
+        let text = format!("{SITE}{line}");
+        assert_reported(&text, (6, column), suggestion);
+        assert!(
+            !parse(&text).unwrap_err()[0]
+                .to_string()
+                .contains("msn_secret")
+        );
+    }
+    let acme = SITE.replace("hosts", "tls = \"acme\"\nhosts");
+    assert_reported(&acme, (2, 7), "agree_to_terms");
+    assert_reported(
+        &format!("acme.agree_to_terms = true\n{acme}"),
+        (3, 7),
+        "list each name",
+    );
+}
+
+#[test]
+fn a_limit_that_cannot_work_is_shown_one_that_can() {
+    for (line, column, suggestion) in [
+        ("rate_limit = { burst = 5 }", 14, "per_second = 100"),
+        ("rate_limit = { per_second = 0 }", 29, "one a day"),
+        (
+            "rate_limit = { per_second = 0.001, burst = 9000 }",
+            44,
+            "lower it",
+        ),
+        (
+            "rate_limit = { per_second = 1, by = 'clients' }",
+            37,
+            "\"client\"",
+        ),
+        (
+            "rate_limit = { per_second = 1, by = 'header:' }",
+            37,
+            "header:x-api-key",
+        ),
+        ("stream_limit = [{ max = 0 }]", 25, "use 1 to"),
+        ("bandwidth_limit = { per_second = '10Mbit' }", 34, "MiB"),
+        (
+            "bandwidth_limit = { per_second = '10Mb' }",
+            34,
+            "give bytes",
+        ),
+    ] {
+        assert_reported(&format!("{SITE}{line}"), (6, column), suggestion);
+    }
+}
+
+#[test]
+fn a_schedule_that_cannot_work_is_shown_one_that_can() {
+    for (line, column, suggestion) in [
+        ("order = 'fifo'", 9, "\"arrival\""),
+        ("precision = 'fp32'", 13, "\"f32\""),
+        ("batch_size = 65", 14, "1 to 64"),
+        ("batch_wait = 5", 14, "\"500ms\""),
+        ("access_deadline = '0s'", 19, "\"1ms\" to \"1m\""),
+        ("repeat_cache = '4m'", 16, "\"0s\" to \"3m\""),
+    ] {
+        assert_reported(
+            &format!("{SITE}[recognition]\n{line}"),
+            (7, column),
+            suggestion,
+        );
+    }
+}
+
+#[test]
 fn a_wrong_type_or_range_is_shown_a_right_value() {
     assert_reported(
         &format!("workers = \"2\"\n{SITE}"),

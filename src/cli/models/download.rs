@@ -12,7 +12,6 @@ use http::StatusCode;
 use http::header::{CONTENT_RANGE, RANGE};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use ureq::Agent;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::decide::manifest::{DEFAULT_FILES, ModelFile};
 
@@ -98,17 +97,8 @@ pub fn pull(dir: &Path, mirror: Option<&str>) -> Result<()> {
 
 /// It follows `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`, and trusts what the system does.
 fn agent() -> Agent {
-    let roots = rustls_native_certs::load_native_certs().certs;
-    let roots: Vec<_> = roots
-        .iter()
-        .map(|root| Certificate::from_der(root).to_owned())
-        .collect();
     Agent::config_builder()
-        .tls_config(
-            TlsConfig::builder()
-                .root_certs(RootCerts::new_with_certs(&roots))
-                .build(),
-        )
+        .tls_config(crate::net::tls::system_trust())
         .http_status_as_error(false)
         .timeout_resolve(Some(STEP_TIMEOUT))
         .timeout_connect(Some(STEP_TIMEOUT))

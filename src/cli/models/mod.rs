@@ -66,7 +66,17 @@ impl Source {
         }
     }
 
-    fn dir(&self) -> Result<PathBuf> {
+    /// For a command that only reads the files.
+    pub fn in_folder(models: Option<PathBuf>) -> Self {
+        let mirror = None;
+        Self::new(Flags { models, mirror }, &Recognition::default())
+    }
+
+    pub fn is_named(&self) -> bool {
+        self.named.is_some()
+    }
+
+    pub fn dir(&self) -> Result<PathBuf> {
         let cache = || Some(dirs::cache_dir()?.join("menshen/models"));
         self.named
             .clone()

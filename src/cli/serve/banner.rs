@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use proxy_config::{
-    Config, DEFAULT_ADMIN, DEFAULT_DATA_DIR, HostPattern, Listener, QuicStack, Service,
+    CertificateSource, Config, DEFAULT_ADMIN, DEFAULT_DATA_DIR, HostPattern, Listener, QuicStack,
+    Service,
 };
 use serde_json::json;
 
@@ -13,11 +14,11 @@ use crate::cli::output::shell_word;
 use crate::node::Node;
 
 pub fn json(config: &Config, node: &Node) -> String {
-    let listeners = config.listeners.iter().zip(&node.addresses).map(|(listener, address)| {
+    let listeners = config.listeners.iter().zip(node.addresses()).map(|(listener, address)| {
         json!({ "address": address, "tls": listener.tls, "http3": listener.quic != QuicStack::Off })
     });
     let listeners: Vec<_> = listeners.collect();
-    json!({ "listeners": listeners, "admin": node.admin, "ca": node.ca_file().to_string_lossy() })
+    json!({ "listeners": listeners, "admin": node.admin_address(), "console": console(node), "ca": node.ca_file().to_string_lossy() })
         .to_string()
 }
 
@@ -26,7 +27,7 @@ pub fn text(config: &Config, node: &Node) -> String {
         format!("Menshen {} is serving", env!("CARGO_PKG_VERSION")),
         String::new(),
     ];
-    let listeners = || config.listeners.iter().zip(&node.addresses);
+    let listeners = || config.listeners.iter().zip(node.addresses());
     for (listener, address) in listeners() {
         let protocols = if listener.quic == QuicStack::Off {
             ""
@@ -35,18 +36,21 @@ pub fn text(config: &Config, node: &Node) -> String {
         };
         lines.push(format!(
             "  listen  {}  ({protocols}HTTP/2, HTTP/1.1)",
-            url(listener.tls, *address)
+            url(listener.tls, address)
         ));
     }
     let (ca, token) = (
         shell_word(&node.ca_file()),
         shell_word(&config.data_dir.join(crate::auth::OWNER_TOKEN_FILE)),
     );
-    lines.push(format!(
-        "  admin   {}  (token in {token})",
-        url(!node.admin.ip().is_loopback(), node.admin)
-    ));
+    lines.push(format!("  admin   {}  (token in {token})", admin(node)));
     lines.push(format!("  CA      {ca}"));
+    lines.push(match console(node) {
+        Some(link) => {
+            format!("\nOpen the console. This link works once, for 15 minutes:\n\n  {link}")
+        }
+        None => "\nFor a link to the console, run: menshen console".to_owned(),
+    });
 
     let gates = config.sites.iter().find_map(|site| {
         Some((
@@ -57,15 +61,16 @@ pub fn text(config: &Config, node: &Node) -> String {
         ))
     });
     let http3 = listeners().find(|(listener, _): &(&Listener, _)| listener.quic != QuicStack::Off);
-    if let Some(((site, route), (_, address))) = gates.zip(http3) {
+    if let Some(((site, route), (_, address))) = gates.zip(http3).filter(|_| config.fleet.is_none())
+    {
         let program = shell_word(Path::new(
             &env::args_os().next().unwrap_or("menshen".into()),
         ));
         let mut target = String::new();
-        if node.admin != DEFAULT_ADMIN {
+        if node.admin_address() != DEFAULT_ADMIN {
             target += &format!(
                 " --admin {}",
-                shell_word(Path::new(&node.admin.to_string()))
+                shell_word(Path::new(&node.admin_address().to_string()))
             );
         }
         if config.data_dir != Path::new(DEFAULT_DATA_DIR) {
@@ -87,22 +92,36 @@ pub fn text(config: &Config, node: &Node) -> String {
             }
             Some(HostPattern::Exact(name)) => format!("https://{name}:{}", address.port()),
             Some(HostPattern::Under(name)) => format!("https://gates.{name}:{}", address.port()),
-            _ => url(true, *address),
+            _ => url(true, address),
         };
         let node = shell_word(Path::new(&(base + path)));
-        let trust = if site.tls.is_none() {
+        let trust = if site.tls == CertificateSource::NodeAuthority {
             format!(" --ca {ca}")
         } else {
             String::new()
         };
         lines.extend([
-            "\nNext, in another terminal in this folder, with a photo of yourself:\n".to_owned(),
+            "\nOr, in another terminal in this folder, with a photo of yourself:\n".to_owned(),
             format!("  {program} people add me --name \"My Name\" --consent me.jpg{target}"),
             format!("  {program} gates add lobby --token-file gate.token{target}"),
             format!("  {program} gate --node {node} --token-file gate.token{trust} me.jpg"),
         ]);
     }
     lines.join("\n") + "\n"
+}
+
+fn admin(node: &Node) -> String {
+    url(
+        !node.admin_address().ip().is_loopback(),
+        node.admin_address(),
+    )
+}
+
+/// `None` under systemd, whose journal is read by more people than may sign in.
+fn console(node: &Node) -> Option<String> {
+    env::var_os("JOURNAL_STREAM")
+        .is_none()
+        .then(|| admin(node) + &node.console_path())
 }
 
 fn url(tls: bool, address: SocketAddr) -> String {

@@ -8,21 +8,25 @@ use std::sync::Arc;
 use std::thread;
 
 use anyhow::Result;
-use proxy_config::{Config, Flags, Origin, parse_address};
+use proxy_config::{Config, Flags, Origin, OriginHost, parse_address};
 
 use super::models;
 use super::output::print_line;
-use crate::node::{Node, Services};
+use crate::decide::ModelError;
+use crate::node::{Inheritance, Node, Services};
 use crate::telemetry::log;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The config file. Without one, the gate API is on /v1/ and all else goes to the origin
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["origin", "listen"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["origin", "origin_host", "listen"])]
     config: Option<PathBuf>,
     /// The server to proxy, such as http://127.0.0.1:3000 [default: a welcome page]
     #[arg(long, value_name = "URL")]
     origin: Option<Origin>,
+    /// The Host that it gets: client, origin or a name [default: origin for https://, else client]
+    #[arg(long, value_name = "HOST", requires = "origin")]
+    origin_host: Option<OriginHost>,
     /// An address for HTTP/1.1, HTTP/2 and HTTP/3; may be repeated [default: 127.0.0.1:8443]
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     listen: Vec<SocketAddr>,
@@ -40,37 +44,54 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let mut config = match &args.config {
-        Some(file) => Config::load(file)?,
-        None => Config::from_flags(Flags {
-            origin: args.origin,
-            listen: args.listen,
-        }),
-    };
-    config.admin = args.admin.unwrap_or(config.admin);
-    config.data_dir = args.data_dir.unwrap_or(config.data_dir);
-    let config = Arc::new(config);
-
     let _log = log::start();
-    for warning in config.warnings() {
-        tracing::warn!("{warning}");
+    let inheritance = Inheritance::receive()?;
+    let complaint = inheritance
+        .as_ref()
+        .map(Inheritance::complaint)
+        .transpose()?;
+    let started = start(args, inheritance);
+    if let Some((complaint, error)) = complaint.zip(started.as_ref().err()) {
+        complaint.send(error);
     }
-    let node = Node::start(config.clone())?;
-    print_line(&if args.json {
-        banner::json(&config, &node)
-    } else {
-        banner::text(&config, &node)
-    })?;
-    if config.serves_gates() {
-        let (source, services) = (
-            models::Source::new(args.models, &config.recognition),
-            node.services.clone(),
-        );
-        thread::Builder::new()
-            .name("models".into())
-            .spawn(move || load_models(&source, &services))?;
+    started?.run()
+}
+
+fn start(args: Args, inheritance: Option<Inheritance>) -> Result<Node> {
+    let read = move || -> Result<Config> {
+        let mut config = match &args.config {
+            Some(file) => Config::load(file)?,
+            None => Config::from_flags(Flags {
+                origin: args.origin.clone(),
+                origin_host: args.origin_host.clone(),
+                listen: args.listen.clone(),
+            }),
+        };
+        config.admin = args.admin.unwrap_or(config.admin);
+        config.data_dir = args.data_dir.clone().unwrap_or(config.data_dir);
+        Ok(config)
+    };
+    let had_models = inheritance.as_ref().map(Inheritance::had_models);
+    let mut node = Node::prepare(Arc::new(read), inheritance)?;
+    let (config, services) = (node.config(), node.services.clone());
+    let mut source =
+        (config.needs_engine()).then(|| models::Source::new(args.models, &config.recognition));
+    // No gate is to notice an upgrade.
+    if let Some(source) = source.take_if(|_| had_models == Some(true)) {
+        services.load_models(&source.obtain()?)?;
     }
-    node.run()
+    node.open()?;
+    if had_models.is_none() {
+        print_line(&match args.json {
+            true => banner::json(&config, &node),
+            false => banner::text(&config, &node),
+        })?;
+    }
+    if let Some(source) = source {
+        let thread = thread::Builder::new().name("models".into());
+        thread.spawn(move || load_models(&source, &services))?;
+    }
+    Ok(node)
 }
 
 /// The node is serving meanwhile, and goes on proxying if this fails.
@@ -78,12 +99,22 @@ fn load_models(source: &models::Source, services: &Services) {
     let obtained = source
         .obtain()
         .inspect_err(|_| services.models_unavailable("they could not be downloaded".into()));
-    match obtained.and_then(|dir| services.load_models(&dir).map(|()| dir)) {
-        Ok(dir) => tracing::info!("recognition is ready, with the models in {}", dir.display()),
-        Err(error) => tracing::error!(
-            "{error:#}\nThis node still proxies, but answers gates with `fallback`. Fill a folder with \
-             `menshen models pull --models DIR`, which takes `--mirror URL`, or by hand, and start again \
-             with `--models DIR`. `serve` downloads nothing into a folder that you name."
-        ),
-    }
+    let Err(error) = obtained.and_then(|dir| services.load_models(&dir)) else {
+        return;
+    };
+    let remedy = match error.downcast_ref() {
+        Some(ModelError::NoGpu { .. }) => "Install a Vulkan driver, or set `device = \"cpu\"`.",
+        Some(
+            ModelError::UnsupportedOp { .. }
+            | ModelError::Invalid { .. }
+            | ModelError::NoAnswer { .. },
+        ) => "Use another file, and start again.",
+        _ => {
+            "Fill a folder with `menshen models pull --models DIR`, which takes `--mirror URL`, or by \
+             hand, and start again with `--models DIR`. `serve` downloads nothing into a folder that you name."
+        }
+    };
+    tracing::error!(
+        "{error:#}\nThis node still proxies, but answers gates with `fallback`. {remedy}"
+    );
 }

@@ -27,7 +27,12 @@ pub struct Page {
 impl Visitor {
     pub async fn connect(node: &Node) -> Result<Self> {
         let tls = tls::client(tls::roots(Some(&node.ca))?, &[tls::HTTP3]);
-        let client = Client::connect(node.address, "localhost", tls, &Limits::default()).await;
+        let Limits {
+            keep_alive,
+            head_size,
+            ..
+        } = Limits::default();
+        let client = Client::connect(node.address, "localhost", tls, keep_alive, head_size).await;
         Ok(Self(client.map_err(|_| {
             anyhow!("the node does not answer over HTTP/3")
         })?))
@@ -40,7 +45,7 @@ impl Visitor {
             head = head.header(*name, *value);
         }
         let (head, slot) = (head.body(())?, self.0.try_open());
-        let opened = slot.and_then(|slot| self.0.request(slot, head).ok());
+        let opened = slot.map(|slot| slot.request(&head));
         let (mut outbox, mut reply) = opened.context("the connection has closed")?;
         let pace = Pace::new(Limits::default().write_timeout);
         // A request that did not arrive shows as an answer that does not.

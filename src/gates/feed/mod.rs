@@ -1,25 +1,32 @@
-//! The event feed, as server-sent events. Each subscriber reads the journal at its own pace and
-//! holds nothing but its place in it, so one that stalls delays nobody.
+//! The event feed, as server-sent events. Each subscriber goes at its own pace and holds nothing
+//! but its place in the journal, so one that stalls delays nobody.
 
+mod page;
 mod request;
 mod subscriber;
+mod tail;
 #[cfg(test)]
 mod tests;
 
-use std::sync::LazyLock;
+use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
-use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, StatusCode, Uri};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::answer::LOCAL_TIME;
+use crate::auth::Caller;
 use crate::decide::LiveSnapshot;
 use crate::exchange::Allowance;
 use crate::exchange::Problem;
-use crate::store::{Db, Gate, Store};
+use crate::store::{Db, Store};
+use crate::vital::Vital;
+use request::Wish;
 use subscriber::Subscriber;
+use tail::Tail;
 
 const MAX_SUBSCRIBERS: usize = 10_000;
 
@@ -28,34 +35,76 @@ pub struct Feed {
     store: Store,
     snapshot: LiveSnapshot,
     seats: Allowance,
+    tail: Arc<ArcSwap<Tail>>,
+    /// Rung for each news of the store, and for a drain.
+    bell: watch::Sender<()>,
     draining: CancellationToken,
 }
 
 impl Feed {
     pub fn new(store: Store, snapshot: LiveSnapshot) -> Self {
-        LazyLock::force(&LOCAL_TIME);
         Self {
             store,
             snapshot,
             seats: Allowance::new(MAX_SUBSCRIBERS),
+            tail: Arc::default(),
+            bell: watch::Sender::default(),
             draining: CancellationToken::new(),
         }
+    }
+
+    /// Subscribers hear of nothing new unless this runs.
+    pub fn run(&self) -> impl Future<Output = ()> + use<> {
+        Tail::follow(self.clone())
+    }
+
+    /// The feed for one worker, whose subscribers a task of its own wakes. Woken from another
+    /// thread they would run one by one, each with a write; this way a connection's share one.
+    pub fn for_this_thread(&self) -> Self {
+        let (mut heard, bell) = (self.bell.subscribe(), watch::Sender::default());
+        let own = Self {
+            bell: bell.clone(),
+            draining: self.draining.child_token(),
+            ..self.clone()
+        };
+        tokio::task::spawn_local(async move {
+            let _vital = Vital;
+            while heard.changed().await.is_ok() {
+                bell.send_replace(());
+            }
+        });
+        own
+    }
+
+    fn has_subscribers(&self) -> bool {
+        self.seats.left() < MAX_SUBSCRIBERS
     }
 
     /// Ends every stream. Subscribers reconnect, and resume where they were.
     pub fn end(&self) {
         self.draining.cancel();
+        self.bell.send_replace(());
     }
 
-    /// A `gate` sees its own zone only, and only until it is revoked.
+    /// Rung for each change too.
+    pub(super) fn bell(&self) -> watch::Receiver<()> {
+        self.bell.subscribe()
+    }
+
+    /// Ready once the node drains.
+    pub(super) async fn ended(&self) {
+        self.draining.cancelled().await;
+    }
+
+    /// The caller sees their own zones only, and only until their token is revoked.
     pub async fn subscribe(
         &self,
         uri: &Uri,
         headers: &HeaderMap,
-        gate: Option<Gate>,
+        caller: Caller,
     ) -> Result<http::Response<impl Stream<Item = Bytes> + Send + use<>>, Problem> {
-        let filter = request::filter(uri, gate.as_ref())?;
-        let last_seen = request::last_event_id(headers)?;
+        admit(&caller)?;
+        let wish = Wish::of(uri, headers, &caller)?;
         let unavailable = |code, why| Problem::new(StatusCode::SERVICE_UNAVAILABLE, code, why);
         let mut seat = self.seats.share();
         if !seat.grow(1) {
@@ -66,10 +115,16 @@ impl Feed {
         let kept = self.store.read_bulk(Db::kept_events).await;
         let kept = kept.map_err(|error| unavailable("unavailable", error.to_string()))?;
 
-        let subscriber = Subscriber::new(self.clone(), seat, gate, filter, last_seen, kept);
+        let subscriber = Subscriber::new(
+            self.clone(),
+            seat,
+            caller,
+            wish.filter,
+            wish.last_seen,
+            kept,
+        );
         let events = stream::unfold(subscriber, |mut subscriber| async {
-            let text = subscriber.next().await?;
-            Some((Bytes::from(text), subscriber))
+            Some((subscriber.next().await?, subscriber))
         });
         // Some clients and proxies show nothing of a response until its body begins.
         let opening = stream::iter([Bytes::from_static(b": connected\n\n")]);
@@ -79,6 +134,20 @@ impl Feed {
         response.headers_mut().insert(CONTENT_TYPE, kind);
         let no_store = HeaderValue::from_static("no-store");
         response.headers_mut().insert(CACHE_CONTROL, no_store);
+        // The ticket is the only credential, so a page from anywhere may use it.
+        if wish.has_ticket {
+            let anywhere = HeaderValue::from_static("*");
+            (response.headers_mut()).insert(ACCESS_CONTROL_ALLOW_ORIGIN, anywhere);
+        }
         Ok(response)
     }
+}
+
+pub fn admit(caller: &Caller) -> Result<(), Problem> {
+    let detail = match caller {
+        _ if caller.may_follow_events() => return Ok(()),
+        Caller::Gate(_) => "this gate lacks the right \"events\"",
+        Caller::Staff(_) => "this token's role may not follow events",
+    };
+    Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", detail))
 }

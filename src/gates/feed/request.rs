@@ -5,51 +5,76 @@ use std::str::FromStr;
 
 use http::{HeaderMap, StatusCode, Uri};
 
+use crate::auth::Caller;
 use crate::exchange::Problem;
-use crate::store::{EventFilter, EventNumber, Gate};
+use crate::store::{EventFilter, EventNumber};
 
 const MAX_FILTERS: usize = 256;
+
+#[derive(Default)]
+pub struct Wish {
+    pub filter: EventFilter,
+    pub last_seen: Option<EventNumber>,
+    pub has_ticket: bool,
+}
 
 fn bad(detail: String) -> Problem {
     Problem::new(StatusCode::BAD_REQUEST, "bad_request", detail)
 }
 
-pub fn filter(uri: &Uri, subscriber: Option<&Gate>) -> Result<EventFilter, Problem> {
-    fn parse<T: FromStr<Err: Display>>(name: &str, value: &str) -> Result<T, Problem> {
-        value.parse().map_err(|why| bad(format!("{name}: {why}")))
-    }
-
-    let mut filter = EventFilter::default();
-    let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-    for (index, (name, value)) in pairs.enumerate() {
-        match name.as_ref() {
-            _ if index == MAX_FILTERS => {
-                return Err(bad(format!("give at most {MAX_FILTERS} filters")));
-            }
-            "gate" => filter.gates.push(parse(&name, &value)?),
-            "zone" => filter.zones.push(parse(&name, &value)?),
-            "decision" => filter.decisions.push(parse(&name, &value)?),
-            _ => {
-                let filters = "the filters are gate, zone and decision";
-                return Err(bad(format!("unexpected parameter {name:?}; {filters}")));
-            }
-        }
-    }
-    if let Some(gate) = subscriber {
-        if filter.zones.iter().any(|zone| *zone != gate.zone) {
-            let detail = format!("this gate sees the events of zone {} only", gate.zone);
-            return Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", detail));
-        }
-        filter.zones = vec![gate.zone.clone()];
-    }
-    Ok(filter)
+fn parse<T: FromStr<Err: Display>>(name: &str, value: &str) -> Result<T, Problem> {
+    value.parse().map_err(|why| bad(format!("{name}: {why}")))
 }
 
-pub fn last_event_id(headers: &HeaderMap) -> Result<Option<EventNumber>, Problem> {
-    let Some(id) = headers.get("last-event-id").filter(|id| !id.is_empty()) else {
-        return Ok(None);
-    };
-    match id.to_str().ok().and_then(|id| id.parse().ok()) {
+impl Wish {
+    pub fn of(uri: &Uri, headers: &HeaderMap, caller: &Caller) -> Result<Self, Problem> {
+        let mut wish = Self::default();
+        let filter = &mut wish.filter;
+        let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+        for (index, (name, value)) in pairs.enumerate() {
+            match name.as_ref() {
+                _ if index == MAX_FILTERS => {
+                    return Err(bad(format!("give at most {MAX_FILTERS} filters")));
+                }
+                "gate" => filter.gates.push(parse(&name, &value)?),
+                "zone" => filter.zones.push(parse(&name, &value)?),
+                "decision" => filter.decisions.push(parse(&name, &value)?),
+                "ticket" => wish.has_ticket = true,
+                "last_event_id" => wish.last_seen = event_id(value.as_bytes())?,
+                _ => {
+                    let filters = "the filters are gate, zone and decision";
+                    return Err(bad(format!("unexpected parameter {name:?}; {filters}")));
+                }
+            }
+        }
+        if let Caller::Gate(gate) = caller
+            && gate.phone.is_some()
+        {
+            (filter.gates, filter.hides_mismatches) = (vec![gate.id.clone()], true);
+        }
+        let own = match caller {
+            Caller::Gate(gate) => vec![gate.zone.clone()],
+            Caller::Staff(grant) => grant.zones.iter().cloned().collect(),
+        };
+        if filter.zones.is_empty() {
+            filter.zones = own;
+        } else if let Some(zone) = filter.zones.iter().find(|zone| !own.contains(zone))
+            && !own.is_empty()
+        {
+            let detail = format!("this token does not see the events of zone {zone}");
+            return Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", detail));
+        }
+        // A browser that reconnects repeats its URL, and has the newer id in the header.
+        if let Some(id) = headers.get("last-event-id") {
+            wish.last_seen = event_id(id.as_bytes())?.or(wish.last_seen);
+        }
+        Ok(wish)
+    }
+}
+
+fn event_id(id: &[u8]) -> Result<Option<EventNumber>, Problem> {
+    match str::from_utf8(id).ok().and_then(|id| id.parse().ok()) {
+        _ if id.is_empty() => Ok(None),
         Some(number @ 0..) => Ok(Some(EventNumber(number))),
         _ => Err(bad(
             "Last-Event-ID is the id of an event, or 0 for all that are kept".to_owned(),

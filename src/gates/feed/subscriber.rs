@@ -1,51 +1,57 @@
 //! One subscriber's way through the journal.
 
-use std::fmt::Write;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
+use bytes::Bytes;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::Feed;
-use crate::exchange::Share;
-use crate::gates::answer::{Published, json};
-use crate::store::{EventFilter, EventNumber, Gate, Kept, StoreError};
+use super::page::Page;
+use crate::auth::Caller;
+use crate::exchange::{Share, Timer};
+use crate::store::{ChangeNumber, Db, EventFilter, EventNumber, Kept, Role, StoreError};
 
 /// Under the 30 s after which QUIC peers and many NATs forget a quiet connection.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(15);
-/// Events read at a time, which is all the memory that a stalled subscriber holds.
-const PAGE: i64 = 128;
 
 pub struct Subscriber {
     feed: Feed,
     _seat: Share,
-    gate: Option<Gate>,
+    caller: Caller,
     filter: Arc<EventFilter>,
-    news: watch::Receiver<()>,
+    bell: watch::Receiver<()>,
+    /// The last change after which the caller's token was found to stand.
+    vetted: Option<ChangeNumber>,
     /// Everything up to here has been sent or filtered out.
     place: EventNumber,
     /// The id that the client would resume from.
     told: Option<EventNumber>,
     caught_up: bool,
+    /// Until then its place is the client's word, and may be in no journal.
+    has_caught_up: bool,
     heartbeat_at: Instant,
+    timer: Timer,
 }
 
 impl Subscriber {
     pub fn new(
         feed: Feed,
         seat: Share,
-        gate: Option<Gate>,
+        caller: Caller,
         filter: EventFilter,
         last_seen: Option<EventNumber>,
         kept: Kept,
     ) -> Self {
         Self {
-            news: feed.store.news(),
+            bell: feed.bell.subscribe(),
+            vetted: None,
+            timer: Timer::default(),
             feed,
             _seat: seat,
-            gate,
+            caller,
             filter: Arc::new(filter),
             place: match last_seen {
                 None => kept.last,
@@ -54,24 +60,24 @@ impl Subscriber {
             },
             told: last_seen,
             caught_up: false,
+            has_caught_up: false,
             heartbeat_at: Instant::now() + HEARTBEAT,
         }
     }
 
     /// The next piece of the stream, or `None` at its end.
-    pub async fn next(&mut self) -> Option<String> {
+    pub async fn next(&mut self) -> Option<Bytes> {
         let text = loop {
             if self.feed.draining.is_cancelled() {
-                return self.bookmark();
+                return self.bookmark().map(Bytes::from);
             }
             if self.caught_up {
                 tokio::select! {
                     biased;
-                    () = self.feed.draining.cancelled() => continue,
-                    () = tokio::time::sleep_until(self.heartbeat_at) => {
-                        break format!(": heartbeat\n\n{}", self.bookmark().unwrap_or_default());
+                    () = poll_fn(|cx| self.timer.poll_until(cx, self.heartbeat_at)) => {
+                        break format!(": heartbeat\n\n{}", self.bookmark().unwrap_or_default()).into();
                     }
-                    news = self.news.changed() => news.ok()?,
+                    rung = self.bell.changed() => rung.ok()?,
                 }
             }
             let page = self.read_page().await;
@@ -79,7 +85,7 @@ impl Subscriber {
             if self.is_revoked() {
                 return None;
             }
-            if let Some(text) = Some(page.ok()?).filter(|text| !text.is_empty()) {
+            if let Some(text) = page.ok()? {
                 break text;
             }
         };
@@ -87,9 +93,12 @@ impl Subscriber {
         Some(text)
     }
 
-    fn is_revoked(&self) -> bool {
-        let is_gone = |gate: &Gate| self.feed.snapshot.now().gate(&gate.token_hash).is_none();
-        self.gate.as_ref().is_some_and(is_gone)
+    /// A token's expiry is a change too.
+    fn is_revoked(&mut self) -> bool {
+        self.feed.snapshot.read(|now| {
+            self.vetted.replace(now.as_of()) != self.vetted
+                && !self.caller.still_follows_events(now)
+        })
     }
 
     /// An id with no event, which moves a client's place on. Without it, one whose filter matches
@@ -99,46 +108,24 @@ impl Subscriber {
         moved.then(|| format!("id: {}\n\n", self.place.0))
     }
 
-    async fn read_page(&mut self) -> Result<String, StoreError> {
-        self.news.mark_unchanged();
-        let (place, filter) = (self.place, self.filter.clone());
-        let page = self.feed.store.read_bulk(move |db| {
-            let kept = db.kept_events()?;
-            let mut page = Page::default();
-            // An id beyond the last is from another store, or from before a restore.
-            let known = (kept.expired..=kept.last).contains(&place);
-            let after = if known { place } else { kept.expired };
-            if !known {
-                let reason = if place < after {
-                    "expired"
-                } else {
-                    "unknown_id"
-                };
-                let gap = json!({ "reason": reason });
-                page.push(after, "gap", &gap.to_string());
+    /// From the shared tail for one that is keeping up, and from the journal for any other.
+    async fn read_page(&mut self) -> Result<Option<Bytes>, StoreError> {
+        let place = self.place;
+        let with_ran = matches!(&self.caller, Caller::Staff(it) if it.role != Role::Subscriber);
+        self.bell.mark_unchanged();
+        let shared =
+            (self.has_caught_up).then(|| self.feed.tail.load().page(place, &self.filter, with_ran));
+        let page = match shared.flatten() {
+            Some(page) => page,
+            None => {
+                let filter = self.filter.clone();
+                let read = move |db: &Db| Page::read(db, place, &filter, with_ran);
+                Box::pin(self.feed.store.read_bulk(read)).await?
             }
-            let through = kept.last.min(EventNumber(after.0.saturating_add(PAGE)));
-            for event in db.events(after, through, &filter)? {
-                page.push(event.number, "decision", &json(&Published::of(&event)));
-            }
-            Ok((page, through, through == kept.last))
-        });
-        let (page, through, caught_up) = page.await?;
-        (self.place, self.caught_up) = (through, caught_up);
+        };
+        (self.place, self.caught_up) = (page.through, page.is_last);
+        self.has_caught_up |= page.is_last;
         self.told = page.last_id.or(self.told);
-        Ok(page.text)
-    }
-}
-
-#[derive(Default)]
-struct Page {
-    text: String,
-    last_id: Option<EventNumber>,
-}
-
-impl Page {
-    fn push(&mut self, id: EventNumber, kind: &str, data: &str) {
-        let _ = write!(self.text, "id: {}\nevent: {kind}\ndata: {data}\n\n", id.0);
-        self.last_id = Some(id);
+        Ok(page.into_text())
     }
 }

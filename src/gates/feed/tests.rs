@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::subscriber::HEARTBEAT;
 use super::*;
 use crate::store::testing::{YEAR, add_gate, attempt, open, record, write};
+use crate::store::{Digest, Gate};
 
 type Events = Pin<Box<dyn Stream<Item = Bytes>>>;
 
@@ -21,13 +22,21 @@ struct Setup {
 
 impl Setup {
     async fn new() -> Self {
+        let setup = Self::without_news().await;
+        tokio::spawn(setup.feed.run());
+        setup
+    }
+
+    /// For a paused clock, which would jump to the tail's timer during each wait for the store's threads.
+    async fn without_news() -> Self {
         let snapshot = LiveSnapshot::default();
         let (_folder, store) = open(snapshot.follower());
+        let feed = Feed::new(store.clone(), snapshot);
         Self {
             _folder,
             lobby: write(&store, |db| add_gate(db, "lobby", "default")).await,
             dock: write(&store, |db| add_gate(db, "dock", "yard")).await,
-            feed: Feed::new(store, snapshot),
+            feed,
         }
     }
 
@@ -53,7 +62,9 @@ impl Setup {
         let uri = format!("/v1/events?{query}").parse().unwrap();
         let mut headers = HeaderMap::new();
         headers.insert("last-event-id", id.parse().unwrap());
-        match self.feed.subscribe(&uri, &headers, gate.cloned()).await {
+        let owner = Caller::Staff(crate::auth::owner(Digest([0; 32])));
+        let caller = gate.cloned().map_or(owner, Caller::Gate);
+        match self.feed.subscribe(&uri, &headers, caller).await {
             Ok(response) => Ok(Box::pin(response.into_body().skip(1))),
             Err(problem) => Err(problem.into_response::<Bytes>().status().as_u16()),
         }
@@ -168,7 +179,7 @@ async fn a_gate_sees_its_own_zone_until_it_is_revoked() {
 
 #[tokio::test(start_paused = true)]
 async fn a_quiet_stream_has_heartbeats_that_move_its_id_on_until_the_drain() {
-    let setup = Setup::new().await;
+    let setup = Setup::without_news().await;
     setup.strangers(&setup.lobby, 2).await;
     let start = Instant::now();
     let mut events = setup.subscribe("decision=allow", "1").await;
@@ -179,4 +190,28 @@ async fn a_quiet_stream_has_heartbeats_that_move_its_id_on_until_the_drain() {
 
     setup.feed.end();
     assert_eq!(events.next().await, None);
+}
+
+#[tokio::test]
+async fn subscribers_that_keep_up_share_one_encoding_and_keep_their_filters() {
+    let setup = Setup::new().await;
+    let mut all = [
+        setup.subscribe("", "0").await,
+        setup
+            .subscribe("gate=lobby&zone=default&decision=deny", "0")
+            .await,
+    ];
+    let mut dock = setup.subscribe("gate=dock", "0").await;
+    setup.strangers(&setup.lobby, 1).await;
+    setup.strangers(&setup.dock, 1).await;
+    ids_through(&mut all[0], 2).await;
+    ids_through(&mut all[1], 1).await;
+    ids_through(&mut dock, 2).await;
+
+    setup.strangers(&setup.lobby, 1).await;
+    let (first, second) = (all[0].next().await.unwrap(), all[1].next().await.unwrap());
+    assert!(first.starts_with(b"id: 3\n"));
+    assert_eq!(first.as_ptr(), second.as_ptr());
+    setup.strangers(&setup.dock, 1).await;
+    assert_eq!(ids_through(&mut dock, 4).await, [4]);
 }

@@ -1,74 +1,78 @@
 //! The client's side of a connection, for origins and for a gate.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::net::{SocketAddr, UdpSocket};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::FutureExt;
-use h3::ConnectionState;
-use h3::client::{RequestStream, SendRequest};
-use h3::error::Code;
-use proxy_config::Limits;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::bridge::{Bridge, Tape};
+use super::control::{Control, Side};
 use super::inbox::{Fault, Inbox};
-use super::section::{Pseudo, pseudo_headers};
-use super::{Outbox, field_section_limit};
-use crate::exchange::{Body, Closed, Failure, Head};
+use super::{Code, Outbox, heads};
+use crate::exchange::{Body, Failure, Head};
 use crate::net::quic::quinn::{self, Opener};
-use crate::net::quic::{Broken, Handle};
+use crate::net::quic::{Broken, Connection, Handle};
 
 /// Dropping it closes the connection.
 pub struct Client {
-    h3: RefCell<SendRequest<Bridge, Bytes>>,
-    next_request: Rc<RefCell<Tape>>,
     opener: Opener,
     connection: Rc<dyn Handle>,
     head_limit: usize,
-    control: AbortOnDropHandle<()>,
+    usable: Rc<Cell<bool>>,
+    _control: AbortOnDropHandle<()>,
 }
 
 /// An open stream on which nothing has been sent.
 pub struct Slot(Outbox, Inbox);
 
 impl Client {
-    /// The caller bounds the wait.
+    /// `head_limit` bounds a response's head. The caller bounds the wait.
     pub async fn connect(
         address: SocketAddr,
         name: &str,
         tls: Arc<rustls::ClientConfig>,
-        limits: &Limits,
+        keep_alive: Duration,
+        head_limit: usize,
     ) -> Result<Self, Failure> {
-        let (connection, opener) = quinn::connect(address, name, tls, limits.keep_alive).await?;
-        let bridge = Bridge::new(connection.one_way, connection.handle.clone());
-        let (next_request, head_limit) = (bridge.next_request.clone(), field_section_limit(limits));
-        let mut builder = h3::client::builder();
-        builder
-            .send_grease(false)
-            .max_field_section_size(head_limit as u64);
-        let (mut control, h3) = builder
-            .build(bridge)
-            .await
-            .map_err(|_| Failure::OriginAborted)?;
-        let control = tokio::task::spawn_local(async move { drop(control.wait_idle().await) });
+        let connected = quinn::connect(address, name, tls, keep_alive, (None, None)).await?;
+        Self::over(connected, head_limit).await
+    }
+
+    /// The same, on a connection that the caller has made.
+    pub async fn over(
+        (connection, opener): (Connection, Opener),
+        head_limit: usize,
+    ) -> Result<Self, Failure> {
+        let control = Control::start(
+            connection.handle.clone(),
+            connection.one_way,
+            Side::Server,
+            head_limit,
+        );
+        let mut control = control.await.ok_or(Failure::OriginAborted)?;
+        let usable = Rc::new(Cell::new(true));
+        let told = usable.clone();
+        let attending = poll_fn(move |cx| {
+            let ended = control.poll_ended(cx);
+            told.set(ended.is_pending() && !control.is_peer_leaving());
+            ended
+        });
         Ok(Self {
-            h3: h3.into(),
-            next_request,
             opener,
             connection: connection.handle,
             head_limit,
-            control: AbortOnDropHandle::new(control),
+            usable,
+            _control: AbortOnDropHandle::new(tokio::task::spawn_local(attending)),
         })
     }
 
     /// Whether the server still takes requests here.
     pub fn is_usable(&self) -> bool {
-        !self.control.is_finished() && !self.h3.borrow().is_closing()
+        self.usable.get()
     }
 
     /// Carries the connection on from another socket.
@@ -78,41 +82,30 @@ impl Client {
 
     /// `None` if the server allows no more streams for now.
     pub fn try_open(&self) -> Option<Slot> {
-        let (tx, rx) = self.opener.try_open()?.ok()?;
-        let cancelled = Code::H3_REQUEST_CANCELLED;
+        let (tx, rx) = self.opener.try_open()?;
+        let cancelled = Code::RequestCancelled;
         let inbox = Inbox::new(rx, self.connection.clone(), self.head_limit, cancelled);
         Some(Slot(Outbox::new(tx, cancelled), inbox))
-    }
-
-    /// Queues the head. It leaves with the body, which the caller sends into the outbox.
-    pub fn request(&self, slot: Slot, head: http::Request<()>) -> Result<(Outbox, Reply), Closed> {
-        let Slot(mut outbox, inbox) = slot;
-        let tape = Tape::default();
-        self.next_request.replace(tape.clone());
-        let coded = self.h3.borrow_mut().send_request(head).now_or_never();
-        let stream = coded.and_then(Result::ok).ok_or(Closed)?;
-        outbox.push(tape.take());
-        Ok((
-            outbox,
-            Reply {
-                inbox,
-                tape,
-                stream,
-            },
-        ))
     }
 }
 
 impl Drop for Client {
     fn drop(&mut self) {
-        self.connection.close(Code::H3_NO_ERROR.value());
+        self.connection.close(Code::NoError as u64);
+    }
+}
+
+impl Slot {
+    /// Queues the head. It leaves with the body, which the caller sends into the outbox.
+    pub fn request(self, head: &http::Request<()>) -> (Outbox, Reply) {
+        let Self(mut outbox, inbox) = self;
+        outbox.push(heads::encode_request(head));
+        (outbox, Reply { inbox })
     }
 }
 
 pub struct Reply {
     inbox: Inbox,
-    tape: Tape,
-    stream: RequestStream<Tape, Bytes>,
 }
 
 impl Reply {
@@ -122,15 +115,11 @@ impl Reply {
     }
 
     fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Head, Failure>> {
-        let rejected = Broken::Reset(Code::H3_REQUEST_REJECTED.value());
+        let rejected = Broken::Reset(Code::RequestRejected as u64);
         let malformed = Failure::OriginMalformed("its head is malformed or too large");
         Poll::Ready(match ready!(self.inbox.poll_head(cx)) {
-            Ok(Some(section)) if pseudo_headers(&section) == Some(Pseudo::STATUS) => {
-                self.tape.load(&section);
-                let head = self.stream.recv_response().now_or_never();
-                head.and_then(Result::ok).ok_or(malformed)
-            }
-            Ok(Some(_)) | Err(Fault::Violation(_)) => Err(malformed),
+            Ok(Some(section)) => heads::response(section).ok_or(malformed),
+            Err(Fault::Violation(_)) => Err(malformed),
             Err(Fault::Broken(broken)) if broken == rejected => Err(Failure::OriginRefused),
             Ok(None) | Err(Fault::Broken(_)) => Err(Failure::OriginAborted),
         })

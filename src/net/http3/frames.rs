@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::Violation;
+use super::Code;
 
 pub const DATA: u64 = 0x0;
 pub const HEADERS: u64 = 0x1;
@@ -42,7 +42,7 @@ impl Splitter {
     }
 
     /// The next piece, or `None` once `input` is used up. Unknown frames are skipped unbuffered.
-    pub fn next(&mut self, input: &mut Bytes) -> Result<Option<Piece>, Violation> {
+    pub fn next(&mut self, input: &mut Bytes) -> Result<Option<Piece>, Code> {
         let between = || State::Kind(Number::default());
         loop {
             match &mut self.state {
@@ -57,7 +57,7 @@ impl Splitter {
                     self.state = match *kind {
                         DATA => State::Data(length),
                         0x1..=0x9 | 0xd if length > self.limit as u64 => {
-                            return Err(Violation::TooLarge);
+                            return Err(Code::ExcessiveLoad);
                         }
                         kind @ (0x1..=0x9 | 0xd) => State::Gathering {
                             kind,
@@ -102,10 +102,10 @@ impl Splitter {
     }
 
     /// Call it when the stream has ended.
-    pub fn finish(&self) -> Result<(), Violation> {
+    pub fn finish(&self) -> Result<(), Code> {
         match &self.state {
             State::Kind(Number { missing: None, .. }) => Ok(()),
-            _ => Err(Violation::Truncated),
+            _ => Err(Code::FrameError),
         }
     }
 }
@@ -136,18 +136,40 @@ impl Number {
     }
 }
 
-/// The numbers in their shortest encodings: a frame's kind and length, or a stream's type.
+/// A number's shortest encoding: so many bytes at the start of the array.
+fn shortest(number: u64) -> ([u8; 8], usize) {
+    let class = [0x40, 0x4000, 0x4000_0000]
+        .iter()
+        .filter(|bound| number >= **bound)
+        .count();
+    let aligned = number << (64 - (8 << class)) | (class as u64) << 62;
+    (aligned.to_be_bytes(), 1 << class)
+}
+
 pub fn numbers(numbers: &[u64]) -> Bytes {
-    let mut bytes = Vec::with_capacity(8 * numbers.len());
-    for number in numbers {
-        let class = [0x40, 0x4000, 0x4000_0000]
-            .iter()
-            .filter(|bound| number >= bound)
-            .count();
-        let tagged = number | (class as u64) << ((8 << class) - 2);
-        bytes.extend_from_slice(&tagged.to_be_bytes()[8 - (1 << class)..]);
+    let encoded = numbers.iter().map(|number| shortest(*number));
+    encoded
+        .flat_map(|(bytes, length)| bytes.into_iter().take(length))
+        .collect()
+}
+
+/// The kind and length that a DATA or HEADERS frame begins with.
+pub(super) struct Prefix([u8; Self::LONGEST], usize);
+
+impl Prefix {
+    pub const LONGEST: usize = 9;
+
+    pub fn new(kind: u64, length: usize) -> Self {
+        let (mut bytes, (number, size)) = ([kind as u8; Self::LONGEST], shortest(length as u64));
+        bytes[1..].copy_from_slice(&number);
+        Self(bytes, 1 + size)
     }
-    bytes.into()
+}
+
+impl AsRef<[u8]> for Prefix {
+    fn as_ref(&self) -> &[u8] {
+        &self.0[..self.1]
+    }
 }
 
 #[cfg(test)]
@@ -157,7 +179,7 @@ mod tests {
     use super::*;
 
     /// The body bytes, the whole frames, and how the stream ended.
-    fn split(wire: &[u8], step: usize) -> (Vec<u8>, Vec<Vec<u8>>, Result<(), Violation>) {
+    fn split(wire: &[u8], step: usize) -> (Vec<u8>, Vec<Vec<u8>>, Result<(), Code>) {
         let (mut splitter, mut data, mut frames) = (Splitter::new(100), Vec::new(), Vec::new());
         for chunk in wire.chunks(step) {
             let mut chunk = Bytes::copy_from_slice(chunk);
@@ -183,7 +205,7 @@ mod tests {
     fn an_oversized_head_is_refused_before_its_first_byte() {
         assert_eq!(
             split(&numbers(&[HEADERS, 101]), 1).2,
-            Err(Violation::TooLarge)
+            Err(Code::ExcessiveLoad)
         );
     }
 
@@ -203,7 +225,7 @@ mod tests {
             let of = |wanted| frames.iter().filter(move |(kind, _)| *kind == wanted).map(|(_, payload)| payload.clone());
 
             prop_assert_eq!(split(&wire, step), (of(DATA).flatten().collect(), of(HEADERS).collect(), Ok(())));
-            prop_assert_eq!(split(&wire[..wire.len() - 1], step).2, Err(Violation::Truncated));
+            prop_assert_eq!(split(&wire[..wire.len() - 1], step).2, Err(Code::FrameError));
         }
 
         #[test]

@@ -5,20 +5,18 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use h3::error::Code;
 use http_body::{Body as HttpBody, Frame};
 
-use super::Violation;
-use super::bridge::Tape;
 use super::frames::{HEADERS, Piece, Splitter};
-use super::section::{Pseudo, pseudo_headers};
+use super::qpack::{Flaw, Section};
+use super::{Code, heads};
 use crate::exchange::{Body, Failure};
 use crate::net::quic::{Broken, Handle, Rx};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Fault {
     Broken(Broken),
-    Violation(Violation),
+    Violation(Code),
 }
 
 pub(super) struct Inbox {
@@ -53,14 +51,14 @@ impl Inbox {
         self.stream.is_early()
     }
 
-    /// The next encoded head, or `None` if the stream ends without one.
-    pub fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Fault>> {
+    /// The next head, or `None` if the stream ends without one.
+    pub fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Section>, Fault>> {
         Poll::Ready(match ready!(self.poll_piece(cx))? {
             Some(Piece::Frame {
                 kind: HEADERS,
                 payload,
-            }) => Ok(Some(payload)),
-            Some(_) => Err(self.violated(Violation::Unexpected)),
+            }) => self.decode(&payload).map(Some),
+            Some(_) => Err(self.violated(Code::FrameUnexpected)),
             None => Ok(None),
         })
     }
@@ -104,10 +102,20 @@ impl Inbox {
         Poll::Ready(end.map(|()| None))
     }
 
-    /// Bad framing is an error of the whole connection (RFC 9114 §4.1, §7.1); size is not.
-    fn violated(&self, violation: Violation) -> Fault {
-        if violation != Violation::TooLarge {
-            self.connection.close(violation.code());
+    fn decode(&self, section: &[u8]) -> Result<Section, Fault> {
+        Section::decode(section, self.limit).map_err(|flaw| {
+            self.violated(match flaw {
+                Flaw::Undecodable => Code::DecompressionFailed,
+                Flaw::TooLarge => Code::ExcessiveLoad,
+                Flaw::Malformed => Code::MessageError,
+            })
+        })
+    }
+
+    /// Bad framing is an error of the whole connection (RFC 9114 §4.1, §7.1); size and content are not.
+    fn violated(&self, violation: Code) -> Fault {
+        if !matches!(violation, Code::ExcessiveLoad | Code::MessageError) {
+            self.connection.close(violation as u64);
         }
         Fault::Violation(violation)
     }
@@ -116,7 +124,7 @@ impl Inbox {
 impl Drop for Inbox {
     fn drop(&mut self) {
         if !self.ended {
-            self.stream.stop(self.stop_code.value());
+            self.stream.stop(self.stop_code as u64);
         }
     }
 }
@@ -153,16 +161,17 @@ impl HttpBody for Rest {
                     payload,
                 }) if trailers.is_none() => *trailers = Some(payload),
                 Some(_) => {
-                    inbox.violated(Violation::Unexpected);
+                    inbox.violated(Code::FrameUnexpected);
                     return Poll::Ready(Some(Err(broken.clone())));
                 }
                 None => break,
             }
         }
         Poll::Ready(trailers.take().map(|section| {
-            Some(section)
-                .filter(|section| pseudo_headers(section) == Some(Pseudo::NONE))
-                .and_then(|section| Tape::decode_trailers(section, inbox.limit))
+            inbox
+                .decode(&section)
+                .ok()
+                .and_then(heads::trailers)
                 .map(Frame::trailers)
                 .ok_or_else(|| broken.clone())
         }))

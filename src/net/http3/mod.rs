@@ -1,47 +1,35 @@
-//! HTTP/3 on either QUIC stack. The h3 crate runs the control streams and codes the heads. It is
-//! not trusted with raw input: frames are split and bounded here first, and body bytes go between
-//! QUIC and the exchange without passing through it.
+//! HTTP/3 (RFC 9114) on either QUIC stack. Body bytes go between QUIC and the exchange as they are.
 
-mod bridge;
 mod client;
+mod control;
 pub mod frames;
+pub mod heads;
 mod inbox;
 mod outbox;
-pub mod section;
+pub mod qpack;
 mod server;
-
-use h3::error::Code;
-use proxy_config::Limits;
 
 pub use client::{Client, Slot};
 pub use outbox::Outbox;
-pub use server::{Accepted, Responder, Server};
+pub use server::{Accepted, Server};
 
-/// How a peer broke the protocol.
+/// Why a stream or a connection ends (RFC 9114 §8.1, RFC 9204 §6).
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Violation {
-    /// A frame is over its size limit.
-    TooLarge,
-    /// The stream ended inside a frame.
-    Truncated,
-    /// A frame that may not come here.
-    Unexpected,
-}
-
-impl Violation {
-    /// RFC 9114 §8.1.
-    fn code(self) -> u64 {
-        match self {
-            Self::TooLarge => Code::H3_EXCESSIVE_LOAD,
-            Self::Truncated => Code::H3_FRAME_ERROR,
-            Self::Unexpected => Code::H3_FRAME_UNEXPECTED,
-        }
-        .value()
-    }
-}
-
-/// The head limit as HTTP/2 and HTTP/3 count it, with 32 bytes on top of each field. It only
-/// bounds memory; the exact limits are applied to the decoded head.
-pub fn field_section_limit(limits: &Limits) -> usize {
-    limits.head_size + 32 * (limits.head_fields + 8)
+pub enum Code {
+    NoError = 0x100,
+    InternalError = 0x102,
+    StreamCreationError = 0x103,
+    ClosedCriticalStream = 0x104,
+    FrameUnexpected = 0x105,
+    FrameError = 0x106,
+    ExcessiveLoad = 0x107,
+    IdError = 0x108,
+    SettingsError = 0x109,
+    MissingSettings = 0x10a,
+    RequestRejected = 0x10b,
+    RequestCancelled = 0x10c,
+    RequestIncomplete = 0x10d,
+    MessageError = 0x10e,
+    DecompressionFailed = 0x200,
+    EncoderStreamError = 0x201,
 }

@@ -3,12 +3,12 @@
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use h3::error::Code;
 use http::HeaderMap;
+use smallvec::SmallVec;
 
-use super::bridge::Tape;
-use super::frames::{DATA, numbers};
-use crate::exchange::{Closed, Flushed, Sink};
+use super::frames::{DATA, Prefix};
+use super::{Code, heads};
+use crate::exchange::{Closed, Flushed, Head, Sink};
 use crate::net::quic::Tx;
 
 /// Small frames are gathered up to this many bytes, and handed to QUIC in one call.
@@ -23,7 +23,7 @@ enum State {
 
 pub struct Outbox {
     stream: Tx,
-    queue: Vec<Bytes>,
+    queue: SmallVec<[Bytes; 3]>,
     state: State,
     /// What the peer is told if this is dropped before its end.
     pub(super) reset_code: Code,
@@ -33,14 +33,20 @@ impl Outbox {
     pub(super) fn new(stream: Tx, reset_code: Code) -> Self {
         Self {
             stream,
-            queue: Vec::new(),
+            queue: SmallVec::new(),
             state: State::Open,
             reset_code,
         }
     }
 
-    pub(super) fn id(&self) -> u64 {
-        self.stream.id()
+    /// Queues an interim or a final head.
+    pub fn push_head(&mut self, head: &Head) {
+        self.push(heads::encode_response(head.status(), head.headers()));
+    }
+
+    /// Ends the stream as a malformed request's (RFC 9114 §4.1.2).
+    pub fn reject(mut self) {
+        self.reset_code = Code::MessageError;
     }
 
     /// Queues bytes that are framed already.
@@ -66,14 +72,16 @@ impl Sink for Outbox {
         if self.queue.len() >= 32 || self.queue.iter().map(Bytes::len).sum::<usize>() >= BATCH {
             return self.poll_flush(cx).map_ok(drop);
         }
-        self.queue
-            .extend([numbers(&[DATA, data.len() as u64]), std::mem::take(data)]);
+        self.queue.push(Bytes::copy_from_slice(
+            Prefix::new(DATA, data.len()).as_ref(),
+        ));
+        self.queue.push(std::mem::take(data));
         Poll::Ready(Ok(()))
     }
 
     fn end(&mut self, trailers: Option<HeaderMap>) -> Result<(), Closed> {
         if let Some(trailers) = trailers {
-            self.push(Tape::encode_trailers(trailers).ok_or(Closed)?);
+            self.push(heads::encode_trailers(&trailers));
         }
         if self.state == State::Open {
             self.state = State::Ending;
@@ -96,16 +104,15 @@ impl Sink for Outbox {
         Poll::Ready(Ok(Flushed::All))
     }
 
-    /// After the end, this is also ready once the peer has acknowledged everything.
     fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.stream.poll_done(cx)
+        self.stream.poll_stopped(cx)
     }
 }
 
 impl Drop for Outbox {
     fn drop(&mut self) {
         if self.state != State::Finished {
-            self.stream.reset(self.reset_code.value());
+            self.stream.reset(self.reset_code as u64);
         }
     }
 }

@@ -5,32 +5,20 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
+use futures_util::StreamExt;
 use futures_util::stream::LocalBoxStream;
-use futures_util::{FutureExt, StreamExt};
-use h3::error::{Code, StreamError};
-use h3::proto::frame::Frame;
-use h3::quic::StreamId;
-use h3::server::{RequestResolver, RequestStream};
-use http::Method;
 use http::header::CONTENT_LENGTH;
-use tokio::time::timeout;
+use http::{HeaderMap, Method, StatusCode};
 
-use super::bridge::{Bridge, Tape};
+use super::control::{Control, Side};
 use super::inbox::{Fault, Inbox};
-use super::section::{Pseudo, pseudo_headers};
-use super::{Outbox, Violation};
-use crate::exchange::{Closed, Failure, Head, Request, Sink};
+use super::{Code, Outbox, heads};
+use crate::exchange::{Failure, Pace, Request, Sink};
 use crate::net::quic::{Connection, Handle, Rx, Tx};
-
-/// A HEADERS frame that holds only `:status: 431`, for a head that is too large to decode.
-const HEAD_TOO_LARGE: &[u8] = b"\x01\x08\x00\x00\x5f\x09\x03431";
-/// The same with `:status: 408`.
-const HEAD_TIMED_OUT: &[u8] = b"\x01\x08\x00\x00\x5f\x09\x03408";
 
 /// Dropping it closes the connection.
 pub struct Server {
-    h3: h3::server::Connection<Bridge, Bytes>,
+    control: Control,
     requests: LocalBoxStream<'static, (Tx, Rx)>,
     pub connection: Rc<dyn Handle>,
     head_limit: usize,
@@ -41,14 +29,9 @@ pub struct Server {
 
 impl Server {
     pub async fn start(connection: Connection, head_limit: usize) -> Option<Self> {
-        let bridge = Bridge::new(connection.one_way, connection.handle.clone());
-        let mut builder = h3::server::builder();
-        // Some clients stumble over grease.
-        builder
-            .send_grease(false)
-            .max_field_section_size(head_limit as u64);
+        let handle = connection.handle.clone();
         Some(Self {
-            h3: builder.build(bridge).await.ok()?,
+            control: Control::start(handle, connection.one_way, Side::Client, head_limit).await?,
             requests: connection.two_way,
             connection: connection.handle,
             head_limit,
@@ -59,45 +42,43 @@ impl Server {
 
     /// `None` once the connection has ended.
     pub fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<Option<Accepted>> {
-        if let Poll::Ready(Err(_)) = self.h3.poll_accept_request_stream(cx) {
-            return Poll::Ready(None);
-        }
-        while let Some((tx, rx)) = ready!(self.requests.poll_next_unpin(cx)) {
+        while let Poll::Ready(request) = self.requests.poll_next_unpin(cx) {
+            let Some((tx, rx)) = request else {
+                return Poll::Ready(None);
+            };
             let id = tx.id();
             // Until a head has been read, the client may safely send the request again.
-            let outbox = Outbox::new(tx, Code::H3_REQUEST_REJECTED);
+            let outbox = Outbox::new(tx, Code::RequestRejected);
             let inbox = Inbox::new(
                 rx,
                 self.connection.clone(),
                 self.head_limit,
-                Code::H3_REQUEST_REJECTED,
+                Code::RequestRejected,
             );
             if !self.going_away {
                 self.next_id = self.next_id.max(id + 4);
-                let tape = Tape::default();
-                let resolver = self.h3.create_resolver(tape.frames());
-                return Poll::Ready(Some(Accepted {
-                    inbox,
-                    outbox,
-                    tape,
-                    resolver,
-                }));
+                return Poll::Ready(Some(Accepted { inbox, outbox }));
             }
         }
-        Poll::Ready(None)
+        self.control.poll_ended(cx).map(|()| None)
     }
 
-    /// Tells the client to send new requests on another connection. It does not wait for a client
-    /// that has stopped reading its control stream.
+    /// Tells the client, at the next poll, to send new requests on another connection.
     pub fn go_away(&mut self) {
-        self.going_away = true;
-        if let Ok(id) = StreamId::try_from(self.next_id) {
-            let _ = self.h3.inner.shutdown(&mut None, id).now_or_never();
+        if !std::mem::replace(&mut self.going_away, true) {
+            self.control.go_away(self.next_id);
+        }
+    }
+
+    /// The same, but the requests that are already on their way are served (RFC 9114 §5.2).
+    pub fn give_notice(&mut self) {
+        if !self.going_away {
+            self.control.go_away((1 << 62) - 4);
         }
     }
 
     pub fn refuse(connection: &dyn Handle) {
-        connection.close(Code::H3_EXCESSIVE_LOAD.value());
+        connection.close(Code::ExcessiveLoad as u64);
     }
 }
 
@@ -105,8 +86,11 @@ impl Server {
 pub struct Accepted {
     inbox: Inbox,
     outbox: Outbox,
-    tape: Tape,
-    resolver: RequestResolver<Bridge, Bytes>,
+}
+
+enum Refusal {
+    Reset(Code),
+    Answer(StatusCode),
 }
 
 impl Accepted {
@@ -115,95 +99,65 @@ impl Accepted {
     }
 
     /// `None` if there is no usable head, which the client has then been told.
-    pub async fn read_head(self, patience: Duration) -> Option<(Request, Responder)> {
+    pub async fn read_head(mut self: Box<Self>, patience: Duration) -> Option<(Request, Outbox)> {
+        let (mut head, mut pace) = (None, Pace::new(patience));
+        let late = Refusal::Answer(StatusCode::REQUEST_TIMEOUT);
+        let read = poll_fn(|cx| match self.poll_head(cx, &mut head) {
+            Poll::Pending => pace.poll_expired(cx).map(|()| None),
+            Poll::Ready(read) => Poll::Ready(Some(read)),
+        });
+        let read = read.await.unwrap_or(Err(late));
         let Self {
             mut inbox,
             mut outbox,
-            tape,
-            resolver,
-        } = self;
-        let read = timeout(patience, decode(&mut inbox, resolver)).await;
-        (inbox.stop_code, outbox.reset_code) = (Code::H3_NO_ERROR, Code::H3_INTERNAL_ERROR);
-        match read.unwrap_or(Err(Refusal::Answer(HEAD_TIMED_OUT))) {
-            Ok((head, stream)) => {
-                let request = head.map(|()| inbox.into_body(Failure::ClientAborted));
+        } = *self;
+        (inbox.stop_code, outbox.reset_code) = (Code::NoError, Code::InternalError);
+        match read {
+            Ok(()) => {
                 return Some((
-                    request,
-                    Responder {
-                        outbox,
-                        tape,
-                        stream,
-                    },
+                    head?.map(|()| inbox.into_body(Failure::ClientAborted)),
+                    outbox,
                 ));
             }
             Err(Refusal::Reset(code)) => (inbox.stop_code, outbox.reset_code) = (code, code),
-            Err(Refusal::Answer(frame)) => {
-                outbox.push(Bytes::from_static(frame));
+            Err(Refusal::Answer(status)) => {
+                outbox.push(heads::encode_response(status, &HeaderMap::new()));
                 outbox.end(None).ok()?;
                 let _ = outbox.poll_flush_all(&mut Context::from_waker(Waker::noop()));
             }
         }
         None
     }
-}
 
-enum Refusal {
-    Reset(Code),
-    Answer(&'static [u8]),
-}
-
-async fn decode(
-    inbox: &mut Inbox,
-    resolver: RequestResolver<Bridge, Bytes>,
-) -> Result<(http::Request<()>, RequestStream<Tape, Bytes>), Refusal> {
-    let section = match poll_fn(|cx| inbox.poll_head(cx)).await {
-        Ok(Some(section)) => section,
-        Err(Fault::Violation(Violation::TooLarge)) => return Err(Refusal::Answer(HEAD_TOO_LARGE)),
-        _ => return Err(Refusal::Reset(Code::H3_REQUEST_INCOMPLETE)),
-    };
-    let malformed = Refusal::Reset(Code::H3_MESSAGE_ERROR);
-    if !pseudo_headers(&section).is_some_and(Pseudo::is_request) {
-        return Err(malformed);
-    }
-    let Ok(decoded) = resolver.accept_with_frame(Ok(Some(Frame::Headers(section)))) else {
-        return Err(malformed);
-    };
-    let (head, stream) = match decoded.resolve().now_or_never() {
-        Some(Ok(resolved)) => resolved,
-        Some(Err(StreamError::HeaderTooBig { .. })) => return Err(Refusal::Answer(HEAD_TOO_LARGE)),
-        _ => return Err(malformed),
-    };
-    // The end of the stream may come a packet after the head. A GET waits for it, since an
-    // HTTP/1.1 origin would otherwise be sent an empty chunked body, which many refuse.
-    let bodiless = matches!(
-        *head.method(),
-        Method::GET | Method::HEAD | Method::OPTIONS | Method::DELETE
-    ) && !head.headers().contains_key(CONTENT_LENGTH);
-    poll_fn(|cx| match inbox.poll_peek(cx) {
-        Poll::Pending if bodiless => Poll::Pending,
-        _ => Poll::Ready(()),
-    })
-    .await;
-    Ok((head, stream))
-}
-
-pub struct Responder {
-    pub outbox: Outbox,
-    tape: Tape,
-    stream: RequestStream<Tape, Bytes>,
-}
-
-impl Responder {
-    /// Queues an interim or a final head.
-    pub fn queue(&mut self, head: Head) -> Result<(), Closed> {
-        let coded = self.stream.send_response(head).now_or_never();
-        coded.and_then(Result::ok).ok_or(Closed)?;
-        self.outbox.push(self.tape.take());
-        Ok(())
-    }
-
-    /// Ends the stream as a malformed request's (RFC 9114 §4.1.2).
-    pub fn reject(mut self) {
-        self.outbox.reset_code = Code::H3_MESSAGE_ERROR;
+    fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+        head: &mut Option<http::Request<()>>,
+    ) -> Poll<Result<(), Refusal>> {
+        let head = match head {
+            Some(head) => head,
+            None => head.insert(match ready!(self.inbox.poll_head(cx)) {
+                Ok(Some(section)) => {
+                    heads::request(section).ok_or(Refusal::Reset(Code::MessageError))
+                }
+                Err(Fault::Violation(Code::ExcessiveLoad)) => {
+                    Err(Refusal::Answer(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE))
+                }
+                Err(Fault::Violation(code)) => Err(Refusal::Reset(code)),
+                Ok(None) | Err(Fault::Broken(_)) => Err(Refusal::Reset(Code::RequestIncomplete)),
+            }?),
+        };
+        // The end of the stream may come a packet after the head. A GET waits for it, since an
+        // HTTP/1.1 origin would otherwise be sent an empty chunked body, which many refuse.
+        let bodiless = || {
+            matches!(
+                *head.method(),
+                Method::GET | Method::HEAD | Method::OPTIONS | Method::DELETE
+            ) && !head.headers().contains_key(CONTENT_LENGTH)
+        };
+        match self.inbox.poll_peek(cx) {
+            Poll::Pending if bodiless() => Poll::Pending,
+            _ => Poll::Ready(Ok(())),
+        }
     }
 }

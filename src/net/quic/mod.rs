@@ -16,8 +16,8 @@ use futures_util::stream::LocalBoxStream;
 use proxy_config::{Limits, Listener, QuicStack};
 
 use super::steering::Seat;
-use super::tls::{self, Certificates};
-use crate::exchange::Closed;
+use super::tls::{self, Credentials};
+use crate::exchange::{ClientCertificate, Closed, LinkSample};
 use crate::telemetry::Metrics;
 
 /// Unread bytes that a client may have with us: on one stream, and on all of a connection's.
@@ -34,7 +34,7 @@ const HANDSHAKES_BEFORE_RETRY: usize = 256;
 pub type Tx = Box<dyn SendHalf>;
 pub type Rx = Box<dyn RecvHalf>;
 
-/// Both stacks finish a stream that is dropped, so its owner must reset one that is not whole.
+/// Its owner must finish or reset it. s2n-quic would finish one that is dropped, whole or not.
 pub trait SendHalf {
     /// Takes some of the chunks' bytes. Returns how many chunks it took whole.
     fn poll_write(
@@ -44,8 +44,8 @@ pub trait SendHalf {
     ) -> Poll<Result<usize, Closed>>;
     fn finish(&mut self);
     fn reset(&mut self, code: u64);
-    /// Ready when the peer stops the stream, or has acknowledged all of a finished one.
-    fn poll_done(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+    /// Ready when the peer stops the stream.
+    fn poll_stopped(&mut self, cx: &mut Context<'_>) -> Poll<()>;
     fn id(&self) -> u64;
 }
 
@@ -54,7 +54,6 @@ pub trait RecvHalf {
     fn stop(&mut self, code: u64);
     /// Whether the stream was opened by 0-RTT data, before the handshake ended.
     fn is_early(&self) -> bool;
-    fn id(&self) -> u64;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -72,9 +71,16 @@ pub struct Connection {
 
 pub trait Handle {
     fn open_one_way(&self) -> LocalBoxFuture<'static, Result<Tx, Closed>>;
+    /// It discards what is unacknowledged.
     fn close(&self, code: u64);
+    /// Ready once the peer has acknowledged every response that has been finished. Ask it only when
+    /// no request is being served.
+    fn poll_delivered(&self, cx: &mut Context<'_>) -> Poll<()>;
     /// The peer's present address.
     fn peer(&self) -> SocketAddr;
+    fn client_certificate(&self) -> Option<ClientCertificate>;
+    /// With the packets since the connection began.
+    fn link(&self) -> Option<LinkSample>;
     /// Ready when the connection can follow few more changes of address, and should be replaced.
     fn poll_worn_out(&self, cx: &mut Context<'_>) -> Poll<()>;
 }
@@ -95,14 +101,14 @@ impl Settings {
     pub fn new(
         listener: &Listener,
         limits: Limits,
-        certificates: Arc<Certificates>,
+        credentials: Credentials,
         reset_key: hmac::Key,
         metrics: Metrics,
     ) -> Result<Self> {
         Ok(Self {
             listener: listener.clone(),
             limits,
-            tls: tls::quic_server(certificates, listener.quic == QuicStack::Quinn)?,
+            tls: tls::quic_server(credentials, listener.quic == QuicStack::Quinn)?,
             reset_key: Arc::new(reset_key),
             metrics,
         })

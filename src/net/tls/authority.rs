@@ -4,67 +4,119 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aws_lc_rs::hmac;
 use proxy_config::CertificateFiles;
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose,
+    BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::CertifiedKey;
 use time::{Duration, OffsetDateTime};
 
+use super::clients::{AnyHolder, fingerprint};
 use super::pem;
+use crate::exchange::ClientCertificate;
+
+/// The certificate and the key, in the data folder.
+pub const AUTHORITY_FILES: [&str; 2] = ["ca.pem", "ca.key"];
 
 const AUTHORITY_LIFE: Duration = Duration::days(20 * 365);
 /// Under the 398 days past which browsers refuse a certificate.
 const SITE_LIFE: Duration = Duration::days(365);
+/// A revoked edge keeps its last one, so it is shorter.
+const EDGE_LIFE: Duration = Duration::days(90);
 /// Gates often have slow clocks.
 const BACKDATED: Duration = Duration::days(2);
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
+    subject: rustls::DistinguishedName,
     pub certificate_file: PathBuf,
+    pub data_dir: PathBuf,
 }
 
 impl Authority {
     /// Makes the authority on first use. Clients trust `ca.pem`, so it is never replaced.
     pub fn open(data_dir: &Path) -> Result<Self> {
         let files = CertificateFiles {
-            cert: data_dir.join("ca.pem"),
-            key: data_dir.join("ca.key"),
+            cert: data_dir.join(AUTHORITY_FILES[0]),
+            key: data_dir.join(AUTHORITY_FILES[1]),
         };
         if !files.cert.exists() {
             create(&files).with_context(|| format!("cannot create {}", files.cert.display()))?;
         }
         let load = || -> Result<_> {
-            pem::read_identity(&files)?;
+            let identity = pem::read_identity(&files)?;
+            let (_, own) = x509_parser::parse_x509_certificate(identity.end_entity_cert()?)?;
+            let subject = own.subject().as_raw().to_vec().into();
             let key = KeyPair::from_pem(&pem::read(&files.key)?)?;
-            Ok(Issuer::from_ca_cert_pem(&pem::read(&files.cert)?, key)?)
+            Ok((
+                Issuer::from_ca_cert_pem(&pem::read(&files.cert)?, key)?,
+                subject,
+            ))
         };
-        let issuer = load().context(
+        let (issuer, subject) = load().context(
             "the node's CA is damaged; restore it, or delete ca.pem to make one that clients must trust anew",
         )?;
         Ok(Self {
             issuer,
+            subject,
             certificate_file: files.cert,
+            data_dir: data_dir.to_owned(),
         })
     }
 
     /// `names` are host names, wildcards or IP addresses.
     pub fn issue(&self, names: Vec<String>) -> Result<CertifiedKey> {
-        let mut params = params(names, "Menshen node", SITE_LIFE)?;
-        params.is_ca = IsCa::ExplicitNoCa;
-        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
-        let chain = vec![params.signed_by(&key, &self.issuer)?.der().clone()];
+        let params = params(names, "Menshen node", SITE_LIFE)?;
+        let (certificate, key) = self.sign(params, ExtendedKeyUsagePurpose::ServerAuth)?;
+        let chain = vec![certificate.der().clone()];
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         Ok(CertifiedKey::from_der(chain, key, &default_provider())?)
+    }
+
+    /// The certificate and its key, as PEM.
+    pub fn issue_to_edge(&self, names: Vec<String>) -> Result<String> {
+        let params = params(names, "Menshen edge", EDGE_LIFE)?;
+        let (certificate, key) = self.sign(params, ExtendedKeyUsagePurpose::ServerAuth)?;
+        Ok(certificate.pem() + &key.serialize_pem())
+    }
+
+    /// The certificate and its key as PEM, and the certificate's fingerprint.
+    pub fn issue_to_gate(&self, id: &str, days: u16) -> Result<(String, ClientCertificate)> {
+        let params = params(Vec::new(), id, BACKDATED + Duration::days(days.into()))?;
+        let (certificate, key) = self.sign(params, ExtendedKeyUsagePurpose::ClientAuth)?;
+        Ok((
+            certificate.pem() + &key.serialize_pem(),
+            fingerprint(certificate.der()),
+        ))
+    }
+
+    fn sign(
+        &self,
+        mut params: CertificateParams,
+        purpose: ExtendedKeyUsagePurpose,
+    ) -> Result<(Certificate, KeyPair)> {
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![purpose];
+        params.use_authority_key_identifier_extension = true;
+        let key = new_key()?;
+        Ok((params.signed_by(&key, &self.issuer)?, key))
+    }
+
+    /// An edge names no issuer, since its gates' is the centre.
+    pub fn asking_clients(&self, is_edge: bool) -> Arc<dyn ClientCertVerifier> {
+        Arc::new(AnyHolder {
+            issuer: Vec::from_iter((!is_edge).then(|| self.subject.clone())),
+            algorithms: default_provider().signature_verification_algorithms,
+        })
     }
 
     /// A secret of this node that is the same after a restart, and differs for each purpose.
@@ -75,6 +127,11 @@ impl Authority {
             hmac::sign(&root, purpose.as_bytes()).as_ref(),
         )
     }
+}
+
+/// rcgen's own choice is P-384, whose signature costs more than all the rest of a handshake.
+pub(super) fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn params(names: Vec<String>, common_name: &str, life: Duration) -> Result<CertificateParams> {
@@ -94,7 +151,7 @@ fn create(files: &CertificateFiles) -> Result<()> {
     let mut params = params(Vec::new(), &name, AUTHORITY_LIFE)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     // The certificate comes last: a start that dies in between has published nothing.
     write_whole(&files.key, &key.serialize_pem(), 0o600)?;
     Ok(write_whole(
@@ -104,7 +161,7 @@ fn create(files: &CertificateFiles) -> Result<()> {
     )?)
 }
 
-fn write_whole(path: &Path, text: &str, mode: u32) -> io::Result<()> {
+pub fn write_whole(path: &Path, text: &str, mode: u32) -> io::Result<()> {
     let draft = path.with_added_extension("new");
     let mut file = OpenOptions::new()
         .write(true)

@@ -1,66 +1,186 @@
 //! Each site's certificate, chosen by the name that the client asks for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwap;
-use proxy_config::{HostMap, HostPattern, Site};
+use proxy_config::{CertificateSource, Config, FleetRole, HostMap, HostPattern, Site};
 use rustls::pki_types::DnsName;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
-use super::{Authority, read_identity};
+use super::{ACME, Authority, Identity, Validity, acme, pem, write_whole};
 
+/// In an edge's data folder: what its centre has given it.
+pub const FLEET_FOLDER: &str = "fleet";
+
+/// What listeners hold. It outlives reloads.
 #[derive(Debug)]
 pub struct Certificates {
+    pub sites: ArcSwap<SiteCertificates>,
+    /// By name, while an ACME authority is checking that the node has it (RFC 8737).
+    challenges: ArcSwap<HashMap<String, Arc<CertifiedKey>>>,
+}
+
+/// Those of one config.
+#[derive(Debug)]
+pub struct SiteCertificates {
     hosts: HostMap,
-    sites: Vec<SiteCertificate>,
+    pub all: Vec<Arc<SiteCertificate>>,
 }
 
 #[derive(Debug)]
-struct SiteCertificate {
-    current: ArcSwap<CertifiedKey>,
-    /// Set if the node's own authority signs for this site.
-    signed_for: Option<Vec<HostPattern>>,
+pub struct SiteCertificate {
+    pub hosts: Vec<HostPattern>,
+    source: CertificateSource,
+    /// Where a certificate from ACME or from a centre is kept, with its key.
+    pub kept_file: Option<PathBuf>,
+    pub identity: Arc<Identity>,
+    /// The node's authority signed it, if only until such a one comes.
+    pub is_own: AtomicBool,
 }
 
-impl Certificates {
-    pub fn new(sites: &[Site], authority: &Authority) -> Result<Arc<Self>> {
-        let certificate = |site: &Site| -> Result<_> {
-            let (key, signed_for) = match &site.tls {
-                Some(files) => (read_identity(files)?, None),
-                None => (
-                    authority.issue(names(&site.hosts))?,
-                    Some(site.hosts.clone()),
-                ),
+impl SiteCertificate {
+    pub fn names(&self) -> Vec<String> {
+        names(&self.hosts)
+    }
+
+    pub fn is_public(&self) -> bool {
+        self.source == CertificateSource::Acme
+    }
+
+    /// Serves this certificate and key, and keeps them for the next start.
+    pub fn take(&self, text: &str) -> Result<()> {
+        let file = self
+            .kept_file
+            .as_ref()
+            .context("the site keeps no certificate")?;
+        let issued = pem::parse_kept(file, text)?;
+        ensure!(
+            Validity::of(&issued).until > jiff::Timestamp::now(),
+            "it came expired; is the clock right?"
+        );
+        self.identity.replace(issued);
+        self.is_own.store(false, Ordering::Relaxed);
+        if let Err(error) = write_whole(file, text, 0o600) {
+            tracing::error!(
+                "cannot save {}, so a restart will ask for it again: {error}",
+                file.display()
+            );
+        }
+        Ok(())
+    }
+}
+
+impl SiteCertificates {
+    pub fn new(config: &Config, authority: &Authority, before: Option<&Self>) -> Result<Arc<Self>> {
+        let file_of = |site: &Site| {
+            let hosts = Vec::from_iter(site.hosts.iter().map(ToString::to_string));
+            let of_edge = |kind| {
+                Some(
+                    config
+                        .data_dir
+                        .join(FLEET_FOLDER)
+                        .join(format!("{kind}-{}", acme::file_name(&hosts))),
+                )
             };
-            Ok(SiteCertificate {
-                current: ArcSwap::from_pointee(key),
-                signed_for,
-            })
+            match (&site.tls, config.is(FleetRole::Edge)) {
+                (CertificateSource::Acme, false) => Some(acme::certificate_file(
+                    &config.data_dir,
+                    config.acme.as_ref()?,
+                    &hosts,
+                )),
+                (CertificateSource::Acme, true) => of_edge("public"),
+                (CertificateSource::NodeAuthority, true) => of_edge("own"),
+                _ => None,
+            }
+        };
+        Self::of_sites(&config.sites, file_of, authority, before)
+    }
+
+    fn of_sites(
+        sites: &[Site],
+        file_of: impl Fn(&Site) -> Option<PathBuf>,
+        authority: &Authority,
+        before: Option<&Self>,
+    ) -> Result<Arc<Self>> {
+        let earlier = before.iter().flat_map(|before| &before.all);
+        let earlier: HashMap<_, _> = earlier.map(|it| ((&it.hosts, &it.source), it)).collect();
+        let certificate = |site: &Site| -> Result<_> {
+            let kept_file = file_of(site);
+            let kept = earlier
+                .get(&(&site.hosts, &site.tls))
+                .filter(|it| it.kept_file == kept_file);
+            let stored = || pem::read_kept(kept_file.as_ref()?).ok();
+            let (identity, is_own) = match (&site.tls, kept) {
+                (CertificateSource::Files(files), _) => (
+                    Identity::from_files(files, kept.map(|it| &it.identity))?,
+                    false,
+                ),
+                (_, Some(kept)) => return Ok(Arc::clone(kept)),
+                _ => match stored() {
+                    Some(key) => (Identity::new(key).into(), false),
+                    None => (
+                        Identity::new(authority.issue(names(&site.hosts))?).into(),
+                        true,
+                    ),
+                },
+            };
+            Ok(Arc::new(SiteCertificate {
+                hosts: site.hosts.clone(),
+                source: site.tls.clone(),
+                is_own: is_own.into(),
+                kept_file,
+                identity,
+            }))
         };
         Ok(Arc::new(Self {
             hosts: HostMap::new(sites),
-            sites: sites.iter().map(certificate).collect::<Result<_>>()?,
+            all: sites.iter().map(certificate).collect::<Result<_>>()?,
         }))
+    }
+}
+
+impl Certificates {
+    pub fn new(sites: Arc<SiteCertificates>) -> Arc<Self> {
+        Arc::new(Self {
+            sites: sites.into(),
+            challenges: ArcSwap::default(),
+        })
     }
 
     /// One certificate for this machine's own names.
     pub fn of_this_machine(authority: &Authority) -> Result<Arc<Self>> {
-        let site = Site {
-            hosts: vec![HostPattern::Any],
-            tls: None,
-            routes: Vec::new(),
+        let site = Site::for_any_host(Vec::new());
+        SiteCertificates::of_sites(&[site], |_| None, authority, None).map(Self::new)
+    }
+
+    /// In place of those before.
+    pub fn show(&self, challenges: &acme::Challenges) -> Result<()> {
+        let answer = |(name, digest): (&String, &Vec<u8>)| {
+            Ok((name.clone(), acme::answer(name, digest)?.into()))
         };
-        Self::new(&[site], authority)
+        let answers = challenges.iter().map(answer).collect::<Result<_>>()?;
+        self.challenges.store(Arc::new(answers));
+        Ok(())
+    }
+
+    /// Whether a site that is to be signed by a centre has only the edge's own signature yet.
+    pub fn awaits_centre(&self) -> bool {
+        let sites = self.sites.load();
+        sites.all.iter().any(|it| {
+            it.kept_file.is_some() && !it.is_public() && it.is_own.load(Ordering::Relaxed)
+        })
     }
 
     /// Signs the node's own certificates afresh, for the addresses that the machine has now.
-    pub fn renew(&self, authority: &Authority) -> Result<()> {
-        for site in &self.sites {
-            if let Some(hosts) = &site.signed_for {
-                site.current.store(Arc::new(authority.issue(names(hosts))?));
+    pub fn renew_own(&self, authority: &Authority) -> Result<()> {
+        for site in &self.sites.load_full().all {
+            if site.is_own.load(Ordering::Relaxed) {
+                site.identity.replace(authority.issue(names(&site.hosts))?);
             }
         }
         Ok(())
@@ -70,8 +190,13 @@ impl Certificates {
 impl ResolvesServerCert for Certificates {
     /// A client that connects by IP address sends no name. It gets the `*` site, or the first.
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let index = self.hosts.site_of(hello.server_name().unwrap_or_default());
-        Some(self.sites.get(index.unwrap_or(0))?.current.load_full())
+        let name = hello.server_name().unwrap_or_default();
+        if hello.alpn().is_some_and(|offered| offered.eq([ACME])) {
+            return self.challenges.load().get(name).cloned();
+        }
+        let sites = self.sites.load();
+        let site = sites.all.get(sites.hosts.site_of(name).unwrap_or(0))?;
+        Some(site.identity.key())
     }
 }
 

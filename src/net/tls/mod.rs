@@ -1,24 +1,34 @@
 //! TLS for listeners and for connections that the node makes.
 
+pub mod acme;
 mod authority;
 mod certificates;
+mod clients;
+mod identity;
 mod pem;
+mod stream;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustls::crypto::CryptoProvider;
-use rustls::server::ServerSessionMemoryCache;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::pki_types::CertificateDer;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoClientAuth, ServerSessionMemoryCache};
+use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion};
 
-pub use authority::Authority;
-pub use certificates::Certificates;
-pub use pem::read_identity;
+pub use authority::{AUTHORITY_FILES, Authority, write_whole};
+pub use certificates::{Certificates, FLEET_FOLDER, SiteCertificate, SiteCertificates};
+pub use clients::fingerprint;
+pub use identity::{Identity, Validity};
+pub use pem::{read_identity, read_kept};
+pub use stream::Sealed;
 
 pub const HTTP1: &[u8] = b"http/1.1";
 pub const HTTP2: &[u8] = b"h2";
 pub const HTTP3: &[u8] = b"h3";
+const ACME: &[u8] = b"acme-tls/1";
 
 /// QUIC sessions that can be resumed, at about 300 bytes each.
 const SESSIONS: usize = 65_536;
@@ -27,22 +37,41 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
+/// For blocking HTTP clients, which trust what the system does.
+pub fn system_trust() -> ureq::tls::TlsConfig {
+    let roots = rustls_native_certs::load_native_certs().certs;
+    let own = |root: &CertificateDer| ureq::tls::Certificate::from_der(root).to_owned();
+    let roots = ureq::tls::RootCerts::new_with_certs(&roots.iter().map(own).collect::<Vec<_>>());
+    ureq::tls::TlsConfig::builder().root_certs(roots).build()
+}
+
+/// What a listener shows, and what it asks for.
+#[derive(Clone)]
+pub struct Credentials {
+    pub certificates: Arc<Certificates>,
+    pub clients: Option<Arc<dyn ClientCertVerifier>>,
+}
+
+impl Credentials {
+    fn server(self, versions: &[&'static SupportedProtocolVersion]) -> Result<ServerConfig> {
+        Ok(ServerConfig::builder_with_provider(provider())
+            .with_protocol_versions(versions)?
+            .with_client_cert_verifier(self.clients.unwrap_or(Arc::new(NoClientAuth)))
+            .with_cert_resolver(self.certificates))
+    }
+}
+
 /// Workers share a config, so a session resumes on any of them.
-pub fn tcp_server(certificates: Arc<Certificates>) -> Result<Arc<ServerConfig>> {
-    let mut config = ServerConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_cert_resolver(certificates);
-    config.alpn_protocols = vec![HTTP2.into(), HTTP1.into()];
+pub fn tcp_server(credentials: Credentials) -> Result<Arc<ServerConfig>> {
+    let mut config = credentials.server(rustls::DEFAULT_VERSIONS)?;
+    config.alpn_protocols = vec![HTTP2.into(), HTTP1.into(), ACME.into()];
+    // Its key is only ever in memory. It makes a new one every six hours, and keeps the one before.
     config.ticketer = rustls::crypto::aws_lc_rs::Ticketer::new()?;
     Ok(Arc::new(config))
 }
 
-pub fn quic_server(certificates: Arc<Certificates>, early_data: bool) -> Result<Arc<ServerConfig>> {
-    let mut config = ServerConfig::builder_with_provider(provider())
-        .with_protocol_versions(&[&rustls::version::TLS13])?
-        .with_no_client_auth()
-        .with_cert_resolver(certificates);
+pub fn quic_server(credentials: Credentials, early_data: bool) -> Result<Arc<ServerConfig>> {
+    let mut config = credentials.server(&[&rustls::version::TLS13])?;
     config.alpn_protocols = vec![HTTP3.into()];
     if early_data {
         // Stored sessions work once each, which is what makes rustls accept early data.
@@ -67,11 +96,23 @@ pub fn roots(ca: Option<&Path>) -> Result<Arc<RootCertStore>> {
 }
 
 pub fn client(roots: Arc<RootCertStore>, protocols: &[&[u8]]) -> Arc<ClientConfig> {
+    client_as(roots, protocols, None)
+}
+
+/// It shows `identity` to a server that asks.
+pub fn client_as(
+    roots: Arc<RootCertStore>,
+    protocols: &[&[u8]],
+    identity: Option<Arc<Identity>>,
+) -> Arc<ClientConfig> {
     let mut config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .expect("aws-lc-rs has suites for the default versions")
         .with_root_certificates(roots)
         .with_no_client_auth();
+    if let Some(identity) = identity {
+        config.client_auth_cert_resolver = identity;
+    }
     config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
     Arc::new(config)
 }

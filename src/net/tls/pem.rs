@@ -20,7 +20,11 @@ pub(super) fn read(file: &Path) -> Result<String> {
 }
 
 pub(super) fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let chain = CertificateDer::pem_slice_iter(read(file)?.as_bytes())
+    parse_certificates(file, &read(file)?)
+}
+
+fn parse_certificates(file: &Path, text: &str) -> Result<Vec<CertificateDer<'static>>> {
+    let chain = CertificateDer::pem_slice_iter(text.as_bytes())
         .collect::<Result<Vec<_>, _>>()
         .with_context(|| format!("{} is not valid PEM", file.display()))?;
     ensure!(
@@ -32,9 +36,22 @@ pub(super) fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'stati
 }
 
 pub fn read_identity(files: &CertificateFiles) -> Result<CertifiedKey> {
+    parse_identity(files, &read(&files.cert)?, &read(&files.key)?)
+}
+
+/// One file with both.
+pub fn read_kept(file: &Path) -> Result<CertifiedKey> {
+    parse_kept(file, &read(file)?)
+}
+
+pub(super) fn parse_kept(file: &Path, text: &str) -> Result<CertifiedKey> {
+    let (cert, key) = (file.to_owned(), file.to_owned());
+    parse_identity(&CertificateFiles { cert, key }, text, text)
+}
+
+fn parse_identity(files: &CertificateFiles, chain: &str, text: &str) -> Result<CertifiedKey> {
     let (cert_name, key_name) = (files.cert.display(), files.key.display());
-    let chain = read_certificates(&files.cert)?;
-    let text = read(&files.key)?;
+    let chain = parse_certificates(&files.cert, chain)?;
     if text.contains("ENCRYPTED") && text.contains("-----BEGIN") {
         bail!("{key_name} has a passphrase; remove it with `openssl pkey`");
     }

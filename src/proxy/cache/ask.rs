@@ -3,17 +3,17 @@
 use std::time::SystemTime;
 
 use http::header::{
-    ACCEPT, ETAG, IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE,
-    LAST_MODIFIED, RANGE,
+    ETAG, IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE, LAST_MODIFIED,
+    RANGE,
 };
-use http::{HeaderMap, Method, Uri};
+use http::{HeaderMap, HeaderName, Method, Uri};
 use http_body::Body as _;
 use proxy_config::CacheRules;
 
 use super::key::{Key, drop_ignored_query};
 use super::object::Object;
 use super::policy::Directives;
-use crate::exchange::fields::items;
+use crate::exchange::fields::accepts_events;
 use crate::exchange::{Caller, Request};
 
 #[derive(Clone)]
@@ -23,7 +23,7 @@ pub struct Ask {
     pub headers: HeaderMap,
     pub wish: Directives,
     pub arrived: SystemTime,
-    target: Uri,
+    pub target: Uri,
 }
 
 impl Ask {
@@ -50,6 +50,7 @@ impl Ask {
         let mut target = head.uri;
         drop_ignored_query(&mut target, rules);
         let key = Key::new(
+            caller.scheme(),
             target
                 .path_and_query()
                 .map_or("/", |target| target.as_str()),
@@ -74,12 +75,17 @@ impl Ask {
         object.head.matches(&self.headers) && object.lifetime.is_shared_with(&self.headers)
     }
 
+    /// Whether it wants all of the response, with no condition.
+    pub fn is_plain(&self) -> bool {
+        let narrows =
+            |name: &HeaderName| name == RANGE || name == IF_NONE_MATCH || name == IF_MODIFIED_SINCE;
+        !self.is_head && !self.headers.keys().any(narrows)
+    }
+
     /// Whether another's fetch is so unlikely to serve this request that waiting for one would be queueing.
     pub fn goes_alone(&self) -> bool {
-        let wants_events =
-            items(&self.headers, ACCEPT).any(|kind| kind.starts_with(b"text/event-stream"));
         let wants_newest = self.wish.no_cache || self.wish.max_age.is_some_and(|age| age.is_zero());
-        self.is_head || wants_events || wants_newest
+        self.is_head || accepts_events(&self.headers) || wants_newest
     }
 
     /// The request as the client made it.

@@ -47,7 +47,7 @@ impl Stage {
             ] {
                 response.headers_mut().remove(name);
             }
-            return Ok(status.add_to(response));
+            return Ok(status.add_to(response, caller));
         }
 
         let mut range = None;
@@ -61,7 +61,7 @@ impl Stage {
                     .map(|wanted| wanted.within(length))
                 {
                     None => {}
-                    Some(None) => return Ok(status.add_to(unsatisfiable(length))),
+                    Some(None) => return Ok(status.add_to(unsatisfiable(length), caller)),
                     Some(Some(bytes)) => {
                         let text = format!("bytes {}-{}/{length}", bytes.start, bytes.end - 1);
                         headers.extend(
@@ -90,7 +90,7 @@ impl Stage {
             }
             _ => {
                 *response.body_mut() = object.content.read(range);
-                if response.status() == StatusCode::OK {
+                if self.has_renditions && response.status() == StatusCode::OK {
                     response
                         .extensions_mut()
                         .insert(Stored(Arc::new(StoredBody {
@@ -101,7 +101,7 @@ impl Stage {
                 }
             }
         }
-        Ok(status.add_to(response))
+        Ok(status.add_to(response, caller))
     }
 }
 

@@ -6,11 +6,13 @@ use http::header::HOST;
 use http::{HeaderMap, Uri};
 use percent_encoding::percent_decode_str;
 use proxy_config::CacheRules;
+use smallvec::SmallVec;
+
+use crate::exchange::fields::FORWARDED_PROTO;
 
 /// Fields that frameworks obey in place of the request's own host, path or method, and never name
 /// in `Vary`. Outside the key, one client could use them to choose what everyone else is served.
-const STEERING: [&str; 18] = [
-    "host",
+const STEERING: [&str; 17] = [
     "x-forwarded-host",
     "x-forwarded-port",
     "x-forwarded-prefix",
@@ -35,7 +37,7 @@ const STEERING: [&str; 18] = [
 pub struct Key(Arc<[u8]>);
 
 impl Key {
-    pub fn new(target: &str, headers: &HeaderMap, rules: &CacheRules) -> Self {
+    pub fn new(scheme: &str, target: &str, headers: &HeaderMap, rules: &CacheRules) -> Self {
         let host = headers
             .get(HOST)
             .and_then(|host| host.to_str().ok())
@@ -48,18 +50,25 @@ impl Key {
         );
         key.extend_from_slice(target.as_bytes());
         key.push(b'\n');
-        // Many servers read `_` in a name as `-`.
-        let steers = |name: &str| match name.contains('_') {
-            true => STEERING.contains(&name.replace('_', "-").as_str()),
-            false => STEERING.binary_search(&name).is_ok(),
-        };
-        let keyed = headers
+        let mut fields = SmallVec::<[_; 4]>::new();
+        for (name, value) in headers {
+            if steers(name.as_str()) || rules.key_headers.contains(name) {
+                fields.push((name.as_str(), value.as_bytes()));
+            }
+        }
+        // The origin is told the scheme in this field, unless a trusted proxy has filled it.
+        if !fields
             .iter()
-            .filter(|(name, _)| steers(name.as_str()) || rules.key_headers.contains(name));
-        let mut fields: Vec<_> = keyed.collect();
-        fields.sort_by_key(|(name, _)| name.as_str());
+            .any(|(name, _)| *name == FORWARDED_PROTO.as_str())
+        {
+            fields.push((FORWARDED_PROTO.as_str(), scheme.as_bytes()));
+        }
+        if !rules.route.is_empty() {
+            fields.push(("(route)", rules.route.as_bytes()));
+        }
+        fields.sort_by_key(|(name, _)| *name);
         for (name, value) in fields {
-            for piece in [name.as_ref(), b":".as_slice(), value.as_bytes(), b"\n"] {
+            for piece in [name.as_bytes(), b":", value, b"\n"] {
                 key.extend_from_slice(piece);
             }
         }
@@ -68,6 +77,15 @@ impl Key {
 
     pub fn bytes(&self) -> &[u8] {
         &self.0
+    }
+}
+
+/// Many servers read `_` in a name as `-`.
+fn steers(name: &str) -> bool {
+    match name.starts_with('x') {
+        false => name == "host",
+        true if name.contains('_') => STEERING.contains(&name.replace('_', "-").as_str()),
+        true => STEERING.binary_search(&name).is_ok(),
     }
 }
 

@@ -36,6 +36,13 @@ enum Followed {
     GoAlone,
 }
 
+/// What a follower does next.
+enum Waited {
+    Answer(Result<Response, Failure>),
+    Again(Option<Selector>),
+    GoAlone,
+}
+
 impl Stage {
     pub(super) async fn answer(
         self: &Rc<Self>,
@@ -45,6 +52,7 @@ impl Stage {
         let (mut from_disk, mut varies_on, mut follows_left) = (None, None, MAX_FOLLOWS);
         let mut lead = None;
         loop {
+            let edition = self.storage.edition(&ask.key);
             let (slot, now) = (self.storage.get(&ask.key), SystemTime::now());
             let variants = slot.as_ref().map_or(&[][..], |slot| &slot.variants);
             let stored = variants
@@ -59,9 +67,13 @@ impl Stage {
                     if freshness == Freshness::StaleWhileRevalidate {
                         self.refresh(&ask, caller, object);
                     }
-                    return self
+                    let response = self
                         .deliver(&ask, caller, object.clone(), Status::default())
-                        .await;
+                        .await?;
+                    if from_disk.is_none() {
+                        self.recent.offer(&ask, (object, edition), now, &response);
+                    }
+                    return Ok(response);
                 }
             }
             let reason = match &stored {
@@ -76,6 +88,9 @@ impl Stage {
             };
             let unchanged =
                 stored.is_none() && slot.as_ref().is_some_and(|slot| slot.is_uncacheable(now));
+            if unchanged && variants.is_empty() {
+                self.recent.note_passing(&ask, edition);
+            }
             let alone = match &stored {
                 Some(object) => object.lifetime.is_checked_each_time(),
                 None => unchanged || ask.headers.contains_key(AUTHORIZATION),
@@ -99,38 +114,11 @@ impl Stage {
                     Role::Leader(seat) => lead = Some(seat),
                     Role::Follower(flight) => {
                         follows_left -= 1;
-                        let status = Status {
-                            collapsed: true,
-                            ..Status::forwarded(reason)
-                        };
-                        match Box::pin(self.follow(&ask, flight)).await {
-                            Followed::Object(object) => {
-                                return self.deliver(&ask, caller, object, status).await;
-                            }
-                            Followed::Failed(failure) => {
-                                return self
-                                    .stand_in(&ask, caller, stored, status, Err(failure))
-                                    .await;
-                            }
-                            Followed::Again(selector) => varies_on = selector.or(varies_on),
-                            Followed::ServerError(said)
-                                if let Some(stale) = stored.clone().filter(|stale| {
-                                    stale.lifetime.covers_error(SystemTime::now(), false)
-                                }) =>
-                            {
-                                return self
-                                    .deliver(
-                                        &ask,
-                                        caller,
-                                        stale,
-                                        Status {
-                                            origin_said: Some(said),
-                                            ..status
-                                        },
-                                    )
-                                    .await;
-                            }
-                            Followed::ServerError(_) | Followed::GoAlone => follows_left = 0,
+                        match Box::pin(self.as_follower(&ask, caller, flight, stored, reason)).await
+                        {
+                            Waited::Answer(answer) => return answer,
+                            Waited::Again(selector) => varies_on = selector.or(varies_on),
+                            Waited::GoAlone => follows_left = 0,
                         }
                     }
                 }
@@ -148,6 +136,59 @@ impl Stage {
                     .await;
             }
         }
+    }
+
+    /// For a key whose responses have lately been unfit to store.
+    pub(super) async fn pass_on(
+        self: &Rc<Self>,
+        ask: Ask,
+        caller: &Caller,
+    ) -> Result<Response, Failure> {
+        let (mut refill, status) = (
+            Refill::new(self, &ask, caller, None, None),
+            Status::forwarded(Reason::UriMiss),
+        );
+        match refill.run_unchanged().await? {
+            Refilled::Unshared(response) => Ok(status.add_to(response, caller)),
+            Refilled::Object(object, said) => {
+                Box::pin(self.deliver(&ask, caller, object, status.stored(said))).await
+            }
+        }
+    }
+
+    /// Answers from another's fetch, or with the stale object if that fetch went wrong.
+    async fn as_follower(
+        self: &Rc<Self>,
+        ask: &Ask,
+        caller: &Caller,
+        flight: Follow<FlightKey, Landing>,
+        stored: Option<Arc<Object>>,
+        reason: Reason,
+    ) -> Waited {
+        let mut status = Status {
+            collapsed: true,
+            ..Status::forwarded(reason)
+        };
+        let object = match self.follow(ask, flight).await {
+            Followed::Object(object) => object,
+            Followed::Failed(failure) => {
+                return Waited::Answer(
+                    self.stand_in(ask, caller, stored, status, Err(failure))
+                        .await,
+                );
+            }
+            Followed::ServerError(said)
+                if let Some(stale) = stored
+                    .clone()
+                    .filter(|stale| stale.lifetime.covers_error(SystemTime::now(), false)) =>
+            {
+                status.origin_said = Some(said);
+                stale
+            }
+            Followed::Again(selector) => return Waited::Again(selector),
+            Followed::ServerError(_) | Followed::GoAlone => return Waited::GoAlone,
+        };
+        Waited::Answer(self.deliver(ask, caller, object, status).await)
     }
 
     async fn follow(&self, ask: &Ask, flight: Follow<FlightKey, Landing>) -> Followed {
@@ -199,17 +240,7 @@ impl Stage {
         };
         match fetched {
             Ok(Refilled::Object(object, said)) => {
-                self.deliver(
-                    ask,
-                    caller,
-                    object,
-                    Status {
-                        origin_said: Some(said),
-                        stored: true,
-                        ..status
-                    },
-                )
-                .await
+                self.deliver(ask, caller, object, status.stored(said)).await
             }
             Ok(Refilled::Unshared(response)) => {
                 self.stand_in(ask, caller, stored, status, Ok(response))
@@ -251,7 +282,7 @@ impl Stage {
                 )
                 .await
             }
-            None => outcome.map(|response| status.add_to(response)),
+            None => outcome.map(|response| status.add_to(response, caller)),
         }
     }
 }

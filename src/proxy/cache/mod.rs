@@ -7,7 +7,8 @@ mod flights;
 mod key;
 mod lookup;
 mod object;
-mod policy;
+pub mod policy;
+mod recent;
 mod refill;
 mod refresh;
 mod slices;
@@ -24,8 +25,10 @@ use proxy_config::{CacheRules, Upstream};
 
 use self::ask::Ask;
 use self::key::{Key, drop_ignored_query};
+pub use self::recent::Recent;
 use self::status::{Reason, Status};
-pub use self::storage::{Purge, Storage, Target};
+pub use self::storage::{Purge, PurgeOrder, Storage};
+use crate::exchange::fields::introduces_client;
 use crate::exchange::{Caller, Failure, Fetch, Request, Response};
 use crate::telemetry::log::Throttle;
 
@@ -33,6 +36,9 @@ pub struct Cache(Rc<Stage>);
 
 struct Stage {
     storage: Arc<Storage>,
+    recent: Rc<Recent>,
+    /// Whether a stage in front makes other forms of a body, and so needs to keep them.
+    has_renditions: bool,
     rules: CacheRules,
     stream_types: Vec<String>,
     next: Rc<dyn Fetch>,
@@ -40,19 +46,41 @@ struct Stage {
 }
 
 impl Cache {
+    /// Whether the route's key needs a field that is otherwise added behind the cache.
+    pub fn keys_on_client(route: &Upstream) -> bool {
+        (route.cache.iter()).any(|rules| rules.key_headers.iter().any(introduces_client))
+    }
+
     /// `next` alone, on a route that does not cache.
-    pub fn layer(route: &Upstream, storage: &Arc<Storage>, next: Rc<dyn Fetch>) -> Rc<dyn Fetch> {
+    pub fn layer(route: &Upstream, recent: &Rc<Recent>, next: Rc<dyn Fetch>) -> Rc<dyn Fetch> {
         let Some(rules) = route.cache.clone() else {
             return next;
         };
         let stream_types = route.stream_types.clone();
         Rc::new(Self(Rc::new(Stage {
-            storage: storage.clone(),
+            storage: recent.storage.clone(),
+            recent: recent.clone(),
+            has_renditions: route.compress || !route.replace.is_empty(),
             rules,
             stream_types,
             next,
             log: Throttle::default(),
         })))
+    }
+}
+
+/// For `explain`: the target that the origin would get, and the lines of the key if there is one.
+pub fn describe(
+    request: Request,
+    caller: &Caller,
+    rules: &CacheRules,
+) -> (Uri, Option<Vec<String>>) {
+    match Ask::new(request, caller, rules) {
+        Ok(ask) => {
+            let key = String::from_utf8_lossy(ask.key.bytes());
+            (ask.target, Some(key.lines().map(str::to_owned).collect()))
+        }
+        Err(request) => (request.uri().clone(), None),
     }
 }
 
@@ -63,7 +91,13 @@ impl Fetch for Cache {
         caller: &'a Caller,
     ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
         match Ask::new(request, caller, &self.0.rules) {
-            Ok(ask) => Box::pin(self.0.answer(ask, caller)),
+            Ok(ask) => match self.0.recent.answer(&ask, caller) {
+                Some(response) => Box::pin(std::future::ready(Ok(response))),
+                None if !(ask.is_head || ask.wish.only_if_cached) && self.0.recent.passes(&ask) => {
+                    Box::pin(self.0.pass_on(ask, caller))
+                }
+                None => Box::pin(self.0.answer(ask, caller)),
+            },
             Err(request) => Box::pin(self.0.write_through(*request, caller)),
         }
     }
@@ -76,7 +110,7 @@ impl Stage {
         caller: &Caller,
         reason: Reason,
     ) -> Result<Response, Failure> {
-        Ok(Status::forwarded(reason).add_to(self.next.fetch(request, caller).await?))
+        Ok(Status::forwarded(reason).add_to(self.next.fetch(request, caller).await?, caller))
     }
 
     /// A successful unsafe request makes what is stored for its URL out of date (RFC 9111 §4.4).
@@ -100,7 +134,7 @@ impl Stage {
                     .path_and_query()
                     .map_or("/", |target| target.as_str());
                 self.storage
-                    .invalidate(&Key::new(target, &headers, &self.rules));
+                    .invalidate(&Key::new(caller.scheme(), target, &headers, &self.rules));
             }
         }
         Ok(response)

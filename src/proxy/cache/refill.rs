@@ -64,8 +64,7 @@ impl<'a> Refill<'a> {
     /// With `unchanged`, the client's own conditions and range go to the origin.
     pub async fn run(mut self, unchanged: bool) -> Result<Refilled, Failure> {
         if unchanged {
-            let response = self.send(self.ask.unchanged()).await?;
-            return Ok(self.take_whole(response));
+            return self.run_unchanged().await;
         }
         let (mut request, slice) = (
             self.ask.for_storing(self.stored.as_deref()),
@@ -90,8 +89,17 @@ impl<'a> Refill<'a> {
         Ok(Refilled::Unshared(self.send(self.ask.unchanged()).await?))
     }
 
+    pub async fn run_unchanged(&mut self) -> Result<Refilled, Failure> {
+        let fetching = self.stage.next.fetch(self.ask.unchanged(), self.caller);
+        let response = self.received(fetching.await)?;
+        Ok(self.take_whole(response))
+    }
+
     async fn send(&mut self, request: Request) -> Result<Response, Failure> {
-        let fetched = self.stage.next.fetch(request, self.caller).await;
+        self.received(self.stage.next.fetch(request, self.caller).await)
+    }
+
+    fn received(&self, fetched: Result<Response, Failure>) -> Result<Response, Failure> {
         let mut response =
             fetched.inspect_err(|failure| self.publish(Landing::Failed(failure.clone())))?;
         // RFC 9110 §6.6.1.
@@ -126,10 +134,13 @@ impl<'a> Refill<'a> {
         headers: &HeaderMap,
         content: Content,
     ) -> Option<Object> {
+        if Directives::of_response(headers).forbid_storing(status) {
+            return None;
+        }
         let mut headers = headers.clone();
         headers.remove(TRAILER);
         headers.remove(HeaderName::from_static("proxy-authentication-info"));
-        let mut selector = Selector::new(&headers, &self.ask.headers)?;
+        let mut selector = Selector::new(&headers, &self.ask.headers, &self.stage.rules)?;
         // A validated response stays the answer to the requests that it answered before.
         if let Some(stored) = self.stored.as_ref().filter(|stored| stored.head.id == id)
             && stored.head.selector.for_request(&self.ask.headers) == selector
@@ -185,9 +196,9 @@ impl<'a> Refill<'a> {
             self.replaced()
                 .into_iter()
                 .for_each(|id| self.stage.storage.remove(&self.ask.key, id));
-            self.stage
-                .storage
-                .mark_uncacheable(&self.ask.key, SystemTime::now());
+            if !self.stage.recent.passes(self.ask) {
+                (self.stage.storage).mark_uncacheable(&self.ask.key, SystemTime::now());
+            }
         }
         self.publish(Landing::NotForSharing);
         self.lead = None;

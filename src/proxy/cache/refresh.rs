@@ -38,7 +38,7 @@ impl Stage {
             return;
         }
         let (stage, ask, stale) = (self.clone(), ask.clone(), stale.clone());
-        let caller = Caller::new(caller.address, caller.tls);
+        let caller = caller.detached();
         tokio::task::spawn_local(async move {
             let refilled = Refill::new(&stage, &ask, &caller, Some(stale.clone()), Some(lead))
                 .run(false)

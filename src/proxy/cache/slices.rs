@@ -66,7 +66,7 @@ impl Slices {
         object: &Arc<Object>,
         length: u64,
     ) -> Rc<Self> {
-        let caller = Caller::new(caller.address, caller.tls);
+        let caller = caller.detached();
         Rc::new(Self {
             stage: stage.clone(),
             ask: ask.clone(),

@@ -1,12 +1,9 @@
 //! `Cache-Status` (RFC 9211).
 
-use std::fmt::Write;
+use http::header::CACHE_STATUS;
+use http::{HeaderValue, StatusCode};
 
-use http::{HeaderName, HeaderValue, StatusCode};
-
-use crate::exchange::Response;
-
-const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+use crate::exchange::{CacheOutcome, Caller, Response};
 
 /// Why a request went to the origin.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -37,10 +34,27 @@ impl Status {
         }
     }
 
+    pub fn stored(self, origin_said: StatusCode) -> Self {
+        Self {
+            origin_said: Some(origin_said),
+            stored: true,
+            ..self
+        }
+    }
+
+    fn outcome(self) -> CacheOutcome {
+        match self.forwarded {
+            Some(Reason::Method | Reason::Bypass) => CacheOutcome::Bypass,
+            _ if self.ttl.is_some_and(i64::is_negative) && !self.stored => CacheOutcome::Stale,
+            Some(_) => CacheOutcome::Miss,
+            None => CacheOutcome::Hit,
+        }
+    }
+
     /// After those of any caches nearer the origin.
-    pub fn add_to(self, mut response: Response) -> Response {
-        let mut text = String::with_capacity(64);
-        text.push_str(match self.forwarded {
+    pub fn add_to(self, mut response: Response, caller: &Caller) -> Response {
+        caller.trail.cache.set(Some(self.outcome()));
+        let word = match self.forwarded {
             None => "menshen; hit",
             Some(Reason::Method) => "menshen; fwd=method",
             Some(Reason::Bypass) => "menshen; fwd=bypass",
@@ -48,7 +62,15 @@ impl Status {
             Some(Reason::VaryMiss) => "menshen; fwd=vary-miss",
             Some(Reason::Stale) => "menshen; fwd=stale",
             Some(Reason::Request) => "menshen; fwd=request",
-        });
+        };
+        if self.origin_said.is_none() && self.ttl.is_none() && !self.stored && !self.collapsed {
+            response
+                .headers_mut()
+                .append(CACHE_STATUS, HeaderValue::from_static(word));
+            return response;
+        }
+        let mut text = String::with_capacity(64);
+        text.push_str(word);
         if let Some(status) = self
             .origin_said
             .filter(|status| *status != response.status())
@@ -56,15 +78,15 @@ impl Status {
             text.extend(["; fwd-status=", status.as_str()]);
         }
         if let Some(ttl) = self.ttl {
-            let _ = write!(text, "; ttl={ttl}");
+            text.extend(["; ttl=", itoa::Buffer::new().format(ttl)]);
         }
         text.extend(
             [(self.stored, "; stored"), (self.collapsed, "; collapsed")]
                 .map(|(is, word)| if is { word } else { "" }),
         );
-        response
-            .headers_mut()
-            .extend(HeaderValue::try_from(text).map(|value| (CACHE_STATUS, value)));
+        if let Ok(value) = HeaderValue::try_from(text) {
+            response.headers_mut().append(CACHE_STATUS, value);
+        }
         response
     }
 }

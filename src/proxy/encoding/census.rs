@@ -1,4 +1,4 @@
-//! Counts the responses that an origin could have compressed and did not.
+//! Counts the responses that an origin compressed, and those that it could have and did not.
 
 use std::rc::Rc;
 
@@ -8,29 +8,38 @@ use http::{Method, StatusCode};
 
 use super::content::{Coded, Content};
 use crate::exchange::{Caller, Failure, Fetch, Request, Response};
-use crate::telemetry::Counter;
+use crate::telemetry::{Counter, Metrics, ORIGIN_COMPRESSED, ORIGIN_UNCOMPRESSED};
 
 /// A stage of its own, next to the origins, so that it sees refreshes and no cache hits.
 pub struct Census {
     origins: Rc<dyn Fetch>,
     stream_types: Vec<String>,
+    compressed: Counter,
     plain: Counter,
 }
 
 impl Census {
-    pub fn new(origins: Rc<dyn Fetch>, settings: &proxy_config::Upstream, plain: Counter) -> Self {
+    pub fn new(
+        origins: Rc<dyn Fetch>,
+        settings: &proxy_config::Upstream,
+        metrics: &Metrics,
+        labels: &[(&str, &str)],
+    ) -> Self {
         Self {
             origins,
             stream_types: settings.stream_types.clone(),
-            plain,
+            compressed: metrics.counter(ORIGIN_COMPRESSED, labels),
+            plain: metrics.counter(ORIGIN_UNCOMPRESSED, labels),
         }
     }
 
     fn count(&self, response: &Response) {
         let content = Content::of(response, false, &self.stream_types);
         let could = content.is_compressible && !content.is_small() && !content.no_transform;
-        if could && content.coded == Coded::No && response.status() == StatusCode::OK {
-            self.plain.increment();
+        match content.coded {
+            _ if response.status() != StatusCode::OK => {}
+            Coded::No => self.plain.add(could.into()),
+            _ => self.compressed.increment(),
         }
     }
 }

@@ -6,7 +6,7 @@ use http_body::Body as _;
 
 use super::accept::Coding;
 use crate::exchange::Response;
-use crate::exchange::fields::{has_type, is_stream, items, lists};
+use crate::exchange::fields::{Grpc, has_type, is_stream, items, lists};
 
 /// A smaller body fits in one packet as it is.
 pub const MIN_SIZE: u64 = 1 << 10;
@@ -78,7 +78,7 @@ fn is_text(name: &str) -> bool {
 }
 
 fn is_framed(name: &str) -> bool {
-    name.starts_with("application/grpc") || name.starts_with("application/connect+")
+    Grpc::named(name).is_some() || name.starts_with("application/connect+")
 }
 
 /// Formats with no compression of their own.

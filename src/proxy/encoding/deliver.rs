@@ -38,7 +38,7 @@ impl Delivery {
         let codings = ["identity"]
             .into_iter()
             .chain(Coding::ALL.map(Coding::name));
-        let origins: Vec<_> = settings.origins.iter().map(ToString::to_string).collect();
+        let origins: Vec<_> = settings.origins().map(ToString::to_string).collect();
         Self {
             pumps: Rc::new(Pumps {
                 pool: pool.clone(),

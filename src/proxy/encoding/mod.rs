@@ -18,8 +18,8 @@ mod tests;
 use std::rc::Rc;
 
 use futures_util::future::LocalBoxFuture;
-use http::header::{ACCEPT, ACCEPT_ENCODING, IF_RANGE, RANGE};
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::header::{ACCEPT_ENCODING, IF_RANGE, RANGE};
+use http::{HeaderValue, Method, StatusCode};
 use http_body::Body as _;
 
 use self::accept::Accepted;
@@ -29,7 +29,7 @@ use self::deliver::Delivery;
 use self::head::HeldTags;
 use self::plan::Policy;
 pub use self::pool::Pool;
-use crate::exchange::fields::{has_type, items};
+use crate::exchange::fields::{Grpc, accepts_events, has_type};
 use crate::exchange::{Body, Caller, Failure, Fetch, Request, Response};
 
 pub struct Encoding {
@@ -49,7 +49,19 @@ struct Wish {
 }
 
 impl Encoding {
-    pub fn new(inner: Rc<dyn Fetch>, settings: &proxy_config::Upstream, pool: &Pool) -> Self {
+    /// `inner` alone, on a route that neither compresses nor rewrites.
+    pub fn layer(
+        settings: &proxy_config::Upstream,
+        pool: &Pool,
+        inner: Rc<dyn Fetch>,
+    ) -> Rc<dyn Fetch> {
+        match settings.compress || !settings.replace.is_empty() {
+            true => Rc::new(Self::new(inner, settings, pool)),
+            false => inner,
+        }
+    }
+
+    fn new(inner: Rc<dyn Fetch>, settings: &proxy_config::Upstream, pool: &Pool) -> Self {
         Self {
             inner,
             policy: Policy {
@@ -106,7 +118,8 @@ impl Encoding {
             let resumes_by_date = headers
                 .get(IF_RANGE)
                 .is_some_and(|held| !held.as_bytes().ends_with(b"\""));
-            let offer = if self.policy.rewrite || range.is_some() || wants_events(headers) {
+            // A compressed stream would cost a decoder, or the client its heartbeats, while it lasts.
+            let offer = if self.policy.rewrite || range.is_some() || accepts_events(headers) {
                 Accepted::PLAIN
             } else if shares {
                 Accepted::EVERYTHING
@@ -172,10 +185,7 @@ impl Fetch for Encoding {
         mut request: Request,
         caller: &'a Caller,
     ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
-        let is_grpc = has_type(request.headers(), |name| {
-            name.starts_with("application/grpc")
-        });
-        if is_grpc || caller.websocket {
+        if Grpc::of(request.headers()).is_some() || caller.websocket {
             // Both frame their own messages, and have their own compression.
             let plain = Accepted::PLAIN.field();
             request.headers_mut().insert(ACCEPT_ENCODING, plain);
@@ -183,14 +193,6 @@ impl Fetch for Encoding {
         }
         Box::pin(async move { self.run(&mut request, caller).await })
     }
-}
-
-/// A compressed stream would cost a decoder, or the client its heartbeats, for as long as it lasts.
-fn wants_events(request: &HeaderMap) -> bool {
-    items(request, ACCEPT).any(|item| {
-        let name = item.split(|byte| *byte == b';').next().unwrap_or_default();
-        name.trim_ascii().eq_ignore_ascii_case(b"text/event-stream")
-    })
 }
 
 fn counts_bytes(range: &HeaderValue) -> bool {

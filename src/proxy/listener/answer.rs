@@ -2,7 +2,8 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::task::{Context, Poll};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use http::header::{ALT_SVC, CONTENT_LENGTH, DATE, TE};
@@ -12,7 +13,8 @@ use http_body::Body as _;
 use super::Listener;
 use crate::exchange::fields::{self, is_connection_specific};
 use crate::exchange::{
-    Body, Caller, Closed, Cut, Declared, Failure, Head, Pace, Request, Response, Sink, send_body,
+    Body, Caller, Closed, Cut, Declared, Failure, Head, Pace, Request, Response, Sink, Trail,
+    send_body,
 };
 
 /// The way back on an HTTP/2 or HTTP/3 stream.
@@ -23,6 +25,18 @@ pub trait Responder {
     /// Ready when the client cancels.
     fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()>;
     fn send_head(self, head: Head, last: bool) -> Result<Self::Sink, Closed>;
+}
+
+/// Serves a stream. It gets a task only if it has to wait, which a cache hit does not.
+pub fn begin(stream: impl Future<Output = ()> + 'static) {
+    let mut stream = Box::pin(stream);
+    if stream
+        .as_mut()
+        .poll(&mut Context::from_waker(Waker::noop()))
+        .is_pending()
+    {
+        tokio::task::spawn_local(stream);
+    }
 }
 
 /// `None` for a request that HTTP/2 and HTTP/3 call malformed (RFC 9113 §8.1.1, RFC 9114 §4.1.2).
@@ -40,13 +54,12 @@ pub fn well_formed(request: Request) -> Option<Request> {
 }
 
 impl Listener {
-    /// Returns the stream once the whole response is in it.
     pub(super) async fn answer<R: Responder>(
         &self,
         request: Request,
         caller: Caller,
         mut responder: R,
-    ) -> Result<R::Sink, Cut> {
+    ) -> Result<(), Cut> {
         let (mut sink, body) = {
             let is_head = request.method() == Method::HEAD;
             let mut handling = self.handler.handle(request, &caller);
@@ -69,12 +82,12 @@ impl Listener {
             )
         };
         let pace = Pace::of_response(&body, &self.limits);
-        let sent = send_body(&mut sink, body, pace).await;
+        let sent = deliver(&mut sink, body, pace, &caller.trail).await;
         if sent == Err(Cut::BodyFailed) {
             // A reset discards what has not left yet, so let the connection send that first.
             tokio::task::yield_now().await;
         }
-        sent.map(|()| sink)
+        sent
     }
 
     /// Adds the fields that a listener owes, and drops a body that may not be sent (RFC 9110 §6.4.1).
@@ -102,6 +115,21 @@ impl Listener {
         }
         response
     }
+}
+
+/// Notes a client that was too slow before the body is dropped, which is what ends its record.
+pub fn deliver(
+    sink: &mut impl Sink,
+    body: Body,
+    pace: Pace,
+    trail: &Trail,
+) -> impl Future<Output = Result<(), Cut>> {
+    let mut sending = send_body(sink, body, pace);
+    poll_fn(move |cx| {
+        let sent = ready!(Pin::new(&mut sending).poll(cx));
+        trail.stalled.set(sent == Err(Cut::TooSlow));
+        Poll::Ready(sent)
+    })
 }
 
 /// Formatted once a second.

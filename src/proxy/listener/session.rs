@@ -11,6 +11,7 @@ use proxy_config::Limits;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
+use super::connections::GRACE;
 use crate::exchange::Timer;
 
 /// After GOAWAY and the last stream: time for the client to hear of it, and of refused requests.
@@ -30,6 +31,8 @@ pub struct Session {
     streams: Rc<Streams>,
     idle_timeout: Duration,
     draining: Pin<Box<WaitForCancellationFutureOwned>>,
+    /// It is to leave, once its first request has come.
+    is_parting: bool,
     check_at: Instant,
     timer: Timer,
 }
@@ -41,6 +44,7 @@ struct Streams {
     resets: Cell<(Instant, usize)>,
     resets_per_minute: usize,
     going_away: Cell<bool>,
+    has_begun: Cell<bool>,
     session: AtomicWaker,
 }
 
@@ -54,10 +58,12 @@ impl Session {
                 resets: (now, 0).into(),
                 resets_per_minute: limits.resets_per_minute,
                 going_away: false.into(),
+                has_begun: false.into(),
                 session: AtomicWaker::new(),
             }),
             idle_timeout: limits.idle_timeout,
             draining: Box::pin(draining.cancelled_owned()),
+            is_parting: false,
             check_at: now + limits.idle_timeout,
             timer: Timer::default(),
         }
@@ -65,11 +71,14 @@ impl Session {
 
     pub fn open_stream(&self) -> OpenStream {
         self.streams.open.update(|open| open + 1);
+        if !self.streams.has_begun.replace(true) && self.is_parting {
+            self.streams.session.wake();
+        }
         OpenStream(self.streams.clone())
     }
 
     /// `retire` asks for a GOAWAY for the caller's own reason. Each `Close` restarts its wait.
-    pub fn poll_turn(&mut self, cx: &mut Context<'_>, retire: bool) -> Poll<Turn> {
+    pub fn poll_turn(&mut self, cx: &mut Context<'_>, retire: bool, gentle: bool) -> Poll<Turn> {
         let streams = &self.streams;
         streams.session.register(cx.waker());
         if streams.resets.get().1 > streams.resets_per_minute {
@@ -87,6 +96,10 @@ impl Session {
         } else {
             if !retire && self.draining.as_mut().poll(cx).is_pending() {
                 ready!(self.poll_idle(cx));
+            } else if gentle && !streams.has_begun.get() {
+                // Many clients fail the request that they connected for, if GOAWAY comes first.
+                self.is_parting = true;
+                ready!(self.timer.poll_until(cx, streams.idle_since.get() + GRACE));
             }
             Turn::GoAway
         };
@@ -151,7 +164,7 @@ mod tests {
     use super::*;
 
     async fn turn_within(session: &mut Session, seconds: u64) -> Option<Turn> {
-        let turn = poll_fn(|cx| session.poll_turn(cx, false));
+        let turn = poll_fn(|cx| session.poll_turn(cx, false, false));
         timeout(Duration::from_secs(seconds), turn).await.ok()
     }
 

@@ -1,35 +1,56 @@
 //! Chooses a site's route by the longest prefix of the path.
 
+mod detour;
 mod path;
-
-use std::cmp::Reverse;
+mod rest;
 
 use http::Uri;
 
+pub use self::detour::Detour;
 use self::path::Reading;
+pub use self::rest::{escape_path, rewritten};
 use crate::exchange::Failure;
 
-pub struct Routes<T>(Vec<(String, T)>);
+pub struct Routes<T> {
+    /// Sorted by prefix.
+    routes: Vec<(String, T)>,
+    /// For each, the next to try: one with its prefix, or else the longest that it starts with.
+    outer: Vec<Option<usize>>,
+}
 
 impl<T> Routes<T> {
+    /// Of those with one prefix, the first that fits a request takes it.
     pub fn new(routes: impl IntoIterator<Item = (String, T)>) -> Self {
         let mut routes = Vec::from_iter(routes);
-        routes.sort_by_key(|(prefix, _)| Reverse(prefix.len()));
-        Self(routes)
+        routes.reverse();
+        routes.sort_by(|(a, _), (b, _)| a.cmp(b));
+        let mut table = Self {
+            routes,
+            outer: Vec::new(),
+        };
+        for (index, (prefix, _)) in table.routes.iter().enumerate() {
+            let outer = table.around(index, prefix.as_bytes(), |_| true);
+            table.outer.push(outer);
+        }
+        table
     }
 
     /// Routes by the canonical path. The target stays as the client wrote it, unless some origin
     /// would read that as a path of another route; it is then replaced by the canonical one.
-    pub fn select(&self, target: &mut Uri) -> Result<(&str, &T), Failure> {
+    pub fn select(
+        &self,
+        target: &mut Uri,
+        fits: impl Fn(&T) -> bool + Copy,
+    ) -> Result<(&str, &T), Failure> {
         let written = target.path();
         let chosen = match written {
-            "*" => self.find(b"/"),
-            _ if path::is_plain(written) => self.find(written.as_bytes()),
+            "*" => self.find(b"/", fits),
+            _ if path::is_plain(written) => self.find(written.as_bytes(), fits),
             _ => {
-                let chosen = self.find(&Reading::CANONICAL.of(written)?);
-                if !self.always_leads_to(written, chosen)? {
+                let chosen = self.find(&Reading::CANONICAL.of(written)?, fits);
+                if !self.always_leads_to(written, chosen, fits)? {
                     make_canonical(target)?;
-                    if !self.always_leads_to(target.path(), chosen)? {
+                    if !self.always_leads_to(target.path(), chosen, fits)? {
                         return Err(Failure::Malformed(
                             "servers disagree on which route this path is in",
                         ));
@@ -39,20 +60,44 @@ impl<T> Routes<T> {
             }
         };
         let (prefix, route) = chosen
-            .and_then(|index| self.0.get(index))
+            .and_then(|index| self.routes.get(index))
             .ok_or(Failure::NoRoute)?;
         Ok((prefix, route))
     }
 
-    fn find(&self, path: &[u8]) -> Option<usize> {
-        self.0
-            .iter()
-            .position(|(prefix, _)| path.starts_with(prefix.as_bytes()))
+    /// The route whose path is just this.
+    fn named(&self, path: &str, fits: impl Fn(&T) -> bool) -> Option<(&str, &T)> {
+        let (prefix, route) = (self.routes.get(self.find(path.as_bytes(), fits)?))
+            .filter(|(prefix, _)| prefix == path)?;
+        Some((prefix, route))
     }
 
-    fn always_leads_to(&self, written: &str, route: Option<usize>) -> Result<bool, Failure> {
+    fn find(&self, path: &[u8], fits: impl Fn(&T) -> bool) -> Option<usize> {
+        self.around(
+            self.routes
+                .partition_point(|(prefix, _)| prefix.as_bytes() <= path),
+            path,
+            fits,
+        )
+    }
+
+    /// Any prefix of a path is a prefix of the route that sorts just before `place`, where the path would go.
+    fn around(&self, place: usize, path: &[u8], fits: impl Fn(&T) -> bool) -> Option<usize> {
+        let mut outwards = std::iter::successors(place.checked_sub(1), |index| self.outer[*index]);
+        outwards.find(|index| {
+            let (prefix, route) = &self.routes[*index];
+            path.starts_with(prefix.as_bytes()) && fits(route)
+        })
+    }
+
+    fn always_leads_to(
+        &self,
+        written: &str,
+        route: Option<usize>,
+        fits: impl Fn(&T) -> bool + Copy,
+    ) -> Result<bool, Failure> {
         for reading in Reading::all_of(written) {
-            if self.find(&reading.of(written)?) != route {
+            if self.find(&reading.of(written)?, fits) != route {
                 return Ok(false);
             }
         }
@@ -84,7 +129,7 @@ mod tests {
         let routes =
             Routes::new(["/", "/admin/", "/public/", "/门/"].map(|prefix| (prefix.to_owned(), ())));
         let mut target = written.parse().unwrap();
-        let (prefix, ()) = routes.select(&mut target)?;
+        let (prefix, ()) = routes.select(&mut target, |()| true)?;
         Ok((prefix.to_owned(), target.to_string()))
     }
 
@@ -137,6 +182,17 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_first_route_that_fits_with_the_longest_prefix_wins(
+            given in prop::collection::vec(("/[ab/]{0,3}", any::<bool>()), 0..12),
+            path in "/[ab/]{0,5}",
+        ) {
+            let routes = Routes::new(given.iter().enumerate().map(|(index, (prefix, _))| (prefix.clone(), index)));
+            let fitting = (0..given.len()).filter(|index| given[*index].1 && path.starts_with(&given[*index].0));
+            let found = routes.find(path.as_bytes(), |index| given[*index].1);
+            prop_assert_eq!(found.map(|at| routes.routes[at].1), fitting.rev().max_by_key(|index| given[*index].0.len()));
+        }
 
         #[test]
         fn what_is_forwarded_routes_the_same_way_again(target in "/(admin|public|x|/|/|\\.|\\.\\.|%2e|%2f|%25|%5c|;){0,9}") {

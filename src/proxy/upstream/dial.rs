@@ -1,88 +1,103 @@
 //! Makes a new connection to an origin.
 
+use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::rc::Rc;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
+use std::time::Duration;
 
-use proxy_config::{Origin, OriginProtocol};
-use rustls::ClientConfig;
+use proxy_config::{OriginProtocol, Uplink};
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+use super::Target;
+use super::http1::HEAD_SIZE;
+use super::lookout::FAILOVER;
 use super::multiplexed::Transport;
-use super::{Route, Trust};
 use crate::exchange::Failure;
+use crate::net::quic::quinn;
 use crate::net::tcp::{self, Io};
-use crate::net::{http3, race, tls};
+use crate::net::{http3, race, tls, uplink};
 
 pub struct Dialler {
-    pub origin: Origin,
-    pub route: Rc<Route>,
-    /// For ordinary requests, and for WebSockets.
-    tls: Option<[Arc<ClientConfig>; 2]>,
+    target: Arc<Target>,
+    link: usize,
+    keep_alive: Duration,
 }
 
 pub enum Dialled {
-    Http1(Io),
+    Http1(Io, RawFd),
     Multiplexed(Transport),
 }
 
 impl Dialler {
-    pub fn new(origin: &Origin, route: Rc<Route>, trust: &Trust) -> Self {
-        let offers: [&[&[u8]]; 2] = match route.settings.protocol {
-            OriginProtocol::Auto => [&[tls::HTTP2, tls::HTTP1], &[tls::HTTP1]],
-            OriginProtocol::H1 => [&[tls::HTTP1]; 2],
-            OriginProtocol::H2 => [&[tls::HTTP2]; 2],
-            OriginProtocol::H3 => [&[tls::HTTP3], &[tls::HTTP1]],
-        };
-        let configs =
-            || offers.map(|protocols| tls::client(trust.roots(&route.settings), protocols));
+    pub fn new(target: Arc<Target>, link: usize, keep_alive: Duration) -> Self {
         Self {
-            origin: origin.clone(),
-            tls: origin.tls.then(configs),
-            route,
+            target,
+            link,
+            keep_alive,
         }
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.target.tls.is_some()
+    }
+
+    pub fn uplink(&self) -> Option<&Uplink> {
+        self.target.way.key.uplinks.get(self.link)
     }
 
     /// Few servers take a WebSocket over HTTP/2, so it goes that way only where the route says so.
     pub fn may_multiplex(&self, websocket: bool) -> bool {
-        match self.route.settings.protocol {
+        match self.target.protocol {
             OriginProtocol::H1 => false,
             OriginProtocol::H2 => true,
             OriginProtocol::H3 => !websocket,
-            OriginProtocol::Auto => !websocket && self.origin.tls,
+            OriginProtocol::Auto => !websocket && self.has_tls(),
         }
     }
 
     /// The caller bounds the wait.
     pub async fn dial(&self, websocket: bool) -> Result<Dialled, Failure> {
-        let (host, limits) = (&self.origin.host, &self.route.limits);
-        let protocol = self.route.settings.protocol;
-        let config = self
-            .tls
-            .as_ref()
-            .map(|configs| configs[usize::from(websocket)].clone());
-        if let Some(config) = config
-            .as_ref()
-            .filter(|_| protocol == OriginProtocol::H3 && !websocket)
+        let (dialled, way) = (self.connect(websocket).await, &self.target.way);
+        // The link may have just died. The probes will soon say so, and move the request to another.
+        if let Err(Failure::Unreachable(kind)) = &dialled
+            && *kind != ErrorKind::ConnectionRefused
+            && way.key.uplinks.len() > 1
+            && !way.heading.borrow().is_dead(self.link)
         {
-            let connect = |address| http3::Client::connect(address, host, config.clone(), limits);
-            let client = race::first_to_connect(host, self.origin.port, connect).await?;
+            tokio::time::sleep(FAILOVER).await;
+        }
+        dialled
+    }
+
+    async fn connect(&self, websocket: bool) -> Result<Dialled, Failure> {
+        let (target, addresses) = (&self.target, self.addresses().await?);
+        let (name, protocol) = (&target.server_name, target.protocol);
+        let config = (target.tls.as_ref()).map(|configs| &configs[usize::from(websocket)]);
+        if let Some(config) = config.filter(|_| protocol == OriginProtocol::H3 && !websocket) {
+            let connect = async |address| {
+                let way_out = (self.uplink(), None);
+                let made = quinn::connect(address, name, config.clone(), self.keep_alive, way_out);
+                http3::Client::over(made.await?, HEAD_SIZE).await
+            };
+            let client = race::first_to_connect(addresses, connect).await?;
             return Ok(Dialled::Multiplexed(Transport::Http3(client)));
         }
 
-        let stream =
-            race::first_to_connect(host, self.origin.port, |address| self.connect_tcp(address))
-                .await?;
+        let stream = race::first_to_connect(addresses, |address| self.connect_tcp(address)).await?;
+        let descriptor = stream.as_raw_fd();
         let (io, chose_http2): (Io, _) = match config {
             None => (Box::new(stream), false),
             Some(config) => {
                 let failure = |error: &dyn ToString| Failure::Tls {
                     cause: error.to_string(),
                 };
-                let name = ServerName::try_from(host.clone()).map_err(|error| failure(&error))?;
-                let stream = TlsConnector::from(config).connect(name, stream).await;
+                let name = ServerName::try_from(name.clone()).map_err(|error| failure(&error))?;
+                let stream = TlsConnector::from(config.clone())
+                    .connect(name, stream)
+                    .await;
                 let stream = stream.map_err(|error| failure(&error))?;
                 let chose_http2 = stream.get_ref().1.alpn_protocol() == Some(tls::HTTP2);
                 (Box::new(stream), chose_http2)
@@ -90,14 +105,26 @@ impl Dialler {
         };
         Ok(match chose_http2 || protocol == OriginProtocol::H2 {
             true => Dialled::Multiplexed(Transport::http2(io).await?),
-            false => Dialled::Http1(io),
+            false => Dialled::Http1(io, descriptor),
         })
     }
 
+    /// It waits only for a name's first lookup.
+    async fn addresses(&self) -> Result<Vec<SocketAddr>, Failure> {
+        let (way, mut news) = (&self.target.way, self.target.way.heading.subscribe());
+        let heading = news.wait_for(|heading| heading.addresses.is_some()).await;
+        let heading = heading.map_err(|_| Failure::Dns)?;
+        let usable = (heading.addresses.iter().flatten())
+            .filter(|address| uplink::reaches(self.uplink(), **address));
+        Ok(usable
+            .map(|ip| SocketAddr::new(*ip, way.key.origin.port))
+            .collect())
+    }
+
     async fn connect_tcp(&self, address: SocketAddr) -> Result<TcpStream, Failure> {
-        let unreachable = |error: std::io::Error| Failure::Unreachable(error.kind());
-        let stream = TcpStream::connect(address).await.map_err(unreachable)?;
-        tcp::tune(&stream, self.route.limits.keep_alive).map_err(unreachable)?;
+        let stream = uplink::connect_tcp(address, self.uplink()).await;
+        let stream = stream.map_err(Failure::of_dialling)?;
+        tcp::tune(&stream, self.keep_alive).map_err(Failure::of_dialling)?;
         Ok(stream)
     }
 }

@@ -37,14 +37,14 @@ pub fn add(response: Response, every: Duration) -> Response {
 
 /// Where in its syntax the stream has got to. Lines end with CR, LF or both.
 #[derive(Default)]
-struct Place {
-    in_event: bool,
+pub struct Place {
+    pub in_event: bool,
     in_line: bool,
     after_cr: bool,
 }
 
 impl Place {
-    fn follow(&mut self, bytes: &[u8]) {
+    pub fn follow(&mut self, bytes: &[u8]) {
         // Two line ends are at most four bytes, so the fifth from last settles all before it.
         for &byte in &bytes[bytes.len().saturating_sub(5)..] {
             match byte {

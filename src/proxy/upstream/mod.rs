@@ -1,53 +1,148 @@
 //! Fetches from a route's origins: picks one, sends the request, and waits for the head.
 
+mod atlas;
+mod balance;
 mod dial;
-mod heartbeat;
-mod http1;
+pub mod heartbeat;
+pub mod http1;
+mod lookout;
+mod member;
 mod multiplexed;
 mod patience;
 mod places;
 mod pool;
-mod reads_on;
 mod reply;
-mod trust;
+mod retry;
+mod standing;
 mod upload;
 
-use std::cell::Cell;
 use std::future::poll_fn;
+use std::io::ErrorKind;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Poll;
 
 use futures_util::future::LocalBoxFuture;
-use http::StatusCode;
+use http::header::HOST;
 use http::request::Parts;
-use proxy_config::Limits;
+use http::{HeaderValue, StatusCode};
+use proxy_config::{Limits, OriginHost};
+use smallvec::SmallVec;
+use tokio::time::Instant;
 
+pub use self::atlas::{Atlas, Target, auth_name, origins_name};
+use self::balance::Candidate;
+pub use self::lookout::Lookout;
+use self::member::{Member, Members, Turn};
 use self::patience::{Deadline, HeadWait};
-use self::pool::{Lease, Pool};
-pub use self::trust::Trust;
+use self::pool::Lease;
+use self::retry::{Again, Budget, Cause, Counters, Miss};
+use self::standing::Fitness;
 use self::upload::Upload;
 use crate::exchange::fields::{expects_continue, remove_hop_by_hop};
 use crate::exchange::{Caller, Failure, Fetch, Head, Request, Response};
 use crate::telemetry::log::Throttle;
-
-/// How often a request is sent again because a connection closed under it.
-const RESENDS: usize = 2;
+use crate::telemetry::{BREAKER_OPENED, Counter, Metrics};
 
 /// One route's origins on one worker.
 pub struct Upstream {
     route: Rc<Route>,
-    pools: Vec<Rc<Pool>>,
-    next: Cell<usize>,
+    members: Vec<Rc<Member>>,
+    /// For each member, its breaker's count. Empty where there is nothing to choose.
+    opened: Vec<Counter>,
+    host: Option<HeaderValue>,
+    budget: Budget,
 }
 
-/// What a route's pools and responses share.
+/// What a route's requests and responses share.
 struct Route {
     settings: proxy_config::Upstream,
     /// Its site and path, for the log.
     name: String,
     limits: Limits,
-    log: Throttle,
+    /// `None` for a health check, which logs only a change.
+    log: Option<Throttle>,
+}
+
+/// Builds a worker's upstreams, for one config after another.
+pub struct Upstreams {
+    members: Members,
+    /// Each origin but the backups, with its route.
+    in_use: Vec<(std::rc::Weak<Member>, std::rc::Weak<Route>)>,
+    warming: Option<tokio::task::JoinHandle<()>>,
+    retries: Counters,
+    limits: Limits,
+    metrics: Metrics,
+}
+
+impl Upstreams {
+    pub fn new(limits: Limits, metrics: &Metrics) -> Self {
+        Self {
+            members: Members::default(),
+            in_use: Vec::new(),
+            warming: None,
+            retries: Counters::new(metrics),
+            metrics: metrics.clone(),
+            limits,
+        }
+    }
+
+    pub fn build(
+        &mut self,
+        atlas: &Atlas,
+        name: String,
+        settings: &proxy_config::Upstream,
+    ) -> Upstream {
+        let member = |target| self.members.of(target, self.limits.keep_alive);
+        let members = atlas.targets(&name).iter().map(member).collect();
+        let has_choice = settings.members.len() > 1 || settings.breaker.fail_fast;
+        let opened = settings.origins().filter(|_| has_choice).map(|origin| {
+            let labels = [("route", &*name), ("origin", &origin.to_string())];
+            self.metrics.counter(BREAKER_OPENED, &labels)
+        });
+        let opened = opened.collect();
+        let route = Route {
+            settings: settings.clone(),
+            limits: self.limits,
+            log: Some(Throttle::default()),
+            name,
+        };
+        let built = Upstream::new(route, members, opened, self.retries.clone());
+        let first = built
+            .members
+            .iter()
+            .zip(&settings.members)
+            .filter(|(_, given)| !given.backup);
+        self.in_use
+            .extend(first.map(|(member, _)| (Rc::downgrade(member), Rc::downgrade(&built.route))));
+        built
+    }
+
+    /// Nothing happens while the last round goes on.
+    pub fn warm(&mut self) {
+        const AT_ONCE: usize = 16;
+        if self.warming.as_ref().is_none_or(|it| it.is_finished()) {
+            let all = futures_util::stream::iter(self.in_use.clone());
+            let each = futures_util::StreamExt::for_each_concurrent(
+                all,
+                AT_ONCE,
+                async |(member, route)| {
+                    if let Some((member, route)) = member.upgrade().zip(route.upgrade()) {
+                        let pool = member.pool.borrow().clone();
+                        pool.warm(&route.settings).await;
+                    }
+                },
+            );
+            self.warming = Some(tokio::task::spawn_local(each));
+        }
+    }
+
+    pub fn forget_unused(&mut self) {
+        self.members.forget_unused();
+        self.in_use.retain(|(_, route)| route.strong_count() > 0);
+    }
 }
 
 /// A request on its way to an origin.
@@ -70,7 +165,7 @@ impl Outgoing<'_> {
     fn relay_interim(&self, mut head: Head) {
         if head.status() == StatusCode::CONTINUE {
             self.invite_body();
-        } else {
+        } else if head.status() != StatusCode::SWITCHING_PROTOCOLS {
             remove_hop_by_hop(head.headers_mut());
             head.headers_mut().remove(http::header::CONTENT_LENGTH);
             self.caller.send_interim(head);
@@ -86,91 +181,202 @@ impl Outgoing<'_> {
 }
 
 impl Upstream {
-    pub fn new(
-        settings: &proxy_config::Upstream,
-        name: String,
-        limits: Limits,
-        trust: &Trust,
+    fn new(
+        route: Route,
+        members: Vec<Rc<Member>>,
+        opened: Vec<Counter>,
+        retries: Counters,
     ) -> Self {
-        let route = Rc::new(Route {
-            settings: settings.clone(),
-            name,
-            limits,
-            log: Throttle::default(),
-        });
-        let pool = |origin| Pool::start(dial::Dialler::new(origin, route.clone(), trust));
         Self {
-            pools: settings.origins.iter().map(pool).collect(),
-            route,
-            next: 0.into(),
+            host: match &route.settings.host {
+                OriginHost::Named(host) => host.as_str().try_into().ok(),
+                _ => None,
+            },
+            budget: Budget::new(&route.settings, retries),
+            route: Rc::new(route),
+            members,
+            opened,
         }
     }
 
-    /// Origins take turns. One that cannot be reached is passed over, as nothing was sent to it.
+    /// This one origin, whatever is known of it.
+    fn for_checks(settings: &proxy_config::Upstream, target: &Arc<Target>, limits: Limits) -> Self {
+        let (settings, name) = (settings.clone(), String::new());
+        let members = vec![Member::new(target, limits.keep_alive)];
+        let route = Route {
+            settings,
+            name,
+            limits,
+            log: None,
+        };
+        Self::new(route, members, Vec::new(), Counters::default())
+    }
+
     async fn fetch_from_any(&self, request: Request, caller: &Caller) -> Result<Response, Failure> {
         let (head, body) = request.into_parts();
         let held = caller.websocket || expects_continue(&head.headers);
-        let request = Outgoing {
+        let mut request = Outgoing {
             upload: Upload::new(body, held, &self.route.limits),
             deadline: Deadline::of(&head.headers),
             head,
             caller,
         };
-        let mut wait = HeadWait::new(&request, &self.route.settings);
-
-        let first = self.next.replace(self.next.get().wrapping_add(1));
-        let mut failure = Failure::NoRoute;
-        for turn in 0..self.pools.len() {
-            let pool = &self.pools[first.wrapping_add(turn) % self.pools.len()];
-            let fetched = {
-                let mut fetching = pin!(Self::fetch_from(pool, &request));
-                poll_fn(|cx| match fetching.as_mut().poll(cx) {
-                    Poll::Pending => wait
-                        .poll_expired(cx, &request)
-                        .map(|failure| Err(Miss::Final(failure))),
-                    ready => ready,
-                })
-                .await
-            };
-            match fetched {
-                Ok((response, lease)) => return Ok(reply::watch(response, request, lease, pool)),
-                Err(Miss::Unsent(unsent)) => failure = pool.logged(unsent),
-                Err(Miss::Final(last)) => {
-                    return Err(request.upload.failure().unwrap_or_else(|| {
-                        pool.logged(Deadline::explain(request.deadline, last))
-                    }));
-                }
+        let (mut wait, mut spent) = (
+            HeadWait::new(&request, &self.route.settings),
+            self.budget.earn(),
+        );
+        // A bit for each origin that has had its turn.
+        let (mut tried, mut fresh) = (0u64, false);
+        let mut index = self.choose(&request, tried).ok_or(Failure::OriginsDown)?;
+        loop {
+            tried |= 1 << index;
+            let (turn, began) = self.begin(index, &mut request);
+            let Miss { failure, cause } =
+                match Self::attempt(&turn, &request, &mut wait, fresh).await {
+                    Ok((response, lease)) => {
+                        self.note(
+                            index,
+                            began,
+                            !matches!(response.status().as_u16(), 502..=504),
+                        );
+                        return Ok(reply::watch(response, request, lease, turn));
+                    }
+                    Err(miss) => miss,
+                };
+            if let Some(clients_own) = request.upload.failure() {
+                return Err(clients_own);
             }
+            let failure = Deadline::explain(request.deadline, failure);
+            let is_ours = matches!(
+                failure,
+                Failure::PoolFull(_) | Failure::Exhausted | Failure::Deadline(_)
+            );
+            let is_origins =
+                !is_ours && matches!(cause, Cause::Unsent | Cause::Broken | Cause::Final);
+            if is_origins {
+                self.note(index, began, false);
+            }
+            let (another, idempotent) = (
+                self.choose(&request, tried),
+                request.head.method.is_idempotent(),
+            );
+            let again = (!is_ours && request.upload.can_rewind()).then(|| {
+                self.budget
+                    .again(&mut spent, cause, idempotent, another.is_some())
+            });
+            let logged = || turn.logged(failure, caller.trail.trace_id());
+            (index, fresh) = match (again.flatten(), another) {
+                (Some(Again::SameOrigin), _) => (index, true),
+                (Some(Again::AnotherOrigin), Some(another)) => {
+                    logged();
+                    (another, false)
+                }
+                _ => return Err(logged()),
+            };
+            request.upload.rewind();
         }
-        Err(failure)
     }
 
-    async fn fetch_from(
-        pool: &Rc<Pool>,
-        request: &Outgoing<'_>,
-    ) -> Result<(Response, Lease), Miss> {
-        let mut resends = 0;
-        loop {
-            let mut lease = pool
-                .lease(request.caller.websocket, resends > 0)
-                .await
-                .map_err(Miss::Unsent)?;
-            let reused = lease.is_reused();
-            let failure = match lease.send(request).await {
-                Ok(response) => return Ok((response, lease)),
-                Err(failure) => failure,
-            };
-            // An origin may close an idle connection just as we use it (RFC 9112 §9.3.1).
-            let harmless = match failure {
-                Failure::OriginRefused => true,
-                Failure::OriginAborted => reused && request.head.method.is_idempotent(),
-                _ => false,
-            };
-            if !(harmless && resends < RESENDS && request.upload.rewind()) {
-                return Err(Miss::Final(failure));
-            }
-            resends += 1;
+    fn choose(&self, request: &Outgoing<'_>, tried: u64) -> Option<usize> {
+        if self.opened.is_empty() {
+            return (tried == 0 && !self.members.is_empty()).then_some(0);
         }
+        let (settings, now) = (&self.route.settings, Instant::now());
+        let all = self.members.iter().zip(&settings.members).enumerate();
+        let untried = all.filter(|(index, _)| tried & 1 << index == 0);
+        let candidates = untried.map(|(index, (member, given))| {
+            let mut standing = member.standing.borrow_mut();
+            let healthy = member.target.healthy.load(Ordering::Relaxed);
+            Candidate {
+                index,
+                weight: given.weight as f64,
+                backup: given.backup,
+                fitness: standing.fitness(healthy, settings.slow_start, now),
+                is_full: member.pool.borrow().is_full(settings),
+                in_flight: member.in_flight.get(),
+                latency: standing.latency(now),
+                seed: member.seed,
+                credit: &member.credit,
+            }
+        });
+        let may_try =
+            |it: &Candidate| !settings.breaker.fail_fast || matches!(it.fitness, Fitness::Ready(_));
+        let candidates = SmallVec::<[_; 8]>::from_iter(candidates.filter(may_try));
+        let key = balance::key_of(&settings.balance, &request.head, request.caller);
+        balance::choose(&settings.balance, &candidates, key)
+    }
+
+    /// With the time, where the outcome is to be noted.
+    fn begin(&self, index: usize, request: &mut Outgoing<'_>) -> (Turn, Option<Instant>) {
+        let (member, settings) = (&self.members[index], &self.route.settings);
+        let host = match settings.host {
+            OriginHost::Origin => &member.authority,
+            _ => &self.host,
+        };
+        if let Some(host) = host {
+            request.head.headers.insert(HOST, host.clone());
+        }
+        let began = (!self.opened.is_empty()).then(Instant::now);
+        if let Some(now) = began {
+            member.standing.borrow_mut().begin(&settings.breaker, now);
+        }
+        (Turn::begin(member, &self.route), began)
+    }
+
+    fn note(&self, index: usize, began: Option<Instant>, succeeded: bool) {
+        let Some(began) = began else { return };
+        let (member, breaker) = (&self.members[index], &self.route.settings.breaker);
+        let mut standing = member.standing.borrow_mut();
+        if succeeded {
+            standing.succeeded(began, Instant::now());
+        } else if standing.failed(breaker, began, Instant::now()) {
+            self.opened[index].increment();
+            let (route, origin) = (&self.route.name, &member.target.way.key.origin);
+            tracing::warn!(route, %origin, "{} requests failed in a row, so the origin rests", breaker.failures);
+        }
+    }
+
+    async fn attempt(
+        turn: &Turn,
+        request: &Outgoing<'_>,
+        wait: &mut HeadWait,
+        fresh: bool,
+    ) -> Result<(Response, Lease), Miss> {
+        let miss = |cause, failure| Miss { failure, cause };
+        let mut sending = pin!(async {
+            let leased = turn
+                .pool
+                .lease(request.caller, fresh, &turn.route.settings)
+                .await;
+            let mut lease = leased.map_err(|failure| miss(Cause::Unsent, failure))?;
+            let reused = lease.is_reused();
+            match lease.send(request).await {
+                Ok(response) => Ok((response, lease)),
+                Err(failure @ Failure::OriginRefused) => Err(miss(Cause::Unread, failure)),
+                Err(failure @ Failure::OriginAborted) if reused => Err(miss(Cause::Stale, failure)),
+                Err(failure @ Failure::OriginAborted) => Err(miss(Cause::Broken, failure)),
+                Err(failure) => Err(miss(Cause::Final, failure)),
+            }
+        });
+        let mut cut = turn.pool.cut.as_ref().map(|cut| Box::pin(cut.cancelled()));
+        poll_fn(|cx| {
+            if let ready @ Poll::Ready(_) = sending.as_mut().poll(cx) {
+                return ready;
+            }
+            if cut
+                .take_if(|cut| cut.as_mut().poll(cx).is_ready())
+                .is_some()
+            {
+                let sent = request.upload.last_progress().is_some();
+                // One that cannot be sent again has nothing to lose by waiting for its link.
+                if !sent || request.head.method.is_idempotent() && request.upload.can_rewind() {
+                    let failure = Failure::Unreachable(ErrorKind::NetworkDown);
+                    return Poll::Ready(Err(miss(Cause::Cut { sent }, failure)));
+                }
+            }
+            (wait.poll_expired(cx, request)).map(|failure| Err(miss(Cause::Final, failure)))
+        })
+        .await
     }
 }
 
@@ -182,10 +388,4 @@ impl Fetch for Upstream {
     ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
         Box::pin(self.fetch_from_any(request, caller))
     }
-}
-
-enum Miss {
-    /// No connection could be had.
-    Unsent(Failure),
-    Final(Failure),
 }

@@ -136,7 +136,7 @@ impl Stream {
         let head = with_authority(request.head(), &connection.scheme)?;
         let (mut head, body) = match &connection.transport {
             Transport::Http2(sender) => self.send_http2(sender.clone(), head, request).await?,
-            Transport::Http3(client) => self.send_http3(client, head, request).await?,
+            Transport::Http3(_) => self.send_http3(head, request).await?,
         }
         .into_parts();
 
@@ -221,14 +221,11 @@ impl Stream {
 
     async fn send_http3(
         &mut self,
-        client: &Client,
         head: http::Request<()>,
         request: &Outgoing<'_>,
     ) -> Result<Response, Failure> {
         let slot = self.slot.take().ok_or(Failure::OriginRefused)?;
-        let (outbox, mut reply) = client
-            .request(*slot, head)
-            .map_err(|_| Failure::OriginRefused)?;
+        let (outbox, mut reply) = slot.request(&head);
         self.upload = Some(request.upload.pump(outbox));
         loop {
             let head = reply.head().await?;

@@ -8,13 +8,11 @@ use proxy_config::Upstream;
 use tokio::time::Instant;
 
 use super::Outgoing;
-use crate::exchange::fields::{has_type, is_stream};
+use crate::exchange::fields::{grpc_timeout, is_stream};
 use crate::exchange::{Failure, Response, Timer};
 
 /// How long an origin has to send `100 Continue` before the body is sent anyway (RFC 9110 §10.1.1).
 const CONTINUE_WAIT: Duration = Duration::from_secs(1);
-/// A longer `grpc-timeout` is cut to this.
-const MAX_DEADLINE: Duration = Duration::from_secs(30 * 86_400);
 
 /// A gRPC call's own deadline, for the whole exchange.
 #[derive(Clone, Copy)]
@@ -92,25 +90,6 @@ impl HeadWait {
     }
 }
 
-fn grpc_timeout(headers: &HeaderMap) -> Option<Duration> {
-    let (unit, digits) = headers.get("grpc-timeout")?.as_bytes().split_last()?;
-    if digits.len() > 8 || !digits.iter().all(u8::is_ascii_digit) {
-        return None;
-    }
-    let unit = match unit {
-        b'H' => Duration::from_secs(3600),
-        b'M' => Duration::from_secs(60),
-        b'S' => Duration::from_secs(1),
-        b'm' => Duration::from_millis(1),
-        b'u' => Duration::from_micros(1),
-        b'n' => Duration::from_nanos(1),
-        _ => return None,
-    };
-    let count: u32 = str::from_utf8(digits).ok()?.parse().ok()?;
-    let is_grpc = has_type(headers, |name| name.starts_with("application/grpc"));
-    is_grpc.then(|| (unit * count).min(MAX_DEADLINE))
-}
-
 /// The silence that a response may keep, and the failure when it keeps more. It follows from what
 /// the origin sent: a client cannot buy a longer window by asking for a stream.
 pub fn silence_allowed(
@@ -122,36 +101,5 @@ pub fn silence_allowed(
     {
         true => (settings.stream_idle_timeout, Failure::StreamIdle),
         false => (settings.read_timeout, Failure::ReadTimeout),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn read(content_type: &str, timeout: &str) -> Option<Duration> {
-        let fields = [("content-type", content_type), ("grpc-timeout", timeout)];
-        grpc_timeout(
-            &fields
-                .iter()
-                .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
-                .collect(),
-        )
-    }
-
-    #[test]
-    fn a_deadline_is_read_only_from_a_valid_grpc_request() {
-        assert_eq!(
-            read("application/grpc", "1500m"),
-            Some(Duration::from_millis(1500))
-        );
-        assert_eq!(
-            read("application/grpc+proto", "99999999H"),
-            Some(MAX_DEADLINE)
-        );
-        assert_eq!(read("text/plain", "1H"), None);
-        for invalid in ["", "S", "5", "+5S", "5s", "123456789S"] {
-            assert_eq!(read("application/grpc", invalid), None, "{invalid}");
-        }
     }
 }

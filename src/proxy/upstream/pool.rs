@@ -4,19 +4,26 @@ use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
+use proxy_config::Upstream;
 use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::sync::CancellationToken;
 
 use super::dial::{Dialled, Dialler};
 use super::multiplexed::{self, Stream};
 use super::places::Places;
-use super::{Outgoing, Route, http1};
-use crate::exchange::{Failure, Response};
+use super::{Outgoing, http1};
+use crate::exchange::{Caller, Failure, Leg, Response};
 
 /// How long a connection with nothing on it is kept, and how often that is checked.
 const IDLE_LIFE: Duration = Duration::from_secs(60);
 const SWEEP: Duration = Duration::from_secs(10);
 
+/// HTTP/1.1 connections that are made ahead of a peak.
+const WARM: usize = 4;
+
 pub struct Pool {
+    /// Cancelled when its uplink, if it has one, has died and another has taken over.
+    pub cut: Option<CancellationToken>,
     dialler: Dialler,
     /// The most recently used is last and is taken first, so that the surplus ages out.
     idle: RefCell<Vec<(Instant, http1::Connection)>>,
@@ -65,6 +72,7 @@ impl Lease {
 impl Pool {
     pub fn start(dialler: Dialler) -> Rc<Self> {
         let pool = Rc::new(Self {
+            cut: dialler.uplink().map(|_| CancellationToken::new()),
             dialler,
             idle: RefCell::default(),
             shared: RefCell::default(),
@@ -76,28 +84,40 @@ impl Pool {
         pool
     }
 
-    pub fn route(&self) -> &Route {
-        &self.dialler.route
-    }
-
-    /// Logs a failure with what its client is not told, and hands it back.
-    pub fn logged(&self, failure: Failure) -> Failure {
-        if self.route().log.allows() {
-            let (route, origin) = (&self.route().name, &self.dialler.origin);
-            match &failure {
-                Failure::Tls { cause } => tracing::warn!(route, %origin, cause, "{failure}"),
-                _ => tracing::warn!(route, %origin, "{failure}"),
-            }
-        }
-        failure
+    /// Whether a request would have to wait for a slot.
+    pub fn is_full(&self, settings: &Upstream) -> bool {
+        self.places.taken() >= settings.pool_size
+            && self.idle.borrow().is_empty()
+            && self.shared.borrow().is_empty()
     }
 
     /// `fresh` passes over idle HTTP/1.1 connections, which tend to go stale together.
-    pub async fn lease(&self, websocket: bool, fresh: bool) -> Result<Lease, Failure> {
-        let has_room = || self.places.taken() < self.route().settings.pool_size;
+    pub async fn lease(
+        &self,
+        caller: &Caller,
+        fresh: bool,
+        settings: &Upstream,
+    ) -> Result<Lease, Failure> {
+        let websocket = caller.websocket;
+        let has_room = || self.places.taken() < settings.pool_size;
         match self.take(websocket, fresh && has_room()) {
             Some(lease) => Ok(lease),
-            None => Box::pin(self.wait_or_dial(websocket)).await,
+            None => {
+                let _connecting = caller.trail.enter(Leg::OriginConnect);
+                Box::pin(self.wait_or_dial(websocket, settings)).await
+            }
+        }
+    }
+
+    pub async fn warm(&self, settings: &Upstream) {
+        for _ in self.places.taken()..WARM.min(settings.pool_size) {
+            if !self.shared.borrow().is_empty() {
+                break;
+            }
+            match self.wait_or_dial(false, settings).await {
+                Ok(Lease::Http1(connection)) => self.put_back(connection),
+                _ => break,
+            }
         }
     }
 
@@ -121,13 +141,12 @@ impl Pool {
         let mut idle = self.idle.borrow_mut();
         let mut latest = std::iter::from_fn(|| idle.pop_if(|_| !fresh));
         latest
-            .find(|(_, connection)| connection.is_ready())
+            .find(|(_, connection)| connection.is_quiet())
             .map(|(_, connection)| Lease::Http1(connection))
     }
 
     /// A connection whose streams are all in use is never waited for while another may be made.
-    async fn wait_or_dial(&self, websocket: bool) -> Result<Lease, Failure> {
-        let settings = &self.route().settings;
+    async fn wait_or_dial(&self, websocket: bool, settings: &Upstream) -> Result<Lease, Failure> {
         let (start, too_slow) = (
             Instant::now(),
             Failure::ConnectTimeout(settings.connect_timeout),
@@ -160,13 +179,16 @@ impl Pool {
             .await
             .map_err(|_| too_slow)??;
         if self.dialler.may_multiplex(websocket) {
-            self.prefers_http1.set(matches!(dialled, Dialled::Http1(_)));
+            self.prefers_http1
+                .set(matches!(dialled, Dialled::Http1(..)));
         }
         match dialled {
-            Dialled::Http1(io) => Ok(Lease::Http1(http1::Connection::start(io, place).await?)),
+            Dialled::Http1(io, descriptor) => {
+                Ok(Lease::Http1(http1::Connection::new(io, descriptor, place)))
+            }
             Dialled::Multiplexed(transport) => {
                 let connection =
-                    multiplexed::Connection::new(transport, self.dialler.origin.tls, place);
+                    multiplexed::Connection::new(transport, self.dialler.has_tls(), place);
                 let stream = connection.open().ok_or(Failure::OriginRefused)?;
                 self.shared.borrow_mut().push(connection);
                 Ok(Lease::Stream(stream))
@@ -179,7 +201,7 @@ impl Pool {
             sleep(SWEEP).await;
             let Some(pool) = pool.upgrade() else { return };
             let mut idle = pool.idle.borrow_mut();
-            idle.retain(|(since, connection)| since.elapsed() < IDLE_LIFE && connection.is_ready());
+            idle.retain(|(since, connection)| since.elapsed() < IDLE_LIFE && connection.is_quiet());
             let mut shared = pool.shared.borrow_mut();
             shared.retain(|connection| connection.idle_for() < IDLE_LIFE && connection.is_usable());
         }

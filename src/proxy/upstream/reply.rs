@@ -1,7 +1,6 @@
 //! An origin's response body: timed for silence, and holding its connection until it ends.
 
 use std::pin::{Pin, pin};
-use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -10,20 +9,16 @@ use http::StatusCode;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use tokio::time::{Instant, timeout_at};
 
+use super::member::Turn;
 use super::patience::Deadline;
-use super::pool::{Lease, Pool};
+use super::pool::Lease;
 use super::upload::Upload;
 use super::{Outgoing, heartbeat, patience};
 use crate::exchange::fields::remove_hop_by_hop;
-use crate::exchange::{Body, Failure, Response, Timer};
+use crate::exchange::{Body, Failure, Response, Timer, TraceId, detach_small};
 
-pub fn watch(
-    mut response: Response,
-    request: Outgoing<'_>,
-    lease: Lease,
-    pool: &Rc<Pool>,
-) -> Response {
-    let (settings, status) = (&pool.route().settings, response.status());
+pub fn watch(mut response: Response, request: Outgoing<'_>, lease: Lease, turn: Turn) -> Response {
+    let (settings, status) = (&turn.route.settings, response.status());
     let is_tunnel = status == StatusCode::SWITCHING_PROTOCOLS;
     // An origin that accepts the request may go on reading it.
     if is_tunnel || status.is_success() && !request.caller.websocket {
@@ -32,29 +27,55 @@ pub fn watch(
     }
     request.upload.commit();
     remove_hop_by_hop(response.headers_mut());
+    let wants_upload = status.is_success() && !request.upload.is_held();
+    if response.body().in_memory().is_some() {
+        release(lease, &request.upload, wants_upload, &turn);
+        return response;
+    }
     let (window, too_silent) = patience::silence_allowed(&response, settings);
+    let heartbeat = settings.sse_heartbeat;
     let response = response.map(|body| {
-        let mut reply = Reply {
+        Body::new(Reply {
             body,
             lease: Some(lease),
-            wants_upload: status.is_success() && !request.upload.is_held(),
+            wants_upload,
             upload: request.upload,
             deadline: request.deadline,
-            pool: pool.clone(),
+            trace_id: request.caller.trail.trace_id(),
+            turn,
             window,
             too_silent,
             silent_since: None,
             timer: Timer::default(),
-        };
-        if reply.body.is_end_stream() {
-            reply.complete();
-        }
-        Body::new(reply)
+        })
     });
-    match settings.sse_heartbeat {
+    match heartbeat {
         Some(every) => heartbeat::add(response, every),
         None => response,
     }
+}
+
+/// Returns the connection to its pool, at once or when the request too has ended.
+fn release(lease: Lease, upload: &Upload, wants_upload: bool, turn: &Turn) {
+    let (pool, patience) = (&turn.pool, turn.route.limits.body_timeout);
+    let lease = match lease {
+        Lease::Http1(connection) if connection.is_settled() => return pool.put_back(connection),
+        Lease::Stream(stream) if stream.is_settled() => return,
+        lease if wants_upload || upload.has_ended() => lease,
+        _ => return,
+    };
+    let (upload, pool) = (upload.clone(), pool.clone());
+    tokio::task::spawn_local(async move {
+        let mut settled = pin!(lease.settle());
+        upload.touch();
+        while let Some(progress) = upload.last_progress().filter(|at| at.elapsed() < patience) {
+            if let Ok(connection) = timeout_at(progress + patience, &mut settled).await {
+                return connection
+                    .into_iter()
+                    .for_each(|connection| pool.put_back(connection));
+            }
+        }
+    });
 }
 
 struct Reply {
@@ -63,8 +84,9 @@ struct Reply {
     upload: Upload,
     /// Whether an upload that outlasts the response is still of use to the origin.
     wants_upload: bool,
-    pool: Rc<Pool>,
+    turn: Turn,
     deadline: Option<Deadline>,
+    trace_id: TraceId,
     window: Duration,
     too_silent: fn(Duration) -> Failure,
     /// Set only when we ask and there is nothing, so time spent on a slow client is not counted.
@@ -73,30 +95,6 @@ struct Reply {
 }
 
 impl Reply {
-    /// Returns the connection to its pool, at once or when the request too has ended.
-    fn complete(&mut self) {
-        let lease = match self.lease.take() {
-            Some(Lease::Http1(connection)) if connection.is_ready() => {
-                return self.pool.put_back(connection);
-            }
-            Some(Lease::Stream(stream)) if stream.is_settled() => return,
-            Some(lease) if self.wants_upload || self.upload.has_ended() => lease,
-            _ => return,
-        };
-        let (upload, pool) = (self.upload.clone(), self.pool.clone());
-        tokio::task::spawn_local(async move {
-            let (mut settled, patience) = (pin!(lease.settle()), pool.route().limits.body_timeout);
-            upload.touch();
-            while let Some(progress) = upload.last_progress().filter(|at| at.elapsed() < patience) {
-                if let Ok(connection) = timeout_at(progress + patience, &mut settled).await {
-                    return connection
-                        .into_iter()
-                        .for_each(|connection| pool.put_back(connection));
-                }
-            }
-        });
-    }
-
     fn poll_silence(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
         if let Poll::Ready(failure) = self.upload.poll_failed(cx) {
             return Poll::Ready(failure);
@@ -119,7 +117,10 @@ impl Reply {
     }
 
     fn blame(&self, failure: Failure) -> Failure {
-        let origins_fault = || self.pool.logged(Deadline::explain(self.deadline, failure));
+        let origins_fault = || {
+            self.turn
+                .logged(Deadline::explain(self.deadline, failure), self.trace_id)
+        };
         self.upload.failure().unwrap_or_else(origins_fault)
     }
 }
@@ -138,10 +139,13 @@ impl HttpBody for Reply {
         };
         this.silent_since = None;
         let frame = frame.transpose().map_err(|failure| this.blame(failure))?;
-        if frame.as_ref().is_none_or(Frame::is_trailers) || this.body.is_end_stream() {
-            this.complete();
+        let has_ended = frame.as_ref().is_none_or(Frame::is_trailers) || this.body.is_end_stream();
+        if let Some(lease) = this.lease.take_if(|_| has_ended) {
+            release(lease, &this.upload, this.wants_upload, &this.turn);
         }
-        Poll::Ready(frame.map(Ok))
+        // The last frame can keep only one buffer, which is no more than its connection did.
+        let is_last = this.body.is_end_stream();
+        Poll::Ready(frame.map(|frame| Ok(if is_last { frame } else { detach_small(frame) })))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -13,7 +13,7 @@ use proxy_config::Limits;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::exchange::{Body, Failure, Pace, Sink, send_body};
+use crate::exchange::{Body, Failure, Pace, Sink, detach_small, send_body};
 
 /// A body is kept up to this size, and this many pieces, so that it can be sent again.
 const REPLAY_BYTES: usize = 64 << 10;
@@ -100,9 +100,10 @@ impl Upload {
         self.sent_at.set(Some(Instant::now()));
     }
 
-    /// When the origin was last given something. `None` while there is no connection.
+    /// When the origin was last given something, or a bandwidth limit will let it be. `None` while there is no connection.
     pub fn last_progress(&self) -> Option<Instant> {
-        self.sent_at.get().max(self.with(|shared| shared.last_read))
+        let read = self.with(|shared| shared.last_read.max(shared.body.held_until()));
+        self.sent_at.get().max(read)
     }
 
     pub fn is_waiting_for_client(&self) -> bool {
@@ -141,14 +142,16 @@ impl Upload {
         });
     }
 
-    /// Starts the body over for another attempt, if that is possible.
-    pub fn rewind(&self) -> bool {
+    /// Starts the body over for another attempt.
+    pub fn rewind(&self) {
         self.sent_at.set(None);
-        let lost = self.with(|shared| {
+        self.with(|shared| {
             (shared.attempt, shared.replayed, shared.last_read) = (shared.attempt + 1, 0, None);
-            shared.replay.is_none() || shared.failure.is_some()
         });
-        !lost
+    }
+
+    pub fn can_rewind(&self) -> bool {
+        !self.with(|shared| shared.replay.is_none() || shared.failure.is_some())
     }
 
     /// How the client's side failed, if it did.
@@ -176,6 +179,7 @@ impl Shared {
             Some(pace) => pace.poll_body(cx, &mut self.body),
             None => Pin::new(&mut self.body).poll_frame(cx),
         });
+        let frame = frame.map(|frame| frame.map(detach_small));
         (self.waiting_for_client, self.last_read) = (false, Some(Instant::now()));
         match &frame {
             Some(Ok(frame)) => self.remember(frame.data_ref()),

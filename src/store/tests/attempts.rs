@@ -23,15 +23,11 @@ fn withdraw(db: &Db) {
     db.put_person(withdrawn).unwrap();
 }
 
-fn erase(db: &Db) {
-    assert!(db.erase_person(&"ann".parse().unwrap()).unwrap());
-}
-
 const REVOCATIONS: [fn(&Db); 5] = [
-    erase,
+    |db| drop(erase(db, "ann")),
     withdraw,
     |db| {
-        erase(db);
+        erase(db, "ann");
         enrol(db, "ann");
     },
     |db| {

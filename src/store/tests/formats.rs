@@ -18,7 +18,7 @@ fn a_store_of_every_format_opens_with_all_that_it_held() {
         old.execute_batch(dump).unwrap();
         drop(old);
 
-        let db = Db::open(folder.path()).unwrap();
+        let db = Db::open(&StoreSettings::in_folder(folder.path())).unwrap();
 
         let ann = db.person_by_id(&profile("00123").id).unwrap().unwrap();
         assert_eq!((&ann.profile, ann.photos), (&profile("00123"), 1));
@@ -44,12 +44,16 @@ fn a_store_of_every_format_opens_with_all_that_it_held() {
         assert_eq!(*templates, [template()]);
 
         let [key, request] = ["key", "request"].map(|text| Digest::of([text.as_bytes()]));
-        let replay = db.replay(gate.key, Idempotency { key, request }).unwrap();
+        let replay = db
+            .replay(gate.key, Some(Idempotency { key, request }))
+            .unwrap();
         let Some(Recorded::Event(event)) = replay else {
             panic!("{replay:?}");
         };
         assert_eq!(event.reason, Reason::Matched);
         assert_eq!(event.person.unwrap().name, "Name of 00123");
+        assert_eq!(db.receipts(&profile("gone").id).unwrap()[0].photos, 1);
+        assert_eq!(db.verify_audit(None).unwrap().unwrap().0, 1);
         assert_eq!(db.kept_events().unwrap().last, EventNumber(1));
     }
 }
@@ -62,7 +66,10 @@ fn a_newer_format_is_refused_by_name_and_left_as_it_was() {
     let file = folder.path().join(db::FILE);
     let before = fs::read(&file).unwrap();
 
-    let error = Db::open(folder.path()).err().unwrap().to_string();
+    let error = Db::open(&StoreSettings::in_folder(folder.path()))
+        .err()
+        .unwrap()
+        .to_string();
 
     assert!(error.contains("menshen.db has format 99"), "{error}");
     assert!(fs::read(&file).unwrap() == before);
@@ -73,7 +80,10 @@ fn a_file_that_is_no_database_is_refused_by_name() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join(db::FILE), "text ".repeat(100)).unwrap();
 
-    let error = Db::open(folder.path()).err().unwrap().to_string();
+    let error = Db::open(&StoreSettings::in_folder(folder.path()))
+        .err()
+        .unwrap()
+        .to_string();
 
     assert!(
         error.contains("menshen.db: file is not a database"),

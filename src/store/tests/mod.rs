@@ -1,19 +1,17 @@
 //! The store's promises, tested on real files.
 
 mod attempts;
+mod audit;
+mod captures;
 mod formats;
+mod keeping;
+mod passing;
 mod privacy;
 mod writing;
+
+use std::time::Duration;
 
 use tempfile::TempDir;
 
 use super::testing::*;
 use super::*;
-
-/// A connection with no threads around it.
-fn connection() -> (TempDir, Db) {
-    let folder = tempfile::tempdir().unwrap();
-    let db = Db::open(folder.path()).unwrap();
-    db.sql.pragma_update(None, "synchronous", "OFF").unwrap();
-    (folder, db)
-}

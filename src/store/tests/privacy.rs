@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use jiff::Timestamp;
 
@@ -59,7 +60,7 @@ async fn erasure_and_withdrawal_leave_no_copy_of_the_persons_key() {
             person.consented_at = None;
             match id.ends_with('0') {
                 true => assert_eq!(db.put_person(person).unwrap().photos, 0),
-                false => assert!(db.erase_person(&person.id).unwrap()),
+                false => assert_eq!(erase(db, &id).photos, 1),
             }
         }
     })
@@ -82,7 +83,7 @@ fn an_erased_persons_events_stay_but_name_nobody_even_if_the_id_returns() {
     let first = record(&db, &attempt(&db, &gate, Some(ann)), Timestamp::now());
     assert_eq!(first.person.as_ref().unwrap().name, "Name of ann");
 
-    db.erase_person(&"ann".parse().unwrap()).unwrap();
+    erase(&db, "ann");
     enrol(&db, "ann");
 
     let nameless = Event {
@@ -99,16 +100,26 @@ fn a_missing_or_wrong_master_key_stops_the_start_and_overwrites_nothing() {
     drop(db);
     let file = folder.path().join("master.key");
     let right = fs::read_to_string(&file).unwrap();
-    let complaint = || Db::open(folder.path()).err().unwrap().to_string();
+    let complaint = || {
+        Db::open(&StoreSettings::in_folder(folder.path()))
+            .err()
+            .unwrap()
+            .to_string()
+    };
 
     fs::remove_file(&file).unwrap();
     assert!(complaint().contains("master.key is missing") && !file.exists());
-    for wrong in ["", "not hex", &"ab".repeat(32)] {
+    for (wrong, cause) in [
+        ("", "a master key"),
+        ("not hex", "a master key"),
+        (&"ab".repeat(32), "the key"),
+    ] {
         fs::write(&file, wrong).unwrap();
-        assert!(complaint().contains("master.key is not the key"));
+        assert!(complaint().contains(&format!("master.key is not {cause}")));
+        assert_eq!(fs::read_to_string(&file).unwrap(), wrong);
     }
 
     fs::write(&file, format!("\u{feff}{}\r\n", right.trim())).unwrap();
-    let db = Db::open(folder.path()).unwrap();
+    let db = Db::open(&StoreSettings::in_folder(folder.path())).unwrap();
     assert_eq!(db.templates(ann).unwrap(), [template()]);
 }

@@ -18,7 +18,7 @@ fn following() -> (impl FnMut(Changes) + Send, mpsc::Receiver<Change>) {
 }
 
 async fn ids(store: &Store) -> Vec<String> {
-    let everyone = store.read(|db| db.people(PeopleCursor::default()));
+    let everyone = store.read(|db| db.people(PeopleCursor::default(), 500, |_| true));
     let people = everyone.await.unwrap().0.into_iter();
     people.map(|p| p.profile.id.as_str().to_owned()).collect()
 }
@@ -59,7 +59,13 @@ async fn on_a_full_disk_a_write_is_kept_exactly_when_it_says_so() {
     let add = |id: String, crop: usize| {
         store.write(move |db| {
             let key = db.put_person(profile(&id))?.key;
-            db.add_photo(key, &vec![0; crop], &template(), Timestamp::now())?;
+            db.add_photo(
+                key,
+                Digest([1; 32]),
+                &vec![0; crop],
+                &[template()],
+                Timestamp::now(),
+            )?;
             Ok::<_, StoreError>(id)
         })
     };
@@ -82,10 +88,15 @@ async fn the_follower_has_a_change_before_its_writer_hears_of_it() {
     assert_eq!(news(), [Change::Zone(Zone::new(ZoneId::default()))]);
 
     let key = write(&store, |db| enrol(db, "ann")).await;
-    let templates = vec![template()];
-    assert_eq!(news(), [Change::Person { key, templates }]);
+    let enrolled = Change::Person {
+        key,
+        templates: vec![template()],
+        campuses: Profile::default_campuses(),
+        groups: Default::default(),
+    };
+    assert_eq!(news(), [enrolled]);
 
-    write(&store, |db| db.erase_person(&profile("ann").id).unwrap()).await;
+    write(&store, |db| erase(db, "ann")).await;
     assert_eq!(news(), [Change::PersonErased(key)]);
 }
 
@@ -93,7 +104,7 @@ async fn the_follower_has_a_change_before_its_writer_hears_of_it() {
 async fn two_stores_on_one_file_share_event_numbers_and_see_each_others_changes() {
     let (folder, old) = open(drop);
     let (follower, seen) = following();
-    let new = Store::open(folder.path(), YEAR, follower).unwrap();
+    let new = Store::open(StoreSettings::in_folder(folder.path()), follower).unwrap();
     let mut news = new.news();
     news.mark_unchanged();
 
@@ -135,7 +146,7 @@ fn the_list_of_people_and_the_log_go_on_past_a_page() {
     }
 
     let (mut pages, mut cursor) = (Vec::new(), Some(PeopleCursor::default()));
-    while let Some((people, next)) = cursor.map(|after| db.people(after).unwrap()) {
+    while let Some((people, next)) = cursor.map(|after| db.people(after, 500, |_| true).unwrap()) {
         pages.push(people.len());
         cursor = next;
     }
@@ -158,6 +169,12 @@ fn a_damaged_person_is_not_admitted_stops_nobody_else_and_can_be_erased() {
     let reason = |key| record(&db, &attempt(&db, &gate, Some(key)), Timestamp::now()).reason;
 
     assert_eq!([ann, bob].map(reason), [Reason::Revoked, Reason::Matched]);
-    assert_eq!(db.people(PeopleCursor::default()).unwrap().0.len(), 1);
-    assert!(db.erase_person(&profile("ann").id).unwrap());
+    assert_eq!(
+        db.people(PeopleCursor::default(), 500, |_| true)
+            .unwrap()
+            .0
+            .len(),
+        1
+    );
+    assert_eq!(erase(&db, "ann").photos, 1);
 }

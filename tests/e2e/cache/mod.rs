@@ -3,6 +3,7 @@
 mod collapsing;
 mod disk;
 mod freshness;
+mod hot;
 mod large;
 mod privacy;
 mod purging;

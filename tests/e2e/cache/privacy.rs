@@ -13,7 +13,7 @@ fn with(client: &Client, fields: Fields) -> Client {
 }
 
 /// What the first client sends, and what the origin answers it with.
-const PERSONAL: [(Fields, Fields); 17] = [
+const PERSONAL: [(Fields, Fields); 19] = [
     (&[], &[("cache-control", "max-age=600, private")]),
     (&[], &[("cache-control", "max-age=600, private=\"x-user\"")]),
     (&[], &[("cache-control", "max-age=600, no-store")]),
@@ -27,6 +27,8 @@ const PERSONAL: [(Fields, Fields); 17] = [
     ),
     (&[], &[FRESH, ("vary", "accept, *")]),
     (&[], &[FRESH, ("vary", "not a name")]),
+    (&[], &[FRESH, ("vary", "X-Forwarded-For")]),
+    (&[], &[FRESH, ("vary", "forwarded")]),
     (&[("authorization", "Bearer alice")], &[FRESH]),
     (&[("cookie", "session=alice")], &[FRESH, ("vary", "cookie")]),
     (
@@ -193,4 +195,20 @@ async fn the_gate_api_is_never_cached(protocol: Protocol) {
     assert!(feed.status() == 200 && feed.headers()["cache-control"] == "no-store");
     assert!(!feed.headers().contains_key("cache-status"));
     assert_eq!(node.client(protocol).get("/v1/events").await.status, 401);
+}
+
+#[tokio::test]
+async fn a_key_may_hold_the_clients_address() {
+    let mut origin = Origin::start().await;
+    let keyed = "cache_key_headers = ['x-forwarded-for']";
+    let node = caching(&origin).route(keyed).start().await;
+    let [here, there] = [Protocol::H3; 2].map(|protocol| node.client(protocol));
+    there
+        .connect_from(std::net::UdpSocket::bind("127.0.0.2:0").unwrap())
+        .await;
+    let fields = [FRESH, ("vary", "x-forwarded-for")];
+
+    miss(&here, &mut origin, "/", &fields, "here").await;
+    miss(&there, &mut origin, "/", &fields, "there").await;
+    assert_eq!(hit(&here, "/").await.text(), "here");
 }

@@ -52,6 +52,34 @@ async fn a_missing_file_is_named() {
 }
 
 #[tokio::test]
+async fn an_access_log_needs_its_folder() {
+    let config = format!("[telemetry]\naccess_log = 'logs/access.log'\n{SITE}{ROUTE}");
+    let checked = check(&[("a.toml", &config)], &[]).await;
+    assert!(checked.complaint().contains("logs (telemetry.access_log)"));
+}
+
+#[tokio::test]
+async fn a_time_zone_must_be_known() {
+    let config = format!("[recognition]\ntime_zone = 'Asia/Shangai'\n{SITE}{ROUTE}");
+    let checked = check(&[("a.toml", &config)], &[]).await;
+    assert!(checked.complaint().contains("not a known time zone"));
+}
+
+#[tokio::test]
+#[cfg(not(feature = "wgpu"))]
+async fn a_build_without_gpu_support_refuses_the_device() {
+    let folder = TempDir::new().unwrap();
+    let config = format!("[recognition]\ndevice = 'gpu'\n{SITE}{ROUTE}");
+    std::fs::write(folder.path().join("a.toml"), config).unwrap();
+
+    for words in [&["check"][..], &["serve", "--config"]] {
+        let output = run(menshen(folder.path()).args(words).arg("a.toml")).await;
+        let said = output.complaint();
+        assert!(said.contains("--features wgpu") && said.contains("recognition.device"));
+    }
+}
+
+#[tokio::test]
 async fn a_certificate_must_match_its_key() {
     let config = format!("{SITE}tls = {{ cert = \"cert.pem\", key = \"key.pem\" }}\n{ROUTE}");
     let (ours, other) = (Identity::new("a.test"), Identity::new("a.test"));

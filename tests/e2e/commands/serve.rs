@@ -74,6 +74,13 @@ async fn without_its_models_a_node_says_so_proxies_and_answers_fallback(protocol
 }
 
 #[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn the_log_names_the_precision_in_use() {
+    let node = Node::with_gates().recognition("precision = 'f32'");
+    node.start().await.logs(" kernels in f32").await;
+}
+
+#[tokio::test]
 async fn the_first_start_makes_private_secrets_and_later_ones_keep_them() {
     let origin = Origin::start().await;
     let mut node = Node::proxying(&origin).start().await;

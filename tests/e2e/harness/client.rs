@@ -43,6 +43,8 @@ pub struct Client {
     /// `None` for no TLS.
     ca: Option<PathBuf>,
     name: String,
+    /// A file with a certificate and its key, for a server that asks.
+    identity: Option<PathBuf>,
     headers: HeaderMap,
     h2: Arc<OnceCell<h2::client::SendRequest<Bytes>>>,
     h3: Arc<OnceCell<(quinn::Endpoint, H3Sender)>>,
@@ -57,6 +59,7 @@ impl Client {
             address,
             ca,
             name: "localhost".into(),
+            identity: None,
             headers,
             h2,
             h3,
@@ -72,6 +75,23 @@ impl Client {
         }
     }
 
+    pub fn showing(self, identity: PathBuf) -> Self {
+        Self {
+            identity: Some(identity),
+            ..self
+        }
+    }
+
+    /// The same, with a connection of its own.
+    pub fn anew(&self) -> Self {
+        let (h2, h3) = Default::default();
+        Self {
+            h2,
+            h3,
+            ..self.clone()
+        }
+    }
+
     /// A client on the same connection that also sends this field.
     pub fn with(&self, name: &'static str, value: &str) -> Self {
         let mut client = self.clone();
@@ -82,7 +102,9 @@ impl Client {
     }
 
     pub fn bearer(&self, token: &str) -> Self {
-        self.with("authorization", &format!("Bearer {token}"))
+        let mut other = self.clone();
+        other.headers.remove("authorization");
+        other.with("authorization", &format!("Bearer {token}"))
     }
 
     pub async fn get(&self, path: &str) -> Reply {
@@ -129,7 +151,14 @@ impl Client {
     }
 
     fn h3_tls(&self) -> Arc<rustls::ClientConfig> {
-        tls::trusting(self.ca.as_ref().unwrap(), "h3")
+        tls::showing(self.ca.as_ref().unwrap(), "h3", self.identity.as_deref())
+    }
+
+    /// Closes the QUIC connection, if there is one.
+    pub fn hang_up(&self) {
+        if let Some((endpoint, _)) = self.h3.get() {
+            endpoint.close(0x100u32.into(), b"");
+        }
     }
 
     /// Moves the QUIC connection to another socket.
@@ -172,9 +201,14 @@ impl Client {
             "http/1.1"
         };
         Ok(match &self.ca {
-            Some(ca) => {
-                Box::new(tls::connect(self.address, &self.name, tls::trusting(ca, protocol)).await?)
-            }
+            Some(ca) => Box::new(
+                tls::connect(
+                    self.address,
+                    &self.name,
+                    tls::showing(ca, protocol, self.identity.as_deref()),
+                )
+                .await?,
+            ),
             None => Box::new(TcpStream::connect(self.address).await?),
         })
     }

@@ -2,6 +2,8 @@
 
 mod body;
 mod client;
+pub mod grpc;
+mod named;
 mod node;
 mod origin;
 pub mod quic;
@@ -13,6 +15,7 @@ use std::time::Duration;
 pub use body::{Body, Error, Feed, Reply, empty, feed, full, next_chunk};
 pub use client::{Client, Protocol};
 pub use macro_rules_attribute::apply;
+pub use named::Named;
 pub use node::{Node, Output, Setup, menshen, run};
 pub use origin::{Origin, Speaks};
 
@@ -74,6 +77,16 @@ pub fn within<T>(seconds: u64, future: impl Future<Output = T>) -> impl Future<O
 #[track_caller]
 pub fn soon<T>(future: impl Future<Output = T>) -> impl Future<Output = T> {
     within(8, future)
+}
+
+/// Asks again and again, for what a node notices by itself.
+#[track_caller]
+pub fn eventually(mut holds: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
+    within(30, async move {
+        while !holds().await {
+            pause(20).await;
+        }
+    })
 }
 
 /// Bytes in which a dropped, repeated or swapped piece shows.

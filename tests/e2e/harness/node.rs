@@ -4,7 +4,9 @@ use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
+use std::sync::Mutex;
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -112,6 +114,17 @@ impl Setup {
         self
     }
 
+    /// A variable for the node's environment.
+    pub fn env(self, name: &str, value: &str) -> Self {
+        fs::create_dir_all(self.folder.path().join("env")).unwrap();
+        self.file(&format!("env/{name}"), value)
+    }
+
+    pub fn link(self, name: &str, to: &Path) -> Self {
+        std::os::unix::fs::symlink(to, self.folder.path().join(name)).unwrap();
+        self
+    }
+
     pub fn file(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
         fs::write(self.folder.path().join(name), contents).unwrap();
         self
@@ -135,9 +148,20 @@ impl Setup {
         } = self;
         let listeners = ["quic = \"quinn\"", "quic = \"s2n-quic\"", "tls = false"]
             .map(|kind| format!("[[listener]]\naddress = \"{host}:0\"\n{kind}\n{listener}\n"))
+            .concat()
+            .replace("tls = false\nclient_certificates = true", "tls = false");
+        // A loaded machine must not turn a decision into a `fallback`.
+        let deadlines = ["access_deadline", "visitor_deadline"]
+            .map(|key| {
+                if tables.contains(key) {
+                    String::new()
+                } else {
+                    format!("{key} = \"60s\"\n")
+                }
+            })
             .concat();
         let config = format!(
-            "{top}admin.address = \"127.0.0.1:0\"\n{listeners}{sites}[recognition]\n{tables}"
+            "{top}admin.address = \"127.0.0.1:0\"\n{listeners}{sites}[recognition]\n{deadlines}{tables}"
         );
         fs::write(folder.path().join("menshen.toml"), config).unwrap();
         Node::serve(folder, &["--config", "menshen.toml"]).await
@@ -149,6 +173,8 @@ pub struct Node {
     folder: TempDir,
     arguments: Vec<String>,
     banner: Value,
+    /// The processes that upgrades have started.
+    heirs: Mutex<Vec<u32>>,
 }
 
 impl Node {
@@ -164,6 +190,13 @@ impl Node {
             sites: format!("{sites}\n"),
             tables,
         }
+    }
+
+    /// One route for everything, with these keys.
+    pub fn routing(keys: &str) -> Setup {
+        Self::with_sites(&format!(
+            "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/\"\n{keys}"
+        ))
     }
 
     pub fn proxying(origin: &Origin) -> Setup {
@@ -187,11 +220,12 @@ impl Node {
             folder,
             arguments,
             banner,
+            heirs: Mutex::default(),
         }
     }
 
     pub async fn ready(&self) {
-        within(120, async {
+        within(60, async {
             while self.anonymous_admin().get("/readyz").await.status != 200 {
                 pause(20).await;
             }
@@ -245,7 +279,7 @@ impl Node {
         Client::new(
             protocol,
             self.address(protocol),
-            Some(self.path("data/ca.pem")),
+            Some(self.path(self.banner["ca"].as_str().unwrap())),
         )
     }
 
@@ -274,6 +308,22 @@ impl Node {
             .sum()
     }
 
+    pub async fn metric_reaches(&self, series: &str, value: u64) {
+        within(20, async {
+            while self.metric(series).await != value {
+                pause(10).await;
+            }
+        })
+        .await
+    }
+
+    /// For the next start or reload.
+    pub fn edit_config(&self, from: &str, to: &str) {
+        let config = fs::read_to_string(self.path("menshen.toml")).unwrap();
+        assert!(config.contains(from));
+        fs::write(self.path("menshen.toml"), config.replace(from, to)).unwrap();
+    }
+
     /// Runs a command of the admin API against this node, in the node's folder.
     pub async fn run(&self, words: &[&str]) -> Output {
         run(menshen(self.folder.path())
@@ -282,15 +332,50 @@ impl Node {
         .await
     }
 
+    pub fn resident_kib(&self) -> usize {
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", self.process.id().unwrap())).unwrap();
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix("RssAnon:"));
+        line.unwrap().trim_end_matches("kB").trim().parse().unwrap()
+    }
+
+    /// Of the process that serves.
+    pub fn pid(&self) -> u32 {
+        let latest = self.heirs.lock().unwrap().last().copied();
+        latest.unwrap_or_else(|| self.process.id().unwrap())
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.pid() as i32).unwrap(), signal).unwrap();
+    }
+
     pub async fn terminate(&self) {
-        let pid = self.process.id().unwrap().to_string();
-        assert!(
-            run(Command::new("sh").args(["-c", "kill -TERM $0", &pid]))
-                .await
-                .success
+        self.signal(Signal::TERM);
+    }
+
+    /// Edits the config and reloads it. Returns what the command printed.
+    pub async fn reload(&self, from: &str, to: &str) -> String {
+        self.edit_config(from, to);
+        let output = self.run(&["reload"]).await;
+        assert!(output.success, "{output:?}");
+        output.stdout
+    }
+
+    pub async fn upgrade(&self) {
+        self.adopt(
+            self.run(&["upgrade", "--json"]).await.json()["pid"]
+                .as_u64()
+                .unwrap() as u32,
         );
     }
 
+    pub fn adopt(&self, heir: u32) {
+        self.heirs.lock().unwrap().push(heir);
+    }
+
+    /// Of the first process.
     pub async fn exit_status(&mut self) -> ExitStatus {
         within(20, self.process.wait()).await.unwrap()
     }
@@ -310,9 +395,17 @@ impl Node {
 
     /// Kills it outright, and starts it again on the same folder. Its ports change.
     pub async fn restart(&mut self) {
-        let _ = self.process.kill().await;
-        (self.process, self.banner) = launch(self.folder.path(), &self.arguments).await;
+        self.restart_unready().await;
         self.ready().await;
+    }
+
+    pub async fn restart_unready(&mut self) {
+        self.kill().await;
+        (self.process, self.banner) = launch(self.folder.path(), &self.arguments).await;
+    }
+
+    pub async fn kill(&mut self) {
+        let _ = self.process.kill().await;
     }
 }
 
@@ -323,7 +416,20 @@ async fn launch(folder: &Path, arguments: &[String]) -> (Child, Value) {
         .open(folder.join("log"))
         .unwrap();
     let mut command = menshen(folder);
+    // An upgrade runs whatever has this name by then.
+    let _ = std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_menshen"), folder.join("menshen"));
+    for variable in fs::read_dir(folder.join("env"))
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        command.env(
+            variable.file_name(),
+            fs::read_to_string(variable.path()).unwrap(),
+        );
+    }
     command
+        .arg0("./menshen")
         .args(["serve", "--json"])
         .args(arguments)
         .stdout(Stdio::piped())
@@ -341,10 +447,19 @@ async fn launch(folder: &Path, arguments: &[String]) -> (Child, Value) {
 
 impl Drop for Node {
     fn drop(&mut self) {
+        for heir in self.heirs.get_mut().unwrap().drain(..) {
+            // One that has ended may have left its number to a stranger.
+            if fs::read_link(format!("/proc/{heir}/cwd")).is_ok_and(|cwd| cwd == self.folder.path())
+            {
+                let _ = kill_process(Pid::from_raw(heir as i32).unwrap(), Signal::KILL);
+            }
+        }
         if std::thread::panicking() {
             eprintln!("the node's log:\n{}", self.log());
         } else {
-            assert!(!self.log().contains("panicked"), "{}", self.log());
+            // Those of that file are the ones that a test asks for.
+            let log = self.log().replace("panicked at src/vital.rs", "");
+            assert!(!log.contains("panicked"), "{log}");
         }
     }
 }

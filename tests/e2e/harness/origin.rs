@@ -143,6 +143,11 @@ impl Origin {
         }
     }
 
+    /// The file with its certificate.
+    pub fn ca(&self) -> std::path::PathBuf {
+        self.certificate.path().into()
+    }
+
     /// The config of a route to this origin.
     pub fn route(&self, path: &str) -> String {
         let (scheme, protocol) = match self.speaks {

@@ -44,15 +44,27 @@ impl Identity {
 }
 
 pub fn trusting(ca: &Path, protocol: &str) -> Arc<ClientConfig> {
+    showing(ca, protocol, None)
+}
+
+pub fn showing(ca: &Path, protocol: &str, identity: Option<&Path>) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots
         .add(CertificateDer::from_pem_file(ca).unwrap())
         .unwrap();
-    let mut config = ClientConfig::builder_with_provider(default_provider().into())
+    let builder = ClientConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()
         .unwrap()
-        .with_root_certificates(roots)
-        .with_no_client_auth();
+        .with_root_certificates(roots);
+    let mut config = match identity {
+        Some(file) => {
+            let chain = vec![CertificateDer::from_pem_file(file).unwrap()];
+            builder
+                .with_client_auth_cert(chain, PrivateKeyDer::from_pem_file(file).unwrap())
+                .unwrap()
+        }
+        None => builder.with_no_client_auth(),
+    };
     config.alpn_protocols = vec![protocol.into()];
     config.enable_early_data = true;
     config.into()

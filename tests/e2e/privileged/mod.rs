@@ -1,4 +1,12 @@
 //! Tests that need root, and so are ignored unless they are asked for.
 
+mod fleet;
 mod full_disk;
+mod gate_day;
+mod gate_marks;
+mod marks;
 mod namespaces;
+mod offload;
+mod slow_link;
+mod tcp_loss;
+mod uplinks;

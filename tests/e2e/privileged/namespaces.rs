@@ -14,10 +14,10 @@ use crate::harness::*;
 /// The node's address. It is on neither link, so replies must choose it as their source.
 const SERVICE: &str = "198.18.0.1";
 
-struct Namespace(String);
+pub struct Namespace(String);
 
 impl Namespace {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let namespace = Self(format!("menshen-{:08x}", fastrand::u32(..)));
         assert!(
             Command::new("ip")
@@ -30,7 +30,7 @@ impl Namespace {
         namespace
     }
 
-    fn ip(&self, words: &str) {
+    pub fn ip(&self, words: &str) {
         let status = Command::new("ip")
             .args(["-n", &self.0])
             .args(words.split(' '))
@@ -39,27 +39,32 @@ impl Namespace {
     }
 
     /// Moves this thread, and so the sockets and processes that it makes.
-    fn enter(&self) {
+    pub fn enter(&self) {
         let file = File::open(format!("/run/netns/{}", self.0)).unwrap();
         move_into_link_name_space(file.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
     }
 
     /// A network of one client, `{subnet}.2`, linked to this one.
-    fn attach(&self, link: &str, subnet: &str) -> Self {
+    pub fn attach(&self, link: &str, subnet: &str) -> Self {
         let client = Self::new();
-        self.ip(&format!(
-            "link add {link} type veth peer name uplink netns {}",
-            client.0
-        ));
-        for (side, link, host) in [(self, link, 1), (&client, "uplink", 2)] {
-            side.ip(&format!("address add {subnet}.{host}/24 dev {link}"));
-            side.ip(&format!("link set {link} up"));
-        }
+        self.link(link, &client, "uplink", subnet);
         client.ip(&format!("route add default via {subnet}.1"));
         client
     }
 
-    fn socket(&self) -> UdpSocket {
+    /// This end is `{subnet}.1`, and the other `{subnet}.2`.
+    pub fn link(&self, name: &str, other: &Self, its_name: &str, subnet: &str) {
+        self.ip(&format!(
+            "link add {name} type veth peer name {its_name} netns {}",
+            other.0
+        ));
+        for (side, link, host) in [(self, name, 1), (other, its_name, 2)] {
+            side.ip(&format!("address add {subnet}.{host}/24 dev {link}"));
+            side.ip(&format!("link set {link} up"));
+        }
+    }
+
+    pub fn socket(&self) -> UdpSocket {
         let bind = || {
             self.enter();
             UdpSocket::bind("0.0.0.0:0").unwrap()

@@ -172,3 +172,20 @@ async fn a_huge_control_frame_closes_the_connection_unless_it_is_unknown(protoco
     control.write_all(b"\x07\xbf\xff\xff\xff").await.unwrap();
     assert_eq!(close_code(&connection).await, 0x107);
 }
+
+#[apply(both_quic_stacks)]
+async fn a_head_that_needs_a_table_or_a_closed_control_stream_ends_the_connection(
+    protocol: Protocol,
+) {
+    let origin = Origin::start().await.echoing();
+    let node = Node::proxying(&origin).start().await;
+    let (_endpoint, connection) = node.client(protocol).connect_quic().await.unwrap();
+    let _ = exchange(&connection, &frame(1, &[GET, b"\x80"].concat()), true).await;
+    assert_eq!(close_code(&connection).await, 0x200);
+
+    let (_endpoint, connection) = node.client(protocol).connect_quic().await.unwrap();
+    let mut control = connection.open_uni().await.unwrap();
+    control.write_all(b"\0\x04\0").await.unwrap();
+    control.finish().unwrap();
+    assert_eq!(close_code(&connection).await, 0x104);
+}

@@ -201,3 +201,29 @@ async fn trailers_pass_in_both_directions(protocol: Protocol) {
         );
     }
 }
+
+/// The test's thread plays the origin without yielding, so its QUIC client acknowledges nothing.
+#[apply(both_quic_stacks)]
+async fn small_frames_behind_a_stalled_client_keep_no_read_buffers(protocol: Protocol) {
+    let origin = raw::RawOrigin::start().await;
+    let node = origin.node().start().await;
+    let opening = node.client(protocol).start(Method::GET, "/", empty());
+    let (mut wire, _) = origin.next().await;
+    wire.send("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n")
+        .await;
+    let response = opening.await.unwrap();
+    let (mut wire, before) = (wire.0.into_std().unwrap(), node.resident_kib());
+
+    for _ in 0..3000 {
+        std::io::Write::write_all(&mut wire, b"5\r\ntoken\r\n").unwrap();
+        std::thread::sleep(std::time::Duration::from_micros(500));
+    }
+    let grown = node.resident_kib().saturating_sub(before);
+    std::io::Write::write_all(&mut wire, b"0\r\n\r\n").unwrap();
+
+    assert!(grown < 3000, "{grown} KiB");
+    assert_eq!(
+        Reply::read(response).await.unwrap().text(),
+        "token".repeat(3000)
+    );
+}

@@ -131,3 +131,27 @@ async fn an_origin_that_accepts_early_still_gets_the_whole_upload(protocol: Prot
         assert_eq!(soon(visit.read()).await.unwrap(), "the rest", "{speaks:?}");
     }
 }
+
+#[apply(every_protocol)]
+async fn a_switch_of_protocols_from_an_http2_origin_goes_no_further(protocol: Protocol) {
+    let origin = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let node = Node::with_sites(&format!(
+        "[[site]]\nhosts = ['*']\n[[site.route]]\npath = '/'\norigins = ['http://{}']\norigin_protocol = 'h2'",
+        origin.local_addr().unwrap()
+    ));
+    let node = node.start().await;
+    let client = node.client(protocol);
+    let response = client.start(Method::GET, "/", empty());
+    let socket = soon(origin.accept()).await.unwrap().0;
+    let mut connection = soon(h2::server::handshake(socket)).await.unwrap();
+    let (_, mut answer) = soon(connection.accept()).await.unwrap().unwrap();
+
+    let head = |status: u16| http::Response::builder().status(status).body(()).unwrap();
+    answer.send_informational(head(101)).unwrap();
+    answer.send_informational(head(103)).unwrap();
+    answer.send_response(head(204), true).unwrap();
+    tokio::spawn(async move { while connection.accept().await.is_some() {} });
+
+    assert_eq!(soon(response).await.unwrap().status(), 204);
+    assert_eq!(interim_statuses(&client, 1).await, [103]);
+}

@@ -4,14 +4,14 @@ use std::convert::Infallible;
 
 use bytes::{Buf, BufMut};
 use futures_util::{StreamExt, stream};
-use http::Method;
 use http::uri::PathAndQuery;
 use http_body_util::BodyExt;
 use tokio::sync::mpsc;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
-use tonic::codegen::{BoxFuture, Service};
+use tonic::codegen::BoxFuture;
 use tonic::{Code, Request, Response, Status, Streaming};
 
+use crate::harness::grpc::Transport;
 use crate::harness::*;
 
 /// Messages are plain text, which spares the tests a protobuf compiler.
@@ -111,34 +111,6 @@ fn serve(mut origin: Origin) -> tokio_util::task::AbortOnDropHandle<Infallible> 
             });
         }
     }))
-}
-
-/// Carries tonic's client over any of our protocols.
-struct Transport(Client);
-
-impl Service<http::Request<tonic::body::Body>> for Transport {
-    type Response = http::Response<Body>;
-    type Error = Error;
-    type Future = BoxFuture<Self::Response, Error>;
-
-    fn poll_ready(&mut self, _: &mut std::task::Context<'_>) -> std::task::Poll<Result<(), Error>> {
-        Ok(()).into()
-    }
-
-    fn call(&mut self, request: http::Request<tonic::body::Body>) -> Self::Future {
-        let (head, body) = request.into_parts();
-        let known = ["content-type", "te", "grpc-timeout"].into_iter();
-        let fields =
-            known.filter_map(|name| Some((name, head.headers.get(name)?.to_str().unwrap())));
-        let client = fields.fold(self.0.clone(), |client, (name, value)| {
-            client.with(name, value)
-        });
-        Box::pin(client.start(
-            Method::POST,
-            head.uri.path(),
-            body.map_err(Error::from).boxed_unsync(),
-        ))
-    }
 }
 
 fn stub(node: &Node, protocol: Protocol) -> tonic::client::Grpc<Transport> {

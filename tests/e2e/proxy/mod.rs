@@ -11,6 +11,7 @@ mod grpc;
 mod limits;
 mod origins;
 mod quic;
+mod rate_limits;
 mod routing;
 mod streams;
 mod translation;

@@ -214,3 +214,47 @@ async fn a_request_that_an_origins_goaway_passed_over_is_sent_again_with_its_bod
         let _ = soon(wire.0.read_to_end(&mut received)).await;
     }
 }
+
+#[tokio::test]
+async fn a_response_head_may_be_as_large_over_http3_as_over_http1() {
+    for speaks in [Speaks::H1, Speaks::H3] {
+        let mut origin = Origin::speaking(speaks).await;
+        let node = Node::proxying(&origin).start().await;
+        let client = node.client(Protocol::H1);
+        for (size, status) in [(60 << 10, 200), (70 << 10, 502)] {
+            let large = "a".repeat(size);
+            let answer = async {
+                origin
+                    .next()
+                    .await
+                    .respond(200, &[("x-large", &large)], full("x"))
+            };
+            let (reply, ()) = tokio::join!(client.get("/"), answer);
+            assert_eq!(reply.status, status, "{speaks:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_connection_is_not_used_again_after_its_origin_said_too_much_or_left() {
+    for (with_answer, afterwards) in [
+        ("stray", ""),
+        ("", "HTTP/1.1 200 OK\r\n\r\n"),
+        ("", "close"),
+    ] {
+        let origin = RawOrigin::start().await;
+        let node = origin.node().start().await;
+        let client = node.client(Protocol::H2);
+        let first = client.start(Method::GET, "/", empty());
+        let (mut pooled, _) = origin.next().await;
+        pooled.send(&format!("{OK}{with_answer}")).await;
+        Reply::read(first.await.unwrap()).await.unwrap();
+        pooled.send(afterwards.trim_start_matches("close")).await;
+        let _open = (afterwards != "close").then_some(pooled);
+        pause(100).await;
+
+        let second = client.start(Method::POST, "/", empty());
+        origin.next().await.0.send(OK).await;
+        assert_eq!(soon(second).await.unwrap().status(), 200);
+    }
+}

@@ -195,3 +195,43 @@ async fn pipelined_requests_are_answered_in_order_on_one_connection() {
     assert!(wire.head().await.contains("x-target: /second"));
     wire.read_through("\r\n\r\nend").await;
 }
+
+/// The tests' HTTP/3 is the h3 crate's, which writes every string in the Huffman code.
+#[apply(both_quic_stacks)]
+async fn every_byte_that_a_field_may_hold_crosses_http3(protocol: Protocol) {
+    let mut origin = Origin::speaking(Speaks::H3).await;
+    let node = Node::proxying(&origin).start().await;
+    let text: String = ('!'..='~')
+        .chain(['\t', ' '])
+        .chain(('\u{80}'..='\u{10ffff}').step_by(61).take(70))
+        .chain('\u{80}'..='\u{bf}')
+        .collect();
+    let response = node
+        .client(protocol)
+        .with("x-all", &text)
+        .start(Method::GET, "/", empty());
+
+    let mut visit = origin.next().await;
+    assert_eq!(visit.head.headers["x-all"], text);
+    visit.respond(200, &[("x-all", &text[..94])], empty());
+    assert_eq!(soon(response).await.unwrap().headers()["x-all"], text[..94]);
+}
+
+#[apply(every_multiplexed_protocol)]
+async fn a_trailer_that_is_for_one_hop_goes_no_further(protocol: Protocol) {
+    let origin = RawOrigin::start().await;
+    let node = origin.node().start().await;
+    let response = node.client(protocol).start(Method::GET, "/", empty());
+
+    let (mut wire, _) = origin.next().await;
+    wire.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\nConnection: close\r\nSum: 1\r\n\r\n").await;
+
+    let reply = soon(Reply::read(response.await.unwrap())).await.unwrap();
+    assert_eq!(
+        (
+            reply.text(),
+            Vec::from_iter(reply.trailers.keys().map(|name| name.as_str()))
+        ),
+        ("ok", vec!["sum"])
+    );
+}

@@ -136,6 +136,24 @@ async fn messages_pass_both_ways_through_a_silence_and_a_close() {
 }
 
 #[tokio::test]
+async fn a_bandwidth_limit_slows_each_direction_and_a_socket_holds_a_seat() {
+    for protocol in [Protocol::H1, Protocol::H2] {
+        let mut origin = Origin::start().await;
+        let limit = "bandwidth_limit = { per_second = \"200kB\", burst = \"2kB\" }";
+        let setup = Node::proxying(&origin).route(limit);
+        let node = setup.route("stream_limit = { max = 1 }").start().await;
+        let (mut client, mut server) = open(&node, protocol, &mut origin).await;
+
+        let began = std::time::Instant::now();
+        pass(&mut client, &mut server, noise(52_000).into()).await;
+        assert!(began.elapsed() >= ms(250));
+        pass(&mut server, &mut client, noise(52_000).into()).await;
+        assert!(began.elapsed() >= ms(500));
+        assert_eq!(dial(&node, protocol).await.err(), Some(429));
+    }
+}
+
+#[tokio::test]
 async fn a_client_that_drops_its_socket_ends_the_origins() {
     for (protocol, speaks) in PAIRS {
         let mut origin = Origin::speaking(speaks).await;

@@ -7,34 +7,6 @@ use super::support::*;
 use crate::harness::*;
 
 #[tokio::test]
-async fn every_route_needs_the_owners_token() {
-    let node = admin_only().await;
-    let anyone = node.anonymous_admin();
-    let gate =
-        anyone.bearer(&add_gate(&node, json!({ "id": "lobby", "rights": ["events"] })).await);
-
-    for (method, path) in [
-        (Method::GET, "/v1/people"),
-        (Method::GET, "/v1/people/1"),
-        (Method::PUT, "/v1/people/1"),
-        (Method::DELETE, "/v1/people/1"),
-        (Method::POST, "/v1/people/1/photos"),
-        (Method::GET, "/v1/zones"),
-        (Method::GET, "/v1/zones/default"),
-        (Method::PUT, "/v1/zones/default"),
-        (Method::GET, "/v1/gates"),
-        (Method::POST, "/v1/gates"),
-        (Method::DELETE, "/v1/gates/lobby"),
-        (Method::GET, "/v1/events"),
-    ] {
-        for (client, status) in [(&anyone, 401), (&anyone.bearer("guess"), 401), (&gate, 403)] {
-            let reply = client.call(method.clone(), path, empty()).await;
-            assert_eq!(reply.problem().0, status, "{method} {path}");
-        }
-    }
-}
-
-#[tokio::test]
 async fn records_keep_their_ids_and_fields_across_a_kill() {
     let mut node = admin_only().await;
     let (admin, path) = (node.admin(), "/v1/people/00%2F%E5%BC%A0");
@@ -47,13 +19,36 @@ async fn records_keep_their_ids_and_fields_across_a_kill() {
     );
     put(&admin, "/v1/zones/lab", json!({ "liveness": "strict" })).await;
     put(&admin, "/v1/zones/lab", json!({ "liveness_cut": 0.8 })).await;
-    let gate = json!({ "id": "007", "zone": "lab", "rights": ["offline", "vectors"] });
+    put(&admin, path, json!({ "groups": ["night", "lab"] })).await;
+    let floors = json!({ "peak_liveness": "off", "peak_false_accept_target": 0.01 });
+    put(&admin, "/v1/zones/lab", floors).await;
+    put(&admin, "/v1/zones/lab", json!({ "peak_liveness": null })).await;
+    let mut gate = json!({
+        "id": "007", "zone": "lab", "rights": ["offline", "vectors"], "purpose": "attendance",
+        "direction": "in", "counts_attendance": true,
+        "region": { "x": 0.1, "y": 0.0, "width": 0.7, "height": 1.0 },
+    });
     add_gate(&node, gate.clone()).await;
+    (gate["lockdown"], gate["held_until"]) = (json!(false), json!(null));
+    (gate["direction"], gate["certified_until"]) = (json!(null), json!(null));
+    let change = full(r#"{"direction": null}"#);
+    assert_eq!(
+        admin
+            .call(Method::PATCH, "/v1/gates/007", change)
+            .await
+            .json(),
+        gate
+    );
 
     node.restart().await;
 
     let admin = node.admin();
-    let person = json!({ "id": "00/张", "name": "Wei", "consent": true, "photos": 0 });
+    let person = json!({
+        "id": "00/张", "name": "Wei", "consent": true, "photos": 0,
+        "campuses": ["default"], "groups": ["lab", "night"], "cards": [], "status": "active",
+        "valid_from": null, "valid_until": null, "shift": null, "visit": null,
+        "consented_at": created.json()["consented_at"],
+    });
     assert_eq!(admin.get(path).await.json(), person);
     let people = admin.get("/v1/people").await;
     assert_eq!(people.json(), json!({ "people": [person], "next": null }));
@@ -62,8 +57,20 @@ async fn records_keep_their_ids_and_fields_across_a_kill() {
         admin.get("/v1/gates").await.json(),
         json!({ "gates": [gate] })
     );
-    let zone = |id, liveness, cut| json!({ "id": id, "liveness": liveness, "liveness_cut": cut, "false_accept_target": 0.002 });
-    let zones = [zone("default", "balanced", 0.5), zone("lab", "strict", 0.8)];
+    let zone = |id, liveness, cut, floor: Option<f64>| {
+        json!({
+            "id": id, "campus": "default", "groups": [], "liveness": liveness, "liveness_cut": cut,
+            "false_accept_target": 0.002, "second_look": "doubtful", "retries": 3,
+            "peak_liveness": null, "peak_false_accept_target": floor, "keep_attempts_days": 0,
+            "schedule": "always", "group_schedules": {}, "anti_passback_minutes": 0,
+            "card_and_face": false, "max_stale_seconds": 259_200, "when_stale": "exit_only",
+            "pass_first": false,
+        })
+    };
+    let zones = [
+        zone("default", "balanced", 0.5, None),
+        zone("lab", "strict", 0.8, Some(0.01)),
+    ];
     assert_eq!(
         admin.get("/v1/zones").await.json(),
         json!({ "zones": zones })
@@ -103,6 +110,79 @@ async fn a_mistake_is_a_problem_that_names_its_cause_and_changes_nothing() {
         ("PUT zones/a", "{\"livenes\": \"off\"}", 400, "`livenes`"),
         ("PUT zones/a", "{\"liveness\": \"on\"}", 400, "balanced"),
         ("PUT zones/a", "{\"false_accept_target\": 0.2}", 400, "0.05"),
+        ("PUT zones/a", r#"{"retries": 11}"#, 400, "0 to 10"),
+        ("PUT people/1", r#"{"campuses": []}"#, 400, "1 to 16"),
+        ("PUT zones/a", r#"{"schedule": "b"}"#, 422, "no schedule"),
+        (
+            "PUT zones/a",
+            r#"{"groups": ["b"], "group_schedules": {"c": "always"}}"#,
+            400,
+            "not among",
+        ),
+        ("DELETE zones/default", "", 409, "built in"),
+        (
+            "PUT schedules/a",
+            r#"{"hours": ["mo 9:00-10:00"]}"#,
+            400,
+            "not one of mon",
+        ),
+        ("PUT schedules/a", "{}", 400, "1 to 64 hours"),
+        (
+            "PUT schedules/always",
+            r#"{"hours": ["9:00-10:00"]}"#,
+            409,
+            "built in",
+        ),
+        (
+            "PUT shifts/a",
+            r#"{"hours": ["9:00-10:00"], "calendar": "b"}"#,
+            422,
+            "no calendar",
+        ),
+        (
+            "PUT calendars/a",
+            r#"{"holidays": ["1/2/2027"]}"#,
+            400,
+            "not a date",
+        ),
+        ("DELETE calendars/default", "", 409, "is used by"),
+        (
+            "PUT people/1",
+            r#"{"name": "A", "cards": ["000"]}"#,
+            400,
+            "all zeros",
+        ),
+        (
+            "PUT people/1",
+            r#"{"name": "A", "shift": "b"}"#,
+            422,
+            "no shift",
+        ),
+        (
+            "PUT people/1",
+            r#"{"name": "A", "valid_from": "2027-01-02", "valid_until": "2027-01-01"}"#,
+            400,
+            "must be after",
+        ),
+        ("POST roster", "a,b", 422, "headings id and name"),
+        (
+            "POST tokens",
+            r#"{"id": "owner", "role": "auditor"}"#,
+            409,
+            "taken",
+        ),
+        (
+            "GET attendance?from=2025-01-01&to=2026-12-31",
+            "",
+            400,
+            "1 to 366 days",
+        ),
+        ("GET people?limit=501", "", 400, "1 to 500"),
+        ("POST gates", "{}", 400, "needs an"),
+        ("PATCH gates/dock", "{}", 404, "no gate"),
+        ("PATCH gates/lobby", r#"{"id": "a"}"#, 400, "cannot be"),
+        ("PATCH gates/lobby", r#"{"zone": "b"}"#, 422, "no zone"),
+        ("PATCH gates/lobby", r#"{"region": {}}"#, 400, "region: "),
         ("POST gates", "{\"id\": 7}", 400, "id: "),
         ("POST gates", "{\"id\": \"lobby\"}", 409, "gate_exists"),
         ("POST gates", r#"{"id": "a", "zone": "b"}"#, 422, "no zone"),

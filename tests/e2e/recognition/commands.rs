@@ -96,13 +96,20 @@ async fn people_are_added_listed_as_text_and_erased() {
             "people add 8 --name B --consent b.jpg",
             "cannot read \"b.jpg\"",
         ),
+        ("people set 8 --groups a", "no person \"8\""),
         ("people erase 8", "no person \"8\""),
         ("people list --data-dir elsewhere", "elsewhere/admin.token"),
     ] {
         assert_complains(&command(&node, line).await, cause);
     }
 
-    let table = "ID     NAME         CONSENT  PHOTOS\n007/x  张\\u{1b}[2J  no       0\n";
+    assert!(
+        command(&node, "people set 007/x --groups b,a")
+            .await
+            .success
+    );
+    let table = "ID     NAME         CONSENT  PHOTOS  CAMPUSES  GROUPS  STATUS  VALID_UNTIL\n\
+                 007/x  张\\u{1b}[2J  no       0       default   a,b     active  none\n";
     assert_eq!(command(&node, "people list").await.stdout, table);
     assert!(command(&node, "people erase 007/x").await.success);
     assert_eq!(command(&node, "people list --json").await.json(), json!([]));
@@ -122,8 +129,21 @@ async fn a_gates_token_goes_to_a_private_file_that_is_never_overwritten() {
     )
     .await;
 
-    let gate = json!({ "id": "a", "zone": "lab", "rights": ["events"] });
+    let mut gate = json!({
+        "id": "a", "zone": "lab", "rights": ["events"], "purpose": "access",
+        "direction": null, "counts_attendance": false, "region": null, "certified_until": null,
+        "lockdown": false, "held_until": null,
+    });
     assert_eq!(added.json(), gate);
+    let set = "gates set a --direction out --counts-attendance --region 0,0,0.5,1";
+    assert!(command(&node, set).await.success);
+    (gate["direction"], gate["counts_attendance"]) = (json!("out"), json!(true));
+    assert_eq!(
+        command(&node, "gates set a --region none --json")
+            .await
+            .json(),
+        gate
+    );
     let mode = node.path("a").metadata().unwrap().permissions().mode();
     assert_eq!(mode & 0o777, 0o600);
     assert_complains(

@@ -33,7 +33,7 @@ async fn staff_are_admitted_until_erased_and_strangers_never(protocol: Protocol)
     assert!(sent + ms(4000) <= expiry && expiry <= Timestamp::now() + ms(5000));
     assert_eq!(reply.header("cache-control"), "no-store");
     for stage in [
-        "queue", "decode", "detect", "embed", "search", "store", "total",
+        "queue", "decode", "detect", "embed", "search", "journal", "total",
     ] {
         assert!(
             reply
@@ -152,15 +152,10 @@ async fn a_photo_is_recognised_however_it_was_saved() {
     for file in fs::read_dir(shared_path("inputs/photos/same")).unwrap() {
         let file = file.unwrap().path();
         let reply = recognize(&gate, shared(&file)).await;
-        if file.to_str().unwrap().contains("heic") {
-            assert_eq!(reply.problem(), (400, "bad_image".into()));
-            assert!(reply.text().contains("HEIC"));
-        } else {
-            assert_eq!(gist(&reply.json()), "allow ann", "{file:?}");
-            recognised += 1;
-        }
+        assert_eq!(gist(&reply.json()), "allow ann", "{file:?}");
+        recognised += 1;
     }
-    assert_eq!(recognised, 23);
+    assert_eq!(recognised, 25);
 }
 
 #[tokio::test]

@@ -22,6 +22,11 @@ async fn a_subscriber_resumes_across_a_restart_with_no_gap_or_repeat(protocol: P
     let reply = gate.post("/v1/recognize?purpose=attendance", photo(ANN, 2));
     let (mut expected, first) = (reply.await.json(), live.next().await);
     expected["gate"] = "lobby".into();
+    expected["offline"] = false.into();
+    expected["direction"] = json!(null);
+    expected["credential"] = json!(null);
+    expected["late"] = false.into();
+    expected["attendance"] = true.into();
     expected["zone"] = "default".into();
     expected["purpose"] = "attendance".into();
     expected["captured_at"] = first.data["captured_at"].as_str().unwrap().into();
@@ -119,7 +124,7 @@ async fn a_subscriber_that_stops_reading_delays_nobody_and_misses_nothing() {
     let speck = square(&scene(&[]), [0.0, 0.0], 8.0);
 
     for id in 1..=EVENTS {
-        assert_eq!(soon(decide(&gate, speck.clone())).await, "retry no_face");
+        assert_eq!(soon(recognize(&gate, speck.clone())).await.status, 200);
         assert_eq!(reading.next().await.id, id);
     }
 

@@ -1,11 +1,20 @@
 //! People, gates, decisions and events.
 
 mod admin;
+mod attendance;
+mod bursts;
+mod certificates;
 mod commands;
 mod decisions;
 mod enrolment;
 mod events;
-mod photos;
+mod evidence;
+mod grpc;
+mod kept;
+mod less_work;
+mod measures;
+pub mod photos;
 mod requests;
 mod retries;
-mod support;
+mod scheduling;
+pub mod support;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use models::{Image, ImageLimits, Rect};
+use models::{Engine, Image, ImageLimits, ModelSet, Rect};
 
 pub const REAL: &str = "faces/liveness/real/image_T1.jpg";
 pub const SPOOFS: [&str; 2] = [
@@ -16,7 +16,7 @@ pub const SPOOFS: [&str; 2] = [
 pub const ANN: &str = "00061";
 pub const BOB: &str = "00002";
 pub const STRANGER: &str = "00003";
-/// Their first two photos score about 0.57 against each other.
+/// Their first two photos score about 0.55 against each other.
 pub const FAINT: &str = "00005";
 
 pub fn shared_path(name: &str) -> PathBuf {
@@ -32,7 +32,7 @@ pub fn photo(person: &str, number: u8) -> Bytes {
     shared(format!("faces/staff/{person}/{number}.jpg"))
 }
 
-fn decode(photo: &[u8]) -> Image {
+pub fn decode(photo: &[u8]) -> Image {
     let limits = ImageLimits {
         max_bytes: 1 << 20,
         max_pixels: 1 << 20,
@@ -62,4 +62,17 @@ pub fn square(photo: &[u8], [x, y]: [f32; 2], side: f32) -> Bytes {
         height,
     });
     cropped.encode_jpeg(90).unwrap().into()
+}
+
+/// The model's fingerprint, and the vector that a gate with the engine would send.
+pub fn embedding(photo: &[u8]) -> (String, Vec<f32>) {
+    let (engine, image) = (
+        Engine::load(&ModelSet::in_dir(shared_path("models"))).unwrap(),
+        decode(photo),
+    );
+    let face = engine.find_faces(&image).unwrap()[0];
+    (
+        engine.fingerprint().to_owned(),
+        engine.embed(&image, &face).unwrap(),
+    )
 }

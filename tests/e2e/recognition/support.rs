@@ -81,6 +81,23 @@ impl Building {
     pub fn gate(&self) -> Client {
         self.node.client(self.protocol).bearer(&self.token)
     }
+
+    pub async fn another_gate(&self, gate: Value) -> Client {
+        let token = add_gate(&self.node, gate).await;
+        self.node.client(self.protocol).bearer(&token)
+    }
+}
+
+/// The files of the stored captures.
+pub fn captures(node: &Node) -> Vec<std::path::PathBuf> {
+    let files = std::fs::read_dir(node.path("data/captures"))
+        .into_iter()
+        .flatten();
+    files.map(|file| file.unwrap().path()).collect()
+}
+
+pub async fn ask(gate: &Client, query: &str, body: impl Into<Bytes>) -> Reply {
+    gate.post(&format!("/v1/recognize?{query}"), body).await
 }
 
 pub async fn recognize(gate: &Client, body: impl Into<Bytes>) -> Reply {

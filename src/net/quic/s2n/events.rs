@@ -1,4 +1,5 @@
-//! What s2n-quic reports only as events: a cancelled stream, and a change of address.
+//! What s2n-quic reports only as events: a cancelled stream, a change of address, and the state
+//! of the path.
 
 use std::collections::HashMap;
 use std::task::Waker;
@@ -6,6 +7,8 @@ use std::task::Waker;
 use s2n_quic::provider::event::events::{self, DatagramDropReason, Frame, MigrationDenyReason};
 use s2n_quic::provider::event::{ConnectionInfo, ConnectionMeta, Subscriber};
 
+use crate::exchange::{ClientCertificate, LinkSample};
+use crate::net::tls;
 use crate::telemetry::{Counter, MIGRATIONS, MIGRATIONS_REFUSED, Metrics};
 
 /// A connection has five path slots for life. Asking the client to reconnect at the fourth leaves
@@ -33,6 +36,8 @@ pub(super) struct Watchers {
     pub streams: HashMap<u64, Waker>,
     pub connection: Option<Waker>,
     pub worn_out: bool,
+    pub link: LinkSample,
+    pub certificate: Option<ClientCertificate>,
 }
 
 impl Watchers {
@@ -79,6 +84,47 @@ impl Subscriber for Events {
             && let Some(waker) = watchers.streams.remove(&id)
         {
             waker.wake();
+        }
+    }
+
+    fn on_tls_exporter_ready(
+        &mut self,
+        watchers: &mut Watchers,
+        _: &ConnectionMeta,
+        event: &events::TlsExporterReady,
+    ) {
+        let chain = event.session.peer_cert_chain_der().unwrap_or_default();
+        watchers.certificate = chain.first().map(|own| tls::fingerprint(own));
+    }
+
+    fn on_packet_sent(
+        &mut self,
+        watchers: &mut Watchers,
+        _: &ConnectionMeta,
+        _: &events::PacketSent,
+    ) {
+        watchers.link.sent += 1;
+    }
+
+    fn on_packet_lost(
+        &mut self,
+        watchers: &mut Watchers,
+        _: &ConnectionMeta,
+        event: &events::PacketLost,
+    ) {
+        // A probe for a larger packet size is expected to be lost.
+        watchers.link.lost += u64::from(!event.is_mtu_probe);
+    }
+
+    fn on_recovery_metrics(
+        &mut self,
+        watchers: &mut Watchers,
+        _: &ConnectionMeta,
+        event: &events::RecoveryMetrics,
+    ) {
+        if event.path.is_active {
+            watchers.link.round_trip = event.smoothed_rtt;
+            watchers.link.jitter = event.rtt_variance;
         }
     }
 

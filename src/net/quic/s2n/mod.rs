@@ -1,6 +1,7 @@
 //! QUIC on s2n-quic: faster in bulk, but it follows fewer changes of address.
 
 mod events;
+mod socket;
 mod streams;
 
 use std::net::UdpSocket;
@@ -42,8 +43,13 @@ pub(super) fn listen(
         retries: settings.metrics.counter(RETRIES, &[]),
         standard: Default::default(),
     };
+    let (alive, dropped) = tokio::sync::oneshot::channel();
     let builder = Server::builder()
-        .with_io(io)?
+        .with_io(socket::Io {
+            io,
+            marked: settings.listener.dscp.is_some(),
+            dropped,
+        })?
         .with_tls(tls::rustls::Server::from(settings.tls.clone()))?
         .with_limits(connection_limits(&settings.limits).map_err(|error| anyhow!("{error}"))?)?
         .with_connection_id(seat)?
@@ -56,7 +62,10 @@ pub(super) fn listen(
     };
     let server = server.map_err(|error| anyhow!("{error}"))?;
     Ok(server
-        .filter_map(|connection| async { streams::adapt(connection) })
+        .filter_map(move |connection| {
+            let _held = &alive;
+            async { streams::adapt(connection) }
+        })
         .boxed_local())
 }
 
@@ -77,7 +86,7 @@ fn connection_limits(
 
 impl connection_id::Generator for Seat {
     fn generate(&mut self, _: &ConnectionInfo) -> LocalId {
-        LocalId::try_from_bytes(&self.connection_id()).expect("eight bytes are a valid id")
+        LocalId::try_from_bytes(&self.connection_id()).expect("ten bytes are a valid id")
     }
 }
 

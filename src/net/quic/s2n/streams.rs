@@ -2,17 +2,18 @@
 
 use std::cell::Cell;
 use std::net::SocketAddr;
-use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::rc::{Rc, Weak};
+use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::{self, StreamExt};
+use futures_util::task::AtomicWaker;
 use s2n_quic::application;
 use s2n_quic::stream::{Error, ReceiveStream, SendStream};
 
 use super::events::Watchers;
-use crate::exchange::Closed;
+use crate::exchange::{ClientCertificate, Closed, LinkSample};
 use crate::net::quic::{Broken, Connection, Handle, RecvHalf, Rx, SendHalf, Tx};
 
 /// `None` if the connection has closed already.
@@ -21,12 +22,14 @@ pub(super) fn adapt(mut connection: s2n_quic::Connection) -> Option<Connection> 
     let peer = connection.remote_addr().ok()?.into();
     let (handle, acceptor) = connection.split();
     let (mut two_way, mut one_way) = acceptor.split();
+    let delivering = Delivering::default();
+    let told = Rc::downgrade(&delivering);
     let two_way = stream::poll_fn(move |cx| {
         two_way
             .poll_accept_bidirectional_stream(cx)
             .map(|accepted| {
                 let (recv, send) = accepted.ok()??.split();
-                Some((Sender::boxed(send), Box::new(recv) as Rx))
+                Some((Sender::boxed(send, told.clone()), Box::new(recv) as Rx))
             })
     });
     let one_way = stream::poll_fn(move |cx| {
@@ -36,7 +39,11 @@ pub(super) fn adapt(mut connection: s2n_quic::Connection) -> Option<Connection> 
     Some(Connection {
         two_way: two_way.boxed_local(),
         one_way: one_way.boxed_local(),
-        handle: Rc::new(S2nHandle { handle, peer }),
+        handle: Rc::new(S2nHandle {
+            handle,
+            peer,
+            delivering,
+        }),
     })
 }
 
@@ -48,6 +55,7 @@ struct S2nHandle {
     handle: s2n_quic::connection::Handle,
     /// The last address known, for after the connection has closed.
     peer: Cell<SocketAddr>,
+    delivering: Delivering,
 }
 
 impl Handle for S2nHandle {
@@ -57,7 +65,7 @@ impl Handle for S2nHandle {
             handle
                 .open_send_stream()
                 .await
-                .map(Sender::boxed)
+                .map(|stream| Sender::boxed(stream, Weak::new()))
                 .map_err(|_| Closed)
         })
     }
@@ -66,10 +74,30 @@ impl Handle for S2nHandle {
         self.handle.close(code(error));
     }
 
+    fn poll_delivered(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.delivering.register(cx.waker());
+        match Rc::strong_count(&self.delivering) {
+            1 => Poll::Ready(()),
+            _ => Poll::Pending,
+        }
+    }
+
+    fn client_certificate(&self) -> Option<ClientCertificate> {
+        let asked = (self.handle).query_event_context(|watchers: &Watchers| watchers.certificate);
+        asked.ok()?
+    }
+
     fn peer(&self) -> SocketAddr {
         self.peer
             .set(self.handle.remote_addr().unwrap_or(self.peer.get()));
         self.peer.get()
+    }
+
+    fn link(&self) -> Option<LinkSample> {
+        let link = self
+            .handle
+            .query_event_context(|watchers: &Watchers| watchers.link);
+        link.ok()
     }
 
     fn poll_worn_out(&self, cx: &mut Context<'_>) -> Poll<()> {
@@ -87,28 +115,40 @@ impl Handle for S2nHandle {
     }
 }
 
+/// Each finished stream holds a reference until it is acknowledged, and then wakes this.
+type Delivering = Rc<AtomicWaker>;
+
 struct Sender {
-    stream: SendStream,
-    finished: bool,
+    id: u64,
+    /// `None` once it is finished.
+    stream: Option<SendStream>,
+    delivering: Weak<AtomicWaker>,
     watching: bool,
 }
 
 impl Sender {
-    fn boxed(stream: SendStream) -> Tx {
+    fn boxed(stream: SendStream, delivering: Weak<AtomicWaker>) -> Tx {
         Box::new(Self {
-            stream,
-            finished: false,
+            id: stream.id(),
+            stream: Some(stream),
+            delivering,
             watching: false,
         })
     }
 
     /// Whether the connection is still there to be asked.
     fn with_watchers(&self, change: impl FnOnce(&mut Watchers)) -> bool {
-        self.stream
-            .connection()
-            .clone()
-            .query_event_context_mut(change)
-            .is_ok()
+        let connection = self
+            .stream
+            .as_ref()
+            .map(|stream| stream.connection().clone());
+        connection.is_some_and(|mut connection| connection.query_event_context_mut(change).is_ok())
+    }
+
+    fn stop_watching(&mut self) {
+        if std::mem::take(&mut self.watching) {
+            self.with_watchers(|watchers| drop(watchers.streams.remove(&self.id)));
+        }
     }
 }
 
@@ -118,48 +158,54 @@ impl SendHalf for Sender {
         cx: &mut Context<'_>,
         chunks: &mut [Bytes],
     ) -> Poll<Result<usize, Closed>> {
-        self.stream
-            .poll_send_vectored(chunks, cx)
-            .map_err(|_| Closed)
+        let stream = self.stream.as_mut().ok_or(Closed)?;
+        stream.poll_send_vectored(chunks, cx).map_err(|_| Closed)
     }
 
     fn finish(&mut self) {
-        self.finished = true;
-        let _ = self.stream.finish();
+        self.stop_watching();
+        let Some(mut stream) = self.stream.take() else {
+            return;
+        };
+        let (_, delivering) = (stream.finish(), self.delivering.upgrade());
+        tokio::task::spawn_local(async move {
+            let _ = stream.close().await;
+            delivering.inspect(|waiter| waiter.wake());
+        });
     }
 
     fn reset(&mut self, error: u64) {
-        let _ = self.stream.reset(code(error));
+        let _ = self.stream.as_mut().map(|stream| stream.reset(code(error)));
     }
 
-    fn poll_done(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.finished {
-            return self.stream.poll_close(cx).map(drop);
-        }
+    fn poll_stopped(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         // A stream wakes its writer only while its buffer is full, so a quiet one needs the event.
-        let id = self.stream.id();
-        self.watching = self.with_watchers(|watchers| {
-            watchers.streams.insert(id, cx.waker().clone());
-        });
-        match !self.watching
-            || self.stream.poll_send_ready(cx).map(|ready| ready.is_err()) == Poll::Ready(true)
+        if !cx.waker().will_wake(Waker::noop()) {
+            self.watching = self.with_watchers(|watchers| {
+                drop(watchers.streams.insert(self.id, cx.waker().clone()))
+            });
+            if !self.watching {
+                return Poll::Ready(());
+            }
+        }
+        match self
+            .stream
+            .as_mut()
+            .map(|stream| stream.poll_send_ready(cx))
         {
-            true => Poll::Ready(()),
-            false => Poll::Pending,
+            Some(Poll::Pending | Poll::Ready(Ok(_))) => Poll::Pending,
+            _ => Poll::Ready(()),
         }
     }
 
     fn id(&self) -> u64 {
-        self.stream.id()
+        self.id
     }
 }
 
 impl Drop for Sender {
     fn drop(&mut self) {
-        if self.watching {
-            let id = self.stream.id();
-            self.with_watchers(|watchers| drop(watchers.streams.remove(&id)));
-        }
+        self.stop_watching();
     }
 }
 
@@ -177,9 +223,5 @@ impl RecvHalf for ReceiveStream {
 
     fn is_early(&self) -> bool {
         false
-    }
-
-    fn id(&self) -> u64 {
-        ReceiveStream::id(self)
     }
 }

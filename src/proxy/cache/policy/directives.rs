@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::header::CACHE_CONTROL;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use sfv::{Dictionary, ListEntry, Parser};
 
 /// RFC 9111 §1.2.2.
@@ -61,9 +61,21 @@ impl Directives {
         Self::targeted(headers).unwrap_or_else(|| Self::of_request(headers))
     }
 
+    pub fn forbid_storing(&self, status: StatusCode) -> bool {
+        let is_unknown = status.canonical_reason().is_none();
+        self.private
+            || if self.must_understand {
+                is_unknown
+            } else {
+                self.no_store
+            }
+    }
+
     fn targeted(headers: &HeaderMap) -> Option<Self> {
+        static NAME: HeaderName = HeaderName::from_static("cdn-cache-control");
+        headers.keys().find(|name| **name == NAME)?;
         let lines: Vec<_> = headers
-            .get_all("cdn-cache-control")
+            .get_all(&NAME)
             .iter()
             .map(HeaderValue::as_bytes)
             .collect();

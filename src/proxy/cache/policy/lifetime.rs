@@ -67,18 +67,11 @@ impl Lifetime {
         rules: &CacheRules,
     ) -> Option<Self> {
         let said = Directives::of_response(headers);
-        let understood = status.canonical_reason().is_some();
-        let forbidden = if said.must_understand {
-            !understood
-        } else {
-            said.no_store
-        };
         // RFC 9111 allows a cookie to be stored, and so to be given to everyone.
-        let personal =
-            said.private || headers.contains_key(SET_COOKIE) || lists(headers, VARY, "*");
+        let personal = headers.contains_key(SET_COOKIE) || lists(headers, VARY, "*");
         // These answer a request's conditions, not its URL.
         let partial = matches!(status.as_u16(), ..200 | 206 | 304 | 412 | 416);
-        if forbidden || personal || partial {
+        if said.forbid_storing(status) || personal || partial {
             return None;
         }
 

@@ -2,19 +2,23 @@
 
 use http::header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONTENT_ENCODING, VARY};
 use http::{HeaderMap, HeaderName, HeaderValue};
+use proxy_config::CacheRules;
 
-use crate::exchange::fields::items;
+use crate::exchange::fields::{introduces_client, items};
 
 /// Each field that the response varies on, with the value that its request had.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Selector(pub Vec<(HeaderName, Option<Vec<u8>>)>);
 
 impl Selector {
-    /// `None` if `Vary` cannot be read, and so cannot be obeyed.
-    pub fn new(response: &HeaderMap, request: &HeaderMap) -> Option<Self> {
+    /// `None` if `Vary` cannot be obeyed: it is unreadable, or names a field that is still to be added.
+    pub fn new(response: &HeaderMap, request: &HeaderMap, rules: &CacheRules) -> Option<Self> {
+        let is_known = |name: &HeaderName| {
+            !introduces_client(name) || rules.key_headers.iter().any(introduces_client)
+        };
         let named = items(response, VARY).filter(|name| !name.is_empty());
         let mut names = named
-            .map(|name| HeaderName::from_bytes(name).ok())
+            .map(|name| HeaderName::from_bytes(name).ok().filter(is_known))
             .collect::<Option<Vec<_>>>()?;
         // Origins often compress and forget to say that they vary.
         names.extend(
@@ -69,7 +73,7 @@ mod tests {
 
     fn matches(response: &str, first: &str, second: &str) -> bool {
         let response = fields(response);
-        Selector::new(&response, &fields(first))
+        Selector::new(&response, &fields(first), &CacheRules::default())
             .unwrap()
             .matches(&response, &fields(second))
     }

@@ -51,7 +51,8 @@ impl Fence {
     }
 
     pub fn was_raised(&self, key: &Key, head: &Head, Stamp(since): Stamp) -> bool {
-        let mut names = [url_of(key.bytes()), host_of(key.bytes())]
+        // A purge of everything has no name.
+        let mut names = [url_of(key.bytes()), host_of(key.bytes()), b""]
             .into_iter()
             .chain(head.tags());
         self.clock.load(SeqCst) > since && names.any(|name| self.at(name).load(SeqCst) > since)

@@ -5,9 +5,12 @@ mod fence;
 mod parts;
 mod purge;
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
+use arc_swap::ArcSwapOption;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use moka::ops::compute::Op;
@@ -18,7 +21,7 @@ use self::disk::Disk;
 use self::fence::Fence;
 pub use self::fence::Stamp;
 pub use self::parts::{Part, StoredBody};
-pub use self::purge::{Purge, Target};
+pub use self::purge::{Purge, PurgeOrder, Target};
 use super::fill::Fill;
 use super::flights::Flights;
 use super::key::Key;
@@ -32,6 +35,17 @@ const MAX_VARIANTS: usize = 32;
 const UNCACHEABLE_FOR: Duration = Duration::from_secs(60);
 /// moka evicts in batches, so after an entry this heavy it is made to do so at once.
 const HEAVY: usize = 64 << 10;
+
+/// Counts of changes, which keys share by their hashes. A clash only costs a lookup.
+const CHANGE_COUNTS: usize = 4096;
+
+/// What a key's responses were at some moment.
+#[derive(Clone, Copy)]
+pub struct Edition {
+    pub hash: u64,
+    changes: u64,
+    stamp: Stamp,
+}
 
 /// What the leader of a flight learnt.
 pub enum Landing {
@@ -69,8 +83,13 @@ impl Slot {
 
 pub struct Storage {
     memory: moka::sync::Cache<Address, Entry>,
-    disk: Option<Disk>,
+    /// Empty while no route caches, and while another process has it.
+    disk: ArcSwapOption<Disk>,
+    /// Another process has the disk, where a purge would not reach.
+    handed_over: AtomicBool,
     fence: Fence,
+    changes: Box<[AtomicU64]>,
+    hasher: foldhash::fast::RandomState,
     /// For bodies that are still arriving.
     filling: Allowance,
     /// The largest body that is kept whole.
@@ -83,39 +102,57 @@ impl Storage {
     /// Of `cache.memory`, five eighths hold responses, an eighth bodies that are arriving, and a
     /// sixteenth what waits for the disk. The rest is for the buffers that those bodies arrive in,
     /// and for the allocator's rounding.
-    pub fn open(config: &Config) -> std::io::Result<Arc<Self>> {
-        let settings = &config.cache;
-        let sixteenth = settings.memory / 16;
-        let dir = settings
-            .dir
-            .clone()
-            .unwrap_or_else(|| config.data_dir.join("cache"));
-        let has_disk = settings.disk > 0 && config.caches();
-        if !has_disk {
-            // It would miss this run's purges, and bring their objects back in a later one.
-            disk::discard(&dir)?;
-        }
-        Ok(Arc::new(Self {
+    pub fn new(config: &Config) -> Arc<Self> {
+        let sixteenth = config.cache.memory / 16;
+        Arc::new(Self {
             memory: moka::sync::Cache::builder()
                 .max_capacity(10 * sixteenth as u64)
                 .weigher(|address, entry| weight(address, entry).try_into().unwrap_or(u32::MAX))
                 // The default would turn a new response away from a full cache.
                 .eviction_policy(EvictionPolicy::lru())
                 .build(),
-            disk: has_disk
-                .then(|| Disk::start(dir, settings.disk, sixteenth))
-                .transpose()?,
+            disk: ArcSwapOption::empty(),
+            handed_over: false.into(),
             fence: Fence::default(),
+            changes: (0..CHANGE_COUNTS).map(|_| 0.into()).collect(),
+            hasher: Default::default(),
             filling: Allowance::new(2 * sixteenth),
             largest: sixteenth.min(256 << 20),
             flights: Flights::default(),
             part_flights: Flights::default(),
-        }))
+        })
     }
 
-    /// Blocks until what was waiting for the disk is on it.
-    pub fn close(&self) {
-        self.disk.iter().for_each(Disk::flush);
+    /// Opens the disk tier, once a config has use for it.
+    pub fn take_disk(&self, config: &Config) -> std::io::Result<()> {
+        let settings = &config.cache;
+        let dir = (settings.dir.clone()).unwrap_or_else(|| config.data_dir.join("cache"));
+        if self.disk().is_some() {
+            return Ok(());
+        }
+        let is_wanted = settings.disk > 0 && config.caches();
+        // It would miss, or has missed, removals, and would bring their objects back.
+        if !is_wanted || self.handed_over.load(Ordering::SeqCst) {
+            disk::discard(&dir)?;
+        }
+        if is_wanted {
+            let disk = Disk::start(dir, settings.disk, settings.memory / 16)?;
+            self.disk.store(Some(disk.into()));
+        }
+        self.handed_over.store(false, Ordering::SeqCst);
+        Ok(())
+    }
+
+    /// Blocks until what was waiting for the disk is on it, and its file is closed.
+    pub fn release_disk(&self) {
+        // So that a purge has either reached the disk or is refused.
+        self.fence
+            .purge(b"", || self.handed_over.store(true, Ordering::SeqCst));
+        self.disk.swap(None).iter().for_each(|disk| disk.close());
+    }
+
+    fn disk(&self) -> Option<Arc<Disk>> {
+        self.disk.load_full()
     }
 
     /// Take one before asking the origin or the disk, to show later that no purge came between.
@@ -125,6 +162,33 @@ impl Storage {
 
     pub fn was_purged(&self, key: &Key, head: &Head, since: Stamp) -> bool {
         self.fence.was_raised(key, head, since)
+    }
+
+    pub fn hash(&self, key: &Key) -> u64 {
+        self.hasher.hash_one(key)
+    }
+
+    fn changes(&self, hash: u64) -> &AtomicU64 {
+        &self.changes[hash as usize % CHANGE_COUNTS]
+    }
+
+    /// Take it before [`Self::get`].
+    pub fn edition(&self, key: &Key) -> Edition {
+        let hash = self.hash(key);
+        Edition {
+            hash,
+            changes: self.changes(hash).load(Ordering::SeqCst),
+            stamp: self.stamp(),
+        }
+    }
+
+    pub fn is_unchanged(&self, then: Edition) -> bool {
+        self.changes(then.hash).load(Ordering::SeqCst) == then.changes
+    }
+
+    /// Whether an object that was found then has been neither replaced nor purged. It only reads.
+    pub fn still_has(&self, key: &Key, head: &Head, then: Edition) -> bool {
+        self.is_unchanged(then) && !self.was_purged(key, head, then.stamp)
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<Slot>> {
@@ -141,7 +205,7 @@ impl Storage {
         request: &HeaderMap,
         rules: &CacheRules,
     ) -> Option<Arc<Object>> {
-        let (disk, stamp) = (self.disk.as_ref()?, self.stamp());
+        let (disk, stamp) = (self.disk()?, self.stamp());
         let heads = disk.heads(key).await?;
         let (head, kept) = heads.into_iter().find_map(|kept| {
             Some((Head::decode(kept.record.clone())?, kept))
@@ -163,7 +227,7 @@ impl Storage {
     /// Keeps a whole or sliced object, unless it was purged while it was being fetched.
     pub fn put(&self, key: &Key, object: &Arc<Object>, stamp: Stamp, replaced: Option<BodyId>) {
         let write = || {
-            self.disk
+            self.disk()
                 .iter()
                 .for_each(|disk| disk.put_object(key, object, replaced))
         };
@@ -215,7 +279,7 @@ impl Storage {
     pub fn remove(&self, key: &Key, id: BodyId) {
         self.change(key, |slot| {
             slot.variants.retain(|old| old.head.id != id);
-            self.disk.iter().for_each(|disk| disk.forget_body(id));
+            self.disk().iter().for_each(|disk| disk.forget_body(id));
         });
     }
 
@@ -223,7 +287,7 @@ impl Storage {
     pub fn invalidate(&self, key: &Key) {
         self.change(key, |slot| {
             slot.variants.clear();
-            self.disk.iter().for_each(|disk| disk.forget_key(key));
+            self.disk().iter().for_each(|disk| disk.forget_key(key));
             self.fence.raise_key(key);
         });
     }
@@ -243,6 +307,7 @@ impl Storage {
                     false => Op::Put(Entry::Url(Arc::new(slot))),
                 }
             });
+        self.changes(self.hash(key)).fetch_add(1, Ordering::SeqCst);
     }
 
     fn settle(&self, added: usize) {

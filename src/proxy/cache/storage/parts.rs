@@ -53,7 +53,7 @@ impl Storage {
         if let Some(content) = kept() {
             return Ok(content);
         }
-        if let Some(disk) = &self.disk
+        if let Some(disk) = self.disk()
             && let Some(bytes) = disk.part(id, &name).await
         {
             self.remember(address, bytes.clone());
@@ -70,8 +70,7 @@ impl Storage {
         let (storage, disk_first) = (self.clone(), matches!(part, Part::Slice(_)));
         self.fill(fill, move |bytes| {
             let queued = storage
-                .disk
-                .as_ref()
+                .disk()
                 .is_some_and(|disk| disk.put_part(id, &name, &bytes));
             if !(queued && disk_first) {
                 storage.remember(address, bytes);

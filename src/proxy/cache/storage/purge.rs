@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -79,12 +80,59 @@ pub struct Purge {
     pub soft: Option<SystemTime>,
 }
 
+impl Purge {
+    pub fn everything() -> Self {
+        Self {
+            target: Target::Keys(Vec::new()),
+            soft: None,
+        }
+    }
+}
+
+/// As an operator gives it.
+#[derive(Clone, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PurgeOrder {
+    url: Option<String>,
+    prefix: Option<String>,
+    tag: Option<String>,
+    #[serde(default)]
+    soft: bool,
+}
+
+impl PurgeOrder {
+    pub fn purge(&self) -> Result<Purge, &'static str> {
+        let target = match (&self.url, &self.prefix, &self.tag) {
+            (Some(url), None, None) => Target::url(url),
+            (None, Some(prefix), None) => Target::prefix(prefix),
+            (None, None, Some(tag)) => Target::tag(tag),
+            _ => Err("give one of \"url\", \"prefix\" and \"tag\""),
+        };
+        Ok(Purge {
+            target: target?,
+            soft: self.soft.then(SystemTime::now),
+        })
+    }
+
+    pub fn size(&self) -> usize {
+        [&self.url, &self.prefix, &self.tag]
+            .into_iter()
+            .flatten()
+            .map(String::len)
+            .sum()
+    }
+}
+
 impl Storage {
-    /// Blocks, for a pass over everything in memory. Returns how many objects it reached.
-    pub fn purge(&self, purge: &Purge) -> usize {
+    /// Blocks, for a pass over everything in memory. Returns how many objects it reached, or `None`
+    /// if another process has taken over.
+    pub fn purge(&self, purge: &Purge) -> Option<usize> {
         let mut reached = HashSet::new();
         let on_disk = self.fence.purge(purge.target.fence(), || {
-            let on_disk = self.disk.as_ref().map(|disk| disk.purge(purge.clone()));
+            if self.handed_over.load(Ordering::SeqCst) {
+                return None;
+            }
+            let on_disk = self.disk().map(|disk| disk.purge(purge.clone()));
             for (address, entry) in &self.memory {
                 let (Address::Url(key), Entry::Url(slot)) = (&*address, entry) else {
                     continue;
@@ -108,14 +156,14 @@ impl Storage {
                     });
                 }
             }
-            on_disk
-        });
+            Some(on_disk)
+        })?;
         reached.extend(
             on_disk
                 .and_then(|done| done.blocking_recv().ok())
                 .unwrap_or_default(),
         );
-        reached.len()
+        Some(reached.len())
     }
 }
 

@@ -29,8 +29,9 @@ use tokio::time::timeout;
 use self::bodies::Download;
 use self::wire::{Busy, Phase, State, Wire};
 use super::Listener;
+use super::answer::deliver;
 use crate::exchange::fields::{items, lists};
-use crate::exchange::{Body, Caller, Dialect, Failure, Head, Pace, Request, Response, send_body};
+use crate::exchange::{Body, Caller, Dialect, Failure, Head, Link, Pace, Request, Response, Trail};
 use crate::net::tcp::{Control, Io};
 use crate::net::tunnel;
 
@@ -45,6 +46,9 @@ struct Connection {
     peer: SocketAddr,
     state: Rc<State>,
     control: Rc<Control>,
+    link: Rc<Link>,
+    /// That of the latest request.
+    trail: Cell<Option<Rc<Trail>>>,
     /// Whether the client would take a close as the end of the response.
     is_http10: Cell<bool>,
     /// Once a WebSocket is accepted: what goes to the client, and where its own bytes go.
@@ -58,7 +62,9 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, control: Rc
         listener: listener.clone(),
         peer,
         state: wire.state.clone(),
+        link: control.clone().link(),
         control,
+        trail: Cell::default(),
         is_http10: false.into(),
         tunnel: None.into(),
     });
@@ -81,11 +87,18 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, control: Rc
     let mut draining = pin!(listener.connections.draining.cancelled().fuse());
     let served = poll_fn(|cx| {
         if draining.as_mut().poll(cx).is_ready() {
-            Pin::new(&mut hyper).graceful_shutdown();
+            match listener.connections.is_gentle() {
+                true => connection.state.part_gently(),
+                false => Pin::new(&mut hyper).graceful_shutdown(),
+            }
         }
         hyper.poll_without_shutdown(cx)
     });
     let served = served.await;
+    let trail = connection.trail.take();
+    if let Some(trail) = &trail {
+        trail.stalled.set(connection.control.reset.get());
+    }
     let phase = connection.state.phase.get();
     let hyper::server::conn::http1::Parts { io, read_buf, .. } = hyper.into_parts();
     let mut io = io.into_inner().io;
@@ -95,7 +108,10 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, control: Rc
             Some((download, upload)) => {
                 let (body, mut sink) = tunnel::split(io, &read_buf, Failure::ClientAborted);
                 drop((read_buf, upload.send(body)));
-                let _ = send_body(&mut sink, download, Pace::new(limits.write_timeout)).await;
+                if let Some(trail) = &trail {
+                    let _ =
+                        deliver(&mut sink, download, Pace::new(limits.write_timeout), trail).await;
+                }
                 return;
             }
             None => connection.state.uploading.get() || !read_buf.is_empty(),
@@ -146,8 +162,9 @@ impl Connection {
             Ok(()) if is_websocket(&request) => Box::pin(self.open_websocket(request)).await,
             Ok(()) => self.handle(request, false).await,
         };
-        if self.state.uploading.get() {
-            // The rest of the upload may never be read.
+        let is_last = self.state.parting.get() && !response.status().is_informational();
+        // The rest of an upload may never be read.
+        if is_last || self.state.uploading.get() {
             response
                 .headers_mut()
                 .insert(CONNECTION, HeaderValue::from_static("close"));
@@ -182,7 +199,8 @@ impl Connection {
 
     async fn handle(&self, request: Request, websocket: bool) -> Response {
         let mut caller = Caller::new(self.peer, self.listener.tls.is_some());
-        caller.websocket = websocket;
+        (caller.websocket, caller.link) = (websocket, Some(self.link.clone()));
+        self.trail.set(Some(caller.trail.clone()));
         let mut handling = self.listener.handler.handle(request, &caller);
         let response = poll_fn(|cx| {
             let response = handling.as_mut().poll(cx);

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use crate::exchange::{Head, Timer};
 use crate::net::tcp::Io;
+use crate::proxy::listener::GRACE;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Phase {
@@ -29,6 +30,8 @@ pub struct State {
     pub phase: Cell<Phase>,
     /// Whether the request's body has yet to be read to its end.
     pub uploading: Cell<bool>,
+    /// The next response is to be the last, and the wait for its request is short.
+    pub parting: Cell<bool>,
     scan: Cell<LengthScan>,
     /// Interim replies that are still to be written.
     interim: RefCell<Vec<u8>>,
@@ -41,6 +44,14 @@ impl State {
     /// Whether the head that has just been read had a `Content-Length` line.
     pub fn head_had_length(&self) -> bool {
         self.scan.get().found
+    }
+
+    /// Closing at once could cross a request, and HTTP/1.1 cannot say that it went unread.
+    pub fn part_gently(&self) {
+        self.parting.set(true);
+        if let Phase::Idle(_) = self.phase.get() {
+            self.phase.set(Phase::Idle(Instant::now()));
+        }
     }
 
     pub fn queue_interim(&self, head: &Head) {
@@ -100,8 +111,8 @@ struct LengthScan {
 impl LengthScan {
     const NAME: &[u8] = b"content-length:";
 
-    fn follow(mut self, bytes: &[u8]) -> Self {
-        for byte in bytes {
+    fn follow(mut self, mut bytes: &[u8]) -> Self {
+        while let Some(byte) = bytes.split_off_first() {
             match byte {
                 _ if self.ended => break,
                 b'\r' => {}
@@ -109,7 +120,9 @@ impl LengthScan {
                     self.ended = self.begun && self.column == 0;
                     (self.column, self.differs) = (0, false);
                 }
-                _ if self.differs => {}
+                _ if self.differs => {
+                    bytes = &bytes[memchr::memchr(b'\n', bytes).unwrap_or(bytes.len())..]
+                }
                 _ => {
                     self.differs = Self::NAME.get(self.column) != Some(&byte.to_ascii_lowercase());
                     self.column += 1;
@@ -139,6 +152,7 @@ impl Wire {
             state: Rc::new(State {
                 phase: Phase::Idle(Instant::now()).into(),
                 uploading: false.into(),
+                parting: false.into(),
                 scan: Cell::default(),
                 interim: RefCell::default(),
                 interim_begun: false.into(),
@@ -153,6 +167,7 @@ impl Wire {
 
     fn check_timers(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let deadline = match self.state.phase.get() {
+            Phase::Idle(since) if !self.blocked && self.state.parting.get() => since + GRACE,
             Phase::Idle(since) if !self.blocked => since + self.idle_timeout,
             Phase::Head(since) if !self.blocked => since + self.head_timeout,
             Phase::Busy(_) if self.state.uploading.get() => {

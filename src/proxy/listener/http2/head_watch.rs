@@ -9,8 +9,8 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
+use super::batch::Batch;
 use crate::exchange::Timer;
-use crate::net::tcp::Io;
 
 const PREFACE_LENGTH: usize = 24;
 const HEADERS: u8 = 0x1;
@@ -18,7 +18,7 @@ const CONTINUATION: u8 = 0x9;
 const END_HEADERS: u8 = 0x4;
 
 pub struct HeadWatch {
-    io: Io,
+    io: Batch,
     frames: Frames,
     patience: Duration,
     timer: Timer,
@@ -62,7 +62,7 @@ impl Frames {
 }
 
 impl HeadWatch {
-    pub fn new(io: Io, patience: Duration) -> Self {
+    pub fn new(io: Batch, patience: Duration) -> Self {
         let frames = Frames {
             payload_left: PREFACE_LENGTH,
             ..Frames::default()

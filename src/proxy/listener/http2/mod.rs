@@ -1,6 +1,7 @@
 //! Serves one HTTP/2 connection. It uses h2, the crate under hyper, directly: hyper's server can
 //! neither send interim replies nor say that one stream's write is blocked.
 
+mod batch;
 mod head_watch;
 
 use std::future::poll_fn;
@@ -13,40 +14,42 @@ use h2::ext::Protocol;
 use h2::server::{Builder, SendResponse};
 use h2::{Reason, RecvStream};
 use http::{Method, StatusCode};
-use tokio::task::spawn_local;
 use tokio::time::timeout;
 
+use self::batch::Batch;
 use self::head_watch::HeadWatch;
 use super::Listener;
-use super::answer::{Responder, well_formed};
+use super::answer::{Responder, begin, well_formed};
 use super::session::{OpenStream, Session, Turn};
-use crate::exchange::{Caller, Closed, Cut, Failure, Head};
+use crate::exchange::{Caller, Closed, Cut, Failure, Head, Link};
 use crate::net::http2::{self, SEND_BUFFER, Sender};
-use crate::net::http3::field_section_limit;
 use crate::net::tcp::Io;
 
 /// Unread bytes that a client may have with us: on one stream, and on all of a connection's.
 const STREAM_WINDOW: u32 = 1 << 20;
 const CONNECTION_WINDOW: u32 = 8 << 20;
 
-pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr) {
-    let limits = &listener.limits;
+pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, link: Rc<Link>) {
+    let (limits, batch) = (&listener.limits, Batch::new(io));
     let handshake = Builder::new()
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_send_buffer_size(SEND_BUFFER)
         .max_concurrent_streams(limits.streams as u32)
-        .max_header_list_size(field_section_limit(limits) as u32)
+        .max_header_list_size(limits.field_section_size() as u32)
         .max_pending_accept_reset_streams(limits.resets_per_minute)
         .enable_connect_protocol()
-        .handshake::<_, Bytes>(HeadWatch::new(io, limits.head_timeout));
-    let Ok(Ok(mut connection)) = timeout(limits.head_timeout, handshake).await else {
+        .handshake::<_, Bytes>(HeadWatch::new(batch.clone(), limits.head_timeout));
+    let Ok(Ok(mut connection)) = Box::pin(timeout(limits.head_timeout, handshake)).await else {
         return;
     };
     let mut session = Session::new(limits, listener.connections.draining.clone());
     let mut flooded = false;
     poll_fn(|cx| {
-        while !flooded && let Poll::Ready(turn) = session.poll_turn(cx, false) {
+        while !flooded
+            && let Poll::Ready(turn) =
+                session.poll_turn(cx, false, listener.connections.is_gentle())
+        {
             match turn {
                 Turn::GoAway => connection.graceful_shutdown(),
                 // The last bytes of a response may still be on their way out.
@@ -63,22 +66,26 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr) {
             let Some(Ok((request, respond))) = accepted else {
                 return Poll::Ready(());
             };
-            spawn_local(stream(
+            begin(stream(
                 listener.clone(),
-                peer,
+                (peer, link.clone()),
                 Box::new(request),
                 respond,
                 session.open_stream(),
             ));
         }
-        Poll::Pending
+        match batch.poll_send(cx) {
+            Poll::Ready(Err(_)) => Poll::Ready(()),
+            _ => Poll::Pending,
+        }
     })
     .await;
+    let _ = poll_fn(|cx| batch.poll_send(cx)).await;
 }
 
 async fn stream(
     listener: Rc<Listener>,
-    peer: SocketAddr,
+    (peer, link): (SocketAddr, Rc<Link>),
     request: Box<http::Request<RecvStream>>,
     mut respond: SendResponse<Bytes>,
     open: OpenStream,
@@ -90,6 +97,7 @@ async fn stream(
         return open.count_reset();
     };
     let mut caller = Caller::new(peer, listener.tls.is_some());
+    caller.link = Some(link);
     // RFC 8441 §5.
     let protocol = request.extensions_mut().remove::<Protocol>();
     caller.websocket = protocol.is_some_and(|name| name.as_str().eq_ignore_ascii_case("websocket"));

@@ -37,7 +37,7 @@ enum Job {
     Write(Write, Share),
     /// These run after the writes before them.
     Purge(Purge, oneshot::Sender<Vec<BodyId>>),
-    Flush(oneshot::Sender<()>),
+    Close(oneshot::Sender<()>),
     ForgetKey(Key),
     ForgetBody(BodyId),
 }
@@ -143,9 +143,10 @@ impl Disk {
         done
     }
 
-    pub fn flush(&self) {
+    /// Blocks until all that was queued is on disk. Later work is dropped.
+    pub fn close(&self) {
         let (reply, done) = oneshot::channel();
-        let _ = self.jobs.blocking_send(Job::Flush(reply));
+        let _ = self.jobs.blocking_send(Job::Close(reply));
         let _ = done.blocking_recv();
     }
 }
@@ -169,6 +170,7 @@ impl Keeper {
                 false => queue.try_recv().ok(),
             };
             match job {
+                Some(job @ Job::Close(_)) => return self.take(job),
                 Some(job) => self.take(job),
                 None if self.writes.is_empty() => return,
                 None => self.attempt(write_some),
@@ -212,9 +214,10 @@ impl Keeper {
                 self.attempt(|db, _| db.purge(&purge).map(|ids| reached = ids));
                 let _ = reply.send(reached);
             }
-            Job::Flush(reply) => {
+            Job::Close(reply) => {
                 self.write_all();
                 self.attempt(|db, _| db.sync());
+                self.db = None;
                 let _ = reply.send(());
             }
         }

@@ -1,0 +1,91 @@
+//! Every figure in docs/recognition.md but the search's, from the node's own code for deciding.
+//! Staff enrol with their first photos and show their fourth. It takes a few minutes, and fails if
+//! anyone is admitted as someone else or strangers exceed the target.
+//!
+//! `cargo bench -p benches --bench accuracy -- [f32] [cascade approaches quality frames enrolment]`
+
+mod frames;
+mod matching;
+mod site;
+mod variants;
+
+use anyhow::{Result, ensure};
+use benches::{arguments, shared};
+use bytes::Bytes;
+use menshen::internals::deciding::*;
+use proxy_config::{Alignment, Channels, Embedder, Precision, Recognition};
+use site::{Photos, each, enrolled};
+
+type Section = fn(&Bench) -> Result<()>;
+
+const SECTIONS: [(&str, Section); 5] = [
+    ("cascade", matching::cascade),
+    ("approaches", matching::approaches),
+    ("enrolment", matching::enrolment),
+    ("quality", frames::quality),
+    ("frames", frames::settings),
+];
+
+pub struct Bench {
+    photos: Photos,
+    usual: Recognizer,
+    with_second: Recognizer,
+    scout: Scout,
+    /// For each person and each of their photos, the templates of both embedders.
+    staff: Vec<Vec<Vec<Template>>>,
+    crowd: Vec<Vec<Template>>,
+    one_photo: Snapshot,
+    three_photos: Snapshot,
+    with_crowd: Snapshot,
+}
+
+fn load(config: &Recognition) -> Result<Recognizer> {
+    Ok(Recognizer::load(&shared("models"), config)?)
+}
+
+fn main() -> Result<()> {
+    let mut wanted = arguments();
+    let mut config = Recognition::default();
+    if wanted.extract_if(.., |word| word == "f32").count() > 0 {
+        config.precision = Precision::F32;
+    }
+    let known = |word: &String| SECTIONS.iter().any(|(name, _)| name == word);
+    ensure!(wanted.iter().all(known), "{wanted:?} are not all sections");
+    let with_second = load(&Recognition {
+        second_embedder: Some(Embedder {
+            file: shared("models/onnx/mobilefacenet_192.onnx"),
+            alignment: Alignment::ArcFace,
+            channels: Channels::Rgb,
+            mean: 127.5,
+            std: 128.0,
+            stranger_score: 0.53,
+        }),
+        ..config.clone()
+    })?;
+    let photos = Photos::read()?;
+    let templates = |photo: &Bytes| {
+        let portrait = with_second.portrait(photo, config.enrolment_image);
+        portrait.map_or(Vec::new(), |portrait| portrait.templates)
+    };
+    let staff: Vec<Vec<_>> = each(&photos.staff, |_, own| own.iter().map(templates).collect());
+    let crowd = each(&photos.crowd, |_, photo| templates(photo));
+    let first = |count: usize| staff.iter().map(move |own| own[..count].concat());
+    let bench = Bench {
+        usual: load(&config)?,
+        scout: Scout::load(&shared("models"), &config)?,
+        one_photo: enrolled(first(1).enumerate()),
+        three_photos: enrolled(first(3).enumerate()),
+        with_crowd: enrolled(first(3).chain(crowd.clone()).enumerate()),
+        photos,
+        with_second,
+        staff,
+        crowd,
+    };
+    for (name, section) in SECTIONS {
+        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+            println!("\n== {name}");
+            section(&bench)?;
+        }
+    }
+    Ok(())
+}

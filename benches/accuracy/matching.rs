@@ -1,0 +1,228 @@
+//! Who is admitted: by each pass, over a whole approach, and at enrolment.
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use menshen::internals::deciding::SecondLook::{Always, Doubtful, Never};
+use menshen::internals::deciding::*;
+
+use crate::Bench;
+use crate::site::*;
+use crate::variants::Variant;
+
+/// Each stranger claims to be this many of the staff, in separate approaches.
+const CLAIMS: usize = 5;
+
+fn check_target(admitted: usize, approaches: usize) -> Result<()> {
+    let allowed = approaches as f64 * Zone::new(ZoneId::default()).false_accept_target.get();
+    ensure!(
+        admitted as f64 <= allowed.ceil(),
+        "the target allows {allowed:.1}"
+    );
+    Ok(())
+}
+
+pub fn cascade(bench: &Bench) -> Result<()> {
+    let galleries = [
+        ("one photo", &bench.one_photo),
+        ("three photos", &bench.three_photos),
+        ("three, and the crowd", &bench.with_crowd),
+    ];
+    let passes = [
+        ("light only", &bench.usual, Never),
+        ("mirror if doubtful", &bench.usual, Doubtful),
+        ("mirror always", &bench.usual, Always),
+        ("second if doubtful", &bench.with_second, Doubtful),
+    ];
+    let rows: Vec<_> = galleries
+        .iter()
+        .flat_map(|g| passes.map(|p| (*g, p)))
+        .collect();
+    let show = |photo: &Bytes| -> Vec<Finding> {
+        let door = |&((_, gallery), (_, recognizer, look))| Door::new(recognizer, gallery, look);
+        rows.iter().map(|row| door(row).show(photo)).collect()
+    };
+    let staff = each(&bench.photos.staff, |_, own| show(&own[3]));
+    let strangers = each(&bench.photos.strangers, |_, photo| show(photo));
+    let crowd = each(&bench.photos.crowd, |_, photo| show(photo));
+
+    for (row, ((gallery, snapshot), (pass, ..))) in rows.iter().enumerate() {
+        let outside = crowd
+            .iter()
+            .filter(|_| !std::ptr::eq(*snapshot, &bench.with_crowd));
+        let others: Vec<_> = strangers
+            .iter()
+            .chain(outside)
+            .map(|all| &all[row])
+            .collect();
+        let staff: Vec<_> = staff.iter().map(|all| &all[row]).collect();
+        let heavy = |set: &[&Finding]| count(set, |found| found.heavy_pass.is_some());
+        let (right, wrong) = right_and_wrong(staff.iter().copied());
+        let admitted = count(others.iter().copied(), admits);
+        println!(
+            "{gallery:<21} {pass:<19} staff {right}, wrong {wrong}, escalated {}; \
+             strangers {admitted} of {}, escalated {}",
+            heavy(&staff),
+            others.len(),
+            heavy(&others),
+        );
+        ensure!(wrong == 0, "someone was admitted as someone else");
+        check_target(admitted, others.len())?;
+    }
+    Ok(())
+}
+
+/// The photo, and three more frames of it.
+fn burst(bench: &Bench, photo: &Bytes, seed: usize) -> Vec<Input> {
+    let later = [-6.0, 4.0, 9.0].map(|turn| Variant::Moved(turn).of(&bench.scout, photo, seed));
+    let frames = [photo.clone()].into_iter().chain(later);
+    frames.map(|frame| Input::Frames(vec![frame])).collect()
+}
+
+pub fn approaches(bench: &Bench) -> Result<()> {
+    let (photos, people) = (&bench.photos, bench.photos.staff.len());
+    let bursts = each(&photos.staff, |at, own| burst(bench, &own[3], at));
+    let outsiders = [&photos.strangers[..], &photos.crowd].concat();
+    for (name, snapshot, strangers) in [
+        ("three photos", &bench.three_photos, &outsiders),
+        ("three, and the crowd", &bench.with_crowd, &photos.strangers),
+    ] {
+        let door = Door::new(&bench.usual, snapshot, Doubtful);
+        let claiming = |person| Door {
+            claim: Some(key(person % people)),
+            ..door.clone()
+        };
+        let staff = each(&bursts, |_, tries| door.approach(tries.clone()));
+        let own = each(&bursts, |at, tries| {
+            claiming(at).approach([tries[0].clone()])
+        });
+        (0..people).for_each(|_| bench.usual.tidy(snapshot, *NOW));
+        let back = each(&photos.staff, |at, own| {
+            door.show(&Variant::Moved(2.0).of(&bench.scout, &own[3], at + people))
+        });
+        let hot = count(&back, |found| found.search == Some(Search::HotSet));
+        let [staff, own, back] = [staff, own, back].map(|found| right_and_wrong(&found));
+        println!("{name}: staff (right, wrong) in four tries {staff:?}, by one claim {own:?}");
+        println!("  on coming back {back:?}, {hot} of them from the hot set");
+        ensure!(
+            staff.1 + own.1 + back.1 == 0,
+            "someone was admitted as someone else"
+        );
+
+        let tried = each(strangers, |at, photo| {
+            let tries = burst(bench, photo, at);
+            let claims = (0..CLAIMS).map(|n| claiming(at * CLAIMS + n).approach(tries.clone()));
+            let by_claim = count(claims, |found| admits(&found));
+            (admits(&door.approach(tries)), by_claim)
+        });
+        let (admitted, claims) = (
+            count(&tried, |(admitted, _)| *admitted),
+            tried.len() * CLAIMS,
+        );
+        let by_claim = tried.iter().map(|(_, by_claim)| by_claim).sum();
+        println!("  strangers in four tries {admitted} of {}", tried.len());
+        println!("  false claims in four tries {by_claim} of {claims}");
+        check_target(admitted, tried.len())?;
+        check_target(by_claim, claims)?;
+    }
+
+    // Photos from different days are far more separate chances than the frames of a burst.
+    let crowd = enrolled((people..).zip(bench.crowd.clone()));
+    let door = Door::new(&bench.usual, &crowd, Doubtful);
+    let frame = |photo: &Bytes| Input::Frames(vec![photo.clone()]);
+    let tried = each(&photos.staff, |_, own| door.approach(own.iter().map(frame)));
+    let admitted = count(&tried, admits);
+    println!("the crowd alone: strangers with four different photos {admitted} of {people}");
+    check_target(admitted, people)
+}
+
+pub fn enrolment(bench: &Bench) -> Result<()> {
+    let staff = || {
+        bench
+            .staff
+            .iter()
+            .enumerate()
+            .filter(|(_, own)| !own[3].is_empty())
+    };
+    let crowd: Vec<_> = bench.crowd.iter().filter(|own| !own.is_empty()).collect();
+    let fit = count(bench.staff.iter().flatten(), |photo| !photo.is_empty());
+    println!(
+        "fit to enrol: {fit} of the staff's photos, and {} of the crowd",
+        crowd.len()
+    );
+
+    let judge = |new: &[Template], person, own: &[Vec<Template>]| {
+        likeness(
+            &new[0],
+            key(person),
+            &own.concat(),
+            false,
+            &bench.three_photos,
+        )
+    };
+    let tally = |name: &str, all: Vec<Likeness>| {
+        let duplicate = count(&all, |found| matches!(found, Likeness::Duplicate(_)));
+        let different = count(&all, |found| *found == Likeness::Different);
+        println!(
+            "{name}: {duplicate} duplicate_face, {different} different_face, of {}",
+            all.len()
+        );
+    };
+    tally(
+        "their own photo",
+        staff()
+            .map(|(at, own)| judge(&own[3], at, &own[..3]))
+            .collect(),
+    );
+    tally(
+        "under a new id",
+        staff()
+            .map(|(_, own)| judge(&own[3], usize::MAX, &[]))
+            .collect(),
+    );
+    tally(
+        "a stranger's",
+        staff()
+            .map(|(at, own)| judge(crowd[at], at, &own[..3]))
+            .collect(),
+    );
+
+    let twins = enrolled(
+        bench
+            .staff
+            .iter()
+            .flat_map(|own| own[..2].to_vec())
+            .enumerate(),
+    );
+    let door = Door::new(&bench.usual, &twins, Doubtful);
+    let found = each(&bench.photos.staff, |_, own| door.show(&own[3]));
+    let ties = count(&found, |found| found.reason == Reason::NearTie);
+    println!(
+        "each face under two ids: {ties} near_tie, {} admitted",
+        count(&found, admits)
+    );
+
+    for (embedder, name) in ["first", "second"].into_iter().enumerate() {
+        let mut scores = Vec::new();
+        for own in &bench.staff {
+            let photos: Vec<_> = own[..3]
+                .iter()
+                .filter_map(|both| both.get(embedder))
+                .collect();
+            let sum = |at: usize| photos.iter().map(|photo| photo.vector[at]).sum::<f32>();
+            let centre: Vec<f32> = (0..crowd[0][embedder].vector.len()).map(sum).collect();
+            let dot = |other: &[f32]| centre.iter().zip(other).map(|(a, b)| a * b).sum::<f32>();
+            let length = dot(&centre).sqrt();
+            scores.extend(
+                crowd
+                    .iter()
+                    .map(|other| dot(&other[embedder].vector) / length),
+            );
+        }
+        scores.sort_by(|a, b| b.total_cmp(a));
+        println!(
+            "the {name} embedder's stranger_score: {:.3}",
+            scores[scores.len() / 10_000]
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,171 @@
+//! The shared photos, galleries made of them, and approaches to a gate.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+use std::{fs, thread};
+
+use anyhow::Result;
+use benches::{read, shared};
+use bytes::Bytes;
+use menshen::internals::deciding::*;
+
+/// The clock stands still, so that a frame's second use costs no inference.
+pub static NOW: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+pub struct Photos {
+    /// Four of each person.
+    pub staff: Vec<Vec<Bytes>>,
+    pub strangers: Vec<Bytes>,
+    pub crowd: Vec<Bytes>,
+}
+
+impl Photos {
+    pub fn read() -> Result<Self> {
+        let photos = |dir: &Path| -> Result<Vec<Bytes>> {
+            listing(dir)?
+                .iter()
+                .map(|path| Ok(read(path)?.into()))
+                .collect()
+        };
+        let staff = listing(&shared("faces/staff"))?;
+        Ok(Self {
+            staff: staff.iter().map(|dir| photos(dir)).collect::<Result<_>>()?,
+            strangers: photos(&shared("faces/strangers"))?,
+            crowd: photos(&shared("faces/crowd"))?,
+        })
+    }
+}
+
+fn listing(dir: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(dir)?.map(|entry| Ok(entry?.path()));
+    let mut paths = entries.collect::<Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// Maps on every core, keeping the order.
+pub fn each<T: Sync, U: Send>(items: &[T], work: impl Fn(usize, &T) -> U + Sync) -> Vec<U> {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let share = items.len().div_ceil(cores).max(1);
+    thread::scope(|scope| {
+        let start = |(part, items): (usize, _)| {
+            let (work, numbered) = (&work, (part * share..).zip(items));
+            scope.spawn(move || {
+                numbered
+                    .map(|(at, item)| work(at, item))
+                    .collect::<Vec<_>>()
+            })
+        };
+        let threads: Vec<_> = items.chunks(share).enumerate().map(start).collect();
+        threads
+            .into_iter()
+            .flat_map(|thread| thread.join().unwrap())
+            .collect()
+    })
+}
+
+pub fn key(person: usize) -> PersonKey {
+    PersonKey((person as u128).to_le_bytes())
+}
+
+pub fn enrolled(people: impl IntoIterator<Item = (usize, Vec<Template>)>) -> Snapshot {
+    let person = |(person, templates)| Change::Person {
+        key: key(person),
+        templates,
+        campuses: [CampusId::default()].into(),
+        groups: [].into(),
+    };
+    let mut snapshot = Snapshot::default();
+    snapshot.apply(Changes {
+        list: people.into_iter().map(person).collect(),
+        through: ChangeNumber::default(),
+    });
+    snapshot
+}
+
+pub fn zone(liveness: Liveness, second_look: SecondLook) -> Zone {
+    Zone {
+        liveness,
+        second_look,
+        ..Zone::new(ZoneId::default())
+    }
+}
+
+/// A gate that nobody has stood at yet.
+#[derive(Clone)]
+pub struct Door<'a> {
+    pub recognizer: &'a Recognizer,
+    pub snapshot: &'a Snapshot,
+    pub settings: Settings,
+    pub claim: Option<PersonKey>,
+}
+
+impl<'a> Door<'a> {
+    /// With liveness off, which refuses a tenth of these web photos.
+    pub fn new(recognizer: &'a Recognizer, snapshot: &'a Snapshot, look: SecondLook) -> Self {
+        Self {
+            recognizer,
+            snapshot,
+            settings: Settings::new(&zone(Liveness::Off, look), Purpose::Access, None),
+            claim: None,
+        }
+    }
+
+    pub fn show(&self, frame: &Bytes) -> Finding {
+        self.approach([Input::Frames(vec![frame.clone()])])
+    }
+
+    /// Tries each in turn, until one opens the door.
+    pub fn approach(&self, tries: impl IntoIterator<Item = Input>) -> Finding {
+        static GATES: AtomicU64 = AtomicU64::new(0);
+        let number = GateKey(u128::from(GATES.fetch_add(1, Ordering::Relaxed)).to_le_bytes());
+        let gate = Gate::new(
+            number,
+            "gate".parse().unwrap(),
+            Digest::of([]),
+            Default::default(),
+        );
+        let mut last = None::<Finding>;
+        for input in tries {
+            let case = Case {
+                input,
+                claim: self.claim,
+                gate: gate.clone(),
+                settings: self.settings.clone(),
+                late: false,
+                timings: Timings::start(),
+            };
+            let done = |(), examined: Examined| last = Some(examined.finding.unwrap());
+            self.recognizer
+                .examine([(case, ())], self.snapshot, *NOW, done);
+            if last.as_ref().is_some_and(admits) {
+                break;
+            }
+        }
+        last.expect("an approach has a try")
+    }
+}
+
+pub fn admits(finding: &Finding) -> bool {
+    finding.reason == Reason::Matched
+}
+
+pub fn count<T>(items: impl IntoIterator<Item = T>, wanted: impl Fn(T) -> bool) -> usize {
+    items
+        .into_iter()
+        .map(|item| usize::from(wanted(item)))
+        .sum()
+}
+
+/// How many of the staff, in order, were admitted as themselves, and how many as someone else.
+pub fn right_and_wrong<'a>(staff: impl IntoIterator<Item = &'a Finding>) -> (usize, usize) {
+    let admitted = staff
+        .into_iter()
+        .enumerate()
+        .filter(|(_, found)| admits(found));
+    let (right, wrong): (Vec<_>, Vec<_>) =
+        admitted.partition(|(at, found)| found.person == Some(key(*at)));
+    (right.len(), wrong.len())
+}

@@ -1,0 +1,42 @@
+//! Fills a stopped node's store with made-up people, for `fleet.py` and `gate.py`: `-- CONFIG PEOPLE PHOTOS`.
+
+use anyhow::{Result, bail};
+use menshen::internals::deciding::{Digest, Recognizer, Template};
+use menshen::internals::store::{Profile, Store, StoreSettings};
+use menshen::internals::{Config, runtime};
+
+fn main() -> Result<()> {
+    let [config, people, photos] = &benches::arguments()[..] else {
+        bail!("give a config file, and how many people and photos of each");
+    };
+    let (people, photos) = (people.parse::<usize>()?, photos.parse::<u8>()?);
+    let store = Store::open(StoreSettings::of(&Config::load(config.as_ref())?)?, |_| {})?;
+    let engine = Recognizer::load(&benches::shared("models"), &Default::default())?;
+    let (model, width) = (engine.model().clone(), engine.vector_len());
+    let (now, mut random) = (jiff::Timestamp::now(), fastrand::Rng::with_seed(1));
+    runtime()?.block_on(store.write(move |db| {
+        for number in 0..people {
+            let mut profile =
+                Profile::new(format!("p{number}").parse()?, format!("Person {number}"));
+            (profile.cards, profile.consented_at) = (
+                [format!("c{number}").parse().map_err(anyhow::Error::msg)?].into(),
+                Some(now),
+            );
+            let key = db.put_person(profile)?.key;
+            for photo in 0..photos {
+                let vector = Vec::from_iter(
+                    (0..width)
+                        .map(|_| if random.bool() { 1.0 } else { -1.0 } / (width as f32).sqrt()),
+                );
+                let template = Template {
+                    model: model.clone(),
+                    vector: vector.into(),
+                };
+                db.add_photo(key, Digest([photo; 32]), b"crop", &[template], now)?;
+            }
+        }
+        anyhow::Ok(())
+    }))?;
+    store.close();
+    Ok(())
+}

@@ -1,0 +1,180 @@
+"""Half an hour of streams, cached traffic and faces, with loss, rebinds and reloads, beside nginx.
+
+docs/endurance.md has the method. It needs what main.py does, and nftables. Give it another number of minutes if you like.
+"""
+
+import asyncio
+import itertools
+import os
+import random
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from statistics import median
+
+import httpx
+import rig
+from aiohttp import web
+from delay import p99
+from rig import SHARED, Node, Server, procstat
+
+# isort: split
+from h3client import HIGH_PORTS, LOW_PORTS, H3Client
+
+MINUTES = float(sys.argv[1]) if len(sys.argv) > 1 else 30
+TOKENS = [b"data: token %d\n\n" % number for number in range(60)]
+# nginx's config neither buffers nor times out this prefix.
+PATH = "/probe/idle/tokens"
+LOSS = "add table inet soak; add chain inet soak in { type filter hook input priority 0; }; " + "; ".join(
+    f"add rule inet soak in th {end} {{ 24440, 24441, 24443 }} numgen random mod 100 0 drop"
+    for end in ("dport", "sport")
+)
+
+
+async def generate(request: web.Request) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"content-type": "text/event-stream", "cache-control": "no-store"})
+    with suppress(ConnectionError):
+        await response.prepare(request)
+        for token in TOKENS:
+            await response.write(token)
+            await asyncio.sleep(0.1)
+    return response
+
+
+class Soak:
+    def __init__(self) -> None:
+        self.end = time.monotonic() + 60 * MINUTES
+        # By server and protocol: each stream's wait for its first byte, if it came whole.
+        self.streams: dict[tuple[str, str], list[float | None]] = defaultdict(list)
+        self.others: list[bool] = []
+
+    def goes_on(self) -> bool:
+        return time.monotonic() < self.end
+
+    async def over_quic(self, server: Server) -> None:
+        async def stream(client: H3Client) -> bool:
+            await asyncio.sleep(random.uniform(0, 0.5))
+            began, reply = time.monotonic(), await client.get(PATH, timeout=20)
+            is_whole: bool = reply.error is None and reply.body == b"".join(TOKENS)
+            # After a GOAWAY it was never sent.
+            if reply.error != "goaway":
+                self.streams[server.name, "HTTP/3"].append(reply.first_byte - began if is_whole else None)
+            return is_whole
+
+        async def move(client: H3Client) -> bool:
+            await asyncio.sleep(random.uniform(1, 5))
+            if random.random() < 0.3 and not client.closed:
+                client.rebind(random.choice([LOW_PORTS, HIGH_PORTS]))
+                client.ping()
+            return True
+
+        async def use(client: H3Client) -> None:
+            for _ in range(10):
+                if not self.goes_on() or not all(
+                    await asyncio.gather(move(client), *(stream(client) for _ in range(4)))
+                ):
+                    return
+
+        while self.goes_on():
+            try:
+                async with H3Client(("127.0.0.1", server.port)) as client:
+                    await use(client)
+            except TimeoutError:
+                print(f"{server.name} did not shake hands", flush=True)
+                self.streams[server.name, "HTTP/3"].append(None)
+
+    async def over_tcp(self, server: Server) -> None:
+        async with httpx.AsyncClient(http2=True, verify=False, trust_env=False, timeout=20) as client:
+            while self.goes_on():
+                await asyncio.sleep(random.uniform(0, 0.5))
+                began, body, first = time.monotonic(), b"", None
+                with suppress(httpx.HTTPError):
+                    async with client.stream("GET", server.url(PATH)) as reply:
+                        async for piece in reply.aiter_bytes():
+                            body, first = body + piece, first or time.monotonic() - began
+                self.streams[server.name, "HTTP/2"].append(first if body == b"".join(TOKENS) else None)
+
+    async def the_rest(self, node: Node) -> None:
+        """Hits, misses, large bodies and faces, on connections that come and go."""
+        gate, photos = node.add_gate(), sorted((SHARED / "faces/strangers").rglob("*.jpg"))
+        for turn in itertools.takewhile(lambda _: self.goes_on(), itertools.count()):
+            async with httpx.AsyncClient(
+                base_url="https://127.0.0.1:24440", http2=turn % 2 == 0, verify=False, trust_env=False, timeout=30
+            ) as client:
+                paths = ["/hit/1k", "/pass/1k", f"/hit/1k?{turn % 100}", "/hit/1m", "/pass/1m"]
+                frame = random.choice(photos).read_bytes() + str(turn).encode()
+                asked = [
+                    client.post("/v1/recognize?purpose=attendance", content=frame, headers=gate),
+                    *map(client.get, paths),
+                ]
+                for reply in await asyncio.gather(*asked, return_exceptions=True):
+                    self.others.append(isinstance(reply, httpx.Response) and reply.is_success)
+                    if not self.others[-1]:
+                        print(f"Another request gave {reply!r}", flush=True)
+            await asyncio.sleep(0.3)
+
+    async def watch(self, nodes: list[Node], nginx: Server) -> list[tuple[float, ...]]:
+        """Samples the first node every 5 s, and reloads everyone every minute."""
+        samples: list[tuple[float, ...]] = []
+        while self.goes_on():
+            await asyncio.sleep(5)
+            pid, metrics = nodes[0].process.pid, (await asyncio.to_thread(nodes[0].admin.get, "/metrics")).text
+            tasks = re.findall(r"^menshen_worker_tasks (\d+)", metrics, re.MULTILINE)[0]
+            samples.append((procstat.rss_kib(pid) / 1024, len(os.listdir(f"/proc/{pid}/fd")), float(tasks)))
+            if len(samples) % 12 == 0:
+                for node in nodes:
+                    changed = re.sub(
+                        r'read_timeout = "\d+s"', f'read_timeout = "{10 + len(samples)}s"', node.config.read_text()
+                    )
+                    node.config.write_text(changed)
+                    self.others.append((await asyncio.to_thread(node.run, "reload")).returncode == 0)
+                os.kill(nginx.pid, signal.SIGHUP)
+        return samples
+
+
+async def run(nodes: list[Node], servers: list[Server]) -> bool:
+    origin, soak = web.Application(), Soak()
+    origin.router.add_get(PATH, generate)
+    await (runner := web.AppRunner(origin)).setup()
+    await web.TCPSite(runner, "127.0.0.1", 24001).start()
+    clients = [soak.over_quic(server) for server in servers for _ in range(3)]
+    clients += [soak.over_tcp(server) for server in servers if server.speaks("HTTP/2") for _ in range(4)]
+    samples, _ = await asyncio.gather(soak.watch(nodes, servers[0]), asyncio.gather(soak.the_rest(nodes[0]), *clients))
+
+    is_good = all(soak.others)
+    print(f"{sum(soak.others)} of {len(soak.others)} other requests and reloads succeeded")
+    for (name, protocol), all_of_them in sorted(soak.streams.items()):
+        waits = [1000 * wait for wait in all_of_them if wait is not None]
+        print(
+            f"{name}, {protocol}: {len(waits)} of {len(all_of_them)} whole; first byte {median(waits):.1f} ms, P99 {p99(waits):.0f}"
+        )
+        is_good &= name == "nginx" or len(waits) == len(all_of_them)
+    sixth = len(samples) // 6
+    for what, values in zip(("MiB resident", "Descriptors", "Tasks"), zip(*samples)):
+        sixths = [median(values[at * sixth : (at + 1) * sixth]) for at in range(6)]
+        print(f"{what}, by sixths of the time:", *(f"{value:.0f}" for value in sixths))
+        is_good &= sixths[5] <= 1.15 * max(sixths[1:3])
+    return is_good
+
+
+def main() -> bool:
+    random.seed(1)
+    rig.isolate()
+    with ExitStack() as stack:
+        peers = rig.compare_proxies.start_peers(stack, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        nodes = [stack.enter_context(node) for node in (Node(workers=2, gates=True), Node(24441, 2, "s2n-quic"))]
+        servers = [
+            Server(name, node.address[1], node.process.pid) for name, node in zip(("Menshen", "s2n-quic"), nodes)
+        ]
+        subprocess.run(["nft", LOSS], check=True)
+        return asyncio.run(run(nodes, [Server("nginx", *peers["nginx"]), *servers]))
+
+
+if __name__ == "__main__":
+    raise SystemExit(not main())

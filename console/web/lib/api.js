@@ -1,0 +1,74 @@
+// Calls to the node. A route is written as the OpenAPI document has it: "GET /v1/people/{id}".
+import { t } from "./language.js";
+
+/** The half of a session that is not in the cookie. Other ports of this host get the cookie, but not this. */
+export const CSRF_KEY = "menshen.csrf";
+
+/** Has the event `ended` when the node no longer knows the session. */
+export const sessionEvents = new EventTarget();
+
+export class Refusal extends Error {
+  /** @param {Pick<Api["Problem"], "status" | "code" | "detail">} problem */
+  constructor({ status, code, detail }) {
+    super(detail);
+    this.status = status;
+    this.code = code;
+  }
+}
+
+/** @typedef {{id?: string, query?: Query, body?: object, token?: string, signal?: AbortSignal}} Options */
+
+/** @param {Query} query */
+export function queryText(query) {
+  const given = Object.entries(query).filter(([, value]) => value !== undefined && value !== null && value !== "");
+  return given.length ? `?${new URLSearchParams(given.map(([name, value]) => [name, String(value)]))}` : "";
+}
+
+/** @param {Route | "GET /metrics" | "GET /v1/openapi.json"} route @param {Options} options */
+export async function send(route, { id = "", query = {}, body, token, signal } = {}) {
+  // A browser resolves these however they are escaped, and would then call some other route.
+  if (id === "." || id === "..") throw new Error(t("A browser cannot address this id. Use the command line."));
+  const [method, path = ""] = route.split(" ");
+  const response = await fetch(path.replace("{id}", encodeURIComponent(id)) + queryText(query), {
+    method,
+    headers: token ? { authorization: `Bearer ${token}` } : { "x-csrf-token": localStorage.getItem(CSRF_KEY) ?? "" },
+    body: body === undefined || body instanceof Blob ? body : JSON.stringify(body),
+    signal,
+  }).catch(() => {
+    throw new Refusal({ status: 0, code: "unreachable", detail: "" });
+  });
+  if (response.ok) return response;
+  if (response.status === 401 && !token) sessionEvents.dispatchEvent(new Event("ended"));
+  const { status, statusText } = response;
+  throw new Refusal(
+    await response.json().catch(() => ({ status, code: "internal", detail: `${status} ${statusText}` })),
+  );
+}
+
+/** @template {Route} R @param {R} route @param {Options} [options] @returns {Promise<Reply<R>>} */
+export async function call(route, options) {
+  const response = await send(route, options);
+  return JSON.parse((await response.text()) || "null");
+}
+
+/** Null in place of a 404. @template T @param {Promise<T>} reply */
+export async function orNull(reply) {
+  try {
+    return await reply;
+  } catch (error) {
+    if (error instanceof Refusal && error.status === 404) return null;
+    throw error;
+  }
+}
+
+/** @param {Blob} blob @param {string} name */
+export function save(blob, name) {
+  const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(blob), download: name });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+/** @param {Route} route @param {Query} query @param {string} name */
+export async function download(route, query, name) {
+  save(await (await send(route, { query })).blob(), name);
+}

@@ -1,0 +1,63 @@
+// Numbers and times, as people read them. Times are on the site's clock, wherever the browser is.
+import { locale, t } from "./language.js";
+
+export const NONE = "–";
+
+/** @type {string | undefined} */
+export let timeZone;
+
+/** Swedish writes dates as ISO 8601 does. */
+const wallClock = () => new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "medium", timeZone });
+let clock = wallClock();
+
+/** One that this browser does not know leaves its own. @param {string | null | undefined} name */
+export function setTimeZone(name) {
+  timeZone = name ?? undefined;
+  try {
+    clock = wallClock();
+  } catch {
+    timeZone = undefined;
+  }
+}
+
+/** @param {string | number | null | undefined} time */
+export const dateTime = (time) => (time ? clock.format(new Date(time)) : NONE);
+
+/** @param {string | number | null | undefined} time */
+export const timeOfDay = (time) => (time ? dateTime(time).slice(11) : NONE);
+
+export const today = () => dateTime(Date.now()).slice(0, 10);
+
+/** @param {number} value */
+export const count = (value) => Math.round(value).toLocaleString(locale());
+
+/** @param {number} value */
+const short = (value) => (value >= 100 ? count(value) : String(Number(value.toPrecision(2))));
+
+/** @param {number | null | undefined} value */
+export const ms = (value) => (typeof value === "number" && Number.isFinite(value) ? `${short(value)} ms` : NONE);
+
+/** @param {number | null | undefined} share */
+export const percent = (share) =>
+  typeof share === "number" && Number.isFinite(share) ? `${Number((share * 100).toFixed(1))}%` : NONE;
+
+/** @param {number} value @param {string} unit */
+export function metric(value, unit) {
+  const power = Math.min(4, Math.floor(Math.log10(Math.max(1, value)) / 3));
+  return `${short(value / 1000 ** power)} ${["", "k", "M", "G", "T"][power]}${unit}`;
+}
+
+/** @param {number | null | undefined} seconds */
+export function span(seconds) {
+  if (typeof seconds !== "number") return NONE;
+  if (seconds < 120) return t("{n} s", { n: Math.round(seconds) });
+  if (seconds < 7200) return t("{n} min", { n: Math.round(seconds / 60) });
+  if (seconds < 172_800) return t("{n} h", { n: Math.round(seconds / 3600) });
+  return t("{n} days", { n: Math.round(seconds / 86_400) });
+}
+
+/** @param {number} minutes */
+export const hours = (minutes) => `${Math.floor(minutes / 60)}:${String(minutes % 60).padStart(2, "0")}`;
+
+/** @param {readonly string[] | null | undefined} items */
+export const list = (items) => items?.join(", ") || NONE;

@@ -1,0 +1,74 @@
+// Signs in, and then shows the frame around the views.
+import { render } from "preact";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { sessionEvents } from "./lib/api.js";
+import { useLoad } from "./lib/hooks.js";
+import { html } from "./lib/html.js";
+import { locale, switchLanguage, t } from "./lib/language.js";
+import { link, usePlace } from "./lib/place.js";
+import { resume, session, signIn, signOut } from "./lib/session.js";
+import { say } from "./lib/words.js";
+import { action } from "./parts/dialog.js";
+import { Empty, loaded } from "./parts/states.js";
+import { Home, views } from "./views/index.js";
+import { SignIn } from "./views/sign-in.js";
+
+const LINK = "#sign-in=";
+
+/** Spends the link that the page was opened with, if any, and takes it out of the history. */
+async function enter() {
+  /** @type {unknown} */
+  let error;
+  if (location.hash.startsWith(LINK)) {
+    const code = location.hash.slice(LINK.length);
+    history.replaceState(null, "", "/");
+    error = await signIn({ code }).catch((refusal) => refusal);
+  }
+  return { isSignedIn: await resume(), error };
+}
+
+function Workspace() {
+  const { view, query } = usePlace();
+  const all = views();
+  const shown = all.find(({ id }) => id === view);
+  const title = shown?.title ?? "Menshen";
+  const heading = useRef(/** @type {HTMLElement | null} */ (null));
+  useEffect(() => {
+    document.title = `${title} · Menshen`;
+  }, [title]);
+  useLayoutEffect(() => heading.current?.focus(), [view]);
+  const item = (/** @type {typeof all[number]} */ { id, title }) =>
+    html`<a href=${link(id)} aria-current=${id === (shown?.under ?? view) ? "page" : undefined}>${title}</a>`;
+  const missing = html`<${Empty}>${t("There is no such page, or your role cannot see it.")}<//>`;
+  return html`<nav aria-label=${t("Views")}>${all.filter(({ under }) => !under).map(item)}</nav>
+    <main>
+      <h1 tabindex="-1" ref=${heading}>${title}</h1>
+      ${shown ? html`<${shown.View} key=${view} query=${query} />` : view ? missing : html`<${Home} />`}
+    </main>`;
+}
+
+function Console() {
+  const entry = useLoad(enter, []);
+  const [language, setLanguage] = useState(locale());
+  document.documentElement.lang = language;
+  useEffect(() => {
+    sessionEvents.addEventListener("ended", () => session && entry.reload());
+    addEventListener("hashchange", () => location.hash.startsWith(LINK) && location.reload());
+  }, []);
+  const translate = () => {
+    switchLanguage();
+    setLanguage(locale());
+  };
+  const [otherCode, other] = language === "zh-CN" ? ["en", "English"] : ["zh-CN", "中文"];
+  const isSignedIn = entry.data?.isSignedIn && session;
+  const door = loaded(entry, ({ error }) => html`<${SignIn} error=${error} onDone=${entry.reload} />`);
+  return html`<header class="row">
+      <span class="brand"><img src="/console/icon.svg" alt="" width="26" height="26" />Menshen <span lang="zh-CN">门神</span></span>
+      ${isSignedIn && html`<span class="quiet who">${isSignedIn.id !== isSignedIn.role && html`<bdi>${isSignedIn.id}</bdi> · `}${say("role", isSignedIn.role)}</span>`}
+      <button type="button" lang=${otherCode} onClick=${translate}>${other}</button>
+      ${isSignedIn && action(t("Sign out"), () => signOut().then(entry.reload))}
+    </header>
+    ${isSignedIn ? html`<${Workspace} language=${language} />` : html`<main class="door"><h1>${t("Sign in")}</h1>${door}</main>`}`;
+}
+
+render(html`<${Console} />`, document.body);

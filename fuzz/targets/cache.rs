@@ -1,0 +1,59 @@
+//! Any fields give a lifetime or none, and a range that lies inside the object.
+
+#![no_main]
+
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderMap, HeaderValue, StatusCode};
+use menshen::internals::parsers::cache::{Directives, Lifetime, Selector, born_at, conditions};
+
+/// The input has a line for each.
+const FIELDS: [&str; 14] = [
+    "cache-control",
+    "range",
+    "content-range",
+    "age",
+    "date",
+    "expires",
+    "etag",
+    "if-none-match",
+    "if-range",
+    "last-modified",
+    "if-modified-since",
+    "vary",
+    "cdn-cache-control",
+    "pragma",
+];
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let lines = FIELDS
+        .iter()
+        .cycle()
+        .zip(bytes.split(|byte| *byte == b'\n'))
+        .take(100);
+    let fields = lines.filter(|(_, value)| !value.is_empty());
+    let fields = HeaderMap::from_iter(fields.filter_map(|(name, value)| {
+        Some((name.parse().ok()?, HeaderValue::from_bytes(value).ok()?))
+    }));
+    let (now, rules) = (
+        SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000),
+        Default::default(),
+    );
+
+    if let Some(lifetime) =
+        Lifetime::of(StatusCode::OK, &fields, born_at(&fields, now, now), &rules)
+    {
+        assert!(!Directives::of_response(&fields).forbid_storing(StatusCode::OK));
+        lifetime.at(now, &Directives::of_request(&fields));
+        assert!(lifetime.ttl(now + Duration::from_secs(9)) <= lifetime.ttl(now));
+    }
+    assert!(Selector::new(&fields, &fields, &rules).is_none_or(|it| it.matches(&fields, &fields)));
+    conditions::is_not_modified(&fields, &fields);
+    for length in [0, 1, 1000, u64::MAX] {
+        let range =
+            conditions::Wanted::from_stored(&fields, &fields).and_then(|it| it.within(length));
+        assert!(range.is_none_or(|range| range.start < range.end && range.end <= length));
+    }
+    let told = conditions::content_range(&fields);
+    assert!(told.is_none_or(|(range, length)| range.start < range.end && range.end <= length));
+});

@@ -1,0 +1,22 @@
+//! However an event stream is cut up, a heartbeat goes only between its events, and its first data
+//! is noticed or not all the same.
+
+#![no_main]
+
+use menshen::internals::parsers::{FirstData, Place};
+
+libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
+    let (step, stream) = (usize::from(input.0) + 1, [b"x", input.1].concat());
+    let mut place = Place::default();
+    stream.chunks(step).for_each(|piece| place.follow(piece));
+    let lines = String::from_utf8_lossy(&stream)
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
+    assert_eq!(!place.in_event, lines.ends_with("\n\n"));
+
+    let mut scanner = FirstData::Field(0);
+    assert_eq!(
+        input.1.chunks(step).any(|piece| scanner.is_in(piece)),
+        FirstData::Field(0).is_in(input.1)
+    );
+});

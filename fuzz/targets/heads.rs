@@ -1,0 +1,66 @@
+//! A request that is taken in over HTTP/3 reaches an HTTP/1.1 origin as that one request, with the
+//! same fields. An origin's response reads the same however it is cut up.
+
+#![no_main]
+
+use bytes::Bytes;
+use menshen::internals::Section;
+use menshen::internals::parsers::{Body, Caller, http1, http3, normalise};
+
+fn translate(wire: &[u8]) -> Option<()> {
+    let section = Section::decode(&Bytes::copy_from_slice(wire), 4096).ok()?;
+    let mut request = http3::request(section)?.map(|()| Body::default());
+    let caller = Caller::new(([127, 0, 0, 1], 1).into(), true);
+    normalise::request(&mut request, &caller, &Default::default()).ok()?;
+
+    let sent = http1::encode(request.method(), request.uri(), request.headers(), Some(0));
+    let text = String::from_utf8_lossy(&sent);
+    let (head, rest) = text.split_once("\r\n\r\n").expect("a head ends");
+    let lines = Vec::from_iter(head.split("\r\n"));
+    assert!(
+        rest.is_empty() && lines[0].split(' ').count() == 3,
+        "{text:?}"
+    );
+    assert!(
+        !lines.iter().any(|line| line.contains(['\r', '\n', '\0'])),
+        "{text:?}"
+    );
+    assert!(
+        lines
+            .iter()
+            .filter(|line| **line != "connection: te")
+            .count()
+            <= request.headers().len() + 2,
+        "{text:?}"
+    );
+    Some(())
+}
+
+fn response(wire: &[u8], step: usize) -> Option<(u16, Vec<u8>)> {
+    let (mut reader, mut body) = (http1::HeadReader::default(), Vec::new());
+    let mut pieces = wire.chunks(step).map(Bytes::copy_from_slice);
+    let (mut head, rest) = loop {
+        let mut piece = pieces.next()?;
+        if let Some(head) = reader.next(&mut piece).ok()? {
+            break (head, piece);
+        }
+    };
+    let (mut framing, _) = http1::framing(&mut head, &http::Method::GET).ok()?;
+    for mut piece in [rest].into_iter().chain(pieces) {
+        while let Some(frame) = framing.next(&mut piece).ok()? {
+            body.extend(frame.into_data().unwrap_or_default());
+        }
+    }
+    // One that has not ended may still turn out to be bad.
+    framing
+        .has_ended()
+        .then_some((head.status().as_u16(), body))
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    translate(bytes);
+    assert_eq!(
+        response(bytes, 1 + bytes.len() % 7),
+        response(bytes, usize::MAX)
+    );
+});

@@ -1,0 +1,7 @@
+//! Any file is refused, or gives rows.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let _ = menshen::internals::parsers::Roster::read(bytes, None, None);
+});

@@ -1,0 +1,77 @@
+//! What values a network's layers take, which int8 must know before it can choose its codes.
+//!
+//! A table is text, with a line for each layer. That is its unit, and then for each input channel
+//! the low end of its range, its mean and the high end, in whole units and joined by commas.
+//! `cargo run -p models --release --example calibrate` writes them.
+//!
+//! The liveness nets have none. A value beyond its range is clipped, and in them that hides the
+//! signs of a spoof.
+
+mod survey;
+
+pub use survey::Survey;
+
+use crate::error::{Fault, ensure};
+use crate::graph::{Graph, Op, Spread, Value};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Table(Option<&'static str>);
+
+impl Table {
+    pub const NONE: Self = Self(None);
+    pub const DETECTOR: Self = Self(Some(include_str!("detector.txt")));
+    pub const EMBEDDER: Self = Self(Some(include_str!("embedder.txt")));
+
+    /// The graph must be optimised, and the one that the table was made for.
+    pub fn apply(self, mut graph: Graph) -> Result<Graph, Fault> {
+        let Some(text) = self.0 else {
+            return Ok(graph);
+        };
+        let (layers, lines) = (layers(&graph), text.lines());
+        ensure!(
+            lines.clone().count() == layers.len(),
+            "its calibration is for another number of layers"
+        );
+        for (layer, line) in layers.into_iter().zip(lines) {
+            let spreads = parse(line).ok_or("its calibration cannot be read")?;
+            let conv = graph.conv_mut(layer).filter(|c| c.inputs == spreads.len());
+            conv.ok_or("its calibration is for other layers")?.spreads = Some(spreads);
+        }
+        Ok(graph)
+    }
+}
+
+/// The 1×1 convolutions of whole maps. Those of one pixel cost little, and their errors are not
+/// averaged away.
+fn layers(graph: &Graph) -> Vec<Value> {
+    let nodes = graph.nodes().iter().enumerate();
+    let chosen = nodes.filter(|(_, node)| {
+        matches!(&node.op, Op::Conv(conv) if conv.is_pointwise()) && node.shape[2..] != [1, 1]
+    });
+    chosen.map(|(value, _)| value).collect()
+}
+
+fn parse(line: &str) -> Option<Vec<Spread>> {
+    let mut words = line.split_ascii_whitespace();
+    let unit: f32 = words.next()?.parse().ok()?;
+    let spread = |word: &str| {
+        let mut numbers = word.split(',').map(str::parse::<i16>);
+        let mut next = || Some(f32::from(numbers.next()?.ok()?) * unit);
+        let (low, mean, high) = (next()?, next()?, next()?);
+        (low < high).then_some(Spread { low, mean, high })
+    };
+    words.map(spread).collect()
+}
+
+/// Rounds each range outwards, so that none is empty.
+fn format(spreads: &[Spread]) -> String {
+    const MOST_UNITS: f32 = 990.0;
+    let ends = spreads.iter().flat_map(|s| [-s.low, s.high]);
+    let unit = ends.fold(f32::EPSILON, f32::max) / MOST_UNITS;
+    let words = spreads.iter().map(|spread| {
+        let [low, mean, high] = [spread.low, spread.mean, spread.high].map(|n| n / unit);
+        let (low, mean) = (low.floor() as i16, mean.round() as i16);
+        format!(" {low},{mean},{}", (high.ceil() as i16).max(low + 1))
+    });
+    format!("{unit:.3e}{}\n", words.collect::<String>())
+}

@@ -1,0 +1,83 @@
+//! Makes a calibration table, by watching a network at work in f32.
+
+use std::path::Path;
+
+use crate::face::{Detector, Embedder};
+use crate::graph::{Graph, Spread};
+use crate::kernels::Kernels;
+use crate::runtime::{Network, PixelFormat};
+use crate::{Image, ModelError};
+
+/// The share of pictures that a range holds whole. The rest would make every step coarser.
+const COVERED: f32 = 0.998;
+
+pub struct Survey {
+    /// Its outputs are the inputs of the layers to calibrate.
+    network: Network,
+    /// For each layer and each of its channels, what each picture gave.
+    seen: Vec<Vec<Vec<Spread>>>,
+}
+
+impl Survey {
+    pub fn of_detector(dir: &Path) -> Result<Self, ModelError> {
+        Self::new(dir, Detector::default_graph(dir)?)
+    }
+
+    pub fn of_embedder(dir: &Path) -> Result<Self, ModelError> {
+        Self::new(dir, Embedder::default_graph(dir)?.0)
+    }
+
+    fn new(dir: &Path, graph: Graph) -> Result<Self, ModelError> {
+        let mut graph = graph.optimised().map_err(|fault| fault.in_file(dir))?;
+        let layers = super::layers(&graph).into_iter();
+        let inputs: Vec<_> = layers.map(|layer| graph.nodes()[layer].inputs[0]).collect();
+        let channels = |&input: &usize| vec![Vec::new(); graph.shape(input)[1]];
+        let seen = inputs.iter().map(channels).collect();
+        graph.outputs = inputs.iter().map(|&input| (String::new(), input)).collect();
+        let network = Network::as_it_is(
+            dir,
+            graph.pruned(),
+            PixelFormat::RAW_BGR,
+            Kernels::fastest(),
+        )?;
+        Ok(Self { network, seen })
+    }
+
+    /// Takes an aligned face for the embedder, and at most 320×320 pixels for the detector.
+    pub fn watch(&mut self, picture: &Image) -> Result<(), ModelError> {
+        let maps = self.network.run(picture, self.network.size())?;
+        for (map, channels) in maps.iter().zip(&mut self.seen) {
+            let planes = map.values.chunks(map.values.len() / channels.len());
+            for (plane, seen) in planes.zip(channels) {
+                seen.push(Spread {
+                    low: plane.iter().copied().fold(0.0, f32::min),
+                    mean: plane.iter().sum::<f32>() / plane.len() as f32,
+                    high: plane.iter().copied().fold(0.0, f32::max),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn table(&self) -> String {
+        let line = |channels: &Vec<Vec<Spread>>| {
+            let spreads: Vec<_> = channels.iter().map(|seen| overall(seen)).collect();
+            super::format(&spreads)
+        };
+        self.seen.iter().map(line).collect()
+    }
+}
+
+fn overall(seen: &[Spread]) -> Spread {
+    let reach = |end: fn(&Spread) -> f32| {
+        let mut ends: Vec<_> = seen.iter().map(end).collect();
+        ends.sort_by(f32::total_cmp);
+        let covered = ends.get((ends.len() as f32 * COVERED) as usize);
+        covered.copied().unwrap_or_default()
+    };
+    Spread {
+        low: -reach(|spread| -spread.low),
+        mean: seen.iter().map(|spread| spread.mean).sum::<f32>() / seen.len() as f32,
+        high: reach(|spread| spread.high),
+    }
+}

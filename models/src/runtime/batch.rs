@@ -1,0 +1,94 @@
+//! Runs a graph on several pictures at once, stacked along the first axis, as a GPU wants them.
+
+use burn::backend::{DType, DispatchDevice, TensorData};
+
+use super::plan::Plan;
+use super::turns::Turns;
+use super::{download, input};
+use crate::error::Fault;
+use crate::graph::{Array, Graph, Node, Op};
+
+/// The numbers in a batch's largest tensor: 128 MiB, which every GPU can bind as one buffer.
+const MAX_BATCH_ELEMENTS: usize = 1 << 25;
+
+pub(super) struct Batches {
+    plan: Plan,
+    device: DispatchDevice,
+    /// The numbers in the largest result for each number of the input. `None` if the graph cannot
+    /// take a batch.
+    growth: Option<usize>,
+    /// Only pictures of one height and width can be stacked.
+    turns: Turns<[usize; 2], TensorData, Vec<Array>>,
+}
+
+impl Batches {
+    pub fn new(graph: &Graph, device: DispatchDevice) -> Self {
+        let mut results = graph.nodes().iter().filter(|node| !node.inputs.is_empty());
+        let elements = |shape: &[usize]| shape.iter().product::<usize>();
+        let largest = results.clone().map(|node| elements(&node.shape)).max();
+        let can_batch = results.all(|node| keeps_pictures_apart(node, graph))
+            && (graph.outputs.iter()).all(|&(_, value)| graph.constant(value).is_none());
+        let input = elements(graph.shape(Graph::INPUT));
+        Self {
+            plan: Plan::stock(graph, &device),
+            device,
+            growth: can_batch.then(|| largest.unwrap_or(1).div_ceil(input)),
+            turns: Turns::new(),
+        }
+    }
+
+    /// Joins whichever pictures other threads have waiting. `pixels` is `[1, height, width, 3]`.
+    pub fn run(&self, pixels: TensorData) -> Result<Vec<Array>, Fault> {
+        let size = [pixels.shape()[1], pixels.shape()[2]];
+        let fitting = |growth| MAX_BATCH_ELEMENTS / (growth * pixels.num_elements());
+        let most = self.growth.map_or(1, fitting).max(1);
+        let work = |pictures| self.run_together(pictures).map_err(Fault::into_reason);
+        Ok(self.turns.take(size, pixels, most, work)?)
+    }
+
+    #[cfg(test)]
+    pub fn can_batch(&self) -> bool {
+        self.growth.is_some()
+    }
+
+    /// The outputs for each picture, after one upload and one pass.
+    pub fn run_together(&self, pictures: Vec<TensorData>) -> Result<Vec<Vec<Array>>, Fault> {
+        let count = pictures.len();
+        let mut shape = pictures.first().ok_or("a batch is empty")?.shape().to_vec();
+        shape[0] = count;
+        let bytes: Vec<_> = pictures.iter().map(TensorData::as_bytes).collect();
+        let stack = TensorData::from_bytes_vec(bytes.concat(), shape, DType::F32);
+        let input = input::as_maps(stack, &self.device);
+
+        let mut answers = vec![Vec::new(); count];
+        for output in self.plan.run(input)? {
+            let Array { mut shape, values } = download(output)?;
+            shape[0] /= count;
+            for (answer, part) in answers.iter_mut().zip(values.chunks(values.len() / count)) {
+                answer.push(Array::new(shape.clone(), part.to_vec())?);
+            }
+        }
+        Ok(answers)
+    }
+}
+
+/// Whether the node leaves the first axis alone. A number that passed from one picture's results
+/// to another's could admit the wrong person.
+fn keeps_pictures_apart(node: &Node, graph: &Graph) -> bool {
+    let is_stacked = |shape: &[usize]| matches!(shape, [1, _, ..]);
+    let (constants, results): (Vec<_>, Vec<_>) =
+        (node.inputs.iter().copied()).partition(|&input| graph.constant(input).is_some());
+    let same_rank = |&input: &usize| graph.shape(input).len() == node.shape.len();
+    let leaves_first_axis = match &node.op {
+        Op::Softmax { axis } | Op::Sum { axis } | Op::Slice { axis, .. } => *axis > 0,
+        Op::Concat { axis } => *axis > 0 && constants.is_empty(),
+        Op::Transpose(order) => order[0] == 0,
+        Op::Pad(padding) => padding[0] == (0, 0),
+        Op::MatMul => results == node.inputs[..1] && results.iter().all(same_rank),
+        Op::Binary(_) => results.iter().all(same_rank),
+        Op::Conv(_) | Op::Gate | Op::Upsample(_) => constants.is_empty(),
+        Op::MaxPool(_) | Op::AveragePool { .. } | Op::GlobalMean | Op::Bilinear { .. } => true,
+        Op::Activate(_) | Op::Unary(_) | Op::Reshape(_) | Op::Input | Op::Constant(_) => true,
+    };
+    leaves_first_axis && is_stacked(&node.shape) && !results.is_empty()
+}

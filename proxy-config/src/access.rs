@@ -1,0 +1,155 @@
+//! Who may use a site or a route: by address, by API key, or by another server's word.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use http::uri::PathAndQuery;
+use http::{HeaderName, Uri};
+use ipnet::IpNet;
+use toml::de::DeValue;
+
+use crate::headers::editable_list;
+use crate::section::Section;
+use crate::value::{Value, is_name, quoted};
+use crate::{Invalid, Origin, OriginHost, Upstream, secret};
+
+/// Tells the origin which API key a request had.
+pub const KEY_NAME: HeaderName = HeaderName::from_static("x-key-name");
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct AddressRules {
+    /// Empty for everyone.
+    pub allow: Vec<IpNet>,
+    pub deny: Vec<IpNet>,
+}
+
+impl AddressRules {
+    pub fn admit(&self, client: IpAddr) -> bool {
+        let lists = |list: &[IpNet]| list.iter().any(|range| range.contains(&client));
+        !lists(&self.deny) && (self.allow.is_empty() || lists(&self.allow))
+    }
+
+    pub(crate) fn read(section: &mut Section<'_>) -> Self {
+        Self {
+            allow: section.list("allow"),
+            deny: section.list("deny"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Auth {
+    Keys(Vec<ApiKey>),
+    Forward(Box<ForwardAuth>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ApiKey {
+    pub name: String,
+    pub sha256: [u8; 32],
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ForwardAuth {
+    pub server: Upstream,
+    pub target: PathAndQuery,
+    /// Fields of its answer that the origin gets.
+    pub copy_headers: Vec<HeaderName>,
+    /// The field of its answer that names the caller, for limits and usage.
+    pub key_header: Option<HeaderName>,
+}
+
+impl Auth {
+    /// The fields in which the origin is told who is calling.
+    pub fn told(&self) -> Vec<HeaderName> {
+        match self {
+            Self::Keys(_) => vec![KEY_NAME],
+            Self::Forward(auth) => auth.copy_headers.clone(),
+        }
+    }
+
+    pub(crate) fn read(route: &mut Section<'_>) -> Option<Self> {
+        let mut hashes = std::collections::HashSet::new();
+        let example = "{ shop = \"sha256:…\" }, from `menshen api-key shop`";
+        let keys = route.entries("api_keys", example, |name, value, folder| {
+            let key = ApiKey::read(name, &secret::read(value, folder)?)?;
+            match hashes.insert(key.sha256) {
+                true => Ok(key),
+                false => Err(Invalid::new("two names have this key", "give each its own")),
+            }
+        });
+        let forward = route.table("site.route.forward_auth", ForwardAuth::read);
+        match forward.flatten() {
+            Some(_) if !keys.is_empty() => {
+                let problem = "a route has either api_keys or forward_auth";
+                route.reject("forward_auth", problem, "keep one of them");
+                None
+            }
+            Some(forward) => Some(Self::Forward(forward.into())),
+            None => (!keys.is_empty()).then_some(Self::Keys(keys)),
+        }
+    }
+}
+
+impl ApiKey {
+    pub fn check_name(name: &str) -> Result<String, Invalid> {
+        is_name(name).then(|| name.to_owned()).ok_or_else(|| {
+            let suggestion = "use up to 64 letters, digits, dashes and underscores";
+            Invalid::new(format!("{name:?} cannot name a key"), suggestion)
+        })
+    }
+
+    fn read(name: &str, hash: &str) -> Result<Self, Invalid> {
+        let (name, mut sha256) = (Self::check_name(name)?, [0; 32]);
+        let digits = hash.strip_prefix("sha256:").unwrap_or_default();
+        match hex::decode_to_slice(digits, &mut sha256) {
+            Ok(()) => Ok(Self { name, sha256 }),
+            Err(_) => Err(Invalid::new(
+                format!("{name} is not \"sha256:\" and 64 hex digits"),
+                format!("give the key's hash, never the key; `menshen api-key {name}` makes both"),
+            )),
+        }
+    }
+}
+
+impl ForwardAuth {
+    fn read(section: &mut Section<'_>) -> Option<Self> {
+        section.require("url", &format!("url = {}", Url::EXAMPLE));
+        let (ca, timeout) = (section.file("ca"), section.get("timeout"));
+        let timeout = timeout.unwrap_or(Duration::from_secs(5));
+        let copy_headers = editable_list(section, "copy_headers");
+        let key_header = section.get("key_header");
+        let Url(origin, target) = section.get("url")?;
+        Some(Self {
+            server: Upstream {
+                ca,
+                host: OriginHost::Origin,
+                connect_timeout: timeout,
+                response_timeout: timeout,
+                ..Upstream::of(origin)
+            },
+            target,
+            copy_headers,
+            key_header,
+        })
+    }
+}
+
+struct Url(Origin, PathAndQuery);
+
+impl Value for Url {
+    const EXAMPLE: &str = "\"http://127.0.0.1:9000/check\"";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        let url = quoted::<Self>("a URL", value)?.parse::<Uri>().ok();
+        let parts = url.as_ref().and_then(|url| {
+            let origin = format!("{}://{}", url.scheme()?, url.authority()?);
+            let query = url.query().map(|query| format!("?{query}"));
+            let target = format!("{}{}", url.path(), query.unwrap_or_default());
+            Some((origin, target.parse().ok()?))
+        });
+        let suggestion = format!("write it like {}", Self::EXAMPLE);
+        let (origin, target) = parts.ok_or(Invalid::new("this is not a URL", suggestion))?;
+        Ok(Self(origin.parse()?, target))
+    }
+}

@@ -1,0 +1,83 @@
+//! What a route asks of a request besides its path.
+
+use std::fmt;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use toml::de::DeValue;
+
+use crate::Invalid;
+use crate::headers::{field_name, field_value};
+use crate::section::Section;
+use crate::value::{Value, quoted};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Conditions {
+    /// Empty for any.
+    pub methods: Vec<Method>,
+    /// `None` for any value.
+    pub headers: Vec<(HeaderName, Option<HeaderValue>)>,
+}
+
+impl Conditions {
+    pub fn is_empty(&self) -> bool {
+        self.methods.is_empty() && self.headers.is_empty()
+    }
+
+    /// `GET` stands for `HEAD` too.
+    pub fn allow(&self, method: &Method) -> bool {
+        let listed = |method| self.methods.contains(method);
+        self.methods.is_empty() || listed(method) || method == Method::HEAD && listed(&Method::GET)
+    }
+
+    pub fn are_met_by(&self, method: &Method, headers: &HeaderMap) -> bool {
+        let has = |(name, wanted): &(HeaderName, Option<HeaderValue>)| {
+            (headers.get_all(name).iter()).any(|value| wanted.as_ref().is_none_or(|it| it == value))
+        };
+        self.allow(method) && self.headers.iter().all(has)
+    }
+
+    pub(crate) fn read(route: &mut Section<'_>) -> Self {
+        const EXAMPLE: &str = "{ x-canary = \"1\" }, or { x-canary = true } for any value";
+        let mut methods: Vec<Method> = route.list("methods");
+        methods.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+        let mut headers = route.entries("match_headers", EXAMPLE, |name, value, _| {
+            let wanted = match (value.as_str(), value.as_bool()) {
+                (Some(text), _) => Some(field_value(text)?),
+                (_, Some(true)) => None,
+                _ => {
+                    let suggestion = format!("write it like {EXAMPLE}");
+                    return Err(Invalid::new("expected text or true", suggestion));
+                }
+            };
+            Ok((field_name(name)?, wanted))
+        });
+        headers.sort_by(|(a, _), (b, _)| a.as_str().cmp(b.as_str()));
+        Self { methods, headers }
+    }
+}
+
+/// Each with a space before it, as in ` POST x-canary=1`.
+impl fmt::Display for Conditions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (self.methods.iter()).try_for_each(|method| write!(f, " {method}"))?;
+        self.headers
+            .iter()
+            .try_for_each(|(name, value)| match value {
+                Some(value) => write!(f, " {name}={}", String::from_utf8_lossy(value.as_bytes())),
+                None => write!(f, " {name}"),
+            })
+    }
+}
+
+impl Value for Method {
+    const EXAMPLE: &str = "\"GET\"";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        let text = quoted::<Self>("a method", value)?;
+        let method = text.to_ascii_uppercase().parse().ok();
+        method.filter(|_| text != "*").ok_or_else(|| {
+            let suggestion = "name each, like \"GET\", or leave the key out for all";
+            Invalid::new(format!("{text:?} is not a method"), suggestion)
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! Which other sites' pages may call a route.
+
+use std::time::Duration;
+
+use http::{HeaderName, Method};
+use toml::de::DeValue;
+
+use crate::section::Section;
+use crate::value::{Value, quoted};
+use crate::{Invalid, Origin};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Cors {
+    /// As a browser writes them. `*` is any.
+    pub origins: Vec<String>,
+    /// Empty for any, as is `headers`.
+    pub methods: Vec<Method>,
+    pub headers: Vec<HeaderName>,
+    pub expose: Vec<HeaderName>,
+    pub credentials: bool,
+    pub max_age: Duration,
+}
+
+impl Cors {
+    pub fn is_open(&self) -> bool {
+        self.origins.iter().any(|origin| origin == "*")
+    }
+
+    pub(crate) fn read(section: &mut Section<'_>) -> Self {
+        section.require("origins", &format!("origins = [{}]", Page::EXAMPLE));
+        let origins = section.list("origins").into_iter().map(|Page(page)| page);
+        let cors = Self {
+            origins: origins.collect(),
+            methods: section.list("methods"),
+            headers: section.list("headers"),
+            expose: section.list("expose"),
+            credentials: section.get("credentials").unwrap_or(false),
+            max_age: section.get("max_age").unwrap_or(Duration::from_secs(600)),
+        };
+        if cors.credentials && cors.is_open() {
+            let problem = "any site could then act as a signed-in user";
+            section.reject("credentials", problem, "list the origins in place of \"*\"");
+        }
+        cors
+    }
+}
+
+struct Page(String);
+
+impl Value for Page {
+    const EXAMPLE: &str = "\"https://app.example.com\"";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        let origin: Origin = match quoted::<Self>("a URL", value)? {
+            "*" => return Ok(Self("*".to_owned())),
+            text if text.contains('*') => {
+                let problem = format!("{text:?} has a wildcard");
+                return Err(Invalid::new(
+                    problem,
+                    "list each origin, or give \"*\" alone",
+                ));
+            }
+            text => text.parse()?,
+        };
+        Ok(Self(format!(
+            "{}://{}",
+            origin.scheme(),
+            origin.authority()
+        )))
+    }
+}

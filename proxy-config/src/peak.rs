@@ -1,0 +1,158 @@
+//! When the peak profile is on. How far it may go is each zone's to say.
+
+use std::time::Duration;
+
+use toml::de::DeValue;
+
+use crate::Invalid;
+use crate::section::Section;
+use crate::value::{Value, quoted};
+
+const DAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
+const MINUTES_IN_DAY: u16 = 24 * 60;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Peak {
+    pub schedule: Vec<Window>,
+    /// The engine's busy share that starts it. Left out: only the schedule does.
+    pub start_load: Option<f64>,
+    /// It ends once the share has stayed at or under this for `hold`.
+    pub end_load: f64,
+    pub hold: Duration,
+    pub detector_side: u32,
+}
+
+/// A span of the site's wall clock. One that ends before it starts runs on into the next day.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Window {
+    /// The days on which it starts, from Monday.
+    days: [bool; 7],
+    start: u16,
+    end: u16,
+}
+
+impl Default for Peak {
+    fn default() -> Self {
+        Self {
+            schedule: Vec::new(),
+            start_load: None,
+            end_load: 0.0,
+            // Longer than the lull between two lifts or buses.
+            hold: Duration::from_secs(30),
+            // A face that is a quarter of the frame's width is still found in one pass.
+            detector_side: 192,
+        }
+    }
+}
+
+impl Peak {
+    pub(crate) fn read(section: &mut Section<'_>) -> Self {
+        let default = Self::default();
+        if !section.has("start_load") {
+            let either = "schedule = [\"mon-fri 07:30-09:00\"], or start_load = 0.8";
+            section.require("schedule", either);
+        }
+        let start_load = section.get::<f64>("start_load");
+        let end_load = section.get::<f64>("end_load");
+        match (start_load, end_load) {
+            (Some(start), _) if start <= 0.0 || start > 1.0 => {
+                let problem = format!("{start} is not a share of the engine's time");
+                section.reject("start_load", problem, "write 80% as 0.8");
+            }
+            (Some(start), Some(end)) if !(0.0..start).contains(&end) => {
+                let problem = format!("{end} would never let the profile settle");
+                section.reject("end_load", problem, format!("use 0 to under {start}"));
+            }
+            (None, Some(_)) if !section.has("start_load") => {
+                section.reject("end_load", "nothing starts by load", "add start_load = 0.8");
+            }
+            _ => {}
+        }
+        let side = section.count("detector_side", 128..=320);
+        Self {
+            schedule: section.list("schedule"),
+            start_load,
+            // The profile itself may halve the load, and that must not end it.
+            end_load: end_load.unwrap_or(start_load.unwrap_or(0.0) / 2.0),
+            hold: section.get("hold").unwrap_or(default.hold),
+            detector_side: side.map_or(default.detector_side, |side| side as u32),
+        }
+    }
+}
+
+impl Window {
+    /// Its minutes from the midnight of a day on which it starts. They may run past the next.
+    pub fn minutes(&self) -> std::ops::Range<u16> {
+        self.start..self.end + u16::from(self.end < self.start) * MINUTES_IN_DAY
+    }
+
+    /// `day` counts from 0 on Monday.
+    pub fn starts_on(&self, day: usize) -> bool {
+        self.days[day % 7]
+    }
+
+    /// `day` counts from 0 on Monday, and `minute` from midnight.
+    pub fn contains(&self, day: usize, minute: u16) -> bool {
+        let (today, yesterday) = (self.days[day % 7], self.days[(day + 6) % 7]);
+        match self.start < self.end {
+            true => today && (self.start..self.end).contains(&minute),
+            false => (today && minute >= self.start) || (yesterday && minute < self.end),
+        }
+    }
+}
+
+impl std::str::FromStr for Window {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let wrong = |why: String| {
+            let suggestion = format!("write it like {}", Self::EXAMPLE);
+            Invalid::new(format!("in {text:?}, {why}"), suggestion)
+        };
+        let (days, times) = text.split_at(text.find(char::is_numeric).unwrap_or(text.len()));
+        let days = read_days(days.trim()).map_err(wrong)?;
+        let (start, end) = (times.split_once('-'))
+            .ok_or_else(|| wrong("there is no start and end with a hyphen between".into()))?;
+        let (start, end) = (minute(start).map_err(wrong)?, minute(end).map_err(wrong)?);
+        if start == end || start == MINUTES_IN_DAY {
+            return Err(wrong("no time passes; a whole day is 00:00-24:00".into()));
+        }
+        Ok(Self { days, start, end })
+    }
+}
+
+fn read_days(list: &str) -> Result<[bool; 7], String> {
+    let mut days = [list.is_empty(); 7];
+    let day = |name: &str| {
+        (DAYS
+            .iter()
+            .position(|day| day.eq_ignore_ascii_case(name.trim())))
+        .ok_or_else(|| format!("{:?} is not one of {}", name.trim(), DAYS.join(", ")))
+    };
+    for range in list.split_terminator(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let (first, last) = (day(first)?, day(last)?);
+        for step in 0..=(7 + last - first) % 7 {
+            days[(first + step) % 7] = true;
+        }
+    }
+    Ok(days)
+}
+
+fn minute(time: &str) -> Result<u16, String> {
+    let read = || {
+        let (hours, minutes) = time.trim().split_once(':').filter(|(_, m)| m.len() == 2)?;
+        let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
+        let minute = u16::from(hours) * 60 + u16::from(minutes);
+        (minutes < 60 && minute <= MINUTES_IN_DAY).then_some(minute)
+    };
+    read().ok_or_else(|| format!("{:?} is not a time from 00:00 to 24:00", time.trim()))
+}
+
+impl Value for Window {
+    const EXAMPLE: &str = "\"mon-fri 07:30-09:00\", \"sat,sun 22:00-02:00\" or \"17:30-19:00\"";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        quoted::<Self>("days and times", value)?.parse()
+    }
+}

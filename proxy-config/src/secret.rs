@@ -1,0 +1,46 @@
+//! Text that may be kept out of the config: in a file, or in the environment.
+
+use std::path::Path;
+
+use toml::de::DeValue;
+
+use crate::{Invalid, read_text};
+
+const FORMS: &str = "write \"text\", { file = \"name\" } or { env = \"NAME\" }; \
+    the last two may add prefix = \"Bearer \"";
+
+/// No error repeats the text.
+pub(crate) fn read(value: &DeValue<'_>, folder: &Path) -> Result<String, Invalid> {
+    let malformed = || Invalid::new("this is neither text nor a place to read it from", FORMS);
+    if let Some(text) = value.as_str() {
+        return Ok(text.to_owned());
+    }
+    let (mut prefix, mut found) = ("", None);
+    for (key, value) in value.as_table().ok_or_else(malformed)? {
+        let value = value.get_ref().as_str().ok_or_else(malformed)?;
+        match key.get_ref().as_ref() {
+            "prefix" => prefix = value,
+            "file" if found.is_none() => found = Some(from_file(&folder.join(value))?),
+            "env" if found.is_none() => found = Some(from_environment(value)?),
+            _ => return Err(malformed()),
+        }
+    }
+    match found.ok_or_else(malformed)?.trim() {
+        "" => Err(Invalid::new("the secret is empty", "fill it in")),
+        secret => Ok(format!("{prefix}{secret}")),
+    }
+}
+
+fn from_file(file: &Path) -> Result<String, Invalid> {
+    read_text(file).map_err(|cause| {
+        let problem = format!("cannot read {file:?}: {cause}");
+        Invalid::new(problem, "a relative path starts at the config's folder")
+    })
+}
+
+fn from_environment(name: &str) -> Result<String, Invalid> {
+    std::env::var(name).map_err(|_| {
+        let problem = format!("the environment has no text in {name:?}");
+        Invalid::new(problem, "set it for `serve` and for `check`")
+    })
+}

@@ -1,0 +1,199 @@
+//! One person at the doors: whether they could pass, their QR codes, and their anti-passback.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use http::StatusCode;
+use jiff::{SignedDuration, Timestamp};
+use qrcode::QrCode;
+use qrcode::render::svg;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::{IntoParams, ToSchema};
+
+use super::gates::find_gate;
+use super::input::{Id, JsonBody, Params, time};
+use super::problems::{bad_request, internal};
+use super::zones::find_zone;
+use super::{By, Shared, log};
+use crate::exchange::Problem;
+use crate::people::Reach;
+use crate::store::{
+    Decision, Direction, GateId, Moment, Passage, PersonId, Profile, Reason, ZoneId, local_time,
+};
+
+const USUAL_CODE_LIFE: SignedDuration = SignedDuration::from_hours(24);
+const MAX_CODE_DAYS: i64 = 91;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Question {
+    /// Give this or `zone`.
+    gate: Option<GateId>,
+    zone: Option<ZoneId>,
+    /// Such as 2026-12-25T08:41, or 8:41 for today. Left out: now, and anti-passback counts too.
+    at: Option<String>,
+    /// Left out: the gate's own.
+    direction: Option<Direction>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Access {
+    decision: Decision,
+    reason: Reason,
+    zone: ZoneId,
+    #[schema(format = DateTime)]
+    at: String,
+    /// Whether they have one to show. Anyone can be given a QR code.
+    has_face: bool,
+    has_card: bool,
+}
+
+/// Say whether a person could pass, under today's rules
+#[utoipa::path(get, path = "/v1/people/{id}/access", params(Question), responses((status = 200, body = Access)))]
+pub async fn check(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+    Params(question): Params<Question>,
+) -> Result<Json<Access>, Problem> {
+    let checked = admin.store.read_bulk(move |db| {
+        let (zone, direction) = match (question.gate, question.zone) {
+            (Some(gate), None) => find_gate(db, &by, &gate).map(|it| (it.zone, it.direction))?,
+            (None, Some(zone)) => (zone, None),
+            _ => return Err(bad_request("give one of gate and zone")),
+        };
+        let (zone, person) = (
+            find_zone(db, &by, &zone)?,
+            Reach::of(db, &by)?.to_see(db, &id)?,
+        );
+        let at = question
+            .at
+            .as_deref()
+            .map(|at| time(at, db.time_zone()))
+            .transpose()?;
+        let passage = Passage {
+            at: at
+                .unwrap_or_else(Timestamp::now)
+                .to_zoned_datetime(db.time_zone().clone()),
+            direction: question.direction.or(direction),
+            with_face: person.photos > 0,
+            with_card: true,
+            inside_until: db.inside_until(person.key, &zone)?.filter(|_| at.is_none()),
+        };
+        let reason = db.verdict(&person, &zone, &passage)?;
+        Ok(Json(Access {
+            decision: reason.decision(),
+            reason,
+            zone: zone.id,
+            at: local_time(passage.at.timestamp(), 0),
+            has_face: passage.with_face,
+            has_card: !person.profile.cards.is_empty(),
+        }))
+    });
+    checked.await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CodeOrder {
+    /// Left out: a day from now, or the end of a visit.
+    valid_until: Option<Moment>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Code {
+    /// The text that a reader gives.
+    code: String,
+    #[schema(format = DateTime)]
+    expires_at: String,
+    /// The picture.
+    svg: String,
+}
+
+/// Issue a signed QR code
+#[utoipa::path(post, path = "/v1/people/{id}/codes", request_body = CodeOrder, responses((status = 201, body = Code)))]
+pub async fn issue_code(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+    JsonBody(order): JsonBody<CodeOrder>,
+) -> Result<(StatusCode, Json<Code>), Problem> {
+    let issued = admin.store.write(move |db| {
+        // Edges know only the centre's signature.
+        db.check_licence()?;
+        let (person, now) = (Reach::of(db, &by)?.to_change(db, &id)?, Timestamp::now());
+        let visit = person
+            .profile
+            .visit
+            .as_ref()
+            .and(person.profile.valid_until);
+        let until = order
+            .valid_until
+            .or(visit)
+            .map(|until| until.end(db.time_zone()));
+        let until = until.unwrap_or(now + USUAL_CODE_LIFE);
+        if until <= now || until.duration_since(now).as_hours() >= 24 * MAX_CODE_DAYS {
+            return Err(bad_request(format!(
+                "a code's valid_until is in the next {MAX_CODE_DAYS} days"
+            )));
+        }
+        let expires_at = local_time(until, 0);
+        log(
+            db,
+            &by,
+            "code.issue",
+            Some(person.key),
+            json!({ "expires_at": expires_at }),
+        )?;
+        Ok((db.sign_code(&person, until), expires_at))
+    });
+    let (code, expires_at) = issued.await?;
+    let picture = QrCode::new(&code).map_err(internal)?;
+    let svg = picture.render::<svg::Color<'_>>().build();
+    Ok((
+        StatusCode::CREATED,
+        Json(Code {
+            code,
+            expires_at,
+            svg,
+        }),
+    ))
+}
+
+/// Revoke every QR code that they have been given
+#[utoipa::path(delete, path = "/v1/people/{id}/codes", responses((status = 204)))]
+pub async fn revoke_codes(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+) -> Result<StatusCode, Problem> {
+    let revoked = admin.store.write(move |db| {
+        let person = Reach::of(db, &by)?.to_change(db, &id)?;
+        db.put_person(Profile {
+            code_serial: person.profile.code_serial.wrapping_add(1),
+            ..person.profile
+        })?;
+        log(db, &by, "code.revoke", Some(person.key), json!({}))?;
+        Ok(StatusCode::NO_CONTENT)
+    });
+    revoked.await
+}
+
+/// Let in again someone who left without passing a gate
+#[utoipa::path(delete, path = "/v1/people/{id}/passback", responses((status = 204)))]
+pub async fn reset_passback(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+) -> Result<StatusCode, Problem> {
+    let reset = admin.store.write(move |db| {
+        let person = Reach::of(db, &by)?.to_see(db, &id)?;
+        for zone in db.zones()?.iter().filter(|zone| by.reaches(&zone.id)) {
+            db.mark_outside(person.key, zone)?;
+        }
+        log(db, &by, "passback.reset", Some(person.key), json!({}))?;
+        Ok(StatusCode::NO_CONTENT)
+    });
+    reset.await
+}

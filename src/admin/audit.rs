@@ -1,0 +1,131 @@
+//! `/v1/audit`.
+
+use axum::Json;
+use axum::extract::State;
+use http::StatusCode;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
+
+use super::Shared;
+use super::input::{Params, time};
+use super::problems::bad_request;
+use crate::exchange::Problem;
+use crate::people::PeopleError;
+use crate::store::{AuditEntry, Digest, Identity, Link, PersonId, Tampering, local_time};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Search {
+    person: Option<PersonId>,
+    since: Option<String>,
+    /// The `next` of the page before.
+    #[param(value_type = Option<String>)]
+    after: Option<i64>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = AuditEntry)]
+struct Shown {
+    number: i64,
+    #[schema(format = DateTime)]
+    at: String,
+    /// A token's id; `owner` for the one in the data folder; `node` for the node itself.
+    by: String,
+    action: String,
+    /// Null once they are erased.
+    person: Option<Identity>,
+    #[schema(value_type = Object)]
+    detail: Value,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct AuditPage {
+    entries: Vec<Shown>,
+    next: Option<String>,
+}
+
+/// List changes and exports, oldest first
+#[utoipa::path(get, path = "/v1/audit", params(Search), responses((status = 200, body = AuditPage)))]
+pub async fn list(
+    State(admin): Shared,
+    Params(search): Params<Search>,
+) -> Result<Json<AuditPage>, Problem> {
+    let show = |entry: AuditEntry| Shown {
+        number: entry.number,
+        at: local_time(entry.at, 0),
+        by: entry.actor,
+        action: entry.action,
+        person: entry.person,
+        detail: entry.detail,
+    };
+    let listed = admin.store.read_bulk(move |db| {
+        let since = search.since.map(|since| time(&since, db.time_zone()));
+        let since = since.transpose()?.unwrap_or(Timestamp::MIN);
+        let person = search
+            .person
+            .map(|id| db.person_key(&id)?.ok_or(PeopleError::NotFound(id)));
+        let after = search.after.unwrap_or(0);
+        let (entries, next) = db.audit_entries(after, since, person.transpose()?)?;
+        Ok(Json(AuditPage {
+            entries: entries.into_iter().map(show).collect(),
+            next: next.map(|number| number.to_string()),
+        }))
+    });
+    listed.await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Noted {
+    /// From an earlier check. It must still be in the log.
+    head: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Verified {
+    entries: i64,
+    /// Keep it off the node, for the next check.
+    head: String,
+}
+
+/// Check that the log is whole; 409 `tampered` if it is not
+#[utoipa::path(get, path = "/v1/audit/verify", params(Noted), responses((status = 200, body = Verified)))]
+pub async fn verify(
+    State(admin): Shared,
+    Params(Noted { head }): Params<Noted>,
+) -> Result<Json<Verified>, Problem> {
+    let read = |head: String| {
+        let (number, mac) = head.split_once(':')?;
+        Some(Link {
+            number: number.parse().ok()?,
+            mac: Digest(hex::decode(mac).ok()?.try_into().ok()?),
+        })
+    };
+    let noted = head.map(|it| read(it).ok_or_else(|| bad_request("that is not a head of the log")));
+    let noted = noted.transpose()?;
+    let detail = match admin
+        .store
+        .read_bulk(move |db| db.verify_audit(noted))
+        .await?
+    {
+        Ok((entries, Link { number, mac })) => {
+            let head = format!("{number}:{}", hex::encode(mac.0));
+            return Ok(Json(Verified { entries, head }));
+        }
+        Err(Tampering::At(number)) => {
+            format!("the audit log's entry {number} is changed or missing")
+        }
+        Err(Tampering::Ends) => {
+            "the record of the audit log's ends is changed or missing".to_owned()
+        }
+        Err(Tampering::RolledBack) => {
+            "the audit log does not hold that head: the store is an older copy, or another"
+                .to_owned()
+        }
+    };
+    Err(Problem::new(StatusCode::CONFLICT, "tampered", detail))
+}

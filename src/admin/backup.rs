@@ -1,0 +1,63 @@
+//! `/v1/backup`.
+
+use std::io::{self, Write};
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use bytes::Bytes;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+
+use super::problems::internal;
+use super::{By, Shared};
+use crate::auth::OWNER_TOKEN_FILE;
+use crate::exchange::Problem;
+use crate::net::tls::AUTHORITY_FILES;
+use crate::telemetry::HISTORY_FILE;
+
+struct Pipe(mpsc::Sender<io::Result<Bytes>>);
+
+impl Write for Pipe {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let sent = self.0.blocking_send(Ok(Bytes::copy_from_slice(bytes)));
+        sent.map_err(|_| io::ErrorKind::BrokenPipe)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Make a backup, encrypted under the master key
+#[utoipa::path(post, path = "/v1/backup", responses((status = 200, content_type = "application/octet-stream")))]
+pub async fn download(
+    State(admin): Shared,
+    Extension(by): By,
+) -> Result<impl IntoResponse, Problem> {
+    let turn = (admin.backups.clone().try_acquire_owned())
+        .map_err(|_| Problem::new(StatusCode::CONFLICT, "busy", "another backup is being made"))?;
+    admin.log(by, "backup", None, json!({})).await?;
+    let others = [&AUTHORITY_FILES[..], &[OWNER_TOKEN_FILE, HISTORY_FILE]].concat();
+    let copied = spawn_blocking(move || admin.store.backup(&others).map(|it| (it, turn)));
+    let (backup, turn) = copied.await.map_err(internal)??;
+
+    let (send, mut chunks) = mpsc::channel(2);
+    spawn_blocking(move || {
+        let written = backup.write_to(Pipe(send.clone()));
+        drop(turn);
+        if let Err(error) = written {
+            tracing::error!("a backup broke off: {error}");
+            let _ = send.blocking_send(Err(error));
+        }
+    });
+    let body = Body::from_stream(futures_util::stream::poll_fn(move |cx| {
+        chunks.poll_recv(cx)
+    }));
+    Ok(([(CONTENT_TYPE, "application/octet-stream")], body))
+}

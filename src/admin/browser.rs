@@ -1,0 +1,93 @@
+//! What a request must show to count as the console's own, and the cookie that it carries.
+
+use std::net::IpAddr;
+
+use axum::extract::Request;
+use http::header::{COOKIE, HOST, ORIGIN};
+use http::uri::Authority;
+
+use super::problems::forbidden;
+use crate::auth::SessionKey;
+use crate::exchange::Problem;
+
+const CSRF_HEADER: &str = "x-csrf-token";
+
+/// The extension of a request that came over TLS.
+#[derive(Clone, Copy)]
+pub struct OverTls;
+
+fn text<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
+    Some(request.headers().get(name)?.to_str().unwrap_or_default())
+}
+
+fn authority(request: &Request) -> Option<Authority> {
+    (request.uri().authority().cloned()).or_else(|| text(request, HOST.as_str())?.parse().ok())
+}
+
+/// Any site can point a name of its own at loopback. Over TLS, our certificate gives that away.
+pub fn check_host(request: &Request) -> Result<(), Problem> {
+    let is_loopback = |host: &str| {
+        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+        host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|it| it.is_loopback())
+    };
+    match request.extensions().get::<OverTls>().is_some()
+        || authority(request).is_some_and(|it| is_loopback(it.host()))
+    {
+        true => Ok(()),
+        false => Err(forbidden(
+            "open the console as localhost or 127.0.0.1; a proxy in front must send that as Host",
+        )),
+    }
+}
+
+/// A page on another port of this host is the same site to a cookie, and no friend of ours.
+pub fn check_sender(request: &Request) -> Result<(), Problem> {
+    check_host(request)?;
+    let is_own = match (
+        text(request, "sec-fetch-site"),
+        text(request, ORIGIN.as_str()),
+    ) {
+        (Some(site), _) => site == "same-origin",
+        (None, Some(origin)) => (origin.split_once("://").zip(authority(request)))
+            .is_some_and(|((_, from), to)| to == from),
+        (None, None) => true,
+    };
+    is_own
+        .then_some(())
+        .ok_or_else(|| forbidden("a session is for the console's own pages"))
+}
+
+/// Cookies ignore ports, and tunnels bring several nodes to one host.
+fn cookie_name(request: &Request) -> String {
+    format!(
+        "menshen_{}",
+        authority(request).and_then(|it| it.port_u16()).unwrap_or(0)
+    )
+}
+
+/// The `Set-Cookie` that answers it, from a value and its seconds to live.
+pub fn cookie_writer(request: &Request) -> impl Fn(&str, i64) -> String + use<> {
+    let is_secure = request.extensions().get::<OverTls>().is_some()
+        || text(request, ORIGIN.as_str()).is_some_and(|it| it.starts_with("https:"));
+    let (name, secure) = (
+        cookie_name(request),
+        if is_secure { "; Secure" } else { "" },
+    );
+    move |value, seconds| {
+        format!("{name}={value}; Max-Age={seconds}; Path=/v1/; HttpOnly; SameSite=Strict{secure}")
+    }
+}
+
+/// `None` unless it has both halves.
+pub fn session_key(request: &Request) -> Option<SessionKey> {
+    let (name, csrf) = (cookie_name(request), text(request, CSRF_HEADER)?);
+    let lines = request.headers().get_all(COOKIE).iter();
+    let mut cookies = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+    let value = cookies.find_map(|cookie| {
+        cookie
+            .trim_ascii()
+            .strip_prefix(name.as_bytes())?
+            .strip_prefix(b"=")
+    })?;
+    Some(SessionKey::of(value, csrf))
+}

@@ -1,0 +1,89 @@
+//! `/v1/gates/{id}/certificate`.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use http::StatusCode;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::{IntoParams, ToSchema};
+
+use super::gates::find_gate;
+use super::input::{Id, Params};
+use super::problems::{bad_request, internal};
+use super::{Admin, By, Shared, log};
+use crate::exchange::Problem;
+use crate::store::{Certified, Digest, Gate, GateId, Grant};
+
+const DAYS: u16 = 365;
+const MAX_DAYS: u16 = 3650;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Life {
+    /// 365 if it is left out.
+    days: Option<u16>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = GateCertificate)]
+pub struct Issued {
+    /// The certificate and its key, which the node does not keep.
+    pem: String,
+    expires_at: Timestamp,
+}
+
+/// Give a gate a client certificate, in place of any that it had
+#[utoipa::path(post, path = "/v1/gates/{id}/certificate", params(Life), responses((status = 201, body = Issued)))]
+pub async fn issue(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<GateId>,
+    Params(life): Params<Life>,
+) -> Result<(StatusCode, Json<Issued>), Problem> {
+    let days = life.days.unwrap_or(DAYS);
+    if !(1..=MAX_DAYS).contains(&days) {
+        return Err(bad_request(format!("`days` must be 1 to {MAX_DAYS}")));
+    }
+    let expires_at = Timestamp::now() + SignedDuration::from_hours(24 * i64::from(days));
+    let (pem, hash) = admin
+        .authority
+        .issue_to_gate(id.as_str(), days)
+        .map_err(internal)?;
+    let certified = Certified {
+        fingerprint: Digest(hash.0),
+        until: expires_at,
+    };
+    set(&admin, by, id, Some(certified)).await?;
+    Ok((StatusCode::CREATED, Json(Issued { pem, expires_at })))
+}
+
+/// Revoke a gate's certificate at once; its token stays
+#[utoipa::path(delete, path = "/v1/gates/{id}/certificate", responses((status = 204)))]
+pub async fn revoke(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<GateId>,
+) -> Result<StatusCode, Problem> {
+    set(&admin, by, id, None)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
+}
+
+async fn set(
+    admin: &Admin,
+    by: Grant,
+    id: GateId,
+    certificate: Option<Certified>,
+) -> Result<(), Problem> {
+    let action = certificate.map_or("gate.decertify", |_| "gate.certify");
+    let saved = admin.store.write(move |db| {
+        db.put_gate(&Gate {
+            certificate,
+            ..find_gate(db, &by, &id)?
+        })?;
+        Ok(log(db, &by, action, None, json!({ "id": id }))?)
+    });
+    saved.await
+}

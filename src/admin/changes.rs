@@ -1,0 +1,63 @@
+//! `/v1/reload` and `/v1/upgrade`.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use http::StatusCode;
+use serde::Serialize;
+use serde_json::json;
+use tokio::sync::oneshot;
+use utoipa::ToSchema;
+
+use super::{Admin, By, Shared};
+use crate::exchange::Problem;
+
+/// For whoever runs the node, which takes one at a time.
+pub enum Order {
+    Reload(oneshot::Sender<anyhow::Result<Reloaded>>),
+    Upgrade(oneshot::Sender<anyhow::Result<Upgraded>>),
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Reloaded {
+    /// For people to read.
+    pub changes: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Upgraded {
+    /// Of the process that serves now.
+    pub pid: u32,
+    pub version: String,
+}
+
+/// Read the node's config file again, and take all of it or none
+#[utoipa::path(post, path = "/v1/reload", responses((status = 200, body = Reloaded)))]
+pub async fn reload(State(admin): Shared, Extension(by): By) -> Result<Json<Reloaded>, Problem> {
+    admin.log(by, "node.reload", None, json!({})).await?;
+    give(&admin, Order::Reload, "reload_refused").await
+}
+
+/// Hand the sockets to a new process, from the file that this one was started as
+#[utoipa::path(post, path = "/v1/upgrade", responses((status = 200, body = Upgraded)))]
+pub async fn upgrade(State(admin): Shared, Extension(by): By) -> Result<Json<Upgraded>, Problem> {
+    admin.log(by, "node.upgrade", None, json!({})).await?;
+    give(&admin, Order::Upgrade, "upgrade_refused").await
+}
+
+async fn give<T>(
+    admin: &Admin,
+    order: fn(oneshot::Sender<anyhow::Result<T>>) -> Order,
+    refused: &'static str,
+) -> Result<Json<T>, Problem> {
+    let (reply, outcome) = oneshot::channel();
+    let _ = admin.orders.send(order(reply)).await;
+    let outcome = outcome.await.map_err(|_| gone())?;
+    let refusal = |error| Problem::new(StatusCode::CONFLICT, refused, format!("{error:#}"));
+    outcome.map(Json).map_err(refusal)
+}
+
+pub fn gone() -> Problem {
+    let detail = "this process is stopping or has been replaced; ask again";
+    Problem::new(StatusCode::SERVICE_UNAVAILABLE, "draining", detail)
+}

@@ -1,0 +1,122 @@
+//! A gate's door from afar: opening it, holding it, locking it down, and its code for phones.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use http::StatusCode;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+
+use super::gates::{Shown, find_gate};
+use super::input::{Id, JsonBody};
+use super::problems::bad_request;
+use super::{By, Shared, log};
+use crate::exchange::Problem;
+use crate::store::{Door, Gate, GateId};
+
+const MAX_HOLD_MINUTES: u16 = 24 * 60;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DoorAction {
+    Open,
+    Hold,
+    Lockdown,
+    /// Ends a hold or a lockdown.
+    Release,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DoorOrder {
+    action: DoorAction,
+    /// For a hold.
+    minutes: Option<u16>,
+}
+
+/// Open a door once, hold it open, lock it down, or release it
+#[utoipa::path(post, path = "/v1/gates/{id}/door", request_body = DoorOrder, responses((status = 200, body = Shown)))]
+pub async fn order(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<GateId>,
+    JsonBody(DoorOrder { action, minutes }): JsonBody<DoorOrder>,
+) -> Result<Json<Shown>, Problem> {
+    if (action == DoorAction::Hold) != minutes.is_some()
+        || minutes.is_some_and(|it| !(1..=MAX_HOLD_MINUTES).contains(&it))
+    {
+        return Err(bad_request(format!(
+            "a hold, and nothing else, takes minutes from 1 to {MAX_HOLD_MINUTES}"
+        )));
+    }
+    let monitor = admin.monitor.clone();
+    let ordered = admin.store.write(move |db| {
+        let (gate, now) = (find_gate(db, &by, &id)?, Timestamp::now());
+        let refuse = |code, why: &str| {
+            Err(Problem::new(
+                StatusCode::CONFLICT,
+                code,
+                format!("gate {id} {why}"),
+            ))
+        };
+        let door = match action {
+            DoorAction::Open | DoorAction::Hold if gate.door.lockdown => {
+                return refuse("lockdown", "is in lockdown; release it first");
+            }
+            DoorAction::Open if monitor.of(gate.key).is_none_or(|it| it.quiet) => {
+                return refuse(
+                    "gate_quiet",
+                    "is not reporting, so it would not hear; is `menshen gate run` running on it?",
+                );
+            }
+            DoorAction::Open => Door {
+                opened_at: Some(now),
+                ..gate.door
+            },
+            DoorAction::Hold => Door {
+                held_until: minutes.map(|it| {
+                    now + SignedDuration::new(60 * i64::from(it), -now.subsec_nanosecond())
+                }),
+                ..Door::default()
+            },
+            DoorAction::Lockdown => Door {
+                lockdown: true,
+                ..Door::default()
+            },
+            DoorAction::Release => Door::default(),
+        };
+        let gate = Gate { door, ..gate };
+        db.put_gate(&gate)?;
+        log(
+            db,
+            &by,
+            "gate.door",
+            None,
+            json!({ "id": id, "action": action, "minutes": minutes }),
+        )?;
+        Ok(Json(gate.into()))
+    });
+    ordered.await
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct DoorCode {
+    code: String,
+}
+
+/// Show the code that phones scan at this door
+#[utoipa::path(get, path = "/v1/gates/{id}/code", responses((status = 200, body = DoorCode)))]
+pub async fn code(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<GateId>,
+) -> Result<Json<DoorCode>, Problem> {
+    let gate = admin
+        .store
+        .read_bulk(move |db| find_gate(db, &by, &id))
+        .await?;
+    Ok(Json(DoorCode {
+        code: gate.door_code(),
+    }))
+}

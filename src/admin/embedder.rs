@@ -1,0 +1,151 @@
+//! `/v1/embedder`: changing the model that makes templates.
+
+use axum::extract::{Request, State};
+use axum::{Extension, Json};
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::task::spawn_blocking;
+use utoipa::{IntoParams, ToSchema};
+
+use super::input::{JsonBody, Params, read};
+use super::problems::{internal, not_found};
+use super::{Admin, By, Shared, log};
+use crate::exchange::Problem;
+use crate::fleet::Fleet;
+use crate::people::migration::{Choice, MAX_FILE, Plan, Progress, Uploaded, hash};
+use crate::store::{Grant, StoreError};
+
+#[derive(Serialize, ToSchema)]
+pub struct Embedders {
+    /// The one that decides. Null is the config's.
+    active: Option<Uploaded>,
+    /// The same, unless an upgrade is under way.
+    target: Option<Uploaded>,
+    /// While one is.
+    progress: Option<Progress>,
+}
+
+/// Show which embedder decides, and how far an upgrade has come
+#[utoipa::path(get, path = "/v1/embedder", responses((status = 200, body = Embedders)))]
+pub async fn get(State(admin): Shared) -> Result<Json<Embedders>, Problem> {
+    let Plan { active, target, .. } = admin.store.read_bulk(Plan::of).await?;
+    let progress = (active != target).then(|| admin.migration.progress());
+    Ok(Json(Embedders {
+        active,
+        target,
+        progress,
+    }))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct EmbedderFile {
+    sha256: String,
+}
+
+/// Give the node an ONNX file, which it keeps by its hash
+#[utoipa::path(post, path = "/v1/embedder/files", request_body(content_type = "application/octet-stream"), responses((status = 201, body = EmbedderFile)))]
+pub async fn upload(
+    State(admin): Shared,
+    Extension(by): By,
+    request: Request,
+) -> Result<(StatusCode, Json<EmbedderFile>), Problem> {
+    refuse_on_edge(&admin)?;
+    let _turn = admin.sheets.acquire().await;
+    let (bytes, migration) = (
+        read(request, MAX_FILE, "a model file").await?,
+        admin.migration.clone(),
+    );
+    let kept = spawn_blocking(move || {
+        let sha256 = hash(&bytes);
+        migration.keep_file(&sha256, &bytes).map(|()| sha256)
+    });
+    let sha256 = kept.await.map_err(internal)?.map_err(internal)?;
+    admin
+        .log(by, "embedder.upload", None, json!({ "sha256": sha256 }))
+        .await?;
+    Ok((StatusCode::CREATED, Json(EmbedderFile { sha256 })))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Force {
+    /// Switch even if it has no template of some people, who are then strangers.
+    #[serde(default)]
+    force: bool,
+}
+
+/// Make this embedder's templates in the background, and switch to it when it knows everyone
+#[utoipa::path(put, path = "/v1/embedder", params(Force), request_body = Uploaded, responses((status = 202, body = Embedders)))]
+pub async fn upgrade(
+    State(admin): Shared,
+    Extension(by): By,
+    Params(Force { force }): Params<Force>,
+    JsonBody(uploaded): JsonBody<Uploaded>,
+) -> Result<(StatusCode, Json<Embedders>), Problem> {
+    aim(&admin, by, Some(uploaded), force).await?;
+    Ok((StatusCode::ACCEPTED, get(State(admin)).await?))
+}
+
+/// Give up the upgrade that is under way, or else go back to the embedder before this one
+#[utoipa::path(post, path = "/v1/embedder/rollback", params(Force), responses((status = 202, body = Embedders)))]
+pub async fn roll_back(
+    State(admin): Shared,
+    Extension(by): By,
+    Params(Force { force }): Params<Force>,
+) -> Result<(StatusCode, Json<Embedders>), Problem> {
+    refuse_on_edge(&admin)?;
+    let Plan {
+        active,
+        target,
+        earlier,
+        ..
+    } = admin.store.read_bulk(Plan::of).await?;
+    let back = if active != target {
+        Some(active)
+    } else {
+        earlier.into_iter().next()
+    };
+    aim(
+        &admin,
+        by,
+        back.ok_or_else(|| not_found("no other embedder has been in use"))?,
+        force,
+    )
+    .await?;
+    Ok((StatusCode::ACCEPTED, get(State(admin)).await?))
+}
+
+fn refuse_on_edge(admin: &Admin) -> Result<(), StoreError> {
+    (!matches!(admin.fleet, Fleet::Edge(_)))
+        .then_some(())
+        .ok_or(StoreError::Managed)
+}
+
+async fn aim(admin: &Admin, by: Grant, target: Choice, force: bool) -> Result<(), Problem> {
+    refuse_on_edge(admin)?;
+    let (migration, tried) = (admin.migration.clone(), target.clone());
+    let loaded = spawn_blocking(move || migration.load(&tried))
+        .await
+        .map_err(internal)?;
+    loaded.map_err(|error| {
+        Problem::new(
+            StatusCode::UNPROCESSABLE_ENTITY,
+            "bad_model",
+            format!("{error:#}"),
+        )
+    })?;
+    admin.migration.forget_progress();
+    let aimed = admin.store.write(move |db| {
+        log(
+            db,
+            &by,
+            "embedder.change",
+            None,
+            json!({ "to": target, "force": force }),
+        )?;
+        Plan::aim(db, target, force)
+    });
+    Ok(aimed.await?)
+}

@@ -1,0 +1,150 @@
+//! `/v1/events` and `/v1/tickets`: decisions as they come, and those of the past.
+
+use std::convert::Infallible;
+use std::ops::Range;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::Response;
+use axum::{Extension, Json};
+use futures_util::StreamExt;
+use http::{HeaderMap, Uri};
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::guard::check_zone;
+use super::input::{Params, page_size, time};
+use super::problems::bad_request;
+use super::{By, Shared};
+use crate::auth::{Caller, Ticket};
+use crate::exchange::Problem;
+use crate::gates::Published;
+use crate::people::Reach;
+use crate::store::{Decision, EventQuery, GateId, PersonId, ZoneId};
+
+/// Follow decisions, as server-sent events whose data is an Event
+#[utoipa::path(get, path = "/v1/events",
+    params(
+        ("gate" = Option<Vec<String>>, Query),
+        ("zone" = Option<Vec<String>>, Query),
+        ("decision" = Option<Vec<Decision>>, Query),
+        ("ticket" = Option<String>, Query, description = "In place of a token"),
+        ("last_event_id" = Option<String>, Query, description = "As the header Last-Event-ID"),
+    ),
+    responses((status = 200, content_type = "text/event-stream")))]
+pub async fn follow(
+    State(admin): Shared,
+    Extension(by): By,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    let response = admin
+        .feed
+        .subscribe(&uri, &headers, Caller::Staff(by))
+        .await?;
+    Ok(response.map(|events| Body::from_stream(events.map(Ok::<_, Infallible>))))
+}
+
+/// Issue a ticket, with which a browser's EventSource can subscribe
+#[utoipa::path(post, path = "/v1/tickets", responses((status = 200, body = Ticket)))]
+pub async fn ticket(State(admin): Shared, Extension(by): By) -> Result<Json<Ticket>, Problem> {
+    Ok(Json(admin.auth.ticket(&Caller::Staff(by))?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Search {
+    person: Option<PersonId>,
+    gate: Option<GateId>,
+    zone: Option<ZoneId>,
+    decision: Option<Decision>,
+    /// One minute, such as 8:41 or 2026-12-25T08:41.
+    at: Option<String>,
+    /// Left out: a day before `until`.
+    since: Option<String>,
+    /// Left out: now.
+    until: Option<String>,
+    limit: Option<usize>,
+    /// The `next` of the page before.
+    after: Option<String>,
+}
+
+impl Search {
+    fn time(&self, zone: &TimeZone) -> Result<Range<Timestamp>, Problem> {
+        let read = |text: &Option<String>| text.as_deref().map(|it| time(it, zone)).transpose();
+        let shift = |time: Timestamp, minutes| {
+            time.checked_add(SignedDuration::from_mins(minutes))
+                .unwrap_or(time)
+        };
+        match (read(&self.at)?, read(&self.since)?, read(&self.until)?) {
+            (Some(at), None, None) => Ok(at..shift(at, 1)),
+            (Some(_), ..) => Err(bad_request("give at, or since and until")),
+            (_, Some(since), Some(until)) if since >= until => {
+                Err(bad_request("since must be before until"))
+            }
+            (_, since, until) => {
+                let usual = shift(until.unwrap_or_else(Timestamp::now), -24 * 60);
+                Ok(since.unwrap_or(usual)..until.unwrap_or(Timestamp::MAX))
+            }
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct EventsPage {
+    events: Vec<Found>,
+    /// Null at the end. A page before that may be short, or empty.
+    next: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = FoundEvent)]
+struct Found {
+    /// As in the stream.
+    id: String,
+    #[serde(flatten)]
+    event: Published,
+}
+
+/// Find events, in the order of their capture
+#[utoipa::path(get, path = "/v1/events/search", params(Search), responses((status = 200, body = EventsPage)))]
+pub async fn search(
+    State(admin): Shared,
+    Extension(by): By,
+    Params(search): Params<Search>,
+) -> Result<Json<EventsPage>, Problem> {
+    let after = search.after.as_ref().map(|after| {
+        let parts = after.split_once('_');
+        let cursor = parts.and_then(|(time, number)| time.parse().ok().zip(number.parse().ok()));
+        cursor.ok_or_else(|| bad_request("after is the next of the page before"))
+    });
+    let after = after.transpose()?;
+    let found = admin.store.read_bulk(move |db| {
+        let reach = Reach::of(db, &by)?;
+        let person = search.person.as_ref().map(|id| reach.to_see(db, id));
+        let query = EventQuery {
+            time: search.time(db.time_zone())?,
+            person: person.transpose()?.map(|person| person.key),
+            gate: search.gate,
+            zones: match search.zone {
+                Some(zone) => check_zone(&by, &zone).map(|()| vec![zone])?,
+                None => by.zones.iter().cloned().collect(),
+            },
+            decision: search.decision,
+            limit: page_size(search.limit)?,
+        };
+        let (events, next) = db.find_events(&query, after)?;
+        let events = events.iter().map(|event| Found {
+            id: event.number.0.to_string(),
+            event: Published::of(event, true),
+        });
+        Ok(Json(EventsPage {
+            events: events.collect(),
+            next: next.map(|(time, number)| format!("{time}_{number}")),
+        }))
+    });
+    found.await
+}

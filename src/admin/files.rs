@@ -1,0 +1,42 @@
+//! Sends a table as a file.
+
+use axum::response::{IntoResponse, Response};
+use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::problems::internal;
+use crate::exchange::Problem;
+use crate::sheet::{self, Sheet};
+
+const XLSX: &str = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Csv,
+    Xlsx,
+}
+
+impl Format {
+    /// A CSV file has the first sheet only. `name` is plain ASCII.
+    pub async fn send(
+        self,
+        name: &str,
+        sheets: impl FnOnce() -> Vec<Sheet> + Send + 'static,
+    ) -> Result<Response, Problem> {
+        let write = move || match (self, &sheets()[..]) {
+            (Self::Csv, [first, ..]) => sheet::csv(first).map_err(internal),
+            (_, all) => sheet::xlsx(all).map_err(internal),
+        };
+        let file = tokio::task::spawn_blocking(write)
+            .await
+            .map_err(internal)??;
+        let (kind, ending) = match self {
+            Self::Csv => ("text/csv; charset=utf-8", "csv"),
+            Self::Xlsx => (XLSX, "xlsx"),
+        };
+        let name = format!("attachment; filename=\"{name}.{ending}\"");
+        Ok(([(CONTENT_TYPE, kind), (CONTENT_DISPOSITION, &name)], file).into_response())
+    }
+}

@@ -1,0 +1,107 @@
+//! Who may call a route.
+
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use http::header::{CACHE_CONTROL, WWW_AUTHENTICATE};
+use http::{HeaderValue, StatusCode};
+use jiff::Timestamp;
+
+use super::problems::forbidden;
+use super::{Admin, Shared, browser};
+use crate::auth::{Caller, Proof, SessionKey, Unauthorized};
+use crate::exchange::Problem;
+use crate::store::{Grant, Role, ZoneId};
+
+#[derive(Clone, Copy)]
+pub struct Allowed {
+    /// Besides the owner.
+    pub roles: &'static [Role],
+    /// It concerns every zone, so a token that is limited to some may not call it.
+    pub is_node_wide: bool,
+}
+
+impl Allowed {
+    pub const fn to(roles: &'static [Role]) -> Self {
+        Self {
+            roles,
+            is_node_wide: false,
+        }
+    }
+
+    pub const fn node_wide(self) -> Self {
+        Self {
+            is_node_wide: true,
+            ..self
+        }
+    }
+}
+
+pub async fn authenticate(State(admin): Shared, mut request: Request, next: Next) -> Response {
+    let proof = Proof::of(&request);
+    let by = match (proof, browser::session_key(&request)) {
+        (Proof::None, Some(key)) => match browser::check_sender(&request) {
+            Ok(()) => session_holder(&admin, key).await,
+            Err(problem) => Err(problem),
+        },
+        _ if request.uri().path() == "/v1/events" => {
+            staff(admin.auth.subscriber(request.uri(), proof))
+        }
+        _ => staff(admin.auth.caller(proof)),
+    };
+    let mut response = match by {
+        Ok(grant) => {
+            request.extensions_mut().insert(grant);
+            next.run(request).await
+        }
+        Err(problem) => IntoResponse::into_response(problem),
+    };
+    if response.status() == StatusCode::UNAUTHORIZED {
+        (response.headers_mut()).insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    let no_store = HeaderValue::from_static("no-store");
+    response.headers_mut().insert(CACHE_CONTROL, no_store);
+    response
+}
+
+async fn session_holder(admin: &Admin, key: SessionKey) -> Result<Grant, Problem> {
+    let hash = admin
+        .store
+        .read(move |db| key.token_hash(db, Timestamp::now()))
+        .await?;
+    let hash = hash.ok_or(Unauthorized::BadSession);
+    staff(hash.and_then(|hash| admin.auth.caller(Proof::Token(hash))))
+}
+
+pub fn staff(caller: Result<Caller, Unauthorized>) -> Result<Grant, Problem> {
+    match caller? {
+        Caller::Staff(grant) => Ok(grant),
+        Caller::Gate(_) => Err(forbidden(
+            "this is a gate's token; the admin API takes the one in admin.token",
+        )),
+    }
+}
+
+pub async fn authorise(
+    State(allowed): State<Allowed>,
+    axum::Extension(by): super::By,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    if by.role != Role::Owner && !allowed.roles.contains(&by.role) {
+        Err(forbidden(format!("the role {} may not do that", by.role)))
+    } else if allowed.is_node_wide && !by.zones.is_empty() {
+        Err(forbidden(
+            "that concerns every zone, and this token is limited to some",
+        ))
+    } else {
+        Ok(next.run(request).await)
+    }
+}
+
+pub fn check_zone(by: &Grant, zone: &ZoneId) -> Result<(), Problem> {
+    match by.reaches(zone) {
+        true => Ok(()),
+        false => Err(forbidden(format!("this token is not for zone {zone}"))),
+    }
+}

@@ -1,0 +1,287 @@
+//! `/v1/nodes` and `/v1/changes`, on a centre.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use http::StatusCode;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::{IntoParams, ToSchema};
+
+use super::input::{Id, JsonBody, Params, page_size};
+use super::problems::{bad_request, internal, not_found};
+use super::{By, Shared, log};
+use crate::exchange::Problem;
+use crate::fleet::Centre;
+use crate::fleet::centre::{NodeState, Sighting};
+use crate::store::fleet::Member;
+use crate::store::{CampusId, Db, NodeId, RecordKind, RecordState, StoreError, local_time, random};
+
+const TOKEN_LIFE: SignedDuration = SignedDuration::from_hours(24);
+const MAX_NODES: usize = 10_000;
+const MAX_NAMES: usize = 1000;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NodeOrder {
+    id: NodeId,
+    /// Left out: `default`.
+    campus: Option<CampusId>,
+    /// The names and addresses that it may get certificates for. `*.a.test` is all under that. Left out: any.
+    #[serde(default)]
+    names: Vec<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Node {
+    id: NodeId,
+    campus: CampusId,
+    names: Vec<String>,
+    state: NodeState,
+    /// This and the rest are null until it has been heard since the centre started.
+    #[schema(format = DateTime)]
+    heard_at: Option<String>,
+    /// How long ago its copy was last known to be the centre's.
+    lag_seconds: Option<u64>,
+    unarchived_events: Option<i64>,
+    has_purged: Option<bool>,
+    version: Option<String>,
+    /// What a rollout gave it. Null for its own file's.
+    sites: Option<String>,
+    /// The file's hash. Null for its config's.
+    embedder: Option<String>,
+    problem: Option<String>,
+    /// Only when it is added. It works once, within a day.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
+}
+
+fn show(centre: &Centre, member: Member, last_purge: i64) -> Node {
+    let seen = centre.sighting(&member);
+    let ping = seen.as_ref().map(|it| &it.ping);
+    Node {
+        state: NodeState::of(&member, seen.as_ref()),
+        heard_at: seen
+            .as_ref()
+            .map(|it| local_time(Timestamp::now() - it.at.elapsed(), 0)),
+        lag_seconds: seen
+            .as_ref()
+            .and_then(|it| Some(it.synced?.0.elapsed().as_secs())),
+        unarchived_events: ping.map(|it| it.unarchived),
+        has_purged: ping.map(|it| it.purged >= last_purge),
+        version: ping.map(|it| it.version.clone()),
+        sites: ping.and_then(|it| it.sites).map(super::rollout::name),
+        embedder: ping.and_then(|it| Some(it.embedder.as_ref()?.sha256.clone())),
+        problem: ping.and_then(|it| {
+            it.refused_sites
+                .clone()
+                .map(|(_, why)| why)
+                .or(it.obstacle.clone())
+        }),
+        id: member.id,
+        campus: member.campus,
+        names: member.names,
+        token: None,
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Nodes {
+    nodes: Vec<Node>,
+}
+
+/// List a centre's edges
+#[utoipa::path(get, path = "/v1/nodes", responses((status = 200, body = Nodes)))]
+pub async fn list(State(admin): Shared) -> Result<Json<Nodes>, Problem> {
+    let centre = admin.centre()?;
+    let (mut members, last_purge) = (
+        admin.store.read_bulk(Db::members).await?,
+        centre.last_purge().await,
+    );
+    members.sort_by_key(|it| (it.revoked, it.id.clone()));
+    let nodes = members
+        .into_iter()
+        .map(|it| show(centre, it, last_purge))
+        .collect();
+    Ok(Json(Nodes { nodes }))
+}
+
+/// Invite an edge, and give its join token once
+#[utoipa::path(post, path = "/v1/nodes", request_body = NodeOrder, responses((status = 201, body = Node)))]
+pub async fn add(
+    State(admin): Shared,
+    Extension(by): By,
+    JsonBody(order): JsonBody<NodeOrder>,
+) -> Result<(StatusCode, Json<Node>), Problem> {
+    let centre = admin.centre()?;
+    let names = Vec::from_iter(
+        order
+            .names
+            .iter()
+            .map(|name| name.trim().to_ascii_lowercase()),
+    );
+    let is_name = |name: &String| {
+        rustls::pki_types::ServerName::try_from(name.strip_prefix("*.").unwrap_or(name)).is_ok()
+    };
+    if names.len() > MAX_NAMES || !names.iter().all(is_name) {
+        return Err(bad_request(format!(
+            "names are at most {MAX_NAMES} host names, wildcards or addresses"
+        )));
+    }
+    let added = admin.store.write(move |db| {
+        let members = db.members()?;
+        let namesake = members.iter().find(|it| it.id == order.id && !it.revoked);
+        if namesake.is_some_and(|it| it.public_key.is_some()) {
+            return Err(Problem::new(
+                StatusCode::CONFLICT,
+                "node_exists",
+                format!("{} has joined; revoke it first", order.id),
+            ));
+        } else if members.len() >= MAX_NODES {
+            return Err(bad_request(format!(
+                "a centre has at most {MAX_NODES} edges, with the revoked"
+            )));
+        }
+        // One that has not joined gets a new token, and the old one stops working.
+        let member = Member {
+            serial: namesake.map_or_else(|| db.unused_serial(), |it| Ok(it.serial))?,
+            id: order.id,
+            campus: order.campus.unwrap_or_default(),
+            invitation: (random()?, Timestamp::now() + TOKEN_LIFE),
+            public_key: None,
+            revoked: false,
+            names,
+        };
+        db.put_campus(&db.campus_or_new(&member.campus)?)?;
+        db.put_member(&member)?;
+        log(
+            db,
+            &by,
+            "node.add",
+            None,
+            json!({ "id": member.id, "campus": member.campus, "names": member.names }),
+        )?;
+        Ok(member)
+    });
+    let member = added.await?;
+    let token = Some(centre.join_token(&member).map_err(internal)?);
+    Ok((
+        StatusCode::CREATED,
+        Json(Node {
+            token,
+            ..show(centre, member, 0)
+        }),
+    ))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Revoking {
+    /// Needed for an edge of a pinned campus, whose faces are nowhere else.
+    erase_faces: Option<bool>,
+}
+
+/// Revoke an edge, and replace its campus's key
+#[utoipa::path(delete, path = "/v1/nodes/{id}", params(Revoking), responses((status = 204)))]
+pub async fn revoke(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<NodeId>,
+    Params(Revoking { erase_faces }): Params<Revoking>,
+) -> Result<StatusCode, Problem> {
+    admin.centre()?;
+    let revoked = admin.store.write(move |db| {
+        let member = db
+            .members()?
+            .into_iter()
+            .find(|it| it.id == id && !it.revoked);
+        let member = member.ok_or_else(|| not_found(format!("there is no edge {id}")))?;
+        let is_pinned = db.campus_or_new(&member.campus)?.faces == crate::store::Faces::Pinned;
+        if is_pinned && member.public_key.is_some() && erase_faces != Some(true) {
+            let detail = format!("{id} has the only copy of its faces, and would erase them; to go on, add --erase-faces, or ?erase_faces=true");
+            return Err(Problem::new(StatusCode::CONFLICT, "campus_pinned", detail));
+        }
+        db.revoke_member(member)?;
+        log(db, &by, "node.revoke", None, json!({ "id": id }))?;
+        Ok(StatusCode::NO_CONTENT)
+    });
+    revoked.await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Latest {
+    limit: Option<usize>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Change {
+    #[schema(format = DateTime)]
+    at: String,
+    campus: CampusId,
+    kind: RecordKind,
+    /// Null for a person or a gate that has gone.
+    id: Option<String>,
+    state: RecordState,
+    applied: Vec<NodeId>,
+    /// The edges that have yet to confirm it.
+    pending: Vec<NodeId>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Changes {
+    changes: Vec<Change>,
+}
+
+/// List the latest changes that may take rights away, and which edges have applied each
+#[utoipa::path(get, path = "/v1/changes", params(Latest), responses((status = 200, body = Changes)))]
+pub async fn changes(
+    State(admin): Shared,
+    Params(Latest { limit }): Params<Latest>,
+) -> Result<Json<Changes>, Problem> {
+    let (centre, most) = (admin.centre()?, page_size(limit)? as u32);
+    // So that what has just been changed is in the list.
+    admin.store.write(Db::route_changes).await?;
+    let read = admin
+        .store
+        .read_bulk(move |db| Ok::<_, StoreError>((db.members()?, db.latest_restrictions(most)?)));
+    let (mut members, latest) = read.await?;
+    members.retain(|it| it.public_key.is_some() && !it.revoked);
+    members.sort_by_key(|it| it.id.clone());
+    let reached = Vec::from_iter(members.iter().map(|it| {
+        centre
+            .sighting(it)
+            .and_then(|seen: Sighting| Some(seen.synced?.1))
+    }));
+    let changes = latest.into_iter().map(|(campus, replica, id)| {
+        let own = members
+            .iter()
+            .zip(&reached)
+            .filter(|(it, _)| it.campus == campus);
+        let those = |has: bool| {
+            own.clone()
+                .filter(|(_, version)| (**version >= Some(replica.version)) == has)
+                .map(|(it, _)| it.id.clone())
+                .collect()
+        };
+        let (applied, pending) = (those(true), those(false));
+        let at = local_time(
+            Timestamp::from_microsecond(replica.version).unwrap_or_default(),
+            0,
+        );
+        Change {
+            at,
+            campus,
+            kind: replica.kind,
+            id,
+            state: replica.state,
+            applied,
+            pending,
+        }
+    });
+    Ok(Json(Changes {
+        changes: changes.collect(),
+    }))
+}

@@ -1,0 +1,186 @@
+//! `/v1/phones`: tokens that are each bound to one person.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use http::StatusCode;
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::{IntoParams, ToSchema};
+
+use super::input::{Id, JsonBody, Params};
+use super::problems::{bad_request, internal, not_found};
+use super::zones::find_zone;
+use super::{By, Shared, log};
+use crate::auth::Token;
+use crate::exchange::Problem;
+use crate::people::Reach;
+use crate::store::{
+    Db, Gate, GateId, GateKey, Identity, PHONE_PREFIX, PersonId, PersonKey, Phone, Purpose, Right,
+    StoreError, ZoneId, random,
+};
+
+const MAX_NETWORKS: usize = 64;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PhoneOrder {
+    person: PersonId,
+    /// Whose rules apply. Left out: `default`.
+    zone: Option<ZoneId>,
+    /// Such as 10.20.0.0/16. Left out: from anywhere.
+    #[serde(default)]
+    #[schema(value_type = Vec<String>)]
+    networks: Vec<IpNet>,
+    /// It must send the code of a door in that zone.
+    #[serde(default)]
+    needs_door_code: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Phone)]
+pub struct Shown {
+    /// Its events have this as their `gate`.
+    id: GateId,
+    person: Option<Identity>,
+    zone: ZoneId,
+    #[schema(value_type = Vec<String>)]
+    networks: Vec<IpNet>,
+    needs_door_code: bool,
+    /// Only when it is added.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
+}
+
+fn show(db: &Db, gate: Gate, phone: Phone) -> Result<Shown, StoreError> {
+    let person = db.identity(Some(PersonKey(phone.holder)))?;
+    Ok(Shown {
+        id: gate.id,
+        zone: gate.zone,
+        networks: phone.networks,
+        needs_door_code: phone.needs_door_code,
+        person,
+        token: None,
+    })
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Whose {
+    person: Option<PersonId>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Phones {
+    phones: Vec<Shown>,
+}
+
+/// List the phones
+#[utoipa::path(get, path = "/v1/phones", params(Whose), responses((status = 200, body = Phones)))]
+pub async fn list(
+    State(admin): Shared,
+    Extension(by): By,
+    Params(whose): Params<Whose>,
+) -> Result<Json<Phones>, Problem> {
+    let listed = admin.store.read_bulk(move |db| {
+        let reach = Reach::of(db, &by)?;
+        let holder = whose.person.map(|id| reach.to_see(db, &id)).transpose()?;
+        let all = db
+            .gates()?
+            .into_iter()
+            .filter(|it| by.reaches(&it.zone))
+            .filter_map(|it| Some((it.phone.clone()?, it)));
+        let own =
+            all.filter(|(phone, _)| holder.as_ref().is_none_or(|it| it.key.0 == phone.holder));
+        Ok(Json(Phones {
+            phones: own
+                .map(|(phone, gate)| show(db, gate, phone))
+                .collect::<Result<_, _>>()?,
+        }))
+    });
+    listed.await
+}
+
+/// Give a person's phone a token, once
+#[utoipa::path(post, path = "/v1/phones", request_body = PhoneOrder, responses((status = 201, body = Shown)))]
+pub async fn add(
+    State(admin): Shared,
+    Extension(by): By,
+    JsonBody(order): JsonBody<PhoneOrder>,
+) -> Result<(StatusCode, Json<Shown>), Problem> {
+    if order.networks.len() > MAX_NETWORKS {
+        return Err(bad_request(format!(
+            "a phone has at most {MAX_NETWORKS} networks"
+        )));
+    }
+    let (token, key) = (Token::generate()?, GateKey(random()?));
+    let id = format!("{PHONE_PREFIX}{}", hex::encode(&key.0[..6]))
+        .parse()
+        .map_err(internal)?;
+    let gate = Gate::new(key, id, token.hash(), Timestamp::now());
+    let added = admin.store.write(move |db| {
+        let (person, zone) = (
+            Reach::of(db, &by)?.to_change(db, &order.person)?,
+            find_zone(db, &by, &order.zone.unwrap_or_default())?,
+        );
+        let phone = Phone {
+            holder: person.key.0,
+            networks: order.networks,
+            needs_door_code: order.needs_door_code,
+        };
+        let gate = Gate {
+            zone: zone.id,
+            purpose: Purpose::Attendance,
+            rights: [Right::Events].into(),
+            phone: Some(phone.clone()),
+            ..gate
+        };
+        if !db.put_gate(&gate)? {
+            return Err(internal("its random id is taken; try again"));
+        }
+        log(
+            db,
+            &by,
+            "phone.add",
+            Some(person.key),
+            json!({ "zone": gate.zone }),
+        )?;
+        Ok(show(db, gate, phone)?)
+    });
+    let token = Some(token.reveal().to_owned());
+    Ok((
+        StatusCode::CREATED,
+        Json(Shown {
+            token,
+            ..added.await?
+        }),
+    ))
+}
+
+/// Revoke a phone's token at once
+#[utoipa::path(delete, path = "/v1/phones/{id}", responses((status = 204)))]
+pub async fn revoke(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<GateId>,
+) -> Result<StatusCode, Problem> {
+    let revoked = admin.store.write(move |db| {
+        let phone = db
+            .gate_by_id(&id)?
+            .filter(|it| by.reaches(&it.zone))
+            .and_then(|it| it.phone);
+        let phone = phone.ok_or_else(|| not_found(format!("there is no phone {id}")))?;
+        db.revoke_gate(&id)?;
+        log(
+            db,
+            &by,
+            "phone.revoke",
+            Some(PersonKey(phone.holder)),
+            json!({}),
+        )?;
+        Ok(StatusCode::NO_CONTENT)
+    });
+    revoked.await
+}

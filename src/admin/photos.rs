@@ -1,0 +1,120 @@
+//! `/v1/people/{id}/photos` and `/v1/photos/check`.
+
+use axum::extract::{Request, State};
+use axum::{Extension, Json};
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::{IntoParams, ToSchema};
+
+use super::input::{self, Id, Params};
+use super::people::{Shown, show};
+use super::{Admin, By, Shared, log};
+use crate::exchange::Problem;
+use crate::people::{Placing, Reach};
+use crate::store::{Faces, Grant, Person, PersonId, Reason};
+
+const PHOTO: &str = "a photo (recognition.enrolment_image_size)";
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Options {
+    /// Enrol the face even though it matches another person's.
+    twin: Option<bool>,
+}
+
+/// Enrol a photo
+#[utoipa::path(post, path = "/v1/people/{id}/photos", params(Options),
+    request_body(content_type = "image/*"), responses((status = 201, body = Shown)))]
+pub async fn add(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+    Params(options): Params<Options>,
+    request: Request,
+) -> Result<(StatusCode, Json<Shown>), Problem> {
+    let person = enrol(&admin, by, id, options, false, request).await?;
+    Ok((StatusCode::CREATED, person))
+}
+
+/// Replace all their photos with this one; they stay if it is refused
+#[utoipa::path(put, path = "/v1/people/{id}/photos", params(Options),
+    request_body(content_type = "image/*"), responses((status = 200, body = Shown)))]
+pub async fn replace(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+    Params(options): Params<Options>,
+    request: Request,
+) -> Result<Json<Shown>, Problem> {
+    enrol(&admin, by, id, options, true, request).await
+}
+
+async fn enrol(
+    admin: &Admin,
+    by: Grant,
+    id: PersonId,
+    Options { twin }: Options,
+    replace: bool,
+    request: Request,
+) -> Result<Json<Shown>, Problem> {
+    let _upload = admin.uploads.acquire().await;
+    let twin = twin == Some(true);
+    let photo = input::read(request, admin.enroller.limit().bytes, PHOTO).await?;
+    let person = (admin
+        .enroller
+        .add_photo(by, id, photo, Placing { twin, replace }))
+    .await?;
+    Ok(Json(admin.store.read_bulk(|db| show(db, person)).await?))
+}
+
+/// Erase their face, and keep the rest
+#[utoipa::path(delete, path = "/v1/people/{id}/photos", responses((status = 200, body = Shown)))]
+pub async fn delete(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+) -> Result<Json<Shown>, Problem> {
+    let erased = admin.store.write(move |db| {
+        let person = Reach::of(db, &by)?.to_change(db, &id)?;
+        for campus in &person.profile.campuses {
+            if db.campus(campus)?.is_some_and(|it| it.faces == Faces::Pinned) {
+                let detail = format!("campus {campus} keeps their face at its edges; withdraw their consent, which erases it everywhere");
+                return Err(Problem::new(StatusCode::CONFLICT, "campus_pinned", detail));
+            }
+        }
+        db.erase_face(person.key)?;
+        log(
+            db,
+            &by,
+            "photos.erase",
+            Some(person.key),
+            json!({ "photos": person.photos }),
+        )?;
+        Ok(Json(show(
+            db,
+            Person {
+                photos: 0,
+                ..person
+            },
+        )?))
+    });
+    erased.await
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct PhotoAdvice {
+    /// What would most improve it. Null for a good photo.
+    flaw: Option<Reason>,
+}
+
+/// Say whether a photo is good to enrol; it is neither matched nor kept
+#[utoipa::path(post, path = "/v1/photos/check",
+    request_body(content_type = "image/*"), responses((status = 200, body = PhotoAdvice)))]
+pub async fn check(State(admin): Shared, request: Request) -> Result<Json<PhotoAdvice>, Problem> {
+    let _upload = admin.uploads.acquire().await;
+    let photo = input::read(request, admin.enroller.limit().bytes, PHOTO).await?;
+    let flaw = admin.enroller.flaw(photo).await?;
+    Ok(Json(PhotoAdvice { flaw }))
+}

@@ -1,0 +1,197 @@
+//! `/v1/usage`, `/v1/stages`, `/v1/timeline`, `/v1/traces` and `/v1/doctor`.
+
+use axum::Json;
+use axum::extract::{Path, State};
+use jiff::ZonedDateTime;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::input::Params;
+use super::problems::{bad_request, internal, not_found};
+use super::{Admin, Shared};
+use crate::decide::{NoModels, RecognizerSlot};
+use crate::exchange::{Problem, TraceId};
+use crate::telemetry::{Checkup, Finding, Kind, Minutes, Period, Timeline, Trace, Usage};
+
+const TRACES_LISTED: usize = 100;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Scope {
+    since: Option<String>,
+    until: Option<String>,
+    site: Option<String>,
+    gate: Option<String>,
+    /// For usage and the timeline.
+    by: Option<Kind>,
+}
+
+impl Scope {
+    fn by_site_name(mut self, admin: &Admin) -> Self {
+        self.site = self.site.map(|host| admin.explainer.site_name(&host));
+        self
+    }
+
+    fn period(&self, default_since: &str) -> Result<Period, Problem> {
+        let since = self.since.as_deref().unwrap_or(default_since);
+        Period::parse(since, self.until.as_deref(), &ZonedDateTime::now()).map_err(bad_request)
+    }
+
+    /// All of one kind, or one of them.
+    fn among(&self, usual: Kind) -> Result<(Kind, Option<&str>), Problem> {
+        if let (Some(by), None, None) = (self.by, &self.site, &self.gate) {
+            return Ok((by, None));
+        }
+        Ok(self
+            .only()?
+            .map_or((usual, None), |(kind, name)| (kind, Some(name))))
+    }
+
+    fn only(&self) -> Result<Option<(Kind, &str)>, Problem> {
+        match (&self.site, &self.gate, self.by) {
+            (None, None, None) => Ok(None),
+            (Some(site), None, None) => Ok(Some((Kind::Site, site))),
+            (None, Some(gate), None) => Ok(Some((Kind::Gate, gate))),
+            _ => Err(bad_request(
+                "give only one of `site`, `gate` and, for usage or the timeline, `by`",
+            )),
+        }
+    }
+}
+
+async fn off_thread<T: Send + 'static>(
+    read: impl FnOnce() -> Result<anyhow::Result<T>, Problem> + Send + 'static,
+) -> Result<Json<T>, Problem> {
+    let outcome = tokio::task::spawn_blocking(read).await.map_err(internal)?;
+    outcome?.map(Json).map_err(internal)
+}
+
+/// Give totals and 95th-percentile bandwidth
+#[utoipa::path(get, path = "/v1/usage", params(Scope), responses((status = 200, body = Usage)))]
+pub async fn usage(
+    State(admin): Shared,
+    Params(scope): Params<Scope>,
+) -> Result<Json<Usage>, Problem> {
+    let scope = scope.by_site_name(&admin);
+    off_thread(move || {
+        let period = scope.period(&ZonedDateTime::now().date().first_of_month().to_string())?;
+        let (by, name) = scope.among(Kind::Site)?;
+        Ok(admin.telemetry.usage(period, by, name))
+    })
+    .await
+}
+
+/// Give each stage's percentiles, by the minute
+#[utoipa::path(get, path = "/v1/stages", params(Scope), responses((status = 200, body = Minutes)))]
+pub async fn stages(
+    State(admin): Shared,
+    Params(scope): Params<Scope>,
+) -> Result<Json<Minutes>, Problem> {
+    let scope = scope.by_site_name(&admin);
+    off_thread(move || Ok(admin.telemetry.minutes(scope.period("1h")?, scope.only()?))).await
+}
+
+/// Give percentiles and time by stage in at most 289 steps, for all gates unless told otherwise
+#[utoipa::path(get, path = "/v1/timeline", params(Scope), responses((status = 200, body = Timeline)))]
+pub async fn timeline(
+    State(admin): Shared,
+    Params(scope): Params<Scope>,
+) -> Result<Json<Timeline>, Problem> {
+    let scope = scope.by_site_name(&admin);
+    off_thread(move || {
+        let (by, name) = scope.among(Kind::Gate)?;
+        Ok(admin.telemetry.timeline(scope.period("24h")?, by, name))
+    })
+    .await
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Traces {
+    traces: Vec<Trace>,
+}
+
+/// List slow and failed requests
+#[utoipa::path(get, path = "/v1/traces", params(Scope), responses((status = 200, body = Traces)))]
+pub async fn traces(
+    State(admin): Shared,
+    Params(scope): Params<Scope>,
+) -> Result<Json<Traces>, Problem> {
+    let scope = scope.by_site_name(&admin);
+    let list = move || {
+        Ok(admin
+            .telemetry
+            .traces(scope.period("14d")?, scope.only()?, TRACES_LISTED))
+    };
+    let Json(traces) = off_thread(list).await?;
+    Ok(Json(Traces { traces }))
+}
+
+/// The latest request with an id, and those before it, as a gate's retries are.
+#[derive(Serialize, ToSchema)]
+pub struct Requests {
+    #[serde(flatten)]
+    latest: Trace,
+    earlier: Vec<Trace>,
+}
+
+/// Show one request, stage by stage
+#[utoipa::path(get, path = "/v1/traces/{id}", responses((status = 200, body = Requests)))]
+pub async fn trace(
+    State(admin): Shared,
+    id: Result<Path<String>, axum::extract::rejection::PathRejection>,
+) -> Result<Json<Requests>, Problem> {
+    let id: TraceId = id.map_err(bad_request)?.parse().map_err(bad_request)?;
+    let mut found = off_thread(move || Ok(admin.telemetry.trace(id)))
+        .await?
+        .0
+        .into_iter();
+    let latest = found.next().ok_or_else(|| {
+        not_found(
+            "this node has no finished request with that id; it keeps slow and failed ones for \
+             14 days, gates' attempts for a day, and of the rest only the last few thousand; a crash loses the last 2 s",
+        )
+    })?;
+    let earlier = found.collect();
+    Ok(Json(Requests { latest, earlier }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct When {
+    since: Option<String>,
+    until: Option<String>,
+}
+
+/// Say where the time goes, and what to change
+#[utoipa::path(get, path = "/v1/doctor", params(When), responses((status = 200, body = Checkup)))]
+pub async fn doctor(
+    State(admin): Shared,
+    Params(when): Params<When>,
+) -> Result<Json<Checkup>, Problem> {
+    let gates = admin.store.read_bulk(crate::store::Db::gates).await?;
+    let reported = gates
+        .iter()
+        .filter_map(|gate| Some(admin.monitor.of(gate.key)?.findings(&gate.id)));
+    let mut reported = Vec::from_iter(reported.flatten());
+    reported.sort_by(|a, b| a.rule.cmp(&b.rule));
+    let no_models = match admin.recognizer.as_ref().map(RecognizerSlot::get) {
+        Some(Err(NoModels::Unavailable(why))) => Some(Finding {
+            rule: "no_models".into(),
+            subject: "engine".into(),
+            detail: format!("gates are answered `fallback`: {why}"),
+            advice: "Do what the node's log says at its start, and restart it.".into(),
+        }),
+        _ => None,
+    };
+    let mut checkup: Json<Checkup> = off_thread(move || {
+        let since = when.since.as_deref().unwrap_or("1h");
+        let period = Period::parse(since, when.until.as_deref(), &ZonedDateTime::now());
+        Ok(admin.telemetry.checkup(period.map_err(bad_request)?))
+    })
+    .await?;
+    checkup.findings.splice(..0, no_models);
+    checkup.findings.extend(reported);
+    Ok(checkup)
+}

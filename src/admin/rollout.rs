@@ -1,0 +1,166 @@
+//! `/v1/rollout`, on a centre.
+
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::{Extension, Json};
+use http::StatusCode;
+use proxy_config::{Config, ConfigError};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::{IntoParams, ToSchema};
+
+use super::input::{Params, read};
+use super::problems::{bad_request, not_found};
+use super::{By, Shared, log};
+use crate::exchange::Problem;
+use crate::fleet::centre::{Rollout, RolloutState, Stage, Terms};
+use crate::store::{CampusId, Db, Digest, NodeId, local_time};
+
+/// It fits one message of NATS's default size.
+const MAX_SITES: usize = 900 << 10;
+const MAX_SOAK: u32 = 86_400;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Asked {
+    /// Left out: every campus.
+    campus: Option<CampusId>,
+    /// The percentage of edges in the second stage. Left out: 25.
+    share: Option<u8>,
+    /// How long each stage is watched. Left out: 120.
+    soak_seconds: Option<u32>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Rollout)]
+pub struct Shown {
+    sites: String,
+    campus: Option<CampusId>,
+    #[schema(format = DateTime)]
+    started_at: String,
+    state: RolloutState,
+    stage: Stage,
+    /// Those that have been given the sites, in order.
+    nodes: Vec<NodeId>,
+    /// Why it was rolled back.
+    reason: Option<String>,
+}
+
+pub fn name(sites: Digest) -> String {
+    hex::encode(&sites.0[..6])
+}
+
+fn show(db: &Db, rollout: Rollout) -> Result<Json<Shown>, Problem> {
+    let members = rollout
+        .nodes
+        .iter()
+        .map(|serial| db.member(*serial))
+        .collect::<Result<Vec<_>, _>>()?;
+    Ok(Json(Shown {
+        sites: name(rollout.sites),
+        campus: rollout.terms.campus,
+        started_at: local_time(rollout.started_at, 0),
+        state: rollout.state,
+        stage: rollout.stage,
+        nodes: members.into_iter().flatten().map(|it| it.id).collect(),
+        reason: rollout.reason,
+    }))
+}
+
+/// Show the latest rollout
+#[utoipa::path(get, path = "/v1/rollout", responses((status = 200, body = Shown)))]
+pub async fn get(State(admin): Shared) -> Result<Json<Shown>, Problem> {
+    admin.centre()?;
+    let none = || not_found("there has been no rollout");
+    admin
+        .store
+        .read_bulk(move |db| show(db, Rollout::latest(db)?.ok_or_else(none)?))
+        .await
+}
+
+/// Start to take these `[[site]]` tables to the edges, in stages
+#[utoipa::path(post, path = "/v1/rollout", params(Asked), request_body(content_type = "application/toml"), responses((status = 202, body = Shown)))]
+pub async fn start(
+    State(admin): Shared,
+    Extension(by): By,
+    Params(asked): Params<Asked>,
+    request: Request,
+) -> Result<(StatusCode, Json<Shown>), Problem> {
+    admin.centre()?;
+    let (share, soak) = (asked.share.unwrap_or(25), asked.soak_seconds.unwrap_or(120));
+    if !(1..=100).contains(&share) || !(1..=MAX_SOAK).contains(&soak) {
+        return Err(bad_request(format!(
+            "share is 1 to 100, and soak_seconds 1 to {MAX_SOAK}"
+        )));
+    }
+    let body = read(request, MAX_SITES, "a rollout's sites").await?;
+    let text =
+        String::from_utf8(body.into()).map_err(|_| bad_request("the body is TOML, in UTF-8"))?;
+    let text = text.trim_start_matches('\u{feff}').to_owned();
+    Config::check_sites(&text).map_err(|mistakes| {
+        bad_request(ConfigError::Mistakes {
+            file: "sites".into(),
+            mistakes,
+        })
+    })?;
+    let terms = Terms {
+        campus: asked.campus,
+        share,
+        soak: Duration::from_secs(soak.into()),
+    };
+    let started = admin.store.write(move |db| {
+        let members = db
+            .members()?
+            .into_iter()
+            .filter(|it| it.public_key.is_some() && !it.revoked);
+        if Rollout::latest(db)?.is_some_and(|it| it.is_running()) {
+            return Err(Problem::new(
+                StatusCode::CONFLICT,
+                "rollout_running",
+                "a rollout is under way; wait for it, or stop it",
+            ));
+        } else if !members.into_iter().any(|it| {
+            terms
+                .campus
+                .as_ref()
+                .is_none_or(|campus| *campus == it.campus)
+        }) {
+            return Err(Problem::new(
+                StatusCode::CONFLICT,
+                "no_nodes",
+                "no edge has joined that could try it",
+            ));
+        }
+        let rollout = Rollout::start(db, &text, terms)?;
+        log(
+            db,
+            &by,
+            "rollout.start",
+            None,
+            json!({ "sites": name(rollout.sites), "campus": rollout.terms.campus }),
+        )?;
+        show(db, rollout)
+    });
+    Ok((StatusCode::ACCEPTED, started.await?))
+}
+
+/// Stop the rollout that is under way, and roll it back
+#[utoipa::path(delete, path = "/v1/rollout", responses((status = 200, body = Shown)))]
+pub async fn stop(State(admin): Shared, Extension(by): By) -> Result<Json<Shown>, Problem> {
+    admin.centre()?;
+    let stopped = admin.store.write(move |db| {
+        let running = Rollout::latest(db)?.filter(Rollout::is_running);
+        let running = running.ok_or_else(|| not_found("no rollout is under way"))?;
+        log(
+            db,
+            &by,
+            "rollout.stop",
+            None,
+            json!({ "sites": name(running.sites) }),
+        )?;
+        show(db, running.roll_back(db, format!("{} stopped it", by.id))?)
+    });
+    stopped.await
+}

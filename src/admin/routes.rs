@@ -1,0 +1,174 @@
+//! Every route, by who may call it. The router and the OpenAPI document are both made from this.
+
+use std::sync::Arc;
+
+use axum::middleware::from_fn_with_state;
+use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
+use utoipa_axum::routes;
+
+use super::guard::{Allowed, authorise};
+use super::*;
+use crate::store::Role::{Auditor, Enroller, Operator, Subscriber};
+
+const ANYONE: Allowed = Allowed::to(&[Operator, Enroller, Auditor, Subscriber]);
+const VIEW: Allowed = Allowed::to(&[Operator, Enroller, Auditor]);
+const ENROL: Allowed = Allowed::to(&[Operator, Enroller]);
+const REVIEW: Allowed = Allowed::to(&[Operator, Auditor]);
+const OPERATE: Allowed = Allowed::to(&[Operator]);
+const FOLLOW: Allowed = Allowed::to(&[Operator, Auditor, Subscriber]);
+const AUDIT: Allowed = Allowed::to(&[Auditor]);
+const OWN: Allowed = Allowed::to(&[]);
+
+/// Those that need no token.
+pub fn public() -> OpenApiRouter<Arc<Admin>> {
+    let (schemas, mut paths, methods) = routes!(session::open);
+    openapi::complete(&mut paths, ANYONE);
+    OpenApiRouter::new().routes((schemas, paths, methods))
+}
+
+pub fn all() -> OpenApiRouter<Arc<Admin>> {
+    OpenApiRouter::new()
+        .merge(group(
+            ANYONE,
+            [
+                routes!(session::get),
+                routes!(session::close),
+                routes!(session::link),
+            ],
+        ))
+        .merge(group(
+            VIEW,
+            [
+                routes!(people::list),
+                routes!(people::get),
+                routes!(people::groups),
+                routes!(access::check),
+                routes!(zones::list),
+                routes!(zones::get),
+                routes!(rules::schedules::list),
+                routes!(rules::schedules::get),
+                routes!(rules::calendars::list),
+                routes!(rules::calendars::get),
+                routes!(rules::shifts::list),
+                routes!(rules::shifts::get),
+            ],
+        ))
+        .merge(group(
+            ENROL,
+            [
+                routes!(people::put),
+                routes!(people::invite),
+                routes!(photos::check),
+                routes!(photos::add),
+                routes!(photos::replace),
+                routes!(photos::delete),
+                routes!(roster::import),
+                routes!(access::issue_code),
+                routes!(access::revoke_codes),
+                routes!(phones::add),
+                routes!(phones::revoke),
+            ],
+        ))
+        .merge(group(
+            REVIEW,
+            [
+                routes!(roster::export),
+                routes!(gates::list),
+                routes!(gates::get),
+                routes!(phones::list),
+                routes!(attempts::list),
+                routes!(attempts::get),
+                routes!(events::search),
+                routes!(attendance::report),
+                routes!(attendance::corrections),
+            ],
+        ))
+        .merge(group(
+            REVIEW.node_wide(),
+            [
+                routes!(people::receipts),
+                routes!(reports::usage),
+                routes!(reports::stages),
+                routes!(reports::timeline),
+                routes!(reports::traces),
+                routes!(reports::trace),
+                routes!(reports::doctor),
+                routes!(nodes::list),
+                routes!(nodes::changes),
+                routes!(campuses::list),
+                routes!(rollout::get),
+                routes!(embedder::get),
+            ],
+        ))
+        .merge(group(
+            OPERATE,
+            [
+                routes!(people::erase),
+                routes!(access::reset_passback),
+                routes!(zones::put),
+                routes!(gates::add),
+                routes!(gates::change),
+                routes!(gates::revoke),
+                routes!(doors::order),
+                routes!(doors::code),
+                routes!(certificates::issue),
+                routes!(certificates::revoke),
+                routes!(attempts::image),
+                routes!(attempts::delete),
+                routes!(attendance::correct),
+            ],
+        ))
+        .merge(group(
+            OPERATE.node_wide(),
+            [
+                routes!(zones::delete),
+                routes!(rules::schedules::put),
+                routes!(rules::schedules::delete),
+                routes!(rules::calendars::put),
+                routes!(rules::calendars::delete),
+                routes!(rules::shifts::put),
+                routes!(rules::shifts::delete),
+                routes!(purge::post),
+                routes!(explain::post),
+                routes!(changes::reload),
+            ],
+        ))
+        .merge(group(
+            FOLLOW,
+            [routes!(events::follow), routes!(events::ticket)],
+        ))
+        .merge(group(
+            AUDIT.node_wide(),
+            [routes!(audit::list), routes!(audit::verify)],
+        ))
+        .merge(group(
+            OWN,
+            [
+                routes!(tokens::list),
+                routes!(tokens::add),
+                routes!(tokens::revoke),
+                routes!(backup::download),
+                routes!(changes::upgrade),
+                routes!(nodes::add),
+                routes!(nodes::revoke),
+                routes!(campuses::put),
+                routes!(rollout::start),
+                routes!(rollout::stop),
+                routes!(embedder::upload),
+                routes!(embedder::upgrade),
+                routes!(embedder::roll_back),
+            ],
+        ))
+}
+
+fn group<const N: usize>(
+    allowed: Allowed,
+    routes: [UtoipaMethodRouter<Arc<Admin>>; N],
+) -> OpenApiRouter<Arc<Admin>> {
+    let add = |router: OpenApiRouter<_>, (schemas, mut paths, methods): UtoipaMethodRouter<_>| {
+        openapi::complete(&mut paths, allowed);
+        let guarded = methods.route_layer(from_fn_with_state(allowed, authorise));
+        router.routes((schemas, paths, guarded))
+    };
+    routes.into_iter().fold(OpenApiRouter::new(), add)
+}

@@ -1,0 +1,122 @@
+//! `/v1/session`: a browser signs in and out.
+
+use axum::extract::{FromRequest, Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use http::StatusCode;
+use http::header::{CACHE_CONTROL, SET_COOKIE};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+
+use super::input::JsonBody;
+use super::problems::{bad_request, forbidden};
+use super::{By, Shared, browser, guard, log};
+use crate::auth::{Proof, SESSION_LIFE, SessionKey, SignInLink, Token, Unauthorized};
+use crate::exchange::Problem;
+use crate::fleet::Fleet;
+use crate::store::{Digest, Role, TokenId, ZoneId};
+
+/// One of the two.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SignIn {
+    token: Option<String>,
+    /// What follows `#sign-in=` in a link.
+    code: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct SignedIn {
+    /// Send it as `X-CSRF-Token` with the cookie, in every request. It is given only once.
+    csrf_token: String,
+}
+
+/// Open a session, and set its cookie
+#[utoipa::path(post, path = "/v1/session", request_body = SignIn, security(()), responses((status = 201, body = SignedIn)))]
+pub async fn open(State(admin): Shared, request: Request) -> Result<Response, Problem> {
+    browser::check_sender(&request)?;
+    let set_cookie = browser::cookie_writer(&request);
+    let (JsonBody(SignIn { token, code }), now) = (
+        JsonBody::from_request(request, &()).await?,
+        Timestamp::now(),
+    );
+    let hash = match (token, code) {
+        (Some(token), None) => Some(Digest::of([token.trim().as_bytes()])),
+        (None, Some(code)) => {
+            admin
+                .store
+                .write(move |db| SignInLink::redeem(db, &code, now))
+                .await?
+        }
+        _ => return Err(bad_request("give a token or a code")),
+    };
+    let caller = hash.ok_or(Unauthorized::BadLink);
+    let by = guard::staff(caller.and_then(|hash| admin.auth.caller(Proof::Token(hash))))?;
+    let (cookie, csrf) = (Token::generate()?, Token::generate()?);
+    let key = SessionKey::of(cookie.reveal().as_bytes(), csrf.reveal());
+    let opened = admin.store.write(move |db| {
+        key.open(db, by.token_hash, now)?;
+        log(db, &by, "session.open", None, json!({}))
+    });
+    opened.await?;
+    let headers = [
+        (
+            SET_COOKIE,
+            set_cookie(cookie.reveal(), SESSION_LIFE.as_secs()),
+        ),
+        (CACHE_CONTROL, "no-store".to_owned()),
+    ];
+    let csrf_token = csrf.reveal().to_owned();
+    Ok((StatusCode::CREATED, headers, Json(SignedIn { csrf_token })).into_response())
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Session {
+    id: TokenId,
+    role: Role,
+    /// Empty: every zone.
+    zones: Vec<ZoneId>,
+    /// The site's, if it has an IANA name.
+    time_zone: Option<String>,
+    is_centre: bool,
+}
+
+/// Say who the caller is
+#[utoipa::path(get, path = "/v1/session", responses((status = 200, body = Session)))]
+pub async fn get(State(admin): Shared, Extension(by): By) -> Json<Session> {
+    Json(Session {
+        id: by.id,
+        role: by.role,
+        zones: by.zones.into_iter().collect(),
+        time_zone: admin.store.time_zone().iana_name().map(str::to_owned),
+        is_centre: matches!(admin.fleet, Fleet::Centre(_)),
+    })
+}
+
+/// End the caller's session
+#[utoipa::path(delete, path = "/v1/session", responses((status = 204)))]
+pub async fn close(State(admin): Shared, request: Request) -> Result<Response, Problem> {
+    let removal = browser::cookie_writer(&request)("", 0);
+    if let Some(key) = browser::session_key(&request) {
+        admin.store.write(move |db| key.close(db)).await?;
+    }
+    Ok((StatusCode::NO_CONTENT, [(SET_COOKIE, removal)]).into_response())
+}
+
+/// Issue a link that signs a browser in with the caller's token, once
+#[utoipa::path(post, path = "/v1/session/links", responses((status = 201, body = SignInLink)))]
+pub async fn link(
+    State(admin): Shared,
+    Extension(by): By,
+    request: Request,
+) -> Result<(StatusCode, Json<SignInLink>), Problem> {
+    if let Proof::None = Proof::of(&request) {
+        return Err(forbidden("a session cannot renew itself; send the token"));
+    }
+    let issued = admin
+        .store
+        .write(move |db| SignInLink::issue(db, by.token_hash, Timestamp::now()));
+    Ok((StatusCode::CREATED, Json(issued.await?)))
+}

@@ -1,0 +1,131 @@
+//! `/v1/tokens`.
+
+use std::collections::BTreeSet;
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use http::StatusCode;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+
+use super::input::{Id, JsonBody};
+use super::problems::{bad_request, not_found, unknown};
+use super::{By, Shared, log};
+use crate::auth::Token;
+use crate::exchange::Problem;
+use crate::store::{Db, Grant, Moment, Role, TokenId, ZoneId, local_time};
+
+const USUAL_LIFE: SignedDuration = SignedDuration::from_hours(90 * 24);
+const MAX_DAYS: i64 = 5 * 366;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TokenOrder {
+    /// The audit log names its holder by this.
+    id: TokenId,
+    role: Role,
+    /// Left out: every zone.
+    zones: Option<BTreeSet<ZoneId>>,
+    /// Left out: in 90 days.
+    valid_until: Option<Moment>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Token)]
+pub struct Shown {
+    id: TokenId,
+    role: Role,
+    zones: BTreeSet<ZoneId>,
+    #[schema(format = DateTime)]
+    expires_at: String,
+    /// Only when it is added.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
+}
+
+fn show(grant: Grant) -> Shown {
+    Shown {
+        id: grant.id,
+        role: grant.role,
+        zones: grant.zones,
+        expires_at: local_time(grant.expires_at, 0),
+        token: None,
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Tokens {
+    tokens: Vec<Shown>,
+}
+
+/// List the tokens
+#[utoipa::path(get, path = "/v1/tokens", responses((status = 200, body = Tokens)))]
+pub async fn list(State(admin): Shared) -> Result<Json<Tokens>, Problem> {
+    let grants = admin.store.read_bulk(Db::grants).await?;
+    let tokens = grants.into_iter().map(show).collect();
+    Ok(Json(Tokens { tokens }))
+}
+
+/// Add a token, and give it once
+#[utoipa::path(post, path = "/v1/tokens", request_body = TokenOrder, responses((status = 201, body = Shown)))]
+pub async fn add(
+    State(admin): Shared,
+    Extension(by): By,
+    JsonBody(order): JsonBody<TokenOrder>,
+) -> Result<(StatusCode, Json<Shown>), Problem> {
+    let (token, now) = (Token::generate()?, Timestamp::now());
+    let until = order
+        .valid_until
+        .map(|until| until.end(admin.store.time_zone()));
+    let grant = Grant {
+        id: order.id,
+        role: order.role,
+        zones: order.zones.unwrap_or_default(),
+        token_hash: token.hash(),
+        expires_at: until.unwrap_or(now + USUAL_LIFE),
+    };
+    if grant.expires_at <= now || grant.expires_at.duration_since(now).as_hours() > 24 * MAX_DAYS {
+        return Err(bad_request(
+            "a token's valid_until is in the next five years",
+        ));
+    } else if grant.role == Role::Owner && !grant.zones.is_empty() {
+        return Err(bad_request(
+            "an owner cannot be limited to zones; add an operator",
+        ));
+    }
+    let added = admin.store.write(move |db| {
+        for zone in &grant.zones {
+            db.zone(zone)?
+                .ok_or_else(|| unknown("unknown_zone", zone))?;
+        }
+        if [TokenId::owner(), TokenId::node()].contains(&grant.id) || !db.add_grant(&grant)? {
+            let detail = format!("the id {} is taken", grant.id);
+            return Err(Problem::new(StatusCode::CONFLICT, "token_exists", detail));
+        }
+        let shown = show(grant);
+        log(db, &by, "token.add", None, json!(shown))?;
+        Ok(shown)
+    });
+    let mut shown = added.await?;
+    shown.token = Some(token.reveal().to_owned());
+    Ok((StatusCode::CREATED, Json(shown)))
+}
+
+/// Revoke a token, and end its streams
+#[utoipa::path(delete, path = "/v1/tokens/{id}", responses((status = 204)))]
+pub async fn revoke(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<TokenId>,
+) -> Result<StatusCode, Problem> {
+    let revoked = admin.store.write(move |db| {
+        if !db.revoke_grant(&id)? {
+            return Err(not_found(format!("there is no token {id}")));
+        }
+        log(db, &by, "token.revoke", None, json!({ "id": id }))?;
+        Ok(StatusCode::NO_CONTENT)
+    });
+    revoked.await
+}

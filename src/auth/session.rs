@@ -1,0 +1,159 @@
+//! A token's stand-ins in a browser: a link that works once, and the session that it opens.
+//!
+//! The store keeps their hashes, so they outlast a restart. They end with their token.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::Token;
+use crate::store::{Db, Digest, StoreError};
+
+pub const SESSION_LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
+const LINK_LIFE: SignedDuration = SignedDuration::from_mins(15);
+/// Of sessions, and of links. Past that, a token's oldest ends.
+const MAX_PER_TOKEN: usize = 32;
+const SESSIONS: &str = "sessions";
+const LINKS: &str = "links";
+
+#[derive(Serialize, Deserialize)]
+struct StandIn {
+    name: String,
+    token_hash: Digest,
+    until: Timestamp,
+}
+
+/// It takes the cookie and the CSRF token together. The browser also sends the cookie to other ports
+/// of this host, and so to our own origins, where it must be of no use.
+#[derive(Clone)]
+pub struct SessionKey(String);
+
+impl SessionKey {
+    pub fn of(cookie: &[u8], csrf: &str) -> Self {
+        Self(name(SESSIONS, [cookie, csrf.as_bytes()]))
+    }
+
+    /// The hash of the token that it stands for.
+    pub fn token_hash(&self, db: &Db, now: Timestamp) -> Result<Option<Digest>, StoreError> {
+        find(db, &self.0, now)
+    }
+
+    pub fn open(self, db: &Db, token_hash: Digest, now: Timestamp) -> Result<(), StoreError> {
+        let new = StandIn {
+            name: self.0,
+            token_hash,
+            until: now + SESSION_LIFE,
+        };
+        keep(db, SESSIONS, new, now)
+    }
+
+    pub fn close(&self, db: &Db) -> Result<(), StoreError> {
+        db.remove_note(&self.0)
+    }
+}
+
+#[derive(Serialize, utoipa::ToSchema)]
+pub struct SignInLink {
+    /// On the admin address. Its secret is in the fragment, which no log sees.
+    pub path: String,
+    expires_at: Timestamp,
+}
+
+impl SignInLink {
+    pub fn issue(db: &Db, token_hash: Digest, now: Timestamp) -> Result<Self, StoreError> {
+        let (code, until) = (Token::generate()?, now + LINK_LIFE);
+        let name = name(LINKS, [code.reveal().as_bytes()]);
+        keep(
+            db,
+            LINKS,
+            StandIn {
+                name,
+                token_hash,
+                until,
+            },
+            now,
+        )?;
+        Ok(Self {
+            path: format!("/#sign-in={}", code.reveal()),
+            expires_at: until,
+        })
+    }
+
+    /// The hash of the token that its code stood for.
+    pub fn redeem(db: &Db, code: &str, now: Timestamp) -> Result<Option<Digest>, StoreError> {
+        let name = name(LINKS, [code.as_bytes()]);
+        let found = find(db, &name, now)?;
+        db.remove_note(&name).map(|()| found)
+    }
+}
+
+fn name<const N: usize>(folder: &str, secrets: [&[u8]; N]) -> String {
+    format!("{folder}/{}", hex::encode(Digest::of(secrets).0))
+}
+
+fn find(db: &Db, name: &str, now: Timestamp) -> Result<Option<Digest>, StoreError> {
+    Ok(db
+        .note::<StandIn>(name)?
+        .filter(|it| now < it.until)
+        .map(|it| it.token_hash))
+}
+
+fn keep(db: &Db, folder: &str, new: StandIn, now: Timestamp) -> Result<(), StoreError> {
+    let mut all = db.notes::<StandIn>(folder)?;
+    all.sort_by_key(|it| it.until);
+    let mut own = 1;
+    for old in all.iter().rev() {
+        let is_own = old.token_hash == new.token_hash;
+        own += usize::from(is_own);
+        if old.until <= now || is_own && own > MAX_PER_TOKEN {
+            db.remove_note(&old.name)?;
+        }
+    }
+    db.put_note(&new.name, &new)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::testing::connection;
+
+    const ANN: Digest = Digest([1; 32]);
+
+    fn at(minutes: i64) -> Timestamp {
+        Timestamp::UNIX_EPOCH + SignedDuration::from_mins(minutes)
+    }
+
+    #[test]
+    fn a_link_works_once_and_for_a_quarter_of_an_hour() {
+        let (_folder, db) = connection();
+        let issue = || {
+            SignInLink::issue(&db, ANN, at(0))
+                .unwrap()
+                .path
+                .replace("/#sign-in=", "")
+        };
+        let (early, late) = (issue(), issue());
+
+        assert_eq!(SignInLink::redeem(&db, &early, at(14)).unwrap(), Some(ANN));
+        assert_eq!(SignInLink::redeem(&db, &early, at(14)).unwrap(), None);
+        assert_eq!(SignInLink::redeem(&db, &late, at(15)).unwrap(), None);
+    }
+
+    #[test]
+    fn sessions_end_after_a_week_and_one_token_crowds_out_only_its_own() {
+        let (_folder, db) = connection();
+        let key = |number: u8| SessionKey::of(&[number], "csrf");
+        key(0).open(&db, ANN, at(0)).unwrap();
+        for number in 1..=33 {
+            key(number)
+                .open(&db, Digest([2; 32]), at(number.into()))
+                .unwrap();
+        }
+
+        let is_open = |number, minutes| key(number).token_hash(&db, at(minutes)).unwrap().is_some();
+        assert_eq!(
+            [0, 1, 2, 33].map(|number| is_open(number, 10_079)),
+            [true, false, true, true]
+        );
+        assert!(!is_open(0, 10_080));
+    }
+}

@@ -1,0 +1,32 @@
+//! `menshen api-key`: make a key for a route's `api_keys`.
+
+use anyhow::Result;
+use aws_lc_rs::digest::{SHA256, digest};
+use proxy_config::ApiKey;
+use serde_json::json;
+
+use super::output::print_line;
+use crate::auth::Token;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Whom it is for, as limits, usage and the origin will know them
+    #[arg(value_parser = ApiKey::check_name)]
+    name: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(Args { name, json }: Args) -> Result<()> {
+    let token = Token::generate()?;
+    let key = token.reveal();
+    let hash = format!("sha256:{}", hex::encode(digest(&SHA256, key.as_bytes())));
+    print_line(&match json {
+        true => json!({ "name": name, "key": key, "hash": hash }).to_string(),
+        false => format!(
+            "The key, which is kept nowhere:\n  {key}\n\
+             Add this line to the route, and reload:\n  api_keys.{name} = \"{hash}\""
+        ),
+    })
+}

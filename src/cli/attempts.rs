@@ -1,0 +1,64 @@
+//! `menshen attempts`: list, save and delete the attempts that zones keep.
+
+use std::path::PathBuf;
+
+use http::Method;
+use serde_json::json;
+
+use super::admin_client::{AdminClient, Target};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List them, oldest first
+    List,
+    /// Save an attempt's image, as its gate sent it, to a new file
+    Save {
+        id: u64,
+        file: PathBuf,
+        /// Which of its frames
+        #[arg(long, default_value_t = 1)]
+        frame: u8,
+    },
+    /// Delete an attempt's frames, for good; its event stays
+    Delete { id: u64 },
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let node = AdminClient::new(&args.target)?;
+    match args.command {
+        Command::List => {
+            let mut attempts = node.get_all("attempts?", "attempts")?;
+            if !args.target.json {
+                for attempt in &mut attempts {
+                    attempt["resembles"] = attempt["resembles"]["id"].clone();
+                }
+            }
+            let columns = ["id", "captured_at", "gate", "reason", "looked", "resembles"];
+            node.print_table(&attempts.into(), &columns)
+        }
+        Command::Save { id, file, frame } => {
+            let path = format!("attempts/{id}/image?frame={frame}");
+            let bytes = node.download(Method::GET, &path, &file)?;
+            let saved = json!({ "id": id.to_string(), "bytes": bytes });
+            node.print(
+                &saved,
+                &format!("Saved frame {frame} of attempt {id} as {file:?}."),
+            )
+        }
+        Command::Delete { id } => {
+            node.call(Method::DELETE, &format!("attempts/{id}"), &[])?;
+            node.print(
+                &json!({ "id": id.to_string() }),
+                &format!("Deleted attempt {id}."),
+            )
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! `menshen embedder`: upgrade, look at, or roll back the model that makes templates.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use http::Method;
+use serde_json::Value;
+
+use super::admin_client::{AdminClient, Target};
+use super::output::cell;
+use crate::people::migration::{ChannelOrder, FaceAlignment, MAX_FILE, Uploaded};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show which one decides, and how far an upgrade has come
+    Status,
+    /// Make a new one's templates in the background, and switch when it knows everyone
+    Upgrade {
+        /// An ONNX model whose input is a face of 112×112 or so, as (pixel - mean) / std
+        file: PathBuf,
+        /// The cosine that one pair of strangers in 10,000 reaches with it
+        #[arg(long, value_name = "COSINE")]
+        stranger_score: f32,
+        #[arg(long, default_value = "arcface")]
+        alignment: FaceAlignment,
+        #[arg(long, default_value = "rgb")]
+        channels: ChannelOrder,
+        /// [default: 127.5]
+        #[arg(long)]
+        mean: Option<f32>,
+        /// [default: 128]
+        #[arg(long)]
+        std: Option<f32>,
+        /// Switch even if it has no template of some people, who are then strangers
+        #[arg(long)]
+        force: bool,
+    },
+    /// Give up an upgrade, or else go back to the embedder before this one
+    Rollback {
+        /// Switch even if it has no template of some people
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let node = AdminClient::new(&args.target)?;
+    let (_, state) = match args.command {
+        Command::Status => node.call(Method::GET, "embedder", &[])?,
+        Command::Rollback { force } => node.call(
+            Method::POST,
+            &format!("embedder/rollback?force={force}"),
+            &[],
+        )?,
+        Command::Upgrade {
+            file,
+            stranger_score,
+            alignment,
+            channels,
+            mean,
+            std,
+            force,
+        } => {
+            let unreadable = || format!("cannot read {}", file.display());
+            ensure!(
+                file.metadata().with_context(unreadable)?.len() <= MAX_FILE as u64,
+                "a model file has at most {} MiB",
+                MAX_FILE >> 20
+            );
+            let (_, kept) = node.call(
+                Method::POST,
+                "embedder/files",
+                &std::fs::read(&file).with_context(unreadable)?,
+            )?;
+            let uploaded = Uploaded {
+                sha256: cell(&kept["sha256"]),
+                alignment,
+                channels,
+                mean,
+                std,
+                stranger_score,
+            };
+            node.send_json(Method::PUT, &format!("embedder?force={force}"), &uploaded)?
+        }
+    };
+    node.print(&state, &describe(&state))
+}
+
+fn describe(state: &Value) -> String {
+    let name = |which: &str| match state[which]["sha256"].as_str() {
+        Some(hash) => format!("embedder {hash:.12}"),
+        None => "the config's embedder".to_owned(),
+    };
+    let mut text = format!("Deciding with {}.", name("active"));
+    if let Some(progress) = state["progress"].as_object() {
+        text += &format!(" Changing to {}", name("target"));
+        text += &match (&progress["obstacle"], &progress["people"]) {
+            (Value::Null, people) if people == 0 => {
+                "; `menshen embedder status` shows how far that is.".to_owned()
+            }
+            (Value::Null, people) => {
+                format!(": {} of {people} people are ready.", progress["ready"])
+            }
+            (obstacle, _) => format!(", but {}.", cell(obstacle)),
+        };
+    }
+    text
+}

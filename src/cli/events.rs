@@ -1,0 +1,52 @@
+//! `menshen events`: what happened, by person, gate and time.
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::admin_client::{AdminClient, Target, query};
+use crate::store::{Decision, GateId, PersonId, ZoneId};
+
+const COLUMNS: [&str; 8] = [
+    "captured_at",
+    "gate",
+    "direction",
+    "purpose",
+    "credential",
+    "decision",
+    "reason",
+    "person",
+];
+
+#[derive(clap::Args, Serialize)]
+pub struct Args {
+    /// Only this person's
+    #[arg(long, value_name = "ID")]
+    person: Option<PersonId>,
+    /// Only this gate's
+    #[arg(long, value_name = "ID")]
+    gate: Option<GateId>,
+    /// Only this zone's
+    #[arg(long, value_name = "ID")]
+    zone: Option<ZoneId>,
+    /// Only allow, deny, retry, fallback or pending
+    #[arg(long)]
+    decision: Option<Decision>,
+    /// One minute, by the site's clock: 8:41 today, or 2026-12-25T08:41
+    #[arg(long, value_name = "TIME", conflicts_with_all = ["since", "until"])]
+    at: Option<String>,
+    /// From when: in those forms, how long ago (90m, 7d), or a date [default: a day before --until]
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Up to when [default: now]
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
+    #[command(flatten)]
+    #[serde(skip)]
+    target: Target,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let node = AdminClient::new(&args.target)?;
+    let events = node.get_all(&query("events/search", json!(args)), "events")?;
+    node.print_table(&events.into(), &COLUMNS)
+}

@@ -1,0 +1,83 @@
+//! The files that commands make. They hold secrets or personal data, so only their owner may read
+//! them, and none takes the place of another.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use super::output::cell;
+
+/// It gets its name once it is whole, and is removed if it is dropped before.
+pub struct Draft {
+    draft: NamedTempFile,
+    file: PathBuf,
+}
+
+impl Draft {
+    pub fn beside(file: &Path) -> Result<Self> {
+        ensure!(!file.exists(), "{file:?} exists; remove it or name another");
+        let folder = file.parent().filter(|it| !it.as_os_str().is_empty());
+        ensure!(
+            folder.is_none_or(Path::is_dir),
+            "cannot write {file:?}: there is no such folder"
+        );
+        let draft = std::path::absolute(file)
+            .and_then(|file| NamedTempFile::new_in(file.with_file_name("")));
+        Ok(Self {
+            draft: draft.map_err(|cause| anyhow!("cannot write {file:?}: {}", cause.kind()))?,
+            file: file.to_owned(),
+        })
+    }
+
+    pub fn keep(self) -> Result<()> {
+        let Self { draft, file } = self;
+        let kept = (draft.as_file().sync_all()).and_then(|()| Ok(draft.persist_noclobber(&file)?));
+        kept.map(drop)
+            .map_err(|cause| anyhow!("cannot write {file:?}: {cause}"))
+    }
+}
+
+impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.draft.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.draft.flush()
+    }
+}
+
+/// The record that `add` makes, and a sentence on its token. The file is begun first, so that a
+/// token which is given only once has somewhere to go.
+pub fn with_token(
+    file: Option<&Path>,
+    add: impl FnOnce() -> Result<Value>,
+) -> Result<(Value, String)> {
+    let (draft, mut record) = (file.map(Draft::beside).transpose()?, add()?);
+    let (Some(mut draft), token) = (draft, cell(&record["token"])) else {
+        let sentence = format!(
+            "Its token is shown only this once:\n{}",
+            cell(&record["token"])
+        );
+        return Ok((record, sentence));
+    };
+    let sentence = format!("Its token is in {:?}.", draft.file);
+    record.as_object_mut().map(|record| record.remove("token"));
+    (writeln!(draft, "{token}")
+        .map_err(anyhow::Error::from)
+        .and_then(|()| draft.keep()))
+    .map_err(|cause| anyhow!("{cause}; revoke it and add it again"))?;
+    Ok((record, sentence))
+}
+
+/// `csv` or `xlsx`, by the file's name.
+pub fn sheet_format(file: &Path) -> Result<&'static str> {
+    match file.extension().map(|it| it.to_ascii_lowercase()) {
+        Some(ending) if ending == "csv" => Ok("csv"),
+        Some(ending) if ending == "xlsx" => Ok("xlsx"),
+        _ => bail!("{file:?} must end in .csv or .xlsx"),
+    }
+}

@@ -1,0 +1,175 @@
+//! Where a gate's frames come from.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{
+    Buffers, ConnectionDetails, Connector, DefaultConnector, NextTimeout, Transport,
+};
+
+use super::jpegs;
+use crate::cli::photo;
+use crate::net::tls::system_trust;
+
+const LOOK_EVERY: Duration = Duration::from_millis(40);
+/// A camera that sends nothing for this long is dialled again.
+const SILENCE: Duration = Duration::from_secs(10);
+
+pub enum Source {
+    Url(String),
+    Folder(PathBuf),
+    /// `None` is standard input.
+    Stream(Option<PathBuf>),
+}
+
+impl Source {
+    pub fn of(text: &str) -> Result<Self> {
+        if text.contains("://") {
+            ensure!(
+                text.starts_with("http://") || text.starts_with("https://"),
+                "frames come from an http or https URL; for RTSP, pipe ffmpeg in"
+            );
+            return Ok(Self::Url(text.to_owned()));
+        } else if text == "-" {
+            return Ok(Self::Stream(None));
+        }
+        let found =
+            fs::metadata(text).with_context(|| format!("cannot take frames from {text:?}"))?;
+        Ok(if found.is_dir() {
+            Self::Folder(text.into())
+        } else {
+            Self::Stream(Some(text.into()))
+        })
+    }
+
+    /// Whether it is worth opening again once it has ended.
+    pub fn comes_back(&self) -> bool {
+        match self {
+            Self::Stream(path) => path.as_deref().is_some_and(is_device),
+            _ => true,
+        }
+    }
+
+    /// Whether its frames come at their own pace, so that only the newest matters.
+    pub fn is_live(&self) -> bool {
+        match self {
+            Self::Url(_) => true,
+            Self::Folder(_) => false,
+            Self::Stream(path) => is_device(path.as_deref().unwrap_or(Path::new("/dev/stdin"))),
+        }
+    }
+
+    /// Until it ends, or `take` says false.
+    pub fn read(&self, mut take: impl FnMut(Vec<u8>) -> bool) -> Result<()> {
+        let input: Box<dyn Read> = match self {
+            Self::Folder(folder) => return watch(folder, take),
+            Self::Stream(None) => Box::new(io::stdin()),
+            Self::Stream(Some(path)) => Box::new(File::open(path)?),
+            Self::Url(url) => {
+                let config = ureq::Agent::config_builder()
+                    .proxy(None)
+                    .tls_config(system_trust())
+                    .timeout_connect(Some(SILENCE));
+                let agent = ureq::Agent::with_parts(
+                    config.build(),
+                    DefaultConnector::new().chain(Impatient(())),
+                    DefaultResolver::default(),
+                );
+                Box::new(agent.get(url).call()?.into_body().into_reader())
+            }
+        };
+        let mut input = BufReader::with_capacity(64 << 10, input);
+        while jpegs::next(&mut input)?.is_some_and(&mut take) {}
+        Ok(())
+    }
+}
+
+/// A pipe, a socket or a device, and not a file.
+pub fn is_device(path: &Path) -> bool {
+    fs::metadata(path)
+        .map(|it| it.file_type())
+        .is_ok_and(|it| it.is_fifo() || it.is_char_device() || it.is_socket())
+}
+
+/// Takes each file that is new or rewritten, once it has stopped growing. What was there at the start is old.
+fn watch(folder: &Path, mut take: impl FnMut(Vec<u8>) -> bool) -> Result<()> {
+    let look = || -> Result<HashMap<PathBuf, (SystemTime, u64)>> {
+        let files = fs::read_dir(folder)?.flatten().filter_map(|entry| {
+            let (name, about) = (
+                entry.file_name().to_string_lossy().to_lowercase(),
+                entry.metadata().ok()?,
+            );
+            let is_draft = name.starts_with('.')
+                || [".tmp", ".part", "~"].iter().any(|end| name.ends_with(end));
+            (about.is_file() && about.len() > 0 && !is_draft)
+                .then_some((entry.path(), (about.modified().ok()?, about.len())))
+        });
+        Ok(files.collect())
+    };
+    let mut last = look()?;
+    let mut taken = last.clone();
+    loop {
+        std::thread::sleep(LOOK_EVERY);
+        let now = look()?;
+        let mut ready = Vec::from_iter(
+            now.iter()
+                .filter(|(path, it)| last.get(*path) == Some(it) && taken.get(*path) != Some(it)),
+        );
+        ready.sort_by_key(|(path, (modified, _))| (*modified, *path));
+        for (path, it) in ready {
+            taken.insert(path.clone(), *it);
+            if photo::read(path).is_ok_and(|bytes| !take(bytes)) {
+                return Ok(());
+            }
+        }
+        taken.retain(|path, _| now.contains_key(path));
+        last = now;
+    }
+}
+
+/// ureq times a whole body, and this one has no end. So each wait for bytes is timed.
+#[derive(Debug)]
+struct Impatient<T>(T);
+
+impl<T: Transport> Connector<T> for Impatient<()> {
+    type Out = Impatient<T>;
+
+    fn connect(
+        &self,
+        _: &ConnectionDetails<'_>,
+        made: Option<T>,
+    ) -> Result<Option<Self::Out>, ureq::Error> {
+        Ok(made.map(Impatient))
+    }
+}
+
+impl<T: Transport> Transport for Impatient<T> {
+    fn buffers(&mut self) -> &mut dyn Buffers {
+        self.0.buffers()
+    }
+
+    fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), ureq::Error> {
+        self.0.transmit_output(amount, timeout)
+    }
+
+    fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, ureq::Error> {
+        self.0.await_input(NextTimeout {
+            after: SILENCE.into(),
+            ..timeout
+        })
+    }
+
+    fn is_open(&mut self) -> bool {
+        self.0.is_open()
+    }
+
+    fn is_tls(&self) -> bool {
+        self.0.is_tls()
+    }
+}

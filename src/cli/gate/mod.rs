@@ -1,0 +1,245 @@
+//! `menshen gate`: act as a gate, for one person or unattended.
+
+mod doctor;
+pub mod frames;
+mod jpegs;
+mod readers;
+mod relay;
+mod run;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, ensure};
+use bytes::Bytes;
+use serde_json::json;
+
+use self::relay::Relay;
+use super::models::Source;
+use super::output::{print_line, printable};
+use super::photo;
+use crate::client::api::{Gate, Request, Settings};
+use crate::client::{Camera, Format, Intent};
+use crate::decide::manifest::DEFAULT_FILES;
+use crate::store::{Credential, CredentialKind, Direction, PersonId, Purpose};
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    flags: Flags,
+    /// A card's number; with photos, the face must be its holder's
+    #[arg(long, value_name = "NUMBER", group = "who")]
+    card: Option<String>,
+    /// The text of a QR code, likewise
+    #[arg(long, value_name = "CODE", group = "who")]
+    qr: Option<String>,
+    /// Check only that the face is this person's
+    #[arg(long, value_name = "ID", group = "who")]
+    claim: Option<PersonId>,
+    /// The frames of one person, oldest first
+    #[arg(value_name = "PHOTO", required_unless_present_any = ["card", "qr"])]
+    photos: Vec<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run unattended: watch the camera and the readers, and work the relay
+    Run(Flags),
+    /// Refresh the offline copy, and empty the outbox
+    Sync(Flags),
+    /// Time the camera, each way to each node, and the relay
+    Doctor(Flags),
+}
+
+#[derive(clap::Args)]
+struct Flags {
+    /// The gate's TOML file, whose keys these flags override
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A node, with the path of its gates route if that is not /v1/; repeat it, and the nearest is used
+    #[arg(long = "node", value_name = "URL")]
+    nodes: Vec<String>,
+    /// The file with this gate's token, from `menshen gates add`
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// The file from `menshen gates certify`, in place of a token
+    #[arg(long, value_name = "FILE", conflicts_with = "token_file")]
+    cert: Option<PathBuf>,
+    /// The certificate to trust, such as the node's data/ca.pem [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// The folder of model files [default: $MENSHEN_MODELS, or the user's cache folder]
+    #[arg(long, value_name = "DIR")]
+    models: Option<PathBuf>,
+    /// The folder for the offline copy and the outbox
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// An interface or a source address; repeat it, from the best to the last resort
+    #[arg(long = "link", value_name = "NAME")]
+    links: Vec<String>,
+    /// The time for one attempt [default: 800, or 10000 for a single one with no offline copy]
+    #[arg(long, value_name = "MS")]
+    deadline_ms: Option<u64>,
+    /// access, attendance or visitor [default: the gate's own]
+    #[arg(long)]
+    purpose: Option<Purpose>,
+    /// in or out [default: the gate's own]
+    #[arg(long, value_name = "WAY")]
+    direction: Option<Direction>,
+    /// How to encode what is sent [default: jpeg]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+    /// Mark the gate's packets with this DSCP, such as 46
+    #[arg(long, value_name = "0-63", value_parser = clap::value_parser!(u8).range(0..=63))]
+    dscp: Option<u8>,
+    /// For `run`: a folder to watch, an MJPEG URL, or a pipe of JPEGs, with - for standard input
+    #[arg(long, value_name = "SOURCE")]
+    frames: Option<String>,
+    /// For `run`: a device or pipe that gives a card or QR code on each line, with - for standard input
+    #[arg(long = "reader", value_name = "FILE")]
+    readers: Vec<PathBuf>,
+    /// A program that pulses the relay; repeat it for each of its arguments
+    #[arg(long, value_name = "WORD", allow_hyphen_values = true)]
+    relay: Vec<String>,
+    /// A URL that does, by a POST
+    #[arg(long, value_name = "URL", conflicts_with = "relay")]
+    relay_url: Option<String>,
+    /// Print JSON, as decisions always are
+    #[arg(long)]
+    json: bool,
+}
+
+impl Flags {
+    fn settings(&self) -> Result<Settings> {
+        fn either<T: Clone>(flag: &[T], file: Vec<T>) -> Vec<T> {
+            if flag.is_empty() { file } else { flag.to_vec() }
+        }
+        let file = self
+            .config
+            .as_ref()
+            .map(Settings::load)
+            .transpose()?
+            .unwrap_or_default();
+        // Nothing is downloaded while someone waits at the door, and missing models do not keep it shut.
+        let source = Source::in_folder(self.models.clone().or(file.models));
+        let models = source
+            .dir()
+            .ok()
+            .filter(|dir| source.is_named() || dir.join(DEFAULT_FILES[0].name).exists());
+        let (token_file, cert) = match (&self.token_file, &self.cert) {
+            (None, None) => (file.token_file, file.cert),
+            (token_file, cert) => (token_file.clone(), cert.clone()),
+        };
+        Ok(Settings {
+            nodes: either(&self.nodes, file.nodes),
+            ca: self.ca.clone().or(file.ca),
+            state_dir: self.state_dir.clone().or(file.state_dir),
+            key_file: file.key_file,
+            links: either(&self.links, file.links),
+            deadline_ms: self.deadline_ms.or(file.deadline_ms),
+            dscp: self.dscp.or(file.dscp),
+            format: self.format.unwrap_or(file.format),
+            frames: self.frames.clone().or(file.frames),
+            readers: either(&self.readers, file.readers),
+            relay: either(&self.relay, file.relay),
+            relay_url: self.relay_url.clone().or(file.relay_url),
+            token_file,
+            cert,
+            models,
+        })
+    }
+
+    fn intent(&self) -> Intent {
+        Intent {
+            purpose: self.purpose,
+            direction: self.direction,
+            ..Intent::default()
+        }
+    }
+}
+
+struct Files(Vec<PathBuf>);
+
+impl Camera for Files {
+    fn frames(&self) -> usize {
+        self.0.len()
+    }
+
+    fn frame(&mut self, index: usize) -> Result<Bytes> {
+        Ok(photo::read(&self.0[index])?.into())
+    }
+
+    fn name(&self, index: usize) -> String {
+        format!("{:?}", self.0[index])
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let _log = crate::telemetry::log::start();
+    let outcome = match args.command {
+        Some(Command::Run(flags)) => run::run(&flags.settings()?, flags.intent()),
+        Some(Command::Sync(flags)) => sync(&flags),
+        Some(Command::Doctor(flags)) => doctor::run(&flags.settings()?, flags.json),
+        None => once(args),
+    };
+    outcome.map_err(|error| anyhow!(printable(&format!("{error:#}"))))
+}
+
+fn once(
+    Args {
+        flags,
+        card,
+        qr,
+        claim,
+        photos,
+        ..
+    }: Args,
+) -> Result<()> {
+    let mut settings = flags.settings()?;
+    photos.iter().try_for_each(|path| photo::check(path))?;
+    settings.models.take_if(|_| photos.is_empty());
+    let shown = card
+        .map(|text| (CredentialKind::Card, text))
+        .or(qr.map(|text| (CredentialKind::Qr, text)));
+    let intent = Intent {
+        credential: shown.map(|(kind, text)| Credential { kind, text }),
+        claim,
+        ..flags.intent()
+    };
+    let (relay, gate) = (Relay::of(&settings)?, Gate::open(&settings, false)?);
+    let camera = (!photos.is_empty()).then(|| Box::new(Files(photos)) as _);
+    let answer = gate.decide(Request::new(camera, intent))?;
+    print_line(&answer.to_string())?;
+    relay.admit(&answer)
+}
+
+fn sync(flags: &Flags) -> Result<()> {
+    let settings = Settings {
+        models: None,
+        ..flags.settings()?
+    };
+    ensure!(
+        settings.state_dir.is_some(),
+        "name a folder for the copy, with --state-dir"
+    );
+    let synced = Gate::open(&settings, false)?.run(async |post| {
+        let delivered = post.sync().await?;
+        let people = match post.state.copy() {
+            Some((copy, _)) => Some(copy.store.read(crate::store::Db::people_count).await?),
+            None => None,
+        };
+        Ok((delivered, people))
+    });
+    let (delivered, people) = synced?;
+    print_line(&match (flags.json, people) {
+        (true, _) => json!({ "delivered": delivered, "people": people }).to_string(),
+        (_, Some(people)) => format!(
+            "The offline copy is current, with {people} people. Events delivered: {delivered}."
+        ),
+        _ => format!(
+            "This gate has no offline copy: give it the right with `menshen gates set ID --rights offline`. Events delivered: {delivered}."
+        ),
+    })
+}

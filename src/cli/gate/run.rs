@@ -1,0 +1,293 @@
+//! `menshen gate run`: a thread for each input, and one for the relay.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::frames::{Source, is_device};
+use super::readers;
+use super::relay::Relay;
+use crate::cli::output::print_line;
+use crate::client::Intent;
+use crate::client::api::{Answer, Error, Gate, Order, Request, Settings};
+use crate::telemetry::log::Throttle;
+
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// A card that lies on its reader, or is shown together with a face, opens the door once.
+const REPEAT: Duration = Duration::from_secs(3);
+/// The oldest frame that goes with a card.
+const FRESH: Duration = Duration::from_secs(2);
+
+enum Work {
+    Admit(Answer),
+    Order(Order),
+    Stop,
+}
+
+struct Post {
+    gate: Gate,
+    intent: Intent,
+    work: mpsc::SyncSender<Work>,
+    /// The newest frame, when it came, and whether it has been looked at.
+    latest: Mutex<Option<(Vec<u8>, Instant, bool)>>,
+    framed: Condvar,
+    /// By person: when they were last admitted.
+    admitted: Mutex<HashMap<String, Instant>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// It ends when every input has, which a device, a folder or a URL never does.
+pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
+    let (source, relay) = (
+        settings.frames.as_deref().map(Source::of).transpose()?,
+        Relay::of(settings)?,
+    );
+    ensure!(
+        source.is_some() || !settings.readers.is_empty(),
+        "give it --frames or --reader"
+    );
+    let on_input = settings
+        .readers
+        .iter()
+        .filter(|it| *it == Path::new("-"))
+        .count();
+    ensure!(
+        on_input + usize::from(settings.frames.as_deref() == Some("-")) <= 1,
+        "only one input can be standard input"
+    );
+    let (gate, (work, queue)) = (Gate::start(settings)?, mpsc::sync_channel(16));
+    let has_engine = gate.run(async |post| Ok(post.engine.is_some()))?;
+    ensure!(
+        source.is_none() || has_engine,
+        "watching a camera needs the model files; get them with `menshen models pull`"
+    );
+    settings
+        .readers
+        .iter()
+        .flat_map(|it| readers::check(it).err())
+        .for_each(|why| tracing::warn!("{why}"));
+    relay
+        .check()
+        .unwrap_or_else(|why| tracing::error!("{why:#}"));
+    if settings.state_dir.is_none() {
+        // Nothing says whether the program before this one left the door held.
+        release(&relay);
+    }
+    stop_at_signal(work.clone())?;
+    let post = Post {
+        gate,
+        intent,
+        work,
+        latest: Mutex::default(),
+        framed: Condvar::new(),
+        admitted: Mutex::default(),
+    };
+    let (post, has_ended) = (&post, &AtomicBool::new(false));
+    tracing::info!("the gate is running");
+    thread::scope(|scope| {
+        scope.spawn(move || work_the_relay(&relay, &queue, has_ended));
+        scope.spawn(|| {
+            while !has_ended.load(Ordering::Relaxed) {
+                post.gate
+                    .next_order(LOOK_EVERY)
+                    .map(|order| post.work.send(Work::Order(order)));
+            }
+        });
+        thread::scope(|inputs| {
+            source
+                .as_ref()
+                .map(|source| inputs.spawn(|| post.watch(source)));
+            settings
+                .readers
+                .iter()
+                .for_each(|path| drop(inputs.spawn(|| post.listen(path))));
+        });
+        has_ended.store(true, Ordering::Relaxed);
+    });
+    Ok(())
+}
+
+fn stop_at_signal(work: mpsc::SyncSender<Work>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .build()?;
+    let (mut term, mut interrupt) = {
+        let _entered = runtime.enter();
+        (
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        )
+    };
+    thread::spawn(move || {
+        runtime.block_on(async {
+            tokio::select! { _ = term.recv() => {}, _ = interrupt.recv() => {} }
+        });
+        work.send(Work::Stop)
+    });
+    Ok(())
+}
+
+fn release(relay: &Relay) {
+    relay
+        .call("release", r#"{"order":"release"}"#)
+        .unwrap_or_else(|error| tracing::error!("{error:#}"));
+}
+
+/// It leaves no door held, since nothing would end the hold.
+fn work_the_relay(relay: &Relay, queue: &mpsc::Receiver<Work>, has_ended: &AtomicBool) {
+    let mut is_held = false;
+    let is_signalled = loop {
+        let is_last = has_ended.load(Ordering::Relaxed);
+        let done = match queue.recv_timeout(if is_last { Duration::ZERO } else { LOOK_EVERY }) {
+            Ok(Work::Admit(answer)) => relay.admit(&answer),
+            Ok(Work::Order(order)) => {
+                let action = format!("{order:?}").to_lowercase();
+                let line = json!({ "order": action }).to_string();
+                if order != Order::Open {
+                    is_held = order == Order::Hold;
+                }
+                if order == Order::Hold && !relay.knows_actions() {
+                    tracing::warn!("the door is not held, as no relay has {{action}} in it");
+                }
+                let _ = print_line(&line);
+                relay.call(&action, &line)
+            }
+            Ok(Work::Stop) => break true,
+            Err(_) if is_last => break false,
+            Err(_) => Ok(()),
+        };
+        done.unwrap_or_else(|error| tracing::error!("{error:#}"));
+    };
+    if is_held {
+        release(relay);
+    }
+    if is_signalled {
+        // The inputs are in reads that do not end, and every event is on disk.
+        std::process::exit(0);
+    }
+}
+
+/// An input that has been unplugged is opened again and again.
+fn keep_open(what: &str, comes_back: bool, mut read: impl FnMut() -> Result<()>) {
+    let mut told = String::new();
+    loop {
+        if let Err(error) = read()
+            && std::mem::replace(&mut told, format!("{error:#}")) != told
+        {
+            tracing::error!("cannot read {what}: {told}");
+        }
+        if !comes_back {
+            return;
+        }
+        thread::sleep(if told.is_empty() {
+            LOOK_EVERY / 4
+        } else {
+            AFTER_FAILURE
+        });
+    }
+}
+
+impl Post {
+    fn watch(&self, source: &Source) {
+        let (has_ended, is_live) = (AtomicBool::new(false), source.is_live());
+        thread::scope(|scope| {
+            scope.spawn(|| self.look(&has_ended));
+            let take = |frame| {
+                let is_unseen = |it: &mut Option<(_, _, bool)>| {
+                    !is_live && it.as_ref().is_some_and(|(.., is_seen)| !is_seen)
+                };
+                *self
+                    .framed
+                    .wait_while(lock(&self.latest), is_unseen)
+                    .unwrap_or_else(PoisonError::into_inner) = Some((frame, Instant::now(), false));
+                self.framed.notify_all();
+                true
+            };
+            keep_open("the frames", source.comes_back(), || source.read(take));
+            has_ended.store(true, Ordering::Relaxed);
+        });
+    }
+
+    fn look(&self, has_ended: &AtomicBool) {
+        let log = Throttle::default();
+        loop {
+            let (is_last, mut latest) = (has_ended.load(Ordering::Relaxed), lock(&self.latest));
+            let Some((frame, _, is_seen)) = latest.as_mut().filter(|(.., is_seen)| !is_seen) else {
+                if is_last {
+                    return;
+                }
+                drop(self.framed.wait_timeout(latest, LOOK_EVERY));
+                continue;
+            };
+            let (frame, began) = (frame.clone(), Instant::now());
+            *is_seen = true;
+            drop(latest);
+            self.framed.notify_all();
+            if self.gate.needs_both() {
+                continue;
+            }
+            match self.gate.glance(frame) {
+                Ok(Some(attempt)) => self.show(attempt(self.intent.clone()), began),
+                Err(error) if log.allows() => tracing::warn!("a frame was passed over: {error}"),
+                _ => {}
+            }
+        }
+    }
+
+    fn listen(&self, path: &Path) {
+        let mut last: Option<(String, Instant)> = None;
+        let mut take = |text: String| {
+            let before = last.replace((text.clone(), Instant::now()));
+            if before.is_some_and(|(same, at)| same == text && at.elapsed() < REPEAT) {
+                return;
+            }
+            let mut request = Request::credential(&text);
+            (request.intent.purpose, request.intent.direction) =
+                (self.intent.purpose, self.intent.direction);
+            let frame = lock(&self.latest)
+                .clone()
+                .filter(|(_, at, _)| at.elapsed() < FRESH);
+            if let Some((frame, ..)) = frame.filter(|_| self.gate.needs_both()) {
+                request = request.with_frames([frame]);
+            }
+            let (began, answer) = (request.began, self.gate.decide(request));
+            // They may show it again at once.
+            last.take_if(|_| {
+                !answer
+                    .as_ref()
+                    .is_ok_and(|it| matches!(it.decision(), "allow" | "deny"))
+            });
+            self.show(answer, began);
+        };
+        let comes_back = path != Path::new("-") && (is_device(path) || !path.exists());
+        keep_open(&format!("the reader {path:?}"), comes_back, || {
+            Ok(readers::read(path, &mut take)?)
+        });
+    }
+
+    fn show(&self, answer: Result<Answer, Error>, began: Instant) {
+        let answer = answer.unwrap_or_else(|error| Answer::for_lack_of_one(&error, began));
+        if let Some(person) = answer.person().filter(|_| answer.decision() == "allow") {
+            let mut admitted = lock(&self.admitted);
+            admitted.retain(|_, at| at.elapsed() < REPEAT);
+            // One that came too late to open it must not keep them from trying again.
+            let is_new = !answer.opens_door()
+                || admitted.insert(person.to_owned(), Instant::now()).is_none();
+            if is_new && self.work.try_send(Work::Admit(answer.clone())).is_err() {
+                tracing::error!("the relay is too slow, and the door was not opened");
+            }
+        }
+        let _ = print_line(&answer.to_string());
+    }
+}

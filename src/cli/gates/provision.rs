@@ -1,0 +1,270 @@
+//! `menshen gates provision`: many gates from a spreadsheet, each with its files.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use http::Method;
+use serde_json::{Value, json};
+
+use super::path;
+use crate::cli::admin_client::AdminClient;
+use crate::cli::gate::frames::Source;
+use crate::cli::output::cell;
+use crate::cli::photo;
+use crate::client::NodeUrl;
+use crate::sheet::{self, Cell, SheetError, cell_name};
+use crate::store::{Direction, GateId, Purpose, Right, ZoneId, write_secret};
+
+const UNIT: &str = include_str!("../../../deploy/menshen-gate.service");
+const COLUMNS: [&str; 10] = [
+    "id",
+    "zone",
+    "direction",
+    "purpose",
+    "rights",
+    "counts_attendance",
+    "links",
+    "frames",
+    "readers",
+    "relay_url",
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// It has the column id, and any of zone, direction, purpose, rights, counts_attendance, links, frames, readers and relay_url
+    file: PathBuf,
+    /// A node for the gates to use; may be repeated
+    #[arg(long = "node", value_name = "URL", required = true)]
+    nodes: Vec<String>,
+    /// The certificate for them to trust, such as data/ca.pem [default: their systems']
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// The folder in which each gets one of its own
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+}
+
+struct Planned {
+    id: GateId,
+    /// For the node, and for the gate's own file.
+    settings: Value,
+    config: toml::Table,
+}
+
+fn heading(cell: &Cell) -> Option<String> {
+    let Cell::Text(text) = cell else { return None };
+    Some(text.trim().to_lowercase().replace([' ', '-'], "_")).filter(|it| !it.is_empty())
+}
+
+/// Every mistake is found before any gate is added.
+fn plan(bytes: &[u8], zones: &Value) -> Result<Vec<Planned>> {
+    let table = sheet::read(bytes, None, |cells| {
+        cells.iter().any(|it| heading(it).as_deref() == Some("id"))
+    })
+    .map_err(|error| match error {
+        SheetError::NoHeader => anyhow!("the file has no row with the heading id near its top"),
+        other => other.into(),
+    })?;
+    let headings = Vec::from_iter(table.header.cells.iter().map(heading));
+    for (place, unknown) in headings
+        .iter()
+        .enumerate()
+        .filter_map(|(place, it)| Some((place, it.as_ref()?)))
+    {
+        ensure!(
+            !headings[..place].contains(&Some(unknown.clone())),
+            "the heading {unknown:?} comes twice"
+        );
+        if !COLUMNS.contains(&&**unknown) {
+            crate::cli::output::warn(&format!("the column {unknown:?} is not read"));
+        }
+    }
+    let (mut planned, mut faults, mut ids) = (Vec::new(), Vec::new(), HashSet::new());
+    for line in &table.rows {
+        let (mut settings, mut config) = (json!({}), toml::Table::new());
+        let cells = BTreeMap::from_iter(
+            headings
+                .iter()
+                .zip(line.cells.iter().enumerate())
+                .filter_map(|(name, it)| Some((name.as_deref()?, it))),
+        );
+        for (name, (place, cell)) in cells
+            .into_iter()
+            .filter(|(name, (_, it))| COLUMNS.contains(name) && !it.is_blank())
+        {
+            let taken = match cell {
+                Cell::Text(text) => take(name, text.trim(), zones, &mut settings, &mut config),
+                _ => Err(anyhow!("format it as text")),
+            };
+            faults.extend(
+                taken
+                    .err()
+                    .map(|why| format!("cell {}: {why}", cell_name(line.number, place))),
+            );
+        }
+        match settings["id"]
+            .as_str()
+            .and_then(|id| id.parse::<GateId>().ok())
+        {
+            _ if line
+                .cells
+                .iter()
+                .skip(headings.len())
+                .any(|it| !it.is_blank()) =>
+            {
+                faults.push(format!(
+                    "row {} has more cells than there are headings",
+                    line.number
+                ))
+            }
+            Some(id) if ids.insert(folder_name(&id).to_lowercase()) => planned.push(Planned {
+                id,
+                settings,
+                config,
+            }),
+            Some(id) => faults.push(format!("row {} repeats the id {id}", line.number)),
+            None => faults.push(format!("row {} has no id", line.number)),
+        }
+    }
+    ensure!(
+        faults.is_empty(),
+        "no gate was added: {}",
+        faults.join("; ")
+    );
+    ensure!(!planned.is_empty(), "the file has no gates");
+    Ok(planned)
+}
+
+fn take(
+    name: &str,
+    text: &str,
+    zones: &Value,
+    settings: &mut Value,
+    config: &mut toml::Table,
+) -> Result<()> {
+    let (word, list) = (text.to_lowercase(), || {
+        text.split([';', ',', '；'])
+            .map(str::trim)
+            .filter(|it| !it.is_empty())
+    });
+    match name {
+        "id" => settings[name] = json!(text.parse::<GateId>()?),
+        "zone"
+            if zones
+                .as_array()
+                .into_iter()
+                .flatten()
+                .all(|it| it["id"] != text) =>
+        {
+            bail!("there is no zone {text:?}; create it first")
+        }
+        "zone" => settings[name] = json!(text.parse::<ZoneId>()?),
+        "direction" => settings[name] = json!(word.parse::<Direction>()?),
+        "purpose" => settings[name] = json!(word.parse::<Purpose>()?),
+        "rights" => {
+            settings[name] = json!(
+                list()
+                    .map(|it| it.to_lowercase().parse())
+                    .collect::<Result<Vec<Right>, _>>()?
+            )
+        }
+        "counts_attendance" if ["yes", "true", "1", "是"].contains(&&*word) => {
+            settings[name] = true.into()
+        }
+        "counts_attendance" => ensure!(
+            ["no", "false", "0", "否"].contains(&&*word),
+            "{text:?} is not yes or no"
+        ),
+        "links" | "readers" => drop(config.insert(name.into(), Vec::from_iter(list()).into())),
+        _ => {
+            ensure!(
+                name != "relay_url" || text.contains("://"),
+                "{text:?} is not a URL"
+            );
+            text.contains("://").then(|| Source::of(text)).transpose()?;
+            config.insert(name.into(), text.into());
+        }
+    }
+    Ok(())
+}
+
+/// It stays inside the folder, whatever the id has in it.
+fn folder_name(id: &GateId) -> String {
+    id.as_str()
+        .chars()
+        .map(|it| {
+            if it.is_alphanumeric() || "-_".contains(it) {
+                it.to_string()
+            } else {
+                format!("%{:02X}", u32::from(it))
+            }
+        })
+        .collect()
+}
+
+pub fn run(node: &AdminClient, args: Args) -> Result<()> {
+    args.nodes.iter().try_for_each(|url| {
+        url.parse::<NodeUrl>()
+            .map(drop)
+            .map_err(|why| anyhow!("the node {url:?}: {why}"))
+    })?;
+    args.ca
+        .as_deref()
+        .map(|ca| crate::net::tls::roots(Some(ca)))
+        .transpose()?;
+    let (planned, known) = (
+        plan(&photo::read(&args.file)?, &node.get("zones")?["zones"])?,
+        node.get("gates")?,
+    );
+    let (mut added, mut kept) = (Vec::new(), Vec::new());
+    for Planned {
+        id,
+        settings,
+        mut config,
+    } in planned
+    {
+        if known["gates"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|it| it["id"] == id.as_str())
+        {
+            kept.push(id);
+            continue;
+        }
+        let folder = args.out.join(folder_name(&id));
+        config.insert("nodes".into(), args.nodes.clone().into());
+        config.insert("token_file".into(), "gate.token".into());
+        config.extend(args.ca.as_ref().map(|_| ("ca".to_owned(), "ca.pem".into())));
+        prepare(&folder, &config, args.ca.as_deref())
+            .with_context(|| format!("cannot write {folder:?}"))?;
+        let (_, gate) = node.send_json(Method::POST, "gates", &settings)?;
+        if let Err(error) = write_secret(&folder.join("gate.token"), &cell(&gate["token"])) {
+            node.call(Method::DELETE, &path(&id), &[])?;
+            return Err(error.into());
+        }
+        added.push(id);
+    }
+    let text = format!(
+        "Gates added, each with a folder in {:?}: {}. There already, and left as they are: {}.",
+        args.out,
+        added.len(),
+        kept.len()
+    );
+    node.print(&json!({ "added": added, "kept": kept }), &text)
+}
+
+fn prepare(folder: &Path, config: &toml::Table, ca: Option<&Path>) -> Result<()> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)?;
+    fs::write(folder.join("gate.toml"), config.to_string())?;
+    fs::write(folder.join("menshen-gate.service"), UNIT)?;
+    ca.map(|ca| fs::copy(ca, folder.join("ca.pem")))
+        .transpose()?;
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! `menshen nodes`: a centre's edges.
+
+use std::path::PathBuf;
+
+use http::Method;
+use serde::Serialize;
+use serde_json::json;
+
+use super::admin_client::{AdminClient, Target, segment};
+use super::files::with_token;
+use super::output::cell;
+use crate::store::{CampusId, NodeId};
+
+const FIELDS: [&str; 8] = [
+    "id",
+    "campus",
+    "state",
+    "lag_seconds",
+    "unarchived_events",
+    "has_purged",
+    "sites",
+    "problem",
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Invite an edge, and show its join token once
+    Add(Add),
+    /// List the edges, and how each stands
+    List,
+    /// List the latest changes that may take rights away, and which edges have applied each
+    Changes {
+        #[arg(long, default_value_t = 20)]
+        limit: u16,
+    },
+    /// Revoke an edge; it removes its people when it hears
+    Revoke {
+        id: NodeId,
+        /// Needed on a pinned campus, whose faces are nowhere else
+        #[arg(long)]
+        erase_faces: bool,
+    },
+}
+
+#[derive(clap::Args, Serialize)]
+struct Add {
+    id: NodeId,
+    /// The one campus that it serves [default: default]
+    #[arg(long)]
+    campus: Option<CampusId>,
+    /// The only names and addresses that it may get certificates for [default: any]
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
+    names: Vec<String>,
+    /// Write the token to this new file instead of showing it
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    token_file: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let node = AdminClient::new(&args.target)?;
+    match args.command {
+        Command::Add(new) => {
+            let add = || Ok(node.send_json(Method::POST, "nodes", &new)?.1);
+            let (added, token) = with_token(new.token_file.as_deref(), add)?;
+            let campus = cell(&added["campus"]);
+            node.print(
+                &added,
+                &format!(
+                    "{} may join campus {campus}, once, within a day. {token}",
+                    new.id
+                ),
+            )
+        }
+        Command::List => node.print_table(&node.get("nodes")?["nodes"], &FIELDS),
+        Command::Changes { limit } => {
+            let changes = &node.get(&format!("changes?limit={limit}"))?["changes"];
+            node.print_table(
+                changes,
+                &["at", "campus", "kind", "id", "state", "applied", "pending"],
+            )
+        }
+        Command::Revoke { id, erase_faces } => {
+            node.call(
+                Method::DELETE,
+                &format!("nodes/{}?erase_faces={erase_faces}", segment(id.as_str())),
+                &[],
+            )?;
+            let text = format!(
+                "Revoked edge {id}. If it was stolen, change its campus's NATS password too."
+            );
+            node.print(&json!({ "id": id }), &text)
+        }
+    }
+}

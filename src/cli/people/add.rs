@@ -1,0 +1,152 @@
+//! `menshen people add` and `photos`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use http::Method;
+use indicatif::ProgressBar;
+use serde_json::{Value, json};
+
+use super::{Details, path};
+use crate::cli::admin_client::{AdminClient, Refused};
+use crate::cli::output::{cell, printable};
+use crate::cli::photo;
+use crate::store::PersonId;
+
+#[derive(clap::Args)]
+pub struct Add {
+    /// Any text; 00123 stays 00123
+    id: PersonId,
+    /// The name that gates and events show
+    #[arg(long)]
+    name: String,
+    /// Record that they consent to their face being enrolled
+    #[arg(long)]
+    consent: bool,
+    /// Enrol the face even though it matches another person's
+    #[arg(long)]
+    twin: bool,
+    #[command(flatten)]
+    details: Details,
+    /// Photos of them; three work better than one
+    #[arg(value_name = "PHOTO")]
+    photos: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Replace {
+    id: PersonId,
+    /// Enrol the face even though it matches another person's
+    #[arg(long)]
+    twin: bool,
+    /// Erase their face, and keep the rest
+    #[arg(long, conflicts_with = "photos")]
+    none: bool,
+    /// The new photos; the old ones stay if all of these are refused
+    #[arg(value_name = "PHOTO", required_unless_present = "none")]
+    photos: Vec<PathBuf>,
+}
+
+pub fn add(node: &AdminClient, add: Add) -> Result<()> {
+    let (id, path) = (&add.id, path(&add.id));
+    add.photos.iter().try_for_each(|path| photo::check(path))?;
+    let known = match node.get(&path) {
+        Err(error) if refusal(&error).is_some_and(|refused| refused.status == 404) => Value::Null,
+        other => other?,
+    };
+    // A mistyped id must not rename someone else.
+    ensure!(
+        known.is_null() || known["name"] == add.name,
+        "the id {id} belongs to \"{}\"; use another id, or that name to add photos of them",
+        cell(&known["name"])
+    );
+    let consent = add.consent || known["consent"] == true;
+    ensure!(
+        consent || add.photos.is_empty(),
+        "a face is enrolled only with the person's consent; record it with --consent"
+    );
+    let mut update = json!(add.details);
+    update["name"] = json!(add.name);
+    update["consent"] = json!(add.consent.then_some(true));
+    let (_, mut person) = node.send_json(Method::PUT, &path, &update)?;
+
+    let refused = enrol(node, &path, &add.photos, add.twin, false, &mut person)?;
+    if known.is_null() && !refused.is_empty() && person["photos"] == 0 {
+        let state = match node.call(Method::DELETE, &path, &[]) {
+            Ok(_) => "was not added",
+            Err(_) => "is stored with no photo",
+        };
+        bail!("{}; {id} {state}", refused.join("; "));
+    }
+    conclude(node, id, &person, &refused)
+}
+
+pub fn replace(
+    node: &AdminClient,
+    Replace {
+        id,
+        twin,
+        none,
+        photos,
+    }: Replace,
+) -> Result<()> {
+    photos.iter().try_for_each(|path| photo::check(path))?;
+    let mut person = match none {
+        true => {
+            node.call(Method::DELETE, &format!("{}/photos", path(&id)), &[])?
+                .1
+        }
+        false => node.get(&path(&id))?,
+    };
+    let refused = enrol(node, &path(&id), &photos, twin, true, &mut person)?;
+    conclude(node, &id, &person, &refused)
+}
+
+fn conclude(node: &AdminClient, id: &PersonId, person: &Value, refused: &[String]) -> Result<()> {
+    let photos = match person["photos"].as_u64().unwrap_or(0) {
+        1 => "1 photo".to_owned(),
+        count => format!("{count} photos"),
+    };
+    let name = printable(person["name"].as_str().unwrap_or_default());
+    node.print(person, &format!("{name} is person {id}, with {photos}."))?;
+    ensure!(refused.is_empty(), refused.join("; "));
+    Ok(())
+}
+
+/// Keeps `person` as the node has them, and returns why each photo that failed did.
+pub fn enrol(
+    node: &AdminClient,
+    path: &str,
+    photos: &[PathBuf],
+    twin: bool,
+    replace: bool,
+    person: &mut Value,
+) -> Result<Vec<String>> {
+    let (upload, mut refused) = (format!("{path}/photos?twin={twin}"), Vec::new());
+    let mut method = if replace { Method::PUT } else { Method::POST };
+    let progress = ProgressBar::new(photos.len() as u64);
+    for photo in photos {
+        match node.call(method.clone(), &upload, &photo::read(photo)?) {
+            Ok((_, enrolled)) => (*person, method) = (enrolled, Method::POST),
+            Err(error) if is_about_the_photo(&error) => {
+                refused.push(format!("{photo:?} was refused: {error}"));
+            }
+            Err(error) => {
+                refused.push(format!("{photo:?} was not enrolled: {error}"));
+                break;
+            }
+        }
+        progress.inc(1);
+    }
+    progress.finish_and_clear();
+    Ok(refused)
+}
+
+/// Then the next photo may fare better.
+pub fn is_about_the_photo(error: &anyhow::Error) -> bool {
+    refusal(error).is_some_and(|refused| refused.status < 500 && refused.status != 401)
+}
+
+pub fn refusal(error: &anyhow::Error) -> Option<&Refused> {
+    error.downcast_ref()
+}

@@ -1,0 +1,127 @@
+//! A folder or a zip of photos. A zip is read where it is, and nothing of it is ever written out.
+
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use walkdir::WalkDir;
+use zip::ZipArchive;
+
+use crate::cli::photo;
+
+const MAX_FILES: usize = 500_000;
+const MAX_DEPTH: usize = 32;
+/// Photos are compressed already, so a zip that grows more than this holds something else.
+const MAX_GROWTH: u64 = 20;
+const GROWTH_ALLOWED_ANYWAY: u64 = 64 << 20;
+/// With those that the node refuses by name, which is better than passing over them.
+const ENDINGS: [&str; 12] = [
+    "jpg", "jpeg", "jfif", "png", "webp", "heic", "heif", "bmp", "avif", "gif", "tif", "tiff",
+];
+
+pub struct Album {
+    /// Each photo's path inside it, with `/` between the parts.
+    pub names: Vec<String>,
+    source: Source,
+}
+
+enum Source {
+    Folder(Vec<PathBuf>),
+    Zip(ZipArchive<BufReader<File>>, Vec<usize>),
+}
+
+impl Album {
+    pub fn open(path: &Path) -> Result<Self> {
+        let opened = match path.is_dir() {
+            true => Self::of_folder(path),
+            false => Self::of_zip(path),
+        };
+        opened.with_context(|| format!("cannot take photos from {path:?}"))
+    }
+
+    fn of_folder(folder: &Path) -> Result<Self> {
+        let (mut names, mut files) = (Vec::new(), Vec::new());
+        let walk = WalkDir::new(folder).follow_links(true).max_depth(MAX_DEPTH);
+        for (count, entry) in walk.sort_by_file_name().into_iter().enumerate() {
+            ensure!(count < MAX_FILES, "it has over {MAX_FILES} files");
+            let entry = entry?;
+            let parts = entry.path().strip_prefix(folder)?.iter();
+            let name = Vec::from_iter(parts.map(|part| text(part.as_encoded_bytes()))).join("/");
+            if entry.file_type().is_file() && is_photo(&name) {
+                names.push(name);
+                files.push(entry.into_path());
+            }
+        }
+        let source = Source::Folder(files);
+        Ok(Self { names, source })
+    }
+
+    fn of_zip(file: &Path) -> Result<Self> {
+        let file = File::open(file)?;
+        let room = (file.metadata()?.len()).saturating_mul(MAX_GROWTH) + GROWTH_ALLOWED_ANYWAY;
+        let mut zip =
+            ZipArchive::new(BufReader::new(file)).context("it is no folder, and no zip")?;
+        ensure!(zip.len() <= MAX_FILES, "it has over {MAX_FILES} files");
+        let (mut photos, mut size) = (Vec::new(), 0u64);
+        for index in 0..zip.len() {
+            let entry = zip.by_index_raw(index)?;
+            let name = text(entry.name_raw()).replace('\\', "/");
+            let is_outside = name.starts_with('/') || name.get(1..3) == Some(":/");
+            ensure!(
+                !is_outside && !entry.is_symlink() && name.split('/').all(|part| part != ".."),
+                "{name:?} in it leads outside its folder"
+            );
+            size = size.saturating_add(entry.size());
+            ensure!(
+                size <= room,
+                "it would expand to over {MAX_GROWTH} times its size"
+            );
+            let name = name.trim_start_matches("./").to_owned();
+            if is_photo(&name) {
+                ensure!(
+                    !entry.encrypted(),
+                    "it has a password; unpack it, and name the folder"
+                );
+                photos.push((name, index));
+            }
+        }
+        photos.sort();
+        let (names, places) = photos.into_iter().unzip();
+        let source = Source::Zip(zip, places);
+        Ok(Self { names, source })
+    }
+
+    pub fn read(&mut self, photo: usize) -> Result<Vec<u8>> {
+        match &mut self.source {
+            Source::Folder(files) => photo::read(&files[photo]),
+            Source::Zip(zip, places) => {
+                let (entry, mut bytes) = (zip.by_index(places[photo])?, Vec::new());
+                let declared = entry.size();
+                ensure!(
+                    declared <= photo::MAX_BYTES,
+                    "it has over {} bytes",
+                    photo::MAX_BYTES
+                );
+                entry.take(declared + 1).read_to_end(&mut bytes)?;
+                ensure!(
+                    bytes.len() as u64 == declared,
+                    "it is not the size that the zip declares"
+                );
+                Ok(bytes)
+            }
+        }
+    }
+}
+
+/// Chinese Windows writes a zip's names in GBK, and does not say so.
+fn text(name: &[u8]) -> String {
+    let as_gbk = |_| encoding_rs::GB18030.decode(name).0.into_owned();
+    str::from_utf8(name).map_or_else(as_gbk, str::to_owned)
+}
+
+fn is_photo(name: &str) -> bool {
+    let is_hidden = |part: &str| part.starts_with('.') || matches!(part, "__MACOSX" | "@eaDir");
+    let ending = name.rsplit_once('.').map_or("", |(_, ending)| ending);
+    !name.split('/').any(is_hidden) && ENDINGS.iter().any(|it| it.eq_ignore_ascii_case(ending))
+}

@@ -1,0 +1,114 @@
+//! `menshen people check` and `qr`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use http::Method;
+use qrcode::QrCode;
+use qrcode::render::unicode::Dense1x2;
+use serde::Serialize;
+use serde_json::json;
+
+use super::path;
+use crate::cli::admin_client::{AdminClient, query};
+use crate::cli::files::Draft;
+use crate::cli::output::cell;
+use crate::store::{Direction, GateId, Moment, PersonId, ZoneId};
+
+#[derive(clap::Args, Serialize)]
+pub struct Check {
+    #[serde(skip)]
+    id: PersonId,
+    /// At this gate
+    #[arg(
+        long,
+        value_name = "ID",
+        required_unless_present = "zone",
+        conflicts_with = "zone"
+    )]
+    gate: Option<GateId>,
+    /// At any gate of this zone
+    #[arg(long, value_name = "ID")]
+    zone: Option<ZoneId>,
+    /// By the site's clock: 8:41 today, or 2026-12-25T08:41 [default: now]
+    #[arg(long, value_name = "TIME")]
+    at: Option<String>,
+    /// in or out [default: the gate's own]
+    #[arg(long, value_name = "WAY")]
+    direction: Option<Direction>,
+}
+
+pub fn check(node: &AdminClient, check: Check) -> Result<()> {
+    let answer = node.get(&query(&format!("{}/access", path(&check.id)), json!(check)))?;
+    let (id, zone, at) = (&check.id, cell(&answer["zone"]), cell(&answer["at"]));
+    let place = format!("zone \"{zone}\" at {at}");
+    let text = match answer["decision"] == "allow" {
+        true if answer["has_face"] == false && answer["has_card"] == false => {
+            format!("Yes: {id} may pass {place}, but has no face or card enrolled.")
+        }
+        true => format!("Yes: {id} may pass {place}."),
+        false => format!(
+            "No: {id} may not pass {place} ({}).",
+            cell(&answer["reason"])
+        ),
+    };
+    node.print(&answer, &text)
+}
+
+#[derive(clap::Args)]
+pub struct Qr {
+    id: PersonId,
+    /// Its last day, or a time [default: a day from now, or the end of a visit]
+    #[arg(long, value_name = "DATE")]
+    valid_until: Option<Moment>,
+    /// Save it as this new .svg file instead of drawing it
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Revoke all their codes instead
+    #[arg(long, conflicts_with_all = ["valid_until", "out"])]
+    revoke: bool,
+}
+
+pub fn qr(
+    node: &AdminClient,
+    Qr {
+        id,
+        valid_until,
+        out,
+        revoke,
+    }: Qr,
+) -> Result<()> {
+    let route = format!("{}/codes", path(&id));
+    if revoke {
+        node.call(Method::DELETE, &route, &[])?;
+        return node.print(
+            &json!({ "id": id }),
+            &format!("Revoked every code of {id}."),
+        );
+    }
+    if let Some(file) = &out {
+        let is_svg = file
+            .extension()
+            .is_some_and(|it| it.eq_ignore_ascii_case("svg"));
+        ensure!(is_svg, "{file:?} must end in .svg");
+    }
+    let draft = out.as_deref().map(Draft::beside).transpose()?;
+    let (_, code) = node.send_json(Method::POST, &route, &json!({ "valid_until": valid_until }))?;
+    let (text, until) = (cell(&code["code"]), cell(&code["expires_at"]));
+    let picture = match draft.zip(out) {
+        Some((mut draft, file)) => {
+            draft.write_all(code["svg"].as_str().unwrap_or_default().as_bytes())?;
+            draft.keep().map(|()| format!("Saved as {file:?}."))?
+        }
+        // Most terminals are dark.
+        None => (QrCode::new(&text)?.render())
+            .dark_color(Dense1x2::Light)
+            .light_color(Dense1x2::Dark)
+            .build(),
+    };
+    node.print(
+        &code,
+        &format!("{picture}\nThe code of {id}, until {until}:\n{text}"),
+    )
+}

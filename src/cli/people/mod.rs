@@ -1,0 +1,199 @@
+//! `menshen people`.
+
+mod add;
+mod album;
+mod doors;
+mod import;
+mod matching;
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use http::Method;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+pub use add::enrol;
+
+use super::admin_client::{AdminClient, Target, query, segment};
+use super::files::sheet_format;
+use super::output::cell;
+use super::setting::{List, OrNone, describe};
+use crate::store::{CampusId, Card, GroupId, Moment, PersonId, RuleId, Status};
+
+/// What fits a table.
+const MAIN: [&str; 8] = [
+    "id",
+    "name",
+    "consent",
+    "photos",
+    "campuses",
+    "groups",
+    "status",
+    "valid_until",
+];
+const OTHERS: [&str; 3] = ["valid_from", "cards", "shift"];
+const RECEIPT: [&str; 9] = [
+    "receipt",
+    "erased_at",
+    "cause",
+    "by",
+    "photos",
+    "cards",
+    "corrections",
+    "kept_attempts",
+    "events",
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Add a person, or more photos of one
+    Add(add::Add),
+    /// Add and change many, from a spreadsheet and a folder or zip of photos
+    Import(import::Import),
+    /// Change a person, suspend or block them, or withdraw their consent
+    Set(Set),
+    /// Replace all of a person's photos, or erase their face
+    Photos(add::Replace),
+    /// Show a person
+    Show { id: PersonId },
+    /// List everyone, or search
+    List(Search),
+    /// List the groups that people are in
+    Groups,
+    /// Save everyone as a new .xlsx or .csv file, which imports again
+    Export { file: PathBuf },
+    /// Say whether a person could pass a gate at some time, and why not
+    Check(doors::Check),
+    /// Issue a signed QR code that opens what their face would
+    Qr(doors::Qr),
+    /// Let in again someone whom anti-passback holds back
+    ResetPassback { id: PersonId },
+    /// Erase a person and their face, for good, and print the receipt
+    Erase { id: PersonId },
+    /// List the receipts for the erasure of whoever had this id
+    Receipts { id: PersonId },
+}
+
+#[derive(clap::Args, Serialize)]
+struct Set {
+    #[serde(skip)]
+    id: PersonId,
+    /// The name that gates and events show
+    #[arg(long)]
+    name: Option<String>,
+    /// Record their consent; --consent=false withdraws it, and erases their face
+    #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    consent: Option<bool>,
+    /// active, suspended or blocked
+    #[arg(long)]
+    status: Option<Status>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    details: Details,
+}
+
+#[derive(clap::Args, Serialize)]
+struct Details {
+    /// Where their face is searched for; "default" at first
+    #[arg(long, value_name = "ID,…")]
+    campuses: Option<List<CampusId>>,
+    /// Their groups, which zones admit; "" for none, as at first
+    #[arg(long, value_name = "ID,…")]
+    groups: Option<List<GroupId>>,
+    /// All their cards; "" for none, as at first
+    #[arg(long, value_name = "NUMBER,…")]
+    cards: Option<List<Card>>,
+    /// Their first day, or a time such as 2026-12-31T14:00; none at first
+    #[arg(long, value_name = "DATE")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    valid_from: Option<OrNone<Moment>>,
+    /// Their last day, or a time; none at first
+    #[arg(long, value_name = "DATE")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    valid_until: Option<OrNone<Moment>>,
+    /// A shift of their own, in place of their group's; none at first
+    #[arg(long, value_name = "ID")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shift: Option<OrNone<RuleId>>,
+}
+
+#[derive(clap::Args, Serialize)]
+struct Search {
+    /// Part of an id, a name or a card's number
+    search: Option<String>,
+    /// Only this group
+    #[arg(long, value_name = "ID")]
+    group: Option<GroupId>,
+    /// Only the active, the suspended or the blocked
+    #[arg(long)]
+    status: Option<Status>,
+}
+
+pub fn path(id: &PersonId) -> String {
+    format!("people/{}", segment(id.as_str()))
+}
+
+fn described(person: &Value) -> String {
+    describe(person, &[&MAIN[1..], &OTHERS].concat())
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let node = AdminClient::new(&args.target)?;
+    match args.command {
+        Command::Add(person) => add::add(&node, person),
+        Command::Import(import) => import::run(&node, import),
+        Command::Photos(replace) => add::replace(&node, replace),
+        Command::Check(check) => doors::check(&node, check),
+        Command::Qr(qr) => doors::qr(&node, qr),
+        Command::Set(set) => {
+            // A PUT would take a mistyped id for a new person.
+            node.get(&path(&set.id))?;
+            let (_, person) = node.send_json(Method::PUT, &path(&set.id), &set)?;
+            node.print(
+                &person,
+                &format!("Changed {}: {}.", set.id, described(&person)),
+            )
+        }
+        Command::Show { id } => {
+            let person = node.get(&path(&id))?;
+            node.print(&person, &format!("{id}: {}.", described(&person)))
+        }
+        Command::List(search) => {
+            let mut people = node.get_all(&query("people", json!(search)), "people")?;
+            people.sort_by(|a, b| a["id"].as_str().cmp(&b["id"].as_str()));
+            node.print_table(&people.into(), &MAIN)
+        }
+        Command::Groups => node.print_table(&node.get("groups")?["groups"], &["id", "people"]),
+        Command::Export { file } => {
+            let path = format!("roster?format={}", sheet_format(&file)?);
+            let bytes = node.download(Method::GET, &path, &file)?;
+            node.print(
+                &json!({ "bytes": bytes }),
+                &format!("Saved the roster as {file:?}."),
+            )
+        }
+        Command::ResetPassback { id } => {
+            node.call(Method::DELETE, &format!("{}/passback", path(&id)), &[])?;
+            node.print(&json!({ "id": id }), &format!("{id} may enter again."))
+        }
+        Command::Erase { id } => {
+            let (_, receipt) = node.call(Method::DELETE, &path(&id), &[])?;
+            let number = cell(&receipt["receipt"]);
+            node.print(&receipt, &format!("Erased {id}. The receipt is {number}."))
+        }
+        Command::Receipts { id } => {
+            let receipts = &node.get(&format!("{}/receipts", path(&id)))?["receipts"];
+            ensure!(receipts[0].is_object(), "there is no receipt for {id}");
+            node.print_table(receipts, &RECEIPT)
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! `menshen phones`: add, list and revoke.
+
+use std::path::PathBuf;
+
+use http::Method;
+use serde::Serialize;
+use serde_json::json;
+
+use super::admin_client::{AdminClient, Target, query, segment};
+use super::files::with_token;
+use crate::store::{GateId, PersonId, ZoneId};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Give a person's phone a token, and show it once
+    Add(Add),
+    /// List the phones
+    List {
+        #[arg(long, value_name = "ID")]
+        person: Option<PersonId>,
+    },
+    /// Revoke a phone's token at once
+    Revoke { id: GateId },
+}
+
+#[derive(clap::Args, Serialize)]
+struct Add {
+    person: PersonId,
+    /// The zone whose rules apply [default: default]
+    #[arg(long, value_name = "ID")]
+    zone: Option<ZoneId>,
+    /// Take it only from these, such as 10.20.0.0/16
+    #[arg(long, value_name = "RANGE,…", value_delimiter = ',')]
+    networks: Vec<ipnet::IpNet>,
+    /// Take it only with the code of a door in that zone, from `menshen gates code`
+    #[arg(long)]
+    needs_door_code: bool,
+    /// Write the token to this new file instead of showing it
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    token_file: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let node = AdminClient::new(&args.target)?;
+    match args.command {
+        Command::Add(new) => {
+            let (phone, token) = with_token(new.token_file.as_deref(), || {
+                Ok(node.send_json(Method::POST, "phones", &new)?.1)
+            })?;
+            node.print(
+                &phone,
+                &format!("Added {} for {}. {token}", phone["id"], new.person),
+            )
+        }
+        Command::List { person } => {
+            let phones = node.get(&query("phones", json!({ "person": person })))?;
+            node.print_table(
+                &phones["phones"],
+                &["id", "person", "zone", "networks", "needs_door_code"],
+            )
+        }
+        Command::Revoke { id } => {
+            node.call(
+                Method::DELETE,
+                &format!("phones/{}", segment(id.as_str())),
+                &[],
+            )?;
+            node.print(&json!({ "id": id }), &format!("Revoked phone {id}."))
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! `menshen trace`: one request's waterfall, or a list of the requests worth a look.
+
+use anyhow::Result;
+
+use super::{When, amount, local, parse, time};
+use crate::cli::admin_client::{AdminClient, Target};
+use crate::cli::output::{printable, table};
+use crate::exchange::TraceId;
+use crate::telemetry::Trace;
+
+const BAR_WIDTH: f64 = 40.0;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A trace_id, or a whole traceparent. Without one, it lists the latest slow and failed requests
+    #[arg(conflicts_with_all = ["since", "until", "site", "gate"])]
+    id: Option<TraceId>,
+    #[command(flatten)]
+    when: When,
+    /// List only this site's, by any host that it lists
+    #[arg(long, value_name = "HOST", conflicts_with = "gate")]
+    site: Option<String>,
+    /// List this gate's attempts, quick ones too
+    #[arg(long, value_name = "ID")]
+    gate: Option<String>,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let node = AdminClient::new(&args.target)?;
+    let Some(id) = args.id else {
+        let only = [("site", &args.site), ("gate", &args.gate)];
+        let reply = node.get(&args.when.path("traces", &only))?;
+        return node.print(&reply, &list(&parse::<Vec<_>>(&reply["traces"])?));
+    };
+    let reply = node.get(&format!("traces/{id}"))?;
+    let mut requests: Vec<Trace> = parse(&reply["earlier"])?;
+    requests.insert(0, parse(&reply)?);
+    let drawn: Vec<_> = requests.iter().rev().map(waterfall).collect();
+    node.print(&reply, &drawn.join("\n\n"))
+}
+
+fn request(trace: &Trace) -> String {
+    printable(&format!("{} {}{}", trace.method, trace.host, trace.path))
+}
+
+fn result(trace: &Trace) -> String {
+    let words = [
+        trace.status.map(|status| status.to_string()),
+        Some(trace.outcome.clone()).filter(|outcome| outcome != "completed"),
+        trace.error.clone(),
+        trace.cache.clone(),
+        trace.decision.clone(),
+        trace.reason.clone(),
+    ];
+    printable(&words.into_iter().flatten().collect::<Vec<_>>().join(" "))
+}
+
+fn list(traces: &[Trace]) -> String {
+    if traces.is_empty() {
+        return "No such requests are kept.".into();
+    }
+    let rows = traces.iter().map(|trace| {
+        vec![
+            local(trace.started_at, "%F %T"),
+            printable(&trace.trace_id),
+            time(trace.latency_ms),
+            printable(trace.slowest.as_deref().unwrap_or("-")),
+            result(trace),
+            trace.gate.as_deref().map_or_else(
+                || request(trace),
+                |gate| format!("gate {}", printable(gate)),
+            ),
+        ]
+    });
+    table(
+        &["TIME", "TRACE", "TOOK", "SLOWEST", "RESULT", "REQUEST"],
+        rows,
+    )
+}
+
+fn waterfall(trace: &Trace) -> String {
+    let gate = trace.gate.as_ref().map(|gate| format!("gate {gate} at "));
+    let link = trace
+        .round_trip_ms
+        .map(|millis| format!(", round trip {}", time(millis)));
+    let mut lines = vec![
+        format!("{} → {}", request(trace), result(trace)),
+        printable(&format!(
+            "{}, from {}{} over {}{}; {} in, {} out",
+            local(trace.started_at, "%F %T%.3f"),
+            gate.unwrap_or_default(),
+            trace.client,
+            trace.protocol,
+            link.unwrap_or_default(),
+            amount(trace.bytes_in, "B"),
+            amount(trace.bytes_out, "B"),
+        )),
+        String::new(),
+    ];
+    let begin = trace
+        .stages
+        .iter()
+        .map(|stage| stage.start_ms)
+        .fold(0.0, f64::min);
+    let whole = (trace.latency_ms - begin).max(0.001);
+    let column = |millis: f64| (millis / whole * BAR_WIDTH).round().clamp(0.0, BAR_WIDTH) as usize;
+    for stage in &trace.stages {
+        let bar = match column(stage.duration_ms) {
+            0 => "▏".to_owned(),
+            width => "█".repeat(width),
+        };
+        let (name, indent) = (printable(&stage.name), column(stage.start_ms - begin));
+        lines.push(format!(
+            "  {name:<15}{:>9}  {:indent$}{bar}",
+            time(stage.duration_ms),
+            ""
+        ));
+    }
+    lines.push(format!("  {:<15}{:>9}", "total", time(whole)));
+    if trace.duration_ms > trace.latency_ms {
+        lines.push(format!("  The stream lasted {}.", time(trace.duration_ms)));
+    }
+    let slowest = (trace.stages.iter()).find(|stage| Some(&stage.name) == trace.slowest.as_ref());
+    lines.push(
+        slowest.map_or("\nNo stage took noticeable time.".into(), |stage| {
+            let (name, share) = (
+                printable(&stage.name),
+                (stage.duration_ms / whole).min(1.0) * 100.0,
+            );
+            format!(
+                "\nSlowest: {name}, {} ({share:.0}%).",
+                time(stage.duration_ms)
+            )
+        }),
+    );
+    lines.join("\n")
+}

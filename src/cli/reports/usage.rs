@@ -1,0 +1,112 @@
+//! `menshen usage`: totals and 95th-percentile bandwidth.
+
+use anyhow::Result;
+
+use super::{When, amount, parse, period};
+use crate::cli::admin_client::{AdminClient, Target};
+use crate::cli::output::{print_line, printable, table};
+use crate::sheet::defuse;
+use crate::telemetry::{Usage, UsageRow};
+
+#[derive(clap::Args)]
+#[command(after_help = "Without --since, it covers this calendar month.")]
+pub struct Args {
+    #[command(flatten)]
+    when: When,
+    /// A row for each site, gate or API key [default: site]
+    #[arg(long, value_parser = ["site", "gate", "key"], group = "rows")]
+    by: Option<String>,
+    /// Only this site, by any host that it lists
+    #[arg(long, value_name = "HOST", group = "rows")]
+    site: Option<String>,
+    /// Only this gate
+    #[arg(long, value_name = "ID", group = "rows")]
+    gate: Option<String>,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let node = AdminClient::new(&args.target)?;
+    let rows = [("by", &args.by), ("site", &args.site), ("gate", &args.gate)];
+    let reply = node.get(&args.when.path("usage", &rows))?;
+    match args.csv {
+        true => print_line(csv(parse(&reply)?)?.trim_end()),
+        false => node.print(&reply, &text(&parse(&reply)?, args.site.or(args.gate))),
+    }
+}
+
+fn csv(usage: Usage) -> Result<String> {
+    // The header is written with the first row, so a report with none gets one to throw away.
+    let is_empty = usage.usage.is_empty();
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for row in usage
+        .usage
+        .into_iter()
+        .chain(is_empty.then(UsageRow::default))
+    {
+        let name = defuse(&row.name).into_owned();
+        writer.serialize(UsageRow { name, ..row })?;
+    }
+    let mut text = String::from_utf8(writer.into_inner()?)?;
+    if is_empty {
+        text.truncate(text.find('\n').unwrap_or(0));
+    }
+    // Excel takes a file for UTF-8 only if it is marked, and the mark upsets some programs.
+    Ok(if text.is_ascii() {
+        text
+    } else {
+        format!("\u{feff}{text}")
+    })
+}
+
+fn text(usage: &Usage, only: Option<String>) -> String {
+    let period = period(usage.since, usage.until);
+    if usage.usage.is_empty() {
+        let by = usage.by.name();
+        return match only {
+            Some(name) => format!(
+                "No usage by a {by} named {name:?} from {period}. `--by {by}` lists those that have some."
+            ),
+            None => format!("No usage from {period}."),
+        };
+    }
+    let by = usage.by.name().to_uppercase();
+    let head = [
+        &by,
+        "REQUESTS",
+        "IN",
+        "OUT",
+        "FROM ORIGIN",
+        "CACHED",
+        "STREAM TIME",
+        "P95 IN",
+        "P95 OUT",
+    ];
+    let total = (usage.usage.len() > 1).then_some(&usage.total);
+    let rows = usage.usage.iter().chain(total).map(|row| {
+        let served = row.cache_hits + row.cache_stale;
+        let cached = (served * 100).checked_div(served + row.cache_misses + row.cache_bypasses);
+        let seconds = row.stream_seconds as u64;
+        vec![
+            printable(&row.name),
+            row.requests.to_string(),
+            amount(row.bytes_in, "B"),
+            amount(row.bytes_out, "B"),
+            amount(row.origin_bytes, "B"),
+            cached.map_or("-".into(), |percent| format!("{percent}%")),
+            format!(
+                "{}:{:02}:{:02}",
+                seconds / 3600,
+                seconds / 60 % 60,
+                seconds % 60
+            ),
+            amount(row.p95_in_bits_per_second, "bit/s"),
+            amount(row.p95_out_bits_per_second, "bit/s"),
+        ]
+    });
+    format!("{period}\n\n{}", table(&head, rows))
+}

@@ -1,0 +1,90 @@
+//! `menshen rollout`: start one and follow it, look at it, or stop it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use http::Method;
+use jiff::SignedDuration;
+use proxy_config::{Config, ConfigError, read_text};
+use serde_json::{Value, json};
+
+use super::admin_client::{AdminClient, Refused, Target, query};
+use super::output::{cell, print_line, warn};
+use crate::store::CampusId;
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The edges' [[site]] tables, and nothing else [default: show the latest rollout]
+    file: Option<PathBuf>,
+    /// Only this campus's edges
+    #[arg(long, requires = "file")]
+    campus: Option<CampusId>,
+    /// The percentage of edges in the second stage [default: 25]
+    #[arg(long, requires = "file", value_name = "PERCENT")]
+    share: Option<u8>,
+    /// How long each stage is watched, such as 30s or 5m [default: 2m]
+    #[arg(long, requires = "file", value_name = "TIME")]
+    soak: Option<SignedDuration>,
+    /// Return once it has started
+    #[arg(long, requires = "file")]
+    no_wait: bool,
+    /// Roll back the one that is under way
+    #[arg(long, conflicts_with = "file")]
+    stop: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let node = AdminClient::new(&args.target)?;
+    let Some(file) = args.file else {
+        let (_, rollout) = node.call(
+            if args.stop {
+                Method::DELETE
+            } else {
+                Method::GET
+            },
+            "rollout",
+            &[],
+        )?;
+        return node.print(&rollout, &describe(&rollout));
+    };
+    let text = read_text(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    Config::check_sites(&text).map_err(|mistakes| ConfigError::Mistakes { file, mistakes })?;
+    let terms = json!({ "campus": args.campus, "share": args.share, "soak_seconds": args.soak.map(|it| it.as_secs()) });
+    let (_, mut rollout) = node.call(Method::POST, &query("rollout", terms), text.as_bytes())?;
+    let (mut shown, mut is_lost) = (String::new(), false);
+    while rollout["state"] == "running" && !args.no_wait {
+        if !node.json && std::mem::replace(&mut shown, describe(&rollout)) != shown {
+            print_line(&shown)?;
+        }
+        std::thread::sleep(LOOK_EVERY);
+        match node.get("rollout") {
+            Ok(now) => (rollout, is_lost) = (now, false),
+            Err(error) if error.is::<Refused>() => return Err(error),
+            Err(_) if std::mem::replace(&mut is_lost, true) => {}
+            Err(_) => warn("the centre does not answer; the rollout goes on when it is back"),
+        }
+    }
+    node.print(&rollout, &describe(&rollout))?;
+    if rollout["state"] == "rolled_back" {
+        bail!("the edges go back to the sites that they had");
+    }
+    Ok(())
+}
+
+fn describe(rollout: &Value) -> String {
+    let [sites, stage, nodes, reason] =
+        ["sites", "stage", "nodes", "reason"].map(|it| cell(&rollout[it]));
+    match rollout["state"].as_str() {
+        Some("done") => format!(
+            "Sites {sites} are rolled out. An edge that is away takes them when it is back."
+        ),
+        Some("rolled_back") => format!("Sites {sites} were rolled back in stage {stage}: {reason}"),
+        _ if nodes.is_empty() => format!("Sites {sites} wait for a first edge."),
+        _ => format!("Sites {sites} are in stage {stage}, on {nodes}."),
+    }
+}

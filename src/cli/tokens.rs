@@ -1,0 +1,72 @@
+//! `menshen tokens`: add, list and revoke.
+
+use std::path::PathBuf;
+
+use http::Method;
+use serde::Serialize;
+use serde_json::json;
+
+use super::admin_client::{AdminClient, Target, segment};
+use super::files::with_token;
+use super::setting::{List, describe};
+use crate::store::{Moment, Role, TokenId, ZoneId};
+
+const FIELDS: [&str; 4] = ["id", "role", "zones", "expires_at"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Add a token, and show it once
+    Add(Add),
+    /// List the tokens
+    List,
+    /// Revoke a token at once, and end its streams
+    Revoke { id: TokenId },
+}
+
+#[derive(clap::Args, Serialize)]
+struct Add {
+    /// The audit log names its holder by this
+    id: TokenId,
+    /// owner, operator, enroller, auditor or subscriber
+    #[arg(long)]
+    role: Role,
+    /// Limit it to these zones
+    #[arg(long, value_name = "ID,…")]
+    zones: Option<List<ZoneId>>,
+    /// Its last day, or a time such as 2026-12-31T18:00 [default: in 90 days]
+    #[arg(long, value_name = "DATE")]
+    valid_until: Option<Moment>,
+    /// Write the token to this new file instead of showing it
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    token_file: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let node = AdminClient::new(&args.target)?;
+    match args.command {
+        Command::Add(new) => {
+            let add = || Ok(node.send_json(Method::POST, "tokens", &new)?.1);
+            let (added, token) = with_token(new.token_file.as_deref(), add)?;
+            let settings = describe(&added, &FIELDS[1..]).replace("zones none", "every zone");
+            node.print(&added, &format!("Added {}: {settings}. {token}", new.id))
+        }
+        Command::List => node.print_table(&node.get("tokens")?["tokens"], &FIELDS),
+        Command::Revoke { id } => {
+            node.call(
+                Method::DELETE,
+                &format!("tokens/{}", segment(id.as_str())),
+                &[],
+            )?;
+            node.print(&json!({ "id": id }), &format!("Revoked token {id}."))
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! `menshen visitors`: add and list. All else is as for other people.
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use http::Method;
+use serde::Serialize;
+
+use super::admin_client::{AdminClient, Target};
+use super::output::cell;
+use super::people::{enrol, path};
+use super::photo;
+use super::setting::List;
+use crate::store::{Card, Moment, PersonId, ZoneId};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Register a visitor, who is erased when the visit ends; `people qr` gives them a code
+    Add(Box<Add>),
+    /// List the visitors
+    List,
+}
+
+#[derive(clap::Args, Serialize)]
+struct Add {
+    /// The name that gates and events show
+    #[arg(long)]
+    name: String,
+    /// Whose guest they are
+    #[arg(long, value_name = "ID")]
+    host: PersonId,
+    /// A day, or a time such as 2026-12-31T14:00 [default: now]
+    #[arg(long, value_name = "DATE")]
+    valid_from: Option<Moment>,
+    /// Their last day, or a time
+    #[arg(long, value_name = "DATE")]
+    valid_until: Moment,
+    /// Where they may go [default: default]
+    #[arg(long, value_name = "ID,…")]
+    zones: Option<List<ZoneId>>,
+    /// Cards that are lent to them
+    #[arg(long, value_name = "NUMBER,…")]
+    cards: Option<List<Card>>,
+    /// [default: one is made up]
+    #[arg(long)]
+    id: Option<PersonId>,
+    /// Record that they consent to their face being enrolled
+    #[arg(long)]
+    consent: bool,
+    /// Photos of them
+    #[arg(value_name = "PHOTO", requires = "consent")]
+    #[serde(skip)]
+    photos: Vec<PathBuf>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let node = AdminClient::new(&args.target)?;
+    let Command::Add(add) = args.command else {
+        let mut visitors = node.get_all("people?visitors=true", "people")?;
+        for visitor in visitors.iter_mut().filter(|_| !node.json) {
+            visitor["host"] = visitor["visit"]["host"].take();
+            visitor["zones"] = visitor["visit"]["zones"].take();
+        }
+        let columns = [
+            "id",
+            "name",
+            "host",
+            "zones",
+            "valid_from",
+            "valid_until",
+            "photos",
+        ];
+        return node.print_table(&visitors.into(), &columns);
+    };
+    add.photos.iter().try_for_each(|path| photo::check(path))?;
+    let (_, mut visitor) = node.send_json(Method::POST, "visitors", &add)?;
+    let id: PersonId = serde_json::from_value(visitor["id"].clone())?;
+    let refused = enrol(&node, &path(&id), &add.photos, false, false, &mut visitor)?;
+    let (name, until) = (cell(&visitor["name"]), cell(&visitor["valid_until"]));
+    node.print(&visitor, &format!("{name} is visitor {id}, until {until}."))?;
+    ensure!(refused.is_empty(), refused.join("; "));
+    Ok(())
+}

@@ -1,0 +1,373 @@
+//! A gate, for a program of your own.
+//!
+//! ```no_run
+//! use menshen::gate::{Gate, Request, Settings};
+//!
+//! let gate = Gate::start(&Settings::load("gate.toml")?)?;
+//! let answer = gate.decide(Request::frames([std::fs::read("frame.jpg")?]))?;
+//! if answer.opens_door() {
+//!     println!("Welcome, {}", answer.name().unwrap_or_default());
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Every call blocks, and may come from any thread that is not running async code. The gate logs through `tracing`.
+
+use std::rc::Rc;
+use std::sync::{Mutex, PoisonError, mpsc as blocking};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use anyhow::{Context, anyhow};
+use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+
+pub use super::error::Error;
+use super::post::{Post, fallback};
+use super::presence::Presence;
+pub use super::settings::Settings;
+use super::{Camera, Intent};
+use crate::decide::{self, Case, Input};
+use crate::exchange::Timings;
+use crate::store::{
+    CODE_PREFIX, Credential, CredentialKind, Direction, Liveness, Purpose, Reason, Zone,
+};
+
+const WAITING: usize = 64;
+/// For the outbox and the closing packets, when a gate is dropped.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+
+/// What an operator wants of the door.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Order {
+    /// Once, as for an `allow`.
+    Open,
+    /// Keep it unlocked until [`Order::Release`].
+    Hold,
+    /// Lock it. Nobody is admitted inwards until [`Order::Release`].
+    Lockdown,
+    /// Back to normal.
+    Release,
+}
+
+/// One person's attempt. Its deadline runs from when it is made.
+pub struct Request {
+    pub(crate) camera: Option<Box<dyn Camera>>,
+    pub(crate) intent: Intent,
+    pub(crate) began: Instant,
+}
+
+struct Frames(Vec<Bytes>);
+
+impl Camera for Frames {
+    fn frames(&self) -> usize {
+        self.0.len()
+    }
+
+    fn frame(&mut self, index: usize) -> anyhow::Result<Bytes> {
+        Ok(self.0[index].clone())
+    }
+
+    fn name(&self, index: usize) -> String {
+        format!("frame {}", index + 1)
+    }
+}
+
+impl Request {
+    pub(crate) fn new(camera: Option<Box<dyn Camera>>, intent: Intent) -> Self {
+        Self {
+            camera,
+            intent,
+            began: Instant::now(),
+        }
+    }
+
+    /// Image files' bytes, oldest first.
+    pub fn frames(frames: impl IntoIterator<Item = Vec<u8>>) -> Self {
+        Self::new(None, Intent::default()).with_frames(frames)
+    }
+
+    /// What a reader gave: a card's number, or the text of a QR code.
+    pub fn credential(text: &str) -> Self {
+        let kind = if text.trim().starts_with(CODE_PREFIX) {
+            CredentialKind::Qr
+        } else {
+            CredentialKind::Card
+        };
+        let credential = Some(Credential {
+            kind,
+            text: text.trim().to_owned(),
+        });
+        Self::new(
+            None,
+            Intent {
+                credential,
+                ..Intent::default()
+            },
+        )
+    }
+
+    /// With a credential, the face must be its holder's.
+    pub fn with_frames(self, frames: impl IntoIterator<Item = Vec<u8>>) -> Self {
+        Self {
+            camera: Some(Box::new(Frames(
+                frames.into_iter().map(Bytes::from).collect(),
+            ))),
+            ..self
+        }
+    }
+
+    /// In place of the gate's own direction.
+    pub fn entering(mut self, is_entering: bool) -> Self {
+        self.intent.direction = Some(if is_entering {
+            Direction::In
+        } else {
+            Direction::Out
+        });
+        self
+    }
+
+    /// In place of the gate's own purpose.
+    pub fn for_attendance(mut self) -> Self {
+        self.intent.purpose = Some(Purpose::Attendance);
+        self
+    }
+}
+
+/// A decision. It displays as one line of JSON.
+#[derive(Debug, Clone)]
+pub struct Answer {
+    json: Value,
+    expiry: Option<Instant>,
+}
+
+impl Answer {
+    fn new(mut json: Value, expiry: Option<Instant>, began: Instant) -> Self {
+        json["offline"] = (json["offline"] == true).into();
+        json["elapsed_ms"] = (began.elapsed().as_millis() as u64).into();
+        Self { json, expiry }
+    }
+
+    pub(crate) fn for_lack_of_one(error: &Error, began: Instant) -> Self {
+        Self::new(
+            fallback(Reason::Unavailable, &error.to_string()),
+            None,
+            began,
+        )
+    }
+
+    /// Whether it is an `allow` that has not expired. Ask right before the relay is pulsed.
+    pub fn opens_door(&self) -> bool {
+        self.decision() == "allow" && self.expiry.is_some_and(|expiry| Instant::now() < expiry)
+    }
+
+    /// `allow`, `deny`, `retry`, `fallback` or `pending`.
+    pub fn decision(&self) -> &str {
+        self.json["decision"].as_str().unwrap_or_default()
+    }
+
+    /// Such as `matched` or `outside_schedule`. Expect new ones.
+    pub fn reason(&self) -> &str {
+        self.json["reason"].as_str().unwrap_or_default()
+    }
+
+    /// The person's id, if they were identified.
+    pub fn person(&self) -> Option<&str> {
+        self.json["person"]["id"].as_str()
+    }
+
+    /// Their name.
+    pub fn name(&self) -> Option<&str> {
+        self.json["person"]["name"].as_str()
+    }
+
+    /// What to tell them, in English.
+    pub fn hint(&self) -> Option<&str> {
+        self.json["hint"].as_str()
+    }
+
+    /// Whether the gate decided, and not a node.
+    pub fn is_offline(&self) -> bool {
+        self.json["offline"] == true
+    }
+}
+
+impl fmt::Display for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.json.fmt(f)
+    }
+}
+
+type Job = Box<dyn FnOnce(Rc<Post>) -> LocalBoxFuture<'static, ()> + Send>;
+
+/// It keeps its connections, its offline copy and its outbox on threads of its own, until it is dropped.
+pub struct Gate {
+    jobs: Option<mpsc::Sender<Job>>,
+    orders: Mutex<blocking::Receiver<Order>>,
+    presence: Mutex<Presence>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+impl Gate {
+    /// Loads the models and the offline copy. It needs no node to be up.
+    pub fn start(settings: &Settings) -> Result<Self, Error> {
+        Self::open(settings, true)
+    }
+
+    pub(crate) fn open(settings: &Settings, stays: bool) -> Result<Self, Error> {
+        let (settings, (jobs, mut queue)) = (settings.clone(), mpsc::channel::<Job>(WAITING));
+        let ((order, orders), (started, outcome)) =
+            (blocking::sync_channel(WAITING), oneshot::channel());
+        let runs = async move || {
+            let post = match Post::open(&settings, stays).await {
+                Ok(post) => Rc::new(post),
+                Err(error) => return drop(started.send(Err(error))),
+            };
+            if stays {
+                post.start_upkeep(move |it| _ = order.try_send(it));
+            }
+            let _ = started.send(Ok(()));
+            while let Some(job) = queue.recv().await {
+                tokio::task::spawn_local(job(post.clone()));
+            }
+            let nearest = post.nodes.in_order().remove(0);
+            if nearest.link.current().is_some() {
+                let _ = tokio::time::timeout(LAST_WORDS, post.deliver(&nearest)).await;
+            }
+            let _ = post.state.tidy(true).await;
+            drop((nearest, post));
+            // Lets the closing packet leave, so that the node need not time the connection out.
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        };
+        let start = || -> anyhow::Result<_> {
+            let thread = thread::Builder::new().name("gate".into()).spawn(move || {
+                if let Ok(runtime) = tokio::runtime::Builder::new_current_thread()
+                    .enable_all()
+                    .build_local(Default::default())
+                {
+                    runtime.block_on(runs());
+                    runtime.shutdown_background();
+                }
+            })?;
+            outcome
+                .blocking_recv()
+                .context("the gate's thread did not start")?
+                .map(|()| thread)
+        };
+        Ok(Self {
+            thread: Some(start().map_err(Error)?),
+            jobs: Some(jobs),
+            orders: orders.into(),
+            presence: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn run<T: Send + 'static>(
+        &self,
+        job: impl AsyncFnOnce(Rc<Post>) -> anyhow::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (reply, replied) = oneshot::channel();
+        let job: Job = Box::new(|post| Box::pin(async { drop(reply.send(job(post).await)) }));
+        let _ = self.jobs.as_ref().map(|jobs| jobs.blocking_send(job));
+        replied
+            .blocking_recv()
+            .unwrap_or_else(|_| Err(anyhow!("the gate has stopped")))
+            .map_err(Error)
+    }
+
+    /// Asks the nearest node, then the others, then its own copy, all within the deadline.
+    pub fn decide(
+        &self,
+        Request {
+            camera,
+            intent,
+            began,
+        }: Request,
+    ) -> Result<Answer, Error> {
+        self.run(async move |post| {
+            let json = post.decide(&intent, camera, began.into()).await?;
+            let expiry = post.expiry_of(&json, began.into()).map(Into::into);
+            Ok(Answer::new(json, expiry, began))
+        })
+    }
+
+    /// For every frame of a camera that always runs. There is an answer only when someone new has
+    /// come, or someone who was not admitted has waited a moment. It needs the models.
+    pub fn observe(&self, frame: Vec<u8>) -> Result<Option<Answer>, Error> {
+        self.glance(frame)?
+            .map(|attempt| attempt(Intent::default()))
+            .transpose()
+    }
+
+    /// What makes the attempt, if the frame calls for one.
+    pub(crate) fn glance(
+        &self,
+        frame: Vec<u8>,
+    ) -> Result<Option<impl FnOnce(Intent) -> Result<Answer, Error>>, Error> {
+        let mut presence = self.presence.lock().unwrap_or_else(PoisonError::into_inner);
+        let frame = Bytes::from(frame);
+        let request = Request::new(
+            Some(Box::new(Frames(vec![frame.clone()]))),
+            Intent::default(),
+        );
+        let face = self.run(async |post| {
+            let engine = post
+                .engine
+                .clone()
+                .context("watching a camera needs the model files; see `menshen models pull`")?;
+            let zone = Zone {
+                liveness: Liveness::Off,
+                ..Zone::new(Default::default())
+            };
+            let nobodys = crate::store::Gate::new(
+                crate::store::GateKey([0; 16]),
+                "gate".parse()?,
+                crate::store::Digest([0; 32]),
+                Default::default(),
+            );
+            let case = Case {
+                input: Input::Frames(vec![frame]),
+                claim: None,
+                gate: crate::store::Gate {
+                    region: post.region.get(),
+                    ..nobodys
+                },
+                settings: decide::Settings::new(&zone, Purpose::Access, None),
+                late: false,
+                timings: Timings::start(),
+            };
+            Ok(tokio::task::spawn_blocking(move || engine.face_in(case)).await??)
+        })?;
+        Ok(presence
+            .see(&face.map(|it| it.vector), Instant::now())
+            .then_some(move |intent| {
+                let answer = self.decide(Request { intent, ..request });
+                presence.answered(
+                    answer.as_ref().map_or("fallback", Answer::decision),
+                    Instant::now(),
+                );
+                answer
+            }))
+    }
+
+    /// Whether the zone, as last heard, wants a credential and a face together.
+    pub fn needs_both(&self) -> bool {
+        self.run(async |post| Ok(post.state.terms().is_some_and(|it| it.zone.card_and_face)))
+            .unwrap_or(false)
+    }
+
+    /// Waits up to `patience` for the next.
+    pub fn next_order(&self, patience: Duration) -> Option<Order> {
+        self.orders.lock().ok()?.recv_timeout(patience).ok()
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        self.jobs = None;
+        self.thread.take().map(thread::JoinHandle::join);
+    }
+}

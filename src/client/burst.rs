@@ -1,0 +1,203 @@
+//! Chooses among the frames of one person at the gate, and decodes no more of them than it must.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use bytes::Bytes;
+
+use super::{Format, Framing, Shot};
+use crate::decide::{Image, ImageError, ImageLimits, Scout, Sighting, best};
+use crate::exchange::{Stage, Timings};
+use crate::store::Region;
+
+/// Neighbouring frames differ little, so this many, spread over the burst, stand for it.
+const SPREAD: usize = 3;
+/// The skipped ones are looked at only while none will do, up to this many in all.
+const MAX_LOOKS: usize = 16;
+/// A face that much smaller than the one first sent is a bystander's.
+const SAME_SUBJECT: f32 = 0.7;
+/// A phone's largest photos.
+const LIMITS: ImageLimits = ImageLimits {
+    max_bytes: 64 << 20,
+    max_pixels: 64_000_000,
+};
+
+/// The frames of one burst, oldest first, in any format that a node takes.
+pub trait Camera: Send {
+    fn frames(&self) -> usize;
+    fn frame(&mut self, index: usize) -> Result<Bytes>;
+    /// For an error's message.
+    fn name(&self, index: usize) -> String;
+}
+
+pub struct Burst {
+    camera: Box<dyn Camera>,
+    /// Without one, the node does the choosing.
+    scout: Option<Arc<Scout>>,
+    format: Format,
+    region: Option<Region>,
+    unseen: VecDeque<usize>,
+    seen: Vec<Look>,
+    /// The side of the face that was sent first, or infinity after a frame with none to choose.
+    sent: Option<f32>,
+    quality: Option<f32>,
+}
+
+struct Look {
+    file: Bytes,
+    sighting: Option<Sighting>,
+    /// Where the sighting has no flaw.
+    crop: Option<Image>,
+}
+
+impl Burst {
+    pub fn new(camera: Box<dyn Camera>, scout: Option<Arc<Scout>>, format: Format) -> Self {
+        Self {
+            unseen: order(camera.frames()),
+            camera,
+            scout,
+            format,
+            region: None,
+            seen: Vec::new(),
+            sent: None,
+            quality: None,
+        }
+    }
+
+    /// Starts again, taking only a face in this region for the subject.
+    pub fn within(self, region: Option<Region>) -> Self {
+        Self {
+            region,
+            ..Self::new(self.camera, self.scout, self.format)
+        }
+    }
+
+    /// The best that has not been sent. It takes milliseconds of this thread for each frame.
+    pub fn next_shot(&mut self) -> Result<Option<Shot>> {
+        let mut timings = Timings::start();
+        let chosen = match self.scout.clone() {
+            Some(scout) => self.best_face(&scout, &mut timings)?,
+            None => self.whole_frames(&mut timings)?,
+        };
+        Ok(chosen.map(|(frames, framing)| Shot::new(frames, framing, timings)))
+    }
+
+    /// Of the best face that it has looked at.
+    pub fn quality(&self) -> Option<f32> {
+        self.quality
+    }
+
+    fn whole_frames(&mut self, timings: &mut Timings) -> Result<Option<(Vec<Bytes>, Framing)>> {
+        let mut frames = Vec::new();
+        while frames.len() < SPREAD
+            && let Some((_, image)) = self.decode_next(timings)?
+        {
+            frames.push(self.format.encode(&image, u32::MAX)?);
+            timings.lap(Stage::GateEncode);
+        }
+        Ok((!frames.is_empty()).then_some((frames, Framing::Whole)))
+    }
+
+    fn best_face(
+        &mut self,
+        scout: &Scout,
+        timings: &mut Timings,
+    ) -> Result<Option<(Vec<Bytes>, Framing)>> {
+        while !self.has_seen_enough()
+            && let Some((file, image)) = self.decode_next(timings)?
+        {
+            let sighting = scout.look(&image, self.region, timings)?;
+            self.quality = self
+                .quality
+                .into_iter()
+                .chain(sighting.map(|it| it.quality.0))
+                .reduce(f32::max);
+            let usable = sighting.filter(|sighting| sighting.flaw.is_none());
+            let crop = usable.map(|face| image.crop(face.crop).shrink_to(face.crop_side));
+            timings.lap(Stage::GateEncode);
+            self.seen.push(Look {
+                file,
+                sighting,
+                crop,
+            });
+        }
+
+        let sightings: Vec<_> = self.seen.iter().map(|look| look.sighting).collect();
+        let (image, framing) = match best(&sightings) {
+            Ok(index) => {
+                let look = self.seen.remove(index);
+                let side = look.sighting.map_or(0.0, |face| face.bounds.side());
+                match look.crop {
+                    Some(crop) if side >= SAME_SUBJECT * *self.sent.get_or_insert(side) => {
+                        (crop, Framing::Crop(self.region))
+                    }
+                    _ => return Ok(None),
+                }
+            }
+            // The node has the last word: it may ask less of a frame, and it counts the tries. A
+            // crop would hide from it what is wrong, such as a second face.
+            Err(flaw) if self.sent.is_none() && !self.seen.is_empty() => {
+                self.sent = Some(f32::INFINITY);
+                let shows = |face: &Option<Sighting>| face.is_some_and(|f| f.flaw == Some(flaw));
+                let look = &self.seen[sightings.iter().position(shows).unwrap_or(0)];
+                let image = Image::decode(&look.file, LIMITS)?;
+                timings.lap(Stage::Decode);
+                (image, Framing::Whole)
+            }
+            Err(_) => return Ok(None),
+        };
+        let frame = self.format.encode(&image, u32::MAX)?;
+        timings.lap(Stage::GateEncode);
+        Ok(Some((vec![frame], framing)))
+    }
+
+    fn has_seen_enough(&self) -> bool {
+        let sightings = self.seen.iter().filter_map(|look| look.sighting);
+        let mut usable = sightings.filter(|face| face.flaw.is_none());
+        usable.any(|face| face.quality >= Sighting::GOOD || self.seen.len() >= SPREAD)
+    }
+
+    fn decode_next(&mut self, timings: &mut Timings) -> Result<Option<(Bytes, Image)>> {
+        let Some(index) = self.unseen.pop_front() else {
+            return Ok(None);
+        };
+        let file = self.camera.frame(index)?;
+        // The wait for the camera is not the gate's work.
+        timings.lap_at(Stage::Decode, Instant::now(), Duration::MAX);
+        let image = Image::decode(&file, LIMITS).map_err(|error| {
+            let code = match error {
+                ImageError::TooLarge { .. } | ImageError::TooManyPixels { .. } => "too_large",
+                _ => "bad_image",
+            };
+            anyhow!("{}: {error} ({code})", self.camera.name(index))
+        })?;
+        timings.lap(Stage::Decode);
+        Ok(Some((file, image)))
+    }
+}
+
+/// The latest frame first, since the person is nearest then.
+fn order(frames: usize) -> VecDeque<usize> {
+    let step = frames.div_ceil(SPREAD);
+    let pass = |offset| (0..frames).rev().skip(offset).step_by(step);
+    (0..step).flat_map(pass).take(MAX_LOOKS).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_looks_span_the_burst_and_none_is_repeated() {
+        assert_eq!(order(8), [7, 4, 1, 6, 3, 0, 5, 2]);
+        for frames in 0..100 {
+            let mut looks = Vec::from(order(frames));
+            looks.sort_unstable();
+            looks.dedup();
+            assert_eq!(looks.len(), frames.min(MAX_LOOKS));
+            assert!(looks.iter().all(|&index| index < frames));
+        }
+    }
+}

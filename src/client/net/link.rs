@@ -1,0 +1,284 @@
+//! A gate's connection to one node, made when it is needed and moved when its way closes.
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
+use futures_util::future::{LocalBoxFuture, Shared};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH};
+use http::{HeaderValue, Request};
+use proxy_config::Uplink;
+use serde::Serialize;
+use serde_json::Value;
+use tokio::net::lookup_host;
+use tokio::time::{Instant, timeout};
+
+use super::connection::Connection;
+use super::ways::Way;
+use crate::client::{Attempt, NodeUrl};
+use crate::exchange::{Failure, Response};
+use crate::net::{race, uplink};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// With addresses from before at hand. The resolver may be behind the link that has just gone.
+const LOOKUP_TIMEOUT: Duration = Duration::from_millis(300);
+/// For this long after a failure to connect, an attempt fails at once for the same cause.
+const HOLD_DOWN: Duration = Duration::from_secs(1);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_ANSWER: usize = 64 << 10;
+
+/// What all of a gate's links share.
+#[derive(Clone)]
+pub struct LinkSettings {
+    /// `None` where `tls` has a certificate.
+    pub authorization: Option<HeaderValue>,
+    pub tls: Arc<rustls::ClientConfig>,
+    pub dscp: Option<u8>,
+    /// From the best. With none, the system's routes choose.
+    pub uplinks: Vec<Uplink>,
+    pub may_use_tcp: bool,
+}
+
+pub struct Reply {
+    pub head: http::Response<()>,
+    /// Null if it is not JSON.
+    pub body: Value,
+}
+
+/// A connection, or why there is none and since when.
+type Dial = Shared<LocalBoxFuture<'static, Result<Rc<Connection>, (String, Instant)>>>;
+
+pub struct Link {
+    pub node: NodeUrl,
+    pub(super) settings: LinkSettings,
+    dial: RefCell<Option<Dial>>,
+    addresses: Rc<RefCell<Vec<SocketAddr>>>,
+}
+
+impl Reply {
+    async fn read(response: Response) -> Result<Self> {
+        let (head, body) = response.into_parts();
+        let body = body
+            .collect_up_to(MAX_ANSWER)
+            .await
+            .ok()
+            .context("the node ended the exchange early")?;
+        Ok(Self {
+            head: http::Response::from_parts(head, ()),
+            body: serde_json::from_slice(&body).unwrap_or_default(),
+        })
+    }
+
+    pub fn refusal(&self, node: &NodeUrl) -> String {
+        match (self.body["detail"].as_str(), self.body["code"].as_str()) {
+            (Some(detail), Some(code)) => format!("{node}: {detail} ({code})"),
+            _ => format!(
+                "{node} answered {} with no decision; is {} its gates route?",
+                self.head.status(),
+                node.prefix
+            ),
+        }
+    }
+}
+
+impl Link {
+    pub fn new(node: NodeUrl, settings: LinkSettings) -> Self {
+        Self {
+            node,
+            settings,
+            dial: RefCell::default(),
+            addresses: Rc::default(),
+        }
+    }
+
+    /// Starts to connect now, unless it is connected. The future need not be awaited.
+    pub fn connect(&self) -> impl Future<Output = Result<Rc<Connection>>> + use<> {
+        let mut held = self.dial.borrow_mut();
+        held.take_if(|dial| match dial.peek() {
+            Some(Ok(connection)) => !connection.is_usable(),
+            Some(Err((_, since))) => since.elapsed() >= HOLD_DOWN,
+            None => false,
+        });
+        let dial = held.get_or_insert_with(|| self.begin(Way::all(&self.settings).collect()));
+        (dial.clone()).map(|made| made.map_err(|(cause, _)| anyhow!(cause)))
+    }
+
+    fn begin(&self, ways: Vec<Way>) -> Dial {
+        let dial = dial(
+            self.node.clone(),
+            ways,
+            self.settings.clone(),
+            self.addresses.clone(),
+        );
+        let dial = dial
+            .map(|made| made.map_err(|cause| (cause, Instant::now())))
+            .boxed_local()
+            .shared();
+        tokio::task::spawn_local(dial.clone().map(drop));
+        dial
+    }
+
+    pub fn current(&self) -> Option<Rc<Connection>> {
+        let held = self.dial.borrow().as_ref()?.peek()?.clone();
+        held.ok().filter(|it| it.is_usable())
+    }
+
+    /// The old connection stays until there is a new one, since its way may open again.
+    async fn replace(&self, ways: Vec<Way>) -> Result<()> {
+        let dial = self.begin(ways);
+        dial.clone().await.map_err(|(cause, _)| anyhow!(cause))?;
+        self.dial.replace(Some(dial));
+        Ok(())
+    }
+
+    /// After the node has not answered for the `misses`-th time in a row.
+    pub async fn mend(&self, misses: u32) -> Result<()> {
+        let (Some(held), with) = (self.current(), &self.settings) else {
+            return self.connect().await.map(drop);
+        };
+        if misses <= 2 && !held.way.get().tcp {
+            match Way::first_open(Way::all(with).filter(|way| !way.tcp), held.address, with).await {
+                // It may only have been slow.
+                Some(way) if way == held.way.get() && misses == 1 => return Ok(()),
+                Some(way) if held.migrate(way, with) => return Ok(()),
+                _ => {}
+            }
+        }
+        self.replace(Way::all(with).collect()).await
+    }
+
+    /// `None` if it is on the best that is open.
+    pub async fn better_way(&self) -> Option<Way> {
+        let held = self.current()?;
+        Way::first_open(
+            Way::all(&self.settings).filter(|way| *way < held.way.get()),
+            held.address,
+            &self.settings,
+        )
+        .await
+    }
+
+    pub async fn move_to(&self, way: Way) -> Result<()> {
+        match self
+            .current()
+            .is_some_and(|held| held.migrate(way, &self.settings))
+        {
+            true => Ok(()),
+            false => self.replace(vec![way]).await,
+        }
+    }
+
+    /// The uplink's name, whether that is a backup, and whether the connection is HTTP/3.
+    pub fn way(&self) -> Option<(&str, bool, bool)> {
+        let way = self.current()?.way.get();
+        Some((way.name(&self.settings), way.uplink > 0, !way.tcp))
+    }
+
+    pub async fn ask(&self, attempt: &Attempt) -> Result<Reply> {
+        let connection = self.connect().await?;
+        let head = attempt.head(
+            &self.node,
+            self.settings.authorization.as_ref(),
+            SystemTime::now(),
+        )?;
+        let asking =
+            async { Reply::read(connection.send(head, attempt.body.clone()).await?).await };
+        timeout(ANSWER_TIMEOUT, asking)
+            .await
+            .with_context(|| format!("no answer within {ANSWER_TIMEOUT:?}"))?
+    }
+
+    /// The caller bounds the wait, and holds the connection while it reads.
+    pub async fn open(
+        &self,
+        endpoint: &str,
+        body: &impl Serialize,
+    ) -> Result<(Rc<Connection>, Response)> {
+        let (connection, body) = (
+            self.connect().await?,
+            Bytes::from(serde_json::to_vec(body)?),
+        );
+        let mut head = Request::post(format!("{}{}{endpoint}", self.node, self.node.prefix))
+            .header(CONTENT_LENGTH, body.len())
+            .body(())?;
+        head.headers_mut().extend(
+            self.settings
+                .authorization
+                .clone()
+                .map(|token| (AUTHORIZATION, token)),
+        );
+        let response = connection.send(head, body).await?;
+        Ok((connection, response))
+    }
+
+    pub async fn call(&self, endpoint: &str, body: &impl Serialize) -> Result<Reply> {
+        let (_held, response) = self.open(endpoint, body).await?;
+        Reply::read(response).await
+    }
+
+    /// What [`Self::open`] got, if that was no success.
+    pub async fn refusal(&self, response: Response) -> anyhow::Error {
+        Reply::read(response)
+            .await
+            .map_or_else(|error| error, |reply| anyhow!(reply.refusal(&self.node)))
+    }
+}
+
+async fn dial(
+    node: NodeUrl,
+    ways: Vec<Way>,
+    with: LinkSettings,
+    known: Rc<RefCell<Vec<SocketAddr>>>,
+) -> Result<Rc<Connection>, String> {
+    let (host, port, with) = (&node.origin.host, node.origin.port, &with);
+    let raced = async {
+        let patience = if known.borrow().is_empty() {
+            CONNECT_TIMEOUT
+        } else {
+            LOOKUP_TIMEOUT
+        };
+        if let Ok(Ok(found)) = timeout(patience, lookup_host((host.as_str(), port))).await {
+            known.replace(found.collect());
+        }
+        let addresses = &known.borrow().clone();
+        let by = async |way: Way| {
+            let own = addresses
+                .iter()
+                .copied()
+                .filter(|it| uplink::reaches(with.uplinks.get(way.uplink), it.ip()));
+            race::first_to_connect(own, |address| Connection::dial(address, host, way, with)).await
+        };
+        // Each way has a head start on the next, unless it fails sooner.
+        let (mut ways, mut tries, mut failure) = (
+            ways.into_iter().peekable(),
+            FuturesUnordered::new(),
+            Failure::Dns,
+        );
+        loop {
+            tries.extend(ways.next().map(&by));
+            let patience = ways.peek().map_or(CONNECT_TIMEOUT, |_| race::HEAD_START);
+            match timeout(patience, tries.next()).await {
+                Ok(Some(outcome @ (Ok(_) | Err(Failure::Tls { .. })))) => return outcome,
+                Ok(Some(Err(latest))) => failure = latest,
+                Ok(None) => return Err(failure),
+                Err(_) => {}
+            }
+        }
+    };
+    Err(match timeout(CONNECT_TIMEOUT, raced).await {
+        Ok(Ok(connection)) => return Ok(Rc::new(connection)),
+        Ok(Err(Failure::Dns)) => "the name does not resolve; add it to DNS or to /etc/hosts".into(),
+        Ok(Err(Failure::Tls { cause })) => {
+            format!("{cause}; --ca must be the node's ca.pem, and --node a name in its certificate")
+        }
+        _ => format!(
+            "no answer over HTTP/3 or HTTP/2; is the node running, and is port {port} open?"
+        ),
+    })
+}

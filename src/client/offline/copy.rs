@@ -1,0 +1,64 @@
+//! A zone's people and rules, in a store like a node's own.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use jiff::tz::{Offset, TimeZone};
+
+use crate::client::wire::{Item, Terms};
+use crate::decide::LiveSnapshot;
+use crate::store::fleet::Footing;
+use crate::store::{Faces, Store, StoreError, StoreSettings};
+
+pub const PREFIX: &str = "copy-";
+
+#[derive(Clone)]
+pub struct Copy {
+    pub store: Store,
+    pub snapshot: LiveSnapshot,
+    pub folder: PathBuf,
+}
+
+impl Copy {
+    /// Blocks. With no `key_file` its key is beside it, and goes when it does.
+    pub fn open(folder: PathBuf, key_file: Option<&Path>, terms: &Terms) -> Result<Self> {
+        let named = terms
+            .time_zone
+            .as_ref()
+            .and_then(|name| TimeZone::get(name).ok());
+        let time_zone = named.map_or_else(
+            || Offset::from_seconds(terms.utc_offset).map(TimeZone::fixed),
+            Ok,
+        )?;
+        let key_file = key_file.map_or_else(|| folder.join("key"), Path::to_owned);
+        std::fs::create_dir_all(&folder)?;
+        let snapshot = LiveSnapshot::default();
+        let store = Store::open(
+            StoreSettings::of_copy(&folder, key_file, time_zone),
+            snapshot.follower(),
+        )?;
+        Ok(Self {
+            store,
+            snapshot,
+            folder,
+        })
+    }
+
+    pub async fn apply(&self, items: Vec<Item>, terms: &Terms) -> Result<(), StoreError> {
+        let records = Vec::from_iter(
+            items
+                .into_iter()
+                .map(|it| it.into_record(terms.model.as_ref())),
+        );
+        let (fresh_at, code_key) = (Some(Timestamp::UNIX_EPOCH), terms.code_key.clone());
+        let footing = Footing {
+            fresh_at,
+            faces: Faces::Everywhere,
+            code_key,
+            archived: [i64::MAX; 4],
+        };
+        self.store.write(move |db| db.put_footing(&footing)).await?;
+        self.store.apply(&terms.zone.campus, records).await
+    }
+}

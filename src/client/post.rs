@@ -1,0 +1,350 @@
+//! Takes one person's attempt to a decision: which shot, to which node, or on the gate itself.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use jiff::{SignedDuration, Timestamp};
+use proxy_config::Recognition;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
+
+use super::net::{Nodes, Outcome, Unanswered};
+use super::offline::{Judge, Local, Outbox, State};
+use super::settings::Settings;
+use super::{Attempt, Burst, Camera, Format, Framing, Intent, Shot, hint};
+use crate::decide::{Recognizer, Scout};
+use crate::store::{Decision, Fingerprint, Reason, Region, Right};
+
+/// The most that one burst is sent. A third would fare no better, and each uses up one of the
+/// person's tries.
+pub const SHOTS: usize = 2;
+const DEADLINE: Duration = Duration::from_millis(800);
+/// For a single attempt that has nothing to fall back on.
+const PATIENT: Duration = Duration::from_secs(10);
+/// Of the deadline: when the nodes' time is up at a gate with a copy, and when all time is.
+const FOR_NODES: f64 = 0.6;
+const FOR_ALL: f64 = 0.95;
+/// However long the deadline, a gate with a copy must still have time to decide within `VALIDITY`.
+const MOST_FOR_NODES: Duration = Duration::from_secs(3);
+/// As a node's own answers have it.
+const VALIDITY: SignedDuration = SignedDuration::from_secs(5);
+const REMEMBERED: usize = 50;
+
+pub struct Post {
+    pub nodes: Nodes,
+    pub state: State,
+    pub outbox: Outbox,
+    pub engine: Option<Arc<Recognizer>>,
+    scout: Option<Arc<Scout>>,
+    format: Format,
+    deadline: Duration,
+    /// As a node last told it.
+    pub region: Cell<Option<Region>>,
+    /// Of the latest attempts with a face: whether each was a retry, and its frame's quality.
+    pub recent: RefCell<VecDeque<(bool, Option<f32>)>>,
+}
+
+/// When an attempt began, and by when it must end.
+#[derive(Clone, Copy)]
+struct Span {
+    began: Instant,
+    time: Duration,
+}
+
+impl Span {
+    fn at(self, part: f64) -> Instant {
+        self.began + self.time.mul_f64(part)
+    }
+}
+
+impl Post {
+    /// Blocks, once the handshakes have begun. `stays` is false for a single attempt.
+    pub async fn open(settings: &Settings, stays: bool) -> Result<Self> {
+        let link = settings.link()?;
+        link.uplinks
+            .iter()
+            .flat_map(|it| crate::net::uplink::check(it).err())
+            .for_each(|why| tracing::warn!("{why:#}"));
+        let (nodes, deadline) = (Nodes::new(link), settings.deadline()?);
+        let urls = settings.urls()?;
+        let state = State::open(settings.state_dir.as_deref(), settings.key_file.clone())?;
+        for url in urls
+            .into_iter()
+            .chain(state.nodes().iter().flat_map(|it| it.parse()))
+        {
+            nodes.add(url);
+        }
+        let (terms, models) = (state.terms(), settings.models.clone());
+        let needs_engine = stays
+            || terms.as_ref().is_some_and(|it| {
+                [Right::Offline, Right::Vectors]
+                    .iter()
+                    .any(|right| it.gate.rights.contains(right))
+            });
+        let loading = tokio::task::spawn_blocking(move || {
+            let config = Recognition {
+                hot_set: 0,
+                ..Recognition::default()
+            };
+            let scout = Scout::load(models.as_ref()?, &config)
+                .inspect_err(|error| tracing::warn!("sending whole frames: {error}"))
+                .ok()?;
+            let engine = models
+                .filter(|_| needs_engine)
+                .map(|dir| Recognizer::load(&dir, &config));
+            Some((
+                scout,
+                engine.and_then(|it| {
+                    it.inspect_err(|error| {
+                        tracing::warn!("this gate cannot recognise faces itself: {error}")
+                    })
+                    .ok()
+                }),
+            ))
+        });
+        let (scout, engine) = loading.await?.unzip();
+        Ok(Self {
+            outbox: Outbox::open(settings.state_dir.as_deref())?,
+            deadline: deadline.unwrap_or(if stays || state.copy().is_some() {
+                DEADLINE
+            } else {
+                PATIENT
+            }),
+            region: terms.and_then(|it| it.gate.region).into(),
+            scout: scout.map(Arc::new),
+            engine: engine.flatten().map(Arc::new),
+            format: settings.format,
+            recent: RefCell::default(),
+            nodes,
+            state,
+        })
+    }
+
+    /// The answer as a node writes it. With no camera it is a card or a code alone.
+    pub async fn decide(
+        &self,
+        intent: &Intent,
+        camera: Option<Box<dyn Camera>>,
+        began: Instant,
+    ) -> Result<Value> {
+        let span = Span {
+            began,
+            time: self.deadline,
+        };
+        let deciding = async {
+            match camera {
+                Some(camera) => {
+                    self.decide_face(
+                        intent,
+                        Burst::new(camera, self.scout.clone(), self.format),
+                        span,
+                    )
+                    .await
+                }
+                None => match self
+                    .attempt(
+                        intent,
+                        &Shot {
+                            frames: Vec::new(),
+                            framing: Framing::Whole,
+                            stages: Vec::new(),
+                        },
+                        span,
+                    )
+                    .await?
+                {
+                    Outcome::Decided(answer) => Ok(answer),
+                    _ => bail!("the node asked for a face"),
+                },
+            }
+        };
+        timeout_at(span.at(FOR_ALL), deciding)
+            .await
+            .unwrap_or_else(|_| Ok(fallback(Reason::Deadline, "the gate cannot decide in time")))
+    }
+
+    /// After a `retry` it tries the next best shot, if there is one and time for it.
+    async fn decide_face(&self, intent: &Intent, mut burst: Burst, span: Span) -> Result<Value> {
+        for _ in 0..2 {
+            let mut retry = None;
+            burst = burst.within(self.region.get());
+            for _ in 0..SHOTS {
+                let shot;
+                (burst, shot) = tokio::task::spawn_blocking(move || (burst.next_shot(), burst))
+                    .await
+                    .map(|(shot, burst)| (burst, shot))?;
+                let outcome = match shot.and_then(|it| it.context("the burst has no frames")) {
+                    Ok(shot) => self.attempt(intent, &shot, span).await,
+                    Err(error) => Err(error),
+                };
+                let answer = match outcome {
+                    Ok(Outcome::Decided(answer)) => answer,
+                    Ok(Outcome::WrongRegion(region)) => {
+                        self.region.set(region);
+                        break;
+                    }
+                    Ok(Outcome::NoVectors) => bail!("the node refused the frames"),
+                    Err(error) => return retry.ok_or(error),
+                };
+                let (is_retry, mut recent) =
+                    (answer["decision"] == "retry", self.recent.borrow_mut());
+                recent.truncate(REMEMBERED - 1);
+                recent.push_front((is_retry, burst.quality()));
+                if !is_retry || Instant::now() > span.at(FOR_NODES / 2.0) {
+                    return Ok(answer);
+                }
+                retry = Some(answer);
+            }
+            if let Some(answer) = retry {
+                return Ok(answer);
+            }
+        }
+        Err(anyhow!("the nodes disagree on this gate's region"))
+    }
+
+    fn engine_for(&self, model: Option<&Fingerprint>) -> Option<Arc<Recognizer>> {
+        self.engine.clone().filter(|it| Some(it.model()) == model)
+    }
+
+    async fn attempt(&self, intent: &Intent, shot: &Shot, span: Span) -> Result<Outcome> {
+        let (terms, mut attempt, copy) = (
+            self.state.terms(),
+            Attempt::new(intent, shot),
+            self.state.copy(),
+        );
+        let captured_at = self.state.now().map(|now| now - span.began.elapsed());
+        // A little is kept back for saying why there was no answer.
+        let until = match copy {
+            Some(_) => span.at(FOR_NODES).min(span.began + MOST_FOR_NODES),
+            None => span.at(FOR_ALL - 0.02),
+        };
+        attempt.captured_at = captured_at.filter(|_| self.state.is_in_step());
+        attempt.until = (span.time < PATIENT).then_some(until.into());
+        let judge = terms.as_ref().map(|terms| Judge {
+            terms,
+            intent,
+            shot,
+            attempt: &attempt,
+            captured_at: captured_at.unwrap_or_else(Timestamp::now),
+        });
+        let by_copy = async || {
+            // It may have been wiped while the nodes were asked.
+            let ((copy, model), judge, now) =
+                (self.state.copy()?, judge.as_ref()?, self.state.now()?);
+            Some(
+                judge
+                    .rule(&copy, self.engine_for(model.as_ref()), now)
+                    .await,
+            )
+        };
+
+        let (mut ruled, is_alone) = (None, copy.is_some() && self.nodes.are_all_down());
+        if is_alone || terms.as_ref().is_some_and(|it| it.zone.pass_first) {
+            ruled = by_copy().await;
+            if let Some(Ok(local)) = ruled.take_if(|it| {
+                it.as_ref()
+                    .is_ok_and(|(event, _)| is_alone || event.reason.decision() == Decision::Allow)
+            }) {
+                return self.commit(local).await;
+            }
+        }
+        let mut outcome = Ok(Outcome::NoVectors);
+        if let Some(judge) = judge
+            .as_ref()
+            .filter(|it| it.terms.gate.rights.contains(&Right::Vectors) && !shot.frames.is_empty())
+            && let Some(engine) = self.engine_for(judge.terms.model.as_ref())
+        {
+            let region = if let Framing::Crop(region) = shot.framing {
+                region
+            } else {
+                judge.terms.gate.region
+            };
+            outcome = match judge.embed(engine).await? {
+                Ok(face) => {
+                    self.nodes
+                        .ask(&attempt.with_vector(&face, intent, region), until)
+                        .await
+                }
+                Err(refusal) => return self.commit(refusal).await,
+            };
+        }
+        if matches!(outcome, Ok(Outcome::NoVectors)) {
+            outcome = self.nodes.ask(&attempt, until).await;
+        }
+        let (why, shed) = match outcome {
+            Ok(outcome) => return Ok(outcome),
+            Err(Unanswered::Away(why, shed)) => (why, shed),
+            Err(Unanswered::Refused(why)) => bail!(why),
+            Err(Unanswered::Unauthorized(why)) => {
+                return self.state.wipe().await.and(Err(anyhow!(why)));
+            }
+        };
+        // A node's limit on this gate is no outage.
+        let is_limited = shed
+            .as_ref()
+            .is_some_and(|it| it["reason"] == "rate_limited");
+        let ruled = if ruled.is_some() || is_limited {
+            ruled
+        } else {
+            by_copy().await
+        };
+        match (ruled, shed) {
+            (Some(Ok(local)), _) => self.commit(local).await,
+            (_, Some(answer)) => Ok(Outcome::Decided(answer)),
+            (Some(Err(error)), _) => Ok(Outcome::Decided(fallback(
+                Reason::Unavailable,
+                &format!("no node answers, and {error:#}"),
+            ))),
+            // It has had a copy, which has expired.
+            _ if terms.is_some_and(|it| it.gate.rights.contains(&Right::Offline)) => {
+                Ok(Outcome::Decided(fallback(
+                    Reason::Unavailable,
+                    "no node answers, and the gate has no current offline copy",
+                )))
+            }
+            _ => Err(anyhow!(why)),
+        }
+    }
+
+    /// No answer is given that is not on disk.
+    async fn commit(&self, (event, person): Local) -> Result<Outcome> {
+        self.outbox.push(&event).await?;
+        let mut answer = json!({
+            "decision": event.reason.decision(),
+            "reason": event.reason,
+            "person": person,
+            "trace_id": hex::encode(event.trace_id),
+            "expires_at": format!("{:.0}", event.captured_at + VALIDITY),
+            "offline": true,
+        });
+        if let Some(hint) = self
+            .state
+            .terms()
+            .and_then(|it| hint(event.reason, &it.zone.id))
+        {
+            answer["hint"] = hint.into();
+        }
+        Ok(Outcome::Decided(answer))
+    }
+
+    /// By the monotonic clock, whatever the gate's own says.
+    pub fn expiry_of(&self, answer: &Value, began: Instant) -> Option<Instant> {
+        let expires_at: Timestamp = answer["expires_at"].as_str()?.parse().ok()?;
+        let left = expires_at.duration_since(self.state.now().unwrap_or_else(Timestamp::now));
+        Some((Instant::now() + Duration::try_from(left).ok()?).min(began + VALIDITY.unsigned_abs()))
+    }
+}
+
+pub fn fallback(reason: Reason, cause: &str) -> Value {
+    json!({
+        "decision": Decision::Fallback,
+        "reason": reason,
+        "person": null,
+        "trace_id": format!("{:032x}", fastrand::u128(1..)),
+        "expires_at": format!("{:.0}", Timestamp::now()),
+        "hint": format!("Use a card or QR code: {cause}."),
+    })
+}

@@ -1,0 +1,155 @@
+//! A gate's settings, from its file or from a program.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use http::HeaderValue;
+use proxy_config::{CertificateFiles, Uplink};
+use serde::Deserialize;
+
+use super::error::Error;
+use super::{Format, LinkSettings, NodeUrl};
+use crate::net::tls;
+use crate::store::read_secret;
+
+/// Start from [`Settings::default`] or [`Settings::load`], and set what you need.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Such as `https://pop-1.example.com:8443`. One is enough if it names the others.
+    pub nodes: Vec<String>,
+    /// From `menshen gates add`.
+    pub token_file: Option<PathBuf>,
+    /// From `menshen gates certify`, in place of a token.
+    pub cert: Option<PathBuf>,
+    /// What to trust in place of the system's roots.
+    pub ca: Option<PathBuf>,
+    /// The folder of model files. Without it, whole frames are sent and no face is decided offline.
+    pub models: Option<PathBuf>,
+    /// For the offline copy and the outbox.
+    pub state_dir: Option<PathBuf>,
+    /// Keeps the copy's key here, and not beside the copy.
+    pub key_file: Option<PathBuf>,
+    /// Interfaces or source addresses, from the best. With none, the system's routes choose.
+    pub links: Vec<String>,
+    /// The time for one attempt, from 100 to 20,000. Left out: 800.
+    pub deadline_ms: Option<u64>,
+    /// A mark for its packets, from 0 to 63.
+    pub dscp: Option<u8>,
+    pub(crate) format: Format,
+    /// The rest is for `menshen gate run`.
+    pub(crate) frames: Option<String>,
+    pub(crate) readers: Vec<PathBuf>,
+    pub(crate) relay: Vec<String>,
+    pub(crate) relay_url: Option<String>,
+}
+
+impl Settings {
+    /// Reads a gate's TOML file, whose relative paths start at its own folder.
+    pub fn load(file: impl AsRef<Path>) -> Result<Self, Error> {
+        let file = file.as_ref();
+        let read = || -> Result<Self> { Ok(toml::from_str(&proxy_config::read_text(file)?)?) };
+        let (mut it, folder) = (
+            read()
+                .with_context(|| format!("cannot use {file:?}"))
+                .map_err(Error)?,
+            file.parent().unwrap_or(Path::new("")),
+        );
+        let named = [
+            &mut it.token_file,
+            &mut it.cert,
+            &mut it.ca,
+            &mut it.models,
+            &mut it.state_dir,
+            &mut it.key_file,
+        ];
+        for path in named
+            .into_iter()
+            .flatten()
+            .chain(&mut it.readers)
+            .filter(|path| *path != Path::new("-"))
+        {
+            *path = folder.join(&path);
+        }
+        if let Some(frames) = it
+            .frames
+            .as_mut()
+            .filter(|it| *it != "-" && !it.contains("://"))
+        {
+            *frames = folder.join(&frames).to_string_lossy().into_owned();
+        }
+        // A bare name is looked for in PATH.
+        if let Some(program) = it.relay.first_mut().filter(|it| it.contains('/')) {
+            *program = folder.join(&program).to_string_lossy().into_owned();
+        }
+        Ok(it)
+    }
+
+    pub(crate) fn deadline(&self) -> Result<Option<Duration>> {
+        ensure!(
+            self.deadline_ms
+                .is_none_or(|ms| (100..=20_000).contains(&ms)),
+            "deadline_ms is 100 to 20000"
+        );
+        Ok(self.deadline_ms.map(Duration::from_millis))
+    }
+
+    pub(crate) fn urls(&self) -> Result<Vec<NodeUrl>> {
+        ensure!(
+            !self.nodes.is_empty(),
+            "name a node, with --node URL or `nodes` in the config"
+        );
+        self.nodes
+            .iter()
+            .map(|url| {
+                url.parse()
+                    .map_err(|why| anyhow!("the node {url:?}: {why}"))
+            })
+            .collect()
+    }
+
+    pub(crate) fn link(&self) -> Result<LinkSettings> {
+        ensure!(
+            self.token_file.is_some() != self.cert.is_some(),
+            "give one of --token-file and --cert"
+        );
+        ensure!(self.dscp.is_none_or(|it| it < 64), "dscp is 0 to 63");
+        let files = self.cert.clone().map(|cert| CertificateFiles {
+            key: cert.clone(),
+            cert,
+        });
+        let identity = files
+            .map(|files| tls::Identity::from_files(&files, None))
+            .transpose()?;
+        let uplink = |name: &String| {
+            let source = name.parse::<IpAddr>().ok();
+            Uplink {
+                name: name.clone(),
+                interface: source.is_none().then(|| name.clone()),
+                source,
+                backup: false,
+            }
+        };
+        Ok(LinkSettings {
+            authorization: self.token_file.as_deref().map(authorization).transpose()?,
+            tls: tls::client_as(tls::roots(self.ca.as_deref())?, &[tls::HTTP3], identity),
+            dscp: self.dscp,
+            uplinks: self.links.iter().map(uplink).collect(),
+            may_use_tcp: true,
+        })
+    }
+}
+
+fn authorization(file: &Path) -> Result<HeaderValue> {
+    let token_file = file.display();
+    let token = read_secret(file)?.with_context(|| {
+        format!("there is no {token_file}; make one with `menshen gates add ID --token-file FILE`")
+    })?;
+    let mut authorization = HeaderValue::try_from(format!("Bearer {}", *token))
+        .map_err(|_| anyhow!("{token_file} does not hold a token"))?;
+    authorization.set_sensitive(true);
+    Ok(authorization)
+}

@@ -1,0 +1,129 @@
+//! What `menshen gate` and a node say besides attempts. It is no public API, but releases must
+//! understand each other: a later one may add a field that has a default, and nothing else.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use crate::store::fleet::{Body, Record};
+use crate::store::{CopyItem, Digest, Fingerprint, Gate, Template, Zone};
+
+/// The longest that a watch is silent.
+pub const NEWS_EVERY: Duration = Duration::from_secs(5);
+pub const MAX_EVENTS: usize = 200;
+
+/// As a gate reports it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(default)]
+#[schema(as = GateReport)]
+pub struct Report {
+    /// Its interface or source address, or `default`.
+    pub link: String,
+    /// That is not its first choice.
+    pub on_backup: bool,
+    /// False where it has had to use HTTP/2.
+    pub http3: bool,
+    pub round_trip_ms: f32,
+    /// Of its last 50 attempts with a face.
+    pub retry_rate: Option<f32>,
+    pub frame_quality: Option<f32>,
+    /// How far its own clock is ahead of the node's.
+    pub clock_skew_ms: i64,
+    /// Of its offline copy.
+    pub sync_age_seconds: Option<u64>,
+    /// Events that it has yet to deliver.
+    pub outbox: u64,
+    /// It sends its attempts to this node.
+    pub is_here: bool,
+}
+
+/// The answer to a report.
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    pub now: Timestamp,
+    pub has_models: bool,
+    pub other_nodes: Vec<String>,
+}
+
+/// All that a gate's own decisions depend on, but people and hours.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    pub gate: Gate,
+    pub zone: Zone,
+    pub model: Option<Fingerprint>,
+    pub campus_people: usize,
+    pub time_zone: Option<String>,
+    /// In seconds, for a zone that has no name or that the gate does not know.
+    pub utc_offset: i32,
+    pub code_key: Vec<u8>,
+}
+
+/// A line of a watch.
+#[derive(Serialize, Deserialize)]
+pub struct News {
+    pub now: Timestamp,
+    pub terms: Terms,
+    pub page: Option<Page>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Page {
+    /// With another than the copy's, a new copy begins.
+    pub epoch: String,
+    pub through: i64,
+    pub items: Vec<Item>,
+    /// Once nothing is left to send: as of when the copy is then right.
+    pub fresh_at: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Item {
+    record: Record,
+    /// A byte for each number, as a gallery holds it.
+    face: Option<Zeroizing<String>>,
+}
+
+impl From<CopyItem> for Item {
+    fn from(CopyItem { record, face }: CopyItem) -> Self {
+        let face = face.map(|Template { vector, .. }| {
+            let scale = 127.0
+                / vector
+                    .iter()
+                    .fold(f32::MIN_POSITIVE, |most, it| most.max(it.abs()));
+            let bytes = Zeroizing::new(Vec::from_iter(
+                vector.iter().map(|it| (it * scale).round() as i8 as u8),
+            ));
+            STANDARD.encode(&bytes).into()
+        });
+        Self { record, face }
+    }
+}
+
+impl Item {
+    pub fn into_record(self, model: Option<&Fingerprint>) -> Record {
+        let Self { mut record, face } = self;
+        if let Some(Body::Person { photos, .. }) = &mut record.body {
+            let bytes = face
+                .and_then(|text| STANDARD.decode(text.as_bytes()).ok())
+                .map(Zeroizing::new);
+            let photo = bytes.zip(model).map(|(bytes, model)| {
+                // Another template is another photo, which takes the old one's place.
+                let hash = Digest::of([&record.replica.subject[..], &bytes]).0;
+                let vector = Vec::from_iter(bytes.iter().map(|it| f32::from(*it as i8))).into();
+                (
+                    std::array::from_fn(|at| hash[at]),
+                    vec![Template {
+                        model: model.clone(),
+                        vector,
+                    }],
+                )
+            });
+            *photos = Some(photo.into_iter().collect());
+        }
+        record
+    }
+}

@@ -1,0 +1,149 @@
+//! Counts the tries of whoever stands at a gate. An approach ends when they stop for a while.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use zeroize::Zeroizing;
+
+use super::matching::cosine;
+use crate::store::{Decision, GateKey, PersonKey, Reason, Score};
+
+const GAP: Duration = Duration::from_secs(10);
+/// Frames of one approach score far over this, and one pair of strangers in a thousand does.
+const SAME_FACE: Score = Score(0.35);
+const SAME_FRAME: Score = Score(0.9999);
+/// For each gate. Taking turns with a few others gives a stranger no fresh start.
+const MAX_FACES: usize = 16;
+
+#[derive(Default)]
+pub struct Approaches {
+    /// How many retries in a row each gate has had, and when the last was.
+    retries: HashMap<GateKey, (u8, Instant)>,
+    /// The faces that each gate has not admitted, the most recent last.
+    faces: HashMap<GateKey, Vec<Trying>>,
+}
+
+struct Trying {
+    face: Zeroizing<Vec<f32>>,
+    claim: Option<PersonKey>,
+    tries: u32,
+    at: Instant,
+}
+
+impl Approaches {
+    /// Which try of this face this is, from 1. It is counted before its outcome is known, so that
+    /// tries sent at once count too. The last try, sent again, is no new chance.
+    pub fn count(
+        &mut self,
+        gate: GateKey,
+        face: &[f32],
+        claim: Option<PersonKey>,
+        now: Instant,
+    ) -> u32 {
+        let faces = self.faces.entry(gate).or_default();
+        faces.retain(|known| now < known.at + GAP);
+        let mut tries = 1;
+        for known in faces.extract_if(.., |known| cosine(&known.face, face) >= SAME_FACE) {
+            let repeat = known.claim == claim && cosine(&known.face, face) >= SAME_FRAME;
+            tries = tries.max(known.tries.saturating_add(u32::from(!repeat)));
+        }
+        if faces.len() == MAX_FACES {
+            faces.remove(0);
+        }
+        faces.push(Trying {
+            face: face.to_vec().into(),
+            claim,
+            tries,
+            at: now,
+        });
+        tries
+    }
+
+    /// Ends this face's approach.
+    pub fn identified(&mut self, gate: GateKey, face: &[f32]) {
+        if let Some(faces) = self.faces.get_mut(&gate) {
+            faces.retain(|known| cosine(&known.face, face) < SAME_FACE);
+        }
+    }
+
+    /// What to answer. The retry after `most` in a row becomes a fallback, and the count starts
+    /// again, since the next frame may show someone else.
+    pub fn answer(&mut self, gate: GateKey, reason: Reason, most: u8, now: Instant) -> Reason {
+        let earlier = self.retries.remove(&gate).filter(|(_, at)| now < *at + GAP);
+        match earlier.map_or(0, |(count, _)| count) {
+            _ if reason.decision() != Decision::Retry => reason,
+            count if count >= most => Reason::TooManyTries,
+            count => {
+                self.retries.insert(gate, (count + 1, now));
+                reason
+            }
+        }
+    }
+
+    pub fn tidy(&mut self, now: Instant) {
+        self.retries.retain(|_, (_, at)| now < *at + GAP);
+        self.faces.retain(|_, faces| {
+            faces.retain(|known| now < known.at + GAP);
+            !faces.is_empty()
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decide::testing::{face, key, like};
+
+    const GATE: GateKey = GateKey([1; 16]);
+    const OTHER_GATE: GateKey = GateKey([2; 16]);
+
+    #[test]
+    fn a_few_retries_in_a_row_at_one_gate_become_a_fallback() {
+        use Reason::{Blurred, Matched, TooManyTries};
+        let (mut approaches, start) = (Approaches::default(), Instant::now());
+        for (second, gate, found, answered) in [
+            (0, GATE, Blurred, Blurred),
+            (1, GATE, Blurred, Blurred),
+            (2, OTHER_GATE, Blurred, Blurred),
+            (3, GATE, Blurred, TooManyTries),
+            (4, GATE, Blurred, Blurred),
+            (5, GATE, Blurred, Blurred),
+            (6, GATE, Matched, Matched),
+            (7, GATE, Blurred, Blurred),
+            (8, GATE, Blurred, Blurred),
+            (18, GATE, Blurred, Blurred),
+        ] {
+            let now = start + Duration::from_secs(second);
+            assert_eq!(approaches.answer(gate, found, 2, now), answered, "{second}");
+        }
+    }
+
+    #[test]
+    fn each_face_has_its_own_count_until_it_is_identified_or_leaves() {
+        let (mut approaches, now) = (Approaches::default(), Instant::now());
+        let mut count = |face: &[f32], claim| approaches.count(GATE, face, claim, now);
+        assert_eq!(count(&face(1), None), 1);
+        assert_eq!(count(&face(1), None), 1);
+        assert_eq!(count(&face(2), None), 1);
+        assert_eq!(count(&face(1), Some(key(7))), 2);
+        assert_eq!(count(&like(1, 0.7), Some(key(7))), 3);
+
+        approaches.identified(GATE, &face(2));
+        assert_eq!(approaches.count(GATE, &like(2, 0.7), None, now), 1);
+        assert_eq!(approaches.count(GATE, &face(1), None, now), 4);
+        assert_eq!(approaches.count(OTHER_GATE, &face(1), None, now), 1);
+        assert_eq!(approaches.count(GATE, &face(1), None, now + GAP), 1);
+    }
+
+    #[test]
+    fn faces_are_bounded_in_number_and_wiped_in_time() {
+        let (mut approaches, now) = (Approaches::default(), Instant::now());
+        for person in 0..40 {
+            approaches.count(GATE, &face(person), None, now);
+        }
+        assert_eq!(approaches.faces[&GATE].len(), MAX_FACES);
+
+        approaches.tidy(now + GAP);
+        assert!(approaches.faces.is_empty());
+    }
+}

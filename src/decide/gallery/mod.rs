@@ -1,0 +1,174 @@
+//! One campus's people under one model, in shards by group, and the exact search through them all.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use models::{Direction, Rows};
+
+use crate::store::{GroupId, PersonKey, Score};
+
+pub type Groups = BTreeSet<GroupId>;
+/// The best match and the runner-up.
+pub type Nearest = [Option<Candidate>; 2];
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Candidate {
+    pub person: PersonKey,
+    pub score: Score,
+}
+
+/// Two galleries with the same version hold the same people.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Version(u64);
+
+impl Version {
+    fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// A change to a clone copies one shard and one page of the index, while searches go on in the old.
+#[derive(Clone)]
+pub struct Gallery {
+    shards: Vec<Arc<Shard>>,
+    /// The shards that have room, for each set of groups.
+    open: Arc<HashMap<Groups, Vec<u32>>>,
+    /// Each person's shard, in pages by their key's first byte.
+    index: Vec<Arc<HashMap<PersonKey, u32>>>,
+    width: usize,
+    people: usize,
+    version: Version,
+}
+
+/// People who are in the same groups.
+#[derive(Clone)]
+struct Shard {
+    groups: Groups,
+    people: Vec<PersonKey>,
+    rows: Rows,
+}
+
+impl Gallery {
+    pub fn new(width: usize) -> Self {
+        Self {
+            shards: Vec::new(),
+            open: Arc::default(),
+            index: std::iter::repeat_n(Arc::default(), 256).collect(),
+            width,
+            people: 0,
+            version: Version::next(),
+        }
+    }
+
+    pub fn people(&self) -> usize {
+        self.people
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// A row of another width leaves the person out.
+    pub fn put(&mut self, person: PersonKey, groups: &Groups, row: &Direction) {
+        self.remove(person);
+        if row.width() != self.width {
+            return;
+        }
+        let room = self.open.get(groups).and_then(|open| open.last().copied());
+        let number = room.unwrap_or_else(|| {
+            self.shards.push(Arc::new(Shard {
+                groups: groups.clone(),
+                people: Vec::new(),
+                rows: Rows::new(self.width),
+            }));
+            let number = self.shards.len() as u32 - 1;
+            Arc::make_mut(&mut self.open).insert(groups.clone(), vec![number]);
+            number
+        });
+        let shard = Arc::make_mut(&mut self.shards[number as usize]);
+        shard.people.push(person);
+        shard.rows.push(row);
+        if shard.people.len() == Rows::CAPACITY {
+            Arc::make_mut(&mut self.open).get_mut(groups).map(Vec::pop);
+        }
+        Arc::make_mut(&mut self.index[page(person)]).insert(person, number);
+        (self.people, self.version) = (self.people + 1, Version::next());
+    }
+
+    /// Whether they were there.
+    pub fn remove(&mut self, person: PersonKey) -> bool {
+        let Some((number, row)) = self.place(person) else {
+            return false;
+        };
+        let shard = Arc::make_mut(&mut self.shards[number]);
+        if shard.people.len() == Rows::CAPACITY {
+            let open = Arc::make_mut(&mut self.open).entry(shard.groups.clone());
+            open.or_default().push(number as u32);
+        }
+        shard.people.swap_remove(row);
+        shard.rows.swap_remove(row);
+        Arc::make_mut(&mut self.index[page(person)]).remove(&person);
+        (self.people, self.version) = (self.people - 1, Version::next());
+        true
+    }
+
+    pub fn everyone(&self) -> impl Iterator<Item = PersonKey> {
+        self.shards.iter().flat_map(|shard| &shard.people).copied()
+    }
+
+    pub fn contains(&self, person: PersonKey) -> bool {
+        self.index[page(person)].contains_key(&person)
+    }
+
+    pub fn row(&self, person: PersonKey) -> Option<Direction> {
+        self.place(person)
+            .map(|(shard, row)| self.shards[shard].rows.get(row))
+    }
+
+    /// One comparison.
+    pub fn compare(&self, person: PersonKey, probe: &Direction) -> Option<Candidate> {
+        let (shard, row) = self.place(person).filter(|_| probe.width() == self.width)?;
+        let score = Score(self.shards[shard].rows.score(row, probe));
+        Some(Candidate { person, score })
+    }
+
+    pub fn nearest(&self, probe: &Direction) -> Nearest {
+        self.nearest_each(&[probe])[0]
+    }
+
+    /// Reads the gallery from memory once, for all the probes.
+    pub fn nearest_each(&self, probes: &[&Direction]) -> Vec<Nearest> {
+        let floor = |top: &Nearest| top[1].map_or(f32::NEG_INFINITY, |second| second.score.0);
+        let mut tops = vec![[None; 2]; probes.len()];
+        for shard in &self.shards {
+            let each = probes.iter().zip(&mut tops);
+            for (probe, top) in each.filter(|(probe, _)| probe.width() == self.width) {
+                shard.rows.search(probe, floor(top), &mut |row, score| {
+                    let (person, score) = (shard.people[row], Score(score));
+                    top[1] = Some(Candidate { person, score });
+                    if top[0].is_none_or(|best| score > best.score) {
+                        top.swap(0, 1);
+                    }
+                    floor(top)
+                });
+            }
+        }
+        tops
+    }
+
+    /// The person's shard, and their row in it.
+    fn place(&self, person: PersonKey) -> Option<(usize, usize)> {
+        let shard = *self.index[page(person)].get(&person)? as usize;
+        let mut people = self.shards[shard].people.iter();
+        Some((shard, people.position(|key| *key == person)?))
+    }
+}
+
+fn page(person: PersonKey) -> usize {
+    person.0[0].into()
+}

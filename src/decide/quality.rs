@@ -1,0 +1,95 @@
+//! How fit a face is to be matched, and what a person could do about it.
+
+use models::Appearance;
+
+use crate::store::{Reason, Score};
+
+/// Under this many pixels a face holds too little to match.
+pub const MIN_FACE: f32 = 40.0;
+/// What a measure scores where it is `poor`. It is the default of `recognition.min_quality`.
+const POOR: f32 = 0.25;
+
+/// Past `poor` hardly any face is matched, and past `good` no more are. docs/recognition.md has the
+/// measurements.
+struct Scale {
+    poor: f32,
+    good: f32,
+}
+
+const SIZE: Scale = Scale::new(MIN_FACE, 80.0);
+const SHARPNESS: Scale = Scale::new(0.08, 0.22);
+const BRIGHTNESS: Scale = Scale::new(9.0, 50.0);
+const CONTRAST: Scale = Scale::new(2.2, 14.0);
+const BURNT: Scale = Scale::new(0.8, 0.2);
+/// No labelled face is turned further than 0.5, so this one is a judgement.
+const TURN: Scale = Scale::new(0.6, 0.2);
+
+/// A dim face is backlit if the scene around it is this many levels brighter.
+const BACKLIGHT: f32 = 100.0;
+
+impl Scale {
+    const fn new(poor: f32, good: f32) -> Self {
+        Self { poor, good }
+    }
+
+    fn score(&self, value: f32) -> f32 {
+        let score = POOR + (1.0 - POOR) * (value - self.poor) / (self.good - self.poor);
+        if score > 0.0 { score.min(1.0) } else { 0.0 }
+    }
+}
+
+/// The score of the face's worst side, from 0 to 1, and the reason that it would be refused for.
+/// `size` is the face's side in pixels.
+pub fn assess(size: f32, face: &Appearance) -> (Score, Reason) {
+    let light = if face.brightness > 170.0 {
+        Reason::TooBright
+    } else if face.surroundings > face.brightness + BACKLIGHT {
+        Reason::Backlit
+    } else {
+        Reason::TooDark
+    };
+    let sides = [
+        (BRIGHTNESS.score(face.brightness), light),
+        (BURNT.score(face.burnt), Reason::TooBright),
+        (CONTRAST.score(face.contrast), light),
+        (SIZE.score(size), Reason::FaceTooSmall),
+        (SHARPNESS.score(face.sharpness), Reason::Blurred),
+        (TURN.score(face.turn), Reason::FaceTurned),
+    ];
+    let worse = |a: (f32, Reason), b: (f32, Reason)| if b.0 < a.0 { b } else { a };
+    let (score, reason) = sides.into_iter().fold(sides[0], worse);
+    (Score(score), reason)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn flaw(size: f32, spoil: fn(&mut Appearance)) -> Option<Reason> {
+        let mut face = Appearance {
+            brightness: 130.0,
+            contrast: 30.0,
+            burnt: 0.0,
+            surroundings: 150.0,
+            sharpness: 0.2,
+            turn: 0.1,
+        };
+        spoil(&mut face);
+        let (score, reason) = assess(size, &face);
+        assert!((0.0..=1.0).contains(&score.0));
+        (score.0 < proxy_config::Recognition::default().min_quality).then_some(reason)
+    }
+
+    #[test]
+    fn each_fault_has_the_reason_that_mends_it() {
+        let dark = |face: &mut Appearance| (face.brightness, face.surroundings) = (5.0, 9.0);
+        assert_eq!(flaw(MIN_FACE, |_| {}), None);
+        assert_eq!(flaw(39.0, |_| {}), Some(Reason::FaceTooSmall));
+        assert_eq!(flaw(99.0, dark), Some(Reason::TooDark));
+        assert_eq!(flaw(99.0, |f| f.brightness = 5.0), Some(Reason::Backlit));
+        assert_eq!(flaw(99.0, |f| f.burnt = 1.0), Some(Reason::TooBright));
+        assert_eq!(flaw(99.0, |f| f.sharpness = 0.01), Some(Reason::Blurred));
+        assert_eq!(flaw(99.0, |f| f.turn = 2.0), Some(Reason::FaceTurned));
+        assert_eq!(flaw(99.0, |f| f.turn = f32::NAN), Some(Reason::FaceTurned));
+    }
+}

@@ -1,0 +1,187 @@
+//! Finds a frame's subject and judges the frame, with the detector alone. A gate and a node both
+//! choose by it, so a gate sends only what the node will take.
+
+use std::path::Path;
+
+use models::{Appearance, Detector, Face, Image, LivenessNet, ModelError, Rect};
+use proxy_config::{Precision, Recognition};
+
+use super::quality::{self, MIN_FACE};
+use super::subject::{self, RIVAL};
+use crate::exchange::{Stage, Timings};
+use crate::store::{Reason, Region, Score};
+
+/// In a view over this many faces across, the person is passing by and not at the gate.
+const MAX_CONTEXT: f32 = 16.0;
+/// A crop has this much more than the wide net sees, as the node finds a slightly different box.
+const CROP_SPARE: f32 = 1.05;
+/// A face loses nothing at the side of the embedder's input.
+const CROP_FACE: f32 = 128.0;
+const MAX_CROP_SIDE: f32 = 720.0;
+/// The detail at which a region's subject is found again, where a larger face stands outside.
+const REGION_DETAIL: u32 = 160;
+
+/// How to look at a frame, and what to ask of it.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Demands {
+    pub region: Option<Region>,
+    pub detector_side: u32,
+    pub min_quality: f32,
+    /// The least that the frame's shorter side may be, in faces.
+    pub min_context: f32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Sighting {
+    /// Why the frame will not do.
+    pub flaw: Option<Reason>,
+    pub quality: Score,
+    pub bounds: Rect,
+    /// Whole pixels of the frame, with all that the liveness nets see.
+    pub crop: Rect,
+    /// The longer side that the crop may be shrunk to.
+    pub crop_side: u32,
+    pub(super) face: Face,
+    prominence: f32,
+    /// Whether the crop, on its own, has the same plain subject.
+    crop_is_plain: bool,
+}
+
+impl Sighting {
+    /// From this quality on, a later frame is unlikely to match better.
+    pub const GOOD: Score = Score(0.8);
+}
+
+pub struct Scout {
+    detector: Detector,
+    min_quality: f32,
+}
+
+impl Scout {
+    pub fn load(dir: &Path, config: &Recognition) -> Result<Self, ModelError> {
+        Ok(Self {
+            detector: Detector::load(dir, config.detector.as_deref(), precision(config))?,
+            min_quality: config.min_quality,
+        })
+    }
+
+    /// `None` if there is no face. Whether the frame is too tight for liveness is left to the node,
+    /// which knows the zone.
+    pub fn look(
+        &self,
+        image: &Image,
+        region: Option<Region>,
+        timings: &mut Timings,
+    ) -> Result<Option<Sighting>, ModelError> {
+        let demands = Demands {
+            region,
+            detector_side: Detector::USUAL_SIDE,
+            min_quality: self.min_quality,
+            min_context: 0.0,
+        };
+        let seen = look(&self.detector, image, demands, timings)?;
+        Ok(seen.map(|seen| Sighting {
+            flaw: (seen.flaw).or((!seen.crop_is_plain).then_some(Reason::SeveralFaces)),
+            ..seen
+        }))
+    }
+}
+
+pub(super) fn look(
+    detector: &Detector,
+    image: &Image,
+    demands: Demands,
+    timings: &mut Timings,
+) -> Result<Option<Sighting>, ModelError> {
+    let faces = detector.find_faces(image, demands.detector_side)?;
+    let bounds: Vec<Rect> = faces.iter().map(|face| face.bounds).collect();
+    let frame = subject::whole(image);
+    let view = demands.region.map_or(frame, |region| Rect {
+        x: region.x * frame.width,
+        y: region.y * frame.height,
+        width: region.width * frame.width,
+        height: region.height * frame.height,
+    });
+    let inside = subject::choose(&bounds, view);
+    let Some(subject) = inside.or_else(|| subject::choose(&bounds, frame)) else {
+        timings.lap(Stage::Detect);
+        return Ok(None);
+    };
+    let mut face = faces[subject.index];
+    if demands.region.is_some() && bounds.iter().any(|other| other.side() > 2.0 * subject.size) {
+        face = detector.find_again(image, &face, REGION_DETAIL)?;
+    }
+    timings.lap(Stage::Detect);
+
+    let (quality, worst) = quality::assess(subject.size, &Appearance::of(image, &face)?);
+    let flaw = if inside.is_none() {
+        Some(Reason::OutsideRegion)
+    } else if subject.ambiguous {
+        Some(Reason::SeveralFaces)
+    } else if subject.size < MIN_FACE || subject.context > MAX_CONTEXT {
+        Some(Reason::FaceTooSmall)
+    } else if frame.width.min(frame.height) < demands.min_context * subject.size {
+        Some(Reason::FrameTooTight)
+    } else {
+        (quality.0 < demands.min_quality).then_some(worst)
+    };
+    let keeps_subject = |crop: &Rect| {
+        subject::choose(&bounds, *crop).is_some_and(|s| s.index == subject.index && !s.ambiguous)
+    };
+    let square = surroundings(face.bounds, frame);
+    let plain = [square, frame].into_iter().find(keeps_subject);
+    let crop = plain.unwrap_or(square);
+    let side = crop.width.max(crop.height) * (CROP_FACE / subject.size).min(1.0);
+    timings.lap(Stage::Quality);
+    Ok(Some(Sighting {
+        flaw,
+        quality,
+        bounds: face.bounds,
+        crop,
+        crop_side: side.min(MAX_CROP_SIDE).ceil() as u32,
+        face,
+        prominence: inside.map_or(0.0, |subject| subject.prominence),
+        crop_is_plain: plain.is_some(),
+    }))
+}
+
+/// The square that the wide liveness net sees: shrunk and slid until it fits the frame.
+fn surroundings(face: Rect, frame: Rect) -> Rect {
+    let wanted = face.side() * LivenessNet::Wide.margin() * CROP_SPARE;
+    let (side, [x, y]) = (
+        wanted.ceil().min(frame.width).min(frame.height),
+        face.centre(),
+    );
+    Rect {
+        x: (x - side / 2.0).round().clamp(0.0, frame.width - side),
+        y: (y - side / 2.0).round().clamp(0.0, frame.height - side),
+        width: side,
+        height: side,
+    }
+}
+
+/// The one frame to judge: trying each would multiply the chances of a stranger and of a spoof.
+/// A far less prominent face, in a frame that missed the subject, is a bystander's.
+pub fn best(sightings: &[Option<Sighting>]) -> Result<usize, Reason> {
+    let seen = || (sightings.iter().enumerate()).filter_map(|(at, seen)| Some((at, (*seen)?)));
+    let by_prominence = |a: &Sighting, b: &Sighting| a.prominence.total_cmp(&b.prominence);
+    let foremost = seen().map(|(_, seen)| seen).max_by(by_prominence);
+    let foremost = foremost.ok_or(Reason::NoFace)?;
+    seen()
+        .filter(|(_, seen)| seen.flaw.is_none() && seen.prominence >= RIVAL * foremost.prominence)
+        .max_by(|(_, a), (_, b)| {
+            a.quality
+                .0
+                .total_cmp(&b.quality.0)
+                .then(by_prominence(a, b))
+        })
+        .map(|(at, _)| at)
+        .ok_or(foremost.flaw.unwrap_or(Reason::NoFace))
+}
+
+pub(super) fn precision(config: &Recognition) -> models::Precision {
+    match config.precision {
+        Precision::Int8 => models::Precision::Int8,
+        Precision::F32 => models::Precision::F32,
+    }
+}

@@ -1,0 +1,272 @@
+//! The recognizer as a whole: vectors where a test needs exact scores, and photos for the rest.
+
+use std::path::Path;
+use std::time::Instant;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use proxy_config::Recognition;
+
+use super::testing::{WIDTH, face, groups, key, like};
+use super::*;
+use crate::exchange::Timings;
+use crate::store::*;
+
+struct Site {
+    recognizer: Recognizer,
+    snapshot: Snapshot,
+    zone: Zone,
+    now: Instant,
+}
+
+fn shared(path: &str) -> std::path::PathBuf {
+    Path::new(env!("MENSHEN_SHARED")).join(path)
+}
+
+fn photo(person: &str, number: u8) -> Bytes {
+    let path = shared(&format!("faces/staff/{person}/{number}.jpg"));
+    std::fs::read(path).unwrap().into()
+}
+
+impl Site {
+    fn new() -> Self {
+        Self {
+            recognizer: Recognizer::load(&shared("models"), &Recognition::default()).unwrap(),
+            snapshot: Snapshot::default(),
+            zone: Zone {
+                liveness: Liveness::Off,
+                ..Zone::new(ZoneId::default())
+            },
+            now: Instant::now(),
+        }
+    }
+
+    fn template(&self, vector: Vec<f32>) -> Template {
+        Template {
+            model: self.recognizer.model().clone(),
+            vector: vector.into(),
+        }
+    }
+
+    fn change(&mut self, change: Change) {
+        self.snapshot.apply(Changes {
+            list: vec![change],
+            through: ChangeNumber::default(),
+        });
+    }
+
+    fn enrol(&mut self, person: usize, vector: Vec<f32>, campus: &str, own: &[&str]) {
+        self.change(Change::Person {
+            key: key(person),
+            templates: vec![self.template(vector)],
+            campuses: [campus.parse().unwrap()].into(),
+            groups: groups(own),
+        });
+    }
+
+    fn case(&self, input: Input, claim: Option<usize>) -> Case {
+        let (id, token) = ("lobby".parse().unwrap(), Digest::of([]));
+        Case {
+            input,
+            claim: claim.map(key),
+            gate: Gate::new(GateKey([1; 16]), id, token, Timestamp::UNIX_EPOCH),
+            settings: Settings::new(&self.zone, Purpose::Access, None),
+            late: false,
+            timings: Timings::start(),
+        }
+    }
+
+    fn examine(&self, case: Case) -> Examined {
+        let mut answers = Vec::new();
+        let done = |(), examined| answers.push(examined);
+        (self.recognizer).examine([(case, ())], &self.snapshot, self.now, done);
+        assert_eq!(answers.len(), 1);
+        answers.remove(0)
+    }
+
+    fn show(&self, vector: Vec<f32>, claim: Option<usize>) -> Finding {
+        let case = self.case(Input::Vector(self.template(vector)), claim);
+        self.examine(case).finding.unwrap()
+    }
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn the_whole_campus_is_searched_whatever_groups_the_zone_admits() {
+    let mut site = Site::new();
+    site.zone.groups = groups(&["lab", "guards"]);
+    site.enrol(0, face(0), "default", &["lab"]);
+    site.enrol(1, like(0, 0.6), "default", &["sales"]);
+    site.enrol(2, face(2), "north", &["lab"]);
+    let outcome = |vector| {
+        let finding = site.show(vector, None);
+        (finding.reason, finding.person)
+    };
+
+    assert_eq!(outcome(face(0)), (Reason::Matched, Some(key(0))));
+    assert_eq!(outcome(like(0, 0.6)), (Reason::Matched, Some(key(1))));
+    assert_eq!(outcome(face(2)), (Reason::Unknown, None));
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn neither_the_cache_nor_the_hot_set_outlives_a_change() {
+    let mut site = Site::new();
+    site.enrol(0, face(0), "default", &[]);
+    let gist = |site: &Site, cosine| {
+        let finding = site.show(like(0, cosine), None);
+        (finding.reason, finding.search.unwrap(), finding.cached)
+    };
+    assert_eq!(gist(&site, 0.9), (Reason::Matched, Search::Campus, false));
+    assert_eq!(gist(&site, 0.9), (Reason::Matched, Search::Campus, true));
+    site.recognizer.tidy(&site.snapshot, site.now);
+    assert_eq!(gist(&site, 0.8), (Reason::Matched, Search::HotSet, false));
+    assert_eq!(gist(&site, 0.5), (Reason::Matched, Search::Campus, false));
+
+    assert_eq!(gist(&site, 0.8), (Reason::Matched, Search::HotSet, true));
+    site.enrol(1, face(0), "default", &[]);
+    assert_eq!(gist(&site, 0.9), (Reason::NearTie, Search::Campus, true));
+    assert_eq!(gist(&site, 0.8), (Reason::NearTie, Search::Campus, true));
+    site.change(Change::PersonErased(key(1)));
+    site.recognizer.tidy(&site.snapshot, site.now);
+    assert_eq!(gist(&site, 0.8).1, Search::HotSet);
+
+    site.change(Change::PersonErased(key(0)));
+    assert_eq!(gist(&site, 0.8), (Reason::Unknown, Search::Campus, false));
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn a_claim_is_one_comparison_and_the_cross_check_finds_whose_face_it_was() {
+    let mut site = Site::new();
+    site.enrol(0, face(0), "default", &[]);
+    site.enrol(1, like(0, 0.42), "default", &[]);
+    let claim = |vector, person| {
+        let examined = site.examine(site.case(Input::Vector(site.template(vector)), Some(person)));
+        let (probe, zone) = (examined.probe.unwrap(), &site.zone);
+        let other = (site.recognizer).cross_check(&probe, key(person), zone, &site.snapshot);
+        (examined.finding.unwrap().person, other.map(|o| o.person))
+    };
+
+    assert_eq!(claim(face(0), 0), (Some(key(0)), None));
+    assert_eq!(claim(like(0, 0.42), 0), (Some(key(0)), Some(key(1))));
+    assert_eq!(claim(face(0), 7), (None, Some(key(0))));
+    assert_eq!(claim(face(5), 0), (None, None));
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn a_stranger_who_keeps_trying_meets_a_rising_threshold() {
+    let mut site = Site::new();
+    site.enrol(0, face(0), "default", &[]);
+    site.zone.false_accept_target = 0.000_01.try_into().unwrap();
+
+    let tries = [0.50, 0.57, 0.60].map(|cosine| site.show(like(0, cosine), None).reason);
+    assert_eq!(tries, [Reason::Unknown; 3]);
+
+    site.now += std::time::Duration::from_secs(10);
+    assert_eq!(site.show(like(0, 0.57), None).reason, Reason::Matched);
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn a_vector_that_cannot_be_compared_is_refused_with_its_cause() {
+    let site = Site::new();
+    let foreign = Template {
+        model: Fingerprint("other".into()),
+        ..site.template(face(0))
+    };
+    for (template, cause) in [
+        (foreign, "another model"),
+        (site.template(vec![1.0; 3]), "has 3 numbers"),
+        (site.template(vec![0.0; WIDTH]), "all zeros"),
+        (site.template(vec![f32::NAN; WIDTH]), "not finite"),
+    ] {
+        let examined = site.examine(site.case(Input::Vector(template), None));
+        assert!(examined.finding.unwrap_err().to_string().contains(cause));
+    }
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn a_batch_that_shares_a_scan_gets_the_answers_that_each_would_alone() {
+    let mut site = Site::new();
+    site.recognizer.caches = false;
+    let mut rng = fastrand::Rng::with_seed(1);
+    let limit = Recognition::default().enrolment_image;
+    for (person, id) in ["00002", "00005"].into_iter().enumerate() {
+        let portrait = site.recognizer.portrait(&photo(id, 1), limit).unwrap();
+        site.enrol(
+            person,
+            portrait.templates[0].vector.to_vec(),
+            "default",
+            &[],
+        );
+    }
+    for person in 2..exam::SHARED_SCAN_FROM {
+        let vector = (0..WIDTH).map(|_| rng.f32() - 0.5).collect();
+        site.enrol(person, vector, "default", &[]);
+    }
+    site.zone.false_accept_target = 0.001.try_into().unwrap();
+    let inputs = [
+        photo("00005", 2),
+        "no image".into(),
+        photo("00002", 1),
+        photo("00003", 1),
+    ];
+    let case = |at: usize| site.case(Input::Frames(vec![inputs[at].clone()]), None);
+    let alone = [1, 0, 2, 3].map(|at| (at, site.examine(case(at)).finding.ok()));
+
+    let mut together = Vec::new();
+    let done = |at, examined: Examined| together.push((at, examined.finding.ok()));
+    (site.recognizer).examine(
+        (0..4).map(|at| (case(at), at)),
+        &site.snapshot,
+        site.now,
+        done,
+    );
+
+    assert_eq!(together, alone);
+    let found = |at: usize| together[at].1.as_ref().unwrap();
+    assert_eq!(
+        found(1).heavy_pass,
+        Some(HeavyPass::Mirror),
+        "{:?}",
+        found(1)
+    );
+    assert_eq!((found(2).person, found(2).heavy_pass), (Some(key(0)), None));
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn a_gate_never_makes_a_crop_whose_subject_is_someone_else() {
+    let scout = Scout::load(&shared("models"), &Recognition::default()).unwrap();
+    let limit = Recognition::default().gate_image;
+    let look = |image: &Image, region| scout.look(image, region, &mut Timings::start()).unwrap();
+    let pair = |gap: usize| {
+        let [a, b] =
+            ["00002", "00003"].map(|id| reading::decode(&photo(id, 1), limit, None).unwrap());
+        let rows = a.rgb().chunks(750).zip(b.rgb().chunks(750));
+        let rgb = rows.flat_map(|(a, b)| [&a[150..600], &vec![0; 3 * gap], &b[150..600]].concat());
+        Image::from_rgb(300 + gap as u32, 250, rgb.collect()).unwrap()
+    };
+    let left = Some(Region {
+        x: 0.0,
+        y: 0.0,
+        width: 0.4,
+        height: 1.0,
+    });
+
+    let apart = look(&pair(200), left).unwrap();
+    assert_eq!(apart.flaw, None);
+    let within = look(&pair(200).crop(apart.crop), None).unwrap();
+    assert!((within.bounds.x + apart.crop.x - apart.bounds.x).abs() < 5.0);
+    assert_eq!(
+        look(&pair(200), None).unwrap().flaw,
+        Some(Reason::SeveralFaces)
+    );
+
+    let close = look(&pair(0), left).unwrap();
+    let within = look(&pair(0).crop(close.crop), None).unwrap();
+    assert_eq!(close.flaw, within.flaw);
+}

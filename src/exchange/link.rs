@@ -1,0 +1,56 @@
+//! What a client's connection knows of the path to that client.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::ClientCertificate;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct LinkSample {
+    /// Smoothed.
+    pub round_trip: Duration,
+    /// The round trip's mean deviation (RFC 6298's RTTVAR).
+    pub jitter: Duration,
+    pub sent: u64,
+    pub lost: u64,
+}
+
+/// The requests of one connection share it.
+pub struct Link {
+    pub certificate: Cell<Option<ClientCertificate>>,
+    /// Gives the packets since the connection began, and `None` once it has closed.
+    read: Box<dyn Fn() -> Option<LinkSample>>,
+    next: Cell<Option<Instant>>,
+    counted: Cell<(u64, u64)>,
+}
+
+impl Link {
+    const SAMPLE_EVERY: Duration = Duration::from_secs(1);
+
+    pub fn new(read: impl Fn() -> Option<LinkSample> + 'static) -> Rc<Self> {
+        Rc::new(Self {
+            certificate: None.into(),
+            read: Box::new(read),
+            next: None.into(),
+            counted: (0, 0).into(),
+        })
+    }
+
+    /// A sample may cost a system call, which most requests are spared.
+    pub fn is_due(&self, now: Instant) -> bool {
+        self.next.get().is_none_or(|next| now >= next)
+    }
+
+    /// With the packets since the last one.
+    pub fn sample(&self, now: Instant) -> Option<LinkSample> {
+        self.next.set(Some(now + Self::SAMPLE_EVERY));
+        let whole = (self.read)()?;
+        let (sent, lost) = self.counted.replace((whole.sent, whole.lost));
+        Some(LinkSample {
+            sent: whole.sent.saturating_sub(sent),
+            lost: whole.lost.saturating_sub(lost),
+            ..whole
+        })
+    }
+}

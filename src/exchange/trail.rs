@@ -1,0 +1,124 @@
+//! What the stages note about one exchange as it passes, for its one final record.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::time::Instant;
+
+use super::{Leg, Legs, Timings, TraceContext, TraceId};
+
+pub struct Trail {
+    pub context: Cell<TraceContext>,
+    pub started: Instant,
+    /// When the last leg ended. Such times are microseconds from the start.
+    lapped: Cell<u64>,
+    legs: RefCell<Legs>,
+    /// `None` on a route without a cache.
+    pub cache: Cell<Option<CacheOutcome>>,
+    /// The bytes of the request's body that have been read.
+    pub received: Cell<u64>,
+    /// The response has begun, so the rest of an upload delays nothing.
+    pub answered: Cell<bool>,
+    /// The listener gave up on a client that read too slowly.
+    pub stalled: Cell<bool>,
+    decisions: RefCell<Vec<Decided>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum CacheOutcome {
+    Hit,
+    /// Served past its lifetime.
+    Stale,
+    Miss,
+    /// The request could not have been answered from the cache.
+    Bypass,
+}
+
+/// One attempt at a gate. A gRPC stream carries many.
+pub struct Decided {
+    pub trace_id: TraceId,
+    pub timings: Timings,
+    pub decision: &'static str,
+    pub reason: &'static str,
+}
+
+impl Trail {
+    #[inline(never)]
+    pub(super) fn start() -> Self {
+        Self {
+            context: TraceContext::NONE.into(),
+            started: Instant::now(),
+            lapped: 0.into(),
+            legs: RefCell::default(),
+            cache: None.into(),
+            received: 0.into(),
+            answered: false.into(),
+            stalled: false.into(),
+            decisions: RefCell::default(),
+        }
+    }
+
+    pub fn trace_id(&self) -> TraceId {
+        self.context.get().id
+    }
+
+    pub fn now(&self) -> u64 {
+        self.micros_to(Instant::now())
+    }
+
+    #[inline]
+    pub fn micros_to(&self, now: Instant) -> u64 {
+        (now - self.started).as_micros() as u64
+    }
+
+    pub fn lapped(&self) -> u64 {
+        self.lapped.get()
+    }
+
+    pub fn legs(&self) -> RefMut<'_, Legs> {
+        self.legs.borrow_mut()
+    }
+
+    /// Counts the time since the last lap to `leg`.
+    #[inline(never)]
+    pub fn lap(&self, leg: Leg) {
+        self.lap_at(leg, self.now());
+    }
+
+    #[inline]
+    pub fn lap_at(&self, leg: Leg, now: u64) {
+        let began = self.lapped.replace(now);
+        self.legs().add(leg, began, now - began);
+    }
+
+    /// The leg ends when this is dropped, since a client that gives up has waited for it too.
+    pub fn enter(&self, leg: Leg) -> OnLeg<'_> {
+        OnLeg(self, leg)
+    }
+
+    /// Call it just before the answer is handed on, which is when the meter looks.
+    pub fn decided(&self, attempt: Decided) {
+        self.decisions.borrow_mut().push(attempt);
+    }
+
+    pub fn take_decisions(&self) -> Vec<Decided> {
+        self.decisions.take()
+    }
+}
+
+pub struct OnLeg<'a>(&'a Trail, Leg);
+
+impl Drop for OnLeg<'_> {
+    fn drop(&mut self) {
+        self.0.lap(self.1);
+    }
+}
+
+impl CacheOutcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hit => "hit",
+            Self::Stale => "stale",
+            Self::Miss => "miss",
+            Self::Bypass => "bypass",
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! NATS: the connection, and the names that `deploy/nats.conf` grants by campus.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use async_nats::connection::State;
+use async_nats::jetstream::consumer::{PullConsumer, pull};
+use async_nats::{Client, ConnectOptions, RequestErrorKind};
+use bytes::Bytes;
+
+use crate::store::{CampusId, Digest};
+
+pub const UP: &str = "MENSHEN_UP";
+pub const MODELS: &str = "MENSHEN_MODELS";
+/// What may take rights away travels in the first too, where it waits behind no import.
+pub const LANES: [&str; 2] = ["first", "all"];
+pub const TIMEOUT: Duration = Duration::from_secs(3);
+/// After three missed, a connection or a consumer counts as dead.
+const HEARTBEAT: Duration = Duration::from_secs(2);
+
+/// A campus as one token of a subject, and as part of a stream's name.
+pub fn word(campus: &CampusId) -> String {
+    let id = campus.as_str();
+    let is_plain = id
+        .bytes()
+        .all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it));
+    match is_plain && id.len() <= 64 && !id.starts_with("x-") {
+        true => id.to_owned(),
+        false => format!("x-{}", hex::encode(&Digest::of([id.as_bytes()]).0[..8])),
+    }
+}
+
+pub fn down(campus: &CampusId) -> String {
+    format!("MENSHEN_DOWN_{}", word(campus))
+}
+
+pub fn lane(campus: &CampusId, lane: &str, rest: &str) -> String {
+    format!("menshen.down.{}.{lane}.{rest}", word(campus))
+}
+
+/// `verb` is `join`, `ask` or `up`.
+pub fn from_edge(verb: &str, campus: &CampusId, serial: u32) -> String {
+    format!("menshen.{verb}.{}.{serial}", word(campus))
+}
+
+pub fn serial_in(subject: &str) -> Option<u32> {
+    subject.rsplit('.').next()?.parse().ok()
+}
+
+pub fn inbox(campus: &CampusId) -> String {
+    format!("_INBOX_{}", word(campus))
+}
+
+/// Once it has connected it reconnects by itself, for ever.
+pub async fn connect(settings: &proxy_config::Fleet, inbox: &str) -> Result<Client> {
+    let mut options = ConnectOptions::new()
+        .name("menshen")
+        .custom_inbox_prefix(inbox)
+        .ping_interval(HEARTBEAT)
+        .connection_timeout(TIMEOUT)
+        .request_timeout(Some(TIMEOUT))
+        .ignore_discovered_servers()
+        .reconnect_delay_callback(|attempts| {
+            Duration::from_millis(fastrand::u64(..=(100 * attempts as u64).min(2000)))
+        });
+    if let Some(ca) = &settings.nats_ca {
+        options = options.add_root_certificates(ca.clone()).require_tls(true);
+    }
+    if let Some((user, password)) = &settings.nats_login {
+        options = options.user_and_password(user.clone(), password.0.clone());
+    }
+    Ok(options.connect(&settings.nats).await?)
+}
+
+pub fn jetstream(client: &Client) -> async_nats::jetstream::Context {
+    let mut context = async_nats::jetstream::new(client.clone());
+    context.set_timeout(TIMEOUT);
+    context
+}
+
+/// It yields an error when its server or its consumer has gone.
+pub async fn messages(consumer: &PullConsumer, most: usize) -> Result<pull::Stream> {
+    let stream = consumer
+        .stream()
+        .max_messages_per_batch(most)
+        .heartbeat(HEARTBEAT);
+    Ok(stream.expires(5 * HEARTBEAT).messages().await?)
+}
+
+pub async fn request(client: &Client, subject: String, sealed: Bytes) -> Result<Bytes> {
+    // The client would queue it, and send a backlog of stale questions when NATS is back.
+    anyhow::ensure!(
+        client.connection_state() == State::Connected,
+        "NATS is out of reach"
+    );
+    let asked = tokio::time::timeout(TIMEOUT, client.request(subject, sealed)).await;
+    match asked {
+        Ok(Ok(answer)) => Ok(answer.payload),
+        Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => {
+            Err(anyhow!("no centre is connected to NATS"))
+        }
+        Ok(Err(error)) if error.kind() != RequestErrorKind::TimedOut => Err(error.into()),
+        _ => Err(anyhow!(
+            "no answer came: the centre is out of reach, it does not know this edge, or nats_user is another campus's"
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_campus_can_name_anothers_subjects() {
+        let of = |id: &str| word(&id.parse().unwrap());
+        assert_eq!(of("north_2-B"), "north_2-B");
+        for odd in ["a.b", "*", ">", "a b", "上海", "a/b", &"a".repeat(65)] {
+            let word = of(odd);
+            assert!(word.len() == 18 && word[2..].bytes().all(|it| it.is_ascii_hexdigit()));
+            assert_ne!(of(&word), word);
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! Answers the edges: those that join, and those that have.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use async_nats::Message;
+use bytes::Bytes;
+use futures_util::StreamExt;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::rollout::{sites_for, text_of};
+use super::{Work, lock};
+use crate::fleet::bus;
+use crate::fleet::seal::{pack, unpack};
+use crate::fleet::wire::{Answer, Ask, Ping, Pong, Welcome};
+use crate::gates::Referral;
+use crate::people::migration::Plan;
+use crate::store::fleet::{Campus, Member};
+use crate::store::{Deed, Faces, Key, StoreError, TokenId};
+
+const AT_ONCE: usize = 256;
+
+impl Work<'_> {
+    pub(super) async fn answer(&self) -> Result<()> {
+        let joins = self
+            .client
+            .subscribe("menshen.join.*.*")
+            .await?
+            .map(|it| ("join", it));
+        let asks = self
+            .client
+            .subscribe("menshen.ask.*.*")
+            .await?
+            .map(|it| ("ask", it));
+        let each = async |(verb, message): (_, Message)| {
+            if let Err(error) = self.reply(verb, &message).await {
+                self.reject(&message.subject, error);
+            }
+        };
+        futures_util::stream::select(joins, asks)
+            .for_each_concurrent(AT_ONCE, each)
+            .await;
+        bail!("the subscription ended")
+    }
+
+    /// Whom the subject names. NATS has vouched for the campus, and the seal will for the edge.
+    pub(super) async fn sender(&self, verb: &str, subject: &str) -> Result<(Member, Campus)> {
+        let serial = bus::serial_in(subject).context("it names no edge")?;
+        let read = self.centre.parts.store.read(move |db| {
+            let member = db.member(serial)?;
+            member
+                .map(|it| db.campus_or_new(&it.campus).map(|campus| (it, campus)))
+                .transpose()
+        });
+        let found = read
+            .await?
+            .filter(|(it, _)| bus::from_edge(verb, &it.campus, serial) == subject);
+        found.context("that campus has no such edge; if the centre was restored, give the edge a new join token")
+    }
+
+    async fn reply(&self, verb: &str, message: &Message) -> Result<()> {
+        let (member, campus) = self.sender(verb, &message.subject).await?;
+        // Or an edge could have the centre publish where it may not itself.
+        let inbox = bus::inbox(&member.campus) + ".";
+        let to = message.reply.clone().filter(|to| to.starts_with(&inbox));
+        let to = to.context("the reply would not go to that campus")?;
+        let sealed = if verb == "join" {
+            self.welcome(member, &message.payload).await?
+        } else {
+            let public_key = member.public_key.context("that edge has not joined")?;
+            let key = self
+                .centre
+                .secrets
+                .shared_with(&public_key, member.serial)?;
+            let (nonce, ask): ([u8; 16], Ask) = unpack(&key, ("ask", b""), &message.payload)?;
+            let answer = self.respond(member, campus, ask).await;
+            pack(
+                &key,
+                ("answer", &nonce),
+                &answer.unwrap_or_else(|error| Answer::Refused(format!("{error:#}"))),
+            )?
+        };
+        Ok(self.client.publish(to, sealed).await?)
+    }
+
+    /// The edge that has used a token may show it again, since the answer can be lost.
+    async fn welcome(&self, member: Member, sealed: &[u8]) -> Result<Bytes> {
+        let (centre, serial) = (self.centre, member.serial);
+        let public_key: [u8; 32] = unpack(&Key::new(&member.invitation.0)?, ("join", b""), sealed)?;
+        let key = centre.secrets.shared_with(&public_key, serial)?;
+        let joined = centre.parts.store.write(move |db| {
+            let member = db.member(serial)?.ok_or(StoreError::Damaged("node"))?;
+            Ok::<_, StoreError>(match member.public_key {
+                _ if member.revoked => Err("the token has been revoked"),
+                Some(known) if known == public_key => Ok(()),
+                Some(_) => Err("another node has used the token"),
+                None if member.invitation.1 < Timestamp::now() => Err("the token has expired"),
+                None => {
+                    let deed = Deed {
+                        action: "node.join",
+                        person: None,
+                        detail: json!({ "id": member.id }),
+                    };
+                    db.audit(&TokenId::node(), deed)?;
+                    Ok(db.put_member(&Member {
+                        public_key: Some(public_key),
+                        ..member
+                    })?)
+                }
+            })
+        });
+        let welcome = Welcome {
+            id: member.id,
+            signer: centre.secrets.signer(),
+            authority: centre.authority.clone(),
+        };
+        pack(&key, ("welcome", b""), &joined.await?.map(|()| welcome))
+    }
+
+    async fn respond(&self, member: Member, campus: Campus, ask: Ask) -> Result<Answer> {
+        let store = &self.centre.parts.store;
+        match ask {
+            _ if member.revoked => Ok(Answer::Revoked),
+            Ask::Ping(ping) => Ok(Answer::Pong(self.pong(member, campus, *ping).await?.into())),
+            Ask::Inventory(page) => {
+                store.write(move |db| db.repair(&campus.id, page)).await?;
+                Ok(Answer::Done)
+            }
+            Ask::Sites(asked) => {
+                let text =
+                    store.read(
+                        move |db| match sites_for(db, &member, &campus)? == Some(asked) {
+                            true => text_of(db, &asked),
+                            false => Ok(None),
+                        },
+                    );
+                Ok(Answer::Text(
+                    text.await?.context("those sites are not this edge's")?,
+                ))
+            }
+            Ask::Certificate { names, is_public } => {
+                self.centre
+                    .certificate(&member, names, is_public, self.running)
+            }
+            Ask::Refer(referral) => self.judge(campus, *referral).await,
+        }
+    }
+
+    async fn pong(&self, member: Member, campus: Campus, mut ping: Ping) -> Result<Pong> {
+        self.relay_health(&campus, std::mem::take(&mut ping.gates));
+        let (centre, at, (edge, its)) = (
+            self.centre,
+            Instant::now(),
+            (member.clone(), campus.clone()),
+        );
+        let read = centre.parts.store.read(move |db| {
+            let tally = db.is_routed()?.then(|| db.tally(&its.id)).transpose()?;
+            let standing = (
+                db.code_key()?,
+                db.archived(edge.serial)?,
+                sites_for(db, &edge, &its)?,
+                Plan::of(db)?,
+            );
+            Ok((tally, db.has_unsent()?, standing))
+        });
+        let (tally, has_unsent, (code_key, archived, sites, plan)) = read.await?;
+        let purges = centre.purges.lock().await.after(ping.purged);
+        let challenges = lock(&centre.orders).challenges_for(&member);
+        let mut roll = lock(&centre.roll);
+        tally
+            .iter()
+            .for_each(|tally| roll.note_current(&campus.id, *tally, at));
+        let (behind, wants_inventory) = roll.hear(&member, ping, tally.filter(|_| !has_unsent), at);
+        Ok(Pong {
+            key: campus.key,
+            faces: campus.faces,
+            embedder: plan.active,
+            force_embedder: plan.force,
+            code_key,
+            archived,
+            behind,
+            wants_inventory,
+            sites,
+            purges,
+            challenges,
+        })
+    }
+
+    fn relay_health(
+        &self,
+        campus: &Campus,
+        gates: Vec<(crate::store::GateKey, crate::gates::Health)>,
+    ) {
+        let (parts, mut gates) = (
+            &self.centre.parts,
+            std::collections::HashMap::<_, _>::from_iter(gates),
+        );
+        let snapshot = parts.snapshot.now();
+        for gate in snapshot
+            .gates()
+            .take(if gates.is_empty() { 0 } else { usize::MAX })
+        {
+            let is_own = || {
+                snapshot
+                    .zone(&gate.zone)
+                    .is_some_and(|zone| zone.campus == campus.id)
+            };
+            if let Some(health) = gates.remove(&gate.key).filter(|_| is_own()) {
+                parts.monitor.relay(gate.key, health);
+            }
+        }
+    }
+
+    async fn judge(&self, campus: Campus, referral: Referral) -> Result<Answer> {
+        let (parts, snapshot) = (&self.centre.parts, self.centre.parts.snapshot.now());
+        ensure!(
+            campus.faces == Faces::Centre,
+            "this campus matches its own faces"
+        );
+        let zone = snapshot.zone(&referral.gate.zone);
+        ensure!(
+            zone.is_some_and(|zone| zone.campus == campus.id),
+            "that is no zone of this campus"
+        );
+        let recognizer = parts
+            .migration
+            .maker_of(&referral.probe.model)
+            .context("the centre does not have that embedder")?;
+        let opinion =
+            tokio::task::spawn_blocking(move || referral.judge(&recognizer, &snapshot)).await?;
+        Ok(Answer::Opinion(opinion.context("the search failed")?))
+    }
+}

@@ -1,0 +1,113 @@
+//! The latest purges, for edges that have yet to do them.
+
+use std::collections::VecDeque;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Centre;
+use crate::proxy::cache::PurgeOrder;
+use crate::store::{Db, StoreError};
+
+/// An edge that has missed more empties its cache.
+const KEPT: usize = 1000;
+/// Of up to 64 KiB each, in one NATS message.
+const BYTES_AT_ONCE: usize = 128 << 10;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Entry {
+    /// From the clock, so that a restored centre's pass those that it has forgotten.
+    number: i64,
+    slot: usize,
+    order: PurgeOrder,
+}
+
+#[derive(Default)]
+pub struct Purges(VecDeque<Entry>);
+
+impl Purges {
+    pub fn of(db: &Db) -> Result<Self, StoreError> {
+        let mut entries: Vec<Entry> = db.notes("purge")?;
+        entries.sort_by_key(|entry| entry.number);
+        Ok(Self(entries.into()))
+    }
+
+    pub fn after(&self, done: i64) -> Vec<(i64, Option<PurgeOrder>)> {
+        let (start, mut bytes) = (self.0.partition_point(|entry| entry.number <= done), 0);
+        if start == 0 && self.0.len() == KEPT {
+            return Vec::from_iter(self.0.back().map(|last| (last.number, None)));
+        }
+        let page = self.0.range(start..).take_while(|entry| {
+            let fits = bytes < BYTES_AT_ONCE;
+            bytes += 64 + entry.order.size();
+            fits
+        });
+        page.map(|entry| (entry.number, Some(entry.order.clone())))
+            .collect()
+    }
+
+    fn next(&self, order: PurgeOrder) -> Entry {
+        let (number, slot) = self
+            .0
+            .back()
+            .map_or((0, 0), |last| (last.number + 1, (last.slot + 1) % KEPT));
+        Entry {
+            number: number.max(Timestamp::now().as_microsecond()),
+            slot,
+            order,
+        }
+    }
+
+    fn push(&mut self, entry: Entry) {
+        self.0.push_back(entry);
+        self.0.drain(..self.0.len().saturating_sub(KEPT));
+    }
+}
+
+impl Centre {
+    pub async fn purge(&self, order: PurgeOrder) -> Result<(), StoreError> {
+        let mut purges = self.purges.lock().await;
+        let entry = purges.next(order);
+        purges.push(entry.clone());
+        self.parts
+            .store
+            .write(move |db| db.put_note(&format!("purge/{}", entry.slot), &entry))
+            .await
+    }
+
+    pub async fn last_purge(&self) -> i64 {
+        self.purges
+            .lock()
+            .await
+            .0
+            .back()
+            .map_or(0, |last| last.number)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edge_that_has_missed_too_many_purges_everything() {
+        let (mut purges, mut numbers) = (Purges::default(), Vec::new());
+        for _ in 0..KEPT + 2 {
+            let entry = purges.next(serde_json::from_str(r#"{"tag": "t"}"#).unwrap());
+            numbers.push(entry.number);
+            purges.push(entry);
+        }
+        let last = numbers[KEPT + 1];
+
+        assert!(matches!(purges.after(numbers[0])[..], [(number, None)] if number == last));
+        assert_eq!(
+            purges
+                .after(numbers[2])
+                .iter()
+                .filter(|(_, order)| order.is_some())
+                .count(),
+            KEPT - 1
+        );
+        assert!(purges.after(last).is_empty());
+    }
+}

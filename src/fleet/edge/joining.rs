@@ -1,0 +1,179 @@
+//! How a node becomes an edge, and stops being one.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+
+use anyhow::{Context, Result, bail, ensure};
+use async_nats::Client;
+use serde::{Deserialize, Serialize};
+
+use super::{Edge, Work};
+use crate::fleet::seal::{pack, unpack};
+use crate::fleet::wire::{Invitation, Welcome};
+use crate::fleet::{Parts, bus};
+use crate::net::tls::{AUTHORITY_FILES, FLEET_FOLDER, write_whole};
+use crate::store::{CampusId, Db, Key, StoreError, read_secret};
+
+const NOTE: &str = "identity";
+const CA: &str = AUTHORITY_FILES[0];
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Identity {
+    pub serial: u32,
+    pub first_serial: u32,
+    pub campus: CampusId,
+    pub centre: [u8; 32],
+    pub signer: Vec<u8>,
+    authority: String,
+    /// The campus's, as last heard.
+    pub key: Option<[u8; 32]>,
+    pub revoked: bool,
+}
+
+/// At the start. It has an identity, an invitation that it has not used, or both.
+pub struct Standing {
+    pub campus: CampusId,
+    pub identity: Option<Identity>,
+    invitation: Option<Invitation>,
+}
+
+impl Standing {
+    pub async fn of(settings: &proxy_config::Fleet, parts: &Parts) -> Result<Self> {
+        let folder = parts.authority.data_dir.join(FLEET_FOLDER);
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder)?;
+        let identity: Option<Identity> = parts.store.read(|db| db.note(NOTE)).await?;
+        // A backup does not have that file, and may have people who have been revoked since.
+        if let Some(own) = identity.as_ref().filter(|_| !folder.join(CA).exists()) {
+            parts.store.write(Db::lose_footing).await?;
+            write_whole(&folder.join(CA), &own.authority, 0o644)?;
+        }
+        let mut invitation = None;
+        if let Some(file) = &settings.join_token_file {
+            let token = read_secret(file)?.filter(|token| !token.is_empty());
+            let read = token.map(|token| Invitation::read(&token)).transpose();
+            invitation = read.with_context(|| format!("cannot use {}", file.display()))?;
+        }
+        let campus = match (&identity, &invitation) {
+            (Some(own), Some(new)) => {
+                ensure!(
+                    (&own.campus, own.centre) == (&new.campus, new.centre),
+                    "the join token is for another campus or centre than this edge's data; use an empty data_dir"
+                );
+                own.campus.clone()
+            }
+            (Some(own), None) => own.campus.clone(),
+            (None, Some(new)) => {
+                let serial = new.serial;
+                ensure!(
+                    parts.store.write(move |db| db.become_edge(serial)).await?,
+                    "this node has people, gates or events of its own, which an edge cannot; use an empty data_dir"
+                );
+                new.campus.clone()
+            }
+            (None, None) => bail!(
+                "this edge has not joined yet; put the token from `menshen nodes add` in the file that fleet.join_token_file names"
+            ),
+        };
+        let invitation =
+            invitation.filter(|new| identity.as_ref().is_none_or(|own| own.serial != new.serial));
+        Ok(Self {
+            campus,
+            identity,
+            invitation,
+        })
+    }
+}
+
+impl Edge {
+    /// An edge that has joined before goes on as it was, unless a new token is accepted.
+    pub(super) async fn join(&self, client: &Client) -> Result<Identity> {
+        let Standing {
+            identity,
+            invitation,
+            ..
+        } = &self.standing;
+        let Some(invitation) = invitation else {
+            return identity.clone().context("it has no join token");
+        };
+        match (self.present(client, invitation).await, identity) {
+            (Err(error), Some(own)) if !own.revoked => {
+                tracing::error!(
+                    "the new join token was not taken, so the edge stays who it was until its next start: {error:#}"
+                );
+                Ok(own.clone())
+            }
+            (joined, _) => joined,
+        }
+    }
+
+    async fn present(&self, client: &Client, invitation: &Invitation) -> Result<Identity> {
+        let Invitation {
+            serial,
+            campus,
+            secret,
+            centre,
+        } = invitation.clone();
+        let sealed = pack(&Key::new(&secret)?, ("join", b""), &self.secrets.public)?;
+        let answer = bus::request(client, bus::from_edge("join", &campus, serial), sealed).await?;
+        let welcome: Result<Welcome, String> = unpack(
+            &self.secrets.shared_with(&centre, serial)?,
+            ("welcome", b""),
+            &answer,
+        )?;
+        let Welcome {
+            id,
+            signer,
+            authority,
+        } = welcome.map_err(anyhow::Error::msg)?;
+        let folder = self.parts.authority.data_dir.join(FLEET_FOLDER);
+        write_whole(&folder.join(CA), &authority, 0o644)?;
+
+        let first_serial = self
+            .standing
+            .identity
+            .as_ref()
+            .map_or(serial, |own| own.first_serial);
+        let identity = Identity {
+            serial,
+            first_serial,
+            campus,
+            centre,
+            signer,
+            authority,
+            key: None,
+            revoked: false,
+        };
+        let kept = identity.clone();
+        self.parts
+            .store
+            .write(move |db| db.put_note(NOTE, &kept))
+            .await?;
+        tracing::info!("joined the fleet as {id}, of campus {}", identity.campus);
+        Ok(identity)
+    }
+}
+
+impl Identity {
+    pub fn update(db: &Db, change: impl FnOnce(&mut Self)) -> Result<(), StoreError> {
+        let mut identity = db.note(NOTE)?.ok_or(StoreError::Damaged("identity"))?;
+        change(&mut identity);
+        db.put_note(NOTE, &identity)
+    }
+}
+
+impl Work<'_> {
+    pub(super) async fn wipe(&self) -> Result<()> {
+        let store = &self.edge.parts.store;
+        self.edge
+            .has_synced
+            .store(false, std::sync::atomic::Ordering::Relaxed);
+        store
+            .write(|db| Identity::update(db, |it| (it.revoked, it.key) = (true, None)))
+            .await?;
+        while store.write(Db::wipe_some).await? {}
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! Takes the campus's records from its stream. That holds the latest of each, so reading it from
+//! the start is the snapshot, and reading on is the changes.
+
+use std::pin::Pin;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
+use futures_util::StreamExt;
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use super::Work;
+use crate::fleet::{bus, keep_trying, seal};
+use crate::store::fleet::Record;
+use crate::store::{Digest, Key, StoreError};
+use crate::telemetry::FLEET_REJECTED;
+use crate::telemetry::log::Throttle;
+
+/// Records in one transaction, behind which a door may wait.
+const AT_ONCE: usize = 256;
+/// The same at a new edge, which has no doors yet.
+const AT_FIRST: usize = 8192;
+const LULL: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Cursor {
+    /// Of the stream's own random name and the campus's key. With another it is all read again.
+    epoch: Digest,
+    through: u64,
+}
+
+struct Gathered {
+    records: Vec<Record>,
+    cursor: Cursor,
+    is_last: bool,
+}
+
+impl Work<'_> {
+    pub(super) async fn take_records(&self) {
+        let each = bus::LANES.map(async |lane| {
+            keep_trying("follow the centre's changes", async || -> Result<()> {
+                let mut keys = self.key.subscribe();
+                loop {
+                    let key = keys.wait_for(Option::is_some).await?.unwrap_or_default();
+                    tokio::select! {
+                        failed = self.follow(lane, key) => failed?,
+                        _ = keys.changed() => {}
+                    }
+                }
+            })
+            .await
+        });
+        futures_util::future::join_all(each).await;
+    }
+
+    async fn follow(&self, lane: &'static str, key: [u8; 32]) -> Result<()> {
+        let (parts, campus, note) = (
+            &self.edge.parts,
+            &self.identity.campus,
+            format!("lane/{lane}"),
+        );
+        let stream = self.line.jetstream.get_stream(bus::down(campus)).await?;
+        let (info, name) = (stream.cached_info(), note.clone());
+        let epoch = Digest::of([
+            info.config
+                .description
+                .as_deref()
+                .unwrap_or_default()
+                .as_bytes(),
+            &key,
+        ]);
+        let kept: Option<Cursor> = parts.store.read(move |db| db.note(&name)).await?;
+        let kept = kept.filter(|it| it.epoch == epoch && it.through <= info.state.last_sequence);
+        let consumer = stream.create_consumer(pull::Config {
+            filter_subject: bus::lane(campus, lane, "*"),
+            deliver_policy: DeliverPolicy::ByStartSequence {
+                start_sequence: kept.map_or(0, |it| it.through) + 1,
+            },
+            ack_policy: AckPolicy::None,
+            inactive_threshold: Duration::from_secs(30),
+            memory_storage: true,
+            num_replicas: 1,
+            ..Default::default()
+        });
+        let mut messages = bus::messages(&consumer.await?, 4 * AT_ONCE)
+            .await?
+            .peekable();
+        let (key, mut count, log) = (Key::new(&key)?, 0, Throttle::default());
+        let rejected = parts.telemetry.metrics().counter(FLEET_REJECTED, &[]);
+        let mut gather = async || -> Result<Gathered> {
+            let (mut records, first) = (Vec::new(), count);
+            let most = if self.edge.has_synced.load(Ordering::Relaxed) {
+                AT_ONCE
+            } else {
+                AT_FIRST
+            };
+            loop {
+                let message = messages.next().await.context("the stream ended")??;
+                let info = message.info().map_err(|error| anyhow!(error))?;
+                count += 1;
+                ensure!(info.consumer_sequence == count, "NATS dropped a message");
+                match seal::receive(campus, &key, &self.identity.signer, &message.payload) {
+                    Ok(record) => records.extend(record),
+                    Err(error) => {
+                        rejected.increment();
+                        if log.allows() {
+                            tracing::warn!("rejected a record: {error:#}");
+                        }
+                    }
+                }
+                let (cursor, is_last) = (
+                    Cursor {
+                        epoch,
+                        through: info.stream_sequence,
+                    },
+                    info.pending == 0,
+                );
+                // What was said to be pending may be replaced before it is sent, so only a little is waited for.
+                if is_last
+                    || count - first >= most as u64
+                    || timeout(LULL, Pin::new(&mut messages).peek()).await.is_err()
+                {
+                    return Ok(Gathered {
+                        records,
+                        cursor,
+                        is_last,
+                    });
+                }
+            }
+        };
+        let mut gathered = gather().await?;
+        loop {
+            let applied = async { Ok(self.apply(gathered, note.clone()).await?) };
+            gathered = tokio::try_join!(applied, gather())?.1;
+        }
+    }
+
+    async fn apply(
+        &self,
+        Gathered {
+            records,
+            cursor,
+            is_last,
+        }: Gathered,
+        note: String,
+    ) -> Result<(), StoreError> {
+        let store = &self.edge.parts.store;
+        store.apply(&self.identity.campus, records).await?;
+        if is_last && !self.edge.has_synced.load(Ordering::Relaxed) {
+            self.ping_now.notify_one();
+        }
+        store.write(move |db| db.put_note(&note, &cursor)).await
+    }
+}

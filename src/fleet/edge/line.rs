@@ -1,0 +1,52 @@
+//! An edge's sealed line to its centre.
+
+use anyhow::{Context, Result};
+use async_nats::Client;
+
+use super::joining::Identity;
+use crate::fleet::bus;
+use crate::fleet::seal::{Secrets, pack, unpack};
+use crate::fleet::wire::{Answer, Ask, Batch};
+use crate::store::{Key, random};
+
+pub struct Line {
+    client: Client,
+    pub jetstream: async_nats::jetstream::Context,
+    key: Key,
+    asks: String,
+    batches: String,
+}
+
+impl Line {
+    pub fn new(client: &Client, secrets: &Secrets, identity: &Identity) -> Result<Self> {
+        let subject = |verb| bus::from_edge(verb, &identity.campus, identity.serial);
+        Ok(Self {
+            client: client.clone(),
+            jetstream: bus::jetstream(client),
+            key: secrets.shared_with(&identity.centre, identity.serial)?,
+            asks: subject("ask"),
+            batches: subject("up"),
+        })
+    }
+
+    /// The answer is sealed to this very question, so an old one cannot pass for news.
+    pub async fn ask(&self, ask: Ask) -> Result<Answer> {
+        let nonce = random::<16>()?;
+        let sealed = pack(&self.key, ("ask", b""), &(nonce, ask))?;
+        let answer = bus::request(&self.client, self.asks.clone(), sealed).await?;
+        unpack(&self.key, ("answer", &nonce), &answer).context("the answer is not the centre's")
+    }
+
+    pub async fn send(&self, batch: &Batch) -> Result<()> {
+        let sealed = pack(&self.key, ("batch", b""), batch)?;
+        self.jetstream
+            .publish(self.batches.clone(), sealed)
+            .await?
+            .await?;
+        Ok(())
+    }
+
+    pub fn max_payload(&self) -> usize {
+        self.client.max_payload()
+    }
+}

@@ -1,0 +1,101 @@
+//! A centre and its edges, over NATS. SQLite at each end is the truth, so anything in NATS may be
+//! lost, repeated or late. No door waits for any of this, unless its campus keeps its faces at the
+//! centre. docs/fleet.md has the design.
+
+mod bus;
+pub mod centre;
+pub mod edge;
+mod seal;
+pub mod sites;
+pub mod wire;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use proxy_config::{Config, FleetRole};
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+
+pub use self::centre::Centre;
+pub use self::edge::Edge;
+use crate::decide::LiveSnapshot;
+use crate::gates::{Referred, Referrer};
+use crate::net::tls::{Authority, Certificates};
+use crate::people::migration::Migration;
+use crate::proxy::Blueprint;
+use crate::proxy::cache::Storage;
+use crate::store::Store;
+use crate::telemetry::Telemetry;
+
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+/// What either role works on.
+pub struct Parts {
+    pub store: Store,
+    pub monitor: crate::gates::Monitor,
+    pub snapshot: LiveSnapshot,
+    pub telemetry: Telemetry,
+    pub cache: Arc<Storage>,
+    pub migration: Arc<Migration>,
+    pub authority: Arc<Authority>,
+}
+
+/// What there is only once the node serves.
+pub struct Running {
+    pub blueprint: watch::Receiver<Arc<Blueprint>>,
+    pub certificates: Arc<Certificates>,
+    pub adoptions: mpsc::Sender<sites::Adoption>,
+}
+
+#[derive(Clone)]
+pub enum Fleet {
+    Alone,
+    Centre(Arc<Centre>),
+    Edge(Arc<Edge>),
+}
+
+impl Fleet {
+    /// Touches no network.
+    pub async fn open(
+        config: &Config,
+        parts: Parts,
+        referrals: (Referrer, mpsc::Receiver<Referred>),
+    ) -> Result<Self> {
+        let Some(settings) = config.fleet.clone() else {
+            return Ok(Self::Alone);
+        };
+        Ok(match settings.role {
+            FleetRole::Centre => Self::Centre(Centre::open(settings, parts).await?.into()),
+            FleetRole::Edge => Self::Edge(Edge::open(settings, parts, referrals).await?.into()),
+        })
+    }
+
+    pub async fn run(self, running: Running, stop: CancellationToken) {
+        let work = async {
+            match self {
+                Self::Alone => {}
+                Self::Centre(centre) => centre.run(running).await,
+                Self::Edge(edge) => edge.run(running).await,
+            }
+        };
+        stop.run_until_cancelled(work).await;
+    }
+}
+
+/// Until it succeeds. An outage is logged once for each way that it shows, and at most once a minute.
+async fn keep_trying<T>(job: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> T {
+    let mut logged: Vec<(String, tokio::time::Instant)> = Vec::new();
+    loop {
+        let cause = match attempt().await {
+            Ok(done) => return done,
+            Err(error) => format!("{error:#}"),
+        };
+        logged.retain(|(_, at)| at.elapsed() < Duration::from_secs(60));
+        if logged.len() < 4 && logged.iter().all(|(known, _)| *known != cause) {
+            tracing::warn!("cannot {job}, and will keep trying: {cause}");
+            logged.push((cause, tokio::time::Instant::now()));
+        }
+        tokio::time::sleep(AFTER_FAILURE.mul_f32(0.5 + fastrand::f32())).await;
+    }
+}

@@ -1,0 +1,63 @@
+//! The sites that a rollout has given an edge, in place of its own file's.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use proxy_config::{Config, ConfigError, FleetRole};
+use tokio::sync::oneshot;
+
+use crate::net::tls::{FLEET_FOLDER, write_whole};
+use crate::store::Digest;
+
+/// `None` goes back to the edge's own.
+pub type Adoption = (Option<String>, oneshot::Sender<Result<()>>);
+
+fn file(data_dir: &Path) -> PathBuf {
+    data_dir.join(FLEET_FOLDER).join("sites.toml")
+}
+
+pub fn digest(text: &str) -> Digest {
+    Digest::of([text.as_bytes()])
+}
+
+pub fn kept(data_dir: &Path) -> Result<Option<String>> {
+    match std::fs::read_to_string(file(data_dir)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read
+            .map(Some)
+            .with_context(|| format!("cannot read {}", file(data_dir).display())),
+    }
+}
+
+pub fn keep(data_dir: &Path, text: Option<&str>) -> Result<()> {
+    let kept = match text {
+        Some(text) => write_whole(&file(data_dir), text, 0o600),
+        None if file(data_dir).exists() => std::fs::remove_file(file(data_dir)),
+        None => Ok(()),
+    };
+    kept.with_context(|| format!("cannot write {}", file(data_dir).display()))
+}
+
+pub fn replace(config: Config, text: Option<&str>) -> Result<Config> {
+    let file = file(&config.data_dir);
+    let Some(text) = text else { return Ok(config) };
+    let had_gates = config.serves_gates();
+    let config =
+        (config.with_sites(text)).map_err(|mistakes| ConfigError::Mistakes { file, mistakes })?;
+    // No error rate would show it, since some other route would answer them.
+    ensure!(
+        config.serves_gates() || !had_gates,
+        "this edge serves gates, and these sites have no route with service = \"gates\""
+    );
+    Ok(config)
+}
+
+/// As the node is to run it.
+pub fn in_force(config: Config) -> Result<Config> {
+    let text = config
+        .is(FleetRole::Edge)
+        .then(|| kept(&config.data_dir))
+        .transpose()?;
+    replace(config, text.flatten().as_deref())
+}

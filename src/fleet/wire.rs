@@ -1,0 +1,142 @@
+//! What a centre and its edges say. It is MessagePack with named fields, so a later release may add
+//! a field that has a default, and nothing else.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde::{Deserialize, Serialize};
+
+use crate::gates::{Opinion, Referral};
+use crate::net::tls::acme::Challenges;
+use crate::people::migration::Choice;
+use crate::proxy::cache::PurgeOrder;
+use crate::store::fleet::{Inventory, Journal, KeptFrames, Mark, Rows, Tally};
+use crate::store::{CampusId, Digest, Faces, NodeId};
+use crate::telemetry::{UsageLine, Vitals};
+
+pub const PING_EVERY: Duration = Duration::from_secs(2);
+const TOKEN_PREFIX: &str = "msj_";
+
+/// A join token.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Invitation {
+    pub serial: u32,
+    pub campus: CampusId,
+    #[serde(with = "serde_bytes")]
+    pub secret: [u8; 32],
+    #[serde(with = "serde_bytes")]
+    pub centre: [u8; 32],
+}
+
+impl Invitation {
+    pub fn token(&self) -> Result<String> {
+        Ok(TOKEN_PREFIX.to_owned() + &URL_SAFE_NO_PAD.encode(rmp_serde::to_vec(self)?))
+    }
+
+    pub fn read(token: &str) -> Result<Self> {
+        let read = || {
+            rmp_serde::from_slice(
+                &URL_SAFE_NO_PAD
+                    .decode(token.strip_prefix(TOKEN_PREFIX)?)
+                    .ok()?,
+            )
+            .ok()
+        };
+        read().context("it is not a whole join token; `menshen nodes add` at the centre makes one")
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Welcome {
+    pub id: NodeId,
+    /// Checks the records.
+    pub signer: Vec<u8>,
+    /// As PEM.
+    pub authority: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Ask {
+    Ping(Box<Ping>),
+    Inventory(Inventory),
+    Sites(Digest),
+    Certificate { names: Vec<String>, is_public: bool },
+    Refer(Box<Referral>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    Pong(Box<Pong>),
+    Done,
+    /// Sites, or a certificate with its key.
+    Text(String),
+    Opinion(Opinion),
+    /// Ask again soon.
+    Later,
+    Refused(String),
+    Revoked,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ping {
+    pub version: String,
+    pub tally: Tally,
+    pub unarchived: i64,
+    /// `None` for its own file's.
+    pub sites: Option<Digest>,
+    pub refused_sites: Option<(Option<Digest>, String)>,
+    pub trial: Trial,
+    /// The number of the last purge that it has done.
+    pub purged: i64,
+    pub challenges: Challenges,
+    pub embedder: Choice,
+    /// Why it lacks the centre's embedder, or a certificate.
+    pub obstacle: Option<String>,
+    pub gates: Vec<(crate::store::GateKey, crate::gates::Health)>,
+}
+
+/// How an edge has fared with its present sites.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Trial {
+    /// Since it took them, or started.
+    pub age: Duration,
+    pub before: Vitals,
+    pub since: Vitals,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Pong {
+    pub key: [u8; 32],
+    pub faces: Faces,
+    pub code_key: Vec<u8>,
+    pub archived: [Mark; 4],
+    /// How long ago the edge's copy was the centre's, if it is known ever to have been.
+    pub behind: Option<Duration>,
+    pub wants_inventory: bool,
+    pub sites: Option<Digest>,
+    /// By number. `None` is everything, for an edge that has missed too many.
+    pub purges: Vec<(i64, Option<PurgeOrder>)>,
+    pub challenges: Challenges,
+    pub embedder: Choice,
+    pub force_embedder: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Batch {
+    pub journal: Journal,
+    pub after: i64,
+    pub through: Mark,
+    pub load: Load,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Load {
+    Events(Rows),
+    Audit(Rows),
+    Kept(Box<KeptFrames>),
+    /// With the edge's first serial, so that joining again counts nothing twice.
+    Usage(u32, Vec<UsageLine>),
+}

@@ -1,0 +1,296 @@
+//! One attempt, from the desk's inbox to its recorded answer.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use proxy_config::{Order, Recognition};
+use tokio::sync::Notify;
+
+use super::nonces::Nonces;
+use super::queue::Queue;
+use super::sequel::Sequel;
+use super::{Call, Cruncher};
+use crate::decide::{Case, Examined, LiveSnapshot, PeakProfile, RecognizerSlot, Settings};
+use crate::exchange::{Stage, Timings};
+use crate::gates::ask::{self, Checked};
+use crate::gates::schedule::Class;
+use crate::gates::{Answer, Refusal};
+use crate::store::{
+    Attempt, Capture, Finding, Idempotency, InputKind, PersonKey, Purpose, Recorded, Store,
+    StoreError, Template,
+};
+
+/// How long after its capture an answer may open a door. Later, someone else stands there.
+const VALIDITY: Duration = Duration::from_secs(5);
+/// Of an attempt's time, the engine's work is planned to end within this part. The rest is for
+/// the journal and the way back.
+const PLANNED: f64 = 0.85;
+/// Past this part, the gate is answered even if the engine has not finished.
+const PATIENCE: f64 = 0.92;
+const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
+/// Stands for a claimed id that nobody has, so that the answer does not tell who is enrolled.
+const NOBODY: PersonKey = PersonKey([0; 16]);
+
+pub struct Clerk {
+    pub config: Recognition,
+    pub store: Store,
+    pub snapshot: LiveSnapshot,
+    pub recognizer: RecognizerSlot,
+    pub peak: RefCell<PeakProfile>,
+    pub referrer: super::Referrer,
+    pub nonces: RefCell<Nonces>,
+    pub(super) cruncher: Cruncher,
+    /// Signals a new pending capture.
+    pub shelved: Notify,
+    /// When the log was last told that the captures' storage is full.
+    pub complained: Cell<Option<Instant>>,
+}
+
+/// What the store knows of an attempt before the engine sees it.
+#[derive(Clone, Copy)]
+struct Known {
+    idempotency: Option<Idempotency>,
+    /// Whom the gate or the credential says that it is.
+    claim: Option<PersonKey>,
+}
+
+impl Clerk {
+    pub(super) async fn attend(self: Rc<Self>, queue: Rc<Queue>, call: Call) {
+        let Call {
+            attempt,
+            memory,
+            mut timings,
+            mut reply,
+        } = call;
+        let outcome = self
+            .decide(&queue, &attempt, &mut timings, reply.closed())
+            .await;
+        let (answer, sequel) = match outcome {
+            Ok((Recorded::Event(event), sequel)) => (Ok(Answer::of(&event)), sequel),
+            Ok((Recorded::KeyReused, _)) => (Err(Refusal::KeyReused), None),
+            Err(refusal) => (Err(refusal), None),
+        };
+        let _ = reply.send((answer, timings));
+        if let Some(sequel) = sequel {
+            self.follow_up(&queue, attempt, sequel, memory).await;
+        }
+    }
+
+    async fn decide(
+        &self,
+        queue: &Rc<Queue>,
+        attempt: &Checked,
+        timings: &mut Timings,
+        caller_left: impl Future,
+    ) -> Result<(Recorded, Option<Sequel>), Refusal> {
+        // A retry costs no inference, and is answered however busy the engine is. Two that race
+        // both get past this, and the store records the first.
+        let (known, first) = self.look_up(attempt, timings).await?;
+        if let Some(first) = first {
+            return Ok((first, None));
+        }
+        if attempt.credential.is_some() && (attempt.parts.is_empty() || known.claim.is_none()) {
+            return self.record(attempt, known, None, timings).await;
+        }
+        self.vet_vector(attempt)?;
+
+        let examined = tokio::select! {
+            biased;
+            _ = caller_left => Err(Refusal::Deadline),
+            examined = self.examine(queue, attempt, known.claim, timings) => examined,
+        };
+        let examined = examined.and_then(
+            |Examined {
+                 finding,
+                 timings: laps,
+                 probe,
+             }| {
+                *timings = laps;
+                Ok((finding?, probe))
+            },
+        );
+        let (finding, probe) = match examined {
+            Ok(examined) => examined,
+            Err(refusal) => {
+                timings.lap(Stage::Queue);
+                let waits = attempt.occasion.purpose == Purpose::Attendance
+                    && self.config.schedule.order == Order::Priority
+                    && refusal.is_fallback();
+                return match waits {
+                    true => Ok((self.defer(attempt, known, timings).await?, None)),
+                    false => Err(refusal),
+                };
+            }
+        };
+
+        self.record(attempt, known, Some((finding, probe)), timings)
+            .await
+    }
+
+    async fn record(
+        &self,
+        attempt: &Checked,
+        known: Known,
+        examined: Option<(Finding, Option<Template>)>,
+        timings: &mut Timings,
+    ) -> Result<(Recorded, Option<Sequel>), Refusal> {
+        let (captured_at, (finding, probe)) = (attempt.occasion.captured_at, examined.unzip());
+        let record = Attempt {
+            occasion: attempt.occasion.clone(),
+            expires_at: captured_at.checked_add(VALIDITY).unwrap_or(captured_at),
+            idempotency: known.idempotency,
+            credential: attempt.credential.clone(),
+            finding,
+        };
+        let recorded = self.store.write(move |db| {
+            if let Some(first) = db.replay(record.occasion.gate.key, record.idempotency)? {
+                return Ok((first, None));
+            }
+            let recorded = db.record(&record, Timestamp::now())?;
+            let sequel = record.finding.map(|finding| Sequel {
+                finding,
+                claim: known.claim,
+                probe: probe.flatten(),
+            });
+            Ok::<_, StoreError>((recorded, sequel))
+        });
+        let recorded = recorded.await;
+        timings.lap(Stage::Journal);
+        Ok(recorded?)
+    }
+
+    /// With the first answer, if this is a retry.
+    async fn look_up(
+        &self,
+        attempt: &Checked,
+        timings: &mut Timings,
+    ) -> Result<(Known, Option<Recorded>), Refusal> {
+        let mut known = Known {
+            idempotency: None,
+            claim: attempt
+                .occasion
+                .gate
+                .phone
+                .as_ref()
+                .map(|it| PersonKey(it.holder)),
+        };
+        if let Some(key) = attempt.key {
+            let request = self.cruncher.run(attempt.bytes(), attempt.digest()).await?;
+            known.idempotency = Some(Idempotency { key, request });
+        } else if attempt.claim.is_none() && attempt.credential.is_none() {
+            return Ok((known, None));
+        }
+        let (gate, claim) = (attempt.occasion.gate.key, attempt.claim.clone());
+        let credential = attempt.credential.clone();
+        let found = self.store.read(move |db| {
+            if let Some(credential) = credential {
+                known.claim = db.holder(&credential, Timestamp::now())?.ok();
+            }
+            if let Some(id) = claim {
+                known.claim = Some(db.person_key(&id)?.unwrap_or(NOBODY));
+            }
+            Ok((known, db.replay(gate, known.idempotency)?))
+        });
+        let found = found.await;
+        timings.lap(Stage::Queue);
+        Ok(found?)
+    }
+
+    fn vet_vector(&self, attempt: &Checked) -> Result<(), Refusal> {
+        let (InputKind::Vector, Some(nonce), [_, model]) =
+            (attempt.occasion.input, attempt.nonce, &attempt.parts[..])
+        else {
+            return Ok(());
+        };
+        if let Ok(recognizer) = self.recognizer.get()
+            && recognizer.model().0 != *model
+        {
+            return Err(Refusal::WrongModel(recognizer.model().clone()));
+        }
+        self.nonces
+            .borrow_mut()
+            .spend(nonce, attempt.occasion.captured_at, Timestamp::now())
+    }
+
+    async fn examine(
+        &self,
+        queue: &Rc<Queue>,
+        attempt: &Checked,
+        claim: Option<PersonKey>,
+        timings: &Timings,
+    ) -> Result<Examined, Refusal> {
+        self.recognizer.get()?;
+        self.update_peak(queue);
+        let (occasion, schedule) = (&attempt.occasion, &self.config.schedule);
+        let settings = (self.snapshot.now().zone(&occasion.gate.zone))
+            .map(|zone| Settings::new(zone, occasion.purpose, self.peak.borrow().active()));
+        let case = Case {
+            input: ask::input(occasion.input, &attempt.parts),
+            claim,
+            gate: occasion.gate.clone(),
+            settings: settings.ok_or(Refusal::Unavailable("the gate's zone is missing"))?,
+            late: false,
+            timings: timings.clone(),
+        };
+        let (class, time) = match occasion.purpose {
+            // Someone waits at the gate for it all the same.
+            Purpose::Attendance => (Class::Attendance, schedule.access_deadline),
+            Purpose::Access => (Class::Access, schedule.access_deadline),
+            Purpose::Visitor => (Class::Visitor, schedule.visitor_deadline),
+        };
+        let time = attempt.deadline.map_or(time, |asked| asked.min(time));
+        let after = |part| -> Instant { timings.started() + time.mul_f64(part) };
+        let examined = async {
+            let mut examined = queue.examine(case, class, after(PLANNED)).await?;
+            if let Ok(finding) = &mut examined.finding {
+                let completing =
+                    self.referrer
+                        .complete(finding, &mut examined.probe, (occasion, claim), false);
+                if !completing.await {
+                    return Err(Refusal::Unavailable(
+                        "the centre, which has the faces, does not answer",
+                    ));
+                }
+            }
+            Ok(examined)
+        };
+        match schedule.order {
+            Order::Arrival => examined.await,
+            Order::Priority => (tokio::time::timeout_at(after(PATIENCE).into(), examined).await)
+                .unwrap_or(Err(Refusal::Deadline)),
+        }
+    }
+
+    /// Stores the capture for a later match.
+    async fn defer(
+        &self,
+        attempt: &Checked,
+        known: Known,
+        timings: &mut Timings,
+    ) -> Result<Recorded, Refusal> {
+        let capture = Capture {
+            occasion: attempt.occasion.clone(),
+            claim: known.claim,
+            frames: self.store.spool(attempt.parts.clone()).await?,
+        };
+        let storage = self.config.capture_storage;
+        let deferred = (self.store)
+            .write(move |db| db.defer(&capture, known.idempotency, storage, Timestamp::now()));
+        let deferred = deferred.await;
+        timings.lap(Stage::Journal);
+        self.shelved.notify_one();
+        deferred?.ok_or_else(|| {
+            if self
+                .complained
+                .get()
+                .is_none_or(|then| then.elapsed() > COMPLAIN_EVERY)
+            {
+                self.complained.set(Some(Instant::now()));
+                tracing::error!("attendance is being refused: recognition.capture_storage is full");
+            }
+            Refusal::StorageFull
+        })
+    }
+}

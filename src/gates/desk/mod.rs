@@ -1,0 +1,245 @@
+//! Takes attempts from every worker, and answers them. All that they share (the queue, the peak
+//! profile, the nonces) lives on the desk's one thread, so a worker takes no lock, and an attempt
+//! goes on when its caller has left.
+
+mod backlog;
+mod clerk;
+mod engine;
+mod nonces;
+mod queue;
+mod referral;
+mod sequel;
+mod upkeep;
+
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use proxy_config::{ImageLimit, Recognition};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::spawn_local;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub(super) use nonces::FRESH;
+pub use referral::{Opinion, Referral, Referred, Referrer};
+
+use super::ask::Checked;
+use super::{Answer, Ask, Refusal};
+use crate::decide::{LiveSnapshot, PeakProfile, RecognizerSlot};
+use crate::exchange::{Allowance, Share, Stage, Timings};
+use crate::store::{Gate, Pool, PoolError, Purpose, Store};
+use crate::telemetry::Metrics;
+use crate::vital::Vital;
+use clerk::Clerk;
+use engine::Engine;
+use queue::Queue;
+
+/// The bytes of the attempts that are arriving or waiting: for attendance, and again for the rest,
+/// so that neither can crowd the other out.
+const MEMORY: usize = 256 << 20;
+/// The least that an attempt counts as, which bounds their number.
+const LEAST_MEMORY: usize = 32 << 10;
+/// More takes long enough to unpack or hash that the thread's other work would feel it.
+const CRUNCH_INLINE: usize = 256 << 10;
+/// How long a stopping node waits for the attempts in hand.
+const LAST_ATTEMPTS: Duration = Duration::from_secs(10);
+
+pub struct Desk {
+    inbox: mpsc::UnboundedSender<Call>,
+    limit: ImageLimit,
+    attendance_memory: Allowance,
+    door_memory: Allowance,
+    cruncher: Cruncher,
+    lull: watch::Receiver<bool>,
+    has_backlog: watch::Sender<bool>,
+    stop: CancellationToken,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+struct Call {
+    attempt: Checked,
+    /// What bounds the inbox.
+    memory: Share,
+    timings: Timings,
+    reply: oneshot::Sender<(Result<Answer, Refusal>, Timings)>,
+}
+
+#[derive(Clone)]
+struct Cruncher(Arc<Pool>);
+
+impl Cruncher {
+    async fn run<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, PoolError> {
+        match bytes <= CRUNCH_INLINE {
+            true => Ok(work()),
+            false => self.0.try_run(|()| work()).await,
+        }
+    }
+}
+
+impl Desk {
+    pub fn start(
+        config: &Recognition,
+        store: Store,
+        snapshot: LiveSnapshot,
+        recognizer: RecognizerSlot,
+        referrer: Referrer,
+        metrics: &Metrics,
+    ) -> anyhow::Result<Self> {
+        let memory = MEMORY.max(config.gate_image.for_attempt().bytes);
+        // Memory runs out before this queue does.
+        let cruncher = Cruncher(Arc::new(Pool::start(
+            "unpack",
+            2 * memory / CRUNCH_INLINE,
+            [()],
+        )?));
+        let engine = Engine::start(config.threads, recognizer.clone(), snapshot.clone())?;
+        let (inbox, calls) = mpsc::unbounded_channel();
+        let (quiet, lull) = watch::channel(true);
+        let queue = Queue::new(config, engine, quiet, metrics);
+        let clerk = Clerk {
+            config: config.clone(),
+            peak: PeakProfile::new(config)?.into(),
+            nonces: nonces::Nonces::new(Timestamp::now()).into(),
+            cruncher: cruncher.clone(),
+            shelved: Default::default(),
+            complained: None.into(),
+            referrer,
+            store,
+            snapshot,
+            recognizer,
+        };
+        let (stop, metrics) = (CancellationToken::new(), metrics.clone());
+        let (stopped, (has_backlog, owning)) = (stop.clone(), watch::channel(false));
+        let (started, outcome) = std::sync::mpsc::sync_channel(1);
+        let thread = thread::Builder::new()
+            .name("desk".to_owned())
+            .spawn(move || {
+                let mut runtime = tokio::runtime::Builder::new_current_thread();
+                // With an I/O driver a worker wakes it through an eventfd, and not a lock.
+                match runtime.enable_all().build_local(Default::default()) {
+                    Ok(runtime) => {
+                        let _ = started.send(Ok(()));
+                        runtime.block_on(serve(clerk, queue, calls, metrics, owning, stopped));
+                    }
+                    Err(error) => drop(started.send(Err(error))),
+                }
+            })?;
+        outcome.recv()??;
+        Ok(Self {
+            inbox,
+            limit: config.gate_image,
+            attendance_memory: Allowance::new(memory),
+            door_memory: Allowance::new(memory),
+            cruncher,
+            lull,
+            has_backlog,
+            stop,
+            thread: Mutex::new(Some(thread)),
+        })
+    }
+
+    pub fn limit(&self) -> ImageLimit {
+        self.limit
+    }
+
+    /// An empty share, for a front to grow as an attempt's bytes arrive.
+    pub fn memory(&self, purpose: Purpose) -> Share {
+        match purpose {
+            Purpose::Attendance => self.attendance_memory.share(),
+            Purpose::Access | Purpose::Visitor => self.door_memory.share(),
+        }
+    }
+
+    /// Runs work on `bytes` of an upload: here if they are few, else on another thread.
+    pub async fn crunch<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, PoolError> {
+        self.cruncher.run(bytes, work).await
+    }
+
+    /// Dropping the future tells the desk that the caller has left.
+    pub(super) async fn decide(
+        &self,
+        gate: Gate,
+        ask: Ask,
+        mut memory: Share,
+        timings: &mut Timings,
+    ) -> Result<Answer, Refusal> {
+        timings.lap(Stage::Upload);
+        let attempt = ask.check(gate, self.limit, Timestamp::now())?;
+        if !memory.grow(
+            attempt
+                .bytes()
+                .max(LEAST_MEMORY)
+                .saturating_sub(memory.held()),
+        ) {
+            return Err(Refusal::Overloaded);
+        }
+        let stopping = || Refusal::Unavailable("the node is stopping");
+        let (reply, replied) = oneshot::channel();
+        let call = Call {
+            attempt,
+            memory,
+            timings: timings.clone(),
+            reply,
+        };
+        self.inbox.send(call).map_err(|_| stopping())?;
+        let answer;
+        (answer, *timings) = replied.await.map_err(|_| stopping())?;
+        answer
+    }
+
+    /// True while no attempt waits for the engine.
+    pub fn lull(&self) -> watch::Receiver<bool> {
+        self.lull.clone()
+    }
+
+    /// Whether this process matches the stored captures, whichever process stored them.
+    pub fn own_backlog(&self, owns: bool) {
+        self.has_backlog.send_replace(owns);
+    }
+
+    /// Sees the attempts in hand to their end, and takes no more. Blocks.
+    pub fn close(&self) {
+        self.stop.cancel();
+        if let Some(thread) = self.thread.lock().ok().and_then(|mut slot| slot.take()) {
+            let _ = thread.join();
+        }
+    }
+}
+
+async fn serve(
+    clerk: Clerk,
+    queue: Queue,
+    mut calls: mpsc::UnboundedReceiver<Call>,
+    metrics: Metrics,
+    owning: watch::Receiver<bool>,
+    stop: CancellationToken,
+) {
+    let _vital = Vital;
+    let (clerk, queue, attempts) = (Rc::new(clerk), Rc::new(queue), TaskTracker::new());
+    spawn_local(queue.clone().release_held_batches());
+    upkeep::start(&clerk, &queue, &metrics);
+    backlog::start(&clerk, &queue, &owning);
+    loop {
+        tokio::select! {
+            biased;
+            call = calls.recv() => match call {
+                Some(call) => drop(attempts.spawn_local(clerk.clone().attend(queue.clone(), call))),
+                None => break,
+            },
+            () = stop.cancelled() => calls.close(),
+        }
+    }
+    attempts.close();
+    let _ = tokio::time::timeout(LAST_ATTEMPTS, attempts.wait()).await;
+}

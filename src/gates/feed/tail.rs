@@ -1,0 +1,125 @@
+//! The newest events, read and encoded once for all the subscribers that are keeping up.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::{Instant, timeout};
+
+use super::Feed;
+use super::page::{Page, encode};
+use crate::store::{Event, EventFilter, EventNumber, Store, StoreError};
+
+/// The text holds names, so it is not kept for long. Whoever is further behind reads the journal.
+const KEPT_FOR: Duration = Duration::from_secs(2);
+const MOST: usize = 1024;
+
+/// Every event after `after`.
+#[derive(Clone, Default)]
+pub struct Tail {
+    /// `None` while nothing is known.
+    after: Option<EventNumber>,
+    events: VecDeque<Arc<Encoded>>,
+}
+
+struct Encoded {
+    /// Without its person.
+    event: Event,
+    plain: Bytes,
+    with_ran: Bytes,
+    read_at: Instant,
+}
+
+impl Tail {
+    fn through(&self) -> Option<EventNumber> {
+        self.events
+            .back()
+            .map(|last| last.event.number)
+            .or(self.after)
+    }
+
+    /// `None` if that place is too far back.
+    pub fn page(&self, place: EventNumber, filter: &EventFilter, with_ran: bool) -> Option<Page> {
+        let passed = usize::try_from(place.0 - self.after?.0).ok()?;
+        let mut page = Page::after(place);
+        page.is_last = self.events.len() <= passed + Page::EVENTS;
+        for encoded in self.events.iter().skip(passed).take(Page::EVENTS) {
+            page.through = encoded.event.number;
+            if filter.admits(&encoded.event) {
+                let text = if with_ran {
+                    &encoded.with_ran
+                } else {
+                    &encoded.plain
+                };
+                page.push(encoded.event.number, text.clone());
+            }
+        }
+        Some(page)
+    }
+
+    /// Tells the subscribers of every news of the store, until that closes.
+    pub async fn follow(feed: Feed) {
+        let (mut news, mut tail) = (feed.store.news(), Self::default());
+        loop {
+            let changed = match tail.events.is_empty() {
+                true => Ok(news.changed().await),
+                false => timeout(KEPT_FOR, news.changed()).await,
+            };
+            let is_news = match changed {
+                Ok(Err(_)) => return,
+                changed => changed.is_ok(),
+            };
+            if is_news && (!feed.has_subscribers() || tail.extend(&feed.store).await.is_err()) {
+                tail = Self::default();
+            }
+            let count = tail.events.len();
+            let is_old =
+                |index, each: &Encoded| count - index > MOST || each.read_at.elapsed() >= KEPT_FOR;
+            let old = (tail.events.iter().enumerate())
+                .take_while(|(index, each)| is_old(*index, each))
+                .count();
+            tail.after = tail
+                .events
+                .drain(..old)
+                .next_back()
+                .map(|last| last.event.number)
+                .or(tail.after);
+            feed.tail.store(Arc::new(tail.clone()));
+            feed.bell.send_if_modified(|()| is_news);
+        }
+    }
+
+    async fn extend(&mut self, store: &Store) -> Result<(), StoreError> {
+        let known = self.through();
+        let read = store.read_bulk(move |db| {
+            let kept = db.kept_events()?;
+            // After a gap it starts a little way back, where the subscribers are likely to be.
+            let back = |events: usize| kept.expired.max(EventNumber(kept.last.0 - events as i64));
+            let after = known.filter(|known| (back(MOST)..=kept.last).contains(known));
+            let after = after.unwrap_or(back(Page::EVENTS));
+            let events = db.events(after, kept.last, &EventFilter::default())?;
+            Ok::<_, StoreError>((after, Vec::from_iter(events.into_iter().map(Encoded::of))))
+        });
+        let (after, events) = read.await?;
+        if known != Some(after) {
+            (self.after, self.events) = (Some(after), VecDeque::new());
+        }
+        self.events.extend(events);
+        Ok(())
+    }
+}
+
+impl Encoded {
+    fn of(event: Event) -> Arc<Self> {
+        Arc::new(Self {
+            plain: encode(&event, false),
+            with_ran: encode(&event, true),
+            read_at: Instant::now(),
+            event: Event {
+                person: None,
+                ..event
+            },
+        })
+    }
+}

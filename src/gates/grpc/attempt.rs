@@ -1,0 +1,243 @@
+//! The messages of gate.proto as the desk's own types, and back.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use gate_proto as proto;
+use http::{HeaderMap, HeaderName};
+use jiff::Timestamp;
+use prost::Message;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
+
+use crate::exchange::{Stage, Timings, TraceContext, TraceId};
+use crate::gates::frames::{MAX_PARTS, too_many};
+use crate::gates::{Answer, Ask, Evidence, Refusal};
+use crate::store::{Decision, Direction, Fingerprint, PersonId, Purpose, Region, Template};
+
+/// A gate's stage that claims to be longer is passed over.
+const LONGEST_STAGE: Duration = Duration::from_secs(60);
+
+fn bad(field: &str, cause: impl std::fmt::Display) -> Refusal {
+    Refusal::BadRequest(format!("{field}: {cause}"))
+}
+
+/// The frames share the message's bytes. Its fields are counted first, since an empty frame is two
+/// bytes on the wire and sixteen times that in memory.
+pub fn decode(message: Bytes) -> Result<proto::Attempt, Refusal> {
+    let malformed = |error| bad("the message is not an Attempt", error);
+    let mut rest = &message[..];
+    for _ in 0..=MAX_PARTS {
+        if rest.is_empty() {
+            return proto::Attempt::decode(message).map_err(malformed);
+        }
+        let (tag, kind) = decode_key(&mut rest).map_err(malformed)?;
+        skip_field(kind, tag, &mut rest, DecodeContext::default()).map_err(malformed)?;
+    }
+    Err(too_many())
+}
+
+pub fn ask(message: proto::Attempt, trace_id: TraceId) -> Result<Ask, Refusal> {
+    let evidence = match (message.vector, message.crop, &message.frames[..]) {
+        (None, false, _) => Evidence::Frames(message.frames),
+        (None, true, [crop]) => Evidence::Crop(crop.clone()),
+        (None, true, _) => return Err(bad("crop", "a crop is one image")),
+        (
+            Some(proto::Vector {
+                values,
+                model,
+                nonce,
+            }),
+            false,
+            [],
+        ) => Evidence::Vector {
+            template: Template {
+                model: Fingerprint(model),
+                vector: values.into(),
+            },
+            nonce,
+        },
+        (Some(_), ..) => return Err(bad("vector", "send frames or a vector, not both")),
+    };
+    // An unknown purpose is refused, or it would quietly be recorded as the gate's own.
+    let purpose =
+        match proto::Purpose::try_from(message.purpose).map_err(|error| bad("purpose", error))? {
+            proto::Purpose::Unspecified => None,
+            proto::Purpose::Access => Some(Purpose::Access),
+            proto::Purpose::Attendance => Some(Purpose::Attendance),
+            proto::Purpose::Visitor => Some(Purpose::Visitor),
+        };
+    let direction = match proto::Direction::try_from(message.direction)
+        .map_err(|error| bad("direction", error))?
+    {
+        proto::Direction::Unspecified => None,
+        proto::Direction::In => Some(Direction::In),
+        proto::Direction::Out => Some(Direction::Out),
+    };
+    let given = |text: String| Some(text).filter(|text| !text.is_empty());
+    let claim = given(message.claim).map(|id| id.parse::<PersonId>());
+    let captured_at = message
+        .captured_at
+        .map(|time| Timestamp::new(time.seconds, time.nanos));
+    let deadline = message
+        .deadline
+        .map(|left| span(left).ok_or("it is negative or malformed"));
+    Ok(Ask {
+        evidence,
+        purpose,
+        direction,
+        claim: claim.transpose().map_err(|error| bad("claim", error))?,
+        card: given(message.card),
+        qr: given(message.qr),
+        region: message.region.map(
+            |proto::Region {
+                 x,
+                 y,
+                 width,
+                 height,
+             }| Region {
+                x,
+                y,
+                width,
+                height,
+            },
+        ),
+        captured_at: captured_at
+            .transpose()
+            .map_err(|error| bad("captured_at", error))?,
+        deadline: deadline
+            .transpose()
+            .map_err(|error| bad("deadline", error))?,
+        idempotency_key: given(message.idempotency_key).map(Bytes::from),
+        trace_id,
+    })
+}
+
+/// The trace of an attempt on a stream. The gate's stages are laid end to end, up to its arrival.
+/// What cannot be read is passed over, since no door should stay shut for it.
+pub fn trace(message: Option<&proto::Attempt>, timings: &mut Timings) -> TraceId {
+    let mut began = timings.started();
+    for timing in message
+        .iter()
+        .flat_map(|message| &message.gate_timings)
+        .rev()
+    {
+        if let Some(stage) = Stage::ALL
+            .iter()
+            .find(|stage| at_gate(**stage) == Some(timing.stage.as_str()))
+            && let Some(spent) = timing.duration.and_then(span)
+            && let Some(earlier) = began.checked_sub(spent).filter(|_| spent <= LONGEST_STAGE)
+        {
+            began = earlier;
+            timings.add(*stage, began, spent);
+        }
+    }
+    let parent = message.and_then(|message| message.traceparent.parse().ok());
+    let field = parent.map(|parent| (HeaderName::from_static("traceparent"), parent));
+    TraceContext::of(&HeaderMap::from_iter(field), 0.0).id
+}
+
+/// prost's own conversion overflows on the most negative.
+fn span(span: prost_types::Duration) -> Option<Duration> {
+    let nanos = u32::try_from(span.nanos)
+        .ok()
+        .filter(|nanos| *nanos < 1_000_000_000)?;
+    Some(Duration::new(span.seconds.try_into().ok()?, nanos))
+}
+
+/// The name by which a gate knows a stage of its own.
+fn at_gate(stage: Stage) -> Option<&'static str> {
+    stage.name().strip_prefix("gate_")
+}
+
+pub fn answer(answer: Answer, timings: &Timings) -> proto::Answer {
+    let decision = match answer.decision() {
+        Decision::Allow => proto::Decision::Allow,
+        Decision::Deny => proto::Decision::Deny,
+        Decision::Retry => proto::Decision::Retry,
+        Decision::Fallback => proto::Decision::Fallback,
+        Decision::Pending => proto::Decision::Pending,
+    };
+    let spans = timings.clone().take_spans().into_iter();
+    let stages = (spans.filter(|span| !span.stage.is_at_gate()))
+        .map(|span| (span.stage.name(), span.spent))
+        .chain([("total", timings.started().elapsed())]);
+    let timing = |(stage, spent): (&str, Duration)| proto::Timing {
+        stage: stage.to_owned(),
+        duration: spent.try_into().ok(),
+    };
+    proto::Answer {
+        decision: decision.into(),
+        reason: answer.reason.as_str().to_owned(),
+        person: answer.person.map(|person| proto::Person {
+            id: person.id.as_str().to_owned(),
+            name: person.name,
+        }),
+        trace_id: answer.trace_id,
+        // Rounded down, as over HTTP.
+        expires_at: Some(prost_types::Timestamp {
+            seconds: answer.expires_at.as_second(),
+            nanos: 0,
+        }),
+        hint: answer.hint.unwrap_or_default(),
+        timings: stages.map(timing).collect(),
+    }
+}
+
+impl From<Region> for proto::Region {
+    fn from(
+        Region {
+            x,
+            y,
+            width,
+            height,
+        }: Region,
+    ) -> Self {
+        Self {
+            x,
+            y,
+            width,
+            height,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_message_of_countless_frames_is_refused_before_it_is_decoded() {
+        let frames =
+            |count| decode(b"\x0a\x00".repeat(count).into()).map(|message| message.frames.len());
+
+        assert_eq!(frames(MAX_PARTS).unwrap(), MAX_PARTS);
+        assert!(matches!(frames(MAX_PARTS + 1), Err(Refusal::Problem(_))));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn only_a_time_that_can_be_is_taken(seconds in prop_oneof![any::<i64>(), -9..9i64, Just(i64::MIN)], nanos in prop_oneof![any::<i32>(), 0..9i32]) {
+            let span = Some(prost_types::Duration { seconds, nanos });
+            let message = proto::Attempt {
+                captured_at: Some(prost_types::Timestamp { seconds, nanos }),
+                deadline: span,
+                gate_timings: vec![proto::Timing { stage: "detect".to_owned(), duration: span }],
+                ..Default::default()
+            };
+            let mut timings = Timings::start();
+
+            let trace_id = trace(Some(&message), &mut timings);
+
+            prop_assert!(timings.take_spans().iter().all(|span| span.spent <= LONGEST_STAGE));
+            let is_plain = (0..9).contains(&seconds) && (0..1_000_000_000).contains(&nanos);
+            match ask(message, trace_id) {
+                Ok(ask) => prop_assert!(!is_plain || ask.deadline == Some(Duration::new(seconds as u64, nanos as u32))),
+                Err(_) => prop_assert!(!is_plain),
+            }
+        }
+    }
+}

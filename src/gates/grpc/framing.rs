@@ -1,0 +1,192 @@
+//! gRPC's messages in a body: each is a flag, a length of four bytes, and that many bytes.
+
+use std::future::poll_fn;
+
+use bytes::{Buf, BufMut, Bytes};
+use prost::Message;
+use proxy_config::Limits;
+
+use crate::exchange::{Body, Failure, Pace, Share};
+
+const PREFIX: usize = 5;
+
+#[derive(Debug, PartialEq)]
+pub enum Unread {
+    /// The stream cannot go on after this.
+    Broken(Failure),
+    /// Its declared length is over this limit.
+    TooLarge(usize),
+    /// The node has no memory for it. It has been passed over.
+    NoMemory,
+}
+
+pub struct Messages {
+    body: Body,
+    unread: Bytes,
+    limits: Limits,
+}
+
+impl Messages {
+    pub fn new(body: Body, limits: &Limits) -> Self {
+        let (unread, limits) = (Bytes::new(), *limits);
+        Self {
+            body,
+            unread,
+            limits,
+        }
+    }
+
+    /// Whether another message follows. It waits as long as it takes, and may be cancelled.
+    pub async fn has_next(&mut self) -> Result<bool, Failure> {
+        self.fill(None).await
+    }
+
+    /// Whether another message follows, for a client that owes one or the end.
+    pub async fn has_next_soon(&mut self) -> Result<bool, Failure> {
+        self.fill(Some(&mut Pace::of_message(&self.limits))).await
+    }
+
+    /// Once a message has begun, it is timed as an upload is.
+    pub async fn next(
+        &mut self,
+        limit: usize,
+        mut memory: Option<&mut Share>,
+    ) -> Result<Bytes, Unread> {
+        let mut pace = Pace::of_message(&self.limits);
+        let mut prefix = Vec::with_capacity(PREFIX);
+        while prefix.len() < PREFIX {
+            prefix.put(self.piece(PREFIX - prefix.len(), &mut pace).await?);
+        }
+        let mut prefix = &prefix[..];
+        if prefix.get_u8() != 0 {
+            return Err(Unread::Broken(Failure::Unsupported(
+                "messages may not be compressed",
+            )));
+        }
+        let mut missing = prefix.get_u32() as usize;
+        if missing > limit {
+            return Err(Unread::TooLarge(limit));
+        }
+        // Grown as bytes arrive, since a declared length costs its sender nothing.
+        let mut message = Some(Vec::new());
+        while missing > 0 {
+            let piece = self.piece(missing, &mut pace).await?;
+            missing -= piece.len();
+            message =
+                message.filter(|_| memory.as_mut().is_none_or(|share| share.grow(piece.len())));
+            message
+                .iter_mut()
+                .for_each(|message| message.extend_from_slice(&piece));
+        }
+        message.map(Bytes::from).ok_or(Unread::NoMemory)
+    }
+
+    async fn piece(&mut self, most: usize, pace: &mut Pace) -> Result<Bytes, Unread> {
+        if !self.fill(Some(pace)).await.map_err(Unread::Broken)? {
+            return Err(Unread::Broken(Failure::Malformed(
+                "the request ended before a whole message",
+            )));
+        }
+        // The last of a frame takes its buffer along, so a quiet stream keeps none.
+        Ok(match most < self.unread.len() {
+            true => self.unread.split_to(most),
+            false => std::mem::take(&mut self.unread),
+        })
+    }
+
+    /// False at the end of the body.
+    async fn fill(&mut self, mut pace: Option<&mut Pace>) -> Result<bool, Failure> {
+        while self.unread.is_empty() {
+            let frame = match &mut pace {
+                Some(pace) => poll_fn(|cx| pace.poll_body(cx, &mut self.body)).await,
+                None => http_body_util::BodyExt::frame(&mut self.body).await,
+            };
+            match frame.transpose()?.map(|frame| frame.into_data()) {
+                Some(Ok(data)) => self.unread = data,
+                _ => {
+                    self.body = Body::empty();
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+}
+
+pub fn framed(message: &impl Message) -> Bytes {
+    let mut bytes = Vec::with_capacity(PREFIX + message.encoded_len());
+    bytes.put_u8(0);
+    bytes.put_u32(message.encoded_len() as u32);
+    // A Vec always has room.
+    let _ = message.encode(&mut bytes);
+    bytes.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{FutureExt, StreamExt, stream};
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::exchange::Allowance;
+
+    const LIMIT: usize = 40;
+
+    /// Each message, up to the first that ends the stream.
+    fn read(wire: &[u8], step: usize, memory: usize) -> Vec<Result<Bytes, Unread>> {
+        let chunks = Vec::from_iter(wire.chunks(step).map(Bytes::copy_from_slice));
+        let mut messages = Messages::new(Body::stream(stream::iter(chunks)), &Limits::default());
+        let (memory, mut all) = (Allowance::new(memory), Vec::new());
+        while !matches!(
+            all.last(),
+            Some(Err(Unread::Broken(_) | Unread::TooLarge(_)))
+        ) && messages.has_next().now_or_never() == Some(Ok(true))
+        {
+            all.extend(
+                messages
+                    .next(LIMIT, Some(&mut memory.share()))
+                    .now_or_never(),
+            );
+        }
+        all
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn messages_survive_any_chunking_and_a_cut_is_noticed(texts in prop::collection::vec("[a-z]{0,30}", 1..5), step in 1..50usize) {
+            let wire: Vec<u8> = texts.iter().flat_map(framed).collect();
+            let expected = texts.iter().map(|text| match text.encode_to_vec() {
+                message if message.len() > 20 => Err(Unread::NoMemory),
+                message => Ok(Bytes::from(message)),
+            });
+
+            prop_assert_eq!(read(&wire, step, 20), Vec::from_iter(expected));
+            let cut = read(&wire[..wire.len() - 1], step, 20).pop();
+            prop_assert!(matches!(cut, Some(Err(Unread::Broken(Failure::Malformed(_))))));
+        }
+
+        #[test]
+        fn chunking_never_changes_the_reading_of_noise(wire in prop::collection::vec(prop_oneof![4 => Just(0u8), 1 => 0..60u8], 0..64), step in 1..9usize) {
+            prop_assert_eq!(read(&wire, step, 100), read(&wire, 64, 100));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_is_timed_inside_a_message_and_not_between_two() {
+        let sent = |bytes: &'static [u8]| {
+            let chunks = stream::iter([Bytes::from_static(bytes)]).chain(stream::pending());
+            Messages::new(Body::stream(chunks), &Limits::default())
+        };
+        let (mut whole, mut part) = (sent(b"\0\0\0\0\x01a"), sent(b"\0\0\0\0\x02a"));
+
+        assert_eq!(whole.next(LIMIT, None).await.unwrap(), "a");
+        let day = std::time::Duration::from_secs(86_400);
+        assert!(tokio::time::timeout(day, whole.has_next()).await.is_err());
+        assert_eq!(
+            part.next(LIMIT, None).await,
+            Err(Unread::Broken(Failure::BodyTimeout))
+        );
+    }
+}

@@ -1,0 +1,118 @@
+//! The gRPC front of the desk: proto/menshen/gate/v1/gate.proto, and reflection.
+
+mod attempt;
+mod call;
+mod framing;
+mod reflection;
+mod status;
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures_util::stream;
+use http::header::CONTENT_TYPE;
+use http::{HeaderName, HeaderValue, Method};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use proxy_config::Limits;
+
+use self::call::Call;
+use self::framing::Messages;
+use self::status::{Code, Status};
+use super::{GateApi, stamp};
+use crate::exchange::{Body, Request, Response, Timings, Trail};
+
+pub const SERVICE: &str = "menshen.gate.v1.Gate";
+pub const REFLECTION: [&str; 2] = [
+    "grpc.reflection.v1.ServerReflection",
+    "grpc.reflection.v1alpha.ServerReflection",
+];
+const ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
+
+impl GateApi {
+    /// It times the request's body itself, since a stream may be quiet between its messages.
+    pub async fn handle_grpc(
+        &self,
+        request: Request,
+        limits: &Limits,
+        trail: &Rc<Trail>,
+    ) -> Response {
+        let mut timings = Timings::start();
+        let mut response = Response::default();
+        match self.call(request, limits, trail, &mut timings).await {
+            Ok(body) => *response.body_mut() = body,
+            Err(status) => *response.headers_mut() = status.fields(trail.trace_id()),
+        }
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        stamp(headers, &timings);
+        response
+    }
+
+    async fn call(
+        &self,
+        request: Request,
+        limits: &Limits,
+        trail: &Rc<Trail>,
+        timings: &mut Timings,
+    ) -> Result<Body, Status> {
+        let proof = crate::auth::Proof::of(&request);
+        let (head, body) = request.into_parts();
+        let messages = Messages::new(body, limits);
+        // Whatever comes before the last two segments is the route's.
+        let mut segments = head
+            .uri
+            .path()
+            .rsplit('/')
+            .filter(|_| head.method == Method::POST);
+        let (method, service) = (segments.next(), segments.next());
+        match service.zip(method) {
+            Some((SERVICE, "Recognize")) => {
+                let mut call = Call::new(self, (&head.headers, proof), messages, trail)?;
+                let answer = call.only(timings).await?;
+                Ok(replies(Some(answer), trail, async |mut answer| {
+                    (Ok(answer.take()), answer)
+                }))
+            }
+            Some((SERVICE, "RecognizeStream")) => {
+                let call = Box::new(Call::new(self, (&head.headers, proof), messages, trail)?);
+                Ok(replies(call, trail, async |mut call| {
+                    (call.next().await, call)
+                }))
+            }
+            Some((service, "ServerReflectionInfo")) if REFLECTION.contains(&service) => {
+                Ok(replies(messages, trail, async |mut messages| {
+                    (reflection::next(&mut messages).await, messages)
+                }))
+            }
+            _ => Err(Status::new(
+                Code::Unimplemented,
+                "not_found",
+                format!(
+                    "this path is the gate API's, whose {SERVICE} has Recognize and RecognizeStream"
+                ),
+            )),
+        }
+    }
+}
+
+/// Each message that `next` gives, asked for only when the client has room, and then the status.
+fn replies<S: 'static>(
+    state: S,
+    trail: &Trail,
+    next: impl AsyncFn(S) -> (Result<Option<Bytes>, Status>, S) + Copy + 'static,
+) -> Body {
+    let trace_id = trail.trace_id();
+    Body::new(StreamBody::new(stream::unfold(
+        Some(state),
+        move |state| async move {
+            let (frame, state) = match next(state?).await {
+                (Ok(Some(message)), state) => (Frame::data(message), Some(state)),
+                (Ok(None), _) => (Frame::trailers(Status::ok()), None),
+                (Err(status), _) => (Frame::trailers(status.fields(trace_id)), None),
+            };
+            Some((Ok(frame), state))
+        },
+    )))
+}

@@ -1,0 +1,132 @@
+//! Why a call, or one attempt on a stream, got no decision.
+
+use std::fmt::Display;
+
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use gate_proto as proto;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use prost::Message;
+use prost_types::Any;
+use serde_json::Value;
+
+use super::framing::Unread;
+use crate::decide::BadImage;
+use crate::exchange::fields::GRPC_STATUS;
+use crate::exchange::{Failure, TraceId, grpc_fields};
+use crate::gates::Refusal;
+
+const DETAILS: HeaderName = HeaderName::from_static("grpc-status-details-bin");
+/// Clients refuse metadata past 8 KiB, and a detail may quote what the caller sent.
+const MAX_DETAIL: usize = 600;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Code {
+    InvalidArgument = 3,
+    DeadlineExceeded = 4,
+    NotFound = 5,
+    PermissionDenied = 7,
+    ResourceExhausted = 8,
+    FailedPrecondition = 9,
+    Unimplemented = 12,
+    Unavailable = 14,
+    Unauthenticated = 16,
+}
+
+pub struct Status {
+    code: Code,
+    problem: Box<proto::Problem>,
+}
+
+/// `google.rpc.Status`.
+#[derive(Message)]
+struct Details {
+    #[prost(int32, tag = "1")]
+    code: i32,
+    #[prost(string, tag = "2")]
+    message: String,
+    #[prost(message, repeated, tag = "3")]
+    details: Vec<Any>,
+}
+
+impl Status {
+    pub fn new(code: Code, name: &str, detail: impl Display) -> Self {
+        let mut detail = detail.to_string();
+        detail.truncate(detail.floor_char_boundary(MAX_DETAIL));
+        let problem = Box::new(proto::Problem {
+            code: name.to_owned(),
+            detail,
+            ..Default::default()
+        });
+        Self { code, problem }
+    }
+
+    pub fn ok() -> HeaderMap {
+        HeaderMap::from_iter([(GRPC_STATUS, 0.into())])
+    }
+
+    pub fn into_problem(self, trace_id: TraceId) -> proto::Problem {
+        proto::Problem {
+            trace_id: trace_id.to_string(),
+            ..*self.problem
+        }
+    }
+
+    /// The trailers, or the head of a response that has nothing else.
+    pub fn fields(self, trace_id: TraceId) -> HeaderMap {
+        let (code, problem) = (self.code, self.into_problem(trace_id));
+        let details = Details {
+            code: code as i32,
+            message: format!("{}: {}", problem.code, problem.detail),
+            details: vec![Any {
+                type_url: "type.googleapis.com/menshen.gate.v1.Problem".to_owned(),
+                value: problem.encode_to_vec(),
+            }],
+        };
+        let mut fields = grpc_fields(code as u16, &details.message);
+        let encoded = BASE64_STANDARD_NO_PAD.encode(details.encode_to_vec());
+        fields.extend(HeaderValue::try_from(encoded).map(|value| (DETAILS, value)));
+        fields
+    }
+}
+
+impl From<Refusal> for Status {
+    fn from(refusal: Refusal) -> Self {
+        let region = match refusal {
+            Refusal::WrongRegion(region) => region.map(Into::into),
+            _ => None,
+        };
+        let problem = Value::from(refusal.into_problem());
+        let code = match problem["status"].as_u64().unwrap_or_default() {
+            401 => Code::Unauthenticated,
+            403 => Code::PermissionDenied,
+            408 => Code::DeadlineExceeded,
+            409 | 422 => Code::FailedPrecondition,
+            413 => Code::ResourceExhausted,
+            501 => Code::Unimplemented,
+            ..=499 => Code::InvalidArgument,
+            _ => Code::Unavailable,
+        };
+        let text = |member: &str| problem[member].as_str().unwrap_or_default();
+        let mut status = Self::new(code, text("code"), text("detail"));
+        (status.problem.model, status.problem.region) = (text("model").to_owned(), region);
+        status
+    }
+}
+
+impl From<Failure> for Status {
+    fn from(failure: Failure) -> Self {
+        Refusal::Upload(failure).into()
+    }
+}
+
+impl From<Unread> for Status {
+    fn from(unread: Unread) -> Self {
+        Self::from(match unread {
+            Unread::Broken(failure) => Refusal::Upload(failure),
+            Unread::TooLarge(limit) => {
+                BadImage::TooLarge(format!("the message is over {limit} bytes")).into()
+            }
+            Unread::NoMemory => Refusal::Overloaded,
+        })
+    }
+}

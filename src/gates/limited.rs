@@ -1,0 +1,33 @@
+//! A limit's refusal on a gates route. It is also a decision, so that the gate can tell the person
+//! in front of it what to do.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::stamp;
+use crate::exchange::{Decided, Dialect, Failure, Response, Timings, Trail};
+
+pub fn limited(failure: &Failure, dialect: Dialect, trail: &Trail) -> Response {
+    let (decision, reason) = ("fallback", "rate_limited");
+    let mut response = dialect.render_with(failure, |problem| {
+        problem
+            .with("decision", decision)
+            .with("reason", reason)
+            .with("person", Value::Null)
+            .with("trace_id", trail.trace_id().to_string())
+            .with("expires_at", format!("{:.0}", Timestamp::now()))
+            .with(
+                "hint",
+                "Use a card or QR code: the node is taking no more requests for now.",
+            )
+    });
+    let timings = Timings::start();
+    stamp(response.headers_mut(), &timings);
+    trail.decided(Decided {
+        trace_id: trail.trace_id(),
+        timings,
+        decision,
+        reason,
+    });
+    response
+}

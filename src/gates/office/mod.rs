@@ -1,0 +1,129 @@
+//! What a gate that runs unattended asks of a node besides decisions: it reports its health, watches
+//! for orders and changes, and delivers what it decided alone.
+
+mod monitor;
+mod watch;
+
+use std::path::Path;
+
+use jiff::Timestamp;
+use proxy_config::Recognition;
+use serde::de::DeserializeOwned;
+
+pub use self::monitor::{Health, Monitor};
+use super::answer::json_response;
+use super::{Feed, Refusal};
+use crate::client::wire::{Hello, MAX_EVENTS, Report};
+use crate::decide::{LiveSnapshot, RecognizerSlot};
+use crate::exchange::{Allowance, Request, Response};
+use crate::store::{
+    Decision, Gate, OfflineEvent, Right, Store, StoreError, random, read_secret, write_secret,
+};
+
+const MAX_WATCHES: usize = 10_000;
+/// No backup has it, so gates know that a restored store's change numbers are not the old one's.
+const LIFE_FILE: &str = "copies.id";
+
+#[derive(Clone)]
+pub struct Office {
+    store: Store,
+    snapshot: LiveSnapshot,
+    recognizer: RecognizerSlot,
+    monitor: Monitor,
+    other_nodes: Vec<String>,
+    life: String,
+    seats: Allowance,
+}
+
+impl Office {
+    pub fn new(
+        (config, data_dir): (&Recognition, &Path),
+        store: Store,
+        snapshot: LiveSnapshot,
+        recognizer: RecognizerSlot,
+        monitor: Monitor,
+    ) -> Result<Self, StoreError> {
+        let file = data_dir.join(LIFE_FILE);
+        let life = match read_secret(&file)? {
+            Some(life) => life.to_string(),
+            None => {
+                let life = hex::encode(random::<16>()?);
+                write_secret(&file, &life).map(|()| life)?
+            }
+        };
+        let (other_nodes, seats) = (config.other_nodes.clone(), Allowance::new(MAX_WATCHES));
+        Ok(Self {
+            store,
+            snapshot,
+            recognizer,
+            monitor,
+            other_nodes,
+            life,
+            seats,
+        })
+    }
+
+    pub(super) async fn serve(
+        &self,
+        endpoint: &str,
+        gate: Gate,
+        request: Request,
+        feed: &Feed,
+    ) -> Result<Response, Refusal> {
+        match endpoint {
+            "hello" => self.hello(gate, read(request, 4 << 10).await?),
+            "outbox" => {
+                self.take_events(gate, read(request, MAX_EVENTS << 10).await?)
+                    .await
+            }
+            _ => self.watch(gate, read(request, 1 << 10).await?, feed),
+        }
+    }
+
+    fn hello(&self, gate: Gate, report: Option<Report>) -> Result<Response, Refusal> {
+        report
+            .into_iter()
+            .for_each(|report| self.monitor.hear(gate.key, report));
+        let (has_models, other_nodes) = (self.recognizer.get().is_ok(), self.other_nodes.clone());
+        Ok(json_response(&Hello {
+            now: Timestamp::now(),
+            has_models,
+            other_nodes,
+        }))
+    }
+
+    async fn take_events(
+        &self,
+        gate: Gate,
+        events: Vec<OfflineEvent>,
+    ) -> Result<Response, Refusal> {
+        // A gate that sends vectors turns spoofs and poor frames away itself.
+        let is_nobodys =
+            |it: &OfflineEvent| it.person.is_none() && it.reason.decision() != Decision::Allow;
+        let may = gate.rights.contains(&Right::Offline)
+            || gate.rights.contains(&Right::Vectors) && events.iter().all(is_nobodys);
+        if !may {
+            return Err(Refusal::Forbidden("this gate lacks the right \"offline\""));
+        } else if events.len() > MAX_EVENTS {
+            return Err(Refusal::BadRequest(format!(
+                "send at most {MAX_EVENTS} events at once"
+            )));
+        }
+        let taken = self.store.write(move |db| {
+            events
+                .into_iter()
+                .try_for_each(|it| db.record_offline(&gate, it, Timestamp::now()))
+        });
+        taken.await?;
+        Ok(json_response(&serde_json::Map::new()))
+    }
+}
+
+async fn read<T: DeserializeOwned>(request: Request, limit: usize) -> Result<T, Refusal> {
+    let bad = |why: String| {
+        Refusal::BadRequest(format!("this path is for `menshen gate` alone: {why:.200}"))
+    };
+    let body = request.into_body().collect_up_to(limit).await;
+    let body = body.map_err(|_| bad(format!("the body broke off, or is over {limit} bytes")))?;
+    serde_json::from_slice(&body).map_err(|error| bad(error.to_string()))
+}

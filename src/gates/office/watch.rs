@@ -1,0 +1,228 @@
+//! A gate's stream of news: its settings and orders, and with the right, its copy and each change to it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::HeaderValue;
+use http::header::CONTENT_TYPE;
+use jiff::Timestamp;
+use tokio::time::{Instant, timeout_at};
+
+use super::Office;
+use crate::client::wire::{NEWS_EVERY, News, Page, Terms};
+use crate::decide::{Recognizer, Snapshot, centre};
+use crate::exchange::{Body, Response, Share};
+use crate::gates::answer::json;
+use crate::gates::{Feed, Refusal};
+use crate::store::{Db, Digest, Gate, PersonKey, Right, Sieve, StoreError, Template, Zone};
+
+/// The epoch of the gate's copy, and the last change in it.
+type Place = (String, i64);
+
+struct Watch {
+    office: Office,
+    feed: Feed,
+    bell: tokio::sync::watch::Receiver<()>,
+    token_hash: Digest,
+    /// `None` for a gate that keeps no copy.
+    place: Option<Place>,
+    /// Earlier outsiders were in the gallery when their look-alikes were sent.
+    vetted: i64,
+    /// The last change that it has been told of, once it has been told all.
+    settled: Option<i64>,
+    terms: Option<Terms>,
+    due: Instant,
+    _seat: Share,
+}
+
+struct Faces<'a> {
+    recognizer: Option<&'a Recognizer>,
+    snapshot: &'a Snapshot,
+    zone: &'a Zone,
+    vetted: i64,
+}
+
+impl Faces<'_> {
+    /// With whom else it matches. That is sought only where the zone leaves out a part of its campus.
+    fn read(
+        &self,
+        person: PersonKey,
+        templates: &[Template],
+    ) -> Option<(Template, Option<PersonKey>)> {
+        let (recognizer, model) = self.recognizer.map(|it| (it, it.model().clone()))?;
+        let face = Template {
+            vector: centre(templates.iter().filter(|it| it.model == model)),
+            model,
+        };
+        let is_partial = !self.zone.groups.is_empty();
+        let other =
+            is_partial.then(|| recognizer.taken_for(person, &face, self.zone, self.snapshot));
+        (!face.vector.is_empty()).then_some((face, other.flatten()))
+    }
+}
+
+impl Sieve for Faces<'_> {
+    fn face(&self, person: PersonKey, templates: &[Template]) -> Option<Template> {
+        self.read(person, templates)
+            .and_then(|(face, other)| other.is_none().then_some(face))
+    }
+
+    fn look_alike(
+        &self,
+        outsider: PersonKey,
+        change: i64,
+        templates: &[Template],
+    ) -> Option<PersonKey> {
+        (change > self.vetted)
+            .then(|| self.read(outsider, templates))??
+            .1
+    }
+}
+
+impl Office {
+    pub(super) fn watch(
+        &self,
+        gate: Gate,
+        place: Option<Place>,
+        feed: &Feed,
+    ) -> Result<Response, Refusal> {
+        let mut seat = self.seats.share();
+        if !seat.grow(1) {
+            return Err(Refusal::Overloaded);
+        }
+        let watch = Watch {
+            office: self.clone(),
+            bell: feed.bell(),
+            feed: feed.clone(),
+            token_hash: gate.token_hash,
+            vetted: 0,
+            settled: None,
+            terms: None,
+            due: Instant::now(),
+            _seat: seat,
+            place,
+        };
+        let lines = futures_util::stream::unfold(watch, async |mut watch| {
+            Some((watch.next().await?, watch))
+        });
+        let mut response = Response::new(Body::stream(lines));
+        response.headers_mut().insert(
+            CONTENT_TYPE,
+            HeaderValue::from_static("application/x-ndjson"),
+        );
+        Ok(response)
+    }
+}
+
+impl Watch {
+    /// It ends when the gate is revoked, or the node drains.
+    async fn next(&mut self) -> Option<Bytes> {
+        loop {
+            while self.settled == Some(self.office.snapshot.read(Snapshot::as_of).0)
+                && Instant::now() < self.due
+            {
+                tokio::select! {
+                    () = self.feed.ended() => return None,
+                    _ = timeout_at(self.due, self.bell.changed()) => {}
+                }
+            }
+            let snapshot = self.office.snapshot.now();
+            let gate = snapshot.gate(&self.token_hash)?.clone();
+            let read = self.read(gate, snapshot).await;
+            let news = read
+                .inspect_err(|error| tracing::error!("a gate's watch ended: {error}"))
+                .ok()??;
+            let has_items = news
+                .page
+                .as_ref()
+                .is_some_and(|page| !page.items.is_empty());
+            if has_items
+                || Instant::now() >= self.due
+                || self.terms.as_ref() != Some(&news.terms)
+                || news.page.as_ref().is_some_and(|it| it.fresh_at.is_some())
+            {
+                (self.terms, self.due) = (Some(news.terms.clone()), Instant::now() + NEWS_EVERY);
+                return Some((json(&news) + "\n").into());
+            }
+        }
+    }
+
+    async fn read(
+        &mut self,
+        gate: Gate,
+        snapshot: Arc<Snapshot>,
+    ) -> Result<Option<News>, StoreError> {
+        let (Some(zone), as_of) = (snapshot.zone(&gate.zone).cloned(), snapshot.as_of()) else {
+            return Ok(None);
+        };
+        let (now, recognizer) = (Timestamp::now(), self.office.recognizer.get());
+        // While the models load, a copy would be made again without its faces.
+        let is_loading = matches!(recognizer, Err(crate::decide::NoModels::Loading));
+        let (recognizer, time_zone) = (recognizer.ok(), self.office.store.time_zone().clone());
+        let model = recognizer.as_ref().map(|it| it.model().clone());
+        let shape = json(&(
+            &self.office.life,
+            gate.key,
+            &zone.id,
+            &zone.campus,
+            &zone.groups,
+            zone.false_accept_target,
+            &model,
+            time_zone.iana_name(),
+        ));
+        let epoch = hex::encode(&Digest::of([shape.as_bytes()]).0[..16]);
+        let place = self
+            .place
+            .as_ref()
+            .filter(|_| gate.rights.contains(&Right::Offline) && !is_loading);
+        let after = place.map(|(its, after)| if *its == epoch { *after } else { 0 });
+        if after == Some(0) {
+            self.vetted = as_of.0;
+        }
+        let vetted = self.vetted;
+        let read = self.office.store.read_bulk(move |db: &Db| {
+            let faces = Faces {
+                recognizer: recognizer.as_deref(),
+                snapshot: &snapshot,
+                zone: &zone,
+                vetted,
+            };
+            let page = after
+                .map(|after| db.copy_page((&gate, &zone), (after, as_of), &faces))
+                .transpose()?;
+            // An edge passes on how old its own copy is.
+            let fresh_at = db
+                .footing()?
+                .map_or(Some(now), |it| it.fresh_at.map(|it| it.min(now)));
+            let terms = Terms {
+                campus_people: model
+                    .as_ref()
+                    .and_then(|it| snapshot.gallery(it, &zone.campus))
+                    .map_or(0, |it| it.people()),
+                time_zone: time_zone.iana_name().map(str::to_owned),
+                utc_offset: time_zone.to_offset(now).seconds(),
+                code_key: db.code_key()?,
+                gate,
+                zone,
+                model,
+            };
+            let page = page.map(|(items, through)| Page {
+                items: items.into_iter().map(Into::into).collect(),
+                fresh_at: fresh_at.filter(|_| through >= as_of.0),
+                epoch,
+                through,
+            });
+            Ok::<_, StoreError>(News { now, terms, page })
+        });
+        let news = read.await?;
+        self.settled = news
+            .page
+            .as_ref()
+            .is_none_or(|page| page.through >= as_of.0)
+            .then_some(as_of.0);
+        if let Some(page) = &news.page {
+            self.place = Some((page.epoch.clone(), page.through));
+        }
+        Ok(Some(news))
+    }
+}

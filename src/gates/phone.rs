@@ -1,0 +1,52 @@
+//! What a person's own phone may ask.
+
+use std::net::IpAddr;
+
+use super::{Ask, Evidence, Refusal};
+use crate::decide::LiveSnapshot;
+use crate::store::Gate;
+
+/// Before its upload is read. `code` is what it has scanned at a door.
+pub fn admit(
+    gate: &Gate,
+    from: IpAddr,
+    code: Option<&str>,
+    snapshot: &LiveSnapshot,
+) -> Result<(), Refusal> {
+    let Some(phone) = &gate.phone else {
+        return code.map_or(Ok(()), |_| {
+            Err(Refusal::BadRequest("only a phone sends `door`".to_owned()))
+        });
+    };
+    let is_door = |door: &Gate| {
+        door.phone.is_none() && door.zone == gate.zone && Some(&*door.door_code()) == code
+    };
+    if !(phone.networks.is_empty()
+        || phone
+            .networks
+            .iter()
+            .any(|it| it.contains(&from.to_canonical())))
+    {
+        Err(Refusal::Forbidden(
+            "this phone works only on the site's own network",
+        ))
+    } else if (phone.needs_door_code || code.is_some())
+        && !snapshot.read(|now| now.gates().any(is_door))
+    {
+        Err(Refusal::Forbidden("scan the code at a door of this zone"))
+    } else {
+        Ok(())
+    }
+}
+
+/// The face is compared with its holder's alone, as it is now.
+pub fn check(ask: &Ask) -> Result<(), Refusal> {
+    let names_someone = ask.claim.is_some() || ask.card.is_some() || ask.qr.is_some();
+    match names_someone || ask.captured_at.is_some() || !matches!(ask.evidence, Evidence::Frames(_))
+    {
+        true => Err(Refusal::Forbidden(
+            "a phone sends its holder's frames, with no claim, card, qr, crop, vector or captured_at",
+        )),
+        false => Ok(()),
+    }
+}

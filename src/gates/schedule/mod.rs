@@ -1,0 +1,279 @@
+//! Decides who gets the engine, and who is told at once that they will not. It owns no thread and
+//! no clock: the caller passes what happened and the time, and does what [`Scheduler::poll`] says.
+
+mod admit;
+mod measure;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use proxy_config::{Order, Schedule};
+
+use crate::store::GateKey;
+use measure::{Cost, Demand};
+
+/// Assumed until an attempt has been measured.
+const FIRST_GUESS: Duration = Duration::from_millis(20);
+/// A batch cannot be interrupted, so it may take only this part of the access deadline.
+const BATCH_PARTS: u32 = 8;
+
+/// In order of priority.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    /// Background work that has waited until it was due.
+    Overdue,
+    Attendance,
+    Access,
+    Visitor,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Ticket(u64);
+
+/// One of the engine's threads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Seat(usize);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TurnedAway {
+    QueueFull,
+    /// A visitor under load, or attendance that would hold up a door.
+    Shed,
+    /// It could not be done by when it was due.
+    TooLate,
+}
+
+pub enum Action<T> {
+    Run(Seat, Vec<T>),
+    TurnAway(T, TurnedAway),
+}
+
+struct Job<T> {
+    ticket: Ticket,
+    class: Class,
+    /// `None` for background work.
+    gate: Option<GateKey>,
+    arrived: Instant,
+    due: Instant,
+    cost: Duration,
+    /// Its gate's use of the engine before it. The lowest goes first, which makes gates take turns.
+    turn: Duration,
+    /// Its gate alone asks for more than the whole engine.
+    noisy: bool,
+    work: T,
+}
+
+#[derive(Default)]
+struct GateState {
+    cost: Cost,
+    demand: Demand,
+    /// Where its last served job ended, in each class.
+    served: [Duration; 4],
+}
+
+pub struct Scheduler<T> {
+    config: Schedule,
+    /// When each thread should be free, or `None` if it is.
+    seats: Vec<Option<Instant>>,
+    /// In the order in which they will run.
+    waiting: Vec<Job<T>>,
+    background: VecDeque<Job<T>>,
+    turned_away: VecDeque<(T, TurnedAway)>,
+    gates: HashMap<GateKey, GateState>,
+    /// The turn that each class has reached.
+    turns: [Duration; 4],
+    cost: Cost,
+    demand: Demand,
+    /// The part of the demand that outranks visitors.
+    urgent: Demand,
+    tickets: u64,
+}
+
+impl<T> Scheduler<T> {
+    pub fn new(config: Schedule, threads: usize) -> Self {
+        Self {
+            config,
+            seats: vec![None; threads],
+            waiting: Vec::new(),
+            background: VecDeque::new(),
+            turned_away: VecDeque::new(),
+            gates: HashMap::new(),
+            turns: Default::default(),
+            cost: Cost::default(),
+            demand: Demand::default(),
+            urgent: Demand::default(),
+            tickets: 0,
+        }
+    }
+
+    /// An attempt, which is of no use unless it is done by `due`.
+    pub fn offer(
+        &mut self,
+        work: T,
+        class: Class,
+        gate: GateKey,
+        due: Instant,
+        now: Instant,
+    ) -> Ticket {
+        let mut job = self.job(work, due, now);
+        let ticket = job.ticket;
+        let state = self.gates.entry(gate).or_default();
+        job.cost = state.cost.at(now).unwrap_or(job.cost);
+        state.demand.add(job.cost, now);
+        self.demand.add(job.cost, now);
+        if class < Class::Visitor {
+            self.urgent.add(job.cost, now);
+        }
+        job.noisy = state.demand.at(now) > self.seats.len() as f64;
+        (job.class, job.gate) = (class, Some(gate));
+        self.admit(job, now);
+        ticket
+    }
+
+    /// Work that nobody waits for. It runs when the engine is idle, or first of all once it is
+    /// `due`. It is never refused, so the caller bounds it.
+    pub fn defer(&mut self, work: T, due: Instant, now: Instant) -> Ticket {
+        let job = self.job(work, due, now);
+        let (ticket, place) = (
+            job.ticket,
+            self.background.partition_point(|other| other.due <= due),
+        );
+        self.background.insert(place, job);
+        ticket
+    }
+
+    fn job(&mut self, work: T, due: Instant, now: Instant) -> Job<T> {
+        self.tickets += 1;
+        Job {
+            ticket: Ticket(self.tickets),
+            class: Class::Overdue,
+            gate: None,
+            arrived: now,
+            due,
+            cost: self.cost.at(now).unwrap_or(FIRST_GUESS),
+            turn: Duration::ZERO,
+            noisy: false,
+            work,
+        }
+    }
+
+    /// Its caller has left. Nothing happens if it is no longer waiting.
+    pub fn cancel(&mut self, ticket: Ticket) {
+        self.waiting.retain(|job| job.ticket != ticket);
+        self.background.retain(|job| job.ticket != ticket);
+    }
+
+    /// `spent` has the engine's time for each gate's attempt in the batch.
+    pub fn finished(&mut self, seat: Seat, spent: &[(GateKey, Duration)], now: Instant) {
+        self.seats[seat.0] = None;
+        for &(gate, spent) in spent {
+            // The guess gives way to the first measurement, or a node that wakes in a rush would shed.
+            let usual = self.cost.at(now).unwrap_or(spent.min(FIRST_GUESS));
+            self.gates
+                .entry(gate)
+                .or_default()
+                .cost
+                .observe(spent, usual, now);
+            self.cost.observe(spent, usual, now);
+        }
+    }
+
+    /// Call it until it gives `None`, after every other call and at [`Self::wake_at`].
+    pub fn poll(&mut self, now: Instant) -> Option<Action<T>> {
+        let seat = self.seats.iter().position(Option::is_none);
+        if seat.is_some() && self.turned_away.is_empty() {
+            while let Some(job) = self.background.pop_front_if(|job| job.due <= now) {
+                let place = self.waiting.partition_point(|job| job.gate.is_none());
+                self.waiting.insert(place, job);
+            }
+            self.review(now);
+        }
+        if let Some((work, why)) = self.turned_away.pop_front() {
+            return Some(Action::TurnAway(work, why));
+        }
+        let seat = seat?;
+        let batch = match self.waiting.is_empty() {
+            true => vec![self.background.pop_front()?],
+            false if self.hold_until().is_some_and(|until| now < until) => return None,
+            false => self.waiting.drain(..self.batch_length(now)).collect(),
+        };
+        self.seats[seat] = Some(now + batch.iter().map(|job| job.cost).sum::<Duration>());
+        let batch = batch.into_iter().map(|job| {
+            if let Some(state) = job.gate.and_then(|gate| self.gates.get_mut(&gate)) {
+                state.served[job.class as usize] = job.turn + job.cost;
+                self.turns[job.class as usize] = job.turn;
+            }
+            job.work
+        });
+        Some(Action::Run(Seat(seat), batch.collect()))
+    }
+
+    /// When a batch that is being held must go.
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.hold_until().filter(|_| self.seats.contains(&None))
+    }
+
+    fn hold_until(&self) -> Option<Instant> {
+        let Schedule {
+            batch_size,
+            batch_wait,
+            order,
+            ..
+        } = self.config;
+        if batch_wait.is_zero() || self.waiting.len() >= batch_size {
+            return None;
+        }
+        let work: Duration = self.waiting.iter().map(|job| job.cost).sum();
+        let latest = |job: &Job<T>| match (job.gate, order) {
+            (None, _) => job.arrived,
+            (_, Order::Arrival) => job.arrived + batch_wait,
+            // Half of the slack, since costs are only estimates.
+            _ => job.arrived + batch_wait.min((job.due - job.arrived).saturating_sub(work) / 2),
+        };
+        self.waiting.iter().map(latest).min()
+    }
+
+    /// Attempts from the front that can run together and still all be in time.
+    fn batch_length(&self, now: Instant) -> usize {
+        let Schedule {
+            batch_size,
+            batch_wait,
+            order,
+            access_deadline,
+            ..
+        } = self.config;
+        // Unless full batches were asked for, leave the other threads their share.
+        let most = match batch_wait.is_zero() {
+            true => batch_size.min(self.waiting.len().div_ceil(self.seats.len())),
+            false => batch_size,
+        };
+        let (mut end, mut limit) = (now, now + access_deadline / BATCH_PARTS);
+        let fitting = self.waiting.iter().take(most).take_while(|job| {
+            (end, limit) = (end + job.cost, limit.min(job.due));
+            job.gate.is_some() && (order == Order::Arrival || end <= limit)
+        });
+        fitting.count().max(1)
+    }
+
+    /// The engine time that gates ask for, as a share of what there is. A queue that is filling
+    /// counts too, since it shows a burst sooner.
+    pub fn load(&self, now: Instant) -> f64 {
+        let threads = self.seats.len() as f64;
+        let backlog: Duration = self.waiting.iter().map(|job| job.cost).sum();
+        (self.demand.at(now) / threads)
+            .max(backlog.div_duration_f64(self.config.access_deadline) / threads)
+            .max(self.waiting() as f64 / self.config.queue as f64)
+    }
+
+    /// The attempts in the queue.
+    pub fn waiting(&self) -> usize {
+        self.waiting.len() - self.waiting.partition_point(|job| job.gate.is_none())
+    }
+
+    /// Drops what is known of gates that have gone quiet.
+    pub fn forget(&mut self, now: Instant) {
+        self.gates.retain(|_, gate| !gate.demand.has_lapsed(now));
+    }
+}

@@ -1,0 +1,41 @@
+//! Reads a connection into buffers that it does not keep, so that a quiet one holds none.
+
+use std::io;
+use std::pin::pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+const SMALLEST: usize = 16 << 10;
+const LARGEST: usize = 256 << 10;
+
+/// The size of the next buffer, which follows what reads have brought.
+pub struct Inflow(usize);
+
+impl Default for Inflow {
+    fn default() -> Self {
+        Self(SMALLEST)
+    }
+}
+
+impl Inflow {
+    /// Empty at the end. What fills under an eighth of its buffer is copied out, since it would keep
+    /// all of that alive for as long as it is queued behind a slow peer.
+    pub fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        io: &mut (impl AsyncRead + Unpin),
+    ) -> Poll<io::Result<Bytes>> {
+        let mut buffer = BytesMut::with_capacity(self.0);
+        let length = ready!(pin!(io.read_buf(&mut buffer)).poll(cx))?;
+        let is_sparse = length < self.0 / 8;
+        self.0 = (2 * length)
+            .next_power_of_two()
+            .clamp((self.0 / 2).max(SMALLEST), LARGEST);
+        Poll::Ready(Ok(match is_sparse {
+            true => Bytes::copy_from_slice(&buffer),
+            false => buffer.freeze(),
+        }))
+    }
+}

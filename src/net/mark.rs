@@ -1,0 +1,21 @@
+//! Marks packets with a DSCP (RFC 2474), by which a network can put them ahead of bulk traffic.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use socket2::SockRef;
+
+/// The two bits below the mark are ECN's.
+pub fn traffic_class(dscp: u8) -> u32 {
+    u32::from(dscp) << 2
+}
+
+/// For all that the socket sends without a class of its own. A listener's connections inherit it.
+pub fn mark(socket: &impl AsFd, dscp: u8) -> io::Result<()> {
+    let socket = SockRef::from(socket);
+    if socket.local_addr()?.is_ipv6() {
+        socket.set_tclass_v6(traffic_class(dscp))?;
+    }
+    // An IPv6 socket has IPv4 peers too.
+    socket.set_tos_v4(traffic_class(dscp))
+}

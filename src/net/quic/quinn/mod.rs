@@ -1,0 +1,177 @@
+//! QUIC on quinn: the default server, and our only client. We drive its state machine, quinn-proto,
+//! ourselves. The quinn crate's own driver is made for many threads: it passes every packet through
+//! a channel and every call through a lock, and sends ten packets in a call where the kernel takes 45.
+
+mod endpoint;
+mod jitter;
+mod peer;
+mod socket;
+mod streams;
+
+use std::future::poll_fn;
+use std::io;
+use std::net::{SocketAddr, UdpSocket};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use futures_util::stream::{self, LocalBoxStream};
+use proxy_config::{Congestion, Uplink};
+use quinn_proto::congestion::{BbrConfig, CubicConfig};
+use quinn_proto::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use quinn_proto::{
+    ClientConfig, ConnectionError, ConnectionId, ConnectionIdGenerator, Dir, EndpointConfig,
+    ServerConfig, TransportConfig, VarInt,
+};
+
+use self::endpoint::{Door, Endpoint, Listening};
+use self::peer::{Peer, Wait};
+use self::socket::Socket;
+use self::streams::{Owner, adapt, halves};
+use super::{
+    CONNECTION_WINDOW, Connection, ONE_WAY_STREAMS, Rx, SEND_BUFFER, STREAM_WINDOW, Settings, Tx,
+};
+use crate::exchange::Failure;
+use crate::net::steering::{ID_LENGTH, Seat};
+use crate::net::uplink;
+use crate::telemetry::{MIGRATIONS, RETRIES};
+
+/// First packets that may wait for a worker, and the bytes that may follow them meanwhile.
+const WAITING_CLIENTS: usize = 4096;
+const WAITING_BYTES: u64 = 16 << 20;
+
+pub(super) fn listen(
+    settings: &Settings,
+    socket: UdpSocket,
+    seat: Seat,
+) -> Result<LocalBoxStream<'static, Connection>> {
+    let limits = &settings.limits;
+    let mut transport = transport(limits.keep_alive);
+    transport
+        .max_concurrent_bidi_streams(VarInt::try_from(limits.streams)?)
+        .receive_window(CONNECTION_WINDOW.into());
+    let controller = jitter::Measuring(match settings.listener.congestion {
+        Congestion::Cubic => Arc::new(CubicConfig::default()),
+        Congestion::Bbr => Arc::new(BbrConfig::default()),
+    });
+    transport.congestion_controller_factory(Arc::new(controller));
+    let crypto = QuicServerConfig::try_from(settings.tls.clone())?;
+    let mut server = ServerConfig::with_crypto(Arc::new(crypto));
+    server
+        .transport_config(Arc::new(transport))
+        .max_incoming(WAITING_CLIENTS)
+        .incoming_buffer_size_total(WAITING_BYTES);
+    let mut config = EndpointConfig::new(settings.reset_key.clone());
+    config.cid_generator(move || Box::new(seat));
+
+    let door = Door {
+        handshake_timeout: limits.head_timeout,
+        migrations: settings.metrics.counter(MIGRATIONS, &[]),
+        retries: settings.metrics.counter(RETRIES, &[]),
+        handshakes: 0.into(),
+        knocking: Default::default(),
+        admitted: Default::default(),
+        listener: Default::default(),
+        is_shut: false.into(),
+    };
+    let socket = Socket::new(socket, settings.listener.dscp)?;
+    let endpoint = Listening(Endpoint::start(socket, config, Some((server, door))));
+    let admitted = stream::poll_fn(move |cx| {
+        let Some(door) = &endpoint.0.door else {
+            return Poll::Ready(None);
+        };
+        door.listener.register(cx.waker());
+        let peer = door.admitted.borrow_mut().pop_front();
+        peer.map_or(Poll::Pending, |peer| Poll::Ready(Some(adapt(Owner(peer)))))
+    });
+    Ok(admitted.boxed_local())
+}
+
+fn transport(keep_alive: Duration) -> TransportConfig {
+    let mut transport = TransportConfig::default();
+    transport
+        .keep_alive_interval(Some(keep_alive))
+        .max_idle_timeout((2 * keep_alive).try_into().ok())
+        .max_concurrent_uni_streams(ONE_WAY_STREAMS.into())
+        .stream_receive_window(STREAM_WINDOW.into())
+        .send_window(SEND_BUFFER.into())
+        .datagram_receive_buffer_size(None);
+    transport
+}
+
+impl ConnectionIdGenerator for Seat {
+    fn generate_cid(&mut self) -> ConnectionId {
+        ConnectionId::new(&self.connection_id())
+    }
+
+    fn cid_len(&self) -> usize {
+        ID_LENGTH
+    }
+
+    fn cid_lifetime(&self) -> Option<Duration> {
+        None
+    }
+}
+
+/// Opens request streams on a connection that we made.
+pub struct Opener {
+    peer: Rc<Peer>,
+    dscp: Option<u8>,
+}
+
+impl Opener {
+    /// `None` if the server allows no more streams for now, or the connection has ended.
+    pub fn try_open(&self) -> Option<(Tx, Rx)> {
+        let id = self.peer.state().machine.streams().open(Dir::Bi)?;
+        Some(halves(&self.peer, id))
+    }
+
+    pub fn rebind(&self, socket: UdpSocket) -> io::Result<()> {
+        self.peer.endpoint.rebind(Socket::new(socket, self.dscp)?);
+        let mut state = self.peer.state();
+        state.machine.local_address_changed();
+        state.nudge();
+        Ok(())
+    }
+}
+
+/// The caller bounds the wait.
+pub async fn connect(
+    address: SocketAddr,
+    name: &str,
+    tls: Arc<rustls::ClientConfig>,
+    keep_alive: Duration,
+    (uplink, dscp): (Option<&Uplink>, Option<u8>),
+) -> Result<(Connection, Opener), Failure> {
+    let tls_failure = |error: &dyn ToString| Failure::Tls {
+        cause: error.to_string(),
+    };
+    let mut transport = transport(keep_alive);
+    transport.max_concurrent_bidi_streams(VarInt::default());
+    let crypto = QuicClientConfig::try_from(tls).map_err(|error| tls_failure(&error))?;
+    let mut config = ClientConfig::new(Arc::new(crypto));
+    config.transport_config(Arc::new(transport));
+
+    let socket = uplink::udp(address, uplink).and_then(|socket| Socket::new(socket, dscp));
+    let socket = socket.map_err(Failure::of_dialling)?;
+    let endpoint = Endpoint::start(socket, EndpointConfig::default(), None);
+    let begun = (endpoint.machine.borrow_mut()).connect(Instant::now(), config, address, name);
+    let peer = Peer::start(&endpoint, begun.map_err(|error| tls_failure(&error))?);
+    let owner = Owner(peer.clone());
+    let handshake = poll_fn(|cx| {
+        let mut state = peer.state();
+        match &state.ended {
+            Some(ConnectionError::TimedOut) => {
+                Poll::Ready(Err(Failure::Unreachable(io::ErrorKind::TimedOut)))
+            }
+            Some(error) => Poll::Ready(Err(tls_failure(error))),
+            None if state.machine.is_handshaking() => state.wait(Wait::Handshake, cx),
+            None => Poll::Ready(Ok(())),
+        }
+    });
+    handshake.await?;
+    Ok((adapt(owner), Opener { peer, dscp }))
+}

@@ -1,0 +1,268 @@
+//! A quinn connection and its streams behind our QUIC traits.
+
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::{self, LocalBoxStream};
+use quinn_proto::{Dir, FinishError, ReadError, StreamId, VarInt, WriteError};
+use rustls::pki_types::CertificateDer;
+
+use super::jitter;
+use super::peer::{Peer, Wait};
+use crate::exchange::{ClientCertificate, Closed, LinkSample};
+use crate::net::quic::{Broken, Connection, Handle, RecvHalf, Rx, SendHalf, Tx};
+use crate::net::tls;
+
+/// Dropping it closes the connection.
+pub struct Owner(pub Rc<Peer>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.close(0);
+    }
+}
+
+pub fn adapt(owner: Owner) -> Connection {
+    Connection {
+        two_way: accepted(owner.0.clone(), Dir::Bi, halves),
+        one_way: accepted(owner.0.clone(), Dir::Uni, Receiver::boxed),
+        handle: Rc::new(owner),
+    }
+}
+
+fn accepted<T: 'static>(
+    peer: Rc<Peer>,
+    dir: Dir,
+    wrap: fn(&Rc<Peer>, StreamId) -> T,
+) -> LocalBoxStream<'static, T> {
+    let accept = move |cx: &mut Context<'_>| {
+        let mut state = peer.state();
+        match state.machine.streams().accept(dir) {
+            _ if state.ended.is_some() => Poll::Ready(None),
+            None => state.wait(Wait::Accept(dir), cx),
+            Some(id) => {
+                drop(state);
+                Poll::Ready(Some(wrap(&peer, id)))
+            }
+        }
+    };
+    stream::poll_fn(accept).boxed_local()
+}
+
+pub fn halves(peer: &Rc<Peer>, id: StreamId) -> (Tx, Rx) {
+    (Sender::boxed(peer, id), Receiver::boxed(peer, id))
+}
+
+fn code(code: u64) -> VarInt {
+    VarInt::from_u64(code).unwrap_or_default()
+}
+
+impl Handle for Owner {
+    fn open_one_way(&self) -> LocalBoxFuture<'static, Result<Tx, Closed>> {
+        let peer = self.0.clone();
+        Box::pin(poll_fn(move |cx| {
+            let mut state = peer.state();
+            match state.machine.streams().open(Dir::Uni) {
+                Some(id) => Poll::Ready(Ok(Sender::boxed(&peer, id))),
+                None if state.ended.is_some() => Poll::Ready(Err(Closed)),
+                None => {
+                    // The client's limits may come with no event of their own.
+                    let _ = state.wait::<()>(Wait::Handshake, cx);
+                    state.wait(Wait::Open(Dir::Uni), cx)
+                }
+            }
+        }))
+    }
+
+    fn close(&self, error: u64) {
+        self.0.state().close(code(error), b"");
+    }
+
+    fn poll_delivered(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut state = self.0.state();
+        // The one that never ends is HTTP/3's control stream.
+        if state.ended.is_some() || state.machine.streams().send_streams() <= 1 {
+            return Poll::Ready(());
+        }
+        state.next_packet = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
+    fn link(&self) -> Option<LinkSample> {
+        let machine = &self.0.state().machine;
+        let path = machine.stats().path;
+        Some(LinkSample {
+            round_trip: path.rtt,
+            jitter: jitter::of(machine),
+            sent: path.sent_packets,
+            lost: path.lost_packets,
+        })
+    }
+
+    fn client_certificate(&self) -> Option<ClientCertificate> {
+        let identity = self.0.state().machine.crypto_session().peer_identity()?;
+        let chain = identity.downcast::<Vec<CertificateDer<'static>>>().ok()?;
+        chain.first().map(|own| tls::fingerprint(own))
+    }
+
+    fn peer(&self) -> SocketAddr {
+        self.0.state().machine.remote_address()
+    }
+
+    fn poll_worn_out(&self, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Pending
+    }
+}
+
+struct Sender {
+    peer: Rc<Peer>,
+    id: StreamId,
+    /// Which of the connection's writes was its last.
+    turn: u64,
+}
+
+impl Sender {
+    fn boxed(peer: &Rc<Peer>, id: StreamId) -> Tx {
+        Box::new(Self {
+            peer: peer.clone(),
+            id,
+            turn: 0,
+        })
+    }
+}
+
+impl SendHalf for Sender {
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        chunks: &mut [Bytes],
+    ) -> Poll<Result<usize, Closed>> {
+        let mut state = self.peer.state();
+        state.nudge();
+        let mut stream = state.machine.send_stream(self.id);
+        match (stream.write_chunks(chunks), stream.stopped()) {
+            (Ok(written), _) => {
+                state.turns += 1;
+                self.turn = state.turns;
+                Poll::Ready(Ok(written.chunks))
+            }
+            (Err(WriteError::Blocked), Ok(None)) if state.ended.is_none() => {
+                state.wait_after(self.turn, Wait::Write(self.id), cx)
+            }
+            (Err(_), _) => Poll::Ready(Err(Closed)),
+        }
+    }
+
+    fn finish(&mut self) {
+        let mut state = self.peer.state();
+        let mut stream = state.machine.send_stream(self.id);
+        // A stream that the peer has stopped holds its place until it is reset (RFC 9000 §3.5).
+        if let Err(FinishError::Stopped(error)) = stream.finish() {
+            let _ = stream.reset(error);
+        }
+        state.nudge();
+    }
+
+    fn reset(&mut self, error: u64) {
+        let mut state = self.peer.state();
+        let _ = state.machine.send_stream(self.id).reset(code(error));
+        state.nudge();
+    }
+
+    fn poll_stopped(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut state = self.peer.state();
+        match state.machine.send_stream(self.id).stopped() {
+            Ok(None) if state.ended.is_none() => {
+                state.wait_after(self.turn, Wait::Write(self.id), cx)
+            }
+            _ => Poll::Ready(()),
+        }
+    }
+
+    fn id(&self) -> u64 {
+        self.id.into()
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        let mut state = self.peer.state();
+        state.forget(Wait::Write(self.id));
+        let mut stream = state.machine.send_stream(self.id);
+        if let Ok(Some(error)) = stream.stopped()
+            && stream.reset(error).is_ok()
+        {
+            state.nudge();
+        }
+    }
+}
+
+struct Receiver {
+    peer: Rc<Peer>,
+    id: StreamId,
+    is_early: bool,
+    /// quinn forgets a stream once it has told how it ended.
+    end: Option<Result<(), Broken>>,
+}
+
+impl Receiver {
+    fn boxed(peer: &Rc<Peer>, id: StreamId) -> Rx {
+        Box::new(Self {
+            is_early: peer.state().machine.is_handshaking(),
+            peer: peer.clone(),
+            id,
+            end: None,
+        })
+    }
+}
+
+impl RecvHalf for Receiver {
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Broken>> {
+        if let Some(end) = self.end {
+            return Poll::Ready(end.map(|()| None));
+        }
+        let mut state = self.peer.state();
+        let mut stream = state.machine.recv_stream(self.id);
+        let mut chunks = stream.read(true).map_err(|_| Broken::ConnectionLost)?;
+        let read = chunks.next(usize::MAX);
+        if chunks.finalize().should_transmit() {
+            state.nudge();
+        }
+        let end = match read {
+            Ok(Some(chunk)) => return Poll::Ready(Ok(Some(chunk.bytes))),
+            Err(ReadError::Blocked) if state.ended.is_none() => {
+                return state.wait(Wait::Read(self.id), cx);
+            }
+            Err(ReadError::Blocked) => Err(Broken::ConnectionLost),
+            Err(ReadError::Reset(code)) => Err(Broken::Reset(code.into_inner())),
+            Ok(None) => Ok(()),
+        };
+        self.end = Some(end);
+        Poll::Ready(end.map(|()| None))
+    }
+
+    fn stop(&mut self, error: u64) {
+        if self.end.is_none() {
+            self.end = Some(Err(Broken::Reset(error)));
+            let mut state = self.peer.state();
+            let _ = state.machine.recv_stream(self.id).stop(code(error));
+            state.forget(Wait::Read(self.id));
+            state.nudge();
+        }
+    }
+
+    fn is_early(&self) -> bool {
+        self.is_early
+    }
+}
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        self.stop(0);
+    }
+}

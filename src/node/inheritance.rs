@@ -1,0 +1,205 @@
+//! What a process passes to the one that replaces it, over a socket that is the new one's standard
+//! input: a list in JSON, and then the descriptors in the list's order. Later releases must read it.
+
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags, recvmsg, sendmsg,
+};
+use serde::{Deserialize, Serialize};
+
+use super::kin::{self, Word};
+use super::ports::Bound;
+use crate::net::bind::{Bank, Sockets};
+
+/// Set for a process that is to inherit.
+pub const VARIABLE: &str = "MENSHEN_HANDOVER";
+/// Descriptors in one message. The kernel takes 253.
+const AT_ONCE: usize = 200;
+const SPACE: usize = rustix::cmsg_space!(ScmRights(AT_ONCE));
+
+#[derive(Serialize, Deserialize)]
+pub struct List {
+    pub process: u32,
+    pub data_dir: PathBuf,
+    pub had_models: bool,
+    /// Routes and origins.
+    pub sick: Vec<[String; 2]>,
+    /// The admin address is the first.
+    ports: Vec<ListedPort>,
+    elders: Vec<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ListedPort {
+    configured: SocketAddr,
+    address: SocketAddr,
+    tcp: usize,
+    udp: usize,
+    banks: Vec<Bank>,
+}
+
+/// The old process's side.
+pub struct Bequest(List, Vec<OwnedFd>);
+
+impl Bequest {
+    pub fn new(data_dir: PathBuf, had_models: bool, sick: Vec<[String; 2]>) -> Self {
+        let (process, ports, elders) = (std::process::id(), Vec::new(), Vec::new());
+        Self(
+            List {
+                process,
+                data_dir,
+                had_models,
+                sick,
+                ports,
+                elders,
+            },
+            Vec::new(),
+        )
+    }
+
+    pub fn add_port(
+        &mut self,
+        Bound {
+            configured,
+            sockets,
+            ..
+        }: &Bound,
+    ) -> io::Result<()> {
+        self.0.ports.push(ListedPort {
+            configured: *configured,
+            address: sockets.address,
+            tcp: sockets.tcp.len(),
+            udp: sockets.udp.len(),
+            banks: sockets.banks.clone(),
+        });
+        let mut all =
+            (sockets.tcp.iter().map(AsFd::as_fd)).chain(sockets.udp.iter().map(AsFd::as_fd));
+        all.try_for_each(|socket| self.add(socket))
+    }
+
+    /// After every port.
+    pub fn add_elder(&mut self, process: u32, socket: &UnixStream) -> io::Result<()> {
+        self.0.elders.push(process);
+        self.add(socket.as_fd())
+    }
+
+    fn add(&mut self, socket: BorrowedFd<'_>) -> io::Result<()> {
+        socket.try_clone_to_owned().map(|copy| self.1.push(copy))
+    }
+
+    /// Blocks.
+    pub fn send(self, mut socket: &UnixStream) -> io::Result<()> {
+        let list = serde_json::to_vec(&self.0)?;
+        socket.write_all(&[&(list.len() as u32).to_be_bytes()[..], &list].concat())?;
+        for some in self.1.chunks(AT_ONCE) {
+            let (some, mut space) = (
+                Vec::from_iter(some.iter().map(AsFd::as_fd)),
+                [MaybeUninit::uninit(); SPACE],
+            );
+            let mut control = SendAncillaryBuffer::new(&mut space);
+            control.push(SendAncillaryMessage::ScmRights(&some));
+            sendmsg(
+                socket,
+                &[IoSlice::new(&[0])],
+                &mut control,
+                SendFlags::empty(),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// The new process's side.
+pub struct Inheritance {
+    pub(super) list: List,
+    pub(super) ports: Vec<Bound>,
+    pub(super) elders: Vec<(u32, UnixStream)>,
+    pub(super) socket: UnixStream,
+}
+
+/// Tells the old process why this one cannot start.
+pub struct Complaint(UnixStream);
+
+impl Complaint {
+    pub fn send(self, error: &anyhow::Error) {
+        let _ = kin::say(&self.0, &Word::Failed(format!("{error:#}")));
+    }
+}
+
+impl Inheritance {
+    /// `None` unless an upgrade started this process.
+    pub fn receive() -> Result<Option<Self>> {
+        let received = std::env::var_os(VARIABLE).map(|_| Self::read());
+        received
+            .transpose()
+            .context("cannot take over the old process's sockets")
+    }
+
+    fn read() -> Result<Self> {
+        let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let (mut length, mut text) = ([0; 4], Vec::new());
+        socket.read_exact(&mut length)?;
+        (&socket)
+            .take(u32::from_be_bytes(length).into())
+            .read_to_end(&mut text)?;
+        let mut list: List = serde_json::from_slice(&text)?;
+
+        let count = list.elders.len() + list.ports.iter().map(|it| it.tcp + it.udp).sum::<usize>();
+        let mut all = Vec::new();
+        while all.len() < count {
+            let (before, mut space) = (all.len(), [MaybeUninit::uninit(); SPACE]);
+            let mut control = RecvAncillaryBuffer::new(&mut space);
+            recvmsg(
+                &socket,
+                &mut [IoSliceMut::new(&mut [0])],
+                &mut control,
+                crate::platform::RECEIVE_PRIVATELY,
+            )?;
+            for message in control.drain() {
+                if let RecvAncillaryMessage::ScmRights(some) = message {
+                    all.extend(some);
+                }
+            }
+            ensure!(
+                all.len() == count.min(before + AT_ONCE),
+                "some did not arrive"
+            );
+        }
+        let mut all = all.into_iter();
+        let ports = list.ports.drain(..).map(|port| {
+            let tcp = all.by_ref().take(port.tcp).map(Into::into).collect();
+            let udp = all.by_ref().take(port.udp).map(Into::into).collect();
+            Bound::new(
+                port.configured,
+                Sockets {
+                    address: port.address,
+                    banks: port.banks,
+                    tcp,
+                    udp,
+                },
+            )
+        });
+        Ok(Self {
+            ports: ports.collect(),
+            elders: list.elders.drain(..).zip(all.map(Into::into)).collect(),
+            list,
+            socket,
+        })
+    }
+
+    pub fn had_models(&self) -> bool {
+        self.list.had_models
+    }
+
+    pub fn complaint(&self) -> Result<Complaint> {
+        Ok(Complaint(self.socket.try_clone()?))
+    }
+}

@@ -1,0 +1,238 @@
+//! The node's listeners, which come and go with reloads and may be inherited in an upgrade.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use proxy_config::{Limits, Listener, QuicStack};
+
+use super::worker::{Port, Share, Worker, Workers};
+use crate::net::bind::{Sockets, granted_buffer};
+use crate::net::mark::mark;
+use crate::net::quic;
+use crate::net::tls::{self, Authority, Certificates, Credentials};
+use crate::telemetry::{Gauge, Metrics, UDP_BUFFER};
+
+#[derive(Default)]
+pub struct Ports(pub Vec<Bound>);
+
+pub struct Bound {
+    /// As the config has it, where the port may be 0.
+    pub configured: SocketAddr,
+    pub sockets: Sockets,
+    /// Set from when the workers first serve it until they forget it.
+    served: Option<(Listener, Option<Gauge>)>,
+    is_open: bool,
+}
+
+/// What opening a port needs.
+pub struct Fittings {
+    pub certificates: Arc<Certificates>,
+    pub authority: Arc<Authority>,
+    pub limits: Limits,
+    pub metrics: Metrics,
+    pub is_edge: bool,
+}
+
+pub fn bind(address: SocketAddr, with_udp: bool) -> Result<Sockets> {
+    Sockets::bind(address, with_udp).map_err(|error| cannot_listen(address, error))
+}
+
+fn cannot_listen(address: SocketAddr, error: io::Error) -> anyhow::Error {
+    let advice = match error.kind() {
+        io::ErrorKind::AddrInUse => "; is another node running?",
+        io::ErrorKind::PermissionDenied => "; a port under 1024 needs CAP_NET_BIND_SERVICE",
+        io::ErrorKind::AddrNotAvailable => "; this machine has no such address",
+        _ => "",
+    };
+    anyhow!("cannot listen on {address}: {error}{advice}")
+}
+
+impl Ports {
+    /// Finds or binds each listener's sockets, and gives their real addresses.
+    pub fn claim(&mut self, listeners: &[Listener]) -> Result<Vec<SocketAddr>> {
+        let mut claimed = Vec::new();
+        for listener in listeners {
+            let asked = listener.address;
+            let fits = |bound: &Bound| {
+                let served = bound.served.as_ref().map(|(it, _)| Listener {
+                    address: asked,
+                    ..it.clone()
+                });
+                served.is_none_or(|served| served == *listener)
+            };
+            // Any free port will do for 0, but one that has been ours will do better.
+            let found = self.0.iter_mut().find(|bound| {
+                let is_same =
+                    bound.configured == asked && fits(bound) || bound.sockets.address == asked;
+                is_same && !claimed.contains(&bound.sockets.address)
+            });
+            claimed.push(match found {
+                Some(bound) => {
+                    ensure!(
+                        fits(bound),
+                        "the listener on {asked} has changed, which needs `menshen upgrade`"
+                    );
+                    bound.sockets.address
+                }
+                None => {
+                    let sockets = bind(asked, listener.quic != QuicStack::Off)?;
+                    self.0.push_mut(Bound::new(asked, sockets)).sockets.address
+                }
+            });
+        }
+        Ok(claimed)
+    }
+
+    /// `addresses` are from [`Self::claim`].
+    pub async fn open(
+        &mut self,
+        listeners: &[Listener],
+        addresses: &[SocketAddr],
+        with: &Fittings,
+        workers: &Workers,
+    ) -> Result<()> {
+        for (listener, address) in listeners.iter().zip(addresses) {
+            let bound = self.0.iter_mut().find(|it| it.sockets.address == *address);
+            if let Some(bound) = bound.filter(|bound| !bound.is_open) {
+                bound.open(listener, with, workers).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn close_all_but(&mut self, addresses: &[SocketAddr], workers: &Workers) {
+        for bound in &mut self.0 {
+            let address = bound.sockets.address;
+            if !addresses.contains(&address) {
+                bound.sockets.tcp.clear();
+                if std::mem::take(&mut bound.is_open) {
+                    let _ = workers
+                        .each(|| move |it: &mut Worker| it.close(address))
+                        .await;
+                }
+            }
+        }
+    }
+
+    /// Lets go of what neither this process nor an older one has a connection on.
+    pub async fn sweep(&mut self, elders: &[u32], workers: &Workers) {
+        let mut kept = Vec::new();
+        for bound in &mut self.0 {
+            let (address, own) = (bound.sockets.address, std::process::id());
+            bound
+                .sockets
+                .keep_banks(|process| process == own || elders.contains(&process));
+            let is_idle = async || {
+                let each = workers
+                    .each(|| move |it: &mut Worker| it.is_idle(address))
+                    .await;
+                each.is_ok_and(|each| !each.contains(&false))
+            };
+            let is_ours_alone = bound.sockets.banks.iter().all(|bank| bank.process == own);
+            if !bound.is_open && is_ours_alone && is_idle().await {
+                let _ = workers
+                    .each(|| move |it: &mut Worker| it.forget(address))
+                    .await;
+            } else {
+                kept.push(address);
+            }
+        }
+        self.0.retain(|bound| kept.contains(&bound.sockets.address));
+    }
+}
+
+impl Bound {
+    pub fn new(configured: SocketAddr, sockets: Sockets) -> Self {
+        Self {
+            configured,
+            sockets,
+            served: None,
+            is_open: false,
+        }
+    }
+
+    async fn open(
+        &mut self,
+        listener: &Listener,
+        with: &Fittings,
+        workers: &Workers,
+    ) -> Result<()> {
+        let address = self.sockets.address;
+        let credentials = Credentials {
+            certificates: with.certificates.clone(),
+            clients: listener
+                .client_certificates
+                .then(|| with.authority.asking_clients(with.is_edge)),
+        };
+        let quic = || {
+            let reset_key = with
+                .authority
+                .derive_key(&format!("stateless reset on {address}"));
+            quic::Settings::new(
+                listener,
+                with.limits,
+                credentials.clone(),
+                reset_key,
+                with.metrics.clone(),
+            )
+        };
+        let port = Port {
+            address,
+            settings: listener.clone(),
+            tls: listener
+                .tls
+                .then(|| tls::tcp_server(credentials.clone()))
+                .transpose()?,
+            quic: (listener.quic != QuicStack::Off).then(quic).transpose()?,
+        };
+        let shares = self.share(listener, workers.count());
+        let shares = shares.map_err(|error| cannot_listen(address, error))?;
+        self.served.get_or_insert_with(|| {
+            let granted = shares
+                .first()
+                .and_then(|it| granted_buffer(&it.udp.as_ref()?.0).ok());
+            let gauge = granted.map(|bytes| {
+                let gauge = with
+                    .metrics
+                    .gauge(UDP_BUFFER, &[("listener", &address.to_string())]);
+                gauge.set(bytes as i64);
+                gauge
+            });
+            (listener.clone(), gauge)
+        });
+        self.is_open = true;
+        let mut shares = shares.into_iter();
+        let opened = workers.each(|| {
+            let (port, share) = (port.clone(), shares.next().unwrap_or_default());
+            move |worker: &mut Worker| worker.open(port, share)
+        });
+        opened
+            .await
+            .context("cannot open a listener")?
+            .into_iter()
+            .collect()
+    }
+
+    /// An inherited port may have more TCP sockets than there are workers now.
+    fn share(&mut self, listener: &Listener, workers: usize) -> io::Result<Vec<Share>> {
+        let mut shares = Vec::from_iter((0..workers).map(|_| Share::default()));
+        let dscp = listener.dscp.unwrap_or(0);
+        self.sockets.grow_tcp(workers)?;
+        for (index, socket) in self.sockets.tcp.iter().enumerate() {
+            mark(socket, dscp)?;
+            shares[index % workers].tcp.push(socket.try_clone()?);
+        }
+        if listener.quic != QuicStack::Off && self.served.is_none() {
+            let bank = self
+                .sockets
+                .take_bank(std::process::id(), workers, listener.udp_buffer)?;
+            for (share, udp) in shares.iter_mut().zip(bank) {
+                mark(&udp.0, dscp)?;
+                share.udp = Some(udp);
+            }
+        }
+        Ok(shares)
+    }
+}

@@ -1,0 +1,170 @@
+//! The thread that keeps certificates current: it follows their files, renews them by ACME, by a
+//! centre or by the node's own authority, and keeps their gauges.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use proxy_config::{Config, HostPattern};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::fleet::Fleet;
+use crate::net::tls::acme::{self, ORDER_TIMEOUT};
+use crate::net::tls::{Authority, Certificates, SiteCertificate};
+use crate::proxy::Blueprint;
+use crate::telemetry::{CERTIFICATE_EXPIRY, Gauge, Metrics, RENEWAL_FAILING};
+use crate::vital::Vital;
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const OWN_EVERY: Duration = Duration::from_secs(86_400);
+/// The wait after a failed order doubles within these, which keeps to Let's Encrypt's five an hour.
+const RETRY: [Duration; 2] = [Duration::from_secs(120), Duration::from_secs(4 * 3600)];
+
+/// A centre keeps to that limit for all its edges.
+const RETRY_AT_CENTRE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
+
+pub struct Renewal {
+    pub fleet: Fleet,
+    pub sites: Arc<Certificates>,
+    pub admin: Arc<Certificates>,
+    pub authority: Arc<Authority>,
+    /// The thread ends with its sender.
+    pub blueprint: watch::Receiver<Arc<Blueprint>>,
+    pub metrics: Metrics,
+}
+
+/// By site: its expiry, and whether it is failing.
+type Gauges = HashMap<String, [Gauge; 2]>;
+
+impl Renewal {
+    pub fn start(self) -> Result<()> {
+        let gauges = self.publish(Gauges::new());
+        let thread = std::thread::Builder::new().name("certificates".into());
+        thread.spawn(move || match super::runtime() {
+            Ok(runtime) => runtime.block_on(async {
+                let _vital = Vital;
+                tokio::select! {
+                    () = self.keep_looking(gauges) => {}
+                    () = self.keep_ordering() => {}
+                }
+            }),
+            Err(error) => tracing::error!("no certificate will be renewed: {error:#}"),
+        })?;
+        Ok(())
+    }
+
+    async fn keep_looking(&self, mut gauges: Gauges) {
+        let (mut reloads, mut renewed) = (self.blueprint.clone(), Instant::now());
+        while !matches!(timeout(LOOK_EVERY, reloads.changed()).await, Ok(Err(_))) {
+            let (sites, blueprint) = (self.sites.sites.load_full(), reloads.borrow().clone());
+            let of_sites = sites.all.iter().map(|site| &site.identity);
+            of_sites
+                .chain(blueprint.atlas.identities())
+                .for_each(|it| it.follow_files());
+            if renewed.elapsed() >= OWN_EVERY {
+                renewed = Instant::now();
+                for certificates in [&self.sites, &self.admin] {
+                    if let Err(error) = certificates.renew_own(&self.authority) {
+                        tracing::warn!("cannot renew the node's certificates: {error:#}");
+                    }
+                }
+            }
+            gauges = self.publish(gauges);
+        }
+    }
+
+    fn publish(&self, mut before: Gauges) -> Gauges {
+        let sites = self.sites.sites.load_full();
+        let gauges = sites.all.iter().filter_map(|site| {
+            let name = site.hosts.first()?.to_string();
+            let new = || {
+                [CERTIFICATE_EXPIRY, RENEWAL_FAILING]
+                    .map(|it| self.metrics.gauge(it, &[("site", &name)]))
+            };
+            let [expiry, failing] = before.remove(&name).unwrap_or_else(new);
+            expiry.set(site.identity.validity().until.as_microsecond());
+            failing.set(site.identity.is_failing().into());
+            Some((name, [expiry, failing]))
+        });
+        gauges.collect()
+    }
+
+    async fn keep_ordering(&self) {
+        // By file: when it last failed, and the wait since. A reload has each tried again at once.
+        let mut failed: HashMap<PathBuf, (Instant, Duration)> = HashMap::new();
+        let (mut reloads, mut renewed) = (self.blueprint.clone(), HashSet::new());
+        let retry = if matches!(self.fleet, Fleet::Edge(_)) {
+            RETRY_AT_CENTRE
+        } else {
+            RETRY
+        };
+        loop {
+            let config = reloads.borrow_and_update().config.clone();
+            for site in &self.sites.sites.load_full().all {
+                let Some(file) = &site.kept_file else {
+                    continue;
+                };
+                let before = failed.get(file).copied();
+                // The machine may have other addresses than when it last started.
+                let is_in_doubt = site.hosts.contains(&HostPattern::Any) && !renewed.contains(file);
+                let is_due = is_in_doubt
+                    || site.is_own.load(Ordering::Relaxed)
+                    || site.identity.validity().is_due();
+                if !is_due || before.is_some_and(|(at, wait)| at.elapsed() < wait) {
+                    continue;
+                }
+                let name = site
+                    .hosts
+                    .first()
+                    .map(ToString::to_string)
+                    .unwrap_or_default();
+                let renewing = self.renew(site, &config);
+                let late = Err(anyhow!("it took over {ORDER_TIMEOUT:?}"));
+                match timeout(ORDER_TIMEOUT, renewing).await.unwrap_or(late) {
+                    Ok(()) => {
+                        failed.remove(file);
+                        renewed.insert(file.clone());
+                        tracing::info!(
+                            "site {name} has a new certificate, until {}",
+                            site.identity.validity().until
+                        );
+                    }
+                    Err(error) => {
+                        let wait = before.map_or(retry[0], |(_, wait)| retry[1].min(2 * wait));
+                        let wait = wait
+                            .min(site.identity.validity().life() / 20)
+                            .max(LOOK_EVERY);
+                        failed.insert(file.clone(), (Instant::now(), wait));
+                        site.identity.fail();
+                        tracing::error!(
+                            "site {name} keeps the certificate that it has, and tries again in {wait:?}: {error:#}"
+                        );
+                    }
+                }
+            }
+            tokio::select! {
+                () = sleep(LOOK_EVERY) => {}
+                Ok(()) = reloads.changed() => failed.clear(),
+            }
+        }
+    }
+
+    /// On failure the site keeps what it has.
+    async fn renew(&self, site: &SiteCertificate, config: &Config) -> Result<()> {
+        let pem = match &self.fleet {
+            Fleet::Edge(edge) => edge.certificate(site.names(), site.is_public()).await?,
+            _ => {
+                let settings = config.acme.as_ref().context("there is no [acme]")?;
+                acme::order(&site.names(), settings, &config.data_dir, async |it| {
+                    self.sites.show(it)
+                })
+                .await?
+            }
+        };
+        site.take(&pem)
+    }
+}

@@ -1,0 +1,160 @@
+//! Replaces this process by a new one, and breaks no connection. The new one gets ready in silence;
+//! until it says that it serves, this one can carry on as if nothing had happened.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::inheritance::{Bequest, Inheritance, VARIABLE};
+use super::kin::{self, Relative, Word};
+use super::start::State;
+use crate::admin::Upgraded;
+
+/// For the new process to open the store and load the models.
+const READY_TIMEOUT: Duration = Duration::from_secs(90);
+const SERVING_TIMEOUT: Duration = Duration::from_secs(10);
+/// Older processes that may be draining at once. Each keeps its memory and its models.
+const MAX_ELDERS: usize = 7;
+
+/// Killed if it is dropped before it serves.
+struct Candidate(Option<Child>);
+
+impl Drop for Candidate {
+    fn drop(&mut self) {
+        self.0
+            .iter_mut()
+            .for_each(|child| drop((child.kill(), child.wait())));
+    }
+}
+
+impl State {
+    /// On success the caller is to stop accepting.
+    pub(super) async fn upgrade(&mut self) -> Result<(Upgraded, Rc<Relative>)> {
+        ensure!(
+            std::process::id() != 1,
+            "the node is its container's first process, so the container would end with it"
+        );
+        let elders = self.sweep().await;
+        ensure!(
+            elders.len() < MAX_ELDERS,
+            "{MAX_ELDERS} older processes are still finishing their streams; wait, or send one SIGTERM: {elders:?}"
+        );
+        let config = self.blueprint.config.clone();
+        let mut bequest = Bequest::new(
+            config.data_dir.clone(),
+            self.services.has_models(),
+            self.blueprint.atlas.sick(),
+        );
+        (self.admin.iter().chain(&self.ports.0)).try_for_each(|port| bequest.add_port(port))?;
+        (self.kin.elders().iter()).try_for_each(|it| bequest.add_elder(it.process, &it.socket))?;
+
+        let (mut candidate, process, socket) = spawn_blocking(|| launch(bequest)).await??;
+        let heir = Relative::new(process, socket, self.services.store.clone())?;
+        let version = match next(&heir, &mut candidate, READY_TIMEOUT, |it| {
+            matches!(it, Word::Ready { .. })
+        })
+        .await?
+        {
+            Word::Ready { version } => version,
+            other => bail!("the new process said {other:?}"),
+        };
+
+        let services = self.services.clone();
+        spawn_blocking(move || services.give_up_ownership()).await?;
+        self.kin.set_heir(&heir);
+        heir.tell(&Word::Go);
+        if let Err(error) = next(&heir, &mut candidate, SERVING_TIMEOUT, |it| {
+            *it == Word::Serving
+        })
+        .await
+        {
+            drop(candidate);
+            self.ports
+                .0
+                .iter()
+                .for_each(|port| drop(port.sockets.steer()));
+            return Err(self.services.take_ownership(&config).err().unwrap_or(error));
+        }
+        candidate.0 = None;
+        Ok((
+            Upgraded {
+                pid: process,
+                version,
+            },
+            heir,
+        ))
+    }
+
+    /// The new process's side. It goes on to open its ports, and then calls the result.
+    pub(super) async fn take_over(
+        &self,
+        inheritance: Inheritance,
+    ) -> Result<impl FnOnce() + use<>> {
+        let (store, kin) = (self.services.store.clone(), self.kin.clone());
+        let old = Relative::new(inheritance.list.process, inheritance.socket, store.clone())?;
+        old.tell(&Word::Ready {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+        });
+        old.says(|word| *word == Word::Go)
+            .await
+            .context("the old process has gone")?;
+        kin::catch_up(&store).await;
+        kin.add_elder(old.clone());
+        for (process, socket) in inheritance.elders {
+            kin.add_elder(Relative::new(process, socket, store.clone())?);
+        }
+        Ok(move || old.tell(&Word::Serving))
+    }
+}
+
+/// The same command line, and so whichever file has this program's name now. Blocks.
+fn launch(bequest: Bequest) -> Result<(Candidate, u32, UnixStream)> {
+    let mut words = std::env::args_os();
+    let program = PathBuf::from(words.next().context("the node has no command line")?);
+    let (ours, theirs) = UnixStream::pair()?;
+    let child = Command::new(&program)
+        .args(words)
+        .env(VARIABLE, "1")
+        // It names this process.
+        .env_remove("WATCHDOG_PID")
+        .stdin(OwnedFd::from(theirs))
+        .spawn();
+    let child = child.with_context(|| format!("cannot run {}", program.display()))?;
+    let process = child.id();
+    let candidate = Candidate(Some(child));
+    ours.set_write_timeout(Some(SERVING_TIMEOUT))?;
+    // One that has ended already is better known by how it did.
+    let _ = bequest.send(&ours);
+    Ok((candidate, process, ours))
+}
+
+async fn next(
+    heir: &Relative,
+    candidate: &mut Candidate,
+    patience: Duration,
+    wanted: fn(&Word) -> bool,
+) -> Result<Word> {
+    let heard = timeout(
+        patience,
+        heir.says(|word| wanted(word) || matches!(word, Word::Failed(_))),
+    );
+    match heard
+        .await
+        .map_err(|_| anyhow!("the new process was not ready within {patience:?}"))?
+    {
+        Some(Word::Failed(cause)) => bail!("the new process cannot start: {cause}"),
+        Some(word) => Ok(word),
+        None => {
+            let mut child = candidate.0.take().context("the new process has gone")?;
+            let status = spawn_blocking(move || child.kill().and_then(|()| child.wait())).await??;
+            bail!("the new process ended before it served ({status}); the log may say why")
+        }
+    }
+}

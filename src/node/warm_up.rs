@@ -1,0 +1,185 @@
+//! Ahead of each peak: calls the operator's webhook, dials the origins, and fills the hot sets.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use jiff::{Timestamp, ToSpan, ZonedDateTime};
+use proxy_config::WarmUp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout};
+
+use super::Services;
+use crate::net::tls::system_trust;
+use crate::proxy::Blueprint;
+use crate::store::local_time;
+
+/// Well within an idle connection's life.
+const LOOK_EVERY: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const AFTER_FAILURE: Duration = Duration::from_secs(30);
+/// The peak that the webhook has been told of, and not of its end.
+const NOTE: &str = "peak";
+const MOST_EXPECTED: usize = 50_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Peak {
+    start: Timestamp,
+    end: Timestamp,
+}
+
+/// The one that is on, or within the lead, and the same hours on the last day that had them.
+fn at_hand(settings: &WarmUp, now: &ZonedDateTime) -> Option<[Peak; 2]> {
+    let days = settings
+        .peaks
+        .iter()
+        .flat_map(|window| [-1, 0, 1].map(|days| (window, days)));
+    let each = days.filter_map(|(window, days)| {
+        let on = |days: i64| {
+            let day = now.date().checked_add(days.days()).ok()?;
+            let at = |minute: u16| {
+                now.time_zone()
+                    .to_timestamp(day.at(0, 0, 0, 0) + i64::from(minute).minutes())
+                    .ok()
+            };
+            let peak = Peak {
+                start: at(window.minutes().start)?,
+                end: at(window.minutes().end)?,
+            };
+            window
+                .starts_on(day.weekday().to_monday_zero_offset() as usize)
+                .then_some(peak)
+        };
+        Some([on(days)?, (1..=7).find_map(|back| on(days - back))?])
+    });
+    let near =
+        each.filter(|[peak, _]| (peak.start - settings.lead..peak.end).contains(&now.timestamp()));
+    near.min_by_key(|[peak, _]| peak.start)
+}
+
+pub async fn run(
+    services: Services,
+    mut blueprint: watch::Receiver<Arc<Blueprint>>,
+    dial: Rc<Notify>,
+) {
+    let (mut expected, mut call_after) = (None, Instant::now());
+    loop {
+        let config = blueprint.borrow_and_update().config.clone();
+        if let Some(settings) = &config.warm_up {
+            let peaks = at_hand(
+                settings,
+                &Timestamp::now().to_zoned_datetime(services.store.time_zone().clone()),
+            );
+            if let Some([peak, last]) = peaks {
+                dial.notify_one();
+                if expected != Some(peak) && expect(&services, last).await.is_ok() {
+                    expected = Some(peak);
+                }
+            }
+            if Instant::now() >= call_after
+                && let Err(error) = tell(&services, settings, peaks.map(|[peak, _]| peak)).await
+            {
+                tracing::error!(
+                    "the call of warm_up.webhook failed, and is made again in {AFTER_FAILURE:?}: {error:#}"
+                );
+                call_after = Instant::now() + AFTER_FAILURE;
+            }
+        }
+        if let Ok(Err(_)) = timeout(LOOK_EVERY, blueprint.changed()).await {
+            return;
+        }
+    }
+}
+
+/// Whoever came last time.
+async fn expect(services: &Services, last: Peak) -> Result<()> {
+    let (recognizer, snapshot) = (services.recognizer.get()?, services.snapshot.now());
+    let came = services
+        .store
+        .read_bulk(move |db| db.admitted_between(last.start, last.end, MOST_EXPECTED))
+        .await?;
+    let came = came
+        .into_iter()
+        .rev()
+        .filter_map(move |(zone, person)| Some((snapshot.zone(&zone)?.campus.clone(), person)));
+    Ok(tokio::task::spawn_blocking(move || recognizer.expect(came)).await?)
+}
+
+/// Peaks that follow on each other have no `peak_over` between them.
+async fn tell(services: &Services, settings: &WarmUp, peak: Option<Peak>) -> Result<()> {
+    let Some(url) = settings.webhook.clone() else {
+        return Ok(());
+    };
+    let told = services
+        .store
+        .read(|db| db.note::<Option<Peak>>(NOTE))
+        .await?
+        .flatten();
+    if told == peak {
+        return Ok(());
+    }
+    let Peak { start, end } = peak.or(told).context("there is no peak")?;
+    let event = if peak.is_some() {
+        "peak_soon"
+    } else {
+        "peak_over"
+    };
+    let body =
+        json!({ "event": event, "starts_at": local_time(start, 0), "ends_at": local_time(end, 0) });
+    let token = settings.webhook_token.clone();
+    let call = move || {
+        let config = ureq::Agent::config_builder()
+            .proxy(None)
+            .tls_config(system_trust())
+            .max_redirects(0);
+        let mut request = config
+            .timeout_global(Some(CALL_TIMEOUT))
+            .build()
+            .new_agent()
+            .post(url);
+        if let Some(token) = token {
+            request = request.header("authorization", format!("Bearer {}", token.0));
+        }
+        request
+            .content_type("application/json")
+            .send(body.to_string())
+            .map(|it| it.status())
+    };
+    let status = tokio::task::spawn_blocking(call).await??;
+    anyhow::ensure!(status.is_success(), "it answered {status}");
+    Ok(services
+        .store
+        .write(move |db| db.put_note(NOTE, &peak))
+        .await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peak_is_at_hand_from_its_lead_to_its_end() {
+        let text = "[fleet]\nrole = \"centre\"\nnats = [\"nats://a\"]\n[warm_up]\npeaks = [\"mon-fri 07:30-09:00\", \"sun 00:10-00:20\", \"sat 22:00-01:00\"]";
+        let settings = proxy_config::Config::parse(text, "".as_ref())
+            .unwrap()
+            .warm_up
+            .unwrap();
+        let time = |text: &str| {
+            format!("2026-12-{text}[Asia/Shanghai]")
+                .parse::<ZonedDateTime>()
+                .unwrap()
+        };
+        let starts = |now| at_hand(&settings, &time(now)).map(|peaks| peaks.map(|it| it.start));
+        let both = |these: [&str; 2]| Some(these.map(|it| time(it).timestamp()));
+
+        assert_eq!(starts("21T06:59"), None);
+        assert_eq!(starts("21T07:00"), both(["21T07:30", "18T07:30"]));
+        assert_eq!(starts("22T08:59"), both(["22T07:30", "21T07:30"]));
+        assert_eq!(starts("22T09:00"), None);
+        assert_eq!(starts("26T08:00"), None);
+        assert_eq!(starts("27T00:15"), both(["26T22:00", "19T22:00"]));
+    }
+}

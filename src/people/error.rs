@@ -1,0 +1,51 @@
+//! Why a person could not be changed.
+
+use super::{MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, MAX_NAME_CHARS, MAX_PHOTOS, MAX_VISIT_DAYS};
+use crate::decide::{NoModels, Unfit};
+use crate::store::{PersonId, Reason, RuleId, StoreError, ZoneId};
+
+#[derive(Debug, thiserror::Error)]
+pub enum PeopleError {
+    #[error("there is no person {0}")]
+    NotFound(PersonId),
+    #[error("the id {0} is taken")]
+    Exists(PersonId),
+    #[error("a person needs a name, of 1 to {MAX_NAME_CHARS} characters")]
+    BadName,
+    #[error("a person is on 1 to {MAX_CAMPUSES} campuses, and in at most {MAX_GROUPS} groups")]
+    BadMembership,
+    #[error("a person has at most {MAX_CARDS} cards")]
+    TooManyCards,
+    #[error("the card belongs to {}", .0.as_ref().map_or("someone else".to_owned(), PersonId::to_string))]
+    CardTaken(Option<PersonId>),
+    #[error("valid_until must be after valid_from")]
+    BadValidity,
+    #[error("a visit needs a zone, and a valid_until in the next {MAX_VISIT_DAYS} days")]
+    BadVisit,
+    #[error("{0} cannot be the host: {1}")]
+    BadHost(PersonId, Reason),
+    #[error("there is no shift {0}; create it first")]
+    NoShift(RuleId),
+    #[error("there is no zone {0}; create it first")]
+    NoZone(ZoneId),
+    #[error("this token is limited to some zones, and that person is not of those alone")]
+    OutOfReach,
+    #[error("an enroller cannot change a person's status")]
+    NotForEnrollers,
+    #[error("{0} has not consented to a face being enrolled")]
+    NoConsent(PersonId),
+    #[error("the faces of {0}'s campus stay at its edges, so enrol them there")]
+    Pinned(PersonId),
+    #[error("{0} has {MAX_PHOTOS} photos, the most that a person may have")]
+    TooManyPhotos(PersonId),
+    #[error("this face is already enrolled as {}", .0.as_ref().map_or("someone else".to_owned(), PersonId::to_string))]
+    DuplicateFace(Option<PersonId>),
+    #[error("this is not the face in the other photos of {0}")]
+    DifferentFace(PersonId),
+    #[error(transparent)]
+    Unfit(#[from] Unfit),
+    #[error(transparent)]
+    NoModels(#[from] NoModels),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}

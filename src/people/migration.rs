@@ -1,0 +1,377 @@
+//! Moves a node to another embedder. The new one makes its templates from the kept crops while the
+//! old one decides, and takes over only when it knows everyone.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use proxy_config::{Alignment, Channels, Embedder, Recognition};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Enroller;
+use crate::decide::Recognizer;
+use crate::store::{ChangeNumber, Db, Fingerprint, PhotoCursor, StoreError};
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+const AFTER_FAILURE: Duration = Duration::from_secs(10);
+const NOTE: &str = "embedder";
+pub const MAX_FILE: usize = 512 << 20;
+
+/// An ONNX embedder that the node has been given. Its input is `(pixel - mean) / std`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Uploaded {
+    pub sha256: String,
+    #[serde(default)]
+    pub alignment: FaceAlignment,
+    #[serde(default)]
+    pub channels: ChannelOrder,
+    pub mean: Option<f32>,
+    pub std: Option<f32>,
+    /// The cosine that one pair of strangers in 10,000 reaches. Thresholds move with it.
+    pub stranger_score: f32,
+}
+
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum FaceAlignment {
+    #[default]
+    Arcface,
+    Intel,
+}
+
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum ChannelOrder {
+    #[default]
+    Rgb,
+    Bgr,
+}
+
+/// `None` is the config's embedder.
+pub type Choice = Option<Uploaded>;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub active: Choice,
+    pub target: Choice,
+    /// What was active before, if anything else has been.
+    pub earlier: Vec<Choice>,
+    /// Switch even if some people have no template from it.
+    pub force: bool,
+}
+
+impl Plan {
+    pub fn of(db: &Db) -> Result<Self, StoreError> {
+        Ok(db.note(NOTE)?.unwrap_or_default())
+    }
+
+    pub fn aim(db: &Db, target: Choice, force: bool) -> Result<(), StoreError> {
+        let old = Self::of(db)?;
+        let plan = Self {
+            target,
+            force,
+            ..old.clone()
+        };
+        if plan == old {
+            Ok(())
+        } else {
+            db.put_note(NOTE, &plan)
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, ToSchema)]
+#[schema(as = UpgradeProgress)]
+pub struct Progress {
+    /// With a face.
+    pub people: i64,
+    /// Of whom the new embedder has a template.
+    pub ready: i64,
+    /// Why it has not taken over.
+    pub obstacle: Option<String>,
+}
+
+pub struct Migration {
+    enroller: Arc<Enroller>,
+    config: Recognition,
+    folder: PathBuf,
+    /// Of the other models, once they have been found.
+    models: OnceLock<PathBuf>,
+    loaded: Mutex<Vec<(Choice, Arc<Recognizer>)>>,
+    progress: Mutex<Progress>,
+    /// What a centre's edges decide with. `None` for one that has not said.
+    in_use: Mutex<Vec<Option<Choice>>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn hash(bytes: &[u8]) -> String {
+    hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
+}
+
+impl Migration {
+    pub fn new(enroller: Arc<Enroller>, config: Recognition, data_dir: &Path) -> Self {
+        let (models, loaded, progress, in_use) = Default::default();
+        Self {
+            enroller,
+            config,
+            folder: data_dir.join("embedders"),
+            models,
+            loaded,
+            progress,
+            in_use,
+        }
+    }
+
+    pub fn file(&self, sha256: &str) -> Result<PathBuf> {
+        let is_hash = sha256.len() == 64
+            && sha256
+                .bytes()
+                .all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
+        ensure!(
+            is_hash,
+            "a file goes by its SHA-256, in 64 lower-case hex digits"
+        );
+        Ok(self.folder.join(format!("{sha256}.onnx")))
+    }
+
+    /// Blocks.
+    pub fn keep_file(&self, sha256: &str, bytes: &[u8]) -> Result<()> {
+        ensure!(hash(bytes) == sha256, "the file's SHA-256 is not {sha256}");
+        std::fs::create_dir_all(&self.folder)?;
+        let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
+        std::io::Write::write_all(&mut draft, bytes)?;
+        draft.as_file().sync_all()?;
+        draft.persist(self.file(sha256)?)?;
+        Ok(())
+    }
+
+    /// Blocks. `dir` has the other models.
+    pub fn load_active(&self, dir: &Path, plan: &Plan) -> Result<Arc<Recognizer>> {
+        self.models.get_or_init(|| dir.to_owned());
+        self.load(&plan.active)
+    }
+
+    /// Blocks, unless it is loaded.
+    pub fn load(&self, choice: &Choice) -> Result<Arc<Recognizer>> {
+        if let Some((_, loaded)) = lock(&self.loaded).iter().find(|(known, _)| known == choice) {
+            return Ok(loaded.clone());
+        }
+        let mut config = self.config.clone();
+        if let Some(uploaded) = choice {
+            let (file, std) = (self.file(&uploaded.sha256)?, uploaded.std.unwrap_or(128.0));
+            ensure!(file.exists(), "this node has no file {}", file.display());
+            ensure!(
+                std > 0.0 && (0.1..=0.9).contains(&uploaded.stranger_score),
+                "std is above 0, and stranger_score 0.1 to 0.9"
+            );
+            config.embedder = Some(Embedder {
+                alignment: match uploaded.alignment {
+                    FaceAlignment::Arcface => Alignment::ArcFace,
+                    FaceAlignment::Intel => Alignment::Intel,
+                },
+                channels: match uploaded.channels {
+                    ChannelOrder::Rgb => Channels::Rgb,
+                    ChannelOrder::Bgr => Channels::Bgr,
+                },
+                mean: uploaded.mean.unwrap_or(127.5),
+                stranger_score: uploaded.stranger_score,
+                file,
+                std,
+            });
+        }
+        let dir = self.models.get().context("the node has no models yet")?;
+        let recognizer = Arc::new(Recognizer::load(dir, &config)?);
+        lock(&self.loaded).push((choice.clone(), recognizer.clone()));
+        Ok(recognizer)
+    }
+
+    /// The one that makes such vectors, if it is loaded.
+    pub fn maker_of(&self, model: &Fingerprint) -> Option<Arc<Recognizer>> {
+        let active = self.enroller.recognizer.get().ok();
+        let loaded = Vec::from_iter(lock(&self.loaded).iter().map(|(_, it)| it.clone()));
+        active
+            .into_iter()
+            .chain(loaded)
+            .find(|it| it.model() == model)
+    }
+
+    /// The embedder before this one is kept up for as long as it may be among them.
+    pub fn note_edges(&self, in_use: Vec<Option<Choice>>) {
+        *lock(&self.in_use) = in_use;
+    }
+
+    pub fn progress(&self) -> Progress {
+        lock(&self.progress).clone()
+    }
+
+    /// For a new plan, which is then tried at once.
+    pub fn forget_progress(&self) {
+        *lock(&self.progress) = Progress::default();
+    }
+
+    pub async fn run(self: Arc<Self>) {
+        // By model: the last change before its latest pass over the photos.
+        let mut filled = HashMap::new();
+        loop {
+            if self.enroller.recognizer.get().is_ok()
+                && let Err(error) = self.step(&mut filled).await
+            {
+                let obstacle = Some(format!("{error:#}"));
+                if std::mem::replace(&mut lock(&self.progress).obstacle, obstacle.clone())
+                    != obstacle
+                {
+                    tracing::error!("the embedder stays as it is: {error:#}");
+                }
+                let (failed, mut news) = (std::time::Instant::now(), self.enroller.store.news());
+                news.mark_unchanged();
+                while failed.elapsed() < AFTER_FAILURE
+                    && self.progress().obstacle.is_some()
+                    && !news.has_changed().unwrap_or(true)
+                {
+                    tokio::time::sleep(LOOK_EVERY).await;
+                }
+            }
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+    }
+
+    async fn step(self: &Arc<Self>, filled: &mut HashMap<Fingerprint, ChangeNumber>) -> Result<()> {
+        let store = &self.enroller.store;
+        let (plan, enrols, change) = store
+            .read_bulk(|db| Ok::<_, StoreError>((Plan::of(db)?, db.enrols()?, db.last_change()?)))
+            .await?;
+        let mut wanted = Vec::from_iter((plan.target != plan.active).then(|| plan.target.clone()));
+        // A photo that was enrolled just as the embedder changed has only the old one's template.
+        wanted.extend(plan.earlier.first().map(|_| plan.active.clone()));
+        wanted.extend(
+            plan.earlier
+                .first()
+                .filter(|earlier| {
+                    lock(&self.in_use)
+                        .iter()
+                        .any(|it| it.as_ref().is_none_or(|it| it == *earlier))
+                })
+                .cloned(),
+        );
+        // An edge may have switched since it last said which it uses.
+        let has_edges = !lock(&self.in_use).is_empty();
+        lock(&self.loaded).retain(|(choice, _)| {
+            wanted.contains(choice)
+                || *choice == plan.active
+                || has_edges && plan.earlier.contains(choice)
+        });
+        for choice in wanted {
+            let (this, named) = (self.clone(), choice.clone());
+            let recognizer = tokio::task::spawn_blocking(move || this.load(&named)).await??;
+            let is_target = choice == plan.target && choice != plan.active;
+            if enrols && filled.get(recognizer.model()) != Some(&change) {
+                self.fill(&recognizer, is_target.then_some(&plan)).await?;
+                filled.insert(recognizer.model().clone(), change);
+            }
+            if is_target {
+                return self.switch(recognizer, plan).await;
+            }
+            // Another process of this node may have made the switch.
+            if choice == plan.active
+                && self
+                    .enroller
+                    .recognizer
+                    .get()
+                    .is_ok_and(|it| it.model() != recognizer.model())
+            {
+                self.enroller.recognizer.switch_to(recognizer);
+            }
+        }
+        lock(&self.progress).obstacle = None;
+        Ok(())
+    }
+
+    /// What is done stays done, so it goes on after a restart. It stops if `plan` is replaced.
+    async fn fill(&self, recognizer: &Arc<Recognizer>, plan: Option<&Plan>) -> Result<()> {
+        let (store, mut after) = (&self.enroller.store, PhotoCursor::default());
+        for done in 0.. {
+            if let Some(plan) = plan.filter(|_| done % 256 == 0) {
+                let model = recognizer.model().clone();
+                let (now, (people, ready)) = store
+                    .read_bulk(move |db| {
+                        Ok::<_, StoreError>((Plan::of(db)?, db.faces_known_to(&model)?))
+                    })
+                    .await?;
+                *lock(&self.progress) = Progress {
+                    people,
+                    ready,
+                    obstacle: None,
+                };
+                ensure!(
+                    now.target == plan.target,
+                    "another embedder has been chosen"
+                );
+            }
+            let (model, maker) = (recognizer.model().clone(), recognizer.clone());
+            let Some((photo, crop)) = store
+                .read_bulk(move |db| db.next_photo_without(&model, after))
+                .await?
+            else {
+                break;
+            };
+            after = photo.cursor;
+            if let Ok(template) = self
+                .enroller
+                .workshop
+                .run(move || maker.template(&crop))
+                .await?
+            {
+                store
+                    .write(move |db| db.add_template(&photo, &template))
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn switch(&self, recognizer: Arc<Recognizer>, plan: Plan) -> Result<()> {
+        let model = recognizer.model().clone();
+        let switched = self.enroller.store.write(move |db| {
+            let (people, ready) = db.faces_known_to(&model)?;
+            let goes = (ready == people || plan.force) && Plan::of(db)? == plan;
+            if goes {
+                let earlier = vec![plan.active];
+                db.put_note(
+                    NOTE,
+                    &Plan {
+                        active: plan.target.clone(),
+                        earlier,
+                        ..plan
+                    },
+                )?;
+            }
+            Ok::<_, StoreError>((people, ready, goes))
+        });
+        let (people, ready, goes) = switched.await?;
+        let obstacle = self.progress().obstacle;
+        *lock(&self.progress) = Progress {
+            people,
+            ready,
+            obstacle,
+        };
+        ensure!(
+            goes,
+            "the new embedder has no template of {} people; enrol them again, or upgrade with --force",
+            people - ready
+        );
+        tracing::info!("embedder {} decides from now on", recognizer.model().0);
+        self.enroller.recognizer.switch_to(recognizer);
+        Ok(())
+    }
+}

@@ -1,0 +1,56 @@
+//! Which people a token may see and change, when it is limited to some zones.
+
+use super::PeopleError;
+use crate::store::{Db, Grant, Person, PersonId, PersonKey, Profile, StoreError, Zone};
+
+pub struct Reach<'a> {
+    pub grant: &'a Grant,
+    /// None for a token that has no limit.
+    zones: Vec<Zone>,
+}
+
+impl<'a> Reach<'a> {
+    pub fn of(db: &Db, grant: &'a Grant) -> Result<Self, StoreError> {
+        let zones = match grant.zones.is_empty() {
+            true => Vec::new(),
+            false => db.zones()?,
+        };
+        Ok(Self { grant, zones })
+    }
+
+    /// Those whom one of its zones takes.
+    pub fn sees(&self, person: &Profile) -> bool {
+        self.grant.zones.is_empty() || self.taking(person).any(|zone| self.grant.reaches(&zone.id))
+    }
+
+    /// Of those, the ones whom no other zone takes by their group or by invitation. Asked before and
+    /// after a change, it keeps the token from giving or taking what is not its own.
+    pub fn check_change(&self, person: &Profile) -> Result<(), PeopleError> {
+        let is_open = |zone: &Zone| zone.groups.is_empty() && person.visit.is_none();
+        let is_own = |zone: &Zone| self.grant.reaches(&zone.id) || is_open(zone);
+        match self.sees(person) && self.taking(person).all(is_own) {
+            true => Ok(()),
+            false => Err(PeopleError::OutOfReach),
+        }
+    }
+
+    pub fn to_see(&self, db: &Db, id: &PersonId) -> Result<Person, PeopleError> {
+        let person = db.person_by_id(id)?.filter(|it| self.sees(&it.profile));
+        person.ok_or_else(|| PeopleError::NotFound(id.clone()))
+    }
+
+    pub fn to_change(&self, db: &Db, id: &PersonId) -> Result<Person, PeopleError> {
+        let person = self.to_see(db, id)?;
+        self.check_change(&person.profile).map(|()| person)
+    }
+
+    /// Their id, if the token may see it.
+    pub fn id_of(&self, db: &Db, key: PersonKey) -> Result<Option<PersonId>, StoreError> {
+        let seen = db.person(key)?.filter(|it| self.sees(&it.profile));
+        Ok(seen.map(|person| person.profile.id))
+    }
+
+    fn taking(&self, person: &Profile) -> impl Iterator<Item = &Zone> {
+        (self.zones.iter()).filter(|zone| zone.excludes(person).is_none())
+    }
+}

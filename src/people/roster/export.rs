@@ -1,0 +1,48 @@
+//! People as a roster that imports again unchanged.
+
+use crate::sheet::{Sheet, Value};
+use crate::store::{CampusId, Card, GroupId, Moment, Person};
+
+const HEAD: &[&str] = &[
+    "id",
+    "name",
+    "group",
+    "card",
+    "consent",
+    "valid_from",
+    "valid_until",
+    "campus",
+    "shift",
+    "access_status",
+    "photo_count",
+];
+
+pub fn sheet(people: &[Person]) -> Sheet {
+    let moment = |moment| match moment {
+        None => Value::Blank,
+        Some(Moment::Day(day)) => Value::Date(day),
+        Some(other) => Value::text(other.to_string()),
+    };
+    let row = |Person {
+                   profile, photos, ..
+               }: &Person| {
+        vec![
+            Value::text(profile.id.as_str()),
+            Value::text(&profile.name),
+            Value::text(Vec::from_iter(profile.groups.iter().map(GroupId::as_str)).join("; ")),
+            Value::text(Vec::from_iter(profile.cards.iter().map(Card::to_string)).join("; ")),
+            Value::yes_or_no(profile.consented_at.is_some()),
+            moment(profile.valid_from),
+            moment(profile.valid_until),
+            Value::text(Vec::from_iter(profile.campuses.iter().map(CampusId::as_str)).join("; ")),
+            (profile.shift.as_ref()).map_or(Value::Blank, |shift| Value::text(shift.as_str())),
+            Value::text(profile.status.as_str()),
+            Value::Number((*photos).into()),
+        ]
+    };
+    Sheet {
+        name: "People",
+        head: HEAD,
+        rows: people.iter().map(row).collect(),
+    }
+}

@@ -1,0 +1,296 @@
+//! Each row of a roster as a change to one person, or as the cell that is wrong.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::Display;
+use std::str::FromStr;
+
+use super::columns::{Column, is_header};
+use super::dates::{self, DateOrder};
+use crate::people::PersonUpdate;
+use crate::sheet::{self, Cell, Line, SheetError, cell_name};
+use crate::store::{Card, Moment, PersonId, Profile};
+
+const BETWEEN_ITEMS: [char; 5] = [';', '；', '|', '、', '\n'];
+/// What people write for a blank.
+const NOTHING: [&str; 10] = ["", "-", "--", "—", "/", "n/a", "nan", "none", "null", "无"];
+const NO_END: [&str; 5] = ["never", "permanent", "长期", "长期有效", "永久"];
+const YES: [&str; 9] = ["yes", "y", "true", "1", "是", "同意", "已同意", "√", "✓"];
+const NO: [&str; 7] = ["no", "n", "false", "0", "否", "不同意", "未同意"];
+const TOTALS: [&str; 5] = ["total", "sum", "合计", "总计", "小计"];
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum RosterError {
+    #[error("the roster has no row with the headings id and name (or 工号 and 姓名) near its top")]
+    NoHeader,
+    #[error("the headings in {0} and {1} mean the same; rename or remove one")]
+    Twice(String, String),
+    #[error("the roster cannot be read: {0}")]
+    Sheet(SheetError),
+}
+
+pub struct Roster {
+    columns: Vec<Option<Column>>,
+    /// The headings that mean nothing here.
+    pub ignored: Vec<String>,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Debug)]
+pub struct Row {
+    pub number: usize,
+    pub id: Option<PersonId>,
+    pub entry: Result<Entry, Fault>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Entry {
+    pub update: PersonUpdate,
+    /// The files that its photo column names.
+    pub photos: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Fault {
+    /// From 0.
+    pub column: Option<usize>,
+    pub problem: String,
+}
+
+impl Roster {
+    pub fn read(
+        bytes: &[u8],
+        sheet: Option<&str>,
+        order: Option<DateOrder>,
+    ) -> Result<Self, RosterError> {
+        let table = sheet::read(bytes, sheet, is_header).map_err(|error| match error {
+            SheetError::NoHeader => RosterError::NoHeader,
+            other => RosterError::Sheet(other),
+        })?;
+        let mut roster = Self {
+            columns: Vec::new(),
+            ignored: Vec::new(),
+            rows: Vec::new(),
+        };
+        for (place, heading) in table.header.cells.iter().enumerate() {
+            let column = Column::of(heading);
+            if let Some(first) = column.and_then(|column| roster.place(column)) {
+                let name = |place| cell_name(table.header.number, place);
+                return Err(RosterError::Twice(name(first), name(place)));
+            }
+            if let (None, Cell::Text(heading), false) = (column, heading, heading.is_blank())
+                && heading != "photo_count"
+            {
+                roster.ignored.push(heading.clone());
+            }
+            roster.columns.push(column);
+        }
+        let lines = table.rows.iter().filter(|line| !is_header(&line.cells));
+        roster.rows = lines.map(|line| roster.row(line, order)).collect();
+        roster.refuse_repeats();
+        Ok(roster)
+    }
+
+    pub fn place(&self, column: Column) -> Option<usize> {
+        self.columns.iter().position(|it| *it == Some(column))
+    }
+
+    pub fn fault(&self, column: Column, problem: impl Display) -> Fault {
+        Fault {
+            column: self.place(column),
+            problem: format!("{:.300}", problem.to_string()),
+        }
+    }
+
+    fn row(&self, line: &Line, order: Option<DateOrder>) -> Row {
+        let cell = self.place(Column::Id).and_then(|at| line.cells.get(at));
+        let id = cell.map_or(Ok(""), text).and_then(id);
+        let entry = (id
+            .clone()
+            .map_err(|problem| self.fault(Column::Id, problem)))
+        .and_then(|_| self.entry(line, order));
+        Row {
+            number: line.number,
+            id: id.ok(),
+            entry,
+        }
+    }
+
+    fn entry(&self, line: &Line, order: Option<DateOrder>) -> Result<Entry, Fault> {
+        let mut beyond = line.cells.iter().enumerate().skip(self.columns.len());
+        if let Some((place, _)) = beyond.find(|(_, cell)| !cell.is_blank()) {
+            let problem = "it has no heading; put quotes around a value that holds the separator";
+            return Err(Fault {
+                column: Some(place),
+                problem: problem.to_owned(),
+            });
+        }
+        let (mut entry, blank) = (Entry::default(), Cell::Text(String::new()));
+        for (place, column) in self.columns.iter().enumerate() {
+            let cell = line.cells.get(place).unwrap_or(&blank);
+            match column {
+                Some(column) => (entry.take(*column, cell, order))
+                    .map_err(|problem| self.fault(*column, problem))?,
+                None if has_swallowed_rows(cell, self.columns.len()) => {
+                    return Err(Fault {
+                        column: Some(place),
+                        problem: RUNS_ON.to_owned(),
+                    });
+                }
+                None => {}
+            }
+        }
+        Ok(entry)
+    }
+
+    /// The first row with an id or a card has it.
+    fn refuse_repeats(&mut self) {
+        let (mut ids, mut cards, mut rows) = (
+            HashMap::new(),
+            HashMap::new(),
+            std::mem::take(&mut self.rows),
+        );
+        for row in &mut rows {
+            let Some(id) = &row.id else { continue };
+            let first = *ids.entry(id.clone()).or_insert(row.number);
+            let own = row
+                .entry
+                .iter()
+                .flat_map(|it| it.update.cards.iter().flatten());
+            let own: Vec<_> = own.map(Card::plain).collect();
+            if first != row.number {
+                row.entry = Err(self.fault(Column::Id, format!("row {first} has this id already")));
+            } else if let Some(first) = own.iter().find_map(|card| cards.get(card)) {
+                let problem = format!("row {first} has this card already");
+                row.entry = Err(self.fault(Column::Card, problem));
+            } else {
+                cards.extend(own.into_iter().map(|card| (card, row.number)));
+            }
+        }
+        self.rows = rows;
+    }
+}
+
+const RUNS_ON: &str = "it runs over several lines, which were not read; is a quote left open?";
+
+fn has_swallowed_rows(cell: &Cell, columns: usize) -> bool {
+    let is_row = |line: &str| line.matches([',', ';', '\t', '|']).count() + 1 >= columns;
+    matches!(cell, Cell::Text(text) if text.lines().skip(1).any(is_row))
+}
+
+impl Entry {
+    /// A blank clears its field, but for those whose loss would be hard to undo.
+    fn take(
+        &mut self,
+        column: Column,
+        cell: &Cell,
+        order: Option<DateOrder>,
+    ) -> Result<(), String> {
+        let update = &mut self.update;
+        match column {
+            Column::Id => {}
+            Column::Name => update.name = Some(name(text(cell)?)?),
+            Column::Group => update.groups = Some(list(cell, parse)?),
+            Column::Card => update.cards = Some(list(cell, |card| parse(intact(card)?))?),
+            Column::Consent => update.consent = value(cell)?.map(consent).transpose()?,
+            Column::ValidFrom => update.valid_from = Some(moment(cell, order)?),
+            Column::ValidUntil => update.valid_until = Some(moment(cell, order)?),
+            Column::Campus => {
+                let campuses = Some(list(cell, parse)?).filter(|it| !it.is_empty());
+                update.campuses = Some(campuses.unwrap_or_else(Profile::default_campuses));
+            }
+            Column::Shift => update.shift = Some(value(cell)?.map(parse).transpose()?),
+            Column::Status => {
+                update.status = value(cell)?
+                    .map(|it| parse(&it.to_lowercase()))
+                    .transpose()?;
+            }
+            Column::Photo => self.photos = list::<String>(cell, parse)?.into_iter().collect(),
+        }
+        Ok(())
+    }
+}
+
+fn is_among(words: &[&str], text: &str) -> bool {
+    words.iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+fn text(cell: &Cell) -> Result<&str, String> {
+    match cell {
+        Cell::Text(text) if has_swallowed_rows(cell, 2) && text.contains(['\t', ',']) => {
+            Err(RUNS_ON.to_owned())
+        }
+        Cell::Text(text) if text.contains('\u{fffd}') || text.contains("??") => Err(format!(
+            "{text:?} has lost characters; save the file as xlsx, or as CSV UTF-8"
+        )),
+        Cell::Text(text) => Ok(text),
+        Cell::Date(date) => Err(format!(
+            "the spreadsheet has made it the date {}; format the column as text",
+            date.date()
+        )),
+        Cell::Unclear(why) => Err(why.clone()),
+    }
+}
+
+fn value(cell: &Cell) -> Result<Option<&str>, String> {
+    Ok(Some(text(cell)?).filter(|text| !is_among(&NOTHING, text)))
+}
+
+fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|why| format!("{text:?}: {why}"))
+}
+
+fn list<T: Ord>(
+    cell: &Cell,
+    read: impl Fn(&str) -> Result<T, String>,
+) -> Result<BTreeSet<T>, String> {
+    let items = value(cell)?.unwrap_or_default().split(BETWEEN_ITEMS);
+    let items = items.map(str::trim).filter(|item| !item.is_empty());
+    items.map(read).collect()
+}
+
+/// Refuses what a spreadsheet makes of a long number: 4.51235E+11, 123.0 or 4,512,345.
+fn intact(text: &str) -> Result<&str, String> {
+    let is_numeric = text.starts_with(|c: char| c.is_ascii_digit())
+        && text
+            .chars()
+            .all(|c| c.is_ascii_digit() || ".,eE+".contains(c));
+    match is_numeric && (text.contains([',', '+']) || text.ends_with(".0") || text.ends_with(".00"))
+    {
+        true => Err(format!(
+            "a spreadsheet has turned it into the number {text}; format the column as text, and \
+             enter it again"
+        )),
+        false => Ok(text),
+    }
+}
+
+fn id(text: &str) -> Result<PersonId, String> {
+    match text.trim_end_matches([':', '：']) {
+        "" => Err("the id is missing".to_owned()),
+        word if is_among(&TOTALS, word) => Err("it is a total, and no person".to_owned()),
+        _ => parse(intact(text)?),
+    }
+}
+
+fn name(text: &str) -> Result<String, String> {
+    match text {
+        "" => Err("the name is missing".to_owned()),
+        _ if text.contains('\n') => Err(RUNS_ON.to_owned()),
+        _ => Ok(text.to_owned()),
+    }
+}
+
+fn consent(text: &str) -> Result<bool, String> {
+    match (is_among(&YES, text), is_among(&NO, text)) {
+        (false, false) => Err(format!("{text:?} is not yes or no (是 or 否)")),
+        (yes, _) => Ok(yes),
+    }
+}
+
+fn moment(cell: &Cell, order: Option<DateOrder>) -> Result<Option<Moment>, String> {
+    if let Cell::Date(clock) = cell {
+        return Ok(Some(dates::of_clock(*clock)));
+    }
+    let written = value(cell)?.filter(|text| !is_among(&NO_END, text));
+    written.map(|text| dates::parse(text, order)).transpose()
+}

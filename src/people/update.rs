@@ -1,0 +1,172 @@
+//! A change to one person: checked first, so that a dry run can stop there, and then made.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::json;
+use utoipa::ToSchema;
+
+use super::{MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, MAX_NAME_CHARS, MAX_VISIT_DAYS};
+use super::{PeopleError, Reach};
+use crate::store::{
+    CampusId, Card, Db, Deed, GroupId, Moment, Person, PersonId, PersonKey, Profile, Role, RuleId,
+    Shift, Status, StoreError, TokenId, nullable,
+};
+
+/// Fields left out keep their values, so a change of name can never withdraw consent.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PersonUpdate {
+    /// Needed at first.
+    pub name: Option<String>,
+    /// False erases their face.
+    pub consent: Option<bool>,
+    pub campuses: Option<BTreeSet<CampusId>>,
+    pub groups: Option<BTreeSet<GroupId>>,
+    pub cards: Option<BTreeSet<Card>>,
+    pub status: Option<Status>,
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<Moment>)]
+    pub valid_from: Option<Option<Moment>>,
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<Moment>)]
+    pub valid_until: Option<Option<Moment>>,
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<RuleId>)]
+    pub shift: Option<Option<RuleId>>,
+}
+
+impl PersonUpdate {
+    pub(super) fn over(self, old: Profile, now: Timestamp) -> Profile {
+        let (consented_at, withdrawn_at) = match (self.consent, old.consented_at) {
+            (Some(true), None) => (Some(now), None),
+            (Some(false), Some(_)) => (None, Some(now)),
+            _ => (old.consented_at, old.withdrawn_at),
+        };
+        Profile {
+            name: self.name.unwrap_or(old.name),
+            consented_at,
+            withdrawn_at,
+            campuses: self.campuses.unwrap_or(old.campuses),
+            groups: self.groups.unwrap_or(old.groups),
+            cards: self.cards.unwrap_or(old.cards),
+            status: self.status.unwrap_or(old.status),
+            valid_from: self.valid_from.unwrap_or(old.valid_from),
+            valid_until: self.valid_until.unwrap_or(old.valid_until),
+            shift: self.shift.unwrap_or(old.shift),
+            ..old
+        }
+    }
+}
+
+pub struct Plan {
+    pub old: Option<Person>,
+    pub new: Profile,
+}
+
+impl Plan {
+    pub fn of(db: &Db, id: &PersonId, update: PersonUpdate) -> Result<Self, StoreError> {
+        let old = db.person_by_id(id)?;
+        let base = old.as_ref().map(|old| old.profile.clone());
+        let base = base.unwrap_or_else(|| Profile::new(id.clone(), String::new()));
+        let new = update.over(base, Timestamp::now());
+        Ok(Self { old, new })
+    }
+
+    /// `gives_up` says whether a card's holder is about to lose it anyway.
+    pub fn check(
+        &self,
+        db: &Db,
+        reach: &Reach<'_>,
+        gives_up: impl Fn(&Card, PersonKey) -> Result<bool, StoreError>,
+    ) -> Result<(), PeopleError> {
+        let (new, changed) = (&self.new, self.changed());
+        if let Some(old) = &self.old {
+            reach.check_change(&old.profile)?;
+        }
+        check_limits(new)?;
+        reach.check_change(new)?;
+        if changed.contains(&"status") && reach.grant.role == Role::Enroller {
+            return Err(PeopleError::NotForEnrollers);
+        }
+        if let Some(shift) = new.shift.as_ref().filter(|_| changed.contains(&"shift"))
+            && db.rule::<Shift>(shift)?.is_none()
+        {
+            return Err(PeopleError::NoShift(shift.clone()));
+        }
+        for card in &new.cards {
+            if let Some(holder) = db.card_holder(card)?
+                && self.old.as_ref().is_none_or(|old| old.key != holder)
+                && !gives_up(card, holder)?
+            {
+                return Err(PeopleError::CardTaken(reach.id_of(db, holder)?));
+            }
+        }
+        let (zone, now) = (db.time_zone(), Timestamp::now());
+        let end = new.valid_until.map(|until| until.end(zone));
+        let longest = SignedDuration::from_hours(24 * (MAX_VISIT_DAYS + 1));
+        if end.is_some() && new.valid_from.map(|from| from.start(zone)) >= end {
+            Err(PeopleError::BadValidity)
+        } else if new.visit.is_some() && end.is_none_or(|end| end.duration_since(now) > longest) {
+            Err(PeopleError::BadVisit)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The names of the fields that differ from what they were, or from their defaults.
+    pub fn changed(&self) -> Vec<&'static str> {
+        let (new, blank) = (&self.new, Profile::new(self.new.id.clone(), String::new()));
+        let old = self.old.as_ref().map_or(&blank, |old| &old.profile);
+        let fields = [
+            ("name", old.name != new.name),
+            ("consent", old.consented_at != new.consented_at),
+            ("campuses", old.campuses != new.campuses),
+            ("groups", old.groups != new.groups),
+            ("cards", old.cards != new.cards),
+            ("status", old.status != new.status),
+            ("valid_from", old.valid_from != new.valid_from),
+            ("valid_until", old.valid_until != new.valid_until),
+            ("shift", old.shift != new.shift),
+            ("visit", old.visit != new.visit),
+        ];
+        let differing = fields.into_iter().filter(|(_, differs)| *differs);
+        differing.map(|(name, _)| name).collect()
+    }
+
+    /// It writes nothing if nothing differs.
+    pub fn commit(self, db: &Db, by: &TokenId) -> Result<Person, StoreError> {
+        let changed = self.changed();
+        let action = match self.old {
+            Some(old) if changed.is_empty() => return Ok(old),
+            Some(_) => "person.change",
+            None => "person.add",
+        };
+        let person = db.put_person(self.new)?;
+        // Other values could tell who it was, once they are erased.
+        let detail = json!({
+            "fields": changed,
+            "consent": person.profile.consented_at.is_some(),
+            "status": person.profile.status,
+        });
+        let deed = Deed {
+            action,
+            person: Some(person.key),
+            detail,
+        };
+        db.audit(by, deed).map(|()| person)
+    }
+}
+
+fn check_limits(person: &Profile) -> Result<(), PeopleError> {
+    if !(1..=MAX_CAMPUSES).contains(&person.campuses.len()) || person.groups.len() > MAX_GROUPS {
+        Err(PeopleError::BadMembership)
+    } else if person.name.trim().is_empty() || person.name.chars().count() > MAX_NAME_CHARS {
+        Err(PeopleError::BadName)
+    } else if person.cards.len() > MAX_CARDS {
+        Err(PeopleError::TooManyCards)
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! The thread on which photos become templates. It gives way to gates.
+
+use std::time::Duration;
+
+use thread_priority::{ThreadPriority, set_current_thread_priority};
+use tokio::sync::watch;
+
+use crate::store::{Pool, PoolError};
+
+/// Even gates that never let up must leave enrolment a trickle.
+const YIELD_AT_MOST: Duration = Duration::from_secs(2);
+/// Of 0 to 99, and a nice value of about 10: a tenth of a core that another thread wants.
+const PRIORITY: u8 = 23;
+
+/// It is apart from the engine's threads, since a large photo takes longer than a door can wait.
+pub struct Workshop {
+    thread: Pool,
+    /// True while no attempt waits for the engine.
+    lull: watch::Receiver<bool>,
+}
+
+impl Workshop {
+    pub fn start(lull: watch::Receiver<bool>) -> Result<Self, PoolError> {
+        let thread = Pool::start_with("enrol", 1, [()], || {
+            // Where it is refused, the thread only competes as an equal.
+            let _ = PRIORITY
+                .try_into()
+                .map(|low| set_current_thread_priority(ThreadPriority::Crossplatform(low)));
+        })?;
+        Ok(Self { thread, lull })
+    }
+
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, PoolError> {
+        let mut lull = self.lull.clone();
+        let _ = tokio::time::timeout(YIELD_AT_MOST, lull.wait_for(|lull| *lull)).await;
+        self.thread.run(|()| work()).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn work_waits_for_a_lull_but_not_for_ever() {
+        let (gates, lull) = watch::channel(false);
+        let (workshop, start) = (Workshop::start(lull).unwrap(), Instant::now());
+
+        workshop.run(|| ()).await.unwrap();
+        assert_eq!(start.elapsed(), YIELD_AT_MOST);
+
+        let mut waiting =
+            Box::pin(workshop.run(|| std::fs::read_to_string("/proc/thread-self/stat")));
+        assert!(waiting.as_mut().now_or_never().is_none());
+        gates.send_replace(true);
+        let stat = waiting.await.unwrap().unwrap();
+        assert_eq!(start.elapsed(), YIELD_AT_MOST);
+        let nice: i32 = stat.split(' ').nth(18).unwrap().parse().unwrap();
+        assert!(nice >= 9, "{nice}");
+    }
+}

@@ -1,0 +1,30 @@
+//! Every call that only Linux has, and what another Unix does in its place.
+//!
+//! `--cfg menshen_portable` builds the fallbacks on Linux too, to check that they compile.
+
+use std::time::Duration;
+
+#[cfg(all(target_os = "linux", not(menshen_portable)))]
+mod linux;
+// Compiled on Linux too, so that it cannot fall behind.
+#[cfg_attr(all(target_os = "linux", not(menshen_portable)), expect(dead_code))]
+mod portable;
+
+#[cfg(all(target_os = "linux", not(menshen_portable)))]
+pub use linux::*;
+#[cfg(any(not(target_os = "linux"), menshen_portable))]
+pub use portable::*;
+
+/// What the kernel has measured of a TCP connection.
+#[derive(Debug, Clone, Copy)]
+pub struct TcpInfo {
+    pub is_open: bool,
+    /// Our bytes that the peer has acknowledged.
+    pub acknowledged: u64,
+    /// The peer's, among which its close counts as one.
+    pub received: u64,
+    pub round_trip: Duration,
+    pub jitter: Duration,
+    pub packets_sent: u64,
+    pub packets_lost: u64,
+}

@@ -1,0 +1,72 @@
+//! The answers that need no origin: redirects and fixed replies.
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, HOST, LOCATION};
+use http::uri::Authority;
+use http::{HeaderValue, StatusCode};
+use ipnet::IpNet;
+use proxy_config::{Redirect, Reply};
+
+use super::route::{escape_path, rewritten};
+use crate::exchange::fields::{FORWARDED_PROTO, items};
+use crate::exchange::{Caller, Failure, Request, Response};
+
+pub fn redirect(to: &Redirect, prefix: &str, request: &Request) -> Result<Response, Failure> {
+    match to.keep_path {
+        true => moved(
+            to.status,
+            rewritten(request.uri(), &escape_path(prefix), &to.to)?,
+        ),
+        false => moved(to.status, to.to.clone()),
+    }
+}
+
+/// Whether the client itself used TLS, to us or to a trusted proxy.
+pub fn is_secure(request: &Request, caller: &Caller, trusted: &[IpNet]) -> bool {
+    let told = || items(request.headers(), FORWARDED_PROTO.clone()).next();
+    caller.tls
+        || trusted
+            .iter()
+            .any(|range| range.contains(&caller.address.ip()))
+            && told().is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"https"))
+}
+
+/// A client that named no port gets none, since a balancer may have mapped it.
+pub fn to_https(request: &Request, tls_port: Option<u16>) -> Result<Response, Failure> {
+    let host = request.headers().get(HOST);
+    let host = host.and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let host = host.ok_or(Failure::Malformed("the request has no host"))?;
+    let port = tls_port.filter(|port| *port != 443 && host.port_u16().is_some_and(|it| it != 80));
+    let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+    let target = Some(request.uri()).filter(|target| target.path().starts_with('/'));
+    let target = target.map(ToString::to_string).unwrap_or_default();
+    moved(
+        StatusCode::PERMANENT_REDIRECT,
+        format!("https://{}{port}{target}", host.host()),
+    )
+}
+
+fn moved(status: StatusCode, location: String) -> Result<Response, Failure> {
+    let location = HeaderValue::try_from(location);
+    let location = location.map_err(|_| Failure::Malformed("the request's path is invalid"))?;
+    let mut response = Response::default();
+    *response.status_mut() = status;
+    response.headers_mut().insert(LOCATION, location);
+    Ok(response)
+}
+
+pub struct Fixed(Reply, Bytes);
+
+impl Fixed {
+    pub fn new(mut reply: Reply) -> Self {
+        let body = std::mem::take(&mut reply.body).into();
+        Self(reply, body)
+    }
+
+    pub fn response(&self) -> Response {
+        let mut response = Response::new(self.1.clone().into());
+        *response.status_mut() = self.0.status;
+        (response.headers_mut()).insert(CONTENT_TYPE, self.0.content_type.clone());
+        response
+    }
+}

@@ -1,0 +1,221 @@
+//! Builds each worker's pipeline from the config, and again at each reload.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::Result;
+use aws_lc_rs::hmac;
+use proxy_config::{Auth, By, Config, HostMap, Service};
+
+use super::answers::Fixed;
+use super::cache::{Cache, Recent, Storage};
+use super::encoding::{Census, Encoding, Pool};
+use super::forwarding::{Introducing, Mark};
+use super::guard::{Forward, Guard, Keys};
+use super::limit::{Limiters, Plan, Rule};
+use super::meter::{Account, Meter, OriginMeter};
+use super::pipeline::{Pipeline, Route, Site, Switch, Target};
+use super::rewrite::Rewriting;
+use super::route::{Detour, Routes};
+use super::upstream::{Atlas, Upstreams, auth_name, origins_name};
+use crate::exchange::{Fetch, Handler};
+use crate::gates::GateApi;
+use crate::telemetry::{Metrics, Telemetry};
+
+/// What all workers share of one config.
+pub struct Blueprint {
+    pub config: Arc<Config>,
+    pub atlas: Atlas,
+    /// Where plain HTTP is sent on to.
+    pub tls_port: Option<u16>,
+    pub(super) codecs: Pool,
+    pub(super) plan: Plan,
+    /// Tells this node's marks from any other's.
+    pub(super) identity: hmac::Key,
+    workers: usize,
+}
+
+impl Blueprint {
+    /// Reads the files that routes name.
+    pub fn new(config: Arc<Config>, workers: usize, identity: hmac::Key) -> Result<Self> {
+        Ok(Self {
+            atlas: Atlas::new(&config, &Atlas::default())?,
+            tls_port: None,
+            codecs: Pool::start()?,
+            plan: Plan::new(&config, workers),
+            config,
+            identity,
+            workers,
+        })
+    }
+
+    /// For checking and explaining a config that no node runs.
+    pub fn on_paper(config: Arc<Config>) -> Result<Self> {
+        Self::new(config, 1, hmac::Key::new(hmac::HMAC_SHA256, &[]))
+    }
+
+    /// It shares with this one every count and origin that is unchanged.
+    pub fn next(&self, config: Arc<Config>) -> Result<Self> {
+        Ok(Self {
+            atlas: Atlas::new(&config, &self.atlas)?,
+            tls_port: self.tls_port,
+            codecs: self.codecs.clone(),
+            plan: Plan::after(Some(&self.plan), &config, self.workers),
+            config,
+            identity: self.identity.clone(),
+            workers: self.workers,
+        })
+    }
+}
+
+/// One worker's request path.
+pub struct Proxy {
+    switch: Rc<Switch>,
+    parts: Parts,
+}
+
+/// What outlives a config.
+struct Parts {
+    meter: Rc<Meter>,
+    limiters: Limiters,
+    upstreams: Upstreams,
+    cache: Rc<Recent>,
+    gates: GateApi,
+    metrics: Metrics,
+}
+
+impl Proxy {
+    /// Call it on the worker.
+    pub fn new(
+        blueprint: &Blueprint,
+        worker: usize,
+        gates: GateApi,
+        cache: &Arc<Storage>,
+        telemetry: &Telemetry,
+    ) -> Self {
+        let (config, metrics) = (&blueprint.config, telemetry.metrics());
+        let sample = (config.telemetry.otlp.as_ref()).map_or(0.0, |otlp| otlp.sample);
+        let mut parts = Parts {
+            meter: Meter::start(telemetry, sample),
+            limiters: Limiters::new(worker, metrics),
+            upstreams: Upstreams::new(config.limits, metrics),
+            cache: Recent::new(cache),
+            metrics: metrics.clone(),
+            gates,
+        };
+        let switch = Rc::new(Switch(parts.pipeline(blueprint).into()));
+        Self { switch, parts }
+    }
+
+    pub fn handler(&self) -> Rc<dyn Handler> {
+        self.switch.clone()
+    }
+
+    /// Dials the origins ahead of their requests.
+    pub fn warm(&mut self) {
+        self.parts.upstreams.warm();
+    }
+
+    pub fn reload(&mut self, blueprint: &Blueprint) {
+        drop(self.switch.0.replace(self.parts.pipeline(blueprint)));
+        self.parts.limiters.forget_unused();
+        self.parts.upstreams.forget_unused();
+    }
+}
+
+impl Parts {
+    fn pipeline(&mut self, blueprint: &Blueprint) -> Rc<Pipeline> {
+        let Blueprint { config, plan, .. } = blueprint;
+        let sites = config.sites.iter().zip(&plan.sites).map(|(site, rules)| {
+            let account = self.meter.site(&site.name());
+            let routes = (site.routes.iter().zip(&rules.routes))
+                .map(|(route, rules)| self.route(blueprint, site, route, rules, &account));
+            Site {
+                routes: Routes::of_site(routes),
+                https_only: site.https_only,
+                addresses: site.addresses.clone(),
+                detour: Detour::of(site),
+                limiter: self.limiters.of(plan, &rules.site, &site.name()),
+                account,
+            }
+        });
+        Rc::new(Pipeline {
+            sites: sites.collect(),
+            hosts: HostMap::new(&config.sites),
+            limiter: self.limiters.of(plan, &plan.node, ""),
+            meter: self.meter.clone(),
+            gates: self.gates.clone(),
+            config: config.clone(),
+            tls_port: blueprint.tls_port,
+        })
+    }
+
+    fn route(
+        &mut self,
+        blueprint: &Blueprint,
+        site: &proxy_config::Site,
+        route: &proxy_config::Route,
+        rules: &[Arc<Rule>],
+        account: &Rc<Account>,
+    ) -> Route {
+        let target = match &route.service {
+            Service::Proxy(settings) => self.origins(blueprint, (site, route), settings, account),
+            Service::Gates => Target::Gates,
+            Service::Redirect(to) => Target::Redirect(to.clone()),
+            Service::Reply(reply) => Target::Reply(Fixed::new(reply.clone())),
+            Service::Welcome => Target::Welcome,
+        };
+        let guard = route.auth.as_ref().map(|auth| match auth {
+            Auth::Keys(keys) => Guard::Keys(Keys::new(keys)),
+            Auth::Forward(auth) => {
+                let name = auth_name(site, route);
+                Guard::Forward(Box::new(Forward {
+                    mark: Mark::new(&blueprint.identity, &name),
+                    server: Box::new(self.upstreams.build(&blueprint.atlas, name, &auth.server)),
+                    settings: (**auth).clone(),
+                    log: Default::default(),
+                }))
+            }
+        });
+        let comes_first = |rule: &Arc<Rule>| guard.is_some() && rule.quota.by == Some(By::Client);
+        let (first, rest): (Vec<_>, Vec<_>) = rules.iter().cloned().partition(comes_first);
+        let mut limiter = |rules| self.limiters.of(&blueprint.plan, rules, &site.name());
+        Route {
+            settings: route.clone(),
+            guard: guard.map(|guard| (guard, limiter(&first))),
+            limiter: limiter(&rest),
+            target,
+        }
+    }
+
+    /// A proxied route's stages, built from the origin outwards.
+    fn origins(
+        &mut self,
+        blueprint: &Blueprint,
+        (site, route): (&proxy_config::Site, &proxy_config::Route),
+        settings: &proxy_config::Upstream,
+        account: &Rc<Account>,
+    ) -> Target {
+        let name = origins_name(site, route);
+        let mark = Mark::new(&blueprint.identity, &name);
+        let mut stages: Rc<dyn Fetch> = Rc::new(OriginMeter {
+            origins: self.upstreams.build(&blueprint.atlas, name, settings),
+            site: account.clone(),
+        });
+        if settings.compress {
+            let labels = [("site", &*site.name()), ("route", &route.name())];
+            stages = Rc::new(Census::new(stages, settings, &self.metrics, &labels));
+        }
+        stages = Rewriting::layer(&route.path, settings, stages);
+        let introducing = |next| Rc::new(Introducing(next, mark.clone()));
+        stages = match Cache::keys_on_client(settings) {
+            true => introducing(Cache::layer(settings, &self.cache, stages)),
+            false => Cache::layer(settings, &self.cache, introducing(stages)),
+        };
+        Target::Origins {
+            stages: Encoding::layer(settings, &blueprint.codecs, stages),
+            stream_types: settings.stream_types.clone(),
+            mark,
+        }
+    }
+}

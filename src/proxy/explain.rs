@@ -1,0 +1,356 @@
+//! What a request would get. It is walked through the stages' own code, and stopped short of the
+//! cache's storage and the origin.
+
+use std::borrow::Borrow;
+use std::cell::RefCell;
+use std::net::{IpAddr, Ipv4Addr};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use http::header::{HOST, LOCATION, UPGRADE};
+use http::{HeaderName, HeaderValue, Uri, Version};
+use proxy_config::{
+    AddressRules, Amount, Auth, CacheRules, HostMap, Order, Route, Service, Upstream,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::encoding::Encoding;
+use super::forwarding::Mark;
+use super::guard::Keys;
+use super::limit::{Rule, Sender, client_address};
+use super::route::{self, Detour, Routes};
+use super::upstream::origins_name;
+use super::{Blueprint, answers, cache, forwarding, normalise};
+use crate::exchange::fields::{Grpc, grpc_timeout, lists};
+use crate::exchange::{Caller, Failure, Fetch, Problem, Request, Response};
+use crate::store::GateId;
+
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    pub url: String,
+    pub method: Option<String>,
+    /// Each is `Name: value`.
+    #[serde(default)]
+    pub headers: Vec<String>,
+    /// The peer's address.
+    #[schema(value_type = Option<String>)]
+    pub client: Option<IpAddr>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadQuestion {
+    #[error("{0:?} is not a URL; write it like https://example.com/path")]
+    Url(String),
+    #[error("{0:?} is not a method")]
+    Method(String),
+    /// Its text is left out, since it may hold a token.
+    #[error("header {0} is not like \"Name: value\"")]
+    Header(usize),
+}
+
+#[derive(Default, Serialize, utoipa::ToSchema)]
+pub struct Explanation {
+    site: Option<String>,
+    route: Option<String>,
+    service: Option<&'static str>,
+    /// The name of the API key that it has.
+    key: Option<String>,
+    /// The path and query that the service gets, or where a redirect leads.
+    target: Option<String>,
+    origins: Vec<String>,
+    /// `off`, `bypass` or `lookup`, on a route with origins.
+    cache: Option<&'static str>,
+    /// Its lines.
+    cache_key: Option<Vec<String>>,
+    timeouts: Vec<Timeout>,
+    limits: Vec<Value>,
+    /// The problem document, if the node itself would answer with one.
+    refusal: Option<Value>,
+}
+
+#[derive(Serialize, utoipa::ToSchema)]
+struct Timeout {
+    name: &'static str,
+    seconds: f64,
+}
+
+/// Follows the node through its reloads.
+#[derive(Clone)]
+pub struct Explainer(Arc<ArcSwap<Blueprint>>);
+
+struct Ruled<'a>(&'a Route, &'a [Arc<Rule>]);
+
+impl Borrow<Route> for Ruled<'_> {
+    fn borrow(&self) -> &Route {
+        self.0
+    }
+}
+
+impl Explainer {
+    pub fn new(blueprint: Arc<Blueprint>) -> Self {
+        Self(Arc::new(blueprint.into()))
+    }
+
+    pub fn follow(&self, blueprint: Arc<Blueprint>) {
+        self.0.store(blueprint);
+    }
+
+    /// The name that reports know a site by, given any host that it lists. Any other text is left
+    /// as it is, since a site's history outlasts its place in the config.
+    pub fn site_name(&self, host: &str) -> String {
+        let lists = |site: &&proxy_config::Site| {
+            (site.hosts.iter()).any(|listed| listed.to_string().eq_ignore_ascii_case(host))
+        };
+        (self.0.load().config.sites.iter().find(lists))
+            .map_or_else(|| host.to_owned(), |site| site.name())
+    }
+
+    pub fn explain(
+        &self,
+        question: &Question,
+        identify: impl FnOnce(&Request) -> Option<GateId>,
+    ) -> Result<Explanation, BadQuestion> {
+        let (request, caller) = question.request()?;
+        let blueprint = self.0.load_full();
+        let (gate, headers) = (identify(&request), request.headers().clone());
+        let (mut found, mut rules) = (Explanation::default(), &[][..]);
+        if let Err(failure) =
+            blueprint.walk(request, &caller, gate.is_some(), &mut found, &mut rules)
+        {
+            found.refusal = Some(Problem::from(&failure).into());
+        }
+        let sender = Sender {
+            peer: caller.address.ip(),
+            headers: &headers,
+            gate: gate.as_ref(),
+            key: found.key.as_deref(),
+            config: &blueprint.config,
+        };
+        found.limits = rules.iter().map(|rule| limit(rule, sender)).collect();
+        Ok(found)
+    }
+}
+
+impl Blueprint {
+    fn walk<'a>(
+        &'a self,
+        mut request: Request,
+        caller: &Caller,
+        is_gate: bool,
+        found: &mut Explanation,
+        rules: &mut &'a [Arc<Rule>],
+    ) -> Result<(), Failure> {
+        let (config, limits) = (&*self.config, &self.config.limits);
+        let host = normalise::request(&mut request, caller, limits)?;
+        *rules = &self.plan.node;
+
+        let index = HostMap::new(&config.sites).site_of(host);
+        let site = index.and_then(|index| config.sites.iter().zip(&self.plan.sites).nth(index));
+        let (site, plan) = site.ok_or(Failure::UnknownHost)?;
+        (found.site, *rules) = (site.hosts.first().map(ToString::to_string), &plan.site);
+
+        let trusted = &config.trusted_proxies;
+        let client = client_address(caller.address.ip(), request.headers(), trusted);
+        let admit = |rules: &AddressRules| {
+            rules
+                .admit(client)
+                .then_some(())
+                .ok_or(Failure::AddressDenied)
+        };
+        admit(&site.addresses)?;
+        if site.https_only && !answers::is_secure(&request, caller, trusted) {
+            *rules = &[];
+            found.redirect(answers::to_https(&request, self.tls_port)?);
+            return Ok(());
+        }
+
+        let routes = site.routes.iter().zip(&plan.routes);
+        let routes = Routes::of_site(routes.map(|(route, rules)| Ruled(route, rules)));
+        let (_, &Ruled(route, route_rules)) =
+            routes.select_with(&Detour::of(site), &mut request, |_| is_gate)?;
+        (found.route, *rules) = (Some(route.name()), route_rules);
+        admit(&route.addresses)?;
+        forwarding::outbound(&mut request, caller, trusted);
+        match &route.auth {
+            Some(Auth::Keys(keys)) => {
+                found.key = Some(Keys::new(keys).check(request.headers_mut())?.to_string())
+            }
+            Some(Auth::Forward(auth)) => {
+                found.timeout("forward_auth.timeout", auth.server.response_timeout)
+            }
+            None => {}
+        }
+
+        found.timeout("head_timeout", limits.head_timeout);
+        found.timeout("body_timeout", limits.body_timeout);
+        found.timeout("write_timeout", limits.write_timeout);
+        found.service = Some(match &route.service {
+            Service::Proxy(settings) => {
+                Mark::new(&self.identity, &origins_name(site, route)).check(request.headers())?;
+                if cache::Cache::keys_on_client(settings) {
+                    forwarding::introduce(request.headers_mut(), caller);
+                }
+                let mut target = self.proxied(request, caller, settings, found);
+                if let Some(to) = &settings.rewrite {
+                    let [prefix, to] = [&route.path, to].map(|path| route::escape_path(path));
+                    target = route::rewritten(&target, &prefix, &to)?
+                        .parse()
+                        .unwrap_or(target);
+                }
+                found.target = Some(target.to_string());
+                return Ok(());
+            }
+            Service::Gates => {
+                route::make_canonical(request.uri_mut())?;
+                let schedule = &config.recognition.schedule;
+                if schedule.order == Order::Priority {
+                    found.timeout("access_deadline", schedule.access_deadline);
+                    found.timeout("visitor_deadline", schedule.visitor_deadline);
+                }
+                "gates"
+            }
+            Service::Redirect(to) => {
+                found.redirect(answers::redirect(to, &route.path, &request)?);
+                return Ok(());
+            }
+            Service::Reply(_) => "reply",
+            Service::Welcome => "welcome",
+        });
+        found.target = Some(request.uri().to_string());
+        Ok(())
+    }
+
+    /// Returns the target as it leaves the cache.
+    fn proxied(
+        &self,
+        request: Request,
+        caller: &Caller,
+        settings: &Upstream,
+        found: &mut Explanation,
+    ) -> Uri {
+        found.service = Some("proxy");
+        found.origins = settings.origins().map(ToString::to_string).collect();
+        found.timeout("pool_timeout", settings.pool_timeout);
+        found.timeout("connect_timeout", settings.connect_timeout);
+        match grpc_timeout(request.headers()) {
+            Some(deadline) => found.timeout("grpc-timeout", deadline),
+            None => found.timeout("response_timeout", settings.response_timeout),
+        }
+        found.timeout("read_timeout", settings.read_timeout);
+        found.timeout("stream_idle_timeout", settings.stream_idle_timeout);
+
+        let probe = Rc::new(Probe {
+            rules: settings.cache.clone(),
+            seen: RefCell::default(),
+        });
+        let stages = Encoding::layer(settings, &self.codecs, probe.clone());
+        stages.fetch(request, caller).now_or_never();
+        let (target, key) = probe.seen.take();
+        found.cache = Some(match (&settings.cache, &key) {
+            (None, _) => "off",
+            (_, None) => "bypass",
+            _ => "lookup",
+        });
+        found.cache_key = key;
+        target
+    }
+}
+
+impl Explanation {
+    fn redirect(&mut self, response: Response) {
+        let location = response.headers().get(LOCATION).map(HeaderValue::as_bytes);
+        self.target = location.map(|it| String::from_utf8_lossy(it).into());
+        self.service = Some("redirect");
+    }
+
+    fn timeout(&mut self, name: &'static str, timeout: Duration) {
+        let seconds = timeout.as_secs_f64();
+        self.timeouts.push(Timeout { name, seconds });
+    }
+}
+
+fn limit(rule: &Rule, sender: Sender<'_>) -> Value {
+    let mut limit = match rule.quota.amount {
+        Amount::Requests(rate) | Amount::Bytes(rate) => {
+            json!({ "per_second": rate.per_second, "burst": rate.burst })
+        }
+        Amount::Streams(max) => json!({ "max": max }),
+    };
+    let who = rule.quota.by.as_ref().and_then(|by| sender.counted(by));
+    limit["name"] = rule.name().into();
+    limit["setting"] = rule.quota.amount.setting().into();
+    limit["counted_for"] = who.map(|who| who.to_string()).into();
+    limit
+}
+
+/// Stands where the cache would, and notes the target and the key.
+struct Probe {
+    rules: Option<CacheRules>,
+    seen: RefCell<(Uri, Option<Vec<String>>)>,
+}
+
+impl Fetch for Probe {
+    fn fetch<'a>(
+        &'a self,
+        request: Request,
+        caller: &'a Caller,
+    ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
+        self.seen.replace(match &self.rules {
+            Some(rules) => cache::describe(request, caller, rules),
+            None => (request.uri().clone(), None),
+        });
+        Box::pin(std::future::pending())
+    }
+}
+
+impl Question {
+    /// As curl would send it, so that a `Host` header stands in for the URL's.
+    fn request(&self) -> Result<(Request, Caller), BadQuestion> {
+        let bad_url = || BadQuestion::Url(self.url.clone());
+        let url = self.url.split('#').next().unwrap_or_default();
+        let url: Uri = url.parse().map_err(|_| bad_url())?;
+        let (tls, websocket) = match url.scheme_str() {
+            Some("https") => (true, false),
+            Some("http") => (false, false),
+            Some("wss") => (true, true),
+            Some("ws") => (false, true),
+            _ => return Err(bad_url()),
+        };
+        let mut request = Request::default();
+        if let Some(method) = &self.method {
+            *request.method_mut() = method
+                .parse()
+                .map_err(|_| BadQuestion::Method(method.clone()))?;
+        }
+        for (index, line) in self.headers.iter().enumerate() {
+            let added = field(line)
+                .and_then(|(name, value)| request.headers_mut().try_append(name, value).ok());
+            added.ok_or(BadQuestion::Header(index + 1))?;
+        }
+        *request.uri_mut() = match url.path_and_query() {
+            Some(target) if request.headers().contains_key(HOST) => target.clone().into(),
+            _ => url,
+        };
+        if Grpc::of(request.headers()).is_some() {
+            *request.version_mut() = Version::HTTP_2;
+        }
+        let client = self.client.unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let mut caller = Caller::new((client, 0).into(), tls);
+        caller.websocket = websocket || lists(request.headers(), UPGRADE, "websocket");
+        Ok((request, caller))
+    }
+}
+
+fn field(line: &str) -> Option<(HeaderName, HeaderValue)> {
+    let (name, value) = line.split_once(':')?;
+    Some((
+        name.parse().ok()?,
+        HeaderValue::from_bytes(value.trim().as_bytes()).ok()?,
+    ))
+}

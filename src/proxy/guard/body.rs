@@ -1,0 +1,59 @@
+//! A route's `max_body`.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Body as HttpBody, Frame, SizeHint};
+
+use crate::exchange::{Body, Failure};
+
+/// A declared length is refused at once, and any other at the piece that passes the limit.
+pub fn bound(body: &mut Body, limit: usize) -> Result<(), Failure> {
+    match body.size_hint().exact() {
+        Some(length) if length > limit as u64 => return Err(Failure::BodyTooLarge(limit)),
+        Some(_) => {}
+        None => {
+            *body = Body::new(Bounded {
+                body: std::mem::take(body),
+                limit,
+                read: 0,
+            })
+        }
+    }
+    Ok(())
+}
+
+struct Bounded {
+    body: Body,
+    limit: usize,
+    read: usize,
+}
+
+impl HttpBody for Bounded {
+    type Data = Bytes;
+    type Error = Failure;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose()?;
+        self.read += frame
+            .as_ref()
+            .and_then(Frame::data_ref)
+            .map_or(0, Bytes::len);
+        Poll::Ready(match self.read > self.limit {
+            true => Some(Err(Failure::BodyTooLarge(self.limit))),
+            false => frame.map(Ok),
+        })
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,71 @@
+//! Lets a request through by its API key or by another server's word, and bounds its body.
+
+mod body;
+mod forward;
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use proxy_config::{ApiKey, KEY_NAME};
+
+pub use self::body::bound;
+pub use self::forward::Forward;
+use crate::exchange::fields::{bearer, remove_any_spelling};
+use crate::exchange::{Caller, Failure, Request, Response};
+
+const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+
+pub enum Guard {
+    Keys(Keys),
+    Forward(Box<Forward>),
+}
+
+pub enum Verdict {
+    /// With the caller's name, if it is known.
+    Pass(Option<Rc<str>>),
+    Refuse(Response),
+}
+
+impl Guard {
+    /// The request's hop-by-hop fields must be gone, or it could name ours among them.
+    pub async fn check(&self, request: &mut Request, caller: &Caller) -> Result<Verdict, Failure> {
+        match self {
+            Self::Keys(keys) => Ok(Verdict::Pass(Some(keys.check(request.headers_mut())?))),
+            Self::Forward(forward) => forward.check(request, caller).await,
+        }
+    }
+}
+
+pub struct Keys(HashMap<[u8; 32], Rc<str>>);
+
+impl Keys {
+    pub fn new(keys: &[ApiKey]) -> Self {
+        Self(
+            keys.iter()
+                .map(|key| (key.sha256, key.name[..].into()))
+                .collect(),
+        )
+    }
+
+    /// Leaves the key's name in the place of the key. Only hashes are compared, so the time that it
+    /// takes says nothing of a key.
+    pub fn check(&self, headers: &mut HeaderMap) -> Result<Rc<str>, Failure> {
+        let (field, key) = match (headers.get(API_KEY), bearer(headers)) {
+            (Some(key), _) => (API_KEY, key.as_bytes()),
+            (None, Some(key)) => (AUTHORIZATION, key.as_bytes()),
+            (None, None) => {
+                let how = "send an API key, as \"Authorization: Bearer KEY\" or \"X-API-Key: KEY\"";
+                return Err(Failure::BadKey(how));
+            }
+        };
+        let name = self.0.get(digest(&SHA256, key).as_ref());
+        let name = name.ok_or(Failure::BadKey("this API key is not valid here"))?;
+        headers.remove(field);
+        remove_any_spelling(headers, &KEY_NAME);
+        headers.extend(HeaderValue::from_str(name).map(|name| (KEY_NAME, name)));
+        Ok(name.clone())
+    }
+}

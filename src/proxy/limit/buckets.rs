@@ -1,0 +1,117 @@
+//! Token buckets that all workers share. A bucket is one number, the time at which it will be full
+//! again, so tokens are spans of time and a refusal only reads. It owns no clock.
+//!
+//! A key with no slot takes over the fullest bucket of its set as it stands. No slot's time ever
+//! falls, so a key that lost its slot comes back to one at least as empty as it left.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use proxy_config::Rate;
+
+use super::table::{self, Key, Table};
+
+/// Enough microseconds for eight years of running.
+type Slot = table::Slot<48>;
+
+/// Microseconds: a span, or the time since the node started.
+pub type Micros = u64;
+/// Costs are counted finer than the clock, so that rounding takes nothing from a high rate.
+pub const PICOS: u64 = 1_000_000;
+/// A lease is never worth more time than this. Under 2,000 a second that is no spare token at all.
+const MAX_LEASE: Micros = 1000;
+/// All leases together hold at most one part in this many of a burst.
+const LEASED_PART: u64 = 8;
+
+pub struct Buckets {
+    table: Table,
+    /// Of one token, in picoseconds.
+    pub cost: u64,
+    /// How long an empty bucket takes to fill.
+    window: Micros,
+    /// How much a worker takes at once.
+    pub lease: Micros,
+}
+
+impl Buckets {
+    pub fn new(rate: Rate, keys: usize, workers: usize) -> Self {
+        let cost = (1e12 / rate.per_second).ceil() as u64;
+        let window = cost.saturating_mul(rate.burst as u64).div_ceil(PICOS);
+        let lease = MAX_LEASE.min(window / (LEASED_PART * workers as u64));
+        Self {
+            table: Table::new(keys),
+            cost,
+            window,
+            lease: if lease * PICOS < 2 * cost { 0 } else { lease },
+        }
+    }
+
+    /// How long until the key's bucket holds `need`; 0 if it does.
+    #[inline]
+    pub fn wait(&self, key: Key, need: Micros, now: Micros) -> Micros {
+        let (_, seen) = self.find(key);
+        self.shortfall(Slot::count(seen).max(now), need, now)
+    }
+
+    /// Takes at least `need` and up to `want`, or gives the wait.
+    pub fn take(
+        &self,
+        key: Key,
+        need: Micros,
+        want: Micros,
+        now: Micros,
+    ) -> Result<Micros, Micros> {
+        loop {
+            let (slot, seen) = self.find(key);
+            let full_at = Slot::count(seen).max(now);
+            if let wait @ 1.. = self.shortfall(full_at, need, now) {
+                return Err(wait);
+            }
+            let taken = want.min(now + self.window - full_at);
+            let next = Slot::of(key, full_at + taken);
+            if slot.compare_exchange(seen, next, SeqCst, SeqCst).is_ok() {
+                return Ok(taken);
+            }
+        }
+    }
+
+    /// Takes `amount` even before it is there, and gives the wait. So those who wait are served in turn.
+    pub fn book(&self, key: Key, amount: Micros, now: Micros) -> Micros {
+        loop {
+            let (slot, seen) = self.find(key);
+            let full_at = Slot::count(seen).max(now);
+            let next = Slot::of(key, full_at + amount);
+            if slot.compare_exchange(seen, next, SeqCst, SeqCst).is_ok() {
+                return self.shortfall(full_at, amount, now);
+            }
+        }
+    }
+
+    #[inline]
+    fn shortfall(&self, full_at: Micros, need: Micros, now: Micros) -> Micros {
+        (full_at + need).saturating_sub(now + self.window)
+    }
+
+    /// The key's slot, or the one that it would take. Two workers that place one key at once choose
+    /// the same slot, or one of them has read a slot that has changed since, and looks again.
+    #[inline]
+    fn find(&self, key: Key) -> (&AtomicU64, u64) {
+        let set = self.table.set(self.table.index(key));
+        let mut fullest: Option<(&AtomicU64, u64)> = None;
+        for slot in set {
+            let seen = slot.load(SeqCst);
+            if Slot::is(key, seen) {
+                return (slot, seen);
+            }
+            if fullest.is_none_or(|(_, best)| Slot::count(seen) < Slot::count(best)) {
+                fullest = Some((slot, seen));
+            }
+        }
+        fullest.unwrap_or((&set[0], 0))
+    }
+
+    #[cfg(test)]
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+}

@@ -1,0 +1,75 @@
+//! A fixed table of counts that all workers share. A slot is one word, a key's tag beside its
+//! count, so reading takes no lock and changing either is one compare-and-swap.
+
+use std::sync::atomic::AtomicU64;
+
+const WAYS: usize = 8;
+
+/// A client, a gate or a header's value, hashed under a secret.
+#[derive(Debug, Clone, Copy, PartialEq, Default)]
+pub struct Key(pub u64);
+
+impl Key {
+    /// Another key that belongs to this one alone.
+    pub fn twin(self) -> Self {
+        Self(
+            (self.0 ^ 1)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .rotate_left(29),
+        )
+    }
+
+    /// One of `choices`, by other bits than the tag's.
+    #[inline]
+    pub fn choose(self, choices: usize) -> usize {
+        ((u64::from(self.0 as u32) * choices as u64) >> 32) as usize
+    }
+}
+
+/// Reads and writes a slot whose count has this many bits. The rest are the top of its key.
+pub struct Slot<const BITS: u32>;
+
+impl<const BITS: u32> Slot<BITS> {
+    const MAX_COUNT: u64 = (1 << BITS) - 1;
+
+    pub fn of(key: Key, count: u64) -> u64 {
+        key.0 & !Self::MAX_COUNT | count.min(Self::MAX_COUNT)
+    }
+
+    pub fn is(key: Key, slot: u64) -> bool {
+        (slot ^ key.0) >> BITS == 0
+    }
+
+    pub fn count(slot: u64) -> u64 {
+        slot & Self::MAX_COUNT
+    }
+}
+
+/// The slots where a key may be, in one cache line.
+#[derive(Default)]
+#[repr(align(64))]
+pub struct Set(pub [AtomicU64; WAYS]);
+
+pub struct Table(Box<[Set]>);
+
+impl Table {
+    pub fn new(keys: usize) -> Self {
+        let sets = keys.div_ceil(WAYS).max(1);
+        Self((0..sets).map(|_| Set::default()).collect())
+    }
+
+    #[inline]
+    pub fn index(&self, key: Key) -> usize {
+        key.choose(self.0.len())
+    }
+
+    #[inline]
+    pub fn set(&self, index: usize) -> &[AtomicU64; WAYS] {
+        &self.0[index].0
+    }
+
+    #[cfg(test)]
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.0)
+    }
+}

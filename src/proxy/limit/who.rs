@@ -1,0 +1,157 @@
+//! Whom a request is counted against.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use ipnet::{IpNet, Ipv6Net};
+use proxy_config::{By, Config};
+
+use crate::store::GateId;
+
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+
+/// What is known of a request's sender.
+#[derive(Clone, Copy)]
+pub struct Sender<'a> {
+    pub peer: IpAddr,
+    pub headers: &'a HeaderMap,
+    pub gate: Option<&'a GateId>,
+    pub key: Option<&'a str>,
+    pub config: &'a Config,
+}
+
+#[derive(Debug, PartialEq, Hash)]
+pub enum Who<'a> {
+    Client(IpNet),
+    Gate(&'a GateId),
+    Key(&'a str),
+    Header(&'a HeaderValue),
+}
+
+impl<'a> Sender<'a> {
+    /// `None` if all senders share the count. One that shows no valid token, or not exactly one line
+    /// of the header, is counted by its address: it neither escapes nor uses up another's count.
+    pub fn counted(&self, by: &By) -> Option<Who<'a>> {
+        let named = match by {
+            By::Site | By::Route => return None,
+            By::Client => None,
+            By::Gate => self.gate.map(Who::Gate),
+            By::Key => self.key.map(Who::Key),
+            By::Header(name) => {
+                let mut lines = self.headers.get_all(name).iter();
+                let only = lines.next().filter(|_| lines.next().is_none());
+                only.filter(|value| !value.is_empty()).map(Who::Header)
+            }
+        };
+        Some(named.unwrap_or_else(|| Who::Client(self.network())))
+    }
+
+    fn network(&self) -> IpNet {
+        match client_address(self.peer, self.headers, &self.config.trusted_proxies) {
+            IpAddr::V6(address) => Ipv6Net::new(address, self.config.limits.ipv6_prefix)
+                .map_or(address.into(), |network| network.trunc())
+                .into(),
+            address => address.into(),
+        }
+    }
+}
+
+/// Goes back along `X-Forwarded-For` for as long as whoever wrote it is trusted.
+pub fn client_address(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> IpAddr {
+    let mut hops = (headers.get_all(FORWARDED_FOR).into_iter().rev())
+        .flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
+    let mut address = peer;
+    while trusted.iter().any(|network| network.contains(&address))
+        && let Some(before) = hops.next().and_then(hop)
+    {
+        address = before;
+    }
+    address
+}
+
+/// Some balancers add the port, or brackets.
+fn hop(item: &[u8]) -> Option<IpAddr> {
+    let text = str::from_utf8(item.trim_ascii()).ok()?;
+    let bracketed = || {
+        text.strip_prefix('[')?
+            .strip_suffix(']')?
+            .parse::<Ipv6Addr>()
+            .ok()
+    };
+    let address = (text.parse().ok())
+        .or_else(|| Some(text.parse::<SocketAddr>().ok()?.ip()))
+        .or_else(|| bracketed().map(IpAddr::V6))?;
+    Some(address.to_canonical())
+}
+
+impl fmt::Display for Who<'_> {
+    /// A header's value may be a secret, so it is not shown.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Client(IpNet::V4(network)) => write!(f, "client {}", network.addr()),
+            Self::Client(network) => write!(f, "client {network}"),
+            Self::Gate(gate) => write!(f, "gate {}", gate.as_str()),
+            Self::Key(name) => write!(f, "key {name}"),
+            Self::Header(_) => f.write_str("the header's value"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proxy_config::Flags;
+
+    use super::*;
+
+    fn counted(by: &By, peer: &str, fields: &[(&str, &str)]) -> String {
+        let mut config = Config::from_flags(Flags::default());
+        config.trusted_proxies = vec!["10.0.0.0/8".parse().unwrap()];
+        let parse = |(name, value): &(&str, &str)| (name.parse().unwrap(), value.parse().unwrap());
+        let sender = Sender {
+            peer: peer.parse().unwrap(),
+            headers: &fields.iter().map(parse).collect(),
+            gate: None,
+            key: None,
+            config: &config,
+        };
+        sender.counted(by).unwrap().to_string()
+    }
+
+    #[test]
+    fn a_forwarded_address_is_believed_only_as_far_as_its_writers_are_trusted() {
+        for (peer, lines, client) in [
+            ("192.0.2.1", &["192.0.2.9"][..], "192.0.2.1"),
+            ("10.0.0.1", &["192.0.2.8, 192.0.2.9"], "192.0.2.9"),
+            (
+                "10.0.0.1",
+                &["192.0.2.8", "192.0.2.9:443,10.0.0.2"],
+                "192.0.2.9",
+            ),
+            ("10.0.0.1", &["192.0.2.8, unknown, 10.0.0.2"], "10.0.0.2"),
+            ("10.0.0.1", &["::ffff:192.0.2.9"], "192.0.2.9"),
+            ("10.0.0.1", &["[2001:db8::1]"], "2001:db8::/64"),
+            ("10.0.0.1", &[], "10.0.0.1"),
+            ("2001:db8:0:1:2:3:4:5", &[], "2001:db8:0:1::/64"),
+        ] {
+            let fields = Vec::from_iter(lines.iter().map(|line| ("x-forwarded-for", *line)));
+            assert_eq!(
+                counted(&By::Client, peer, &fields),
+                format!("client {client}")
+            );
+        }
+    }
+
+    #[test]
+    fn a_sender_without_one_clear_name_is_counted_by_its_address() {
+        let by = By::Header(HeaderName::from_static("key"));
+        assert_eq!(
+            counted(&by, "192.0.2.1", &[("key", "a")]),
+            "the header's value"
+        );
+        for fields in [&[][..], &[("key", "")], &[("key", "a"), ("key", "b")]] {
+            assert_eq!(counted(&by, "192.0.2.1", fields), "client 192.0.2.1");
+        }
+        assert_eq!(counted(&By::Gate, "192.0.2.1", &[]), "client 192.0.2.1");
+    }
+}

@@ -1,0 +1,74 @@
+//! What a gate says about itself in a request's head: its own stages, and its clock.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use http::header::DATE;
+use http::{HeaderMap, HeaderName};
+
+use crate::exchange::fields::items;
+use crate::exchange::{Span, Stage};
+
+const GATE_TIMING: HeaderName = HeaderName::from_static("gate-timing");
+const STAGES: [(&str, Stage); 4] = [
+    ("decode", Stage::GateDecode),
+    ("detect", Stage::GateDetect),
+    ("quality", Stage::GateQuality),
+    ("encode", Stage::GateEncode),
+];
+const LONGEST_MS: f64 = 60_000.0;
+
+/// Laid end to end, up to the request's arrival: the gate's clock may not be ours. What cannot be
+/// read is passed over, since no door should stay shut for it.
+pub fn stages(headers: &HeaderMap, arrived: Instant) -> Vec<Span> {
+    let duration = |name: &str| {
+        let millis = items(headers, GATE_TIMING).find_map(|item| {
+            let mut parts = str::from_utf8(item).ok()?.split(';').map(str::trim);
+            parts.next().filter(|given| *given == name)?;
+            parts.find_map(|part| part.strip_prefix("dur=")?.parse::<f64>().ok())
+        });
+        let millis = millis.filter(|millis| (0.0..=LONGEST_MS).contains(millis))?;
+        Some(Duration::from_secs_f64(millis / 1e3))
+    };
+    let mut began = arrived;
+    let spans = STAGES.iter().rev().filter_map(|(name, stage)| {
+        let spent = duration(name)?;
+        began = began.checked_sub(spent)?;
+        Some(Span {
+            stage: *stage,
+            began,
+            spent,
+        })
+    });
+    spans.collect()
+}
+
+/// How many seconds the gate's clock is ahead.
+pub fn skew(headers: &HeaderMap, now: SystemTime) -> Option<i64> {
+    let theirs = httpdate::parse_http_date(headers.get(DATE)?.to_str().ok()?).ok()?;
+    Some(match theirs.duration_since(now) {
+        Ok(ahead) => ahead.as_secs() as i64 + 1,
+        Err(behind) => -(behind.duration().as_secs() as i64),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_known_stages_with_a_sane_duration_are_taken() {
+        let timing =
+            "encode; desc=x; dur=2.5, decode;dur=NaN, detect;dur=4, quality;dur=-1, queue;dur=9";
+        let headers = HeaderMap::from_iter([(GATE_TIMING, timing.parse().unwrap())]);
+        let arrived = Instant::now();
+
+        let found = stages(&headers, arrived).into_iter();
+        let found: Vec<_> = found
+            .map(|span| (span.stage, (arrived - span.began).as_micros()))
+            .collect();
+        assert_eq!(
+            found,
+            [(Stage::GateEncode, 2500), (Stage::GateDetect, 6500)]
+        );
+    }
+}

@@ -1,0 +1,107 @@
+//! Counts each exchange as it flows, and writes its one final record.
+//!
+//! The functions marked `inline(never)`, here and in the trail, are all the ways in from the request path, which lets
+//! `benches/metering_cost.py` add up their instructions.
+
+mod account;
+mod bodies;
+mod first_data;
+mod gate_fields;
+mod origin;
+mod tab;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant};
+
+pub use self::account::Account;
+pub use self::first_data::FirstData;
+pub use self::origin::OriginMeter;
+pub use self::tab::Tab;
+use crate::telemetry::{Chute, Histogram, Kind, Ledger, Metrics, STREAM_FIRST_BYTE, Telemetry};
+
+/// The site of a request that has none, so that made-up hosts add no labels.
+const NO_SITE: &str = "(none)";
+/// How often the time of open streams is counted.
+const SETTLE_EVERY: Duration = Duration::from_secs(1);
+
+/// By the ledger's name for them, so this grows no further than the ledger does.
+type Accounts = HashMap<&'static str, Rc<Account>>;
+
+/// One worker's.
+pub struct Meter {
+    ledger: Ledger,
+    chute: RefCell<Chute>,
+    /// The share of new traces that are marked as sampled.
+    sample: f64,
+    no_site: Rc<Account>,
+    sites: RefCell<Accounts>,
+    gates: RefCell<Accounts>,
+    keys: RefCell<Accounts>,
+    metrics: Metrics,
+}
+
+impl Meter {
+    /// Call it on the worker.
+    pub fn start(telemetry: &Telemetry, sample: f64) -> Rc<Self> {
+        let ledger = telemetry.ledger().clone();
+        let meter = Rc::new(Self {
+            no_site: Account::new(ledger.tally(Kind::Site, NO_SITE), None),
+            ledger,
+            chute: telemetry.chute().into(),
+            sample,
+            sites: RefCell::default(),
+            gates: RefCell::default(),
+            keys: RefCell::default(),
+            metrics: telemetry.metrics().clone(),
+        });
+        tokio::task::spawn_local(Self::keep_settling(Rc::downgrade(&meter)));
+        meter
+    }
+
+    /// Not for a request: it takes locks.
+    pub fn site(&self, name: &str) -> Rc<Account> {
+        let first_data = || Some(self.metrics.histogram(STREAM_FIRST_BYTE, &[("site", name)]));
+        self.account(&self.sites, Kind::Site, name, first_data)
+    }
+
+    fn gate(&self, name: &str) -> Rc<Account> {
+        self.account(&self.gates, Kind::Gate, name, || None)
+    }
+
+    fn key(&self, name: &str) -> Rc<Account> {
+        self.account(&self.keys, Kind::Key, name, || None)
+    }
+
+    fn account(
+        &self,
+        accounts: &RefCell<Accounts>,
+        kind: Kind,
+        name: &str,
+        first_data: impl FnOnce() -> Option<Histogram>,
+    ) -> Rc<Account> {
+        let mut accounts = accounts.borrow_mut();
+        if let Some(account) = accounts.get(name) {
+            return account.clone();
+        }
+        let name = self.ledger.account(kind, name);
+        if let Some(account) = accounts.get(name) {
+            return account.clone();
+        }
+        let account = Account::new(self.ledger.tally(kind, name), first_data());
+        accounts.insert(&account.tally.subject.name, account.clone());
+        account
+    }
+
+    async fn keep_settling(meter: Weak<Self>) {
+        loop {
+            tokio::time::sleep(SETTLE_EVERY).await;
+            let Some(meter) = meter.upgrade() else { return };
+            let now = Instant::now();
+            for accounts in [&meter.sites, &meter.gates, &meter.keys] {
+                (accounts.borrow().values()).for_each(|account| account.settle(now));
+            }
+        }
+    }
+}

@@ -1,0 +1,337 @@
+//! One exchange's running count, which becomes its record however the exchange ends.
+
+use std::mem::take;
+use std::rc::Rc;
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use http::{Method, StatusCode, Version};
+use http_body::Body as _;
+
+use super::account::Payers;
+use super::bodies::{Download, PIECE, Upload};
+use super::first_data::FirstData;
+use super::{Account, Meter, gate_fields};
+use crate::exchange::fields::is_stream;
+use crate::exchange::{
+    Body, Caller, Decided, Failure, Leg, Legs, Link, Request, Response, TraceContext, Trail,
+};
+use crate::telemetry::{Count, Extra, Outcome, Part, Record};
+
+pub struct Tab {
+    meter: Rc<Meter>,
+    payers: Payers,
+    trail: Rc<Trail>,
+    link: Option<Rc<Link>>,
+    record: Record,
+    /// The request has been counted to its site.
+    charged: bool,
+    /// The gate API answers it, which has stages of its own.
+    own: bool,
+    /// When the response began, if its body had to be waited for.
+    answered: Option<u64>,
+    stream: Option<Stream>,
+}
+
+enum Stream {
+    Awaiting(FirstData),
+    /// Its first data has passed, which settled the record's latency and stages.
+    Flowing,
+}
+
+impl Tab {
+    #[inline(never)]
+    pub fn open(meter: &Rc<Meter>, request: &Request, caller: &Caller) -> Self {
+        let context = TraceContext::of(request.headers(), meter.sample);
+        caller.trail.context.set(context);
+        Self {
+            record: Record::new(request, caller, meter.no_site.tally.subject),
+            payers: Payers {
+                site: meter.no_site.clone(),
+                holder: None,
+            },
+            meter: meter.clone(),
+            trail: caller.trail.clone(),
+            link: caller.link.clone(),
+            charged: false,
+            own: false,
+            answered: None,
+            stream: None,
+        }
+    }
+
+    #[inline(never)]
+    pub fn charge(&mut self, site: &Rc<Account>) {
+        let protocol = match self.record.version {
+            Version::HTTP_3 => Count::Http3,
+            Version::HTTP_2 => Count::Http2,
+            _ => Count::Http1,
+        };
+        site.tally.add(Count::Requests, 1);
+        site.tally.add(protocol, 1);
+        (self.payers.site, self.charged) = (site.clone(), true);
+        self.record.site = site.tally.subject;
+    }
+
+    /// For a request to the gate API, with the gate whose token it has.
+    pub fn at_gate(&mut self, gate: Option<&str>, request: &Request) {
+        self.own = true;
+        if let Some(gate) = gate {
+            let account = self.meter.gate(gate);
+            account.tally.add(Count::Requests, 1);
+            self.record.gate = Some(account.tally.subject);
+            self.payers.holder = Some(account);
+            self.record.extra = Some(Box::new(Extra {
+                spans: gate_fields::stages(request.headers(), self.trail.started),
+                skew_seconds: gate_fields::skew(request.headers(), SystemTime::now()),
+                ..Extra::default()
+            }));
+        }
+    }
+
+    pub fn with_key(&mut self, name: &str) {
+        let account = self.meter.key(name);
+        account.tally.add(Count::Requests, 1);
+        self.payers.holder = Some(account);
+    }
+
+    #[inline(never)]
+    pub fn count_upload(&self, body: &mut Body) {
+        if !body.is_end_stream() {
+            *body = Body::new(Upload {
+                body: take(body),
+                payers: self.payers.clone(),
+                trail: self.trail.clone(),
+            });
+        }
+    }
+
+    /// The response is about to be this failure.
+    pub fn refuse(&mut self, failure: &Failure) {
+        let is_plain_refusal =
+            failure.status().is_client_error() && *failure != Failure::ClientAborted;
+        self.ended(Some(failure));
+        if is_plain_refusal {
+            self.record.outcome = Outcome::Completed;
+        }
+    }
+
+    /// `stream_types` are the route's own.
+    #[inline(never)]
+    pub fn answer(mut self, response: &mut Response, stream_types: &[String]) {
+        let status = response.status();
+        self.record.status = Some(status);
+        self.trail.answered.set(true);
+        self.payers.site.count_head(status, self.trail.cache.get());
+        let bodiless = self.record.method == Method::HEAD
+            || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+        let at_hand = response
+            .body()
+            .in_memory()
+            .filter(|length| *length <= PIECE);
+        if let Some(length) = if bodiless { Some(0) } else { at_hand } {
+            self.count_out(length);
+            return self.ended(None);
+        }
+
+        // An origin's head has just been timed.
+        if !self.own && self.trail.legs().spent(Leg::OriginWait) == 0 {
+            self.trail.lap(Leg::Edge);
+        }
+        self.answered = Some(if self.own {
+            self.trail.now()
+        } else {
+            self.trail.lapped()
+        });
+        let is_endless = response.body().size_hint().exact().is_none();
+        if !(self.own && self.take_decision())
+            && is_endless
+            && (status.is_informational() || is_stream(response.headers(), stream_types))
+        {
+            let now = Instant::now();
+            self.payers.each(|account| account.stream_opened(now));
+            self.stream = Some(Stream::Awaiting(FirstData::of(response.headers())));
+        }
+        *response.body_mut() = Body::new(Download {
+            body: take(response.body_mut()),
+            rest: Bytes::new(),
+            tab: self,
+        });
+    }
+
+    #[inline(never)]
+    pub(super) fn sent(&mut self, data: &[u8], last: bool) {
+        self.count_out(data.len());
+        if last {
+            self.ended(None);
+        }
+        if let Some(Stream::Awaiting(first_data)) = &mut self.stream
+            && first_data.is_in(data)
+        {
+            self.begin_flow();
+        }
+        if self.own && self.stream.is_some() {
+            self.record_attempts();
+        }
+    }
+
+    /// The first failure is the one that counts.
+    pub(super) fn ended(&mut self, failure: Option<&Failure>) {
+        if self.record.error.is_none() {
+            self.record.outcome = failure.map_or(Outcome::Completed, outcome_of);
+            self.record.error = failure.map(Failure::code);
+        }
+    }
+
+    fn count_out(&mut self, bytes: usize) {
+        self.record.bytes_out += bytes as u64;
+        self.payers.add(Count::BytesOut, bytes as u64);
+    }
+
+    /// Makes the attempt that this request carried, if it carried one, the request's own.
+    fn take_decision(&mut self) -> bool {
+        let Some(mut attempt) = self.trail.take_decisions().pop() else {
+            return false;
+        };
+        let extra = self.record.extra.get_or_insert_default();
+        extra.verdict = Some((attempt.decision, attempt.reason));
+        extra.spans.extend(attempt.timings.take_spans());
+        self.trail.legs().clear(Leg::Upload);
+        true
+    }
+
+    /// The client's wait is over. All of it since the head that was not for the origin is delivery.
+    #[inline]
+    fn settle(&mut self, now: u64) {
+        let (record, legs) = (&mut self.record, *self.trail.legs());
+        (record.latency, record.legs) = (now, legs);
+        if let Some(began) = self.answered {
+            let spent = (now - began).saturating_sub(legs.spent(Leg::OriginBody));
+            record.legs.add(Leg::Delivery, began, spent);
+        }
+    }
+
+    fn begin_flow(&mut self) {
+        let now = Instant::now();
+        self.stream = Some(Stream::Flowing);
+        self.settle(self.trail.micros_to(now));
+        if let Some(histogram) = &self.payers.site.first_data {
+            histogram.observe(Duration::from_micros(self.record.latency));
+        }
+        // The node's own streams wait for events and for gates, which is no fault of anything's.
+        if !self.own {
+            let mut opening = self.record.clone();
+            (opening.part, opening.outcome) = (Part::Opening, Outcome::Completed);
+            opening.duration = opening.latency;
+            self.send(opening, now);
+        }
+    }
+
+    /// Each attempt on a gate's stream has a record of its own.
+    fn record_attempts(&mut self) {
+        for Decided {
+            trace_id,
+            mut timings,
+            decision,
+            reason,
+        } in self.trail.take_decisions()
+        {
+            let (now, started) = (Instant::now(), timings.started());
+            let latency = (now - started).as_micros() as u64;
+            let extra = Extra {
+                verdict: Some((decision, reason)),
+                spans: timings.take_spans(),
+                ..Extra::default()
+            };
+            let attempt = Record {
+                context: self.record.context.sibling(trace_id),
+                outcome: Outcome::Completed,
+                error: None,
+                bytes_out: 0,
+                started,
+                latency,
+                duration: latency,
+                legs: Legs::default(),
+                extra: Some(extra.into()),
+                ..self.record.clone()
+            };
+            self.send(attempt, now);
+        }
+    }
+
+    fn close_stream(&mut self, stream: Stream, now: Instant) {
+        self.record_attempts();
+        self.payers
+            .each(|account| account.stream_ended(now, self.record.outcome));
+        let head = self.answered.unwrap_or(0);
+        match stream {
+            _ if self.own => {
+                (self.record.part, self.record.latency) = (Part::Closing, head);
+                self.record.legs = Legs::default();
+            }
+            Stream::Flowing => self.record.part = Part::Closing,
+            Stream::Awaiting(_) if self.record.outcome != Outcome::Completed => {
+                self.settle(self.record.duration)
+            }
+            // It ended whole, with nothing to say.
+            Stream::Awaiting(_) => {
+                self.settle(head);
+                self.record.legs.clear(Leg::OriginBody);
+            }
+        }
+    }
+
+    #[inline]
+    fn send(&self, mut record: Record, now: Instant) {
+        if let Some(link) = &self.link
+            && (self.record.gate.is_some() || link.is_due(now))
+        {
+            record.extra.get_or_insert_default().link = link.sample(now);
+        }
+        record.cache = self.trail.cache.get();
+        self.meter.chute.borrow_mut().send(record);
+    }
+}
+
+impl Drop for Tab {
+    #[inline(never)]
+    fn drop(&mut self) {
+        let now = Instant::now();
+        let micros = self.trail.micros_to(now);
+        self.record.duration = micros;
+        if !self.charged {
+            self.payers.site.tally.add(Count::Requests, 1);
+        }
+        if self.trail.stalled.get() {
+            self.record.outcome = Outcome::Stalled;
+        }
+        match self.stream.take() {
+            Some(stream) => self.close_stream(stream, now),
+            None => {
+                if self.own {
+                    self.take_decision();
+                } else if self.answered.is_none() {
+                    self.trail.lap_at(Leg::Edge, micros);
+                }
+                self.settle(micros);
+            }
+        }
+        let record = Record {
+            method: take(&mut self.record.method),
+            target: take(&mut self.record.target),
+            extra: take(&mut self.record.extra),
+            bytes_in: self.trail.received.get(),
+            ..self.record
+        };
+        self.send(record, now);
+    }
+}
+
+fn outcome_of(failure: &Failure) -> Outcome {
+    match failure {
+        Failure::ClientAborted => Outcome::Cancelled,
+        Failure::BodyTimeout => Outcome::Stalled,
+        _ if failure.status() == StatusCode::GATEWAY_TIMEOUT => Outcome::TimedOut,
+        _ => Outcome::Failed,
+    }
+}

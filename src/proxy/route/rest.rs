@@ -1,0 +1,83 @@
+//! Puts something else in the place of a route's prefix.
+
+use http::Uri;
+use percent_encoding::percent_decode_str;
+
+use super::path::{self, Reading};
+use crate::exchange::Failure;
+
+/// A path from the config, as a request would write it.
+pub fn escape_path(path: &str) -> String {
+    path::escape(path.as_bytes())
+}
+
+/// `to`, then the path after `prefix`, and the query. Both are escaped already. No request can lead
+/// out of `to`, or turn a path into another host's URL.
+pub fn rewritten(target: &Uri, prefix: &str, to: &str) -> Result<String, Failure> {
+    const LEAVES: Failure = Failure::Malformed("the path would lead out of its route");
+    let (written, canonical) = (
+        target.path(),
+        path::escape(&Reading::CANONICAL.of(target.path())?),
+    );
+    let rest = (written.strip_prefix(prefix).filter(|rest| !climbs(rest)))
+        .or_else(|| canonical.strip_prefix(prefix))
+        .ok_or(LEAVES)?;
+    let mut joined = match to.ends_with('/') {
+        true => format!("{to}{}", rest.trim_start_matches('/').replace('\\', "%5C")),
+        false => format!("{to}{rest}"),
+    };
+    if climbs(&joined) {
+        return Err(LEAVES);
+    }
+    joined.extend(target.query().into_iter().flat_map(|query| ["?", query]));
+    Ok(joined)
+}
+
+/// Whether some server would find a `..` segment in it.
+fn climbs(path: &str) -> bool {
+    let plain = Vec::from_iter(percent_decode_str(path));
+    (plain.split(|byte| matches!(byte, b'/' | b'\\')))
+        .any(|segment| segment == b".." || segment.starts_with(b"..;"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_rest_is_kept_as_written_wherever_that_is_safe() {
+        for (target, prefix, to, expected) in [
+            ("/api/a%2Fb?q=/../", "/api/", "/", Some("/a%2Fb?q=/../")),
+            ("/api", "/api", "/v2", Some("/v2")),
+            ("/api/x", "/api", "/", Some("/x")),
+            ("/%61pi/x", "/api/", "/v2/", Some("/v2/x")),
+            ("/api/a/../../api/x", "/api/", "/v2/", Some("/v2/x")),
+            (
+                "/api///elsewhere.test",
+                "/api/",
+                "/",
+                Some("/elsewhere.test"),
+            ),
+            ("/api../x", "/api", "/v2/", None),
+            ("/api/..;/x", "/api/", "/v2/", None),
+        ] {
+            let found = rewritten(&target.parse().unwrap(), prefix, to).ok();
+            assert_eq!(found.as_deref(), expected, "{target}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn no_server_reads_the_result_as_outside_the_new_prefix(target in "/api(x|/|/|\\.|\\.\\.|%2e|%2f|%5c|;|api){0,9}") {
+            if let Ok(result) = rewritten(&target.parse().unwrap(), "/api", "/v2/") {
+                for reading in Reading::all_of(&result) {
+                    prop_assert!(reading.of(&result).unwrap().starts_with(b"/v2/"), "{result}");
+                }
+            }
+        }
+    }
+}

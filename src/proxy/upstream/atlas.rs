@@ -1,0 +1,243 @@
+//! Every origin of a config, as all workers share it. What a reload leaves as it was is carried
+//! over, and with it each worker's connections.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result};
+use proxy_config::{
+    Auth, CertificateFiles, Config, HostPattern, Origin, OriginProtocol, Route, Service, Site,
+    Upstream,
+};
+use rustls::{ClientConfig, RootCertStore};
+
+use super::lookout::{Checkup, Duty, Lookout, Way, WayKey};
+use crate::net::tls::{self, Identity};
+
+/// One origin of one route.
+pub struct Target {
+    pub way: Arc<Way>,
+    pub protocol: OriginProtocol,
+    pub server_name: String,
+    /// For ordinary requests, and for WebSockets.
+    pub tls: Option<[Arc<ClientConfig>; 2]>,
+    /// True without a health check.
+    pub healthy: AtomicBool,
+}
+
+/// All that a connection depends on.
+#[derive(PartialEq, Eq, Hash)]
+struct TargetKey {
+    route: String,
+    way: WayKey,
+    protocol: OriginProtocol,
+    server_name: String,
+    /// A hash of the trusted certificates, which may change under the same file name.
+    roots: Option<u64>,
+    client_certificate: Option<CertificateFiles>,
+    is_checked: bool,
+}
+
+#[derive(Default)]
+pub struct Atlas {
+    /// By the names that [`named_upstreams`] gives.
+    routes: HashMap<String, Vec<Arc<Target>>>,
+    targets: HashMap<TargetKey, Arc<Target>>,
+    ways: HashMap<WayKey, (Arc<Way>, Arc<Duty>)>,
+    checkups: HashMap<(String, Origin), (Arc<Checkup>, Arc<Duty>)>,
+    roots: HashMap<Option<PathBuf>, (Arc<RootCertStore>, u64)>,
+    identities: HashMap<CertificateFiles, Arc<Identity>>,
+}
+
+pub fn origins_name(site: &Site, route: &Route) -> String {
+    format!("{}{}", site.name(), route.name())
+}
+
+pub fn auth_name(site: &Site, route: &Route) -> String {
+    format!("{} (forward_auth)", origins_name(site, route))
+}
+
+fn named_upstreams<'a>(site: &Site, route: &'a Route) -> [Option<(String, &'a Upstream)>; 2] {
+    [
+        match &route.service {
+            Service::Proxy(upstream) => Some((origins_name(site, route), &**upstream)),
+            _ => None,
+        },
+        match &route.auth {
+            Some(Auth::Forward(auth)) => Some((auth_name(site, route), &auth.server)),
+            _ => None,
+        },
+    ]
+}
+
+impl Atlas {
+    /// Reads the files that routes name, and sends nothing.
+    pub fn new(config: &Config, before: &Self) -> Result<Self> {
+        let mut atlas = Self::default();
+        for site in &config.sites {
+            let upstreams = site.routes.iter().flat_map(|it| named_upstreams(site, it));
+            for (name, settings) in upstreams.flatten() {
+                let mut targets = Vec::new();
+                for origin in settings.origins() {
+                    let way = WayKey {
+                        origin: origin.clone(),
+                        uplinks: settings.uplinks.clone(),
+                        dns_servers: config.dns_servers.clone(),
+                    };
+                    let target = atlas.target(&name, settings, way, before);
+                    let target = target.with_context(|| format!("route {name}"))?;
+                    atlas.plan_checkup(&name, site, settings, &target, before);
+                    targets.push(target);
+                }
+                atlas.routes.insert(name, targets);
+            }
+        }
+        Ok(atlas)
+    }
+
+    /// Starts what is new of the lookups and probes. Each ends with the last atlas that has it.
+    pub fn keep_watch(&self, lookout: &Lookout) {
+        (self.ways.values()).for_each(|(way, duty)| lookout.follow(way, duty));
+        (self.checkups.values()).for_each(|(checkup, duty)| lookout.check(checkup, duty));
+    }
+
+    /// The routes and origins that are failing their health checks.
+    pub fn sick(&self) -> Vec<[String; 2]> {
+        let sick = self
+            .checkups
+            .iter()
+            .filter(|(_, (it, _))| !it.target.healthy.load(Ordering::Relaxed));
+        sick.map(|((route, origin), _)| [route.clone(), origin.to_string()])
+            .collect()
+    }
+
+    /// From the process before this one.
+    pub fn mark_sick(&self, sick: &[[String; 2]]) {
+        for ((route, origin), (checkup, _)) in &self.checkups {
+            if sick
+                .iter()
+                .any(|[it, at]| it == route && *at == origin.to_string())
+            {
+                checkup.target.healthy.store(false, Ordering::Relaxed);
+            }
+        }
+    }
+
+    /// The certificates that routes show their origins.
+    pub fn identities(&self) -> impl Iterator<Item = &Arc<Identity>> {
+        self.identities.values()
+    }
+
+    pub(super) fn targets(&self, route: &str) -> &[Arc<Target>] {
+        self.routes.get(route).map_or(&[], Vec::as_slice)
+    }
+
+    fn target(
+        &mut self,
+        route: &str,
+        settings: &Upstream,
+        way: WayKey,
+        before: &Self,
+    ) -> Result<Arc<Target>> {
+        let roots = way
+            .origin
+            .tls
+            .then(|| self.roots(&settings.ca))
+            .transpose()?;
+        let identity = settings.client_certificate.as_ref();
+        let identity = identity
+            .map(|files| self.identity(files, before))
+            .transpose()?;
+        let key = TargetKey {
+            route: route.to_owned(),
+            protocol: settings.protocol,
+            server_name: settings.server_name(&way.origin).to_owned(),
+            roots: roots.as_ref().map(|(_, hash)| *hash),
+            client_certificate: settings.client_certificate.clone(),
+            is_checked: settings.health_check.is_some(),
+            way: way.clone(),
+        };
+        let (way, _) = self.ways.entry(way).or_insert_with_key(|key| {
+            let new = || (Arc::new(Way::new(key.clone())), Arc::default());
+            before.ways.get(key).cloned().unwrap_or_else(new)
+        });
+        let target = before.targets.get(&key).cloned().unwrap_or_else(|| {
+            let client = |roots: &Arc<RootCertStore>, offer| {
+                tls::client_as(roots.clone(), offer, identity.clone())
+            };
+            Arc::new(Target {
+                way: way.clone(),
+                protocol: key.protocol,
+                server_name: key.server_name.clone(),
+                tls: roots
+                    .map(|(roots, _)| offers(key.protocol).map(|offer| client(&roots, offer))),
+                healthy: true.into(),
+            })
+        });
+        self.targets.insert(key, target.clone());
+        Ok(target)
+    }
+
+    fn roots(&mut self, ca: &Option<PathBuf>) -> Result<(Arc<RootCertStore>, u64)> {
+        if let Some(known) = self.roots.get(ca) {
+            return Ok(known.clone());
+        }
+        let roots = tls::roots(ca.as_deref())?;
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&roots.roots);
+        self.roots.insert(ca.clone(), (roots.clone(), hash));
+        Ok((roots, hash))
+    }
+
+    fn identity(&mut self, files: &CertificateFiles, before: &Self) -> Result<Arc<Identity>> {
+        if let Some(known) = self.identities.get(files) {
+            return Ok(known.clone());
+        }
+        let identity = Identity::from_files(files, before.identities.get(files))?;
+        self.identities.insert(files.clone(), identity.clone());
+        Ok(identity)
+    }
+
+    fn plan_checkup(
+        &mut self,
+        route: &str,
+        site: &Site,
+        settings: &Upstream,
+        target: &Arc<Target>,
+        before: &Self,
+    ) {
+        let Some(check) = settings.health_check.clone() else {
+            return;
+        };
+        let origin = &target.way.key.origin;
+        let named = site.hosts.iter().find_map(|host| match host {
+            HostPattern::Exact(name) if !name.contains(':') => Some(name.clone()),
+            _ => None,
+        });
+        let checkup = Checkup {
+            route: route.to_owned(),
+            host: named.unwrap_or_else(|| origin.authority()),
+            settings: settings.clone(),
+            target: target.clone(),
+            check,
+        };
+        let key = (route.to_owned(), origin.clone());
+        let kept = before
+            .checkups
+            .get(&key)
+            .filter(|(old, _)| old.is_same_as(&checkup));
+        let entry = kept.cloned().unwrap_or((checkup.into(), Arc::default()));
+        self.checkups.insert(key, entry);
+    }
+}
+
+fn offers(protocol: OriginProtocol) -> [&'static [&'static [u8]]; 2] {
+    match protocol {
+        OriginProtocol::Auto => [&[tls::HTTP2, tls::HTTP1], &[tls::HTTP1]],
+        OriginProtocol::H1 => [&[tls::HTTP1]; 2],
+        OriginProtocol::H2 => [&[tls::HTTP2]; 2],
+        OriginProtocol::H3 => [&[tls::HTTP3], &[tls::HTTP1]],
+    }
+}

@@ -1,0 +1,172 @@
+//! Picks one of a route's origins for a request. No I/O.
+
+use std::cell::Cell;
+
+use http::header::COOKIE;
+use http::request::Parts;
+use proxy_config::{Balance, HashOn};
+use smallvec::SmallVec;
+
+use super::standing::Fitness;
+use crate::exchange::Caller;
+
+/// Added to every latency, in seconds, so that load still counts among origins that are all quick.
+const LATENCY_FLOOR: f64 = 0.001;
+
+pub struct Candidate<'a> {
+    pub index: usize,
+    pub weight: f64,
+    pub backup: bool,
+    pub fitness: Fitness,
+    pub is_full: bool,
+    pub in_flight: usize,
+    pub latency: f64,
+    /// A hash of its URL.
+    pub seed: u64,
+    /// What it is owed in the taking of turns.
+    pub credit: &'a Cell<f64>,
+}
+
+/// `key` is from [`key_of`]. An origin that is out is chosen only if all are.
+pub fn choose(balance: &Balance, candidates: &[Candidate<'_>], key: Option<u64>) -> Option<usize> {
+    // One key keeps its answer throughout a slow start, and moves once.
+    let lot = key.map_or_else(fastrand::f64, |key| fraction(!key));
+    let rank = |it: &Candidate| match it.fitness {
+        Fitness::Ready(share) if lot < share => (0, it.backup, it.is_full),
+        Fitness::Ready(_) => (1, it.backup, it.is_full),
+        Fitness::Resting => (2, it.backup, false),
+        Fitness::Sick => (3, it.backup, false),
+    };
+    let cost = |it: &Candidate| match (balance, key) {
+        (Balance::LeastRequests, _) => it.in_flight as f64 / it.weight,
+        (Balance::Latency, _) => {
+            (it.latency + LATENCY_FLOOR) * (it.in_flight + 1) as f64 / it.weight
+        }
+        // Rendezvous hashing, by which an origin's leaving moves its own keys and no others.
+        (Balance::Hash(_), Some(key)) => -fraction(key ^ it.seed).ln() / it.weight,
+        (Balance::Hash(_) | Balance::RoundRobin, _) => 0.0,
+    };
+    let best = candidates.iter().map(rank).min()?;
+    let mut tied = SmallVec::<[_; 8]>::from_iter(candidates.iter().filter(|it| rank(it) == best));
+    let least = tied.iter().map(|it| cost(it)).min_by(f64::total_cmp)?;
+    tied.retain(|it| cost(it) == least);
+
+    tied.iter()
+        .for_each(|it| it.credit.update(|credit| credit + it.weight));
+    let next = (tied.iter().rev()).max_by(|a, b| a.credit.get().total_cmp(&b.credit.get()))?;
+    let paid: f64 = tied.iter().map(|it| it.weight).sum();
+    next.credit.update(|credit| credit - paid);
+    Some(next.index)
+}
+
+/// `None` unless the route hashes and the request has what it hashes.
+pub fn key_of(balance: &Balance, head: &Parts, caller: &Caller) -> Option<u64> {
+    let Balance::Hash(on) = balance else {
+        return None;
+    };
+    Some(match on {
+        HashOn::Client => match caller.client.get() {
+            std::net::IpAddr::V4(address) => hash(&address.octets()),
+            std::net::IpAddr::V6(address) => hash(&address.octets()),
+        },
+        HashOn::Path => hash(head.uri.path().as_bytes()),
+        HashOn::Header(name) => hash(head.headers.get(name)?.as_bytes()),
+        HashOn::Cookie(name) => {
+            let mut crumbs = head
+                .headers
+                .get(COOKIE)?
+                .as_bytes()
+                .split(|byte| *byte == b';');
+            hash(crumbs.find_map(|it| {
+                it.trim_ascii()
+                    .strip_prefix(name.as_bytes())?
+                    .strip_prefix(b"=")
+            })?)
+        }
+    })
+}
+
+/// FNV-1a. Every node and every release must send a key to the same origin, so it has no secret.
+pub fn hash(bytes: &[u8]) -> u64 {
+    let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+    mix(bytes.iter().fold(0xcbf2_9ce4_8422_2325, step))
+}
+
+/// SplitMix64's finaliser.
+fn mix(mut bits: u64) -> u64 {
+    bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ bits >> 31
+}
+
+/// Between 0 and 1, and neither.
+fn fraction(bits: u64) -> f64 {
+    ((mix(bits) >> 12) as f64 + 0.5) / (1u64 << 52) as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BY_PATH: Balance = Balance::Hash(HashOn::Path);
+
+    /// Where 3,000 requests go among origins of weights 1, 2 and 3.
+    fn picks(balance: &Balance, adjust: impl Fn(&mut [Candidate])) -> Vec<usize> {
+        fastrand::seed(1);
+        let credits: [Cell<f64>; 3] = Default::default();
+        let mut candidates = [0, 1, 2].map(|index| Candidate {
+            index,
+            weight: index as f64 + 1.0,
+            backup: false,
+            fitness: Fitness::Ready(1.0),
+            is_full: false,
+            in_flight: 0,
+            latency: 0.0,
+            seed: hash(&[index as u8]),
+            credit: &credits[index],
+        });
+        adjust(&mut candidates);
+        let key = |number: u32| (*balance == BY_PATH).then(|| hash(&number.to_le_bytes()));
+        Vec::from_iter((0..3000).map(|number| choose(balance, &candidates, key(number)).unwrap()))
+    }
+
+    fn hundreds(picks: &[usize]) -> [usize; 3] {
+        [0, 1, 2].map(|index| (picks.iter().filter(|pick| **pick == index).count() + 50) / 100)
+    }
+
+    #[test]
+    fn shares_follow_the_weights_and_turns_are_spread_out() {
+        for balance in [Balance::RoundRobin, Balance::LeastRequests, BY_PATH] {
+            assert_eq!(
+                hundreds(&picks(&balance, |_| ())),
+                [5, 10, 15],
+                "{balance:?}"
+            );
+        }
+        assert_eq!(picks(&Balance::RoundRobin, |_| ())[..6], [2, 1, 0, 2, 1, 2]);
+    }
+
+    #[test]
+    fn an_origin_that_is_out_gives_up_its_own_keys_and_no_others_move() {
+        let before = picks(&BY_PATH, |_| ());
+        let after = picks(&BY_PATH, |all| all[1].fitness = Fitness::Sick);
+        assert!(
+            before
+                .iter()
+                .zip(&after)
+                .all(|(old, new)| (*old == 1) == (old != new))
+        );
+    }
+
+    #[test]
+    fn a_backup_takes_what_a_slow_start_leaves_and_an_origin_that_is_out_comes_last() {
+        let with = |first| {
+            hundreds(&picks(&Balance::RoundRobin, |all| {
+                (all[0].fitness, all[1].backup, all[2].fitness) = (first, true, Fitness::Sick);
+            }))
+        };
+        assert_eq!(with(Fitness::Ready(1.0)), [30, 0, 0]);
+        assert_eq!(with(Fitness::Ready(0.2)), [6, 24, 0]);
+        assert_eq!(with(Fitness::Resting), [0, 30, 0]);
+    }
+}

@@ -1,0 +1,196 @@
+//! The two bodies of an exchange with an HTTP/1.1 origin, which share its connection.
+
+use std::io::{IoSlice, Write};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, COOKIE, HOST, TE, TRAILER};
+use http::{HeaderMap, HeaderName};
+use http_body::{Body as HttpBody, Frame, SizeHint};
+
+use super::Wire;
+use super::framing::{BadChunk, Framing};
+use super::head::put_field;
+use crate::exchange::fields::{is_connection_specific, items};
+use crate::exchange::{Body, Closed, Failure, Flushed, Sink};
+
+/// A request on its way out.
+pub struct Outbound {
+    wire: Rc<Wire>,
+    /// The head or framing, which goes before the next of the body's bytes.
+    before: Vec<u8>,
+    /// Bytes that the head or the present chunk's size has promised.
+    owed: u64,
+    /// In chunks: the trailers that the head announced.
+    chunked: Option<Vec<HeaderName>>,
+    ended: bool,
+}
+
+impl Outbound {
+    pub fn new(wire: &Rc<Wire>, head: Vec<u8>, length: Option<u64>, fields: &HeaderMap) -> Self {
+        // These would have the origin route, frame or trust the request differently (RFC 9110 §6.5.1).
+        let may_trail = |name: &HeaderName| {
+            !is_connection_specific(name)
+                && ![AUTHORIZATION, CONTENT_LENGTH, COOKIE, HOST, TE, TRAILER].contains(name)
+        };
+        let announced = || {
+            items(fields, TRAILER)
+                .flat_map(HeaderName::from_bytes)
+                .filter(may_trail)
+                .collect()
+        };
+        Self {
+            wire: wire.clone(),
+            before: head,
+            owed: length.unwrap_or(0),
+            chunked: length.is_none().then(announced),
+            ended: false,
+        }
+    }
+
+    /// Returns how much of `data` went.
+    fn poll_send(&mut self, cx: &mut Context<'_>, data: &[u8]) -> Poll<Result<usize, Closed>> {
+        let pieces = [IoSlice::new(&self.before), IoSlice::new(data)];
+        let written = ready!(self.wire.poll_write(cx, &pieces))?;
+        let framing = written.min(self.before.len());
+        self.before.drain(..framing);
+        Poll::Ready(Ok(written - framing))
+    }
+}
+
+impl Sink for Outbound {
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        data: &mut Bytes,
+        _: bool,
+    ) -> Poll<Result<(), Closed>> {
+        if self.chunked.is_some() && self.owed == 0 {
+            self.owed = data.len() as u64;
+            let _ = write!(self.before, "{:x}\r\n", self.owed);
+        }
+        if data.len() as u64 > self.owed {
+            return Poll::Ready(Err(Closed));
+        }
+        let written = ready!(self.poll_send(cx, data))?;
+        data.advance(written);
+        self.owed -= written as u64;
+        if self.owed == 0 {
+            match self.chunked {
+                Some(_) => self.before.extend_from_slice(b"\r\n"),
+                None => self.ended = true,
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn end(&mut self, trailers: Option<HeaderMap>) -> Result<(), Closed> {
+        if let Some(announced) = &self.chunked {
+            self.before.extend_from_slice(b"0\r\n");
+            for (name, value) in trailers
+                .iter()
+                .flatten()
+                .filter(|(name, _)| announced.contains(name))
+            {
+                put_field(&mut self.before, name.as_ref(), value.as_bytes());
+            }
+            self.before.extend_from_slice(b"\r\n");
+        }
+        self.ended = self.owed == 0;
+        self.ended.then_some(()).ok_or(Closed)
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<Flushed, Closed>> {
+        while !self.before.is_empty() {
+            ready!(self.poll_send(cx, &[]))?;
+        }
+        ready!(self.wire.poll_flush(cx))?;
+        self.wire.request_sent.set(self.ended);
+        Poll::Ready(Ok(Flushed::All))
+    }
+
+    /// The reading side is the one that learns of a close.
+    fn poll_closed(&mut self, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Pending
+    }
+}
+
+/// A response's body on its way in.
+pub struct Inbound {
+    /// `None` at the end, when the connection may be another request's.
+    wire: Option<Rc<Wire>>,
+    framing: Framing,
+    input: Bytes,
+    persists: bool,
+}
+
+impl Inbound {
+    /// `input` came in behind the head.
+    pub fn body(wire: &Rc<Wire>, (framing, persists): (Framing, bool), mut input: Bytes) -> Body {
+        if let Framing::Length(length) = framing
+            && length <= input.len() as u64
+        {
+            wire.response_read
+                .set(persists && length == input.len() as u64);
+            input.truncate(length as usize);
+            return input.into();
+        }
+        Body::new(Self {
+            wire: Some(wire.clone()),
+            framing,
+            // Even an empty part of a buffer would keep it.
+            input: if input.is_empty() {
+                Bytes::new()
+            } else {
+                input
+            },
+            persists,
+        })
+    }
+}
+
+impl HttpBody for Inbound {
+    type Data = Bytes;
+    type Error = Failure;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        let this = self.get_mut();
+        while let Some(wire) = &this.wire {
+            let frame = this
+                .framing
+                .next(&mut this.input)
+                .map_err(|BadChunk| Failure::OriginAborted)?;
+            if this.framing.has_ended() {
+                wire.response_read
+                    .set(this.persists && this.input.is_empty());
+                this.wire = None;
+                return Poll::Ready(frame.map(Ok));
+            } else if frame.is_some() {
+                return Poll::Ready(frame.map(Ok));
+            }
+            this.input = Bytes::new();
+            match (ready!(wire.poll_read(cx))?, &this.framing) {
+                (Some(input), _) => this.input = input,
+                (None, Framing::Close) => this.framing = Framing::Length(0),
+                (None, _) => return Poll::Ready(Some(Err(Failure::OriginAborted))),
+            }
+        }
+        Poll::Ready(None)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.wire.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self.framing {
+            Framing::Length(left) => SizeHint::with_exact(left),
+            _ => SizeHint::new(),
+        }
+    }
+}

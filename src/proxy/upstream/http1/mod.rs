@@ -1,0 +1,225 @@
+//! An HTTP/1.1 connection to an origin, and the WebSocket that it may become. The request's own task
+//! reads it. hyper's client would add a task, two channels and 16 KiB of buffers to each.
+
+mod bodies;
+pub mod framing;
+pub mod head;
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::io::IoSlice;
+use std::os::fd::RawFd;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker, ready};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::header::{SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY};
+use http::{HeaderMap, StatusCode};
+use http_body::Body as _;
+use tokio::io::AsyncWrite;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::bodies::{Inbound, Outbound};
+use self::head::HeadReader;
+use super::Outgoing;
+use super::places::Place;
+use crate::exchange::{Closed, Failure, Head, Response, Sink};
+use crate::net::inflow::Inflow;
+use crate::net::tcp::{self, Io};
+use crate::net::tunnel;
+use crate::platform::{TcpInfo, tcp_info};
+
+/// Limits on an origin's response head, on every protocol.
+pub const HEAD_SIZE: usize = 64 << 10;
+const HEAD_FIELDS: usize = 256;
+/// Interim replies before one response.
+const MAX_INTERIM: usize = 1000;
+
+pub struct Connection {
+    pub reused: bool,
+    wire: Rc<Wire>,
+    /// The wire's socket, until it becomes a WebSocket.
+    descriptor: RawFd,
+    /// Sends a request's body, or the client's half of an open WebSocket.
+    upload: Option<AbortOnDropHandle<()>>,
+    _place: Place,
+}
+
+struct Wire {
+    io: RefCell<(Io, Inflow)>,
+    /// An origin that refuses an upload often answers and closes, which fails our next write. The
+    /// verdict is left to the reading side.
+    write_failed: Cell<bool>,
+    request_sent: Cell<bool>,
+    /// To an end that is certain, with nothing after it.
+    response_read: Cell<bool>,
+}
+
+impl Wire {
+    /// `None` at a clean end.
+    fn poll_read(&self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
+        let (io, inflow) = &mut *self.io.borrow_mut();
+        Poll::Ready(match ready!(inflow.poll_read(cx, io)) {
+            Ok(input) if !input.is_empty() => Ok(Some(input)),
+            // A failed write took the socket's error, so a reset now reads as a clean end.
+            Ok(_) if !self.write_failed.get() => Ok(None),
+            _ => Err(Failure::OriginAborted),
+        })
+    }
+
+    fn poll_write(
+        &self,
+        cx: &mut Context<'_>,
+        pieces: &[IoSlice<'_>],
+    ) -> Poll<Result<usize, Closed>> {
+        let written = ready!(tcp::poll_write(&mut self.io.borrow_mut().0, cx, pieces));
+        Poll::Ready(self.note(written.ok().filter(|written| *written > 0)))
+    }
+
+    fn poll_flush(&self, cx: &mut Context<'_>) -> Poll<Result<(), Closed>> {
+        let flushed = ready!(Pin::new(&mut self.io.borrow_mut().0).poll_flush(cx));
+        Poll::Ready(self.note(flushed.ok()))
+    }
+
+    fn note<T>(&self, success: Option<T>) -> Result<T, Closed> {
+        self.write_failed
+            .update(|failed| failed || success.is_none());
+        success.ok_or(Closed)
+    }
+}
+
+impl Connection {
+    pub fn new(io: Io, descriptor: RawFd, place: Place) -> Self {
+        Self {
+            descriptor,
+            reused: false,
+            wire: Rc::new(Wire {
+                io: (io, Inflow::default()).into(),
+                write_failed: false.into(),
+                request_sent: false.into(),
+                response_read: false.into(),
+            }),
+            upload: None,
+            _place: place,
+        }
+    }
+
+    /// Whether its last exchange ended so that another may follow.
+    pub fn is_settled(&self) -> bool {
+        self.wire.request_sent.get() && self.wire.response_read.get()
+    }
+
+    /// Whether the origin has neither closed it nor said anything since. That costs a system call
+    /// only if it has.
+    pub fn is_quiet(&self) -> bool {
+        self.wire
+            .poll_read(&mut Context::from_waker(Waker::noop()))
+            .is_pending()
+    }
+
+    pub async fn settle(mut self) -> Option<Self> {
+        if let Some(upload) = self.upload.take() {
+            let _ = upload.await;
+        }
+        self.is_settled().then_some(self)
+    }
+
+    pub(super) async fn send(&mut self, request: &Outgoing<'_>) -> Result<Response, Failure> {
+        if request.caller.websocket {
+            return Box::pin(self.open_websocket(request)).await;
+        }
+        let length = request.upload.body().size_hint().exact();
+        // A request that cannot be repeated is worth a system call.
+        let is_at_risk = self.reused && !request.head.method.is_idempotent();
+        let before = is_at_risk.then(|| tcp_info(self.descriptor)).flatten();
+        if before.is_some_and(|before| !before.is_open) {
+            return Err(Failure::OriginRefused);
+        }
+        let exchanged = self.exchange(request, &request.head.headers, length).await;
+        let (mut head, input) = exchanged.map_err(|failure| match before {
+            Some(before) if failure == Failure::OriginAborted && self.closed_unread(before) => {
+                Failure::OriginRefused
+            }
+            _ => failure,
+        })?;
+        if head.status() == StatusCode::SWITCHING_PROTOCOLS {
+            return Err(Failure::OriginMalformed("it switched protocols unasked"));
+        }
+        let framing = head::framing(&mut head, &request.head.method)?;
+        Ok(head.map(|()| Inbound::body(&self.wire, framing, input)))
+    }
+
+    /// Whether the origin's close crossed the request. Every packet acknowledges all that its
+    /// sender has had, so a close that acknowledges none of the request was sent before it came.
+    fn closed_unread(&self, before: TcpInfo) -> bool {
+        tcp_info(self.descriptor).is_some_and(|now| {
+            now.acknowledged == before.acknowledged && now.received > before.received
+        })
+    }
+
+    /// The final head, and what came in behind it.
+    fn exchange<'a>(
+        &'a mut self,
+        request: &'a Outgoing<'_>,
+        fields: &HeaderMap,
+        length: Option<u64>,
+    ) -> impl Future<Output = Result<(Head, Bytes), Failure>> + use<'a> {
+        self.wire.request_sent.set(false);
+        self.wire.response_read.set(false);
+        let head = head::encode(&request.head.method, &request.head.uri, fields, length);
+        let mut outbound = Outbound::new(&self.wire, head, length, fields);
+        let mut bare = None;
+        self.upload = None;
+        match length {
+            Some(0) => bare = outbound.end(None).ok().map(|()| outbound),
+            _ => self.upload = Some(request.upload.pump(outbound)),
+        }
+        let (wire, mut reader, mut interim) = (&self.wire, HeadReader::default(), 0);
+        poll_fn(move |cx| {
+            bare.take_if(|outbound| outbound.poll_flush(cx).is_ready());
+            loop {
+                let mut input = ready!(wire.poll_read(cx))?.ok_or(Failure::OriginAborted)?;
+                while let Some(head) = reader.next(&mut input)? {
+                    if !head.status().is_informational()
+                        || head.status() == StatusCode::SWITCHING_PROTOCOLS
+                    {
+                        return Poll::Ready(Ok((head, input)));
+                    }
+                    interim += 1;
+                    if interim > MAX_INTERIM {
+                        return Poll::Ready(Err(Failure::OriginMalformed(
+                            "its interim replies never end",
+                        )));
+                    }
+                    request.relay_interim(head);
+                }
+            }
+        })
+    }
+
+    async fn open_websocket(&mut self, request: &Outgoing<'_>) -> Result<Response, Failure> {
+        let key = BASE64_STANDARD.encode(fastrand::u128(..).to_ne_bytes());
+        let mut fields = request.head.headers.clone();
+        tunnel::add_upgrade_fields(&mut fields);
+        fields.extend(key.parse().map(|key| (SEC_WEBSOCKET_KEY, key)));
+        let (mut head, input) = self.exchange(request, &fields, Some(0)).await?;
+        if head.status() != StatusCode::SWITCHING_PROTOCOLS {
+            let framing = head::framing(&mut head, &request.head.method)?;
+            return Ok(head.map(|()| Inbound::body(&self.wire, framing, input)));
+        }
+        if head.headers_mut().remove(SEC_WEBSOCKET_ACCEPT) != tunnel::accept_key(key.as_bytes()) {
+            return Err(Failure::OriginMalformed(
+                "its Sec-WebSocket-Accept is wrong",
+            ));
+        }
+        let io = std::mem::replace(
+            &mut self.wire.io.borrow_mut().0,
+            Box::new(tokio::io::empty()),
+        );
+        let (body, sink) = tunnel::split(io, &input, Failure::OriginAborted);
+        self.upload = Some(request.upload.pump(sink));
+        Ok(head.map(|()| body))
+    }
+}

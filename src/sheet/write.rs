@@ -1,0 +1,99 @@
+//! Tables as files for Excel, in which text stays text.
+
+use std::borrow::Cow;
+
+use jiff::civil::{Date, DateTime};
+use rust_xlsxwriter::{Format, Workbook, XlsxError};
+
+pub struct Sheet {
+    pub name: &'static str,
+    pub head: &'static [&'static str],
+    pub rows: Vec<Vec<Value>>,
+}
+
+pub enum Value {
+    Blank,
+    Text(String),
+    Number(i64),
+    Date(Date),
+    Clock(DateTime),
+}
+
+impl Value {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::Text(text.into())
+    }
+
+    pub fn yes_or_no(yes: bool) -> Self {
+        Self::text(if yes { "yes" } else { "no" })
+    }
+}
+
+/// Marks text that a spreadsheet would run as a formula.
+pub fn defuse(text: &str) -> Cow<'_, str> {
+    match text
+        .trim_start()
+        .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+    {
+        true => format!("'{text}").into(),
+        false => text.into(),
+    }
+}
+
+/// Excel would drop the zeros of 00123, round a long number, and take 3-4 for a date. A tab at the
+/// end stops that, and shows as nothing.
+fn for_excel(text: &str) -> Cow<'_, str> {
+    let is_kept = text.len() < 12 && text.parse::<u64>().is_ok() && !text.starts_with('0');
+    match text.starts_with(|c: char| c.is_ascii_digit()) && !is_kept {
+        true => format!("{text}\t").into(),
+        false => defuse(text),
+    }
+}
+
+/// With the mark by which Excel knows UTF-8.
+pub fn csv(sheet: &Sheet) -> csv::Result<Vec<u8>> {
+    let mut writer = csv::WriterBuilder::new()
+        .terminator(csv::Terminator::CRLF)
+        .quote_style(csv::QuoteStyle::NonNumeric)
+        .from_writer(format!("\u{feff}{}\r\n", sheet.head.join(",")).into_bytes());
+    for row in &sheet.rows {
+        writer.write_record(row.iter().map(|value| match value {
+            Value::Blank => String::new(),
+            Value::Text(text) => for_excel(text).into_owned(),
+            Value::Number(number) => number.to_string(),
+            Value::Date(date) => date.to_string(),
+            Value::Clock(clock) => clock.strftime("%F %T").to_string(),
+        }))?;
+    }
+    Ok(writer.into_inner().map_err(|error| error.into_error())?)
+}
+
+pub fn xlsx(sheets: &[Sheet]) -> Result<Vec<u8>, XlsxError> {
+    let [as_text, as_date, as_clock] =
+        ["@", "yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"].map(|code| Format::new().set_num_format(code));
+    let mut book = Workbook::new();
+    for Sheet { name, head, rows } in sheets {
+        let sheet = book.add_worksheet().set_name(*name)?;
+        sheet.write_row_with_format(0, 0, head.iter().copied(), &Format::new().set_bold())?;
+        for (values, row) in rows.iter().zip(1..) {
+            for (value, column) in values.iter().zip(0..) {
+                match value {
+                    Value::Blank => continue,
+                    Value::Text(text) => {
+                        sheet.write_string_with_format(row, column, text, &as_text)
+                    }
+                    Value::Number(number) => sheet.write_number(row, column, *number as f64),
+                    Value::Date(date) => sheet.write_with_format(row, column, date, &as_date),
+                    Value::Clock(clock) => sheet.write_with_format(row, column, clock, &as_clock),
+                }?;
+            }
+        }
+        let last = head.len() as u16 - 1;
+        // A date that does not fit is shown as ####.
+        sheet.set_column_range_width(0, last, 19)?;
+        sheet
+            .set_freeze_panes(1, 0)?
+            .autofilter(0, 0, rows.len() as u32, last)?;
+    }
+    book.save_to_buffer()
+}

@@ -1,0 +1,251 @@
+//! The audit log. Each entry carries a keyed hash of itself and the one before, and the two ends are
+//! signed too, so nobody without the master key can change, add or drop an entry unseen.
+
+use jiff::Timestamp;
+use rusqlite::Row;
+use serde_json::Value;
+
+use super::ids::Millis;
+use super::{Db, Digest, Identity, PersonKey, StoreError, TokenId};
+
+const PAGE: u32 = 500;
+
+/// Something that was changed or taken out.
+pub struct Deed {
+    pub action: &'static str,
+    pub person: Option<PersonKey>,
+    /// It outlasts an erasure, so it must name nobody.
+    pub detail: Value,
+}
+
+#[derive(Debug)]
+pub struct AuditEntry {
+    pub number: i64,
+    pub at: Timestamp,
+    pub actor: String,
+    pub action: String,
+    /// `None` once they are erased.
+    pub person: Option<Identity>,
+    pub detail: Value,
+}
+
+/// A place in the chain.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Link {
+    pub number: i64,
+    pub mac: Digest,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Tampering {
+    /// This entry is changed or missing.
+    At(i64),
+    Ends,
+    /// The head that the caller had noted is not in the log.
+    RolledBack,
+}
+
+struct Written {
+    number: i64,
+    at: i64,
+    actor: String,
+    action: String,
+    person: Option<Vec<u8>>,
+    detail: String,
+}
+
+fn read(row: &Row<'_>) -> rusqlite::Result<(Written, Vec<u8>)> {
+    let written = Written {
+        number: row.get("number")?,
+        at: row.get("at")?,
+        actor: row.get("actor")?,
+        action: row.get("action")?,
+        person: row.get("person")?,
+        detail: row.get("detail")?,
+    };
+    Ok((written, row.get("mac")?))
+}
+
+impl Db {
+    /// Call it in the write that it describes, so that neither is kept without the other.
+    pub fn audit(&self, actor: &TokenId, deed: Deed) -> Result<(), StoreError> {
+        self.write_audit(
+            (actor.as_str(), deed.action),
+            deed.person,
+            &deed.detail,
+            None,
+        )
+    }
+
+    /// `origin` is for an edge's entry.
+    pub(super) fn write_audit(
+        &self,
+        (actor, action): (&str, &str),
+        person: Option<PersonKey>,
+        detail: &Value,
+        origin: Option<&[u8]>,
+    ) -> Result<(), StoreError> {
+        let (expired, last, are_whole) = self.audit_ends()?;
+        // After tampering, the log goes on, and its ends stay as evidence.
+        let sql = "SELECT coalesce(max(number), 0) FROM audit";
+        let highest: i64 = self.one(sql, [], |row| row.get(0))?;
+        let entry = Written {
+            number: last.number.max(highest) + 1,
+            at: Timestamp::now().as_millisecond(),
+            actor: actor.to_owned(),
+            action: action.to_owned(),
+            person: person.map(|key| key.0.to_vec()),
+            detail: detail.to_string(),
+        };
+        let link = self.link(last, &entry);
+        let sql = "
+            INSERT INTO audit (number, at, actor, action, person, detail, mac, origin)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+        let Written {
+            number,
+            at,
+            actor,
+            action,
+            person,
+            detail,
+        } = entry;
+        self.run(
+            sql,
+            (number, at, actor, action, person, detail, link.mac, origin),
+        )?;
+        match are_whole {
+            true => self.set_audit_ends(expired, link),
+            false => Ok(()),
+        }
+    }
+
+    /// One page, oldest first, and where the next one starts if there may be one.
+    pub fn audit_entries(
+        &self,
+        after: i64,
+        since: Timestamp,
+        person: Option<PersonKey>,
+    ) -> Result<(Vec<AuditEntry>, Option<i64>), StoreError> {
+        let sql = "
+            SELECT * FROM audit WHERE number > ?1 AND at >= ?2 AND (?3 IS NULL OR person = ?3)
+            ORDER BY number LIMIT ?4";
+        let rows = self.all(sql, (after, Millis(since), person, PAGE), read)?;
+        let next = rows.get(PAGE as usize - 1).map(|(entry, _)| entry.number);
+        let show = |(entry, _): (Written, _)| {
+            let key = entry.person.and_then(|key| key.try_into().ok());
+            Ok(AuditEntry {
+                number: entry.number,
+                at: Timestamp::from_millisecond(entry.at).unwrap_or_default(),
+                actor: entry.actor,
+                action: entry.action,
+                person: self.identity(key.map(PersonKey))?,
+                detail: serde_json::from_str(&entry.detail).unwrap_or_default(),
+            })
+        };
+        let entries: Result<_, StoreError> = rows.into_iter().map(show).collect();
+        Ok((entries?, next))
+    }
+
+    /// The number of entries and the head. `noted` is the head from an earlier check, kept
+    /// elsewhere: it alone shows that the whole store was swapped for an older copy.
+    pub fn verify_audit(
+        &self,
+        noted: Option<Link>,
+    ) -> Result<Result<(i64, Link), Tampering>, StoreError> {
+        let (expired, last, true) = self.audit_ends()? else {
+            return Ok(Err(Tampering::Ends));
+        };
+        let mut link = expired;
+        let mut is_seen = noted.is_none_or(|noted| noted.number < link.number || noted == link);
+        let mut statement = self.sql.prepare("SELECT * FROM audit ORDER BY number")?;
+        for row in statement.query_map([], read)? {
+            let ((entry, mac), due) = (row?, link.number + 1);
+            link = self.link(link, &entry);
+            if link.number != due || link.mac.0[..] != mac {
+                return Ok(Err(Tampering::At(due)));
+            }
+            is_seen |= noted == Some(link);
+        }
+        Ok(match (link == last, is_seen) {
+            (false, _) => Err(Tampering::At(link.number + 1)),
+            (_, false) => Err(Tampering::RolledBack),
+            _ => Ok((last.number - expired.number, last)),
+        })
+    }
+
+    /// Removes one batch, and stops at an entry that fails its check: a date that was changed must
+    /// not make it expire.
+    pub(super) fn expire_audit(&self, cutoff: Timestamp) -> Result<(), StoreError> {
+        let (before, last, true) = self.audit_ends()? else {
+            return Ok(());
+        };
+        let (mut expired, archived) =
+            (before, self.archived_through(super::fleet::Journal::Audit)?);
+        for (entry, mac) in self.all("SELECT * FROM audit ORDER BY number LIMIT ?", [PAGE], read)? {
+            let link = self.link(expired, &entry);
+            if entry.at >= cutoff.as_millisecond()
+                || entry.number > archived
+                || link.mac.0[..] != mac
+            {
+                break;
+            }
+            expired = link;
+        }
+        if expired != before {
+            self.run("DELETE FROM audit WHERE number <= ?", [expired.number])?;
+            self.set_audit_ends(expired, last)?;
+        }
+        Ok(())
+    }
+
+    fn link(&self, before: Link, entry: &Written) -> Link {
+        let mac = self.keys.audit_mac([
+            &before.mac.0[..],
+            &entry.number.to_le_bytes(),
+            &entry.at.to_le_bytes(),
+            entry.actor.as_bytes(),
+            entry.action.as_bytes(),
+            entry.person.as_deref().unwrap_or_default(),
+            entry.detail.as_bytes(),
+        ]);
+        let number = entry.number;
+        Link { number, mac }
+    }
+
+    fn ends_mac(&self, expired: Link, last: Link) -> Digest {
+        let [first, second] = [expired, last].map(|link| link.number.to_le_bytes());
+        (self.keys).audit_mac([&first[..], &expired.mac.0, &second, &last.mac.0])
+    }
+
+    /// With whether they are as this store left them.
+    fn audit_ends(&self) -> Result<(Link, Link, bool), StoreError> {
+        let sql = "SELECT expired, expired_mac, last, last_mac, mac FROM audit_ends";
+        let link = |row: &Row<'_>, column| {
+            let (number, mac) = (row.get(column)?, row.get(column + 1)?);
+            Ok::<_, rusqlite::Error>(Link { number, mac })
+        };
+        let read = |row: &Row<'_>| {
+            Ok::<_, rusqlite::Error>((link(row, 0)?, link(row, 2)?, row.get::<_, Digest>(4)?))
+        };
+        Ok(
+            match self.find(sql, [], |row| Ok(read(row).ok()))?.flatten() {
+                Some((expired, last, mac)) => (expired, last, self.ends_mac(expired, last) == mac),
+                None => (Link::START, Link::START, false),
+            },
+        )
+    }
+
+    pub(super) fn set_audit_ends(&self, expired: Link, last: Link) -> Result<(), StoreError> {
+        let sql = "INSERT OR REPLACE INTO audit_ends VALUES (1, ?, ?, ?, ?, ?)";
+        let mac = self.ends_mac(expired, last);
+        let values = (expired.number, expired.mac, last.number, last.mac, mac);
+        self.run(sql, values).map(drop)
+    }
+}
+
+impl Link {
+    pub(super) const START: Self = Self {
+        number: 0,
+        mac: Digest([0; 32]),
+    };
+}

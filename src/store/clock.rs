@@ -1,0 +1,32 @@
+//! The site's time zone.
+
+use std::sync::OnceLock;
+
+use jiff::Timestamp;
+use jiff::tz::{Offset, TimeZone};
+use proxy_config::Recognition;
+
+static SITE: OnceLock<TimeZone> = OnceLock::new();
+
+#[derive(Debug, thiserror::Error)]
+#[error("recognition.time_zone: {0:?} is not a known time zone; write it like \"Asia/Shanghai\"")]
+pub struct UnknownTimeZone(String);
+
+/// It reads files, so call it at the start.
+pub fn site_time_zone(config: &Recognition) -> Result<TimeZone, UnknownTimeZone> {
+    match &config.time_zone {
+        Some(name) => TimeZone::get(name).map_err(|_| UnknownTimeZone(name.clone())),
+        None => Ok(TimeZone::system()),
+    }
+}
+
+pub(super) fn tell_times_in(zone: &TimeZone) {
+    SITE.get_or_init(|| zone.clone());
+}
+
+/// RFC 3339 in the zone of the store that is open, with this many decimals of a second.
+pub fn local_time(time: Timestamp, decimals: usize) -> String {
+    let offset = SITE.get().map_or(Offset::UTC, |zone| zone.to_offset(time));
+    let time = time.display_with_offset(offset);
+    format!("{time:.decimals$}")
+}

@@ -1,0 +1,128 @@
+//! Cards and QR codes, and whose they are.
+//!
+//! A code is `MSN1` and, in base64url, a person's opaque key, the serial of their codes, its expiry
+//! in seconds, and an Ed25519 signature of those. It names nobody to whoever scans it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use aws_lc_rs::signature::{ED25519, KeyPair, UnparsedPublicKey};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use bytes::Buf;
+use jiff::Timestamp;
+
+use super::error::unless_damaged;
+use super::ids::json_text;
+use super::{CredentialKind, Db, Person, PersonKey, Reason, StoreError};
+
+const MAX_CARD_CHARS: usize = 64;
+pub const CODE_PREFIX: &str = "MSN1";
+const SIGNED_BYTES: usize = 16 + 4 + 8;
+
+/// As it is printed or read.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Card(String);
+
+json_text!(Card, "1 to 64 letters, digits, hyphens and colons");
+
+impl Card {
+    /// Readers differ in case, and in the zeros that they put in front.
+    pub fn plain(&self) -> String {
+        self.0.trim_start_matches('0').to_ascii_uppercase()
+    }
+}
+
+impl FromStr for Card {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | ':');
+        if !(1..=MAX_CARD_CHARS).contains(&text.len()) || !text.chars().all(is_allowed) {
+            Err(format!(
+                "a card's number has 1 to {MAX_CARD_CHARS} letters, digits, hyphens and colons"
+            ))
+        } else if text.chars().all(|c| matches!(c, '0' | '-' | ':')) {
+            Err("a card's number cannot be all zeros, which a failed read gives too".to_owned())
+        } else {
+            Ok(Self(text.to_owned()))
+        }
+    }
+}
+
+impl fmt::Display for Card {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// What a reader gave, which may be anything.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Credential {
+    pub kind: CredentialKind,
+    pub text: String,
+}
+
+impl Db {
+    pub fn card_holder(&self, card: &Card) -> Result<Option<PersonKey>, StoreError> {
+        let sql = "SELECT person FROM cards WHERE lookup = ?";
+        self.find(sql, [self.card_lookup(card)], |row| row.get(0))
+    }
+
+    pub(super) fn card_lookup(&self, card: &Card) -> Vec<u8> {
+        self.keys.lookup("card", card.plain().as_bytes())
+    }
+
+    pub fn sign_code(&self, person: &Person, expires_at: Timestamp) -> String {
+        let signed = [
+            &person.key.0[..],
+            &person.profile.code_serial.to_be_bytes(),
+            &expires_at.as_second().to_be_bytes(),
+        ]
+        .concat();
+        let code = [&signed, self.keys.codes.sign(&signed).as_ref()].concat();
+        format!("{CODE_PREFIX}{}", URL_SAFE_NO_PAD.encode(code))
+    }
+
+    /// Its holder, or the reason to refuse it, with whom that concerns if anyone.
+    pub fn holder(
+        &self,
+        credential: &Credential,
+        at: Timestamp,
+    ) -> Result<Result<PersonKey, (Reason, Option<PersonKey>)>, StoreError> {
+        let text = credential.text.trim();
+        if credential.kind == CredentialKind::Card {
+            let card = text.parse().ok();
+            let holder = card.map_or(Ok(None), |card| self.card_holder(&card))?;
+            return Ok(holder.ok_or((Reason::UnknownCard, None)));
+        }
+        let Some((key, serial, expires)) = self.read_code(text, &self.code_key()?) else {
+            return Ok(Err((Reason::BadCode, None)));
+        };
+        Ok(match unless_damaged(self.person(key))? {
+            Some(person) if person.profile.code_serial != serial => {
+                Err((Reason::Revoked, Some(key)))
+            }
+            Some(_) if at.as_second() >= expires => Err((Reason::CodeExpired, Some(key))),
+            Some(_) => Ok(key),
+            None => Err((Reason::Revoked, None)),
+        })
+    }
+
+    /// An edge checks the codes that its centre signs.
+    pub fn code_key(&self) -> Result<Vec<u8>, StoreError> {
+        let own = || self.keys.codes.public_key().as_ref().to_vec();
+        Ok(self.footing()?.map_or_else(own, |footing| footing.code_key))
+    }
+
+    fn read_code(&self, text: &str, key: &[u8]) -> Option<(PersonKey, u32, i64)> {
+        let bytes = URL_SAFE_NO_PAD
+            .decode(text.strip_prefix(CODE_PREFIX)?)
+            .ok()?;
+        let (signed, signature) = bytes.split_at_checked(SIGNED_BYTES)?;
+        let public = UnparsedPublicKey::new(&ED25519, key);
+        public.verify(signed, signature).ok()?;
+        let (key, mut rest) = signed.split_first_chunk()?;
+        Some((PersonKey(*key), rest.get_u32(), rest.get_i64()))
+    }
+}

@@ -1,0 +1,268 @@
+//! The edge's side of the way down.
+
+use jiff::Timestamp;
+
+use super::{Body, Record, Replica};
+use crate::store::changes::Subject;
+use crate::store::error::unless_damaged;
+use crate::store::ids::Millis;
+use crate::store::photos::PhotoKey;
+use crate::store::{
+    CampusId, Db, Gate, GateKey, PersonKey, Profile, RecordKind, RecordState, RuleId, StoreError,
+    Template, Zone,
+};
+
+/// People removed in one transaction, when an edge wipes its copy.
+const WIPED_AT_ONCE: u32 = 512;
+
+/// Records under one savepoint, whose cost grows with the square of what it covers.
+const IN_ONE_JOB: usize = 64;
+/// SQLite's page cache in KiB: as usual, and while many records are applied. Keys are random, so
+/// a smaller one would write the same index pages again and again.
+const CACHE: [i64; 2] = [2000, 128 << 10];
+
+impl crate::store::Store {
+    /// They share a transaction where they can. One that cannot be applied holds up no other.
+    pub async fn apply(&self, campus: &CampusId, records: Vec<Record>) -> Result<(), StoreError> {
+        let (is_bulk, records) = (records.len() > 4 * IN_ONE_JOB, std::sync::Arc::new(records));
+        let job = |range: std::ops::Range<usize>| {
+            let (campus, records) = (campus.clone(), records.clone());
+            self.write(move |db| {
+                records[range]
+                    .iter()
+                    .try_for_each(|it| db.apply(&campus, it.clone()))
+            })
+        };
+        let cache = async |kib: i64| match is_bulk {
+            true => {
+                self.write(move |db| Ok(db.sql.pragma_update(None, "cache_size", -kib)?))
+                    .await
+            }
+            false => Ok::<_, StoreError>(()),
+        };
+        cache(CACHE[1]).await?;
+        let ranges = (0..records.len())
+            .step_by(IN_ONE_JOB)
+            .map(|start| start..records.len().min(start + IN_ONE_JOB));
+        let outcomes = futures_util::future::join_all(ranges.clone().map(job)).await;
+        cache(CACHE[0]).await?;
+        for index in ranges
+            .zip(outcomes)
+            .filter(|(_, outcome)| outcome.is_err())
+            .flat_map(|(range, _)| range)
+        {
+            match job(index..index + 1).await {
+                Err(error @ StoreError::Damaged(_)) => {
+                    tracing::error!("cannot apply a {}: {error}", records[index].replica.kind)
+                }
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Db {
+    /// For a store that is about to be an edge's. False if it has a life of its own.
+    pub fn become_edge(&self, serial: u32) -> Result<bool, StoreError> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM people) OR EXISTS (SELECT 1 FROM gates) OR EXISTS (SELECT 1 FROM events)";
+        if self.one(sql, [], |row| row.get(0))? {
+            return Ok(false);
+        }
+        self.run("DELETE FROM sqlite_sequence WHERE name = 'events'", [])?;
+        self.run(
+            "INSERT INTO sqlite_sequence VALUES ('events', ?)",
+            [i64::from(serial) << 36],
+        )?;
+        Ok(true)
+    }
+
+    /// Nothing happens if this version or a later one has been applied, or its subject was erased.
+    pub fn apply(
+        &self,
+        campus: &CampusId,
+        Record { replica, body }: Record,
+    ) -> Result<(), StoreError> {
+        let known = self.replica(campus, (replica.kind, &replica.subject))?;
+        let is_reviving = known
+            .as_ref()
+            .is_some_and(|it| it.state == RecordState::Erased && replica.state != it.state);
+        if is_reviving || known.is_some_and(|known| known.version >= replica.version) {
+            return Ok(());
+        }
+        // What it would take from a later record is its no longer, and a version that says so follows.
+        let is_later = |holder: Option<[u8; 16]>| {
+            let known = holder.map(|key| self.replica(campus, (replica.kind, &key)));
+            Ok::<_, StoreError>(
+                known
+                    .transpose()?
+                    .flatten()
+                    .is_some_and(|it| it.version > replica.version),
+            )
+        };
+        self.licensed(|| match body {
+            Some(Body::Person { profile, .. })
+                if is_later(self.person_key(&profile.id)?.map(|it| it.0))? =>
+            {
+                Ok(())
+            }
+            Some(Body::Gate(gate)) if is_later(self.gate_by_id(&gate.id)?.map(|it| it.key.0))? => {
+                Ok(())
+            }
+            Some(Body::Person {
+                mut profile,
+                photos,
+            }) => {
+                for card in profile.cards.clone() {
+                    if is_later(self.card_holder(&card)?.map(|it| it.0))? {
+                        profile.cards.remove(&card);
+                    }
+                }
+                self.take_person(PersonKey(replica.key()?), *profile, photos)
+            }
+            Some(Body::Zone(zone)) => self.put_zone(&zone),
+            Some(Body::Gate(gate)) => self.take_gate(gate),
+            Some(Body::Token(grant)) => self
+                .revoke_grant(&grant.id)
+                .and_then(|_| self.add_grant(&grant))
+                .map(drop),
+            Some(Body::Rule(json)) => {
+                let (sql, id) = (
+                    "INSERT OR REPLACE INTO rules VALUES (?, ?, ?)",
+                    replica.id()?,
+                );
+                self.run(sql, (replica.kind, &id, json))?;
+                self.log_change(Subject::Rule(replica.kind.as_str(), &id))
+                    .map(drop)
+            }
+            None => self.remove(&replica),
+        })?;
+        self.put_replica(campus, &replica)
+    }
+
+    fn remove(&self, replica: &Replica) -> Result<(), StoreError> {
+        match replica.kind {
+            RecordKind::Person => {
+                let key = PersonKey(replica.key()?);
+                // Someone who has only moved keeps their attendance, which may be on its way up.
+                if replica.state == RecordState::Erased {
+                    self.forget_phones(key)?;
+                    self.run("UPDATE events SET person = NULL WHERE person = ?", [key])?;
+                }
+                self.drop_person(key)
+            }
+            RecordKind::Gate => match self.gate(GateKey(replica.key()?))? {
+                Some(gate) => self.revoke_gate(&gate.id).map(drop),
+                None => Ok(()),
+            },
+            RecordKind::Zone if self.delete_zone(&replica.id()?)? => Ok(()),
+            // Its gates are about to follow it, or it has captures.
+            RecordKind::Zone => match self.zone(&replica.id()?)? {
+                Some(zone) => self.put_zone(&closed(zone)?),
+                None => Ok(()),
+            },
+            RecordKind::Token => self.revoke_grant(&replica.id()?).map(drop),
+            RecordKind::Node => Ok(()),
+            rule => {
+                let id: RuleId = replica.id()?;
+                self.run("DELETE FROM rules WHERE kind = ? AND id = ?", (rule, &id))?;
+                self.log_tombstone(Subject::Rule(rule.as_str(), &id))
+                    .map(drop)
+            }
+        }
+    }
+
+    fn drop_person(&self, key: PersonKey) -> Result<(), StoreError> {
+        if self.one(
+            "SELECT EXISTS (SELECT 1 FROM people WHERE key = ?)",
+            [key],
+            |row| row.get(0),
+        )? {
+            self.destroy_secret(key)?;
+            self.run("DELETE FROM people WHERE key = ?", [key])?;
+            self.log_tombstone(Subject::Person(key))?;
+        }
+        Ok(())
+    }
+
+    fn take_person(
+        &self,
+        key: PersonKey,
+        profile: Profile,
+        photos: Option<Vec<(PhotoKey, Vec<Template>)>>,
+    ) -> Result<(), StoreError> {
+        if let Some(namesake) = self.person_key(&profile.id)?.filter(|other| *other != key) {
+            self.drop_person(namesake)?;
+        }
+        let old = unless_damaged(self.person(key))?;
+        if old.is_none() {
+            self.drop_person(key)?;
+        }
+        let held: Vec<PhotoKey> =
+            self.all("SELECT key FROM photos WHERE person = ?", [key], |row| {
+                row.get(0)
+            })?;
+        let has_lost_one = match &photos {
+            Some(photos) => held
+                .iter()
+                .any(|held| photos.iter().all(|(photo, _)| photo != held)),
+            // Consent may have been withdrawn and given again since the last version that came.
+            None => old
+                .is_some_and(|it| it.photos > 0 && it.profile.consented_at != profile.consented_at),
+        };
+        if has_lost_one {
+            self.erase_face(key)?;
+        }
+        self.put_person_as(key, profile)?;
+        let (secret, change) = (
+            self.secret(key)?.ok_or(StoreError::Damaged("person key"))?,
+            self.last_change()?,
+        );
+        for (photo, templates) in photos.into_iter().flatten() {
+            let sql = "INSERT OR IGNORE INTO photos VALUES (?, ?, ?, ?, x'', x'')";
+            self.run(sql, (photo, key, change, Millis(Timestamp::now())))?;
+            (templates.iter())
+                .try_for_each(|template| self.insert_template(&secret, &photo, template))?;
+        }
+        Ok(())
+    }
+
+    fn take_gate(&self, gate: Gate) -> Result<(), StoreError> {
+        if self.zone(&gate.zone)?.is_none() {
+            self.put_zone(&closed(Zone::new(gate.zone.clone()))?)?;
+        }
+        if self
+            .gate_by_id(&gate.id)?
+            .is_some_and(|namesake| namesake.key != gate.key)
+        {
+            self.revoke_gate(&gate.id)?;
+        }
+        self.put_gate(&gate).map(drop)
+    }
+
+    /// For an edge that has been revoked. Whether there is more to remove. Its events stay.
+    pub fn wipe_some(&self) -> Result<bool, StoreError> {
+        self.licensed(|| {
+            (self.gates()?.iter()).try_for_each(|gate| self.revoke_gate(&gate.id).map(drop))?;
+            (self.grants()?.iter()).try_for_each(|grant| self.revoke_grant(&grant.id).map(drop))?;
+            let people = self.all("SELECT key FROM people LIMIT ?", [WIPED_AT_ONCE], |row| {
+                row.get(0)
+            })?;
+            people.iter().try_for_each(|key| self.drop_person(*key))?;
+            // So that it takes everything anew, if it is let join again.
+            self.run("DELETE FROM replicas", [])?;
+            self.run("DELETE FROM tallies", [])?;
+            self.prune_notes("lane", &[])?;
+            self.lose_footing()?;
+            Ok(!people.is_empty())
+        })
+    }
+}
+
+/// On a campus that has nobody, and so admitting nobody.
+fn closed(zone: Zone) -> Result<Zone, StoreError> {
+    let campus = "(no campus)"
+        .parse()
+        .map_err(|_| StoreError::Damaged("zone"))?;
+    Ok(Zone { campus, ..zone })
+}

@@ -1,0 +1,390 @@
+//! The way up: an edge reads its journals, and the centre takes each row once.
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use rusqlite::params_from_iter;
+use rusqlite::types::Value;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::Member;
+use crate::store::ids::Millis;
+use crate::store::{
+    Capture, CaptureNumber, CredentialKind, Db, Direction, EventNumber, Finding, Fingerprint, Gate,
+    InputKind, Occasion, PersonKey, Purpose, Reason, RecordKind, Spooled, StoreError, ZoneId,
+};
+
+const PAGE: u32 = 500;
+/// A later release may add to their end.
+const EVENT_COLUMNS: &str = "
+    id, person, zone, gate, captured_at, recorded_at, expires_at, trace_id, purpose, direction, decision,
+    reason, attendance, late, input, credential, as_of, model, liveness, live_score, quality, score,
+    threshold, peak, detector_side, heavy_pass, search, cached, offline";
+const COLUMNS: usize = 29;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Journal {
+    Events,
+    Audit,
+    Kept,
+    /// By the minute. The telemetry has its rows.
+    Usage,
+}
+
+impl Journal {
+    pub const ALL: [Self; 4] = [Self::Events, Self::Audit, Self::Kept, Self::Usage];
+}
+
+/// A place in a journal. The id tells it from the same number in an edge that was restored since.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    pub number: i64,
+    pub id: ByteBuf,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Cell {
+    Null,
+    Integer(i64),
+    Real(f64),
+    Text(String),
+    Blob([ByteBuf; 1]),
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Rows(Vec<Vec<Cell>>);
+
+/// An attempt that a zone keeps.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KeptFrames {
+    gate: Gate,
+    kinds: (
+        Purpose,
+        Option<Direction>,
+        InputKind,
+        Option<CredentialKind>,
+    ),
+    trace_id: [u8; 16],
+    captured_at: Timestamp,
+    claim: Option<PersonKey>,
+    nearest: Option<PersonKey>,
+    reason: Reason,
+    frames: Vec<ByteBuf>,
+}
+
+impl KeptFrames {
+    pub fn take_frames(&mut self) -> Vec<Bytes> {
+        self.frames
+            .drain(..)
+            .map(|frame| frame.into_vec().into())
+            .collect()
+    }
+}
+
+impl Rows {
+    fn values(self) -> impl Iterator<Item = Vec<Value>> {
+        let value = |cell| match cell {
+            Cell::Null => Value::Null,
+            Cell::Integer(number) => Value::Integer(number),
+            Cell::Real(number) => Value::Real(number),
+            Cell::Text(text) => Value::Text(text),
+            Cell::Blob([bytes]) => Value::Blob(bytes.into_vec()),
+        };
+        self.0
+            .into_iter()
+            .map(move |row| row.into_iter().map(value).collect())
+    }
+}
+
+impl Db {
+    /// The next page of events or of the audit log, and where it ends.
+    pub fn rows_after(
+        &self,
+        journal: Journal,
+        after: i64,
+    ) -> Result<Option<(Rows, Mark)>, StoreError> {
+        let (columns, table) = match journal {
+            Journal::Events => (EVENT_COLUMNS, "events"),
+            _ => ("mac, person, at, actor, action, detail", "audit"),
+        };
+        let sql = format!(
+            "SELECT number, {columns} FROM {table} WHERE number > ? ORDER BY number LIMIT ?"
+        );
+        let mut last = None;
+        let rows = self.all(&sql, (after, PAGE), |row| {
+            last = Some(Mark {
+                number: row.get(0)?,
+                id: row.get::<_, Vec<u8>>(1)?.into(),
+            });
+            let cell = |index| {
+                Ok(match row.get(index)? {
+                    Value::Null => Cell::Null,
+                    Value::Integer(number) => Cell::Integer(number),
+                    Value::Real(number) => Cell::Real(number),
+                    Value::Text(text) => Cell::Text(text),
+                    Value::Blob(bytes) => Cell::Blob([bytes.into()]),
+                })
+            };
+            (1..row.as_ref().column_count()).map(cell).collect()
+        })?;
+        Ok(last.map(|last| (Rows(rows), last)))
+    }
+
+    /// With those of its frames that can be read, and that fit in `room`.
+    pub fn kept_after(
+        &self,
+        after: i64,
+        mut room: usize,
+    ) -> Result<Option<(KeptFrames, Mark)>, StoreError> {
+        let sql = "SELECT * FROM captures WHERE kept = 1 AND number > ? ORDER BY number LIMIT 1";
+        let found = self.find(sql, [after], |row| {
+            Ok((Capture::read(row)?, row.get("reason")?, row.get("nearest")?))
+        })?;
+        Ok(found.map(
+            |(
+                (
+                    CaptureNumber(number),
+                    Capture {
+                        occasion,
+                        claim,
+                        frames,
+                    },
+                ),
+                reason,
+                nearest,
+            )| {
+                let mut frames = self.spool.read(&frames).unwrap_or_default();
+                frames.retain(|frame| {
+                    room.checked_sub(frame.len())
+                        .map(|left| room = left)
+                        .is_some()
+                });
+                let kept = KeptFrames {
+                    kinds: (
+                        occasion.purpose,
+                        occasion.direction,
+                        occasion.input,
+                        occasion.credential,
+                    ),
+                    trace_id: occasion.trace_id.to_bytes(),
+                    captured_at: occasion.captured_at,
+                    gate: occasion.gate,
+                    frames: frames
+                        .into_iter()
+                        .map(|frame| Vec::from(frame).into())
+                        .collect(),
+                    claim,
+                    nearest,
+                    reason,
+                };
+                (
+                    kept,
+                    Mark {
+                        number,
+                        ..Mark::default()
+                    },
+                )
+            },
+        ))
+    }
+
+    /// Whether the centre's place in this journal is one that this store has been at.
+    pub fn has_passed(&self, journal: Journal, mark: &Mark) -> Result<bool, StoreError> {
+        let sql = match journal {
+            Journal::Events => {
+                "SELECT coalesce((SELECT id = ?2 FROM events WHERE number = ?1), ?1 <= (SELECT seq FROM sqlite_sequence WHERE name = 'events'))"
+            }
+            Journal::Audit => {
+                "SELECT coalesce((SELECT mac = ?2 FROM audit WHERE number = ?1), ?1 <= (SELECT last FROM audit_ends))"
+            }
+            Journal::Kept => {
+                "SELECT ?2 IS NOT NULL AND ?1 <= (SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'captures')"
+            }
+            Journal::Usage => return Ok(true),
+        };
+        self.one(sql, (mark.number, &mark.id[..]), |row| row.get(0))
+    }
+
+    /// By journal.
+    pub fn archived(&self, serial: u32) -> Result<[Mark; 4], StoreError> {
+        Ok(self
+            .note(&format!("archived/{serial}"))?
+            .unwrap_or_default())
+    }
+
+    /// Only rows that follow on from the last move the place, so a lost batch is asked for again.
+    pub fn note_archived(
+        &self,
+        serial: u32,
+        journal: Journal,
+        after: i64,
+        through: Mark,
+    ) -> Result<(), StoreError> {
+        let mut marks = self.archived(serial)?;
+        if after > marks[journal as usize].number {
+            return Ok(());
+        }
+        marks[journal as usize] = through;
+        self.put_note(&format!("archived/{serial}"), &marks)
+    }
+
+    /// How many were of another campus's doors, and so were left out.
+    pub fn archive_events(&self, from: &Member, rows: Rows) -> Result<usize, StoreError> {
+        let sql = format!(
+            "INSERT INTO events ({EVENT_COLUMNS}, node) VALUES ({}?)",
+            "?, ".repeat(COLUMNS)
+        );
+        let mut forged = 0;
+        for mut row in rows.values() {
+            row.resize(COLUMNS, Value::Null);
+            let [id, person, Value::Text(zone), Value::Text(gate), ..] = &mut row[..] else {
+                return Err(StoreError::Damaged("event"));
+            };
+            // An insert that is ignored would still use up a number.
+            if self.one(
+                "SELECT EXISTS (SELECT 1 FROM events WHERE id = ?)",
+                [&*id],
+                |row| row.get(0),
+            )? {
+                continue;
+            }
+            let gates_zone = gate.parse().map_or(Ok(None), |id| self.gate_by_id(&id))?;
+            let is_own_gate = match gates_zone {
+                Some(it) => self
+                    .replica(&from.campus, (RecordKind::Gate, &it.key.0))?
+                    .is_some(),
+                None => true,
+            };
+            if !(is_own_gate && self.may_be_zone_of(from, zone)?) {
+                forged += 1;
+                continue;
+            }
+            *person = self
+                .person_of(from, person)?
+                .map_or(Value::Null, |key| Value::Blob(key.0.into()));
+            // A gate that lost one node's answer has asked another.
+            let twin = "
+                SELECT EXISTS (
+                    SELECT 1 FROM events
+                    WHERE gate = ?2 AND captured_at BETWEEN ?3 - 60000 AND ?3 + 60000
+                      AND (trace_id, decision, attendance, late) = (?4, ?5, ?6, ?7) AND person IS ?1 AND node IS NOT ?8
+                )";
+            if self.one(
+                twin,
+                (
+                    &row[1],
+                    &row[3],
+                    &row[4],
+                    &row[7],
+                    &row[10],
+                    &row[12],
+                    &row[13],
+                    from.id.as_str(),
+                ),
+                |row| row.get(0),
+            )? {
+                continue;
+            }
+            row.push(Value::Text(from.id.as_str().to_owned()));
+            self.run(&sql, params_from_iter(&row))?;
+            // What cannot be read back would stop the feed.
+            self.event(EventNumber(self.sql.last_insert_rowid()))?;
+        }
+        Ok(forged)
+    }
+
+    /// One that the centre does not know may have been deleted since, or made after its backup.
+    fn may_be_zone_of(&self, from: &Member, zone: &str) -> Result<bool, StoreError> {
+        let is_known = zone
+            .parse::<ZoneId>()
+            .map_or(Ok(None), |id| self.zone(&id))?
+            .is_some();
+        Ok(!is_known
+            || self
+                .replica(&from.campus, (RecordKind::Zone, zone.as_bytes()))?
+                .is_some())
+    }
+
+    /// `None` for someone who has been erased, or whom that campus has never had.
+    fn person_of(&self, from: &Member, key: &Value) -> Result<Option<PersonKey>, StoreError> {
+        let sql = "SELECT key FROM people JOIN replicas ON kind = 'person' AND subject = key WHERE key = ? AND campus = ?";
+        self.find(sql, (key, &from.campus), |row| row.get(0))
+    }
+
+    pub fn archive_audit(&self, from: &Member, rows: Rows) -> Result<(), StoreError> {
+        for row in rows.values() {
+            let [
+                Value::Blob(mac),
+                person,
+                Value::Integer(at),
+                Value::Text(actor),
+                Value::Text(action),
+                Value::Text(detail),
+                ..,
+            ] = &row[..]
+            else {
+                return Err(StoreError::Damaged("audit entry"));
+            };
+            if !self.one::<bool>(
+                "SELECT EXISTS (SELECT 1 FROM audit WHERE origin = ?)",
+                [mac],
+                |row| row.get(0),
+            )? {
+                let detail = serde_json::json!({
+                    "at": Timestamp::from_millisecond(*at).ok(),
+                    "detail": serde_json::from_str::<serde_json::Value>(detail).ok(),
+                });
+                let actor = format!("{actor} at {}", from.id.as_str());
+                self.write_audit(
+                    (&actor, action),
+                    self.person_of(from, person)?,
+                    &detail,
+                    Some(mac),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The centre's engine then takes its own look at it.
+    pub fn archive_kept(
+        &self,
+        from: &Member,
+        kept: KeptFrames,
+        frames: Spooled,
+        storage: usize,
+    ) -> Result<(), StoreError> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM captures WHERE kept = 1 AND trace_id = ? AND captured_at = ?)";
+        let is_known = self.one(sql, (kept.trace_id, Millis(kept.captured_at)), |row| {
+            row.get(0)
+        })?;
+        if is_known || !self.may_be_zone_of(from, kept.gate.zone.as_str())? {
+            self.maybe_spent.borrow_mut().push(frames.file);
+            return Ok(());
+        }
+        let (purpose, direction, input, credential) = kept.kinds;
+        let occasion = Occasion {
+            gate: kept.gate,
+            trace_id: u128::from_be_bytes(kept.trace_id).into(),
+            captured_at: kept.captured_at,
+            purpose,
+            direction,
+            input,
+            credential,
+        };
+        let finding = Finding {
+            nearest: kept.nearest.or(kept.claim),
+            ..Finding::new(kept.reason, self.last_change()?, Fingerprint(String::new()))
+        };
+        self.keep(
+            &Capture {
+                occasion,
+                claim: kept.claim,
+                frames,
+            },
+            &finding,
+            storage,
+        )
+    }
+}

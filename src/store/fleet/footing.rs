@@ -1,0 +1,108 @@
+//! How far an edge can rely on its copy, and what it may change of it.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::Journal;
+use crate::store::changes::Subject;
+use crate::store::{ChangeNumber, Db, Direction, Faces, PersonKey, StoreError, WhenStale, Zone};
+
+/// A clock that has gone back further than this would be stretching the zone's limit.
+const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(60);
+
+/// What an edge last heard from its centre.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Footing {
+    /// By its own clock: when its copy was last known to be the centre's.
+    pub fresh_at: Option<Timestamp>,
+    pub faces: Faces,
+    pub code_key: Vec<u8>,
+    /// By journal: what the centre has confirmed.
+    pub archived: [i64; 4],
+}
+
+impl Db {
+    /// `None` but on an edge that has heard from its centre.
+    pub fn footing(&self) -> Result<Option<Footing>, StoreError> {
+        match self.settings.is_edge {
+            true => self.note("footing"),
+            false => Ok(None),
+        }
+    }
+
+    pub fn put_footing(&self, footing: &Footing) -> Result<(), StoreError> {
+        self.put_note("footing", footing)
+    }
+
+    /// The edge admits nobody until its copy is next found to be the centre's.
+    pub fn lose_footing(&self) -> Result<(), StoreError> {
+        (self.footing()?.into_iter()).try_for_each(|it| {
+            self.put_footing(&Footing {
+                fresh_at: None,
+                ..it
+            })
+        })
+    }
+
+    /// Nothing after it may expire.
+    pub(in crate::store) fn archived_through(&self, journal: Journal) -> Result<i64, StoreError> {
+        let unheard = if self.settings.is_edge { 0 } else { i64::MAX };
+        Ok(self
+            .footing()?
+            .map_or(unheard, |it| it.archived[journal as usize]))
+    }
+
+    pub(in crate::store) fn is_too_stale(
+        &self,
+        zone: &Zone,
+        direction: Option<Direction>,
+        now: Timestamp,
+    ) -> Result<bool, StoreError> {
+        if !self.settings.is_edge {
+            return Ok(false);
+        }
+        // With only a part of the campus, a stranger's nearest match could be a look-alike.
+        let Some(fresh_at) = self.footing()?.and_then(|footing| footing.fresh_at) else {
+            return Ok(true);
+        };
+        let most = SignedDuration::from_secs(zone.max_stale_seconds.get().into());
+        Ok(match zone.when_stale {
+            _ if (-CLOCK_SLACK..=most).contains(&now.duration_since(fresh_at)) => false,
+            WhenStale::Refuse => true,
+            WhenStale::ExitOnly => direction != Some(Direction::Out),
+            WhenStale::CarryOn => false,
+        })
+    }
+
+    /// Runs a change that an edge may make, because it comes from the centre or by the clock.
+    pub(in crate::store) fn licensed<T>(&self, change: impl FnOnce() -> T) -> T {
+        struct Restore<'a>(&'a std::cell::Cell<bool>, bool);
+        impl Drop for Restore<'_> {
+            fn drop(&mut self) {
+                self.0.set(self.1);
+            }
+        }
+        let _restore = Restore(&self.is_licensed, self.is_licensed.replace(true));
+        change()
+    }
+
+    pub fn check_licence(&self) -> Result<(), StoreError> {
+        (!self.settings.is_edge || self.is_licensed.get())
+            .then_some(())
+            .ok_or(StoreError::Managed)
+    }
+
+    /// Whether its photos are its own, and so it has their crops.
+    pub fn enrols(&self) -> Result<bool, StoreError> {
+        Ok(!self.settings.is_edge || self.footing()?.is_some_and(|it| it.faces == Faces::Pinned))
+    }
+
+    pub(in crate::store) fn log_face(&self, person: PersonKey) -> Result<ChangeNumber, StoreError> {
+        let log = || self.log_change(Subject::Person(person));
+        if self.is_licensed.get() || self.enrols()? {
+            self.licensed(log)
+        } else {
+            log()
+        }
+    }
+}

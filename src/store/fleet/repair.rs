@@ -1,0 +1,211 @@
+//! When an edge's tally stays unlike the centre's, it lists what it holds. The centre sends again
+//! what the edge lacks. And if the edge holds a version that the centre made and has forgotten, the
+//! centre has been restored from a backup: it takes away again whatever that version took away.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use serde_json::json;
+
+use super::{Body, Replica};
+use crate::store::error::unless_damaged;
+use crate::store::{
+    CampusId, Db, Deed, ErasureCause, Faces, Gate, GateKey, PersonKey, Profile, RecordKind,
+    RecordState, Status, StoreError, TokenId,
+};
+
+const PAGE: usize = 500;
+
+/// A kind's word, and a subject.
+type Place = (String, ByteBuf);
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Inventory {
+    pub after: Place,
+    pub holdings: Vec<Holding>,
+    /// Where the next page starts, if there is one.
+    pub next: Option<Place>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Holding {
+    replica: Replica,
+    /// With no templates.
+    body: Option<Body>,
+}
+
+impl Db {
+    pub fn inventory(&self, campus: &CampusId, after: Place) -> Result<Inventory, StoreError> {
+        let (mut holdings, mut next) = (Vec::new(), None);
+        for replica in self.replicas_between(campus, &after, &None, PAGE as i64)? {
+            next = Some((replica.kind.as_str().to_owned(), replica.subject.clone()));
+            let is_restrictive = matches!(replica.kind, RecordKind::Person | RecordKind::Gate);
+            let body = is_restrictive
+                .then(|| self.body(&replica, Faces::Centre))
+                .transpose()?
+                .flatten();
+            holdings.push(Holding { replica, body });
+        }
+        let next = next.filter(|_| holdings.len() == PAGE);
+        Ok(Inventory {
+            after,
+            holdings,
+            next,
+        })
+    }
+
+    fn replicas_between(
+        &self,
+        campus: &CampusId,
+        after: &Place,
+        through: &Option<Place>,
+        most: i64,
+    ) -> Result<Vec<Replica>, StoreError> {
+        let sql = "
+            SELECT * FROM replicas
+            WHERE (kind, subject) > (?2, ?3) AND (kind, subject) <= (?4, ?5) AND campus = ?1
+            ORDER BY kind, subject LIMIT ?6";
+        let (kind, subject) = through
+            .as_ref()
+            .map_or(("~", &[][..]), |(kind, subject)| (kind, subject));
+        self.all(
+            sql,
+            (campus, &after.0, &after.1[..], kind, subject, most),
+            Replica::read,
+        )
+    }
+
+    pub fn repair(&self, campus: &CampusId, inventory: Inventory) -> Result<(), StoreError> {
+        let ours = self.replicas_between(campus, &inventory.after, &inventory.next, -1)?;
+        let mut ours = HashMap::<_, _>::from_iter(
+            ours.into_iter()
+                .map(|it| ((it.kind.as_str(), it.subject.clone()), it)),
+        );
+        let mut lacked = Vec::new();
+        for Holding { replica, body } in inventory.holdings {
+            let own = ours.remove(&(replica.kind.as_str(), replica.subject.clone()));
+            let is_forgotten = own.as_ref().is_none_or(|own| {
+                own.version < replica.version
+                    || replica.state == RecordState::Erased && own.state != replica.state
+            });
+            if is_forgotten && self.tag(campus, &replica) == replica.tag {
+                self.take_away_again(campus, &replica, body)?;
+                let state = match own {
+                    Some(own) if replica.state != RecordState::Erased => own.state,
+                    _ if replica.state == RecordState::Erased => RecordState::Erased,
+                    _ => RecordState::Left,
+                };
+                // Its subject's own change, if it has just had one, comes after this.
+                let is_here =
+                    state != RecordState::Live || self.body(&replica, Faces::Pinned)?.is_some();
+                let state = if is_here { state } else { RecordState::Left };
+                self.issue(
+                    campus,
+                    (replica.kind, &replica.subject),
+                    state,
+                    replica.version,
+                )?;
+            } else {
+                lacked.extend(own.filter(|own| *own != replica));
+            }
+        }
+        let sql = "UPDATE replicas SET unsent = max(unsent, 1 + is_first) WHERE kind = ? AND subject = ? AND campus = ?";
+        (lacked.into_iter().chain(ours.into_values()))
+            .try_for_each(|it| self.run(sql, (it.kind, &it.subject[..], campus)).map(drop))
+    }
+
+    /// The tag vouches for the version and the state, and nothing does for the body. So an edge is
+    /// believed only where it narrows someone's rights.
+    fn take_away_again(
+        &self,
+        campus: &CampusId,
+        replica: &Replica,
+        body: Option<Body>,
+    ) -> Result<(), StoreError> {
+        let (by, mut concerns) = (TokenId::node(), None);
+        match (replica.kind, replica.state, body) {
+            (RecordKind::Person, state, body) => {
+                let Some(person) = unless_damaged(self.person(PersonKey(replica.key()?)))? else {
+                    return Ok(());
+                };
+                let (key, mut profile) = (person.key, person.profile);
+                match (state, body) {
+                    (RecordState::Erased, _) => {
+                        return self.erase_person(key, ErasureCause::Request, &by).map(drop);
+                    }
+                    (RecordState::Left, _) => drop(profile.campuses.remove(campus)),
+                    (
+                        _,
+                        Some(Body::Person {
+                            profile: later,
+                            photos,
+                        }),
+                    ) => {
+                        narrow(&mut profile, *later, self);
+                        let is_pinned = self.campus_or_new(campus)?.faces == Faces::Pinned;
+                        let held: Vec<[u8; 16]> =
+                            self.all("SELECT key FROM photos WHERE person = ?", [key], |row| {
+                                row.get(0)
+                            })?;
+                        if !is_pinned
+                            && held
+                                .iter()
+                                .any(|held| photos.iter().flatten().all(|(photo, _)| photo != held))
+                        {
+                            self.erase_face(key)?;
+                        }
+                    }
+                    _ => {}
+                }
+                concerns = Some(self.put_person(profile)?.key);
+            }
+            (RecordKind::Gate, state, body) => match (self.gate(GateKey(replica.key()?))?, body) {
+                (Some(gate), _) if state != RecordState::Live => drop(self.revoke_gate(&gate.id)?),
+                (Some(gate), Some(Body::Gate(later))) => {
+                    let certificate = gate
+                        .certificate
+                        .filter(|own| Some(*own) == later.certificate);
+                    self.put_gate(&Gate {
+                        certificate,
+                        rights: &gate.rights & &later.rights,
+                        ..gate
+                    })?;
+                }
+                _ => return Ok(()),
+            },
+            // A live token in a later version is another one under the same id.
+            (RecordKind::Token, ..) => drop(self.revoke_grant(&replica.id()?)?),
+            (RecordKind::Node, ..) => {
+                (self.member_named_by(replica)?.into_iter())
+                    .try_for_each(|member| self.revoke_member(member))?;
+            }
+            _ => {}
+        }
+        let detail = json!({ "kind": replica.kind, "state": replica.state, "campus": campus });
+        self.audit(
+            &by,
+            Deed {
+                action: "fleet.recover",
+                person: concerns,
+                detail,
+            },
+        )
+    }
+}
+
+fn narrow(profile: &mut Profile, later: Profile, db: &Db) {
+    if later.status != Status::Active && profile.status != Status::Blocked {
+        profile.status = later.status;
+    }
+    if later.consented_at.is_none() {
+        (profile.consented_at, profile.withdrawn_at) = (None, later.withdrawn_at);
+    }
+    let ends = [profile.valid_until, later.valid_until]
+        .into_iter()
+        .flatten();
+    profile.valid_until = ends.min_by_key(|end| end.end(db.time_zone()));
+    profile.groups.retain(|group| later.groups.contains(group));
+    profile.cards.retain(|card| later.cards.contains(card));
+    profile.code_serial = profile.code_serial.max(later.code_serial);
+}

@@ -1,0 +1,342 @@
+//! The centre's side of the way down: which campus is to have each change, and what is unsent.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use rusqlite::types::Value;
+
+use super::replicas::TAG_BITS;
+use super::{Body, Record, Replica};
+use crate::store::error::unless_damaged;
+use crate::store::{
+    CampusId, Db, Digest, Faces, GateKey, PersonKey, RecordKind, RecordState, StoreError,
+};
+
+/// Changes in one transaction, behind which a door at the centre may wait.
+const ROUTED_AT_ONCE: u32 = 256;
+const SENT_AT_ONCE: u32 = 512;
+
+pub struct Outgoing {
+    pub campus: CampusId,
+    pub record: Record,
+    /// It goes in the first lane as well.
+    pub is_first: bool,
+}
+
+type Logged = (i64, String, Value, bool);
+
+impl Db {
+    pub fn is_routed(&self) -> Result<bool, StoreError> {
+        let last: i64 = self.one("SELECT max(number) FROM changes", [], |row| row.get(0))?;
+        Ok(self
+            .note::<[i64; 2]>("routed")?
+            .is_some_and(|[routed, _]| routed == last))
+    }
+
+    pub(super) fn route_afresh(&self, campus: &CampusId) -> Result<(), StoreError> {
+        self.run("UPDATE replicas SET change = 0 WHERE campus = ?", [campus])?;
+        self.put_note("routed", &[0, 0])
+    }
+
+    /// Takes the next page of the change log, and tombstones from however far ahead.
+    pub fn route_changes(&self) -> Result<(), StoreError> {
+        let campuses = BTreeSet::from_iter(self.campuses()?.into_iter().map(|campus| campus.id));
+        let mut cursors = self.note::<[i64; 2]>("routed")?.unwrap_or_default();
+        let sql = "
+            SELECT number, kind, subject, gone FROM changes
+            WHERE number > ?1 AND (gone OR NOT ?2) ORDER BY number LIMIT ?3";
+        for (cursor, only_gone) in [(1, true), (0, false)] {
+            let page: Vec<Logged> =
+                self.all(sql, (cursors[cursor], only_gone, ROUTED_AT_ONCE), |row| {
+                    row.try_into()
+                })?;
+            cursors[cursor] = match page.last() {
+                Some((number, ..)) => *number,
+                None => self.one("SELECT max(number) FROM changes", [], |row| row.get(0))?,
+            };
+            for (number, kind, subject, gone) in page {
+                let subject = match subject {
+                    Value::Blob(key) => key,
+                    Value::Text(id) => id.into_bytes(),
+                    _ => continue,
+                };
+                if let Ok(kind) = kind.parse() {
+                    self.route((kind, &subject), number, gone, &campuses)?;
+                }
+            }
+        }
+        self.put_note("routed", &cursors)
+    }
+
+    fn route(
+        &self,
+        (kind, subject): (RecordKind, &[u8]),
+        number: i64,
+        gone: bool,
+        campuses: &BTreeSet<CampusId>,
+    ) -> Result<(), StoreError> {
+        let sql =
+            "SELECT campus, change, state, shape FROM replicas WHERE kind = ? AND subject = ?";
+        let known = self.all(sql, (kind, subject), |row| {
+            Ok((
+                row.get::<_, CampusId>(0)?,
+                (
+                    row.get::<_, i64>(1)?,
+                    row.get::<_, RecordState>(2)?,
+                    row.get::<_, Option<Digest>>(3)?,
+                ),
+            ))
+        })?;
+        let known = BTreeMap::from_iter(known);
+        let (homes, shape) = if gone {
+            Default::default()
+        } else {
+            self.homes((kind, subject), campuses)?
+        };
+        for campus in homes
+            .iter()
+            .chain(known.keys().filter(|it| !homes.contains(it)))
+        {
+            let state = match kind {
+                _ if homes.contains(campus) => RecordState::Live,
+                RecordKind::Person | RecordKind::Gate if gone => RecordState::Erased,
+                _ => RecordState::Left,
+            };
+            let before = known.get(campus);
+            if before.is_some_and(|(change, old, _)| {
+                *old == state && (*change == number || state != RecordState::Live)
+            }) {
+                continue;
+            }
+            // A new person or a new photo takes nobody's rights away, and may be one of thousands.
+            let is_first = kind != RecordKind::Person
+                || before.is_some_and(|(.., old)| *old != shape || state != RecordState::Live);
+            self.put_replica(
+                campus,
+                &self.next_version(campus, (kind, subject), state, 0)?,
+            )?;
+            let sql = "
+                UPDATE replicas SET change = ?4, shape = ?5, is_first = is_first OR ?6, unsent = max(unsent, 1 + ?6)
+                WHERE kind = ?1 AND subject = ?2 AND campus = ?3";
+            self.run(sql, (kind, subject, campus, number, shape, is_first))?;
+        }
+        if kind == RecordKind::Zone && !gone {
+            let sql = "
+                SELECT key, number FROM gates JOIN changes ON kind = 'gate' AND subject = key
+                WHERE zone = CAST(? AS TEXT)";
+            for (gate, number) in
+                self.all::<(GateKey, i64)>(sql, [subject], |row| row.try_into())?
+            {
+                self.route((RecordKind::Gate, &gate.0), number, false, campuses)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The campuses that are to have it, and for a person a hash of all but their added photos.
+    fn homes(
+        &self,
+        (kind, subject): (RecordKind, &[u8]),
+        all: &BTreeSet<CampusId>,
+    ) -> Result<(BTreeSet<CampusId>, Option<Digest>), StoreError> {
+        let named = Replica {
+            kind,
+            subject: subject.to_vec().into(),
+            version: 0,
+            state: RecordState::Live,
+            tag: 0,
+        };
+        let zone = match kind {
+            RecordKind::Person => {
+                let key = PersonKey(named.key()?);
+                let Some(person) = unless_damaged(self.person(key))? else {
+                    return Ok(Default::default());
+                };
+                // Sealed anew at each change of the profile, and whenever a face is erased.
+                let sealed: Vec<u8> =
+                    self.one("SELECT profile FROM people WHERE key = ?", [key], |row| {
+                        row.get(0)
+                    })?;
+                return Ok((
+                    &person.profile.campuses & all,
+                    Some(Digest::of([&sealed[..]])),
+                ));
+            }
+            RecordKind::Zone => Some(named.id()?),
+            RecordKind::Gate => self.gate(GateKey(named.key()?))?.map(|gate| gate.zone),
+            _ => return Ok((all.clone(), None)),
+        };
+        let campus = zone
+            .map_or(Ok(None), |id| self.zone(&id))?
+            .map(|zone| zone.campus);
+        Ok((
+            campus.into_iter().filter(|it| all.contains(it)).collect(),
+            None,
+        ))
+    }
+
+    pub(super) fn tag(&self, campus: &CampusId, replica: &Replica) -> i64 {
+        let words = [
+            campus.as_str(),
+            replica.kind.as_str(),
+            replica.state.as_str(),
+        ]
+        .map(str::as_bytes);
+        let whole = Digest::of(
+            words
+                .into_iter()
+                .chain([&replica.subject[..], &replica.version.to_be_bytes()]),
+        );
+        let hash = self.keys.lookup("tag", &whole.0);
+        hash.first_chunk()
+            .map_or(0, |bytes| i64::from_be_bytes(*bytes) & TAG_BITS)
+    }
+
+    /// Versions follow the clock, so that those of a restored centre pass the ones that it has forgotten.
+    fn next_version(
+        &self,
+        campus: &CampusId,
+        (kind, subject): (RecordKind, &[u8]),
+        state: RecordState,
+        above: i64,
+    ) -> Result<Replica, StoreError> {
+        let version = Timestamp::now()
+            .as_microsecond()
+            .max(self.tally(campus)?.version.max(above) + 1);
+        let replica = Replica {
+            kind,
+            subject: subject.to_vec().into(),
+            version,
+            state,
+            tag: 0,
+        };
+        Ok(Replica {
+            tag: self.tag(campus, &replica),
+            ..replica
+        })
+    }
+
+    /// A new version that no change in the log calls for. It goes first.
+    pub(super) fn issue(
+        &self,
+        campus: &CampusId,
+        (kind, subject): (RecordKind, &[u8]),
+        state: RecordState,
+        above: i64,
+    ) -> Result<(), StoreError> {
+        self.put_replica(
+            campus,
+            &self.next_version(campus, (kind, subject), state, above)?,
+        )?;
+        let sql = "UPDATE replicas SET is_first = 1, unsent = 2 WHERE kind = ? AND subject = ? AND campus = ?";
+        self.run(sql, (kind, subject, campus)).map(drop)
+    }
+
+    /// For a stream that is new, or a key that is.
+    pub fn send_again(&self, campus: &CampusId) -> Result<(), StoreError> {
+        let sql = "UPDATE replicas SET unsent = max(unsent, 1 + (kind != 'person' OR state != 'live')) WHERE campus = ?";
+        self.run(sql, [campus]).map(drop)
+    }
+
+    pub fn has_unsent(&self) -> Result<bool, StoreError> {
+        self.one(
+            "SELECT EXISTS (SELECT 1 FROM replicas WHERE unsent > 0)",
+            [],
+            |row| row.get(0),
+        )
+    }
+
+    /// A page, the most urgent first. One whose subject has just gone waits to be routed again.
+    pub fn unsent(&self) -> Result<Vec<Outgoing>, StoreError> {
+        let faces = BTreeMap::from_iter(self.campuses()?.into_iter().map(|it| (it.id, it.faces)));
+        let sql = "SELECT * FROM replicas WHERE unsent > 0 ORDER BY unsent DESC, version LIMIT ?";
+        let rows = self.all(sql, [SENT_AT_ONCE], |row| {
+            Ok((
+                row.get("campus")?,
+                Replica::read(row)?,
+                row.get("is_first")?,
+            ))
+        })?;
+        let mut page = Vec::new();
+        for (campus, replica, is_first) in rows {
+            let body = match (replica.state, faces.get(&campus)) {
+                (RecordState::Live, Some(faces)) => self.body(&replica, *faces)?,
+                _ => None,
+            };
+            if body.is_some() || replica.state != RecordState::Live {
+                page.push(Outgoing {
+                    campus,
+                    record: Record { replica, body },
+                    is_first,
+                });
+            }
+        }
+        Ok(page)
+    }
+
+    pub fn mark_sent(&self, campus: &CampusId, sent: &Replica) -> Result<(), StoreError> {
+        let sql = "UPDATE replicas SET unsent = 0 WHERE kind = ? AND subject = ? AND campus = ? AND version = ?";
+        self.run(sql, (sent.kind, &sent.subject[..], campus, sent.version))
+            .map(drop)
+    }
+
+    pub(super) fn body(&self, replica: &Replica, faces: Faces) -> Result<Option<Body>, StoreError> {
+        Ok(match replica.kind {
+            RecordKind::Person => {
+                let key = PersonKey(replica.key()?);
+                let sql = "SELECT key FROM photos WHERE person = ? ORDER BY change";
+                let mut templates = match faces {
+                    Faces::Everywhere => unless_damaged(self.templates_by_photo(key))?,
+                    Faces::Pinned | Faces::Centre => Vec::new(),
+                };
+                let photos = self
+                    .all(sql, [key], |row| row.get(0))?
+                    .into_iter()
+                    .map(|photo| {
+                        let own = templates.extract_if(.., |(of, _)| *of == photo);
+                        (photo, own.map(|(_, template)| template).collect())
+                    });
+                let photos = (faces != Faces::Pinned).then(|| photos.collect());
+                unless_damaged(self.person(key))?.map(|it| Body::Person {
+                    profile: it.profile.into(),
+                    photos,
+                })
+            }
+            RecordKind::Zone => self.zone(&replica.id()?)?.map(Body::Zone),
+            RecordKind::Gate => self.gate(GateKey(replica.key()?))?.map(Body::Gate),
+            RecordKind::Token => self.grant(&replica.id()?)?.map(Body::Token),
+            RecordKind::Node => None,
+            rule => {
+                let sql = "SELECT settings FROM rules WHERE kind = ? AND id = ?";
+                self.find(sql, (rule, replica.id::<String>()?), |row| row.get(0))?
+                    .map(Body::Rule)
+            }
+        })
+    }
+
+    /// The latest changes that may have taken rights away, the newest first, each with its subject's id.
+    pub fn latest_restrictions(
+        &self,
+        most: u32,
+    ) -> Result<Vec<(CampusId, Replica, Option<String>)>, StoreError> {
+        let sql = "SELECT * FROM replicas WHERE is_first ORDER BY version DESC LIMIT ?";
+        let with_id = |(campus, replica): (CampusId, Replica)| {
+            let id = match replica.kind {
+                RecordKind::Person => unless_damaged(self.person(PersonKey(replica.key()?)))?
+                    .map(|it| it.profile.id.as_str().to_owned()),
+                RecordKind::Gate => self
+                    .gate(GateKey(replica.key()?))?
+                    .map(|it| it.id.as_str().to_owned()),
+                RecordKind::Node => self
+                    .member_named_by(&replica)?
+                    .map(|it| it.id.as_str().to_owned()),
+                _ => replica.id().ok(),
+            };
+            Ok((campus, replica, id))
+        };
+        let latest = self.all(sql, [most], |row| {
+            Ok((row.get("campus")?, Replica::read(row)?))
+        })?;
+        latest.into_iter().map(with_id).collect()
+    }
+}

@@ -1,0 +1,156 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::store::testing::*;
+use crate::store::*;
+
+struct Node {
+    db: Db,
+    _folder: tempfile::TempDir,
+}
+
+fn node(is_edge: bool) -> Node {
+    let folder = tempfile::tempdir().unwrap();
+    let db = Db::open(&StoreSettings {
+        is_edge,
+        ..StoreSettings::in_folder(folder.path())
+    })
+    .unwrap();
+    // One transaction, so that nothing waits for the disk.
+    db.run("BEGIN", []).unwrap();
+    Node {
+        db,
+        _folder: folder,
+    }
+}
+
+fn publish(db: &Db) -> Vec<Record> {
+    while !db.is_routed().unwrap() {
+        db.route_changes().unwrap();
+    }
+    let page = db.unsent().unwrap();
+    page.iter()
+        .for_each(|it| db.mark_sent(&it.campus, &it.record.replica).unwrap());
+    page.into_iter().map(|it| it.record).collect()
+}
+
+fn people(db: &Db) -> Vec<Option<(PersonKey, Profile, usize)>> {
+    let one = |number| {
+        let person = db
+            .person_by_id(&format!("p{number}").parse().unwrap())
+            .unwrap()?;
+        for card in &person.profile.cards {
+            assert_eq!(db.card_holder(card).unwrap(), Some(person.key));
+        }
+        let templates = db.templates(person.key).unwrap().len();
+        person
+            .profile
+            .campuses
+            .contains(&CampusId::default())
+            .then_some((person.key, person.profile, templates))
+    };
+    (0..3).map(one).collect()
+}
+
+fn change(db: &Db, kind: u8, number: u8) {
+    let id = format!("p{number}");
+    let Some(Person {
+        key,
+        mut profile,
+        photos,
+        ..
+    }) = db.person_by_id(&id.parse().unwrap()).unwrap()
+    else {
+        enrol(db, &id);
+        return;
+    };
+    match kind {
+        0 => return drop(erase(db, &id)),
+        1 if photos > 0 => return db.erase_face(key).unwrap(),
+        1 => {
+            enrol(db, &id);
+            return;
+        }
+        5 => {
+            let card: Card = "7".parse().unwrap();
+            if let Some(holder) = db.card_holder(&card).unwrap() {
+                let old = db.person(holder).unwrap().unwrap().profile;
+                db.put_person(Profile {
+                    cards: [].into(),
+                    ..old
+                })
+                .unwrap();
+            }
+            profile.cards = [card].into();
+        }
+        2 => profile.status = Status::Suspended,
+        3 => profile.campuses = ["north".parse().unwrap()].into(),
+        _ => (profile.campuses, profile.status) = ([CampusId::default()].into(), Status::Active),
+    }
+    db.put_person(profile).unwrap();
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 24, ..crate::seeded() })]
+
+    #[test]
+    fn records_in_any_order_and_number_end_as_the_centres_copy(changes in prop::collection::vec((0..6u8, 0..3u8), 1..30), seed: u64) {
+        let ([centre, edge], campus) = ([false, true].map(node), CampusId::default());
+        centre.db.put_campus(&centre.db.campus_or_new(&campus).unwrap()).unwrap();
+        let mut sent = Vec::new();
+        for (kind, number) in changes {
+            change(&centre.db, kind, number);
+            sent.extend(publish(&centre.db));
+        }
+        sent.extend(sent.clone());
+        fastrand::Rng::with_seed(seed).shuffle(&mut sent);
+
+        sent.into_iter().for_each(|record| edge.db.apply(&campus, record).unwrap());
+
+        prop_assert_eq!(edge.db.tally(&campus).unwrap(), centre.db.tally(&campus).unwrap());
+        prop_assert_eq!(people(&edge.db), people(&centre.db));
+    }
+}
+
+#[test]
+fn an_edge_cannot_report_another_campuss_doors() {
+    let ([centre, forger], north) = ([false; 2].map(node), "north".parse::<CampusId>().unwrap());
+    for campus in [&north, &CampusId::default()] {
+        centre
+            .db
+            .put_campus(&centre.db.campus_or_new(campus).unwrap())
+            .unwrap();
+    }
+    add_gate(&centre.db, "lobby", "default");
+    publish(&centre.db);
+    let gate = add_gate(&forger.db, "lobby", "default");
+    let ann = enrol(&forger.db, "ann");
+    record(
+        &forger.db,
+        &attempt(&forger.db, &gate, Some(ann)),
+        jiff::Timestamp::now(),
+    );
+    let archive = |campus| {
+        let invitation = ([0; 32], jiff::Timestamp::MAX);
+        let from = Member {
+            serial: 1,
+            id: "e".parse().unwrap(),
+            campus,
+            names: Vec::new(),
+            invitation,
+            public_key: None,
+            revoked: false,
+        };
+        let (rows, _) = forger.db.rows_after(Journal::Events, 0).unwrap().unwrap();
+        (
+            centre.db.archive_events(&from, rows).unwrap(),
+            centre.db.kept_events().unwrap().last.0,
+        )
+    };
+
+    assert_eq!(archive(north), (1, 0));
+    assert_eq!(
+        [archive(CampusId::default()), archive(CampusId::default())],
+        [(0, 1); 2]
+    );
+}

@@ -1,0 +1,83 @@
+//! Finds events by person, gate and the time of their capture.
+
+use std::ops::Range;
+
+use jiff::Timestamp;
+use rusqlite::types::Value;
+
+use super::{Db, Decision, Event, EventNumber, GateId, PersonKey, StoreError, ZoneId};
+
+/// Events read for one page, however few of them are wanted, so that every page is quick.
+const SCAN: u32 = 20_000;
+
+pub struct EventQuery {
+    pub time: Range<Timestamp>,
+    pub person: Option<PersonKey>,
+    pub gate: Option<GateId>,
+    /// Empty: any.
+    pub zones: Vec<ZoneId>,
+    pub decision: Option<Decision>,
+    pub limit: usize,
+}
+
+/// The capture time in milliseconds and the number of the last event that was read.
+pub type EventCursor = (i64, i64);
+
+impl Db {
+    /// Who was let in during that time and in which zone, the latest first.
+    pub fn admitted_between(
+        &self,
+        since: Timestamp,
+        until: Timestamp,
+        most: usize,
+    ) -> Result<Vec<(super::ZoneId, PersonKey)>, StoreError> {
+        let sql = "
+            SELECT zone, person FROM events
+            WHERE captured_at BETWEEN ? AND ? AND decision = 'allow' AND person IS NOT NULL AND node IS NULL
+            ORDER BY captured_at DESC LIMIT ?";
+        self.all(
+            sql,
+            (since.as_millisecond(), until.as_millisecond(), most as i64),
+            |row| row.try_into(),
+        )
+    }
+
+    /// One page in the order of capture, and where to go on if there may be more.
+    pub fn find_events(
+        &self,
+        query: &EventQuery,
+        after: Option<EventCursor>,
+    ) -> Result<(Vec<Event>, Option<EventCursor>), StoreError> {
+        let (index, condition, value) = match (query.person, &query.gate) {
+            (Some(key), _) => ("person", "person = ?1", Value::Blob(key.0.to_vec())),
+            (_, Some(gate)) => ("gate", "gate = ?1", Value::Text(gate.as_str().to_owned())),
+            _ => ("time", "?1 IS NULL", Value::Null),
+        };
+        let sql = format!(
+            "SELECT captured_at, number, gate, zone, decision
+             FROM events INDEXED BY events_by_{index}
+             WHERE {condition} AND captured_at >= ?2 AND captured_at < ?4
+               AND (captured_at > ?2 OR number > ?3)
+             ORDER BY captured_at, number"
+        );
+        let (start, end) = (query.time.start, query.time.end);
+        let (time, number) = after
+            .unwrap_or((i64::MIN, 0))
+            .max((start.as_millisecond(), 0));
+        let (mut statement, mut events) = (self.sql.prepare_cached(&sql)?, Vec::new());
+        let values = (value, time, number, end.as_millisecond());
+        for (row, count) in statement.query_map(values, |row| row.try_into())?.zip(1..) {
+            let (time, number, gate, zone, decision): (_, _, GateId, ZoneId, Decision) = row?;
+            if query.gate.as_ref().is_none_or(|wanted| *wanted == gate)
+                && (query.zones.is_empty() || query.zones.contains(&zone))
+                && query.decision.is_none_or(|wanted| wanted == decision)
+            {
+                events.push(self.event(EventNumber(number))?);
+            }
+            if events.len() >= query.limit || count == SCAN {
+                return Ok((events, Some((time, number))));
+            }
+        }
+        Ok((events, None))
+    }
+}

@@ -1,0 +1,34 @@
+//! Keeps the commands that rewrite a data folder apart from the nodes that run on it.
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use super::StoreError;
+
+/// It is on the folder itself, and ends with its process.
+pub(super) struct FolderLock {
+    _folder: File,
+}
+
+impl FolderLock {
+    pub fn shared(folder: &Path) -> Result<Self, StoreError> {
+        Self::take(folder, File::try_lock_shared, StoreError::UnderRepair)
+    }
+
+    pub fn exclusive(folder: &Path) -> Result<Self, StoreError> {
+        Self::take(folder, File::try_lock, StoreError::InUse)
+    }
+
+    fn take(
+        folder: &Path,
+        lock: fn(&File) -> Result<(), TryLockError>,
+        taken: fn(PathBuf) -> StoreError,
+    ) -> Result<Self, StoreError> {
+        let file = File::open(folder).map_err(|cause| StoreError::file(folder, cause))?;
+        match lock(&file) {
+            Ok(()) => Ok(Self { _folder: file }),
+            Err(TryLockError::WouldBlock) => Err(taken(folder.to_owned())),
+            Err(TryLockError::Error(cause)) => Err(StoreError::file(folder, cause)),
+        }
+    }
+}

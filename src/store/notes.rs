@@ -1,0 +1,55 @@
+//! Small records that need no table of their own.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use zeroize::Zeroizing;
+
+use super::{Db, Key, StoreError};
+
+impl Db {
+    /// A secret of this store's, which differs for each purpose and outlasts a change of master key.
+    pub fn secret_for(&self, purpose: &str) -> Zeroizing<Vec<u8>> {
+        self.keys.lookup("secret", purpose.as_bytes()).into()
+    }
+
+    pub fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
+        let sealed = self.find("SELECT sealed FROM notes WHERE name = ?", [name], |row| {
+            row.get(0)
+        })?;
+        sealed
+            .map(|sealed| self.open_note(name, sealed))
+            .transpose()
+    }
+
+    /// Those whose names are `folder`, a slash and more.
+    pub fn notes<T: DeserializeOwned>(&self, folder: &str) -> Result<Vec<T>, StoreError> {
+        let sql = "SELECT name, sealed FROM notes WHERE name > ?1 || '/' AND name < ?1 || '0' ORDER BY name";
+        let rows: Vec<(String, _)> = self.all(sql, [folder], |row| row.try_into())?;
+        (rows
+            .into_iter()
+            .map(|(name, sealed)| self.open_note(&name, sealed)))
+        .collect()
+    }
+
+    pub fn put_note(&self, name: &str, note: &impl Serialize) -> Result<(), StoreError> {
+        let json = serde_json::to_vec(note).map_err(|_| StoreError::Damaged("note"))?;
+        let sealed = Key::new(&self.secret_for("notes"))?.seal("note", name.as_bytes(), &json)?;
+        (self.run("INSERT OR REPLACE INTO notes VALUES (?, ?)", (name, sealed))).map(drop)
+    }
+
+    pub fn remove_note(&self, name: &str) -> Result<(), StoreError> {
+        self.run("DELETE FROM notes WHERE name = ?", [name])
+            .map(drop)
+    }
+
+    /// Removes those in `folder` but the ones named.
+    pub fn prune_notes(&self, folder: &str, kept: &[String]) -> Result<(), StoreError> {
+        let sql = "DELETE FROM notes WHERE name > ?1 || '/' AND name < ?1 || '0' AND name NOT IN (SELECT value FROM json_each(?2))";
+        self.run(sql, (folder, super::ids::Json(kept))).map(drop)
+    }
+
+    fn open_note<T: DeserializeOwned>(&self, name: &str, sealed: Vec<u8>) -> Result<T, StoreError> {
+        let json = Key::new(&self.secret_for("notes"))?.open("note", name.as_bytes(), &sealed)?;
+        serde_json::from_slice(&json).map_err(|_| StoreError::Damaged("note"))
+    }
+}

@@ -1,0 +1,296 @@
+//! The store's side of an offline gate: what goes into its copy, its rulings, and their way back.
+
+use jiff::Timestamp;
+use rusqlite::types::Value;
+use serde::{Deserialize, Serialize};
+
+use super::attempts::Entry;
+use super::error::unless_damaged;
+use super::fleet::{Body, Record, Replica};
+use super::ids::Millis;
+use super::{
+    Attempt, ChangeNumber, CredentialKind, Db, Decision, Digest, Direction, Finding, Fingerprint,
+    Gate, Idempotency, Identity, InputKind, Liveness, Occasion, PersonKey, Purpose, Reason,
+    RecordKind, RecordState, Score, StoreError, Template, Zone,
+};
+
+const PAGE: u32 = 1024;
+/// The node's record of an attempt is this close to the gate's.
+const SAME_ATTEMPT_MS: i64 = 60_000;
+
+pub struct CopyItem {
+    /// With no photos.
+    pub record: Record,
+    pub face: Option<Template>,
+}
+
+/// What the gallery knows.
+pub trait Sieve {
+    /// The one template that stands for someone whom the zone takes, if a gate may have it.
+    fn face(&self, person: PersonKey, templates: &[Template]) -> Option<Template>;
+    /// Whom this outsider's face, as of that change, could be taken for.
+    fn look_alike(
+        &self,
+        outsider: PersonKey,
+        change: i64,
+        templates: &[Template],
+    ) -> Option<PersonKey>;
+}
+
+/// A decision that a gate made.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct OfflineEvent {
+    pub trace_id: [u8; 16],
+    /// The hash of the `Idempotency-Key` under which a node may have been asked too.
+    pub key: Digest,
+    /// By the node's clock.
+    pub captured_at: Timestamp,
+    pub purpose: Purpose,
+    pub direction: Option<Direction>,
+    pub input: InputKind,
+    pub credential: Option<CredentialKind>,
+    pub reason: Reason,
+    pub person: Option<[u8; 16]>,
+    pub attendance: bool,
+    /// Where the engine ran: the model, the liveness, the score and the threshold.
+    pub ran: Option<(Fingerprint, Liveness, Option<Score>, Option<Score>)>,
+}
+
+impl Db {
+    /// The next page of the change log as this gate may have it, and where that ends.
+    pub fn copy_page(
+        &self,
+        (gate, zone): (&Gate, &Zone),
+        (after, through): (i64, ChangeNumber),
+        sieve: &impl Sieve,
+    ) -> Result<(Vec<CopyItem>, i64), StoreError> {
+        let sql = "SELECT number, kind, subject FROM changes WHERE number > ? AND number <= ? ORDER BY number LIMIT ?";
+        let rows: Vec<(i64, String, Value)> =
+            self.all(sql, (after, through, PAGE), |row| row.try_into())?;
+        let end = rows
+            .last()
+            .filter(|_| rows.len() == PAGE as usize)
+            .map_or(through.0, |(number, ..)| *number);
+        let mut items = Vec::new();
+        for (version, kind, subject) in rows {
+            let item = |kind, subject: &[u8], body: Option<Body>, face| {
+                let state = if body.is_some() {
+                    RecordState::Live
+                } else {
+                    RecordState::Left
+                };
+                let replica = Replica {
+                    kind,
+                    subject: subject.to_vec().into(),
+                    version,
+                    state,
+                    tag: 0,
+                };
+                CopyItem {
+                    record: Record { replica, body },
+                    face,
+                }
+            };
+            match (kind.parse(), subject) {
+                (Ok(RecordKind::Person), Value::Blob(key)) => {
+                    let mut next = Some((
+                        PersonKey(
+                            key[..]
+                                .try_into()
+                                .map_err(|_| StoreError::Damaged("change"))?,
+                        ),
+                        true,
+                    ));
+                    while let Some((key, is_first)) = next.take() {
+                        let (person, templates) = (
+                            unless_damaged(self.person(key))?,
+                            unless_damaged(self.templates(key))?,
+                        );
+                        let insider = person
+                            .map(|it| it.profile)
+                            .filter(|it| zone.excludes(it).is_none());
+                        if insider.is_none() && is_first {
+                            next = sieve
+                                .look_alike(key, version, &templates)
+                                .map(|other| (other, false));
+                        }
+                        let face = insider.as_ref().and_then(|_| sieve.face(key, &templates));
+                        let body = insider.map(|it| Body::Person {
+                            profile: it.into(),
+                            photos: None,
+                        });
+                        items.push(item(RecordKind::Person, &key.0, body, face));
+                    }
+                }
+                (Ok(kind @ (RecordKind::Schedule | RecordKind::Calendar)), Value::Text(id)) => {
+                    let sql = "SELECT settings FROM rules WHERE kind = ? AND id = ?";
+                    let body = self
+                        .find(sql, (kind, &id), |row| row.get(0))?
+                        .map(Body::Rule);
+                    items.push(item(kind, id.as_bytes(), body, None));
+                }
+                (Ok(RecordKind::Zone), Value::Text(id)) if id == zone.id.as_str() => {
+                    // One gate sees only half of who comes and goes, and it minds the copy's age itself.
+                    let (anti_passback_minutes, when_stale) = (
+                        Zone::new(zone.id.clone()).anti_passback_minutes,
+                        super::WhenStale::CarryOn,
+                    );
+                    let own = self.zone(&zone.id)?.map(|now| Zone {
+                        anti_passback_minutes,
+                        when_stale,
+                        ..now
+                    });
+                    items.push(item(
+                        RecordKind::Zone,
+                        id.as_bytes(),
+                        own.map(Body::Zone),
+                        None,
+                    ));
+                }
+                (Ok(RecordKind::Gate), Value::Blob(key)) if key == gate.key.0 => {
+                    items.push(item(
+                        RecordKind::Gate,
+                        &key,
+                        self.gate(gate.key)?.map(Body::Gate),
+                        None,
+                    ));
+                }
+                _ => {}
+            }
+        }
+        Ok((items, end))
+    }
+
+    /// In a gate's copy, by the node's own rules. It writes nothing.
+    pub fn rule_offline(
+        &self,
+        attempt: &Attempt,
+        key: Digest,
+        now: Timestamp,
+    ) -> Result<(OfflineEvent, Option<Identity>), StoreError> {
+        let ruling = self.rule_on(attempt, now)?;
+        let event = OfflineEvent {
+            person: ruling.person.map(|it| it.0),
+            attendance: ruling.attendance,
+            ran: attempt
+                .finding
+                .as_ref()
+                .map(|it| (it.model.clone(), it.liveness, it.score, it.threshold)),
+            ..OfflineEvent::of(&attempt.occasion, key, ruling.reason)
+        };
+        Ok((event, self.identity(ruling.person)?))
+    }
+
+    /// Once, however often it comes. If the node answered that attempt too, and alike, that event stands for it.
+    pub fn record_offline(
+        &self,
+        gate: &Gate,
+        event: OfflineEvent,
+        now: Timestamp,
+    ) -> Result<(), StoreError> {
+        let occasion = Occasion {
+            gate: gate.clone(),
+            purpose: event.purpose,
+            direction: event.direction,
+            input: event.input,
+            credential: event.credential,
+            trace_id: u128::from_be_bytes(event.trace_id).into(),
+            captured_at: event.captured_at.min(now),
+        };
+        let sql = "
+            SELECT coalesce(max(offline OR decision = ?5), 0), coalesce(max(attendance OR reason = 'queued'), 0) FROM events
+            WHERE gate = ?1 AND captured_at BETWEEN ?2 - ?3 AND ?2 + ?3 AND trace_id = ?4";
+        let same = (
+            &gate.id,
+            Millis(occasion.captured_at),
+            SAME_ATTEMPT_MS,
+            occasion.trace_id.to_string(),
+            event.reason.decision(),
+        );
+        let (is_known, is_counted): (bool, bool) = self.one(sql, same, |row| row.try_into())?;
+        let request = Digest::of([&event.trace_id[..]]);
+        let idempotency = Some(Idempotency {
+            key: event.key,
+            request,
+        });
+        let first = self.replay(gate.key, idempotency)?;
+        if is_known || matches!(first, Some(super::Recorded::Event(_))) {
+            return Ok(());
+        }
+        // A gate vouches only for its own campus's people.
+        let zone = self.zone(&gate.zone)?;
+        let person = event
+            .person
+            .map_or(Ok(None), |key| unless_damaged(self.person(PersonKey(key))))?;
+        let person = person
+            .filter(|it| {
+                zone.as_ref()
+                    .is_some_and(|zone| it.profile.campuses.contains(&zone.campus))
+            })
+            .map(|it| it.key);
+        let as_of = self.last_change()?;
+        let finding = event
+            .ran
+            .map(|(model, liveness, score, threshold)| Finding {
+                liveness,
+                score,
+                threshold,
+                ..Finding::new(event.reason, as_of, model)
+            });
+        let entry = Entry {
+            occasion: &occasion,
+            reason: event.reason,
+            person,
+            expires_at: None,
+            late: false,
+            attendance: event.attendance && !is_counted,
+            finding: finding.as_ref(),
+            idempotency: idempotency.filter(|_| first.is_none()),
+        };
+        let number = self.append(&entry, now)?.number;
+        self.run("UPDATE events SET offline = 1 WHERE number = ?", [number])?;
+        match (person.zip(zone), event.reason.decision(), event.direction) {
+            (Some((person, zone)), Decision::Allow, Some(Direction::Out)) => {
+                self.mark_outside(person, &zone)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn people_count(&self) -> Result<i64, StoreError> {
+        self.one("SELECT count(*) FROM people", [], |row| row.get(0))
+    }
+
+    pub fn record_quiet(&self, gate: Gate, now: Timestamp) -> Result<(), StoreError> {
+        let occasion = Occasion {
+            purpose: gate.purpose,
+            direction: gate.direction,
+            input: InputKind::Credential,
+            credential: None,
+            trace_id: fastrand::u128(1..).into(),
+            captured_at: now,
+            gate,
+        };
+        self.append(&Entry::late(&occasion, Reason::GateQuiet, None), now)
+            .map(drop)
+    }
+}
+
+impl OfflineEvent {
+    /// That names nobody.
+    pub fn of(occasion: &Occasion, key: Digest, reason: Reason) -> Self {
+        Self {
+            trace_id: occasion.trace_id.to_bytes(),
+            captured_at: occasion.captured_at,
+            purpose: occasion.purpose,
+            direction: occasion.direction,
+            input: occasion.input,
+            credential: occasion.credential,
+            person: None,
+            attendance: false,
+            ran: None,
+            key,
+            reason,
+        }
+    }
+}

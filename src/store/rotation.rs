@@ -1,0 +1,87 @@
+//! Changes the master key of a store that no node has open.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::keys::{Key, STORE_KEYS, next_key_file};
+use super::lock::FolderLock;
+use super::{Db, Deed, StoreError, StoreSettings, TokenId, db, read_secret, write_secret};
+
+pub struct Rotated {
+    pub new_key: PathBuf,
+    /// Earlier backups still need it.
+    pub old_key: PathBuf,
+}
+
+/// The new key is the one in `new_key`, which is made if it is missing. Without that, a fresh one
+/// takes the old one's place. Cut off at any point, it leaves a store that opens.
+pub fn rotate(settings: &StoreSettings, new_key: Option<&Path>) -> Result<Rotated, StoreError> {
+    if !settings.folder.join(db::FILE).exists() {
+        return Err(StoreError::NoStore(settings.folder.clone()));
+    }
+    let _lock = FolderLock::exclusive(&settings.folder)?;
+    let (db, file) = (Db::open(settings)?, &settings.master_key);
+    let Some(new_key) = new_key else {
+        let until = Timestamp::now()
+            .strftime("until-%Y%m%dT%H%M%S%3f")
+            .to_string();
+        let (next, old_key) = (next_key_file(file), file.with_added_extension(until));
+        write_secret(&old_key, &read_secret(file)?.unwrap_or_default())?;
+        db.reseal(&Key::read_or_make(&next)?)?;
+        fs::rename(&next, file).map_err(|cause| StoreError::file(file, cause))?;
+        let new_key = file.clone();
+        return Ok(Rotated { new_key, old_key });
+    };
+    db.reseal(&Key::read_or_make(new_key)?)?;
+    Ok(Rotated {
+        new_key: new_key.to_owned(),
+        old_key: file.clone(),
+    })
+}
+
+impl Db {
+    /// Each key is overwritten in place. One that is damaged stays as it is.
+    fn reseal(&self, new: &Key) -> Result<(), StoreError> {
+        let transaction = self.sql.unchecked_transaction()?;
+        let again = |what, owner: &[u8], sealed: Vec<u8>| {
+            let opened = self.keys.master.open(what, owner, &sealed);
+            opened.map_or(Ok(sealed), |key| new.seal(what, owner, &key))
+        };
+        for name in STORE_KEYS {
+            let sql = "SELECT sealed FROM store_keys WHERE name = ?";
+            let sealed = again(name, &[], self.one(sql, [name], |row| row.get(0))?)?;
+            self.run(
+                "UPDATE store_keys SET sealed = ? WHERE name = ?",
+                (sealed, name),
+            )?;
+        }
+        for (what, read, write) in [
+            (
+                "person key",
+                "SELECT slot, key, sealed FROM people JOIN person_keys USING (slot)",
+                "UPDATE person_keys SET sealed = ? WHERE slot = ?",
+            ),
+            (
+                "capture key",
+                "SELECT number, file, sealed_key FROM captures",
+                "UPDATE captures SET sealed_key = ? WHERE number = ?",
+            ),
+        ] {
+            let rows: Vec<(i64, Vec<u8>, Vec<u8>)> = self.all(read, [], |row| row.try_into())?;
+            for (row, owner, sealed) in rows {
+                self.run(write, (again(what, &owner, sealed)?, row))?;
+            }
+        }
+        let deed = Deed {
+            action: "key.rotate",
+            person: None,
+            detail: json!({}),
+        };
+        self.audit(&TokenId::node(), deed)?;
+        transaction.commit()?;
+        self.scrub()
+    }
+}

@@ -1,0 +1,94 @@
+//! Who may pass where, and when. Nothing here but `stored.rs` reads a clock or a file.
+
+mod calendar;
+mod moment;
+mod schedule;
+mod stored;
+#[cfg(test)]
+mod tests;
+
+use jiff::{Timestamp, ZonedDateTime};
+
+pub use calendar::{Calendar, Holiday, Workday};
+pub use moment::Moment;
+pub use schedule::{Hours, Schedule, Shift, Timetable};
+pub use stored::Rule;
+
+use super::{Direction, Profile, Reason, RuleId, Status, Zone};
+
+/// Someone at a gate.
+#[derive(Debug, Clone)]
+pub struct Passage {
+    pub at: ZonedDateTime,
+    pub direction: Option<Direction>,
+    pub with_face: bool,
+    /// A QR code does as well.
+    pub with_card: bool,
+    /// They have entered the zone and not left, and anti-passback holds until then.
+    pub inside_until: Option<Timestamp>,
+}
+
+impl Zone {
+    /// Why the zone is closed to them at any hour, if it is.
+    pub fn excludes(&self, person: &Profile) -> Option<Reason> {
+        if !person.campuses.contains(&self.campus) {
+            Some(Reason::NotOnCampus)
+        } else if let Some(visit) = &person.visit {
+            (!visit.zones.contains(&self.id)).then_some(Reason::NotInvited)
+        } else {
+            let is_member = self.groups.is_empty() || !self.groups.is_disjoint(&person.groups);
+            (!is_member).then_some(Reason::NotInGroup)
+        }
+    }
+
+    /// Those of their groups, or else the zone's own.
+    fn schedules_of(&self, person: &Profile) -> Vec<&RuleId> {
+        let own = person.groups.iter();
+        let own: Vec<_> = (own.filter_map(|group| self.group_schedules.get(group))).collect();
+        match own.is_empty() {
+            true => vec![&self.schedule],
+            false => own,
+        }
+    }
+}
+
+impl Profile {
+    /// Why every zone is closed to them, if it is.
+    pub fn barred(&self, at: &ZonedDateTime) -> Option<Reason> {
+        let (now, zone) = (at.timestamp(), at.time_zone());
+        match (self.status, self.valid_from, self.valid_until) {
+            (Status::Blocked, ..) => Some(Reason::Blocked),
+            (Status::Suspended, ..) => Some(Reason::Suspended),
+            (_, Some(from), _) if now < from.start(zone) => Some(Reason::NotYetValid),
+            (_, _, Some(until)) if now >= until.end(zone) => Some(Reason::Expired),
+            _ => None,
+        }
+    }
+}
+
+/// `Matched`, or the first rule that refuses. `hours` are those of the zone's schedules for them.
+pub fn verdict(person: &Profile, zone: &Zone, hours: &[Timetable], passage: &Passage) -> Reason {
+    if let Some(refusal) = person.barred(&passage.at).or(zone.excludes(person)) {
+        return refusal;
+    }
+    let clock = passage.at.datetime();
+    match passage.direction {
+        _ if zone.card_and_face && !passage.with_card => Reason::CardRequired,
+        _ if zone.card_and_face && !passage.with_face => Reason::FaceRequired,
+        // Whoever stays late must still get out.
+        Some(Direction::Out) => Reason::Matched,
+        _ if !hours.iter().any(|hours| hours.is_open(clock)) => {
+            match hours.iter().any(|hours| hours.is_usually_open(clock)) {
+                true => Reason::Holiday,
+                false => Reason::OutsideSchedule,
+            }
+        }
+        Some(Direction::In)
+            if zone.anti_passback_minutes.get().is_some()
+                && passage.inside_until > Some(passage.at.timestamp()) =>
+        {
+            Reason::Passback
+        }
+        _ => Reason::Matched,
+    }
+}

@@ -1,0 +1,136 @@
+//! Weekly hours on the site's wall clock: when a zone is open, and when people are due at work.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
+
+use jiff::civil::{Date, DateTime};
+use proxy_config::{Invalid, Window};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Calendar;
+use crate::store::ids::json_text;
+use crate::store::{GroupId, RuleId};
+
+const MINUTES_IN_DAY: u16 = 24 * 60;
+
+/// When a zone is open.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Schedule {
+    pub id: RuleId,
+    pub hours: Vec<Hours>,
+    /// Null for one that takes no notice of holidays.
+    pub calendar: Option<RuleId>,
+}
+
+/// When people are due at work.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Shift {
+    pub id: RuleId,
+    pub hours: Vec<Hours>,
+    pub calendar: Option<RuleId>,
+    /// Whose shift it is, unless they have one of their own.
+    pub groups: BTreeSet<GroupId>,
+    /// Coming late or leaving early by no more than this is not counted.
+    pub grace_minutes: u8,
+}
+
+impl Default for Schedule {
+    fn default() -> Self {
+        Self {
+            id: RuleId::default(),
+            hours: Vec::new(),
+            calendar: Some(RuleId::default()),
+        }
+    }
+}
+
+impl Default for Shift {
+    fn default() -> Self {
+        Self {
+            id: RuleId::default(),
+            hours: Vec::new(),
+            calendar: Some(RuleId::default()),
+            groups: BTreeSet::new(),
+            grace_minutes: 0,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Hours {
+    written: String,
+    window: Window,
+}
+
+json_text!(
+    Hours,
+    "mon-fri 08:00-19:00, sat,sun 22:00-06:00, or 09:00-17:00 for every day"
+);
+
+impl FromStr for Hours {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.len() > 64 {
+            return Err("days and times have at most 64 characters".to_owned());
+        }
+        let wrong = |it: Invalid| format!("{}; {}", it.problem, it.suggestion);
+        Ok(Self {
+            window: text.parse().map_err(wrong)?,
+            written: text.trim().to_owned(),
+        })
+    }
+}
+
+impl fmt::Display for Hours {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.written)
+    }
+}
+
+/// Hours with their calendar.
+#[derive(Debug, Clone, Default)]
+pub struct Timetable {
+    pub hours: Vec<Hours>,
+    pub calendar: Calendar,
+}
+
+impl Timetable {
+    /// The hours that start on this date, in minutes from its midnight.
+    pub fn on(&self, date: Date) -> impl Iterator<Item = Range<u16>> {
+        self.under(&self.calendar, date)
+    }
+
+    /// The first hours that it names, whatever the day.
+    pub fn typical(&self) -> Option<Range<u16>> {
+        self.hours.first().map(|hours| hours.window.minutes())
+    }
+
+    pub fn is_open(&self, clock: DateTime) -> bool {
+        self.is_open_under(&self.calendar, clock)
+    }
+
+    /// As if there were no holidays.
+    pub fn is_usually_open(&self, clock: DateTime) -> bool {
+        self.is_open_under(&Calendar::default(), clock)
+    }
+
+    fn under(&self, calendar: &Calendar, date: Date) -> impl Iterator<Item = Range<u16>> {
+        let day = calendar.day(date);
+        let windows = self.hours.iter().map(|hours| hours.window);
+        let starting = windows.filter(move |window| day.is_some_and(|day| window.starts_on(day)));
+        starting.map(|window| window.minutes())
+    }
+
+    fn is_open_under(&self, calendar: &Calendar, clock: DateTime) -> bool {
+        let minute = clock.hour() as u16 * 60 + clock.minute() as u16;
+        let holds = |date, minute| (self.under(calendar, date)).any(|open| open.contains(&minute));
+        holds(clock.date(), minute)
+            || (clock.date().yesterday()).is_ok_and(|date| holds(date, minute + MINUTES_IN_DAY))
+    }
+}

@@ -1,0 +1,206 @@
+//! The last word on an attempt. It is given inside the transaction that records it, where no
+//! erasure or change of rule can slip between the check and the record.
+
+use jiff::Timestamp;
+
+use super::error::unless_damaged;
+use super::{
+    Attempt, ChangeNumber, Db, Event, Finding, GateKey, InputKind, Occasion, Passage, Person,
+    PersonKey, Purpose, Reason, StoreError, Zone, ZoneId,
+};
+
+pub(super) struct Ruling {
+    pub reason: Reason,
+    pub person: Option<PersonKey>,
+    pub attendance: bool,
+}
+
+impl Ruling {
+    fn refusal(reason: Reason, person: Option<PersonKey>) -> Self {
+        let attendance = false;
+        Self {
+            reason,
+            person,
+            attendance,
+        }
+    }
+}
+
+/// Someone who clocks in while the door is closed to them was at work all the same.
+fn shows_attendance(verdict: Reason) -> bool {
+    use Reason::{Holiday, Matched, OutsideSchedule, Passback};
+    matches!(verdict, Matched | OutsideSchedule | Holiday | Passback)
+}
+
+impl Db {
+    /// A door goes by the node's clock, so that a gate's wrong one opens nothing. Attendance goes
+    /// by the capture.
+    pub(super) fn rule_on(&self, attempt: &Attempt, now: Timestamp) -> Result<Ruling, StoreError> {
+        let occasion = &attempt.occasion;
+        let other = self.unstepped(now);
+        let key = match self.identified(attempt, other.map_or(now, |other| other.max(now)))? {
+            Ok(key) => key,
+            Err((reason, person)) => return Ok(Ruling::refusal(reason, person)),
+        };
+        let Some((person, zone)) = self.at_gate(Some(key), occasion.gate.key)? else {
+            return Ok(Ruling::refusal(Reason::Revoked, None));
+        };
+        // A punch that was delivered late says nothing of where they are now.
+        let is_present = occasion.purpose != Purpose::Attendance || now < attempt.expires_at;
+        let passage = Passage {
+            inside_until: self.inside_until(key, &zone)?.filter(|_| is_present),
+            ..self.passage(occasion, now)
+        };
+        let reason = match self.verdict(&person, &zone, &passage)? {
+            Reason::Matched if self.is_too_stale(&zone, occasion.direction, now)? => Reason::Stale,
+            Reason::Matched if self.is_locked_down(occasion)? => Reason::Lockdown,
+            Reason::Matched => {
+                let other = other.map(|other| other.to_zoned_datetime(self.time_zone().clone()));
+                other
+                    .and_then(|other| person.profile.barred(&other))
+                    .unwrap_or(Reason::Matched)
+            }
+            reason => reason,
+        };
+        if reason == Reason::Matched && is_present {
+            self.note_passage(key, &zone, &passage)?;
+        }
+        let attendance = match occasion.purpose {
+            Purpose::Attendance => {
+                let then = self.passage(occasion, occasion.captured_at);
+                reason == Reason::Matched || shows_attendance(self.verdict(&person, &zone, &then)?)
+            }
+            Purpose::Access => reason == Reason::Matched && occasion.gate.counts_attendance,
+            Purpose::Visitor => false,
+        };
+        Ok(Ruling {
+            reason,
+            person: Some(key),
+            attendance,
+        })
+    }
+
+    /// For pending attendance, as of its capture. It opens no door, so anti-passback has no part.
+    pub(super) fn rule_late(
+        &self,
+        occasion: &Occasion,
+        finding: &Finding,
+    ) -> Result<Ruling, StoreError> {
+        if finding.reason != Reason::Matched {
+            return Ok(Ruling::refusal(finding.reason, finding.person));
+        }
+        let (true, Some((person, zone))) = (
+            self.still_enrolled(finding.person, finding.as_of)?,
+            self.in_zone(finding.person, &occasion.gate.zone)?,
+        ) else {
+            return Ok(Ruling::refusal(Reason::Revoked, None));
+        };
+        let reason = self.verdict(
+            &person,
+            &zone,
+            &self.passage(occasion, occasion.captured_at),
+        )?;
+        Ok(Ruling {
+            reason,
+            person: finding.person,
+            attendance: shows_attendance(reason),
+        })
+    }
+
+    /// Whether an `allow` would still be given, as of its capture.
+    pub(super) fn still_holds(
+        &self,
+        event: &Event,
+        gate: GateKey,
+        person: Option<PersonKey>,
+        as_of: ChangeNumber,
+    ) -> Result<bool, StoreError> {
+        let Some((person, zone)) = self.at_gate(person, gate)? else {
+            return Ok(false);
+        };
+        let passage = Passage {
+            at: event
+                .captured_at
+                .to_zoned_datetime(self.time_zone().clone()),
+            direction: event.direction,
+            with_face: event.ran.is_some(),
+            with_card: event.credential.is_some(),
+            inside_until: None,
+        };
+        let sql = "SELECT recalled > ? FROM people WHERE key = ?";
+        let recalled: bool = self.one(sql, (as_of, person.key), |row| row.get(0))?;
+        Ok(!(passage.with_card && recalled)
+            && (!passage.with_face || self.still_enrolled(Some(person.key), as_of)?)
+            && self.verdict(&person, &zone, &passage)? == Reason::Matched)
+    }
+
+    /// Whether the person still has a face that was enrolled when the match was made: one enrolled
+    /// since then was not what matched.
+    pub(super) fn still_enrolled(
+        &self,
+        person: Option<PersonKey>,
+        as_of: ChangeNumber,
+    ) -> Result<bool, StoreError> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM photos WHERE person = ? AND change <= ?)";
+        let stands: bool = self.one(sql, (person, as_of), |row| row.get(0))?;
+        Ok(stands && self.identity(person)?.is_some())
+    }
+
+    /// Whom the face and the credential agree on, or why there is nobody.
+    fn identified(
+        &self,
+        attempt: &Attempt,
+        now: Timestamp,
+    ) -> Result<Result<PersonKey, (Reason, Option<PersonKey>)>, StoreError> {
+        let holder = attempt.credential.as_ref();
+        let holder = holder.map(|it| self.holder(it, now)).transpose()?;
+        let revoked = (Reason::Revoked, None);
+        Ok(match (holder, &attempt.finding) {
+            (Some(Err(refusal)), _) => Err(refusal),
+            // The frames were not looked at, because the credential was nobody's a moment ago.
+            (Some(Ok(_)), None) if attempt.occasion.input != InputKind::Credential => Err(revoked),
+            (Some(Ok(holder)), None) => Ok(holder),
+            (_, Some(face)) if face.reason != Reason::Matched => Err((face.reason, face.person)),
+            (Some(Ok(holder)), Some(face)) if face.person != Some(holder) => Err(revoked),
+            (_, Some(face)) if self.still_enrolled(face.person, face.as_of)? => {
+                face.person.ok_or(revoked)
+            }
+            _ => Err(revoked),
+        })
+    }
+
+    /// It keeps people out, and nobody in.
+    fn is_locked_down(&self, occasion: &Occasion) -> Result<bool, StoreError> {
+        let is_locked = self
+            .gate(occasion.gate.key)?
+            .is_some_and(|gate| gate.door.lockdown);
+        Ok(is_locked && occasion.direction != Some(super::Direction::Out))
+    }
+
+    fn passage(&self, occasion: &Occasion, at: Timestamp) -> Passage {
+        Passage {
+            at: at.to_zoned_datetime(self.time_zone().clone()),
+            direction: occasion.direction,
+            with_face: occasion.input != InputKind::Credential,
+            with_card: occasion.credential.is_some(),
+            inside_until: None,
+        }
+    }
+
+    fn at_gate(
+        &self,
+        person: Option<PersonKey>,
+        gate: GateKey,
+    ) -> Result<Option<(Person, Zone)>, StoreError> {
+        (self.gate(gate)?).map_or(Ok(None), |gate| self.in_zone(person, &gate.zone))
+    }
+
+    fn in_zone(
+        &self,
+        person: Option<PersonKey>,
+        zone: &ZoneId,
+    ) -> Result<Option<(Person, Zone)>, StoreError> {
+        let person = person.map_or(Ok(None), |key| unless_damaged(self.person(key)))?;
+        Ok(person.zip(self.zone(zone)?))
+    }
+}

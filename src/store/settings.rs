@@ -1,0 +1,61 @@
+//! Where a store is, and how long it keeps things.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use proxy_config::{Config, FleetRole, Recognition};
+
+use super::{UnknownTimeZone, site_time_zone};
+
+const MASTER_KEY_FILE: &str = "master.key";
+
+#[derive(Debug, Clone)]
+pub struct StoreSettings {
+    pub folder: PathBuf,
+    pub master_key: PathBuf,
+    pub time_zone: TimeZone,
+    /// Its people and rules are a centre's.
+    pub is_edge: bool,
+    pub event_retention: Duration,
+    pub audit_retention: Duration,
+    pub expired_people_retention: Duration,
+}
+
+impl StoreSettings {
+    pub fn of(config: &Config) -> Result<Self, UnknownTimeZone> {
+        let recognition = &config.recognition;
+        let usual = Self::new(&config.data_dir, recognition, site_time_zone(recognition)?);
+        Ok(Self {
+            master_key: config.master_key_file.clone().unwrap_or(usual.master_key),
+            is_edge: config.is(FleetRole::Edge),
+            ..usual
+        })
+    }
+
+    /// The defaults, in UTC.
+    pub fn in_folder(folder: &Path) -> Self {
+        Self::new(folder, &Recognition::default(), TimeZone::UTC)
+    }
+
+    /// For a gate's copy, in a folder of its own.
+    pub fn of_copy(folder: &Path, master_key: PathBuf, time_zone: TimeZone) -> Self {
+        Self {
+            master_key,
+            is_edge: true,
+            ..Self::new(folder, &Recognition::default(), time_zone)
+        }
+    }
+
+    fn new(folder: &Path, config: &Recognition, time_zone: TimeZone) -> Self {
+        Self {
+            folder: folder.to_owned(),
+            master_key: folder.join(MASTER_KEY_FILE),
+            time_zone,
+            is_edge: false,
+            event_retention: config.event_retention,
+            audit_retention: config.audit_retention,
+            expired_people_retention: config.expired_people_retention,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! A stored capture is decided once, is bounded, and leaves nothing behind.
+
+use std::fs::{self, File};
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use jiff::{SignedDuration, Timestamp};
+
+use super::*;
+
+const ROOMY: usize = 1 << 20;
+const FRAMES: [Bytes; 2] = [Bytes::from_static(b"pixels of a face"), Bytes::new()];
+
+fn capture(db: &Db, attempt: &Attempt) -> Capture {
+    Capture {
+        occasion: attempt.occasion.clone(),
+        claim: None,
+        frames: db.spool.write(&FRAMES).unwrap(),
+    }
+}
+
+fn files(db: &Db, folder: &TempDir) -> Vec<std::path::PathBuf> {
+    db.remove_spent_files().unwrap();
+    let files = fs::read_dir(folder.path().join("captures")).unwrap();
+    files.map(|file| file.unwrap().path()).collect()
+}
+
+fn keeping_gate(db: &Db) -> Gate {
+    let gate = add_gate(db, "lobby", "default");
+    let keep_attempts_days = KeepDays::try_from(2).unwrap();
+    db.put_zone(&Zone {
+        keep_attempts_days,
+        ..Zone::default()
+    })
+    .unwrap();
+    gate
+}
+
+#[test]
+fn a_pending_capture_is_sealed_settled_once_and_destroyed() {
+    let (folder, db) = connection();
+    let (gate, ann) = (add_gate(&db, "lobby", "default"), enrol(&db, "ann"));
+    let (mut sent, now) = (attempt(&db, &gate, Some(ann)), Timestamp::now());
+    sent.occasion.purpose = Purpose::Attendance;
+    let key = Some(Idempotency {
+        key: Digest::of([]),
+        request: Digest::of([]),
+    });
+    let answers = [(); 2].map(|()| db.defer(&capture(&db, &sent), key, ROOMY, now).unwrap());
+    assert_eq!(answers[0], answers[1]);
+    let [file] = &files(&db, &folder)[..] else {
+        panic!("not one file")
+    };
+    assert!(!String::from_utf8_lossy(&fs::read(file).unwrap()).contains("pixels"));
+
+    let (number, stored) = db
+        .waiting_captures(Shelf::Pending, CaptureNumber(0))
+        .unwrap()
+        .remove(0);
+    assert_eq!(db.spool.read(&stored.frames).unwrap(), FRAMES);
+    db.revoke_gate(&gate.id).unwrap();
+    let settle = || {
+        db.settle(number, &stored.occasion, sent.finding.as_ref(), now)
+            .unwrap()
+    };
+    assert!(settle() && !settle());
+
+    let [pending, last] = [1, 2].map(|number| db.event(EventNumber(number)).unwrap());
+    assert_eq!(
+        (pending.reason, pending.late, pending.attendance),
+        (Reason::Queued, false, false)
+    );
+    assert_eq!(
+        (last.reason, last.late, last.attendance),
+        (Reason::Matched, true, true)
+    );
+    assert_eq!(
+        (last.trace_id, last.expires_at),
+        (pending.trace_id, pending.captured_at)
+    );
+    assert_eq!(
+        (files(&db, &folder).len(), db.shelf(Shelf::Pending).unwrap()),
+        (0, (0, 0))
+    );
+}
+
+#[test]
+fn full_storage_refuses_attendance_and_drops_the_oldest_kept_attempt() {
+    let (folder, db) = connection();
+    let (sent, storage) = (attempt(&db, &keeping_gate(&db), None), 8 * 4096);
+
+    for _ in 0..3 {
+        db.keep(
+            &capture(&db, &sent),
+            sent.finding.as_ref().unwrap(),
+            storage,
+        )
+        .unwrap();
+    }
+    let defer = |_: &u8| {
+        db.defer(&capture(&db, &sent), None, storage, Timestamp::now())
+            .unwrap()
+            .is_some()
+    };
+    let deferred = (0..10).filter(defer).count();
+
+    let (kept, _) = db.kept_attempts(CaptureNumber(0)).unwrap();
+    assert_eq!(
+        kept.iter().map(|kept| kept.number.0).collect::<Vec<_>>(),
+        [2, 3]
+    );
+    assert_eq!((deferred, files(&db, &folder).len()), (6, 8));
+}
+
+#[test]
+fn a_kept_attempt_goes_with_its_time_or_its_person() {
+    let (folder, db) = connection();
+    let (gate, ann) = (keeping_gate(&db), enrol(&db, "ann"));
+    let (of_ann, stranger) = (attempt(&db, &gate, Some(ann)), attempt(&db, &gate, None));
+    let keep = |sent: &Attempt| {
+        db.keep(&capture(&db, sent), sent.finding.as_ref().unwrap(), ROOMY)
+            .unwrap()
+    };
+    [&of_ann, &stranger, &stranger, &stranger]
+        .into_iter()
+        .for_each(keep);
+    db.note_look(CaptureNumber(2), of_ann.finding.as_ref())
+        .unwrap();
+
+    erase(&db, "ann");
+    assert_eq!(files(&db, &folder).len(), 2);
+    // These two were with the engine during the erasure.
+    keep(&of_ann);
+    db.note_look(CaptureNumber(3), of_ann.finding.as_ref())
+        .unwrap();
+
+    let left = [47, 49].map(|hours| {
+        db.expire_kept(Timestamp::now() + SignedDuration::from_hours(hours))
+            .unwrap();
+        files(&db, &folder).len()
+    });
+    assert_eq!(left, [1, 0]);
+}
+
+#[test]
+fn only_an_old_file_with_no_row_is_an_orphan() {
+    let (folder, db) = connection();
+    let sent = attempt(&db, &add_gate(&db, "lobby", "default"), None);
+    let [used, orphan] = [(); 2].map(|()| capture(&db, &sent));
+    db.defer(&used, None, ROOMY, Timestamp::now()).unwrap();
+    for file in files(&db, &folder) {
+        File::open(file)
+            .unwrap()
+            .set_modified(SystemTime::UNIX_EPOCH)
+            .unwrap();
+    }
+    let young = capture(&db, &sent);
+
+    db.remove_orphan_files().unwrap();
+
+    let readable = [used, orphan, young].map(|capture| db.spool.read(&capture.frames).is_ok());
+    assert_eq!(readable, [true, false, true]);
+}

@@ -1,0 +1,71 @@
+//! The tokens of those who run a building, by their hashes.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use rusqlite::Row;
+use serde::{Deserialize, Serialize};
+
+use super::changes::Subject;
+use super::ids::{Json, Millis};
+use super::{Db, Digest, Role, StoreError, TokenId, ZoneId};
+
+/// What a token lets its holder do.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub id: TokenId,
+    pub role: Role,
+    /// Empty: every zone.
+    pub zones: BTreeSet<ZoneId>,
+    pub token_hash: Digest,
+    pub expires_at: Timestamp,
+}
+
+impl Grant {
+    pub fn reaches(&self, zone: &ZoneId) -> bool {
+        self.zones.is_empty() || self.zones.contains(zone)
+    }
+
+    fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
+        Ok(Self {
+            id: row.get("id")?,
+            role: row.get("role")?,
+            zones: row.get::<_, Json<_>>("zones")?.0,
+            token_hash: row.get("token_hash")?,
+            expires_at: row.get::<_, Millis>("expires_at")?.0,
+        })
+    }
+}
+
+impl Db {
+    pub fn grant(&self, id: &TokenId) -> Result<Option<Grant>, StoreError> {
+        self.find("SELECT * FROM tokens WHERE id = ?", [id], Grant::read)
+    }
+
+    pub fn grants(&self) -> Result<Vec<Grant>, StoreError> {
+        self.all("SELECT * FROM tokens ORDER BY id", [], Grant::read)
+    }
+
+    /// False, and nothing changes, if its id is taken.
+    pub fn add_grant(&self, grant: &Grant) -> Result<bool, StoreError> {
+        let sql = "
+            INSERT INTO tokens (id, role, zones, token_hash, expires_at) VALUES (?, ?, ?, ?, ?)
+            ON CONFLICT (id) DO NOTHING";
+        let (zones, expires_at) = (Json(&grant.zones), Millis(grant.expires_at));
+        let values = (&grant.id, grant.role, zones, grant.token_hash, expires_at);
+        let added = self.run(sql, values)? > 0;
+        if added {
+            self.log_change(Subject::Token(&grant.id))?;
+        }
+        Ok(added)
+    }
+
+    /// Whether there was such a token.
+    pub fn revoke_grant(&self, id: &TokenId) -> Result<bool, StoreError> {
+        let revoked = self.run("DELETE FROM tokens WHERE id = ?", [id])? > 0;
+        if revoked {
+            self.log_tombstone(Subject::Token(id))?;
+        }
+        Ok(revoked)
+    }
+}

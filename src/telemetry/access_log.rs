@@ -1,0 +1,53 @@
+//! One line of JSON for each request.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::{Record, Trace};
+
+pub(super) struct AccessLog {
+    path: PathBuf,
+    file: File,
+    /// The last write may have stopped inside a line.
+    torn: bool,
+}
+
+fn append_to(path: &Path) -> Result<File> {
+    let mut options = OpenOptions::new();
+    let opened = options.append(true).create(true).mode(0o640).open(path);
+    opened.with_context(|| format!("cannot open {} (telemetry.access_log)", path.display()))
+}
+
+impl AccessLog {
+    pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self {
+            path: path.to_owned(),
+            file: append_to(path)?,
+            torn: false,
+        })
+    }
+
+    pub fn write(&mut self, records: &[Record]) -> Result<()> {
+        if self.has_moved() {
+            self.file = append_to(&self.path)?;
+        }
+        let mut lines = Vec::from_iter(self.torn.then_some(b'\n'));
+        for record in records {
+            serde_json::to_writer(&mut lines, &Trace::from(record))?;
+            lines.push(b'\n');
+        }
+        let written = self.file.write_all(&lines);
+        self.torn = written.is_err();
+        written.with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    /// As it has after logrotate, which thus needs to send no signal.
+    fn has_moved(&self) -> bool {
+        let identity = |of: io::Result<fs::Metadata>| of.map(|of| (of.dev(), of.ino())).ok();
+        identity(fs::metadata(&self.path)) != identity(self.file.metadata())
+    }
+}

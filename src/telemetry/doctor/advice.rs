@@ -1,0 +1,82 @@
+//! What the doctor tells an operator to change.
+
+use crate::exchange::Stage;
+
+pub const ENGINE_SATURATED: &str = "Give the engine more cores with recognition.threads, or turn on \
+    a [recognition.peak] profile. Have gates send face crops, and run imports outside the rush.";
+pub const CLOCK: &str = "Run NTP there. A gate judges an answer's expires_at by its own clock, and \
+    attendance is recorded by the time of capture.";
+pub const LIMITED: &str = "People there are sent to their cards. `menshen explain` shows the limits \
+    on the gates route: raise them, or count them by gate.";
+pub const LOSS: &str = "Look for a full uplink or weak Wi-Fi: wire the gates or give them a 5 GHz \
+    network of their own, and have the routers honour recognition.dscp. Where loss is random, \
+    try congestion = \"bbr\" on the listener.";
+pub const JITTER: &str = "A queue on the path fills and empties. Turn on fq_codel or CAKE at the \
+    uplink, keep bulk transfers off it, and turn off Wi-Fi power saving on gates.";
+pub const ROUND_TRIP: &str = "Serve these clients from a nearer node, and keep their connections \
+    warm over HTTP/3, so that a request costs one round trip.";
+pub const COMPRESSION: &str = "Turn compression on at the origin. Many servers stop when they see a \
+    Via header; nginx needs `gzip_proxied any`. Until then the node compresses in its place, and \
+    the link to the origin carries the full size.";
+pub const FLEET: &str =
+    "Check NATS, and the log at each end. `menshen nodes list` at the centre shows each edge.";
+pub const UDP_BUFFERS: &str = "Bursts of HTTP/3 packets will be dropped. Run `sysctl -w \
+    net.core.rmem_max=4194304 net.core.wmem_max=4194304`, remove any udp_buffer from the listener, \
+    and restart the node.";
+pub const CERTIFICATE: &str = "Renew it, replace the files that the site's tls names, and restart \
+    the node.";
+
+/// For when this stage is most of a long wait.
+pub fn for_stage(stage: Stage) -> &'static str {
+    use Stage::*;
+    match stage {
+        GateDecode | GateDetect | GateQuality | GateEncode => {
+            "The gates' own work is slow. Have their cameras deliver smaller frames, and fewer in a burst."
+        }
+        Upload | Delivery => {
+            "The link is the limit, and more cores would not help. Have gates send face crops, as \
+             `menshen gate` does, over one warm HTTP/3 connection to a nearer node."
+        }
+        Queue => {
+            "Arrivals come in bursts. Add recognition.threads, and keep recognition.batch_wait at 0."
+        }
+        Decode | Detect | Quality => {
+            "Frames are large. Have gates send face crops, or 720p at most."
+        }
+        Liveness | Embed | Search | SecondLook | Rules => {
+            "Each attempt is slow though the engine is mostly idle. Check that nothing else takes its \
+             cores, and that the zone asks for the second look only on doubtful scores."
+        }
+        Journal => {
+            "Every answer waits for the disk. Put data_dir on a local SSD that nothing else writes to."
+        }
+        Edge => "Requests wait in the node. Add workers, or move the cache to a faster disk.",
+        OriginConnect => {
+            "Requests wait for a connection to the origin. Raise pool_size, let the origin keep \
+             connections alive, or set origin_protocol = \"h2\"."
+        }
+        OriginWait | OriginBody => {
+            "Speed up the origin. If its answers can be reused, as a stream's cannot, set cache = true \
+             and have it send Cache-Control with max-age and stale-while-revalidate."
+        }
+    }
+}
+
+pub fn for_retries(reason: &str) -> &'static str {
+    match reason {
+        "blurred" => "Clean and focus the lens, and add light so that the shutter can be faster.",
+        "too_dark" => "Light the place where people stand.",
+        "too_bright" | "backlit" => {
+            "Turn the camera away from the light or shade it, and have it meter on the face."
+        }
+        "face_too_small" => "Move the camera closer, or narrow its view.",
+        "frame_too_tight" => "Move the camera back: liveness needs to see around the face.",
+        "several_faces" | "outside_region" => {
+            "Set the gate's region to the place where one person stands."
+        }
+        "near_tie" => "Enrol more photos of the people who look alike, or give them cards.",
+        _ => {
+            "Check that the camera is uncovered and at face height, and that it captures when someone is in front of it."
+        }
+    }
+}

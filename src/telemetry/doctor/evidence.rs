@@ -1,0 +1,94 @@
+//! All that the doctor's rules look at.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use jiff::Timestamp;
+use rusqlite::Connection;
+
+use crate::telemetry::activity::Activity;
+use crate::telemetry::history;
+use crate::telemetry::history::load::{self, Compression, EngineMinute};
+use crate::telemetry::{
+    CERTIFICATE_EXPIRY, FLEET_NODES, FLEET_STALENESS, Kind, Metrics, Period, UDP_BUFFER,
+};
+
+/// Fewer requests than this show no pattern.
+pub const ENOUGH: u64 = 10;
+
+#[derive(Default)]
+pub struct Evidence {
+    pub now: Timestamp,
+    /// Over the whole period.
+    pub subjects: BTreeMap<(Kind, String), Activity>,
+    /// All gates together, by the minute.
+    pub gates: BTreeMap<i64, Activity>,
+    pub engine: BTreeMap<i64, EngineMinute>,
+    /// Each route's latest responses, and the last minute in which it compressed one.
+    pub compression: Vec<(String, Compression, Option<i64>)>,
+    /// By listener.
+    pub udp_buffers: Vec<(String, i64)>,
+    /// By site.
+    pub certificates: Vec<(String, Timestamp)>,
+    /// On an edge, since its copy was the centre's.
+    pub stale_seconds: i64,
+    pub silent_edges: i64,
+}
+
+impl Evidence {
+    pub fn gather(
+        sql: &Connection,
+        metrics: &Metrics,
+        period: Period,
+        now: Timestamp,
+    ) -> rusqlite::Result<Self> {
+        let gauges = |family| {
+            metrics
+                .read(family)
+                .into_iter()
+                .map(|(labels, value)| (labels.concat(), value))
+        };
+        let ends = gauges(CERTIFICATE_EXPIRY)
+            .filter_map(|(site, micros)| Some((site, Timestamp::from_microsecond(micros).ok()?)));
+        let mut evidence = Self {
+            now,
+            engine: load::engine(sql, period)?,
+            udp_buffers: gauges(UDP_BUFFER).collect(),
+            certificates: ends.collect(),
+            stale_seconds: gauges(FLEET_STALENESS)
+                .map(|(_, micros)| micros / 1_000_000)
+                .sum(),
+            silent_edges: (gauges(FLEET_NODES).find(|(state, _)| state == "silent"))
+                .map_or(0, |(_, count)| count),
+            ..Self::default()
+        };
+        history::activity::each(sql, period, None, |minute, kind, name, activity| {
+            if kind == Kind::Gate {
+                evidence.gates.entry(minute).or_default().absorb(&activity);
+            }
+            evidence
+                .subjects
+                .entry((kind, name))
+                .or_default()
+                .absorb(&activity);
+            ControlFlow::Continue(())
+        })?;
+        for (route, latest) in load::latest_compression(sql, period, ENOUGH as i64)? {
+            if latest.plain > latest.compressed {
+                let last = load::last_compressed(sql, &route, period.end)?;
+                evidence.compression.push((route, latest, last));
+            }
+        }
+        Ok(evidence)
+    }
+
+    /// Each as a finding names it, such as "gate lobby".
+    pub fn of(&self, kind: Kind) -> impl Iterator<Item = (String, &Activity)> {
+        let of_kind = self.subjects.iter().filter(move |((of, _), _)| *of == kind);
+        of_kind.map(|((kind, name), activity)| (format!("{} {name}", kind.name()), activity))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (String, &Activity)> {
+        self.of(Kind::Gate).chain(self.of(Kind::Site))
+    }
+}

@@ -1,0 +1,89 @@
+//! Says where a node's time goes, and what to change.
+
+mod advice;
+mod evidence;
+mod rules;
+
+use jiff::Timestamp;
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
+
+use self::evidence::Evidence;
+use super::activity::Activity;
+use super::sketch::Percentiles;
+use super::{Kind, Metrics, Period};
+
+/// The sites that are shown: those whose clients waited longest in all.
+const SITES_SHOWN: usize = 10;
+
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Checkup {
+    pub since: Timestamp,
+    pub until: Timestamp,
+    pub time: Vec<Breakdown>,
+    pub findings: Vec<Finding>,
+}
+
+/// Where the time of one site went, or of all gates together.
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Breakdown {
+    pub subject: String,
+    pub failed: u64,
+    pub latency: Percentiles,
+    /// The largest share first.
+    pub stages: Vec<StageShare>,
+}
+
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+pub struct StageShare {
+    pub name: String,
+    pub share: f64,
+    #[serde(flatten)]
+    pub times: Percentiles,
+}
+
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Finding {
+    /// Programs rely on it, so it never changes.
+    pub rule: String,
+    pub subject: String,
+    pub detail: String,
+    pub advice: String,
+}
+
+pub(super) fn examine(
+    sql: &Connection,
+    metrics: &Metrics,
+    period: Period,
+    now: Timestamp,
+) -> rusqlite::Result<Checkup> {
+    let evidence = Evidence::gather(sql, metrics, period, now)?;
+    let mut gates = Activity::default();
+    (evidence.of(Kind::Gate)).for_each(|(_, activity)| gates.absorb(activity));
+    let mut sites: Vec<_> = evidence.of(Kind::Site).collect();
+    sites.sort_by_key(|(_, activity)| std::cmp::Reverse(activity.latency.sum));
+    sites.truncate(SITES_SHOWN);
+
+    let shown = [("gates".to_owned(), &gates)].into_iter().chain(sites);
+    Ok(Checkup {
+        since: period.since(),
+        until: period.until(),
+        time: shown.filter_map(breakdown).collect(),
+        findings: rules::apply(&evidence),
+    })
+}
+
+fn breakdown((subject, activity): (String, &Activity)) -> Option<Breakdown> {
+    let stages = activity.shares().into_iter();
+    let stages = stages.map(|(stage, share, times)| StageShare {
+        name: stage.name().into(),
+        share: (share * 1e3).round() / 1e3,
+        times: times.percentiles(),
+    });
+    (activity.latency.count() > 0).then(|| Breakdown {
+        subject,
+        failed: activity.failed,
+        latency: activity.latency.percentiles(),
+        stages: stages.collect(),
+    })
+}

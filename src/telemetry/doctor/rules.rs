@@ -1,0 +1,352 @@
+//! The doctor's rules: each reads the evidence, and does no I/O.
+
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+
+use super::evidence::{ENOUGH, Evidence};
+use super::{Finding, advice};
+use crate::exchange::Stage;
+use crate::telemetry::Kind;
+use crate::telemetry::activity::Activity;
+use crate::telemetry::period::start_of;
+use crate::telemetry::sketch::Sketch;
+
+const ORIGIN_SHARE: f64 = 0.7;
+/// Any origin is most of the time of a site that answers faster than this, and nobody minds.
+const SITE_P95_MS: f64 = 50.0;
+/// Two samples in a row, at least.
+const SATURATED_FOR: Duration = Duration::from_secs(3);
+const IDLE_ENGINE: f64 = 0.4;
+/// Half of a door's deadline.
+const GATE_P95_MS: f64 = 400.0;
+const JITTER_MS: f64 = 50.0;
+const ROUND_TRIP_MS: f64 = 20.0;
+/// A connection is sampled once a second at most.
+const LINK_SAMPLES: u64 = 3;
+const LOSS: f64 = 0.01;
+const LOSS_SAMPLE_PACKETS: u64 = 200;
+const RETRY_SHARE: f64 = 0.3;
+/// `Date` counts whole seconds, and an answer opens a door for five.
+const SKEW_SECONDS: u64 = 3;
+/// Under this, a burst of 15 ms at a gigabit overflows it.
+const UDP_BUFFER_BYTES: i64 = 2 << 20;
+/// An edge hears from its centre every 2 s.
+const STALE_SECONDS: i64 = 10;
+const CERTIFICATE_DAYS: i64 = 14;
+
+/// The subject, what was seen, and what to change.
+type Seen = (String, String, &'static str);
+type Rule = fn(&Evidence) -> Vec<Seen>;
+
+/// The most urgent first.
+const RULES: [(&str, Rule); 13] = [
+    ("fleet_cut_off", fleet_cut_off),
+    ("certificate_expiring", certificate_expiring),
+    ("engine_saturated", engine_saturated),
+    ("engine_idle_while_slow", engine_idle_while_slow),
+    ("clock_skewed", clock_skewed),
+    ("gate_limited", gate_limited),
+    ("gate_retrying", gate_retrying),
+    ("origin_slow", origin_slow),
+    ("packet_loss", packet_loss),
+    ("high_jitter", high_jitter),
+    ("high_round_trip", high_round_trip),
+    ("origin_not_compressing", origin_not_compressing),
+    ("small_udp_buffers", small_udp_buffers),
+];
+
+pub fn apply(evidence: &Evidence) -> Vec<Finding> {
+    let findings = RULES.iter().flat_map(|(rule, apply)| {
+        apply(evidence)
+            .into_iter()
+            .map(|(subject, detail, advice)| Finding {
+                rule: (*rule).into(),
+                subject,
+                detail,
+                advice: advice.into(),
+            })
+    });
+    findings.collect()
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
+fn clock_time(minute: i64) -> String {
+    let time = start_of(minute).to_zoned_datetime(TimeZone::system());
+    time.strftime("%Y-%m-%d %H:%M").to_string()
+}
+
+fn origin_slow(evidence: &Evidence) -> Vec<Seen> {
+    let check = |(subject, activity): (String, &Activity)| {
+        let mut shares = activity.shares();
+        shares.retain(|(stage, ..)| {
+            matches!(
+                stage,
+                Stage::OriginConnect | Stage::OriginWait | Stage::OriginBody
+            )
+        });
+        let share: f64 = shares.iter().map(|(_, share, _)| share).sum();
+        let (most, p95) = (shares.first()?.0, activity.latency.percentile_ms(95));
+        let detail = format!(
+            "the origin takes {} of the time, most of it in {}; P95 is {p95:.0} ms",
+            percent(share),
+            most.name()
+        );
+        (share > ORIGIN_SHARE && p95 >= SITE_P95_MS && activity.latency.count() >= ENOUGH)
+            .then(|| (subject, detail, advice::for_stage(most)))
+    };
+    evidence.of(Kind::Site).filter_map(check).collect()
+}
+
+fn engine_saturated(evidence: &Evidence) -> Vec<Seen> {
+    let minutes = || {
+        evidence
+            .engine
+            .iter()
+            .map(|(minute, load)| (load.saturated, *minute))
+    };
+    let total: Duration = minutes().map(|(saturated, _)| saturated).sum();
+    let worst = minutes().max().filter(|_| total >= SATURATED_FOR);
+    Vec::from_iter(worst.map(|(_, minute)| {
+        let (seconds, when) = (total.as_secs_f64(), clock_time(minute));
+        let detail = format!("over 95% busy for {seconds:.0} s in all, longest at {when}");
+        ("engine".into(), detail, advice::ENGINE_SATURATED)
+    }))
+}
+
+fn engine_idle_while_slow(evidence: &Evidence) -> Vec<Seen> {
+    let slow_minutes = evidence.gates.iter().filter_map(|(minute, gates)| {
+        let load = evidence.engine.get(minute).copied().unwrap_or_default();
+        let lasted = evidence.now.duration_since(start_of(*minute)).as_secs_f64();
+        let busy = load.busy.as_secs_f64() / lasted.clamp(1.0, 60.0);
+        let is_slow = gates.latency.percentile_ms(95) > GATE_P95_MS;
+        (is_slow && busy < IDLE_ENGINE && load.saturated.is_zero())
+            .then_some((*minute, busy, gates))
+    });
+    let (mut slow, mut last) = (Activity::default(), None);
+    for (minute, busy, gates) in slow_minutes {
+        slow.absorb(gates);
+        last = Some((minute, busy));
+    }
+    let seen =
+        last.zip(slow.shares().first().copied())
+            .map(|((minute, busy), (stage, share, _))| {
+                let detail = format!(
+                    "P95 was {:.0} ms with the engine {} busy, last at {}; {} took {} of the time",
+                    slow.latency.percentile_ms(95),
+                    percent(busy),
+                    clock_time(minute),
+                    stage.name(),
+                    percent(share)
+                );
+                ("gates".into(), detail, advice::for_stage(stage))
+            });
+    Vec::from_iter(seen.filter(|_| slow.latency.count() >= ENOUGH))
+}
+
+fn gate_limited(evidence: &Evidence) -> Vec<Seen> {
+    let check = |(subject, activity): (String, &Activity)| {
+        let (.., count) = (activity.verdicts()).find(|(_, reason, _)| *reason == "rate_limited")?;
+        let detail = format!("a limit refused {count} of its requests");
+        Some((subject, detail, advice::LIMITED))
+    };
+    evidence.of(Kind::Gate).filter_map(check).collect()
+}
+
+fn gate_retrying(evidence: &Evidence) -> Vec<Seen> {
+    let check = |(subject, activity): (String, &Activity)| {
+        let retries = || {
+            activity
+                .verdicts()
+                .filter(|(decision, ..)| *decision == "retry")
+        };
+        let (_, reason, _) = retries().max_by_key(|(.., count)| *count)?;
+        // The answer after several retries in a row.
+        let gave_up = activity
+            .verdicts()
+            .filter(|(_, reason, _)| *reason == "too_many_tries");
+        let bad: u64 = retries().chain(gave_up).map(|(.., count)| count).sum();
+        let all: u64 = activity.verdicts().map(|(.., count)| count).sum();
+        let detail =
+            format!("{bad} of {all} attempts had no usable frame, most often for {reason}");
+        (all >= ENOUGH && bad as f64 / all as f64 > RETRY_SHARE)
+            .then(|| (subject, detail, advice::for_retries(reason)))
+    };
+    evidence.of(Kind::Gate).filter_map(check).collect()
+}
+
+fn clock_skewed(evidence: &Evidence) -> Vec<Seen> {
+    let gates = evidence.of(Kind::Gate);
+    let clocks: Vec<_> =
+        (gates.filter_map(|(gate, activity)| Some((gate, activity.skew_seconds?)))).collect();
+    let is_off = |skew: i64| skew.unsigned_abs() > SKEW_SECONDS;
+    let way = |ahead| if ahead { "ahead of" } else { "behind" };
+    if let [(_, first), _, _, ..] = clocks[..]
+        && is_off(first)
+        && clocks.iter().all(|(_, skew)| !is_off(skew - first))
+    {
+        let (seconds, way) = (first.abs(), way(first < 0));
+        let detail = format!(
+            "its clock is {seconds} s {way} those of all {} gates",
+            clocks.len()
+        );
+        return vec![("node".into(), detail, advice::CLOCK)];
+    }
+    let skewed = clocks.into_iter().filter(|(_, skew)| is_off(*skew));
+    let seen = skewed.map(|(gate, skew)| {
+        let detail = format!("its clock is {} s {} the node's", skew.abs(), way(skew > 0));
+        (gate, detail, advice::CLOCK)
+    });
+    seen.collect()
+}
+
+fn packet_loss(evidence: &Evidence) -> Vec<Seen> {
+    let check = |(subject, activity): (String, &Activity)| {
+        let (sent, lost) = (activity.packets_sent, activity.packets_lost);
+        let share = lost as f64 / sent as f64;
+        let detail = format!(
+            "{:.1}% of {sent} packets had to be sent again",
+            share * 100.0
+        );
+        (sent >= LOSS_SAMPLE_PACKETS && share > LOSS).then_some((subject, detail, advice::LOSS))
+    };
+    evidence.all().filter_map(check).collect()
+}
+
+fn high_jitter(evidence: &Evidence) -> Vec<Seen> {
+    median_over(
+        evidence,
+        JITTER_MS,
+        |of| &of.jitter,
+        "jitter",
+        advice::JITTER,
+    )
+}
+
+fn high_round_trip(evidence: &Evidence) -> Vec<Seen> {
+    median_over(
+        evidence,
+        ROUND_TRIP_MS,
+        |of| &of.round_trip,
+        "round trip",
+        advice::ROUND_TRIP,
+    )
+}
+
+fn median_over(
+    evidence: &Evidence,
+    limit_ms: f64,
+    times: fn(&Activity) -> &Sketch,
+    what: &str,
+    advice: &'static str,
+) -> Vec<Seen> {
+    let check = |(subject, activity): (String, &Activity)| {
+        let (median, samples) = (times(activity).percentile_ms(50), times(activity).count());
+        let detail = format!("the median {what} is {median:.0} ms, over {limit_ms} ms");
+        (median > limit_ms && samples >= LINK_SAMPLES).then_some((subject, detail, advice))
+    };
+    evidence.all().filter_map(check).collect()
+}
+
+fn origin_not_compressing(evidence: &Evidence) -> Vec<Seen> {
+    let seen = evidence.compression.iter().filter_map(|(route, latest, last)| {
+        let (plain, all) = (latest.plain, latest.plain + latest.compressed);
+        let history = last.map_or("has compressed none in 14 days".into(), |minute| {
+            format!("last compressed one at {}", clock_time(minute))
+        });
+        let detail = format!("the origin sent {plain} of its last {all} compressible responses plain, and {history}");
+        (all as u64 >= ENOUGH).then(|| (format!("route {route}"), detail, advice::COMPRESSION))
+    });
+    seen.collect()
+}
+
+fn fleet_cut_off(evidence: &Evidence) -> Vec<Seen> {
+    let (stale, silent) = (evidence.stale_seconds, evidence.silent_edges);
+    let detail = match (stale >= STALE_SECONDS, silent > 0) {
+        (true, _) => format!("this edge's copy was last known to be the centre's {stale} s ago"),
+        (_, true) => format!("nothing is heard from {silent} of the edges"),
+        _ => return Vec::new(),
+    };
+    vec![("the fleet".to_owned(), detail, advice::FLEET)]
+}
+
+fn small_udp_buffers(evidence: &Evidence) -> Vec<Seen> {
+    let small = evidence
+        .udp_buffers
+        .iter()
+        .filter(|(_, bytes)| *bytes < UDP_BUFFER_BYTES);
+    let seen = small.map(|(listener, bytes)| {
+        let detail = format!("its UDP buffers are {} KiB, under 2 MiB", bytes >> 10);
+        (format!("listener {listener}"), detail, advice::UDP_BUFFERS)
+    });
+    seen.collect()
+}
+
+fn certificate_expiring(evidence: &Evidence) -> Vec<Seen> {
+    let seen = evidence.certificates.iter().filter_map(|(site, end)| {
+        let hours = end.duration_since(evidence.now).as_hours();
+        let detail = match *end > evidence.now {
+            true => format!(
+                "its certificate expires in {} d {} h, at {end}",
+                hours / 24,
+                hours % 24
+            ),
+            false => format!("its certificate expired at {end}"),
+        };
+        (hours < CERTIFICATE_DAYS * 24)
+            .then(|| (format!("site {site}"), detail, advice::CERTIFICATE))
+    });
+    seen.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::telemetry::history::load::EngineMinute;
+
+    fn findings(evidence: &Evidence) -> Vec<String> {
+        let found = apply(evidence).into_iter();
+        found
+            .map(|each| format!("{} {}", each.rule, each.subject))
+            .collect()
+    }
+
+    #[test]
+    fn when_every_gate_is_off_by_the_same_it_is_the_nodes_clock() {
+        let with = |skews: &[i64]| {
+            let mut evidence = Evidence::default();
+            for (gate, skew) in skews.iter().enumerate() {
+                let activity = evidence.subjects.entry((Kind::Gate, gate.to_string()));
+                activity.or_default().skew_seconds = Some(*skew);
+            }
+            findings(&evidence)
+        };
+        assert_eq!(with(&[60, 61, 59]), ["clock_skewed node"]);
+        assert_eq!(with(&[1, -60, -3]), ["clock_skewed gate 1"]);
+    }
+
+    #[test]
+    fn slow_gates_are_blamed_on_the_engine_only_if_it_was_busy() {
+        let with = |busy, saturated| {
+            let mut evidence = Evidence {
+                now: start_of(10),
+                ..Evidence::default()
+            };
+            let gates = evidence.gates.entry(5).or_default();
+            for _ in 0..ENOUGH {
+                gates.latency.observe(Duration::from_secs(1));
+                let upload = gates.stages.entry(Stage::Upload as u32).or_default();
+                upload.observe(Duration::from_secs(1));
+            }
+            let [busy, saturated] = [busy, saturated].map(Duration::from_secs);
+            evidence.engine.insert(5, EngineMinute { busy, saturated });
+            findings(&evidence)
+        };
+        assert_eq!(with(23, 0), ["engine_idle_while_slow gates"]);
+        assert_eq!(with(25, 0), [""; 0]);
+        assert_eq!(with(10, 8), ["engine_saturated engine"]);
+    }
+}

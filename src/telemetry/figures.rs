@@ -1,0 +1,76 @@
+//! Adds what the recorder has gathered to the Prometheus series that are made from records.
+
+use std::collections::HashMap;
+
+use super::activity::Activity;
+use super::families::*;
+use super::sketch::Sketch;
+use super::{Counter, Gauge, Histogram, Kind, Metrics, Subject};
+
+type Series<T> = HashMap<(&'static str, Vec<String>), T>;
+
+pub(super) struct Figures {
+    metrics: Metrics,
+    histograms: Series<Histogram>,
+    counters: Series<Counter>,
+    gauges: Series<Gauge>,
+}
+
+/// Makes the series on its first use.
+fn series<'a, T>(
+    known: &'a mut Series<T>,
+    family: Family,
+    labels: &[(&str, &str)],
+    make: impl FnOnce() -> T,
+) -> &'a T {
+    let values = labels.iter().map(|(_, value)| (*value).to_owned());
+    known
+        .entry((family.name, values.collect()))
+        .or_insert_with(make)
+}
+
+impl Figures {
+    pub fn new(metrics: Metrics) -> Self {
+        Self {
+            metrics,
+            histograms: Series::new(),
+            counters: Series::new(),
+            gauges: Series::new(),
+        }
+    }
+
+    pub fn add(&mut self, subject: &Subject, activity: &Activity) {
+        let own = (subject.kind.name(), subject.name.as_str());
+        let (latency, clients) = match subject.kind {
+            Kind::Site | Kind::Key => (REQUEST_TIME, [("clients", "sites")]),
+            Kind::Gate => (DECISION_TIME, [("clients", "gates")]),
+        };
+        self.times(latency, &[own], &activity.latency);
+        for (stage, times) in activity.stages() {
+            self.times(STAGE_TIME, &[clients[0], ("stage", stage.name())], times);
+        }
+        for (decision, reason, count) in activity.verdicts() {
+            let labels = [own, ("decision", decision), ("reason", reason)];
+            self.count(DECISIONS, &labels, count);
+        }
+        self.times(ROUND_TRIP, &clients, &activity.round_trip);
+        self.times(JITTER, &clients, &activity.jitter);
+        self.count(PACKETS_SENT, &clients, activity.packets_sent);
+        self.count(PACKETS_LOST, &clients, activity.packets_lost);
+        if let Some(seconds) = activity.skew_seconds {
+            let make = || self.metrics.gauge(GATE_CLOCK_SKEW, &[own]);
+            series(&mut self.gauges, GATE_CLOCK_SKEW, &[own], make)
+                .set(seconds.saturating_mul(1_000_000));
+        }
+    }
+
+    fn times(&mut self, family: Family, labels: &[(&str, &str)], sketch: &Sketch) {
+        let make = || self.metrics.histogram(family, labels);
+        series(&mut self.histograms, family, labels, make).add(sketch.times(), sketch.sum);
+    }
+
+    fn count(&mut self, family: Family, labels: &[(&str, &str)], count: u64) {
+        let make = || self.metrics.counter(family, labels);
+        series(&mut self.counters, family, labels, make).add(count);
+    }
+}

@@ -1,0 +1,119 @@
+//! Each site's and gate's percentiles, by the minute.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use jiff::Timestamp;
+use prost::Message;
+use rusqlite::{Connection, OptionalExtension, params};
+use serde::Serialize;
+
+use crate::telemetry::activity::Activity;
+use crate::telemetry::period::start_of;
+use crate::telemetry::sketch::Percentiles;
+use crate::telemetry::{Kind, Period, Subject};
+
+/// A reply ends with the minute in which it passes this many rows.
+const PAGE: usize = 2000;
+
+#[derive(Serialize, utoipa::ToSchema)]
+pub struct Minutes {
+    minutes: Vec<Minute>,
+    /// The `since` that continues it.
+    next: Option<Timestamp>,
+}
+
+#[derive(Serialize, utoipa::ToSchema)]
+struct Minute {
+    minute: Timestamp,
+    /// `site` or `gate`, and its name.
+    #[serde(flatten)]
+    #[schema(value_type = Object)]
+    subject: BTreeMap<&'static str, String>,
+    failed: u64,
+    latency: Percentiles,
+    #[schema(value_type = BTreeMap<String, Percentiles>)]
+    stages: BTreeMap<&'static str, Percentiles>,
+    round_trip: Percentiles,
+    jitter: Percentiles,
+    packets_sent: u64,
+    packets_lost: u64,
+}
+
+/// Only through `absorb`, which trusts nothing about the order or lengths of what was stored.
+fn decode(figures: &[u8]) -> Activity {
+    let mut activity = Activity::default();
+    activity.absorb(&Activity::decode(figures).unwrap_or_default());
+    activity
+}
+
+pub(super) fn add(
+    sql: &Connection,
+    minute: i64,
+    subject: &Subject,
+    activity: &Activity,
+) -> rusqlite::Result<()> {
+    let (kind, name) = (subject.kind.name(), &subject.name);
+    let earlier: Option<Vec<u8>> = sql
+        .prepare_cached("SELECT figures FROM activity WHERE (minute, kind, name) = (?, ?, ?)")?
+        .query_row(params![minute, kind, name], |row| row.get(0))
+        .optional()?;
+    let mut merged = decode(&earlier.unwrap_or_default());
+    merged.absorb(activity);
+    sql.prepare_cached("INSERT OR REPLACE INTO activity VALUES (?, ?, ?, ?)")?
+        .execute(params![minute, kind, name, merged.encode_to_vec()])
+        .map(drop)
+}
+
+/// In the order of time.
+pub(in crate::telemetry) fn each(
+    sql: &Connection,
+    period: Period,
+    only: Option<(Kind, &str)>,
+    mut visit: impl FnMut(i64, Kind, String, Activity) -> ControlFlow<()>,
+) -> rusqlite::Result<()> {
+    let mut select = sql.prepare(
+        "SELECT minute, kind = 'gate', name, figures FROM activity
+         WHERE minute >= ?1 AND minute < ?2 AND (?3 IS NULL OR (kind, name) = (?3, ?4))
+         ORDER BY minute, kind, name",
+    )?;
+    let (kind, name) = only.map(|(kind, name)| (kind.name(), name)).unzip();
+    let mut rows = select.query(params![period.first, period.end, kind, name])?;
+    while let Some(row) = rows.next()? {
+        let kind = if row.get(1)? { Kind::Gate } else { Kind::Site };
+        let activity = decode(&row.get::<_, Vec<u8>>(3)?);
+        if visit(row.get(0)?, kind, row.get(2)?, activity).is_break() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+pub fn minutes(
+    sql: &Connection,
+    period: Period,
+    only: Option<(Kind, &str)>,
+) -> rusqlite::Result<Minutes> {
+    let (mut minutes, mut next) = (Vec::<Minute>::new(), None);
+    each(sql, period, only, |minute, kind, name, activity| {
+        let minute = start_of(minute);
+        if minutes.len() >= PAGE && minutes.last().is_some_and(|last| last.minute != minute) {
+            next = Some(minute);
+            return ControlFlow::Break(());
+        }
+        let stages = activity.stages();
+        minutes.push(Minute {
+            minute,
+            subject: [(kind.name(), name)].into(),
+            failed: activity.failed,
+            latency: activity.latency.percentiles(),
+            stages: (stages.map(|(stage, times)| (stage.name(), times.percentiles()))).collect(),
+            round_trip: activity.round_trip.percentiles(),
+            jitter: activity.jitter.percentiles(),
+            packets_sent: activity.packets_sent,
+            packets_lost: activity.packets_lost,
+        });
+        ControlFlow::Continue(())
+    })?;
+    Ok(Minutes { minutes, next })
+}

@@ -1,0 +1,65 @@
+//! Opens `telemetry.db`, and brings an earlier format up to this release's.
+
+use std::fs::OpenOptions;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use rusqlite::{Connection, TransactionBehavior};
+
+pub const FILE: &str = "telemetry.db";
+
+/// Format N is the first N steps. A released step is never edited.
+const STEPS: &[&str] = &[include_str!("1.sql")];
+/// "MNST", in the file's header.
+const APPLICATION_ID: i64 = 0x4d4e_5354;
+/// The wait for another process's transaction, as during an upgrade.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+
+fn connect(file: &Path) -> rusqlite::Result<Connection> {
+    let sql = Connection::open(file)?;
+    sql.busy_timeout(BUSY_TIMEOUT)?;
+    Ok(sql)
+}
+
+pub fn writer(file: &Path) -> Result<Connection> {
+    // Traces hold clients' addresses. If this fails for a reason that matters, so does SQLite.
+    let mut private = OpenOptions::new();
+    drop(private.write(true).create_new(true).mode(0o600).open(file));
+
+    let mut sql = connect(file)?;
+    format(&sql)?;
+    sql.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
+    let setup = sql.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    for (done, step) in STEPS.iter().enumerate().skip(format(&setup)?) {
+        setup.execute_batch(step)?;
+        setup.pragma_update(None, "application_id", APPLICATION_ID)?;
+        setup.pragma_update(None, "user_version", done as u32 + 1)?;
+    }
+    setup.commit()?;
+    Ok(sql)
+}
+
+pub fn reader(file: &Path) -> rusqlite::Result<Connection> {
+    let sql = connect(file)?;
+    sql.pragma_update(None, "query_only", true)?;
+    Ok(sql)
+}
+
+fn format(sql: &Connection) -> Result<usize> {
+    let header = "
+        SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+        FROM pragma_application_id, pragma_user_version";
+    let (application, found, tables): (i64, u32, u32) =
+        sql.query_row(header, [], |row| row.try_into())?;
+    ensure!(
+        application == APPLICATION_ID || tables == 0,
+        "it is another program's database"
+    );
+    ensure!(
+        found as usize <= STEPS.len(),
+        "a newer release wrote it, in format {found}"
+    );
+    Ok(found as usize)
+}

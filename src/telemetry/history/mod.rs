@@ -1,0 +1,136 @@
+//! What outlives a restart: usage, each minute's percentiles, and notable traces, in one SQLite file.
+
+pub(super) mod activity;
+mod file;
+pub(super) mod load;
+#[cfg(test)]
+mod tests;
+pub(super) mod timeline;
+pub(super) mod traces;
+pub(super) mod usage;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use rusqlite::{Connection, TransactionBehavior};
+
+pub use self::file::FILE;
+pub(super) use self::file::reader;
+use super::activity::Activity;
+use super::ledger::USAGE_COUNTS;
+use super::period::minute_of;
+use super::recorder::Unsaved;
+use super::{Ledger, Metrics, Subject};
+
+/// How often usage is saved, and so the most of it that a crash loses.
+pub(super) const SAVE_EVERY: Duration = Duration::from_secs(2);
+/// Percentiles are read, merged and written back, so they are saved less often.
+const ACTIVITY_EVERY: Duration = Duration::from_secs(10);
+/// How long percentiles, and slow and failed traces, are kept.
+const KEPT_MINUTES: i64 = 14 * 24 * 60;
+
+pub(super) struct History {
+    sql: Connection,
+    ledger: Ledger,
+    usage_retention: Duration,
+    /// What is on disk of each subject's usage, by its index. A failed save leaves it, so the next
+    /// one carries the difference.
+    saved: HashMap<usize, [u64; USAGE_COUNTS]>,
+    load: load::Sampler,
+    /// The minute in which the last save ran, to which all that has happened since is counted.
+    /// Saves fall on the clock's even seconds, so one closes each minute.
+    minute: i64,
+    activity: HashMap<usize, (&'static Subject, Activity)>,
+    activity_saved: Instant,
+    pruned_in: Option<i64>,
+}
+
+impl History {
+    pub fn open(
+        file: &Path,
+        (ledger, metrics): (Ledger, Metrics),
+        usage_retention: Duration,
+        now: Timestamp,
+    ) -> Result<Self> {
+        let cannot = || {
+            let file = file.display();
+            format!(
+                "cannot open the usage and traces in {file}; to start without them, move it away"
+            )
+        };
+        Ok(Self {
+            sql: file::writer(file).with_context(cannot)?,
+            ledger,
+            usage_retention,
+            saved: HashMap::new(),
+            load: load::Sampler::new(metrics),
+            minute: minute_of(now),
+            activity: HashMap::new(),
+            activity_saved: Instant::now(),
+            pruned_in: None,
+        })
+    }
+
+    pub fn archive(&mut self, node: u32, lines: &[usage::UsageLine]) -> rusqlite::Result<()> {
+        let sql = (self.sql).transaction_with_behavior(TransactionBehavior::Immediate)?;
+        usage::archive(&sql, node, lines)?;
+        sql.commit()
+    }
+
+    /// With `all`, nothing is left for later.
+    pub fn save(&mut self, mut unsaved: Unsaved, now: Timestamp, all: bool) -> Result<()> {
+        let minute = std::mem::replace(&mut self.minute, minute_of(now));
+        for (subject, activity) in unsaved.activity.drain() {
+            let gathered = self.activity.entry(subject.index);
+            let new = || (subject, Activity::default());
+            gathered.or_insert_with(new).1.absorb(&activity);
+        }
+        let mut due = HashMap::new();
+        if all || minute != self.minute || self.activity_saved.elapsed() >= ACTIVITY_EVERY {
+            due = std::mem::take(&mut self.activity);
+            self.activity_saved = Instant::now();
+        }
+        let (totals, load) = (self.ledger.totals(), self.load.sample(Instant::now()));
+
+        // One that changes nothing writes nothing, so an idle node leaves the disk alone.
+        let sql = (self.sql).transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let mut changed = Vec::new();
+        for (subject, counts) in totals {
+            let total: [u64; USAGE_COUNTS] = std::array::from_fn(|count| counts[count]);
+            let saved = self.saved.get(&subject.index).copied().unwrap_or_default();
+            if total != saved {
+                let since = std::array::from_fn(|count| total[count].wrapping_sub(saved[count]));
+                usage::add(&sql, minute, subject, since)?;
+                changed.push((subject.index, total));
+            }
+        }
+        for (subject, activity) in due.values() {
+            activity::add(&sql, minute, subject, activity)?;
+        }
+        load.add(&sql, minute)?;
+        traces::add(&sql, &unsaved.traces)?;
+        if self.pruned_in.replace(minute) != Some(minute) {
+            prune(&sql, minute, self.usage_retention)?;
+        }
+        sql.commit()?;
+        self.saved.extend(changed);
+        Ok(())
+    }
+}
+
+fn prune(sql: &Connection, minute: i64, usage_retention: Duration) -> rusqlite::Result<()> {
+    // A little at a time, so that a clock which leaps years ahead for a while costs little.
+    let oldest_usage = minute - (usage_retention.as_secs() / 60) as i64;
+    sql.execute(
+        "DELETE FROM usage WHERE minute < min(?1, (SELECT min(minute) FROM usage) + 10)",
+        [oldest_usage],
+    )?;
+    for table in ["activity", "engine", "compression"] {
+        let old = format!("DELETE FROM {table} WHERE minute < ?1");
+        sql.execute(&old, [minute - KEPT_MINUTES])?;
+    }
+    traces::prune(sql, minute)
+}

@@ -1,0 +1,75 @@
+//! Percentiles over time, of many gates or sites together. A client cannot merge them from each one's.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use jiff::Timestamp;
+use rusqlite::Connection;
+use serde::Serialize;
+
+use super::activity::each;
+use crate::telemetry::activity::Activity;
+use crate::telemetry::period::start_of;
+use crate::telemetry::sketch::Percentiles;
+use crate::telemetry::{Kind, Period};
+
+/// A day in steps of five minutes.
+const STEPS: u64 = 289;
+
+#[derive(Serialize, utoipa::ToSchema)]
+pub struct Timeline {
+    since: Timestamp,
+    until: Timestamp,
+    step_minutes: i64,
+    /// Those in which there was a request.
+    steps: Vec<Step>,
+}
+
+#[derive(Serialize, utoipa::ToSchema)]
+struct Step {
+    since: Timestamp,
+    failed: u64,
+    latency: Percentiles,
+    /// Each stage's milliseconds, as a mean over all the requests, so that they add up.
+    #[schema(value_type = BTreeMap<String, f64>)]
+    stages: BTreeMap<&'static str, f64>,
+}
+
+pub fn timeline(
+    sql: &Connection,
+    period: Period,
+    kind: Kind,
+    name: Option<&str>,
+) -> rusqlite::Result<Timeline> {
+    let step_minutes = period.end.abs_diff(period.first).div_ceil(STEPS) as i64;
+    let mut merged = BTreeMap::<i64, Activity>::new();
+    each(
+        sql,
+        period,
+        name.map(|name| (kind, name)),
+        |minute, its_kind, _, activity| {
+            if its_kind == kind {
+                let start = minute - (minute - period.first) % step_minutes;
+                merged.entry(start).or_default().absorb(&activity);
+            }
+            ControlFlow::Continue(())
+        },
+    )?;
+    let steps = merged.into_iter().filter_map(|(minute, activity)| {
+        let count = Some(activity.latency.count()).filter(|count| *count > 0)?;
+        let stages = (activity.stages())
+            .map(|(stage, times)| (stage.name(), times.sum as f64 / 1000.0 / count as f64));
+        Some(Step {
+            since: start_of(minute),
+            failed: activity.failed,
+            latency: activity.latency.percentiles(),
+            stages: stages.collect(),
+        })
+    });
+    Ok(Timeline {
+        since: period.since(),
+        until: period.until(),
+        step_minutes,
+        steps: steps.collect(),
+    })
+}

@@ -1,0 +1,93 @@
+//! The traces that are kept on disk.
+
+use rusqlite::{Connection, Params, params};
+
+use super::KEPT_MINUTES;
+use crate::exchange::TraceId;
+use crate::telemetry::{Kind, Notable, Period, Record, Trace};
+
+const MICROS_A_MINUTE: i64 = 60_000_000;
+
+/// For how many minutes, and how many at most. Each kind has its own room, so that a flood of one
+/// leaves the others.
+fn retention(why: Notable) -> (i64, i64) {
+    match why {
+        Notable::Failed | Notable::Slow => (KEPT_MINUTES, 100_000),
+        Notable::Gate => (24 * 60, 200_000),
+    }
+}
+
+/// A stream's end replaces its beginning.
+pub(super) fn add(sql: &Connection, kept: &[Vec<Record>; 3]) -> anyhow::Result<()> {
+    let mut insert =
+        sql.prepare_cached("INSERT OR REPLACE INTO traces VALUES (?, ?, ?, ?, ?, ?, ?)")?;
+    // Failures last, since a stream that opened slowly and then failed is among both.
+    for (why, records) in Notable::ALL.iter().zip(kept).rev() {
+        for record in records {
+            let trace = Trace::from(record);
+            insert.execute(params![
+                record.context.id.to_bytes(),
+                record.context.span as i64,
+                why.name(),
+                trace.started_at.as_microsecond(),
+                trace.site,
+                trace.gate,
+                serde_json::to_string(&trace)?,
+            ])?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn prune(sql: &Connection, minute: i64) -> rusqlite::Result<()> {
+    for why in Notable::ALL {
+        let (minutes, most) = retention(why);
+        sql.execute(
+            "DELETE FROM traces WHERE why = ?1 AND started_micros <= max(?2, ifnull((
+                SELECT started_micros FROM traces WHERE why = ?1
+                ORDER BY started_micros DESC LIMIT 1 OFFSET ?3), 0))",
+            params![why.name(), (minute - minutes) * MICROS_A_MINUTE, most],
+        )?;
+    }
+    Ok(())
+}
+
+pub fn with_id(sql: &Connection, id: TraceId, most: usize) -> rusqlite::Result<Vec<Trace>> {
+    let newest = "SELECT trace FROM traces WHERE trace_id = ? ORDER BY started_micros DESC LIMIT ?";
+    select(sql, newest, params![id.to_bytes(), most as i64])
+}
+
+/// The newest first.
+pub fn list(
+    sql: &Connection,
+    period: Period,
+    kinds: &[Notable],
+    only: Option<(Kind, &str)>,
+    most: usize,
+) -> rusqlite::Result<Vec<Trace>> {
+    let newest = "
+        SELECT trace FROM traces
+        WHERE why = ?1 AND started_micros >= ?2 AND started_micros < ?3
+            AND (?4 IS NULL OR iif(?4 = 'gate', gate, site) = ?5)
+        ORDER BY started_micros DESC LIMIT ?6";
+    let [since, until] = [period.first, period.end].map(|minute| minute * MICROS_A_MINUTE);
+    let (kind, name) = only.map(|(kind, name)| (kind.name(), name)).unzip();
+    let mut traces = Vec::new();
+    for why in kinds {
+        let wanted = params![why.name(), since, until, kind, name, most as i64];
+        traces.extend(select(sql, newest, wanted)?);
+    }
+    traces.sort_by_key(|trace| std::cmp::Reverse(trace.started_at));
+    traces.truncate(most);
+    Ok(traces)
+}
+
+fn select(sql: &Connection, query: &str, params: impl Params) -> rusqlite::Result<Vec<Trace>> {
+    let mut select = sql.prepare(query)?;
+    let texts = select.query_map(params, |row| row.get::<_, String>(0))?;
+    let readable = |text: rusqlite::Result<String>| {
+        text.map(|text| serde_json::from_str(&text).ok())
+            .transpose()
+    };
+    texts.filter_map(readable).collect()
+}

@@ -1,0 +1,65 @@
+//! A thread that writes records somewhere that may block, behind a queue that drops and counts.
+
+use std::io;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread;
+use std::time::Duration;
+
+use super::{Counter, Record};
+
+/// Records that may wait, and the most that are written at once.
+const BACKLOG: usize = 16_384;
+const BATCH: usize = 512;
+/// How long a node that is stopping waits for the last records to be written.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub(super) struct Outlet {
+    queue: SyncSender<Box<Record>>,
+    dropped: Counter,
+    /// Disconnects when the thread ends.
+    ended: Receiver<()>,
+}
+
+impl Outlet {
+    /// A batch for which `write` fails is dropped. The first of a run of failures is logged.
+    pub fn start(
+        name: &'static str,
+        dropped: Counter,
+        mut write: impl FnMut(&[Record]) -> anyhow::Result<()> + Send + 'static,
+    ) -> io::Result<Self> {
+        let (queue, waiting) = mpsc::sync_channel::<Box<Record>>(BACKLOG);
+        let (running, ended) = mpsc::sync_channel(0);
+        let lost = dropped.clone();
+        thread::Builder::new().name(name.into()).spawn(move || {
+            let (_running, mut failing) = (running, false);
+            while let Ok(first) = waiting.recv() {
+                let records = std::iter::once(first).chain(waiting.try_iter());
+                let batch: Vec<_> = records.take(BATCH).map(|record| *record).collect();
+                let written = write(&batch);
+                if let Err(error) = &written {
+                    lost.add(batch.len() as u64);
+                    if !failing {
+                        tracing::warn!("{name}: dropping records: {error:#}");
+                    }
+                }
+                failing = written.is_err();
+            }
+        })?;
+        Ok(Self {
+            queue,
+            dropped,
+            ended,
+        })
+    }
+
+    pub fn offer(&self, record: &Record) {
+        if self.queue.try_send(Box::new(record.clone())).is_err() {
+            self.dropped.increment();
+        }
+    }
+
+    pub fn close(self) {
+        drop(self.queue);
+        let _ = self.ended.recv_timeout(FAREWELL);
+    }
+}

@@ -1,0 +1,170 @@
+//! The one final record of a request, as a worker hands it to the recorder.
+
+use std::net::IpAddr;
+use std::time::Instant;
+
+use http::header::HOST;
+use http::{HeaderValue, Method, StatusCode, Version};
+use smallvec::SmallVec;
+
+use super::{Count, Subject};
+use crate::exchange::{CacheOutcome, Caller, Legs, LinkSample, Request, Span, TraceContext};
+
+/// The bytes that are kept of a host, and of a path.
+const MAX_HOST: usize = 260;
+const MAX_PATH: usize = 512;
+
+/// It holds no query or body, and no header but the host, and so no token, image or name.
+#[derive(Debug, Clone)]
+pub struct Record {
+    pub part: Part,
+    pub context: TraceContext,
+    pub site: &'static Subject,
+    pub gate: Option<&'static Subject>,
+    pub client: IpAddr,
+    pub version: Version,
+    pub method: Method,
+    /// The host and then the path. Most fit in place, and so are not freed by another thread.
+    pub target: SmallVec<[u8; 80]>,
+    /// `None` if the client left before the response began.
+    pub status: Option<StatusCode>,
+    pub outcome: Outcome,
+    /// The `code` of the node's own failure.
+    pub error: Option<&'static str>,
+    pub cache: Option<CacheOutcome>,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub started: Instant,
+    /// The microseconds that the client waited: for the end, or for a stream's first data.
+    pub latency: u64,
+    pub duration: u64,
+    pub legs: Legs,
+    /// Boxed, since few records have any of it.
+    pub extra: Option<Box<Extra>>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Extra {
+    /// The stages of an attempt, on the gate and on the node.
+    pub spans: Vec<Span>,
+    /// A decision and its reason.
+    pub verdict: Option<(&'static str, &'static str)>,
+    /// How far the gate's clock is ahead of ours.
+    pub skew_seconds: Option<i64>,
+    pub link: Option<LinkSample>,
+}
+
+/// A stream may last for days, so it is recorded when its first data passes and again at its end.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Part {
+    Whole,
+    Opening,
+    Closing,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Outcome {
+    Completed,
+    /// By the client, or with its connection.
+    Cancelled,
+    /// The client read too slowly.
+    Stalled,
+    TimedOut,
+    Failed,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Cancelled => "cancelled",
+            Self::Stalled => "stalled",
+            Self::TimedOut => "timed_out",
+            Self::Failed => "failed",
+        }
+    }
+
+    pub fn count(self) -> Count {
+        match self {
+            Self::Completed => Count::Completed,
+            Self::Cancelled => Count::Cancelled,
+            Self::Stalled => Count::Stalled,
+            Self::TimedOut => Count::TimedOut,
+            Self::Failed => Count::Failed,
+        }
+    }
+}
+
+/// Why a trace is worth keeping on disk.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Notable {
+    Failed,
+    Slow,
+    Gate,
+}
+
+impl Notable {
+    pub(super) const ALL: [Self; 3] = [Self::Failed, Self::Slow, Self::Gate];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Slow => "slow",
+            Self::Gate => "gate",
+        }
+    }
+}
+
+impl Record {
+    /// Of a request that has just come, and is cancelled unless something else is heard.
+    #[inline]
+    pub fn new(request: &Request, caller: &Caller, site: &'static Subject) -> Self {
+        let host = match request.uri().authority() {
+            Some(authority) => authority.as_str().as_bytes(),
+            None => request
+                .headers()
+                .get(HOST)
+                .map_or(&[][..], HeaderValue::as_bytes),
+        };
+        let path = request.uri().path().as_bytes();
+        let mut target = SmallVec::from_slice(if host.len() > MAX_HOST { &[] } else { host });
+        target.extend_from_slice(&path[..path.len().min(MAX_PATH)]);
+        Self {
+            part: Part::Whole,
+            context: caller.trail.context.get(),
+            site,
+            gate: None,
+            client: caller.address.ip(),
+            version: request.version(),
+            method: request.method().clone(),
+            target,
+            status: None,
+            outcome: Outcome::Cancelled,
+            error: None,
+            cache: None,
+            bytes_in: 0,
+            bytes_out: 0,
+            started: caller.trail.started,
+            latency: 0,
+            duration: 0,
+            legs: Legs::default(),
+            extra: None,
+        }
+    }
+
+    /// A 4xx is no failure: anyone can cause any number of those.
+    pub(super) fn has_failed(&self) -> bool {
+        !matches!(self.outcome, Outcome::Completed | Outcome::Cancelled)
+            || self.status.is_some_and(|status| status.is_server_error())
+    }
+
+    pub(super) fn notable(&self, slow_micros: u64) -> Option<Notable> {
+        if self.has_failed() {
+            Some(Notable::Failed)
+        } else if self.latency >= slow_micros {
+            Some(Notable::Slow)
+        } else {
+            self.gate.map(|_| Notable::Gate)
+        }
+    }
+}

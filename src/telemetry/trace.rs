@@ -1,0 +1,126 @@
+//! A record as people and programs read it: from the API, in the access log, and on disk.
+
+use std::time::{Duration, Instant};
+
+use http::Version;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Part, Record};
+use crate::exchange::{Leg, Stage};
+
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Trace {
+    pub started_at: Timestamp,
+    pub trace_id: String,
+    pub span_id: String,
+    pub site: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gate: Option<String>,
+    pub client: String,
+    pub protocol: String,
+    pub method: String,
+    pub host: String,
+    pub path: String,
+    pub status: Option<u16>,
+    pub outcome: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decision: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub latency_ms: f64,
+    pub duration_ms: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub round_trip_ms: Option<f64>,
+    pub slowest: Option<String>,
+    pub stages: Vec<StageTime>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct StageTime {
+    pub name: String,
+    /// From the request's head. A gate's own stages come before that, and are negative.
+    pub start_ms: f64,
+    pub duration_ms: f64,
+}
+
+fn millis(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1e3
+}
+
+pub(super) fn wall_time(instant: Instant) -> Timestamp {
+    let now = Timestamp::now();
+    now.checked_sub(instant.elapsed()).unwrap_or(now)
+}
+
+impl From<&Record> for Trace {
+    fn from(record: &Record) -> Self {
+        let extra = record.extra.as_deref().cloned().unwrap_or_default();
+        let stage = |stage: Stage, start_ms, duration_ms| StageTime {
+            name: stage.name().into(),
+            start_ms,
+            duration_ms,
+        };
+        let legs =
+            (Leg::STAGES.into_iter().zip(record.legs.0)).filter(|(_, (_, spent))| *spent > 0);
+        let legs =
+            legs.map(|(leg, (began, spent))| stage(leg, began as f64 / 1e3, spent as f64 / 1e3));
+        let spans = extra.spans.iter().map(|span| {
+            let start_ms =
+                millis(span.began - record.started) - millis(record.started - span.began);
+            stage(span.stage, start_ms, millis(span.spent))
+        });
+        let mut stages: Vec<_> = legs.chain(spans).collect();
+        stages.sort_by(|a, b| a.start_ms.total_cmp(&b.start_ms));
+        let slowest = stages
+            .iter()
+            .max_by(|a, b| a.duration_ms.total_cmp(&b.duration_ms));
+
+        let target = String::from_utf8_lossy(&record.target);
+        let (host, path) = target.split_at(target.find('/').unwrap_or(target.len()));
+        // What comes before an @ is a name and password.
+        let host = host.rsplit_once('@').map_or(host, |(_, host)| host);
+        let started_at = wall_time(record.started).as_microsecond();
+        Self {
+            started_at: Timestamp::from_microsecond(started_at).unwrap_or_default(),
+            trace_id: record.context.id.to_string(),
+            span_id: format!("{:016x}", record.context.span),
+            site: record.site.name.clone(),
+            gate: record.gate.map(|gate| gate.name.clone()),
+            client: record.client.to_string(),
+            protocol: match record.version {
+                Version::HTTP_3 => "HTTP/3",
+                Version::HTTP_2 => "HTTP/2",
+                Version::HTTP_10 => "HTTP/1.0",
+                _ => "HTTP/1.1",
+            }
+            .into(),
+            method: record.method.as_str().chars().take(32).collect(),
+            host: host.into(),
+            path: path.into(),
+            status: record.status.map(u16::from),
+            outcome: match record.part {
+                Part::Opening => "open",
+                _ => record.outcome.name(),
+            }
+            .into(),
+            error: record.error.map(Into::into),
+            cache: record.cache.map(|outcome| outcome.name().into()),
+            decision: extra.verdict.map(|(decision, _)| decision.into()),
+            reason: extra.verdict.map(|(_, reason)| reason.into()),
+            bytes_in: record.bytes_in,
+            bytes_out: record.bytes_out,
+            latency_ms: record.latency as f64 / 1e3,
+            duration_ms: record.duration as f64 / 1e3,
+            round_trip_ms: extra.link.map(|link| millis(link.round_trip)),
+            slowest: slowest.map(|stage| stage.name.clone()),
+            stages,
+        }
+    }
+}

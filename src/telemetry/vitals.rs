@@ -1,0 +1,78 @@
+//! How a node's traffic has fared, in few enough numbers to judge a rollout by.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::exposition::BOUNDS;
+use super::{Count, Kind, Ledger, Metrics, REQUEST_TIME};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Vitals {
+    pub responses: u64,
+    /// With a status of 500 or more.
+    pub errors: u64,
+    /// That ran to their end, or that failed or timed out. A client's own cancel is neither.
+    pub streams: u64,
+    pub broken_streams: u64,
+    /// Requests by their time, in the buckets of the metrics.
+    pub times: Vec<u64>,
+}
+
+impl Vitals {
+    pub(super) fn of(ledger: &Ledger, metrics: &Metrics) -> Self {
+        use Count::*;
+        let totals = ledger.totals();
+        let sum = |counts: &[Count]| {
+            let sites = totals
+                .iter()
+                .filter(|(subject, _)| subject.kind == Kind::Site);
+            sites
+                .flat_map(|(_, all)| counts.iter().map(|count| all[*count as usize]))
+                .sum()
+        };
+        Self {
+            responses: sum(&[Status1xx, Status2xx, Status3xx, Status4xx, Status5xx]),
+            errors: sum(&[Status5xx]),
+            streams: sum(&[Completed, TimedOut, Failed]),
+            broken_streams: sum(&[TimedOut, Failed]),
+            times: metrics.buckets(REQUEST_TIME),
+        }
+    }
+
+    pub fn plus(&self, other: &Self) -> Self {
+        self.with(other, u64::saturating_add)
+    }
+
+    pub fn since(&self, earlier: &Self) -> Self {
+        self.with(earlier, u64::saturating_sub)
+    }
+
+    fn with(&self, other: &Self, join: fn(u64, u64) -> u64) -> Self {
+        let time = |vitals: &Self, bucket| vitals.times.get(bucket).copied().unwrap_or(0);
+        Self {
+            responses: join(self.responses, other.responses),
+            errors: join(self.errors, other.errors),
+            streams: join(self.streams, other.streams),
+            broken_streams: join(self.broken_streams, other.broken_streams),
+            times: (0..=BOUNDS.len())
+                .map(|it| join(time(self, it), time(other, it)))
+                .collect(),
+        }
+    }
+
+    /// The bound of its bucket. `None` from fewer than `least` requests.
+    pub fn p95(&self, least: u64) -> Option<Duration> {
+        let total = self
+            .times
+            .iter()
+            .fold(0u64, |sum, count| sum.saturating_add(*count));
+        let mut left = total - total / 20;
+        let bucket = self.times.iter().position(|count| {
+            left = left.saturating_sub(*count);
+            left == 0
+        });
+        let bound = BOUNDS.get(bucket?).or(BOUNDS.last())?;
+        (total >= least).then_some(Duration::from_micros(*bound))
+    }
+}

@@ -1,0 +1,128 @@
+//! `backup`, `restore`, and a master key that lives elsewhere and changes.
+
+use std::fs;
+
+use super::*;
+use crate::recognition::photos::*;
+
+async fn offline(node: &Node, line: &str) -> Output {
+    run(menshen(&node.path("")).args(line.split(' '))).await
+}
+
+async fn stop(node: &mut Node) {
+    node.terminate().await;
+    assert!(node.exit_status().await.success());
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
+    let mut building = Building::with(
+        Node::with_gates().top("master_key_file = 'key'"),
+        Protocol::H3,
+    )
+    .await;
+    let node = &building.node;
+    command(node, "people add bob --name Bob --cards 7 --groups lab").await;
+    let code = format!(
+        "qr={}",
+        json_of(node, "people qr bob").await["code"]
+            .as_str()
+            .unwrap()
+    );
+    let decisions = async |gate: Client| {
+        let faces = [photo(ANN, 2), photo(STRANGER, 1)].map(|face| present(&gate, "", face));
+        let others = ["card=7", &code].map(|query| present(&gate, query, bytes::Bytes::new()));
+        futures_util::future::join_all(faces.into_iter().chain(others)).await
+    };
+    let before = decisions(building.gate()).await;
+    assert_eq!(
+        before,
+        ["matched ann", "unknown", "matched bob", "matched bob"]
+    );
+    let (events, gate) = (json_of(node, "events").await, building.gate());
+    let busy = async {
+        loop {
+            assert_eq!(present(&gate, "card=7", "").await, "matched bob");
+        }
+    };
+    tokio::select! { _ = command(node, "backup b.bak") => {}, () = busy => {} }
+    let restore = "restore b.bak --config menshen.toml";
+    assert!(
+        offline(node, restore)
+            .await
+            .complaint()
+            .contains("a node is running")
+    );
+    stop(&mut building.node).await;
+    let node = &building.node;
+    assert!(
+        offline(node, restore)
+            .await
+            .complaint()
+            .contains("menshen.db is in the way")
+    );
+    fs::remove_dir_all(node.path("data")).unwrap();
+
+    let whole = fs::read(node.path("b.bak")).unwrap();
+    assert!(memchr::memmem::find(&whole, b"PRIVATE KEY").is_none());
+    let mut flipped = whole.clone();
+    flipped[whole.len() - 40] ^= 1;
+    fs::write(node.path("other.key"), "ab".repeat(32)).unwrap();
+    for (bytes, flags, cause) in [
+        (&flipped[..], "", "damaged or cut short"),
+        (&whole[..whole.len() - 1], "", "damaged or cut short"),
+        (b"id,name", "", "not a Menshen backup"),
+        (&whole, " --key other.key", "another master key"),
+        (&whole, " --key none.key", "there is no none.key"),
+    ] {
+        fs::write(node.path("bad.bak"), bytes).unwrap();
+        let refused = offline(
+            node,
+            &format!("restore bad.bak --config menshen.toml{flags}"),
+        )
+        .await;
+        assert!(refused.complaint().contains(cause), "{refused:?}");
+        assert!(!node.path("data").exists());
+    }
+
+    let restored = offline(node, restore).await;
+    assert!(
+        restored.success && !node.path("data/master.key").exists(),
+        "{restored:?}"
+    );
+    building.node.restart().await;
+    let after = json_of(&building.node, "events").await;
+    assert_eq!(
+        after.as_array().unwrap()[..4],
+        events.as_array().unwrap()[..]
+    );
+    assert_eq!(decisions(building.gate()).await, before);
+    command(&building.node, "audit verify").await;
+}
+
+#[tokio::test]
+async fn the_key_is_rotated_on_a_stopped_node_and_the_old_one_stops_the_start() {
+    let mut node = admin_only().await;
+    command(&node, "people add ann --name Ann").await;
+    assert!(
+        offline(&node, "rotate-key")
+            .await
+            .complaint()
+            .contains("stop it first")
+    );
+    stop(&mut node).await;
+
+    assert!(offline(&node, "rotate-key --new-key new.key").await.success);
+
+    let store = fs::read(node.path("data/menshen.db")).unwrap();
+    let refused = offline(&node, "serve --config menshen.toml").await;
+    assert!(
+        refused.complaint().contains("master.key is not the key"),
+        "{refused:?}"
+    );
+    assert!(fs::read(node.path("data/menshen.db")).unwrap() == store);
+    node.edit_config("workers = 1", "workers = 1\nmaster_key_file = 'new.key'");
+    node.restart().await;
+    assert_eq!(json_of(&node, "people show ann").await["name"], "Ann");
+}

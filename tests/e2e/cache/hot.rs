@@ -1,0 +1,92 @@
+//! An object that is asked for again and again is answered no differently from any other.
+
+use http::Method;
+
+use super::*;
+
+/// Enough hits for the worker to keep a ready answer, even if `Age` ticks among them.
+async fn heat(client: &Client, path: &str, text: &str) {
+    for _ in 0..5 {
+        assert_eq!(hit(client, path).await.text(), text);
+    }
+}
+
+#[tokio::test]
+async fn a_hot_object_still_obeys_each_requests_conditions_and_credentials() {
+    let mut origin = Origin::start().await;
+    let node = caching(&origin).start().await;
+    let client = node.client(Protocol::H2);
+    let fields = [FRESH, ("etag", "\"1\""), ("vary", "x-tenant")];
+    miss(&client, &mut origin, "/", &fields, "shared").await;
+
+    for (name, value, status, text) in [
+        ("if-none-match", "\"1\"", 304, ""),
+        ("range", "bytes=0-2", 206, "sha"),
+    ] {
+        heat(&client, "/", "shared").await;
+        let reply = hit(&client.with(name, value), "/").await;
+        assert_eq!((reply.status.as_u16(), reply.text()), (status, text));
+    }
+    for (name, value) in [("authorization", "Bearer a"), ("x-tenant", "b")] {
+        heat(&client, "/", "shared").await;
+        let own = miss(&client.with(name, value), &mut origin, "/", &[], "own").await;
+        assert_eq!(own.text(), "own");
+    }
+}
+
+#[tokio::test]
+async fn the_very_next_request_sees_a_hot_object_replaced_invalidated_or_purged() {
+    let mut origin = Origin::start().await;
+    let node = caching(&origin).start().await;
+    let client = node.client(Protocol::H2);
+    miss(&client, &mut origin, "/", &[FRESH], "1").await;
+    heat(&client, "/", "1").await;
+
+    miss(
+        &client.with("cache-control", "no-cache"),
+        &mut origin,
+        "/",
+        &[FRESH],
+        "2",
+    )
+    .await;
+    heat(&client, "/", "2").await;
+
+    let posted = client.start(Method::POST, "/", empty());
+    origin.next().await.say("done");
+    soon(posted).await.unwrap();
+    miss(&client, &mut origin, "/", &[FRESH], "3").await;
+    heat(&client, "/", "3").await;
+
+    node.run(&["purge", "https://localhost/"]).await;
+    miss(&client, &mut origin, "/", &[FRESH], "4").await;
+}
+
+#[tokio::test]
+async fn a_hot_object_ages_and_expires() {
+    let mut origin = Origin::start().await;
+    let node = caching(&origin).start().await;
+    let client = node.client(Protocol::H2);
+    miss(&client, &mut origin, "/long", &[FRESH], "long").await;
+    miss(
+        &client,
+        &mut origin,
+        "/short",
+        &[("cache-control", "max-age=2")],
+        "short",
+    )
+    .await;
+    heat(&client, "/short", "short").await;
+    heat(&client, "/long", "long").await;
+
+    pause(2100).await;
+    assert!(
+        hit(&client, "/long")
+            .await
+            .header("age")
+            .parse::<u64>()
+            .unwrap()
+            >= 2
+    );
+    miss(&client, &mut origin, "/short", &[], "new").await;
+}

@@ -1,0 +1,180 @@
+//! Changes on their way to the edges, and edges that are cut off.
+
+use super::*;
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn an_enrolment_reaches_the_edge_and_an_erasure_is_confirmed_by_each() {
+    let pair = Pair::new().await;
+    let mut away = pair.nats.edge(&pair.centre, "two", "default").await;
+    enrol(&pair.centre, "ann", photo(ANN, 1)).await;
+    eventually(async || decide(&pair.gate(), photo(ANN, 2)).await == "allow ann").await;
+    assert_eq!(
+        decide(&pair.gate(), photo(STRANGER, 1)).await,
+        "deny unknown"
+    );
+    assert!(pair.nats.holds(b"menshen.down.default") && !pair.nats.holds(b"Robert"));
+    pair.settle().await;
+
+    away.kill().await;
+    command(&pair.centre, "people erase ann").await;
+    let latest = async || {
+        columns(
+            &json_of(&pair.centre, "nodes changes --limit 1").await,
+            &["kind", "state", "applied", "pending"],
+        )
+    };
+    eventually(async || latest().await == [r#"person erased ["one"] ["two"]"#]).await;
+    assert_eq!(decide(&pair.gate(), photo(ANN, 2)).await, "deny unknown");
+    away.restart().await;
+    eventually(async || latest().await == [r#"person erased ["one","two"] []"#]).await;
+    assert_eq!(
+        decide(&pair.gate_at(&away), photo(ANN, 2)).await,
+        "deny unknown"
+    );
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn an_edge_boots_and_decides_alone_until_its_zone_says_that_it_is_too_stale() {
+    let mut pair = Pair::new().await;
+    let mut tokens = Vec::new();
+    for (zone, rule) in [
+        ("vault", "refuse"),
+        ("office", "exit_only"),
+        ("canteen", "carry_on"),
+    ] {
+        command(
+            &pair.centre,
+            &format!("zones set {zone} --max-stale-seconds 10 --when-stale {rule}"),
+        )
+        .await;
+        tokens.push(add_gate(&pair.centre, json!({ "id": zone, "zone": zone })).await);
+    }
+    pair.settle().await;
+    let reasons = async |edge: &Node| {
+        let mut all = Vec::new();
+        for (token, way) in tokens.iter().flat_map(|it| [(it, "in"), (it, "out")]) {
+            let gate = edge.client(Protocol::H3).bearer(token);
+            all.push(
+                ask(&gate, &format!("card=7&direction={way}"), "")
+                    .await
+                    .json()["reason"]
+                    .as_str()
+                    .unwrap()
+                    .to_owned(),
+            );
+        }
+        all.join(" ")
+    };
+    assert_eq!(reasons(&pair.edge).await, ["matched"; 6].join(" "));
+
+    pair.centre.kill().await;
+    pair.nats.kill().await;
+    pair.edge.restart().await;
+    assert_eq!(swipe(&pair.gate(), "7").await, "matched bob");
+    pause(11_000).await;
+    assert!(
+        pair.edge
+            .anonymous_admin()
+            .get("/metrics")
+            .await
+            .text()
+            .contains("\nmenshen_fleet_staleness_seconds 1")
+    );
+    assert_eq!(
+        reasons(&pair.edge).await,
+        "stale stale stale matched matched matched"
+    );
+    assert_eq!(swipe(&pair.gate(), "7").await, "matched bob");
+
+    pair.nats.start().await;
+    pair.centre.restart().await;
+    eventually(async || !reasons(&pair.edge).await.contains("stale")).await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_restored_centre_learns_again_what_it_had_taken_away_and_what_had_happened() {
+    let mut pair = Pair::new().await;
+    command(&pair.centre, "people add cy --name Cy --cards 8").await;
+    enrol(&pair.centre, "ann", photo(ANN, 1)).await;
+    let side = add_gate(&pair.centre, json!({ "id": "side" })).await;
+    pair.settle().await;
+    command(&pair.centre, "backup old.bak").await;
+    for line in [
+        "people erase bob",
+        "people set cy --status suspended",
+        "people set ann --consent=false",
+        "gates revoke side",
+    ] {
+        command(&pair.centre, line).await;
+    }
+    pair.settle().await;
+    let answers = async |gate: Client| {
+        let others = [
+            swipe(&gate, "7").await,
+            swipe(&gate, "8").await,
+            swipe(&gate.bearer(&side), "8").await,
+        ];
+        [decide(&gate, photo(ANN, 2)).await, others.join(", ")].join(", ")
+    };
+    let expected = answers(pair.gate()).await;
+    assert!(
+        !expected.contains("matched")
+            && !expected.contains("allow")
+            && expected.ends_with("unauthorized"),
+        "{expected}"
+    );
+    let happened = events(&pair.edge).await;
+    eventually(async || events(&pair.centre).await == happened).await;
+
+    restore(&mut pair.centre, "old.bak").await;
+    // A change to someone whom the backup has brought back.
+    command(&pair.centre, "people set bob --name Bobby").await;
+    eventually(async || {
+        assert_eq!(answers(pair.gate()).await, expected);
+        pair.centre.admin().get("/v1/people/bob").await.status == 404
+    })
+    .await;
+    pair.settle().await;
+    let happened = events(&pair.edge).await;
+    eventually(async || events(&pair.centre).await == happened).await;
+    assert_eq!(answers(pair.gate()).await, expected);
+    assert_eq!(answers(pair.gate_at(&pair.centre)).await, expected);
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_restored_edge_catches_up_and_its_new_events_still_arrive() {
+    let mut pair = Pair::new().await;
+    command(&pair.edge, "backup old.bak").await;
+    for _ in 0..3 {
+        swipe(&pair.gate(), "7").await;
+    }
+    eventually(async || events(&pair.centre).await.len() == 3).await;
+    command(&pair.centre, "people erase bob").await;
+    pair.settle().await;
+
+    pair.nats.kill().await;
+    restore(&mut pair.edge, "old.bak").await;
+    let plain = Client::new(Protocol::H1, pair.edge.plain_address(), None).bearer(&pair.token);
+    assert!(swipe(&plain, "7").await.starts_with("stale"));
+    pair.nats.start().await;
+    pair.edge.ready().await;
+    assert_eq!(swipe(&pair.gate(), "7").await, "unknown_card");
+    eventually(async || events(&pair.centre).await.len() == 5).await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn an_edge_and_a_centre_go_on_through_an_upgrade() {
+    let pair = Pair::new().await;
+    pair.edge.upgrade().await;
+    pair.centre.upgrade().await;
+
+    command(&pair.centre, "people add cy --name Cy --cards 8").await;
+    pair.settle().await;
+    assert_eq!(swipe(&pair.gate(), "8").await, "matched cy");
+    eventually(async || events(&pair.centre).await.len() == 1).await;
+}

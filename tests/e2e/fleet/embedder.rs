@@ -1,0 +1,87 @@
+//! Changing the embedder, on one node and in a fleet.
+
+use super::*;
+
+async fn upgrade(node: &Node) {
+    let file = shared_path("models/onnx/mobilefacenet_192.onnx");
+    command(
+        node,
+        &format!("embedder upgrade {} --stranger-score 0.536", file.display()),
+    )
+    .await;
+}
+
+/// The threshold, which tells the models apart, once it has admitted Ann and nobody else.
+async fn model(node: &Node, gate: &Client) -> Value {
+    assert_eq!(decide(gate, photo(STRANGER, 1)).await, "deny unknown");
+    let mut feed = Subscription::open(&node.admin(), "", "").await;
+    assert_eq!(decide(gate, photo(ANN, 2)).await, "allow ann");
+    let model = feed.next().await.data["ran"]["threshold"].clone();
+    assert!(model.is_number());
+    model
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn one_node_changes_its_embedder_and_goes_back_with_nobody_enrolled_again() {
+    let mut building = Building::new(Protocol::H3).await;
+    let first = model(&building.node, &building.gate()).await;
+    let refused = try_command(
+        &building.node,
+        "embedder upgrade menshen.toml --stranger-score 0.5",
+    )
+    .await;
+    assert!(refused.complaint().contains("bad_model"));
+
+    upgrade(&building.node).await;
+    eventually(async || model(&building.node, &building.gate()).await != first).await;
+    building.node.restart().await;
+    assert_ne!(model(&building.node, &building.gate()).await, first);
+    enrol(&building.node, "bob", photo(BOB, 1)).await;
+
+    command(&building.node, "embedder rollback").await;
+    eventually(async || model(&building.node, &building.gate()).await == first).await;
+    assert_eq!(decide(&building.gate(), photo(BOB, 1)).await, "allow bob");
+}
+
+async fn a_fleet_follows(faces: &str) {
+    let pair = Pair::keeping_faces(faces).await;
+    add_person(&pair.centre, "ann").await;
+    pair.settle().await;
+    add_photo(
+        if faces == "pinned" {
+            &pair.edge
+        } else {
+            &pair.centre
+        },
+        "ann",
+        photo(ANN, 1),
+    )
+    .await;
+    pair.settle().await;
+    let first = model(&pair.edge, &pair.gate()).await;
+
+    upgrade(&pair.centre).await;
+    eventually(async || model(&pair.edge, &pair.gate()).await != first).await;
+    eventually(async || get(&pair.centre, "nodes").await["nodes"][0]["embedder"].is_string()).await;
+    command(&pair.centre, "embedder rollback").await;
+    eventually(async || model(&pair.edge, &pair.gate()).await == first).await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn an_edge_switches_when_the_centres_templates_have_come() {
+    a_fleet_follows("everywhere").await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_pinned_edge_makes_its_own_templates() {
+    a_fleet_follows("pinned").await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn the_centre_matches_for_an_edge_with_either_embedder() {
+    a_fleet_follows("centre").await;
+}

@@ -1,0 +1,105 @@
+//! Campuses that keep their faces to themselves, or only at the centre.
+
+use super::*;
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_pinned_campus_enrols_at_its_edge_and_sends_no_face_up() {
+    let pair = Pair::keeping_faces("pinned").await;
+    command(&pair.centre, "zones set default --keep-attempts-days 1").await;
+    add_person(&pair.centre, "ann").await;
+    assert_eq!(
+        add_photo(&pair.centre, "ann", photo(ANN, 1))
+            .await
+            .problem(),
+        (409, "campus_pinned".into())
+    );
+    pair.settle().await;
+
+    assert_eq!(
+        add_photo(&pair.edge, "ann", photo(ANN, 1)).await.status,
+        201
+    );
+    command(&pair.centre, "people set ann --name Anna").await;
+    pair.settle().await;
+    assert_eq!(decide(&pair.gate(), photo(ANN, 2)).await, "allow ann");
+    assert_eq!(
+        decide(&pair.gate(), photo(STRANGER, 1)).await,
+        "deny unknown"
+    );
+    eventually(async || events(&pair.centre).await.len() == 2 && !captures(&pair.edge).is_empty())
+        .await;
+    assert!(
+        try_command(&pair.centre, "campuses set default --faces everywhere")
+            .await
+            .complaint()
+            .contains("has edges")
+    );
+
+    for (node, line, code) in [
+        (&pair.centre, "people photos ann --none", "campus_pinned"),
+        (&pair.centre, "nodes revoke one", "campus_pinned"),
+        (&pair.edge, "people qr ann", "managed_at_centre"),
+    ] {
+        assert!(
+            try_command(node, line).await.complaint().contains(code),
+            "{line}"
+        );
+    }
+
+    command(&pair.centre, "people set ann --consent=false").await;
+    pair.settle().await;
+    assert_eq!(decide(&pair.gate(), photo(ANN, 2)).await, "deny unknown");
+    pause(3000).await;
+    assert!(captures(&pair.centre).is_empty());
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn an_edge_with_no_gallery_asks_the_centre_and_falls_back_without_it() {
+    let mut pair = Pair::keeping_faces("centre").await;
+    enrol(&pair.centre, "ann", photo(ANN, 1)).await;
+    assert_eq!(
+        add_photo(&pair.edge, "ann", photo(ANN, 1)).await.problem(),
+        (409, "managed_at_centre".into())
+    );
+    pair.settle().await;
+
+    assert_eq!(decide(&pair.gate(), photo(ANN, 2)).await, "allow ann");
+    assert_eq!(
+        decide(&pair.gate(), photo(STRANGER, 1)).await,
+        "deny unknown"
+    );
+    let store = rusqlite::Connection::open(pair.edge.path("data/menshen.db")).unwrap();
+    assert_eq!(
+        store
+            .query_row("SELECT count(*) FROM templates", [], |row| row
+                .get::<_, i64>(0))
+            .unwrap(),
+        0
+    );
+
+    pair.centre.kill().await;
+    assert_eq!(
+        recognize(&pair.gate(), photo(ANN, 3)).await.json()["decision"],
+        "fallback"
+    );
+    assert_eq!(swipe(&pair.gate(), "7").await, "matched bob");
+    assert_eq!(
+        ask(&pair.gate(), "purpose=attendance", photo(ANN, 3))
+            .await
+            .json()["decision"],
+        "pending"
+    );
+    pair.centre.restart().await;
+    let is_late_match = |event: &Value| event["late"] == true && event["person"]["id"] == "ann";
+    eventually(async || {
+        json_of(&pair.centre, "events")
+            .await
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(is_late_match)
+    })
+    .await;
+}

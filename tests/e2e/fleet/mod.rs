@@ -1,0 +1,19 @@
+//! A centre and its edges, over a real NATS server with the config that we ship.
+
+mod down;
+mod embedder;
+mod faces;
+mod isolation;
+mod joining;
+mod rollout;
+pub mod support;
+mod up;
+mod warm_up;
+
+use serde_json::{Value, json};
+
+use self::support::*;
+use crate::building::{columns, command, json_of, present, try_command};
+use crate::harness::*;
+use crate::recognition::photos::*;
+use crate::recognition::support::*;

@@ -1,0 +1,53 @@
+//! What a node does ahead of a peak.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::*;
+
+#[tokio::test]
+async fn origins_are_dialled_and_the_webhook_hears_of_a_peak_once_and_of_its_end() {
+    let (origin, mut hook) = (Origin::start().await, Origin::start().await);
+    let clock = |minutes| {
+        (Timestamp::now() + SignedDuration::from_mins(minutes))
+            .strftime("%H:%M")
+            .to_string()
+    };
+    let (near, far) = (
+        format!("{}-{}", clock(20), clock(60)),
+        format!("{}-{}", clock(40), clock(60)),
+    );
+    let settings = format!(
+        "warm_up = {{ peaks = ['{far}'], webhook = 'http://{}/peak', webhook_token = 't' }}",
+        hook.address
+    );
+    let mut node = Node::proxying(&origin)
+        .top(&settings)
+        // The webhook's token must not go to a proxy that was set for downloads.
+        .env("HTTP_PROXY", "http://127.0.0.1:1")
+        .recognition("time_zone = 'UTC'")
+        .start()
+        .await;
+    let mut call = async || {
+        let mut visit = hook.next().await;
+        assert_eq!(visit.header("authorization"), "Bearer t");
+        let body: Value = serde_json::from_slice(&visit.read().await.unwrap()).unwrap();
+        visit.say("");
+        body
+    };
+    pause(300).await;
+    assert_eq!(origin.connections(), 0);
+
+    node.reload(&far, &near).await;
+    let told = call().await;
+    assert_eq!(told["event"], "peak_soon");
+    assert_eq!(told["starts_at"].as_str().unwrap()[11..16], near[..5]);
+    eventually(async || origin.connections() == 4).await;
+
+    pause(500).await;
+    node.restart().await;
+    node.reload(&near, &far).await;
+    assert_eq!(
+        call().await,
+        json!({ "event": "peak_over", "starts_at": told["starts_at"], "ends_at": told["ends_at"] })
+    );
+}

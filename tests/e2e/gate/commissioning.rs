@@ -1,0 +1,53 @@
+//! Many gates from a spreadsheet.
+
+use super::*;
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn forty_gates_get_their_files_and_one_mistake_adds_none() {
+    let node = office(Node::with_gates()).await;
+    let rows =
+        String::from_iter((1..40).map(|it| format!("{it:03};default;In;\"offline;events\";-\r\n")));
+    let file = format!(
+        "Gates of the east wing\r\nID;Zone;Direction;Rights;Readers\r\n{rows}../东门;;;;\r\n"
+    );
+    let line = format!(
+        "gates provision g.csv --node {} --ca data/ca.pem --out out",
+        url(&node)
+    );
+    std::fs::write(
+        node.path("g.csv"),
+        file.replace("039;default", "039;typo")
+            .replace("001;default;In", "001;default;up"),
+    )
+    .unwrap();
+    let refused = try_command(&node, &line).await;
+    assert!(
+        ["cell C3", "cell B41"]
+            .iter()
+            .all(|it| refused.complaint().contains(it))
+            && !node.path("out").exists(),
+        "{refused:?}"
+    );
+
+    std::fs::write(node.path("g.csv"), encoding_rs::GBK.encode(&file).0).unwrap();
+    assert_eq!(
+        json_of(&node, &line).await["added"]
+            .as_array()
+            .unwrap()
+            .len(),
+        40
+    );
+    assert_eq!(json_of(&node, &line).await["added"], json!([]));
+
+    assert_eq!(std::fs::read_dir(node.path("out")).unwrap().count(), 40);
+    assert!(node.path("out/007/menshen-gate.service").exists());
+    let swiped =
+        run(menshen(&node.path("")).args(["gate", "--config", "out/007/gate.toml", "--card", "7"]))
+            .await;
+    assert_eq!(told(&swiped.json()), "allow bob");
+    assert_eq!(
+        columns(&json_of(&node, "events").await, &["gate", "direction"]),
+        ["007 in"]
+    );
+}

@@ -1,0 +1,16 @@
+//! The program on a gate, on its own and unattended, and people's phones.
+
+mod commissioning;
+mod nodes;
+mod offline;
+mod phones;
+pub mod support;
+mod unattended;
+
+use serde_json::{Value, json};
+
+use self::support::*;
+use crate::building::{columns, command, json_of, present, try_command};
+use crate::harness::*;
+use crate::recognition::photos::*;
+use crate::recognition::support::*;

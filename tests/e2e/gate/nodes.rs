@@ -1,0 +1,109 @@
+//! Several nodes, and a way to them without UDP.
+
+use rustix::process::Signal;
+
+use super::*;
+use crate::fleet::support::{Pair, events, invite};
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_gate_learns_of_a_second_node_and_a_retry_there_is_one_record_at_the_centre() {
+    let pair = Pair::new().await;
+    let other = format!("other_nodes = [{:?}]", url(&pair.edge));
+    let first = pair
+        .nats
+        .edge_with("default", &invite(&pair.centre, "two", "default").await)
+        .recognition(&other)
+        .start()
+        .await;
+    let token = add_gate(
+        &pair.centre,
+        json!({ "id": "door", "purpose": "attendance" }),
+    )
+    .await;
+    pair.settle().await;
+    let device = Device::new(
+        &[url(&first)],
+        &pair.centre.path("data/ca.pem"),
+        &token,
+        "deadline_ms = 1500",
+    );
+    let mut gate = device.run("--reader -").await;
+    eventually(async || {
+        health(&pair.edge).await.is_object() && health(&pair.centre).await.is_object()
+    })
+    .await;
+    let used = if health(&first).await["is_here"] == true {
+        &first
+    } else {
+        &pair.edge
+    };
+
+    used.signal(Signal::STOP);
+    assert_eq!(told(&gate.swipe("7").await), "allow bob");
+    used.signal(Signal::CONT);
+
+    // The stopped node has the request still, unless it reads of its cancellation first.
+    pause(3000).await;
+    for edge in [&first, &pair.edge] {
+        edge.metric_reaches("menshen_fleet_unarchived_events", 0)
+            .await;
+    }
+    assert_eq!(events(&pair.centre).await.len(), 1);
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn two_edges_that_both_record_an_attempt_make_one_event_at_the_centre() {
+    let pair = Pair::new().await;
+    let other = pair.nats.edge(&pair.centre, "two", "default").await;
+
+    for (edge, trace) in [(&pair.edge, "a"), (&other, "a"), (&other, "b")] {
+        let gate = pair.gate_at(edge).with(
+            "traceparent",
+            &format!("00-{}-{}-00", trace.repeat(32), "1".repeat(16)),
+        );
+        assert_eq!(
+            present(&gate, "card=7&purpose=attendance", "").await,
+            "matched bob"
+        );
+    }
+
+    pause(1500).await;
+    for edge in [&other, &pair.edge] {
+        edge.metric_reaches("menshen_fleet_unarchived_events", 0)
+            .await;
+    }
+    assert_eq!(events(&pair.centre).await, ["a".repeat(32), "b".repeat(32)]);
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn without_udp_everything_works_over_http2_and_the_doctor_says_so() {
+    let mut node = office(Node::with_gates()).await;
+    node.edit_config("quic = \"quinn\"", "quic = \"off\"");
+    node.restart().await;
+    let device = Device::at(&node, &["offline"], "relay = ['/bin/echo', '{action}']").await;
+    std::fs::write(device.path("film"), [photo(ANN, 1), photo(ANN, 2)].concat()).unwrap();
+
+    assert_eq!(device.sync().await["people"], 2);
+    assert_eq!(told(&device.attempt(photo(ANN, 2)).await), "allow ann");
+    let report = device.command("doctor --json --frames film").await.json();
+    assert_eq!(
+        columns(&report["ways"], &["http3", "answered"]),
+        ["false 200"]
+    );
+    for time in [
+        &report["ways"][0]["dns_ms"],
+        &report["ways"][0]["handshake_ms"],
+        &report["capture"]["decode_ms"],
+        &report["relay"]["test_ms"],
+    ] {
+        assert!(time.is_number(), "{report}");
+    }
+    let failed = device.command("doctor --link nowhere0").await;
+    assert!(
+        failed.complaint().contains("on link nowhere0") && failed.stdout.contains("HANDSHAKE_MS")
+    );
+    assert_eq!(events(&node).await.len(), 1);
+}

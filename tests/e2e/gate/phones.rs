@@ -1,0 +1,107 @@
+//! Tokens that are bound to one person.
+
+use super::*;
+
+async fn phone(node: &Node, flags: &str) -> Client {
+    let added = json_of(node, &format!("phones add {flags}")).await;
+    node.client(Protocol::H2)
+        .bearer(added["token"].as_str().unwrap())
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_phone_tells_only_whether_a_face_is_its_holders() {
+    let building = Building::new(Protocol::H3).await;
+    let node = &building.node;
+    enrol(node, "bob", photo(BOB, 1)).await;
+    let anns = phone(node, "ann").await;
+    let (mut own, mut all) = (
+        Subscription::open(&anns, "", "0").await,
+        Subscription::open(&node.admin(), "", "0").await,
+    );
+
+    assert_eq!(decide(&building.gate(), photo(BOB, 1)).await, "allow bob");
+    assert_eq!(decide(&anns, photo(BOB, 1)).await, "deny unknown");
+    while all.next().await.data["reason"] != "claim_mismatch" {}
+    assert_eq!(decide(&anns, photo(ANN, 2)).await, "allow ann");
+    for query in [
+        "claim=bob",
+        "card=7",
+        "crop=true",
+        "captured_at=2026-12-25T00:00:00Z",
+    ] {
+        assert_eq!(
+            present(&anns, query, photo(BOB, 1)).await,
+            "forbidden",
+            "{query}"
+        );
+    }
+    for path in ["watch", "hello", "outbox"] {
+        assert_eq!(anns.post(&format!("/v1/{path}"), "null").await.status, 403);
+    }
+    for feed in [
+        &mut own,
+        &mut Subscription::open(&anns, "?gate=lobby", "0").await,
+    ] {
+        assert_eq!(
+            [gist(&feed.next().await.data), gist(&feed.next().await.data)],
+            ["deny unknown", "allow ann"]
+        );
+    }
+
+    assert_eq!(
+        columns(&json_of(node, "gates list").await, &["id"]),
+        ["lobby"]
+    );
+    let id = json_of(node, "phones list --person ann").await[0]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    command(node, "people erase ann").await;
+    assert_eq!(present(&anns, "", photo(ANN, 2)).await, "unauthorized");
+    assert!(!command(node, "events --json").await.stdout.contains(&id));
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_phone_may_be_held_to_a_network_or_a_door_and_can_be_revoked() {
+    let node = Building::new(Protocol::H3).await.node;
+    command(&node, "zones set far").await;
+    add_gate(&node, json!({ "id": "far", "zone": "far" })).await;
+    let code = async |gate| {
+        format!(
+            "door={}",
+            command(&node, &format!("gates code {gate}"))
+                .await
+                .stdout
+                .trim()
+        )
+    };
+    let (inside, outside) = (
+        phone(&node, "ann --networks 10.0.0.0/8,127.0.0.0/8").await,
+        phone(&node, "ann --networks 10.0.0.0/8").await,
+    );
+    let scanning = phone(&node, "ann --needs-door-code").await;
+
+    for (phone, query, expected) in [
+        (&inside, String::new(), "matched ann"),
+        (
+            &outside.with("x-forwarded-for", "10.0.0.1"),
+            String::new(),
+            "forbidden",
+        ),
+        (&scanning, String::new(), "forbidden"),
+        (&scanning, code("far").await, "forbidden"),
+        (&scanning, code("lobby").await, "matched ann"),
+    ] {
+        assert_eq!(
+            present(phone, &query, photo(ANN, 2)).await,
+            expected,
+            "{query}"
+        );
+    }
+    for id in columns(&json_of(&node, "phones list").await, &["id"]) {
+        command(&node, &format!("phones revoke {id}")).await;
+    }
+    assert_eq!(present(&inside, "", photo(ANN, 2)).await, "unauthorized");
+}

@@ -1,0 +1,186 @@
+//! A gate's machine: a folder with its config, and the program in it.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout};
+
+use super::*;
+
+pub struct Device(TempDir);
+
+pub fn url(node: &Node) -> String {
+    format!("https://{}", node.address(Protocol::H3))
+}
+
+impl Device {
+    /// `more` is lines for its config.
+    pub fn new(nodes: &[String], ca: &Path, token: &str, more: &str) -> Self {
+        let device = Self(TempDir::new().unwrap());
+        let (models, deadline) = (
+            shared_path("models"),
+            if more.contains("deadline_ms") {
+                ""
+            } else {
+                "deadline_ms = 4000"
+            },
+        );
+        let config = format!(
+            "\u{feff}nodes = {nodes:?}\r\nca = {ca:?}\nmodels = {models:?}\ntoken_file = 'token'\nstate_dir = 'state'\n{deadline}\n{more}"
+        );
+        fs::write(device.path("gate.toml"), config).unwrap();
+        fs::write(device.path("token"), token).unwrap();
+        fs::create_dir(device.path("frames")).unwrap();
+        device
+    }
+
+    /// For the new gate "door", with these rights.
+    pub async fn at(node: &Node, rights: &[&str], more: &str) -> Self {
+        let token = add_gate(node, json!({ "id": "door", "rights": rights })).await;
+        Self::new(&[url(node)], &node.path("data/ca.pem"), &token, more)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub async fn command(&self, line: &str) -> Output {
+        run(menshen(self.0.path())
+            .arg("gate")
+            .args(line.split(' '))
+            .args(["--config", "gate.toml"]))
+        .await
+    }
+
+    pub async fn sync(&self) -> Value {
+        self.command("sync --json").await.json()
+    }
+
+    pub async fn attempt(&self, frame: bytes::Bytes) -> Value {
+        fs::write(self.path("frame.jpg"), frame).unwrap();
+        self.command("frame.jpg").await.json()
+    }
+
+    /// Every byte that it keeps.
+    pub fn state(&self) -> Vec<u8> {
+        fn under(path: &Path) -> Vec<u8> {
+            match fs::read_dir(path) {
+                Ok(entries) => entries.flatten().flat_map(|it| under(&it.path())).collect(),
+                Err(_) => fs::read(path).unwrap_or_default(),
+            }
+        }
+        under(&self.path("state"))
+    }
+
+    pub fn has_copy(&self) -> bool {
+        fs::read_dir(self.path("state"))
+            .unwrap()
+            .flatten()
+            .any(|it| it.file_name().to_string_lossy().starts_with("copy-"))
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("log")).unwrap_or_default()
+    }
+
+    pub async fn run(&self, flags: &str) -> Running {
+        let (log, starts) = (
+            File::options()
+                .create(true)
+                .append(true)
+                .open(self.path("log"))
+                .unwrap(),
+            self.log().matches("is running").count(),
+        );
+        let mut command = menshen(self.0.path());
+        command
+            .args(["gate", "run", "--config", "gate.toml"])
+            .args(flags.split(' '));
+        let mut process = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(log)
+            .spawn()
+            .unwrap();
+        eventually(async || self.log().matches("is running").count() > starts).await;
+        pause(200).await;
+        Running {
+            lines: BufReader::new(process.stdout.take().unwrap()).lines(),
+            process,
+        }
+    }
+
+    /// Puts it in the watched folder.
+    pub fn show(&self, frame: &[u8]) {
+        fs::write(
+            self.path(&format!("frames/{:x}.jpg", fastrand::u64(..))),
+            frame,
+        )
+        .unwrap();
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        match std::thread::panicking() {
+            true => eprintln!("the gate's log:\n{}", self.log()),
+            false => assert!(!self.log().contains("panicked"), "{}", self.log()),
+        }
+    }
+}
+
+pub struct Running {
+    pub process: Child,
+    lines: Lines<BufReader<ChildStdout>>,
+}
+
+impl Running {
+    pub async fn write(&mut self, bytes: &[u8]) {
+        self.process
+            .stdin
+            .as_mut()
+            .unwrap()
+            .write_all(bytes)
+            .await
+            .unwrap();
+    }
+
+    pub async fn next(&mut self) -> Value {
+        self.within(15_000).await.expect("the gate printed nothing")
+    }
+
+    pub async fn within(&mut self, milliseconds: u64) -> Option<Value> {
+        let line = tokio::time::timeout(ms(milliseconds), self.lines.next_line()).await;
+        Some(serde_json::from_str(&line.ok()?.unwrap()?).unwrap())
+    }
+
+    pub async fn swipe(&mut self, card: &str) -> Value {
+        self.write(format!("{card}\r\n").as_bytes()).await;
+        self.next().await
+    }
+}
+
+/// As in "allow ann offline".
+pub fn told(answer: &Value) -> String {
+    gist(answer)
+        + if answer["offline"] == true {
+            " offline"
+        } else {
+            ""
+        }
+}
+
+pub async fn health(node: &Node) -> Value {
+    node.admin().get("/v1/gates/door").await.json()["health"].take()
+}
+
+/// Ann by her face, and Bob by the card 7.
+pub async fn office(setup: Setup) -> Node {
+    let node = Building::with(setup, Protocol::H3).await.node;
+    node.keep_ports();
+    command(&node, "people add bob --name Robert --cards 7").await;
+    node
+}

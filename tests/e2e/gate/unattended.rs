@@ -1,0 +1,314 @@
+//! `menshen gate run`: cameras, readers, the relay, orders and health.
+
+use http::Method;
+use rustix::process::Signal;
+
+use super::*;
+
+/// Each call's action is a line in the file `pulses`, whose name would be two commands to a shell.
+const RELAY: &str =
+    "relay = ['/bin/sh', '-c', 'echo \"$0\" >> \"$1\"', '{action}', 'pulses; true']";
+
+async fn pulses(device: &Device, expected: &str) {
+    eventually(async || {
+        std::fs::read_to_string(device.path("pulses; true"))
+            .is_ok_and(|it| it.replace('\n', " ").trim() == expected)
+    })
+    .await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn someone_who_stands_at_a_camera_opens_the_door_once() {
+    let node = office(Node::with_gates()).await;
+    enrol(&node, "di", photo(BOB, 1)).await;
+    let (device, mut camera) = (Device::at(&node, &[], RELAY).await, Origin::start().await);
+    let mut gate = device
+        .run(&format!("--frames http://{}/video", camera.address))
+        .await;
+    let film = async |feed: &Feed, frame: bytes::Bytes, count| {
+        for _ in 0..count {
+            feed.send(
+                [
+                    &b"--b\r\nContent-Type: image/jpeg\r\n\r\n"[..],
+                    &frame,
+                    b"\r\n",
+                ]
+                .concat(),
+            )
+            .await;
+            pause(100).await;
+        }
+    };
+    let feed = camera
+        .next()
+        .await
+        .stream("multipart/x-mixed-replace; boundary=b");
+
+    film(&feed, scene(&[]), 3).await;
+    film(&feed, photo(ANN, 1), 40).await;
+    // The camera drops out, and is dialled again.
+    feed.abort().await;
+    film(
+        &camera
+            .next()
+            .await
+            .stream("multipart/x-mixed-replace; boundary=b"),
+        photo(BOB, 1),
+        10,
+    )
+    .await;
+
+    assert_eq!(
+        [told(&gate.next().await), told(&gate.next().await)],
+        ["allow ann", "allow di"]
+    );
+    assert_eq!(gate.within(500).await, None);
+    pulses(&device, "open open").await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_pipe_of_frames_and_a_reader_together_meet_a_zone_that_wants_both() {
+    let node = office(Node::with_gates()).await;
+    command(&node, "people set ann --cards 9").await;
+    command(&node, "zones set default --card-and-face").await;
+    let (device, mut relay) = (Device::at(&node, &[], "").await, Origin::start().await);
+    assert!(
+        std::process::Command::new("mkfifo")
+            .arg(device.path("reader"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    device.sync().await;
+    let mut gate = device
+        .run(&format!(
+            "--frames - --reader reader --relay-url http://{}/pulse",
+            relay.address
+        ))
+        .await;
+
+    for (card, expected) in [("7", "deny unknown"), ("9", "allow ann")] {
+        gate.write(&photo(ANN, 2)).await;
+        pause(200).await;
+        std::fs::write(device.path("reader"), format!("\x02{card}\r\n{card}\r\n")).unwrap();
+        assert_eq!(told(&gate.next().await), expected);
+    }
+
+    let mut visit = relay.next().await;
+    assert_eq!(
+        told(&serde_json::from_slice(&visit.read().await.unwrap()).unwrap()),
+        "allow ann"
+    );
+    assert_eq!(
+        (&visit.head.method, gate.within(500).await),
+        (&Method::POST, None)
+    );
+    visit.respond(302, &[("location", "/login")], empty());
+    eventually(async || device.log().contains("did not open: it answered 302")).await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn an_allow_that_has_expired_opens_nothing() {
+    let mut node = Origin::speaking(Speaks::H3).await;
+    let device = Device::new(
+        &[format!("https://{}", node.address)],
+        &node.ca(),
+        "token",
+        RELAY,
+    );
+
+    for seconds in [-1, 4] {
+        let answering = async {
+            let visit = node.next().await;
+            let expires_at = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(seconds);
+            visit.say(json!({ "decision": "allow", "expires_at": expires_at }).to_string());
+        };
+        let (output, ()) = tokio::join!(device.command("--card 7"), answering);
+        assert_eq!(
+            output.stderr.contains("had expired"),
+            seconds < 0,
+            "{output:?}"
+        );
+    }
+
+    pulses(&device, "open").await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn changes_and_orders_reach_a_running_gate_and_hold_when_the_node_has_gone() {
+    let mut node = office(Node::with_gates()).await;
+    let device = Device::at(&node, &["offline"], &format!("{RELAY}\ndeadline_ms = 1500")).await;
+    assert!(
+        try_command(&node, "gates open door")
+            .await
+            .complaint()
+            .contains("gate_quiet")
+    );
+    let mut gate = device.run("--reader -").await;
+    eventually(async || health(&node).await["sync_age_seconds"].is_number()).await;
+
+    command(&node, "people add cy --name Cy --cards 8").await;
+    command(&node, "people erase bob").await;
+    for (line, order) in [
+        ("open door", "open"),
+        ("hold door --minutes 5", "hold"),
+        ("release door", "release"),
+        ("lockdown --zone default", "lockdown"),
+    ] {
+        command(&node, &format!("gates {line}")).await;
+        assert_eq!(gate.next().await["order"], order);
+    }
+    assert_eq!(gate.swipe("8").await["reason"], "lockdown");
+    assert!(
+        try_command(&node, "gates open door")
+            .await
+            .complaint()
+            .contains("lockdown")
+    );
+    let audit = columns(&json_of(&node, "audit list").await, &["action"]);
+    // The lockdown is of both gates in the zone.
+    assert_eq!(audit.iter().filter(|it| *it == "gate.door").count(), 5);
+
+    node.kill().await;
+    assert_eq!(told(&gate.swipe("7").await), "deny unknown_card offline");
+    assert_eq!(gate.swipe("8").await["reason"], "lockdown");
+    node.restart().await;
+    command(&node, "gates release door").await;
+    assert_eq!(gate.next().await["order"], "release");
+    pulses(&device, "open hold release lockdown release").await;
+
+    command(&node, "gates revoke door").await;
+    eventually(async || !device.has_copy()).await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_program_that_is_stopped_leaves_no_door_held() {
+    let node = office(Node::with_gates()).await;
+    let device = Device::at(&node, &[], RELAY).await;
+    let unheard = command(&node, "gates hold door --minutes 5").await;
+    assert!(unheard.stderr.contains("not reporting"), "{unheard:?}");
+    let mut gate = device.run("--reader -").await;
+    assert_eq!(gate.next().await["order"], "hold");
+
+    let pid = rustix::process::Pid::from_raw(gate.process.id().unwrap() as i32);
+    rustix::process::kill_process(pid.unwrap(), Signal::TERM).unwrap();
+
+    assert!(soon(gate.process.wait()).await.unwrap().success());
+    pulses(&device, "hold release").await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn the_doctor_misses_a_reader_and_a_relays_program() {
+    let node = office(Node::with_gates()).await;
+    let device = Device::at(&node, &[], "readers = ['tty9']\nrelay = ['./pulse']").await;
+
+    let output = device.command("doctor").await;
+
+    assert!(
+        ["no reader at", "no program"]
+            .iter()
+            .all(|it| output.complaint().contains(it)),
+        "{output:?}"
+    );
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_gate_reports_its_health_and_its_silence_is_an_event() {
+    let node = office(Node::with_gates().recognition("gate_quiet_after = '4s'")).await;
+    let device = Device::at(&node, &["offline"], "").await;
+    let mut gate = device.run("--frames frames").await;
+    device.show(&photo(ANN, 2));
+    assert_eq!(told(&gate.next().await), "allow ann");
+    eventually(async || health(&node).await["retry_rate"] == 0.0).await;
+
+    let reported = health(&node).await;
+    assert!(
+        reported["frame_quality"].as_f64() > Some(0.3)
+            && reported["http3"] == true
+            && reported["quiet"] == false,
+        "{reported}"
+    );
+    assert!(
+        command(&node, "gates list")
+            .await
+            .stdout
+            .contains("ROUND_TRIP_MS")
+    );
+    assert_eq!(
+        node.admin().get("/v1/usage?by=gate").await.json()["total"]["requests"],
+        1
+    );
+    let mut feed = Subscription::open(&node.admin(), "", "").await;
+    gate.process.kill().await.unwrap();
+
+    let event = feed.next().await;
+    assert_eq!(
+        (&*event.kind, &event.data["gate"]),
+        ("gate_quiet", &json!("door"))
+    );
+    let doctor = command(&node, "doctor").await.stdout;
+    assert!(
+        doctor.contains("it last reported") && doctor.contains("SYNC_AGE_SECONDS"),
+        "{doctor}"
+    );
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn an_attempt_that_both_the_node_and_the_gate_decide_is_one_event() {
+    let node = office(Node::with_gates()).await;
+    let device = Device::at(&node, &["offline"], "deadline_ms = 1500").await;
+    command(&node, "gates set door --counts-attendance").await;
+    let mut gate = device.run("--reader -").await;
+    eventually(async || health(&node).await["sync_age_seconds"].is_number()).await;
+
+    node.signal(Signal::STOP);
+    assert_eq!(told(&gate.swipe("7").await), "allow bob offline");
+    node.signal(Signal::CONT);
+
+    pause(2500).await;
+    eventually(async || health(&node).await["outbox"] == 0).await;
+    assert_eq!(
+        columns(&json_of(&node, "events").await, &["decision", "attendance"]),
+        ["allow true"]
+    );
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn the_library_decides_and_hears_orders() {
+    use menshen::gate::{Gate, Order, Request, Settings};
+    let node = office(Node::with_gates()).await;
+    let device = Device::at(&node, &[], "").await;
+    command(&node, "gates hold door --minutes 1").await;
+    let settings = Settings::load(device.path("gate.toml")).unwrap();
+
+    let used = tokio::task::spawn_blocking(move || {
+        let gate = Gate::start(&settings).unwrap();
+        assert_eq!(gate.next_order(ms(15_000)), Some(Order::Hold));
+        let answer = gate
+            .decide(Request::credential("7").entering(false).for_attendance())
+            .unwrap();
+        assert!(answer.opens_door() && answer.name() == Some("Robert") && !answer.is_offline());
+        assert!(
+            gate.decide(Request::frames([b"no image".to_vec()]))
+                .unwrap_err()
+                .to_string()
+                .contains("bad_image")
+        );
+        [(); 2].map(|()| {
+            gate.observe(photo(ANN, 2).into())
+                .unwrap()
+                .map(|it| it.person().unwrap().to_owned())
+        })
+    });
+
+    assert_eq!(used.await.unwrap(), [Some("ann".to_owned()), None]);
+}

@@ -1,0 +1,78 @@
+//! An origin that answers every request with its name, and whose health a test can set.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Error, full, pause};
+
+/// Dropping it closes its port and every connection, as the death of its process would.
+pub struct Named {
+    pub address: SocketAddr,
+    /// Its status, its delay in milliseconds, and its requests so far.
+    dials: Arc<[AtomicU64; 3]>,
+    _server: AbortOnDropHandle<()>,
+}
+
+impl Named {
+    pub async fn start(name: &'static str) -> Self {
+        Self::at("127.0.0.1:0", name).await
+    }
+
+    /// Each answer has the peer's address in `x-peer`.
+    pub async fn at(address: &str, name: &'static str) -> Self {
+        let (socket, dials) = (
+            TcpListener::bind(address).await.unwrap(),
+            Arc::new([200, 0, 0].map(AtomicU64::new)),
+        );
+        let (address, shared) = (socket.local_addr().unwrap(), dials.clone());
+        let server = tokio::spawn(async move {
+            let mut tasks = JoinSet::new();
+            while let Ok((stream, peer)) = socket.accept().await {
+                while tasks.try_join_next().is_some() {}
+                let dials = shared.clone();
+                let service = service_fn(move |_| {
+                    let [status, delay, _] = dials.each_ref().map(|dial| dial.load(Relaxed));
+                    dials[2].fetch_add(1, Relaxed);
+                    let head = http::Response::builder().status(status as u16);
+                    async move {
+                        pause(delay).await;
+                        Ok::<_, Error>(
+                            head.header("x-peer", peer.ip().to_string())
+                                .body(full(name))?,
+                        )
+                    }
+                });
+                tasks.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+            }
+        });
+        Self {
+            address,
+            dials,
+            _server: AbortOnDropHandle::new(server),
+        }
+    }
+
+    pub fn url(&self) -> String {
+        format!("\"http://{}\"", self.address)
+    }
+
+    pub fn answer_with(&self, status: u64) {
+        self.dials[0].store(status, Relaxed);
+    }
+
+    pub fn take(&self, milliseconds: u64) {
+        self.dials[1].store(milliseconds, Relaxed);
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.dials[2].load(Relaxed)
+    }
+}

@@ -1,0 +1,77 @@
+//! What a panic costs. Only a debug build can be asked for one.
+#![cfg(debug_assertions)]
+
+use http::Method;
+
+use crate::harness::*;
+use crate::recognition::photos::*;
+use crate::recognition::support::*;
+
+fn ask_for_a_panic(node: &Node, place: &str) {
+    std::fs::write(node.path(place), "").unwrap();
+}
+
+#[apply(every_protocol)]
+async fn one_in_a_request_costs_no_other_client_anything(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin)
+        .env("MENSHEN_FAULTS", ".")
+        .start()
+        .await;
+    let other = node.client(protocol).start(Method::GET, "/", empty());
+    let stream = origin.next().await.stream("text/event-stream");
+    let mut events = other.await.unwrap().into_body();
+
+    ask_for_a_panic(&node, "request");
+    assert!(
+        soon(node.client(protocol).try_call(Method::GET, "/", empty()))
+            .await
+            .is_err()
+    );
+
+    stream.send("data: on\n\n").await;
+    assert_eq!(next_chunk(&mut events).await, "data: on\n\n");
+    let _origin = origin.echoing();
+    assert_eq!(node.client(protocol).get("/").await.status, 200);
+}
+
+#[tokio::test]
+async fn one_that_would_leave_a_worker_deaf_ends_the_process() {
+    let origin = Origin::start().await.echoing();
+    let mut node = Node::proxying(&origin)
+        .env("MENSHEN_FAULTS", ".")
+        .start()
+        .await;
+
+    ask_for_a_panic(&node, "accept");
+    let _ = node.client(Protocol::H1).connect_tcp().await;
+
+    assert_eq!(node.exit_status().await.code(), Some(1));
+    node.restart().await;
+    assert_eq!(node.client(Protocol::H1).get("/").await.status, 200);
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn one_in_the_engine_opens_no_door_and_loses_no_attendance() {
+    let building =
+        Building::with(Node::with_gates().env("MENSHEN_FAULTS", "."), Protocol::H3).await;
+    let (gate, mut events) = (
+        building.gate(),
+        Subscription::open(&building.node.admin(), "?decision=allow", "").await,
+    );
+
+    ask_for_a_panic(&building.node, "engine");
+    assert_eq!(
+        recognize(&gate, photo(ANN, 2)).await.json()["decision"],
+        "fallback"
+    );
+    ask_for_a_panic(&building.node, "engine");
+    assert_eq!(
+        ask(&gate, "purpose=attendance", photo(ANN, 2)).await.json()["decision"],
+        "pending"
+    );
+
+    assert_eq!(events.next().await.data["attendance"], true);
+    assert_eq!(decide(&gate, photo(ANN, 3)).await, "allow ann");
+}

@@ -1,0 +1,205 @@
+//! Who gets the engine, and who is turned away. A batch that waits to fill holds the queue still.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use http::Method;
+use http_body_util::BodyExt;
+use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::photos::*;
+use super::support::*;
+use crate::harness::*;
+
+const WAITING: &str = "menshen_engine_waiting";
+
+fn holding(batch_size: usize) -> Setup {
+    Node::with_gates().recognition(&format!("batch_size = {batch_size}\nbatch_wait = \"60s\""))
+}
+
+/// Returns once it is in the queue. Dropping it hangs up.
+async fn queue_up(node: &Node, gate: &Client, purpose: &str) -> AbortOnDropHandle<Value> {
+    let before = node.metric(WAITING).await;
+    let (gate, query) = (gate.clone(), format!("purpose={purpose}"));
+    let sent = tokio::spawn(async move { ask(&gate, &query, photo(ANN, 2)).await.json() });
+    node.metric_reaches(WAITING, before + 1).await;
+    AbortOnDropHandle::new(sent)
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_batch_runs_by_priority_with_gates_in_turn_unless_the_order_is_arrival() {
+    let arrivals = [
+        "lobby visitor",
+        "lobby access",
+        "lobby access",
+        "dock access",
+        "lobby attendance",
+    ];
+    for (order, expected) in [("priority", [4, 1, 3, 2, 0]), ("arrival", [0, 1, 2, 3, 4])] {
+        let setup = holding(5).recognition(&format!("order = \"{order}\""));
+        let building = Building::with(setup, Protocol::H2).await;
+        let (node, lobby) = (&building.node, building.gate());
+        let dock = building.another_gate(json!({ "id": "dock" })).await;
+        let mut events = Subscription::open(&node.admin(), "", "").await;
+
+        let mut waiting = Vec::new();
+        for (gate, purpose) in [
+            (&lobby, "visitor"),
+            (&lobby, "access"),
+            (&lobby, "access"),
+            (&dock, "access"),
+        ] {
+            waiting.push(queue_up(node, gate, purpose).await);
+        }
+        ask(&lobby, "purpose=attendance", photo(ANN, 2)).await;
+
+        for arrival in expected {
+            let event = events.next().await.data;
+            let who = format!("{} {}", event["gate"], event["purpose"]).replace('"', "");
+            assert_eq!((&*who, &*gist(&event)), (arrivals[arrival], "allow ann"));
+        }
+    }
+}
+
+#[apply(every_protocol)]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_full_queue_makes_attendance_pending_for_a_door_and_sheds_a_visitor(protocol: Protocol) {
+    let building = Building::with(holding(64).recognition("queue = 6"), protocol).await;
+    let (node, gate) = (&building.node, building.gate());
+    let attendance = queue_up(node, &gate, "attendance").await;
+    let mut doors = Vec::new();
+    for _ in 0..4 {
+        doors.push(queue_up(node, &gate, "access").await);
+    }
+
+    // Five places in six are taken, so there is room, and the load is over 80%.
+    let visitor = soon(ask(&gate, "purpose=visitor", photo(ANN, 2))).await;
+    assert_eq!(
+        (visitor.status.as_u16(), visitor.header("retry-after")),
+        (503, "1")
+    );
+    assert_eq!(gist(&visitor.json()), "fallback overloaded");
+    assert!(visitor.json()["hint"].as_str().unwrap().contains("card"));
+
+    doors.push(queue_up(node, &gate, "access").await);
+    let _seventh = gate.start(Method::POST, "/v1/recognize", full(photo(ANN, 2)));
+    assert_eq!(gist(&soon(attendance).await.unwrap()), "pending queued");
+    assert_eq!(decide(&gate, photo(ANN, 2)).await, "fallback overloaded");
+    assert!(doors.iter().all(|door| !door.is_finished()));
+}
+
+#[apply(every_protocol)]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_caller_who_left_costs_nothing_but_its_attendance_completes(protocol: Protocol) {
+    let building = Building::with(holding(64), protocol).await;
+    let (node, gate) = (&building.node, building.gate());
+    let mut events = Subscription::open(&node.admin(), "", "").await;
+    // This client cannot cancel an HTTP/3 request that it has sent whole, so it hangs up instead.
+    let callers = [
+        queue_up(node, &gate, "access").await,
+        queue_up(node, &gate, "attendance").await,
+    ];
+
+    gate.hang_up();
+    drop(callers);
+
+    node.metric_reaches(WAITING, 0).await;
+    for expected in ["pending queued", "allow ann"] {
+        let event = events.next().await.data;
+        assert_eq!(
+            (&*gist(&event), &event["purpose"]),
+            (expected, &json!("attendance"))
+        );
+    }
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn what_cannot_meet_its_deadline_is_refused_unless_the_order_is_arrival() {
+    let (refused, served) = (
+        ["fallback deadline", "fallback deadline", "pending queued"],
+        ["allow ann"; 3],
+    );
+    for (setting, query, expected) in [
+        ("", "deadline_ms=0", refused),
+        (
+            "access_deadline = \"1ms\"\nvisitor_deadline = \"1ms\"",
+            "deadline_ms=60000",
+            refused,
+        ),
+        ("order = \"arrival\"", "deadline_ms=0", served),
+    ] {
+        let building = Building::with(Node::with_gates().recognition(setting), Protocol::H2).await;
+        for (purpose, expected) in ["access", "visitor", "attendance"]
+            .into_iter()
+            .zip(expected)
+        {
+            let reply = ask(
+                &building.gate(),
+                &format!("purpose={purpose}&{query}"),
+                photo(ANN, 2),
+            )
+            .await;
+            assert_eq!(gist(&reply.json()), expected, "{setting}");
+        }
+    }
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_batch_that_never_fills_goes_before_its_deadline() {
+    let setup = holding(64).recognition("access_deadline = \"6s\"");
+    let building = Building::with(setup, Protocol::H2).await;
+
+    let (sent, answer) = (
+        std::time::Instant::now(),
+        decide(&building.gate(), photo(ANN, 2)).await,
+    );
+
+    assert_eq!(answer, "allow ann");
+    assert!(sent.elapsed() > Duration::from_secs(2));
+}
+
+#[apply(every_protocol)]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn the_proxy_and_the_engine_wait_for_each_other_in_neither_direction(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let setup = Node::with_gates()
+        .route(&origin.route("/"))
+        .recognition("repeat_cache = \"0s\"");
+    let building = Building::with(setup, protocol).await;
+    let (node, gate) = (&building.node, building.gate());
+
+    let mut downloads = Vec::new();
+    for _ in 0..4 {
+        let response = gate.start(Method::GET, "/bulk", empty());
+        let (endless, piece) = (
+            origin.next().await.stream("application/octet-stream"),
+            noise(64 << 10),
+        );
+        let mut body = response.await.unwrap().into_body();
+        downloads.push(AbortOnDropHandle::new(tokio::spawn(async move {
+            let send = async { while endless.send(piece.clone()).await {} };
+            tokio::join!(send, async { while body.frame().await.is_some() {} });
+        })));
+    }
+    assert_eq!(soon(decide(&gate, photo(ANN, 2))).await, "allow ann");
+    assert!(downloads.drain(..).all(|download| !download.is_finished()));
+
+    // Slow to decide and quick to send.
+    let (gate, slow) = form(&building.gate(), "cut", &[&scene(&[]); 16]);
+    let rush = join_all((0..30).map(|_| recognize(&gate, slow.clone())));
+    let proxied = async {
+        while node.metric(WAITING).await < 20 {}
+        let response = gate.start(Method::GET, "/page", empty());
+        origin.next().await.say("a page");
+        assert_eq!(response.await.unwrap().status(), 200);
+        assert!(node.metric(WAITING).await > 0);
+    };
+    tokio::select! {
+        _ = rush => panic!("the page waited for the engine"),
+        () = proxied => {}
+    }
+}

@@ -1,0 +1,28 @@
+//! What a route does besides proxying.
+
+mod access;
+mod shaping;
+
+use http::Method;
+
+use crate::harness::*;
+
+/// The head that the origin gets, and the reply when it answers with these fields.
+async fn through(
+    client: &Client,
+    path: &str,
+    origin: &mut Origin,
+    fields: &[(&str, &str)],
+) -> (http::request::Parts, Reply) {
+    let response = client.start(Method::GET, path, empty());
+    let mut visit = origin.next().await;
+    visit.respond(200, fields, full("from the origin"));
+    (
+        visit.head,
+        Reply::read(response.await.unwrap()).await.unwrap(),
+    )
+}
+
+fn route(path: &str, keys: &str) -> String {
+    format!("[[site.route]]\npath = \"{path}\"\n{keys}")
+}

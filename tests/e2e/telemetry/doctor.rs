@@ -1,0 +1,254 @@
+//! Each of the doctor's rules, by causing its fault.
+
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::join_all;
+use http::Method;
+
+use super::*;
+use crate::recognition::photos::{ANN, photo, scene};
+use crate::recognition::support::{Building, recognize};
+
+async fn finding(node: &Node, rule: &str) -> Option<String> {
+    let checkup = node.admin().get("/v1/doctor").await.json();
+    let mut findings = checkup["findings"].as_array().unwrap().iter();
+    let found = findings.find(|finding| finding["rule"] == rule)?;
+    Some(
+        ["subject", "detail", "advice"]
+            .map(|part| found[part].as_str().unwrap())
+            .join(": "),
+    )
+}
+
+/// Goes on causing the fault until the doctor, who saw none before, names it.
+async fn diagnosis(node: &Node, rule: &str, mut fault: impl AsyncFnMut()) -> String {
+    assert_eq!(finding(node, rule).await, None);
+    eventually(async || {
+        fault().await;
+        finding(node, rule).await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_slow_origin_is_found_and_still_is_after_a_restart() {
+    let mut origin = Origin::start().await;
+    let mut node = Node::proxying(&origin).start().await;
+    let client = node.client(Protocol::H2);
+    let said = diagnosis(&node, "origin_slow", async || {
+        let response = client.start(Method::GET, "/", empty());
+        let visit = origin.next().await;
+        pause(100).await;
+        visit.say("late");
+        Reply::read(response.await.unwrap()).await.unwrap();
+    });
+    assert!(said.await.contains("most of it in origin_wait"));
+
+    node.restart().await;
+    let printed = node.run(&["doctor", "--since", "2h"]).await.stdout;
+    assert!(
+        printed.contains("  origin_wait") && printed.contains("! site *: the origin takes"),
+        "{printed}"
+    );
+    let earlier = node
+        .run(&["doctor", "--since", "2h", "--until", "1h"])
+        .await
+        .stdout;
+    assert!(earlier.contains("There were no requests."), "{earlier}");
+}
+
+#[tokio::test]
+async fn an_origin_that_stops_compressing_is_found() {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin)
+        .route("compress = true")
+        .start()
+        .await;
+    let client = node.client(Protocol::H2).with("accept-encoding", "gzip");
+    let mut answer = async |fields: &[(&str, &str)]| {
+        let response = client.start(Method::GET, "/", empty());
+        origin
+            .next()
+            .await
+            .respond(200, fields, full("text ".repeat(1000)));
+        Reply::read(response.await.unwrap()).await.unwrap();
+    };
+    for _ in 0..12 {
+        answer(&[("content-type", "text/html"), ("content-encoding", "gzip")]).await;
+    }
+    let plain = async || answer(&[("content-type", "text/html")]).await;
+    let said = diagnosis(&node, "origin_not_compressing", plain).await;
+    assert!(
+        said.starts_with("route */: ") && said.contains("last compressed one at"),
+        "{said}"
+    );
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_model_that_cannot_be_loaded_is_found_and_no_download_is_advised() {
+    let node = Node::with_gates()
+        .recognition("detector = 'own.onnx'")
+        .file("own.onnx", "not a model")
+        .start_unready()
+        .await;
+    node.logs("This node still proxies").await;
+
+    let said = finding(&node, "no_models").await.unwrap();
+    assert!(said.contains("own.onnx cannot be used"), "{said}");
+    assert!(!node.log().contains("models pull"));
+
+    let proxy = Node::proxying(&Origin::start().await).start().await;
+    assert_eq!(finding(&proxy, "no_models").await, None);
+}
+
+#[tokio::test]
+async fn small_udp_buffers_and_a_certificate_near_its_end_are_found() {
+    let origin = Origin::start().await;
+    let sound = Node::proxying(&origin).start().await;
+    assert_eq!(finding(&sound, "certificate_expiring").await, None);
+
+    let mut params = rcgen::CertificateParams::new(["a.test".to_owned()]).unwrap();
+    params.not_after = time::OffsetDateTime::now_utc() + time::Duration::hours(3 * 24 + 1);
+    let key = rcgen::KeyPair::generate().unwrap();
+    let site = "[[site]]\nhosts = [\"a.test\"]\ntls = { cert = \"c.pem\", key = \"k.pem\" }";
+    let node = Node::with_sites(&format!("{site}\n{}", origin.route("/")))
+        .file("c.pem", params.self_signed(&key).unwrap().pem())
+        .file("k.pem", key.serialize_pem())
+        .listener("udp_buffer = \"128KiB\"")
+        .start()
+        .await;
+
+    let said = finding(&node, "certificate_expiring").await.unwrap();
+    assert!(
+        said.starts_with("site a.test: its certificate expires in 3 d"),
+        "{said}"
+    );
+    let said = finding(&node, "small_udp_buffers").await.unwrap();
+    assert!(
+        said.contains("are 128 KiB") && said.contains("sysctl"),
+        "{said}"
+    );
+}
+
+async fn over_a_poor_link(
+    protocol: Protocol,
+    rule: &str,
+    length: usize,
+    fate: impl FnMut() -> Option<u64> + Send + 'static,
+) -> (Node, String) {
+    let origin = Origin::start().await.echoing();
+    let node = Node::proxying(&origin).start().await;
+    let client = poor_link::client(&node, protocol, fate).await;
+    let said = diagnosis(&node, rule, async || {
+        drop(client.post("/", noise(length)).await)
+    })
+    .await;
+    (node, said)
+}
+
+#[apply(both_quic_stacks)]
+async fn a_distant_client_is_found(protocol: Protocol) {
+    let (node, said) = over_a_poor_link(protocol, "high_round_trip", 10, || Some(60)).await;
+    assert!(said.contains("nearer node"), "{said}");
+    assert_eq!(
+        node.metric("menshen_round_trip_seconds_bucket{clients=\"sites\",le=\"0.03\"}")
+            .await,
+        0
+    );
+}
+
+#[apply(both_quic_stacks)]
+async fn jitter_is_found(protocol: Protocol) {
+    let mut random = fastrand::Rng::with_seed(1);
+    let uneven = move || Some(random.u64(..500));
+    let (_node, said) = over_a_poor_link(protocol, "high_jitter", 10, uneven).await;
+    assert!(said.contains("over 50 ms"), "{said}");
+}
+
+#[apply(both_quic_stacks)]
+async fn loss_is_found(protocol: Protocol) {
+    let mut packets = 0;
+    let lossy = move || {
+        packets += 1;
+        (packets % 12 != 0).then_some(0)
+    };
+    let (node, _) = over_a_poor_link(protocol, "packet_loss", 100_000, lossy).await;
+    let (lost, sent) = (
+        node.metric("menshen_packets_lost_total").await,
+        node.metric("menshen_packets_sent_total").await,
+    );
+    assert!((sent / 25..sent / 2).contains(&lost), "{lost} of {sent}");
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_gate_with_bad_frames_and_a_wrong_clock_is_found() {
+    let building = Building::new(Protocol::H3).await;
+    let dated = |offset| {
+        building.gate().with(
+            "date",
+            &httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(offset)),
+        )
+    };
+    let (node, empty_room) = (&building.node, scene(&[]));
+
+    let gate = building.gate();
+    let said = diagnosis(node, "gate_retrying", async || {
+        drop(recognize(&gate, empty_room.clone()).await)
+    })
+    .await;
+    assert!(
+        said.starts_with("gate lobby: ") && said.contains("no_face"),
+        "{said}"
+    );
+
+    recognize(&dated(1), empty_room.clone()).await;
+    let said = diagnosis(node, "clock_skewed", async || {
+        drop(recognize(&dated(600), empty_room.clone()).await)
+    })
+    .await;
+    assert!(
+        said.starts_with("gate lobby: ") && said.contains("s ahead of the node's"),
+        "{said}"
+    );
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn slow_gates_beside_an_idle_engine_are_traced_to_the_upload() {
+    let building = Building::new(Protocol::H2).await;
+    let (gate, frame) = (building.gate(), photo(ANN, 2));
+    let slowly = async |_| {
+        let (upload, body) = feed();
+        let response = gate.start(Method::POST, "/v1/recognize?purpose=attendance", body);
+        pause(2500).await;
+        upload.send(frame.clone()).await;
+        drop(upload);
+        response.await.unwrap();
+    };
+    let several = async || drop(join_all((0..5).map(&slowly)).await);
+    let said = diagnosis(&building.node, "engine_idle_while_slow", several).await;
+    assert!(
+        said.contains("upload took") && said.contains("more cores would not help"),
+        "{said}"
+    );
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_saturated_engine_is_found() {
+    let setup = Node::with_gates().recognition("order = \"arrival\"\nrepeat_cache = \"0s\"");
+    let building = Building::with(setup, Protocol::H2).await;
+    let (gate, frame) = (building.gate(), photo(ANN, 2));
+    let rush = join_all((0..40).map(async |_| {
+        loop {
+            recognize(&gate, frame.clone()).await;
+        }
+    }));
+    let said = tokio::select! {
+        said = diagnosis(&building.node, "engine_saturated", async || pause(500).await) => said,
+        _ = rush => unreachable!(),
+    };
+    assert!(said.contains("recognition.threads"), "{said}");
+}

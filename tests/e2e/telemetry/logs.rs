@@ -1,0 +1,136 @@
+//! The access log and the exporter, which write in the background and never hold a request up.
+
+use std::fs;
+
+use tokio::process::Command;
+
+use super::*;
+
+async fn lines(node: &Node, file: &str, count: usize) -> Vec<Value> {
+    let text = eventually(async || {
+        let text = fs::read_to_string(node.path(file)).ok()?;
+        (text.matches('\n').count() == count).then_some(text)
+    });
+    let text = text.await;
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
+#[tokio::test]
+async fn the_access_log_is_json_without_secrets_and_follows_a_rotation() {
+    let origin = Origin::start().await.echoing();
+    let node = Node::proxying(&origin)
+        .top("telemetry.access_log = \"access.log\"")
+        .start()
+        .await;
+    let mut wire = raw::Wire::to(node.plain_address()).await;
+    wire.send(
+        "POST http://user:secret@a.test/\"x\\?token=secret HTTP/1.1\r\nHost: a.test\r\n\
+         Authorization: Bearer secret\r\nCookie: secret\r\nContent-Length: 6\r\n\r\nsecret",
+    )
+    .await;
+    wire.head().await;
+    let line = lines(&node, "access.log", 1).await.remove(0);
+    assert_eq!(
+        [&line["host"], &line["path"], &line["client"]],
+        ["a.test", "/\"x\\", "127.0.0.1"]
+    );
+    assert!(!line.to_string().contains("secret"), "{line}");
+
+    fs::rename(node.path("access.log"), node.path("access.log.1")).unwrap();
+    let reply = node.client(Protocol::H3).post("/next", "12345").await;
+    let line = lines(&node, "access.log", 1).await.remove(0);
+    assert_eq!([&line["path"], &line["protocol"]], ["/next", "HTTP/3"]);
+    assert_eq!(
+        [&line["status"], &line["bytes_in"], &line["bytes_out"]],
+        [200, 5, reply.body.len()]
+    );
+}
+
+#[tokio::test]
+async fn a_blocked_log_drops_and_counts_while_requests_and_usage_go_on() {
+    const REQUESTS: usize = 18_000;
+    let folder = tempfile::tempdir().unwrap();
+    let pipe = folder.path().join("pipe");
+    assert!(run(Command::new("mkfifo").arg(&pipe)).await.success);
+    let _never_read = fs::File::options()
+        .read(true)
+        .write(true)
+        .open(&pipe)
+        .unwrap();
+    let site = "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/x/\"\norigins = [\"http://127.0.0.1:1\"]";
+    let mut node = Node::with_sites(site)
+        .top(&format!("telemetry.access_log = {pipe:?}"))
+        .start()
+        .await;
+
+    let mut wire = raw::Wire::to(node.plain_address()).await;
+    for _ in 0..REQUESTS / 50 {
+        wire.send(
+            "HEAD / HTTP/1.1\r\nHost: a\r\n\r\n".repeat(49) + "GET / HTTP/1.1\r\nHost: a\r\n\r\n",
+        )
+        .await;
+        let mut read = Vec::new();
+        while read.last() != Some(&b'}') {
+            soon(tokio::io::AsyncReadExt::read_buf(&mut wire.0, &mut read))
+                .await
+                .unwrap();
+        }
+    }
+    eventually(async || {
+        (node
+            .metric("menshen_telemetry_dropped_total{output=\"access_log\"}")
+            .await
+            > 0)
+        .then_some(())
+    })
+    .await;
+    assert_eq!(usage(&node).await["requests"], REQUESTS);
+    node.terminate().await;
+    assert!(node.exit_status().await.success());
+}
+
+#[tokio::test]
+async fn a_log_that_cannot_be_opened_stops_the_start_with_its_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = "admin.address = \"127.0.0.1:0\"\ntelemetry.access_log = \"no/such.log\"\n\
+        [[listener]]\naddress = \"127.0.0.1:0\"\n\
+        [[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/\"\norigins = [\"http://127.0.0.1:1\"]";
+    fs::write(folder.path().join("menshen.toml"), config).unwrap();
+    let output = run(menshen(folder.path()).args(["serve", "--config", "menshen.toml"])).await;
+    assert!(
+        output
+            .complaint()
+            .contains("no/such.log (telemetry.access_log)"),
+        "{output:?}"
+    );
+}
+
+#[tokio::test]
+async fn only_sampled_traces_are_exported_and_a_busy_collector_is_tried_again() {
+    let (origin, mut collector) = (Origin::start().await.echoing(), Origin::start().await);
+    let otlp = format!(
+        "telemetry.otlp = {{ url = \"http://{}\", sample = 0 }}",
+        collector.address
+    );
+    let node = Node::proxying(&origin)
+        .top(&otlp)
+        .top("telemetry.slow = \"1m\"")
+        .start()
+        .await;
+    node.client(Protocol::H2).get("/unsampled").await;
+    traced(&node.client(Protocol::H2)).get("/sampled").await;
+
+    let mut bodies = Vec::new();
+    for status in [503, 400] {
+        let mut visit = collector.next().await;
+        assert_eq!(visit.target(), "/v1/traces");
+        bodies.push(String::from_utf8_lossy(&visit.read().await.unwrap()).into_owned());
+        visit.respond(status, &[], empty());
+    }
+    assert_eq!(bodies[0], bodies[1]);
+    assert!(bodies[0].contains("/sampled") && !bodies[0].contains("/unsampled"));
+    reaches(&node, "menshen_telemetry_dropped_total{output=\"otlp\"}", 1).await;
+    node.logs("the collector answered 400").await;
+}

@@ -1,0 +1,53 @@
+"""A node whose wall clock is stepped under it, by libfaketime."""
+
+import json
+import time
+import urllib.request
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def step(node, tmp_path):
+    (offset := tmp_path / "offset").write_text("+0")
+    library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))
+    node.env |= {"LD_PRELOAD": str(library), "FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_NO_CACHE": "1"}
+    node.env |= {"FAKETIME_DONT_FAKE_MONOTONIC": "1", "TZ": "UTC"}
+    node.start()
+
+    def step(by):
+        (tmp_path / "next").write_text(by)
+        (tmp_path / "next").replace(offset)
+
+    return step
+
+
+def swiper(node):
+    headers = {"authorization": "Bearer " + node.run("gates", "add", "lobby")["token"]}
+
+    def swipe(card):
+        request = urllib.request.Request(f"http://{node.admin}/v1/recognize?card={card}", b"", headers)
+        return json.load(urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request))["reason"]
+
+    return swipe
+
+
+def day(offset):
+    return str((datetime.now(UTC) + timedelta(days=offset)).date())
+
+
+def test_a_step_either_way_admits_nobody_outside_their_validity_and_erases_nothing(node, step):
+    node.run("people", "add", "ann", "--name", "Ann", "--cards", "1")
+    node.run("people", "add", "left", "--name", "Left", "--cards", "2", "--valid-until", day(-2))
+    node.run("people", "add", "new", "--name", "New", "--cards", "3", "--valid-from", day(2))
+    swipe = swiper(node)
+
+    for by in ("+0", "-30d", "+900d", "+0"):
+        step(by)
+        time.sleep(2)
+        assert [swipe(card) for card in (1, 2, 3)] == ["matched", "expired", "not_yet_valid"], by
+
+    assert len(node.run("people", "list")) == 3
+    assert len(node.run("events", "--since", day(-40), "--until", day(1000))) == 12

@@ -65,7 +65,7 @@ class Node:
         if people:
             (folder / "data").mkdir()
             subprocess.run([*POPULATE, str(folder / "m.toml"), str(people), "3"], cwd=ROOT, check=True)
-        self.process = fleet.spawn([str(BINARY), "serve", "--json", "--config", "m.toml"], folder)
+        self.process = fleet.spawn([os.path.abspath(BINARY), "serve", "--json", "--config", "m.toml"], folder)
         assert self.process.stdout
         banner = json.loads(self.process.stdout.readline())
         self.admin, self.gates = f"http://{banner['admin']}", f"http://{banner['listeners'][0]['address']}"

@@ -5,6 +5,7 @@ brings. Exits 1 if the gate passes 150 MB.
 """
 
 import json
+import os
 import re
 import select
 import subprocess
@@ -33,7 +34,15 @@ def main() -> bool:
         folder, token = node.config.parent, node.add_gate(rights=["offline"])["authorization"].split()[1]
         (folder / "gate.token").write_text(token)
         (folder / "frames").mkdir()
-        words = [BINARY, "gate", "run", "--node", f"https://localhost:{node.address[1]}", "--ca", node.data / "ca.pem"]
+        words = [
+            os.path.abspath(BINARY),
+            "gate",
+            "run",
+            "--node",
+            f"https://localhost:{node.address[1]}",
+            "--ca",
+            node.data / "ca.pem",
+        ]
         words += [
             "--token-file",
             "gate.token",

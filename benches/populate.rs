@@ -12,7 +12,11 @@ fn main() -> Result<()> {
     let (people, photos) = (people.parse::<usize>()?, photos.parse::<u8>()?);
     let store = Store::open(StoreSettings::of(&Config::load(config.as_ref())?)?, |_| {})?;
     let engine = Recognizer::load(&benches::shared("models"), &Default::default())?;
-    let (model, width) = (engine.model().clone(), engine.vector_len());
+    let photo = benches::read(&benches::shared("faces/staff/00061/1.jpg"))?;
+    let limit = proxy_config::Recognition::default().enrolment_image;
+    let Ok(portrait) = engine.portrait(&photo, limit) else {
+        bail!("the sample photo gives no templates");
+    };
     let (now, mut random) = (jiff::Timestamp::now(), fastrand::Rng::with_seed(1));
     runtime()?.block_on(store.write(move |db| {
         for number in 0..people {
@@ -24,15 +28,16 @@ fn main() -> Result<()> {
             );
             let key = db.put_person(profile)?.key;
             for photo in 0..photos {
-                let vector = Vec::from_iter(
-                    (0..width)
-                        .map(|_| if random.bool() { 1.0 } else { -1.0 } / (width as f32).sqrt()),
-                );
-                let template = Template {
-                    model: model.clone(),
-                    vector: vector.into(),
-                };
-                db.add_photo(key, Digest([photo; 32]), b"crop", &[template], now)?;
+                let made_up = portrait.templates.iter().map(|sample| {
+                    let step = (sample.vector.len() as f32).sqrt().recip();
+                    let number = |_| if random.bool() { step } else { -step };
+                    Template {
+                        model: sample.model.clone(),
+                        vector: Vec::from_iter(sample.vector.iter().map(number)).into(),
+                    }
+                });
+                let templates = Vec::from_iter(made_up);
+                db.add_photo(key, Digest([photo; 32]), b"crop", &templates, now)?;
             }
         }
         anyhow::Ok(())

@@ -43,7 +43,7 @@ fn main() -> Result<()> {
     })?;
     table.time("embed", || engine.embed(&image, &face))?;
     table.time("  of which aligning", || {
-        internals::align(&engine, &image, &face)
+        internals::align(engine.embedder(), &image, &face)
     })?;
     table.time("all of these in turn", || {
         let image = Image::decode(&bytes, LIMITS)?;

@@ -10,6 +10,7 @@ use menshen::internals::deciding::SecondLook::{Always, Doubtful};
 use menshen::internals::deciding::*;
 use proxy_config::{Peak, Recognition};
 
+use crate::matching::burst;
 use crate::site::*;
 use crate::variants::Variant::{Backlit, Blurred, Exposed, Masked, Moved};
 use crate::variants::scene;
@@ -84,14 +85,26 @@ pub fn settings(bench: &Bench) -> Result<()> {
         }
     };
     for tier in [Off, Balanced, Strict] {
-        let door = door(tier, Doubtful, None);
-        let found = each(&bench.photos.staff, |_, own| door.show(&own[3]));
-        let [spoof, tight] =
-            [Reason::Spoof, Reason::FrameTooTight].map(|r| count(&found, |f| f.reason == r));
-        println!(
-            "{tier}: staff {:?}, spoof {spoof}, frame_too_tight {tight}",
-            right_and_wrong(&found)
-        );
+        for (photos, snapshot) in [
+            ("one photo", &bench.one_photo),
+            ("three", &bench.three_photos),
+        ] {
+            let door = Door {
+                snapshot,
+                ..door(tier, Doubtful, None)
+            };
+            let found = each(&bench.photos.staff, |_, own| door.show(&own[3]));
+            let [spoof, more, tight] = [Reason::Spoof, Reason::MoreFrames, Reason::FrameTooTight]
+                .map(|r| count(&found, |f| f.reason == r));
+            let approached = each(&bench.photos.staff, |at, own| {
+                door.approach(burst(bench, &own[3], at))
+            });
+            println!(
+                "{tier}, {photos}: staff {:?}, spoof {spoof}, more_frames {more}, frame_too_tight {tight}; in four tries {:?}",
+                right_and_wrong(&found),
+                right_and_wrong(&approached),
+            );
+        }
     }
     crops(bench, &door(Strict, Doubtful, None))?;
 
@@ -150,7 +163,7 @@ fn crops(bench: &Bench, door: &Door<'_>) -> Result<()> {
         let again = image.shrink_to(1279).encode_jpeg(85)?;
         let inputs = [
             Input::Frames(vec![frame]),
-            Input::Crop(crop.into()),
+            Input::Crops(vec![crop.into()]),
             Input::Frames(vec![again.into()]),
         ];
         Ok(inputs.map(|input| door.approach([input]).reason))

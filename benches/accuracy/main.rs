@@ -2,7 +2,7 @@
 //! Staff enrol with their first photos and show their fourth. It takes a few minutes, and fails if
 //! anyone is admitted as someone else or strangers exceed the target.
 //!
-//! `cargo bench -p benches --bench accuracy -- [f32] [cascade approaches quality frames enrolment]`
+//! `cargo bench -p benches --bench accuracy -- [f32] [cascade approaches region migration quality frames enrolment]`
 
 mod frames;
 mod matching;
@@ -13,14 +13,16 @@ use anyhow::{Result, ensure};
 use benches::{arguments, shared};
 use bytes::Bytes;
 use menshen::internals::deciding::*;
-use proxy_config::{Alignment, Channels, Embedder, Precision, Recognition};
+use proxy_config::{Precision, Recognition};
 use site::{Photos, each, enrolled};
 
 type Section = fn(&Bench) -> Result<()>;
 
-const SECTIONS: [(&str, Section); 5] = [
+const SECTIONS: [(&str, Section); 7] = [
     ("cascade", matching::cascade),
     ("approaches", matching::approaches),
+    ("region", matching::region),
+    ("migration", matching::migration),
     ("enrolment", matching::enrolment),
     ("quality", frames::quality),
     ("frames", frames::settings),
@@ -29,7 +31,6 @@ const SECTIONS: [(&str, Section); 5] = [
 pub struct Bench {
     photos: Photos,
     usual: Recognizer,
-    with_second: Recognizer,
     scout: Scout,
     /// For each person and each of their photos, the templates of both embedders.
     staff: Vec<Vec<Vec<Template>>>,
@@ -51,33 +52,22 @@ fn main() -> Result<()> {
     }
     let known = |word: &String| SECTIONS.iter().any(|(name, _)| name == word);
     ensure!(wanted.iter().all(known), "{wanted:?} are not all sections");
-    let with_second = load(&Recognition {
-        second_embedder: Some(Embedder {
-            file: shared("models/onnx/mobilefacenet_192.onnx"),
-            alignment: Alignment::ArcFace,
-            channels: Channels::Rgb,
-            mean: 127.5,
-            std: 128.0,
-            stranger_score: 0.53,
-        }),
-        ..config.clone()
-    })?;
+    let usual = load(&config)?;
     let photos = Photos::read()?;
     let templates = |photo: &Bytes| {
-        let portrait = with_second.portrait(photo, config.enrolment_image);
+        let portrait = usual.portrait(photo, config.enrolment_image);
         portrait.map_or(Vec::new(), |portrait| portrait.templates)
     };
     let staff: Vec<Vec<_>> = each(&photos.staff, |_, own| own.iter().map(templates).collect());
     let crowd = each(&photos.crowd, |_, photo| templates(photo));
     let first = |count: usize| staff.iter().map(move |own| own[..count].concat());
     let bench = Bench {
-        usual: load(&config)?,
         scout: Scout::load(&shared("models"), &config)?,
         one_photo: enrolled(first(1).enumerate()),
         three_photos: enrolled(first(3).enumerate()),
         with_crowd: enrolled(first(3).chain(crowd.clone()).enumerate()),
         photos,
-        with_second,
+        usual,
         staff,
         crowd,
     };

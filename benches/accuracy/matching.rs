@@ -21,6 +21,10 @@ fn check_target(admitted: usize, approaches: usize) -> Result<()> {
     Ok(())
 }
 
+fn highest<'a>(found: impl IntoIterator<Item = &'a Finding>) -> f32 {
+    (found.into_iter().filter_map(|it| it.score)).fold(0.0, |most, it| it.0.max(most))
+}
+
 pub fn cascade(bench: &Bench) -> Result<()> {
     let galleries = [
         ("one photo", &bench.one_photo),
@@ -29,9 +33,8 @@ pub fn cascade(bench: &Bench) -> Result<()> {
     ];
     let passes = [
         ("light only", &bench.usual, Never),
-        ("mirror if doubtful", &bench.usual, Doubtful),
-        ("mirror always", &bench.usual, Always),
-        ("second if doubtful", &bench.with_second, Doubtful),
+        ("again if doubtful", &bench.usual, Doubtful),
+        ("again always", &bench.usual, Always),
     ];
     let rows: Vec<_> = galleries
         .iter()
@@ -58,9 +61,11 @@ pub fn cascade(bench: &Bench) -> Result<()> {
         let heavy = |set: &[&Finding]| count(set, |found| found.heavy_pass.is_some());
         let (right, wrong) = right_and_wrong(staff.iter().copied());
         let admitted = count(others.iter().copied(), admits);
+        let threshold = staff[0].threshold.map_or(0.0, |it| it.0);
+        let highest = highest(others.iter().copied());
         println!(
-            "{gallery:<21} {pass:<19} staff {right}, wrong {wrong}, escalated {}; \
-             strangers {admitted} of {}, escalated {}",
+            "{gallery:<21} {pass:<19} threshold {threshold:.3}; staff {right}, wrong {wrong}, escalated {}; \
+             strangers {admitted} of {}, escalated {}, highest {highest:.3}",
             heavy(&staff),
             others.len(),
             heavy(&others),
@@ -72,7 +77,7 @@ pub fn cascade(bench: &Bench) -> Result<()> {
 }
 
 /// The photo, and three more frames of it.
-fn burst(bench: &Bench, photo: &Bytes, seed: usize) -> Vec<Input> {
+pub fn burst(bench: &Bench, photo: &Bytes, seed: usize) -> Vec<Input> {
     let later = [-6.0, 4.0, 9.0].map(|turn| Variant::Moved(turn).of(&bench.scout, photo, seed));
     let frames = [photo.clone()].into_iter().chain(later);
     frames.map(|frame| Input::Frames(vec![frame])).collect()
@@ -135,6 +140,93 @@ pub fn approaches(bench: &Bench) -> Result<()> {
     check_target(admitted, people)
 }
 
+/// Each half of the one-region list is enrolled in turn, and the other half are strangers.
+pub fn region(bench: &Bench) -> Result<()> {
+    let limit = proxy_config::Recognition::default().enrolment_image;
+    let photos = &bench.photos.region;
+    let templates = each(photos, |_, photo| {
+        (bench.usual.portrait(photo, limit)).map_or(Vec::new(), |it| it.templates)
+    });
+    let half = photos.len() / 2;
+    for (inside, outside) in [(0..half, half..photos.len()), (half..photos.len(), 0..half)] {
+        let snapshot = enrolled(inside.clone().zip(templates[inside].to_vec()));
+        let door = Door::new(&bench.usual, &snapshot, Doubtful);
+        let found = each(&photos[outside.clone()], |_, photo| door.show(photo));
+        let tried = each(&photos[outside], |at, photo| {
+            door.approach(burst(bench, photo, at))
+        });
+        let admitted = count(found.iter().chain(&tried), admits);
+        println!(
+            "{:?}: {admitted} of {} strangers admitted in four tries, the highest at {:.3}",
+            bench.usual.false_accepts(&Zone::default(), &snapshot),
+            found.len(),
+            highest(&found),
+        );
+        ensure!(admitted == 0, "a stranger was admitted");
+    }
+    Ok(())
+}
+
+/// From what a store of format 1 holds: the kept crops, and Intel's templates alone.
+pub fn migration(bench: &Bench) -> Result<()> {
+    let (limit, sface) = (
+        proxy_config::Recognition::default().enrolment_image,
+        bench.usual.model(),
+    );
+    let remade = |photo: &Bytes| {
+        let crop = bench.usual.portrait(photo, limit).ok()?.crop;
+        Some(
+            bench
+                .usual
+                .templates(&crop, std::slice::from_ref(sface))
+                .unwrap_or_default(),
+        )
+    };
+    let staff = each(&bench.photos.staff, |_, own| {
+        Vec::from_iter(own[..3].iter().flat_map(remade))
+    });
+    let crowd = each(&bench.photos.crowd, |_, photo| remade(photo));
+    let crops = Vec::from_iter(staff.iter().flatten().chain(crowd.iter().flatten()));
+    println!(
+        "kept crops that give no template: {} of {}",
+        count(&crops, |it| it.is_empty()),
+        crops.len()
+    );
+    for photos in [1, 3] {
+        let old = |at: usize| {
+            Vec::from_iter(
+                bench.staff[at][..photos]
+                    .concat()
+                    .into_iter()
+                    .filter(|it| it.model != *sface),
+            )
+        };
+        let both = |at: usize| {
+            [
+                old(at),
+                staff[at].iter().take(photos).flatten().cloned().collect(),
+            ]
+            .concat()
+        };
+        let [before, after] = [&old as &dyn Fn(usize) -> _, &both]
+            .map(|templates| enrolled((0..staff.len()).map(|at| (at, templates(at)))));
+        for (name, snapshot) in [("Intel's alone", before), ("migrated", after)] {
+            let door = Door::new(&bench.usual, &snapshot, Doubtful);
+            let found = each(&bench.photos.staff, |_, own| door.show(&own[3]));
+            let strangers = count(
+                &each(&bench.photos.strangers, |_, photo| door.show(photo)),
+                admits,
+            );
+            println!(
+                "{name}, {photos} each: staff {:?}, strangers {strangers}",
+                right_and_wrong(&found)
+            );
+            ensure!(strangers == 0, "a stranger was admitted");
+        }
+    }
+    Ok(())
+}
+
 pub fn enrolment(bench: &Bench) -> Result<()> {
     let staff = || {
         bench
@@ -151,13 +243,9 @@ pub fn enrolment(bench: &Bench) -> Result<()> {
     );
 
     let judge = |new: &[Template], person, own: &[Vec<Template>]| {
-        likeness(
-            &new[0],
-            key(person),
-            &own.concat(),
-            false,
-            &bench.three_photos,
-        )
+        bench
+            .usual
+            .likeness(new, key(person), &own.concat(), false, &bench.three_photos)
     };
     let tally = |name: &str, all: Vec<Likeness>| {
         let duplicate = count(&all, |found| matches!(found, Likeness::Duplicate(_)));
@@ -186,15 +274,20 @@ pub fn enrolment(bench: &Bench) -> Result<()> {
             .collect(),
     );
 
-    let twins = enrolled(
-        bench
-            .staff
-            .iter()
-            .flat_map(|own| own[..2].to_vec())
-            .enumerate(),
-    );
-    let door = Door::new(&bench.usual, &twins, Doubtful);
-    let found = each(&bench.photos.staff, |_, own| door.show(&own[3]));
+    // Ten at a time. A campus full of twins would raise its threshold past them all.
+    let everyone = Vec::from_iter(0..bench.staff.len());
+    let found = each(&Vec::from_iter(everyone.chunks(10)), |_, twins| {
+        let first = bench.staff.iter().map(|own| own[0].clone());
+        let second = twins.iter().map(|at| bench.staff[*at][1].clone());
+        let snapshot = enrolled(first.chain(second).enumerate());
+        let door = Door::new(&bench.usual, &snapshot, Doubtful);
+        Vec::from_iter(
+            twins
+                .iter()
+                .map(|at| door.show(&bench.photos.staff[*at][3])),
+        )
+    });
+    let found = Vec::from_iter(found.into_iter().flatten());
     let ties = count(&found, |found| found.reason == Reason::NearTie);
     println!(
         "each face under two ids: {ties} near_tie, {} admitted",

@@ -19,6 +19,8 @@ pub struct Photos {
     pub staff: Vec<Vec<Bytes>>,
     pub strangers: Vec<Bytes>,
     pub crowd: Vec<Bytes>,
+    /// One of each person on the one-region list.
+    pub region: Vec<Bytes>,
 }
 
 impl Photos {
@@ -30,7 +32,17 @@ impl Photos {
                 .collect()
         };
         let staff = listing(&shared("faces/staff"))?;
+        let list = fs::read_to_string(shared("inputs/one-region.txt"))?;
+        let region = list.lines().map(|line| {
+            let first = if line.starts_with("staff") {
+                "/1.jpg"
+            } else {
+                ""
+            };
+            Ok(read(&shared(&format!("faces/{line}{first}")))?.into())
+        });
         Ok(Self {
+            region: region.collect::<Result<_>>()?,
             staff: staff.iter().map(|dir| photos(dir)).collect::<Result<_>>()?,
             strangers: photos(&shared("faces/strangers"))?,
             crowd: photos(&shared("faces/crowd"))?,
@@ -137,9 +149,12 @@ impl<'a> Door<'a> {
                 late: false,
                 timings: Timings::start(),
             };
-            let done = |(), examined: Examined| last = Some(examined.finding.unwrap());
-            self.recognizer
-                .examine([(case, ())], self.snapshot, *NOW, done);
+            last = Some(
+                self.recognizer
+                    .examine_one(case, self.snapshot, *NOW)
+                    .finding
+                    .unwrap(),
+            );
             if last.as_ref().is_some_and(admits) {
                 break;
             }

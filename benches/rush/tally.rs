@@ -22,6 +22,11 @@ impl Outcome {
         ["allow", "deny"].contains(&self.decision())
     }
 
+    /// Shed, put off or never answered.
+    fn is_unserved(&self) -> bool {
+        !self.is_decided() && self.decision() != "retry"
+    }
+
     fn admitted(&self) -> Option<&str> {
         self.last("person")["id"]
             .as_str()
@@ -99,10 +104,10 @@ pub const HEADING: &str = "\
 |---|---|---|---|---|---|---|---|---|---|---|---|";
 
 impl Tally {
-    /// With `strictly`, whoever ends with no decision counts as waiting for ever.
+    /// With `strictly`, whoever is unserved counts as waiting for ever.
     pub fn new(name: &'static str, outcomes: &[&Outcome], engine_use: f64, strictly: bool) -> Self {
         let all = || outcomes.iter().copied();
-        let latency = |outcome: &Outcome| match strictly && !outcome.is_decided() {
+        let latency = |outcome: &Outcome| match strictly && outcome.is_unserved() {
             true => f64::INFINITY,
             false => ms(outcome.latency),
         };

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use fastrand::Rng;
 use models::internals::{self, Survey};
-use models::{Detector, Engine, Image, ImageLimits, ModelSet, Precision, Rect};
+use models::{Detector, EmbedderModel, Engine, Image, ImageLimits, ModelSet, Precision, Rect};
 
 const LIMITS: ImageLimits = ImageLimits {
     max_bytes: 8 << 20,
@@ -24,7 +24,15 @@ fn main() -> Result<(), Box<dyn Error>> {
         precision: Precision::F32,
         ..ModelSet::in_dir(&dir)
     })?;
-    let (mut detector, mut embedder) = (Survey::of_detector(&dir)?, Survey::of_embedder(&dir)?);
+    let mut detector = Survey::of_detector(&dir)?;
+    let mut embedders = Vec::new();
+    for (model, file) in [
+        (EmbedderModel::SFace, "sface.txt"),
+        (EmbedderModel::Intel, "intel.txt"),
+    ] {
+        let survey = Survey::of_embedder(&dir, &model)?;
+        embedders.push((engine.load_embedder(&model)?, survey, file));
+    }
 
     let entries = fs::read_dir(shared.join("faces/crowd"))?;
     let mut photos: Vec<_> = entries
@@ -38,13 +46,17 @@ fn main() -> Result<(), Box<dyn Error>> {
         let photo = relit(&photo, &mut rng)?;
         detector.watch(&reframed(&photo, &mut rng)?.shrink_to(Detector::USUAL_SIDE))?;
         if let Some(face) = faces.first() {
-            embedder.watch(&internals::align(&engine, &photo, face)?)?;
+            for (embedder, survey, _) in &mut embedders {
+                survey.watch(&internals::align(embedder, &photo, face)?)?;
+            }
         }
     }
 
     let tables = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/calibration");
     fs::write(tables.join("detector.txt"), detector.table())?;
-    fs::write(tables.join("embedder.txt"), embedder.table())?;
+    for (_, survey, file) in embedders {
+        fs::write(tables.join(file), survey.table())?;
+    }
     Ok(())
 }
 

@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::face::{Canvas, Detector, Embedder, LivenessJudge};
 use crate::kernels::Kernels;
-use crate::{EmbedderSpec, Face, Image, Liveness, LivenessNet, ModelError};
+use crate::{EmbedderModel, Face, Image, Liveness, LivenessNet, ModelError};
 
 /// The arithmetic of the default networks. Embeddings made in one can be compared with the other's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,7 +45,7 @@ pub struct ModelSet {
     pub dir: PathBuf,
     /// Another ONNX file with YuNet's outputs.
     pub detector: Option<PathBuf>,
-    pub embedder: Option<EmbedderSpec>,
+    pub embedder: EmbedderModel,
     pub precision: Precision,
     pub device: Device,
 }
@@ -55,7 +56,7 @@ impl ModelSet {
         Self {
             dir: dir.into(),
             detector: None,
-            embedder: None,
+            embedder: EmbedderModel::default(),
             precision: Precision::default(),
             device: Device::default(),
         }
@@ -65,9 +66,10 @@ impl ModelSet {
 /// On the processor, every call runs on the caller's thread, and calls on other threads never wait for it.
 pub struct Engine {
     detector: Detector,
-    embedder: Embedder,
+    embedder: Arc<Embedder>,
     near: LivenessJudge,
     wide: LivenessJudge,
+    dir: PathBuf,
     kernels: Kernels,
 }
 
@@ -84,26 +86,24 @@ impl Engine {
         let (dir, kernels) = (&models.dir, kernels.at(models.precision));
         Ok(Self {
             detector: Detector::load_with(dir, models.detector.as_deref(), kernels)?,
-            embedder: match &models.embedder {
-                Some(spec) => Embedder::custom(spec, kernels)?,
-                None => Embedder::default_in(dir, kernels)?,
-            },
+            embedder: Arc::new(Embedder::load(&models.embedder, dir, kernels)?),
             near: LivenessJudge::load(dir, LivenessNet::Near, kernels)?,
             wide: LivenessJudge::load(dir, LivenessNet::Wide, kernels)?,
+            dir: dir.clone(),
             kernels,
         })
     }
 
     /// Another embedder, on the same device.
-    pub fn load_embedder(&self, spec: &EmbedderSpec) -> Result<Embedder, ModelError> {
-        Embedder::custom(spec, self.kernels)
+    pub fn load_embedder(&self, model: &EmbedderModel) -> Result<Embedder, ModelError> {
+        Embedder::load(model, &self.dir, self.kernels)
     }
 
     pub fn detector(&self) -> &Detector {
         &self.detector
     }
 
-    pub fn embedder(&self) -> &Embedder {
+    pub fn embedder(&self) -> &Arc<Embedder> {
         &self.embedder
     }
 

@@ -7,15 +7,15 @@ use crate::face::{Detector, Embedder};
 pub use crate::graph::Array;
 pub use crate::kernels::Kernels;
 pub use crate::runtime::Network;
-use crate::{EmbedderSpec, Engine, Face, Image, ModelError, ModelSet};
+use crate::{EmbedderModel, EmbedderSpec, Engine, Face, Image, ModelError, ModelSet};
 
 pub fn load(models: &ModelSet, kernels: Kernels) -> Result<Engine, ModelError> {
     Engine::load_with(models, kernels)
 }
 
 /// The face as the embedder sees it.
-pub fn align(engine: &Engine, image: &Image, face: &Face) -> Result<Image, ModelError> {
-    engine.embedder().align(image, face)
+pub fn align(embedder: &Embedder, image: &Image, face: &Face) -> Result<Image, ModelError> {
+    embedder.align(image, face)
 }
 
 /// Loads and uses a detector, with none of the other models.
@@ -25,7 +25,8 @@ pub fn find_faces(detector: &Path, image: &Image) -> Result<Vec<Face>, ModelErro
 
 /// Which tries it on two pictures.
 pub fn load_embedder(spec: &EmbedderSpec) -> Result<Embedder, ModelError> {
-    Embedder::custom(spec, Kernels::fastest())
+    let model = EmbedderModel::Custom(spec.clone());
+    Embedder::load(&model, Path::new(""), Kernels::fastest())
 }
 
 /// Loads and uses an embedder, with none of the other models. Also returns its fingerprint.

@@ -30,7 +30,8 @@ mod runtime;
 pub use engine::{Device, Engine, ModelSet, Precision};
 pub use error::ModelError;
 pub use face::{
-    Alignment, Appearance, Channels, Detector, Embedder, EmbedderSpec, Face, Liveness, LivenessNet,
+    Alignment, Appearance, Channels, Detector, Embedder, EmbedderModel, EmbedderSpec, Face,
+    Liveness, LivenessNet,
 };
 pub use picture::{Image, ImageError, ImageLimits, Rect};
 pub use rows::{Direction, Rows};

@@ -21,10 +21,11 @@ pub struct ModelFile {
     pub bytes: u64,
 }
 
-pub const DEFAULT_FILES: [ModelFile; 5] = [
+pub const DEFAULT_FILES: [ModelFile; 6] = [
     DETECTOR,
-    EMBEDDER_LAYERS,
-    EMBEDDER_WEIGHTS,
+    SFACE,
+    INTEL_LAYERS,
+    INTEL_WEIGHTS,
     LIVENESS_NEAR,
     LIVENESS_WIDE,
 ];
@@ -38,18 +39,27 @@ pub(crate) const DETECTOR: ModelFile = ModelFile {
     bytes: 232_589,
 };
 
-pub(crate) const EMBEDDER_LAYERS: ModelFile = ModelFile {
+pub const SFACE: ModelFile = ModelFile {
+    name: "face_recognition_sface_2021dec_int8bq.onnx",
+    job: "embedder",
+    licence: "Apache-2.0",
+    url: "https://huggingface.co/opencv/face_recognition_sface/resolve/main/face_recognition_sface_2021dec_int8bq.onnx",
+    sha256: "fb143eea07838aa532d1c95df5f69899974ea0140e1fba05e94204be13ed74ee",
+    bytes: 10_667_852,
+};
+
+pub(crate) const INTEL_LAYERS: ModelFile = ModelFile {
     name: "face-reidentification-retail-0095.xml",
-    job: "embedder (layers)",
+    job: "second embedder (layers)",
     licence: "Apache-2.0",
     url: "https://storage.openvinotoolkit.org/repositories/open_model_zoo/2022.1/models_bin/3/face-reidentification-retail-0095/FP16/face-reidentification-retail-0095.xml",
     sha256: "879662c555c826e7a07683f95bb4387b810ab679a8b8c64cc46e07016bb3da2b",
     bytes: 382_044,
 };
 
-pub(crate) const EMBEDDER_WEIGHTS: ModelFile = ModelFile {
+pub(crate) const INTEL_WEIGHTS: ModelFile = ModelFile {
     name: "face-reidentification-retail-0095.bin",
-    job: "embedder (weights)",
+    job: "second embedder (weights)",
     licence: "Apache-2.0",
     url: "https://storage.openvinotoolkit.org/repositories/open_model_zoo/2022.1/models_bin/3/face-reidentification-retail-0095/FP16/face-reidentification-retail-0095.bin",
     sha256: "4d8cdfa9447ddd6d8b447f76c6eaaa2c9345c1ee0146b94900ee5267ffcb9307",

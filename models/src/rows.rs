@@ -5,6 +5,7 @@
 //! than the length of their deviations from the middle value. So the lower ones are read only where
 //! the estimate and that slack could beat the scores that are held already.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
 use zeroize::Zeroizing;
@@ -61,6 +62,13 @@ impl Direction {
 
     pub fn width(&self) -> usize {
         self.width
+    }
+
+    /// Differs between two directions but for chance. It means nothing outside this process.
+    pub fn checksum(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.numbers().hash(&mut hasher);
+        hasher.finish()
     }
 
     fn numbers(&self) -> &[i8] {

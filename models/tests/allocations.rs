@@ -38,3 +38,14 @@ fn after_the_first_frame_nothing_large_is_allocated() {
         assert!(counted.bytes_max < 200 << 10, "{counted:?}");
     }
 }
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn loading_keeps_no_spare_copies_of_the_weights() {
+    let models = ModelSet::in_dir(Path::new(env!("MENSHEN_SHARED")).join("models"));
+
+    let counted = allocation_counter::measure(|| drop(Engine::load(&models).unwrap()));
+
+    // SFace's are 37 MiB as floats.
+    assert!(counted.bytes_max < 90 << 20, "{counted:?}");
+}

@@ -205,10 +205,11 @@ impl Recognition {
                 "enrolment_image_megapixels",
             ),
             event_retention: section
-                .get("event_retention")
+                .retention("event_retention")
                 .unwrap_or(default.event_retention),
-            audit_retention: (section.get("audit_retention")).unwrap_or(default.audit_retention),
-            expired_people_retention: (section.get("expired_people_retention"))
+            audit_retention: (section.retention("audit_retention"))
+                .unwrap_or(default.audit_retention),
+            expired_people_retention: (section.retention("expired_people_retention"))
                 .unwrap_or(default.expired_people_retention),
         }
     }

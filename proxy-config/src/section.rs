@@ -198,6 +198,21 @@ impl<'a> Section<'a> {
         })
     }
 
+    /// How long records are kept. Under a day it is a slip, such as "13m" for thirteen months.
+    pub fn retention(&mut self, key: &'static str) -> Option<Duration> {
+        let Time(time) = self.get(key)?;
+        if time >= Duration::from_secs(86_400) {
+            return Some(time);
+        }
+        let problem = format!("{} is under a day", humantime::format_duration(time));
+        self.reject(
+            key,
+            problem,
+            "write it in days, as in \"400d\"; m is minutes",
+        );
+        None
+    }
+
     pub fn fraction(&mut self, key: &'static str, range: RangeInclusive<f64>) -> Option<f64> {
         let number = self.get(key)?;
         self.bounded(key, number, range, f64::to_string)

@@ -43,7 +43,7 @@ impl Telemetry {
             access_log: section.path("access_log"),
             slow: section.get("slow").unwrap_or(default.slow),
             usage_retention: section
-                .get("usage_retention")
+                .retention("usage_retention")
                 .unwrap_or(default.usage_retention),
             otlp: section.table("telemetry.otlp", Otlp::read).flatten(),
         }

@@ -18,13 +18,15 @@ use crate::store::{Door, Gate, GateId};
 const MAX_HOLD_MINUTES: u16 = 24 * 60;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 pub enum DoorAction {
     Open,
     Hold,
     Lockdown,
     /// Ends a hold or a lockdown.
     Release,
+    /// Forgets the spoofs and failed challenges at this gate, and so lifts its restrictions.
+    ClearSpoofs,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -35,7 +37,7 @@ pub struct DoorOrder {
     minutes: Option<u16>,
 }
 
-/// Open a door once, hold it open, lock it down, or release it
+/// Open a door once, hold it open, lock it down, release it, or clear its spoofs
 #[utoipa::path(post, path = "/v1/gates/{id}/door", request_body = DoorOrder, responses((status = 200, body = Shown)))]
 pub async fn order(
     State(admin): Shared,
@@ -60,6 +62,10 @@ pub async fn order(
                 format!("gate {id} {why}"),
             ))
         };
+        let released = Door {
+            spoofs_cleared_at: gate.door.spoofs_cleared_at,
+            ..Door::default()
+        };
         let door = match action {
             DoorAction::Open | DoorAction::Hold if gate.door.lockdown => {
                 return refuse("lockdown", "is in lockdown; release it first");
@@ -78,13 +84,17 @@ pub async fn order(
                 held_until: minutes.map(|it| {
                     now + SignedDuration::new(60 * i64::from(it), -now.subsec_nanosecond())
                 }),
-                ..Door::default()
+                ..released
             },
             DoorAction::Lockdown => Door {
                 lockdown: true,
-                ..Door::default()
+                ..released
             },
-            DoorAction::Release => Door::default(),
+            DoorAction::Release => released,
+            DoorAction::ClearSpoofs => Door {
+                spoofs_cleared_at: Some(now),
+                ..gate.door
+            },
         };
         let gate = Gate { door, ..gate };
         db.put_gate(&gate)?;

@@ -25,6 +25,7 @@ mod phones;
 mod photos;
 mod problems;
 mod purge;
+mod recognition;
 mod reports;
 mod rollout;
 mod roster;
@@ -66,6 +67,7 @@ pub struct Parts {
     pub enroller: Arc<Enroller>,
     /// `None` on a node that needs no models.
     pub recognizer: Option<crate::decide::RecognizerSlot>,
+    pub snapshot: crate::decide::LiveSnapshot,
     pub feed: Feed,
     pub cache: Arc<Storage>,
     pub explainer: Explainer,

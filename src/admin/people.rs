@@ -14,8 +14,8 @@ use super::{Admin, By, Shared, created_or_ok};
 use crate::exchange::Problem;
 use crate::people::{Invitation, PeopleError, PersonUpdate, Plan, Reach};
 use crate::store::{
-    CampusId, Card, Db, ErasureCause, Grant, GroupId, Moment, PeopleCursor, Person, PersonId,
-    Profile, Receipt, RuleId, Status, StoreError, ZoneId,
+    CampusId, Card, Db, ErasureCause, Grant, GroupId, LearnedPhoto, Moment, PeopleCursor, Person,
+    PersonId, Profile, Receipt, RuleId, Status, StoreError, ZoneId,
 };
 
 #[derive(Serialize, ToSchema)]
@@ -25,8 +25,11 @@ pub struct Shown {
     name: String,
     consent: bool,
     consented_at: Option<Timestamp>,
-    /// How many.
+    /// They may gain photos at gates.
+    learning_consent: bool,
+    /// How many, with the learned ones.
     photos: u32,
+    learned: Vec<LearnedPhoto>,
     campuses: BTreeSet<CampusId>,
     groups: BTreeSet<GroupId>,
     cards: BTreeSet<Card>,
@@ -48,7 +51,9 @@ struct Visit {
 pub fn show(
     db: &Db,
     Person {
-        profile, photos, ..
+        key,
+        profile,
+        photos,
     }: Person,
 ) -> Result<Shown, StoreError> {
     let visit = profile.visit.map(|visit| {
@@ -61,7 +66,9 @@ pub fn show(
         name: profile.name,
         consent: profile.consented_at.is_some(),
         consented_at: profile.consented_at,
+        learning_consent: profile.learning_consented_at.is_some(),
         photos,
+        learned: db.learned(key)?,
         campuses: profile.campuses,
         groups: profile.groups,
         cards: profile.cards,

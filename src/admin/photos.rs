@@ -1,4 +1,4 @@
-//! `/v1/people/{id}/photos` and `/v1/photos/check`.
+//! `/v1/people/{id}/photos`, `/v1/people/{id}/learned` and `/v1/photos/check`.
 
 use axum::extract::{Request, State};
 use axum::{Extension, Json};
@@ -12,7 +12,7 @@ use super::people::{Shown, show};
 use super::{Admin, By, Shared, log};
 use crate::exchange::Problem;
 use crate::people::{Placing, Reach};
-use crate::store::{Faces, Grant, Person, PersonId, Reason};
+use crate::store::{Db, Faces, Grant, Person, PersonId, Reason, StoreError};
 
 const PHOTO: &str = "a photo (recognition.enrolment_image_size)";
 
@@ -78,12 +78,7 @@ pub async fn delete(
 ) -> Result<Json<Shown>, Problem> {
     let erased = admin.store.write(move |db| {
         let person = Reach::of(db, &by)?.to_change(db, &id)?;
-        for campus in &person.profile.campuses {
-            if db.campus(campus)?.is_some_and(|it| it.faces == Faces::Pinned) {
-                let detail = format!("campus {campus} keeps their face at its edges; withdraw their consent, which erases it everywhere");
-                return Err(Problem::new(StatusCode::CONFLICT, "campus_pinned", detail));
-            }
-        }
+        check_kept_here(db, &person)?;
         db.erase_face(person.key)?;
         log(
             db,
@@ -101,6 +96,48 @@ pub async fn delete(
         )?))
     });
     erased.await
+}
+
+/// Erase the photos that they have gained at gates, and keep the enrolled ones
+#[utoipa::path(delete, path = "/v1/people/{id}/learned", responses((status = 200, body = Shown)))]
+pub async fn delete_learned(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+) -> Result<Json<Shown>, Problem> {
+    let erased = admin.store.write(move |db| {
+        let mut person = Reach::of(db, &by)?.to_change(db, &id)?;
+        check_kept_here(db, &person)?;
+        if !db.enrols()? {
+            return Err(StoreError::Managed.into());
+        }
+        let photos = db.erase_learned(person.key)?;
+        log(
+            db,
+            &by,
+            "photos.erase_learned",
+            Some(person.key),
+            json!({ "photos": photos }),
+        )?;
+        person.photos -= photos as u32;
+        Ok(Json(show(db, person)?))
+    });
+    erased.await
+}
+
+fn check_kept_here(db: &Db, person: &Person) -> Result<(), Problem> {
+    for campus in &person.profile.campuses {
+        if db
+            .campus(campus)?
+            .is_some_and(|it| it.faces == Faces::Pinned)
+        {
+            let detail = format!(
+                "campus {campus} keeps their face at its edges; withdraw their consent, which erases it everywhere"
+            );
+            return Err(Problem::new(StatusCode::CONFLICT, "campus_pinned", detail));
+        }
+    }
+    Ok(())
 }
 
 #[derive(Serialize, ToSchema)]

@@ -8,6 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::input::Params;
 use super::problems::{bad_request, internal, not_found};
+use super::recognition::Recognition;
 use super::{Admin, Shared};
 use crate::decide::{NoModels, RecognizerSlot};
 use crate::exchange::{Problem, TraceId};
@@ -185,13 +186,16 @@ pub async fn doctor(
         }),
         _ => None,
     };
+    let recognition = Recognition::of(&admin).await?;
     let mut checkup: Json<Checkup> = off_thread(move || {
         let since = when.since.as_deref().unwrap_or("1h");
         let period = Period::parse(since, when.until.as_deref(), &ZonedDateTime::now());
         Ok(admin.telemetry.checkup(period.map_err(bad_request)?))
     })
     .await?;
-    checkup.findings.splice(..0, no_models);
+    checkup
+        .findings
+        .splice(..0, no_models.into_iter().chain(recognition.findings()));
     checkup.findings.extend(reported);
     Ok(checkup)
 }

@@ -97,7 +97,7 @@ struct Settings {
     #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[serde(skip_serializing_if = "Option::is_none")]
     card_and_face: Option<bool>,
-    /// How hard to look for a print or a screen: off, balanced or strict
+    /// How hard to look for a print or a screen: off, balanced, strict or challenge
     #[arg(long, value_name = "TIER")]
     #[serde(skip_serializing_if = "Option::is_none")]
     liveness: Option<Liveness>,
@@ -105,7 +105,7 @@ struct Settings {
     #[arg(long, value_name = "FRACTION", value_parser = fraction::<LivenessCut>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     liveness_cut: Option<LivenessCut>,
-    /// The share of strangers who may be admitted; 0.002 at first
+    /// The share of strangers who may be admitted; 0.0001 at first
     #[arg(long, value_name = "FRACTION", value_parser = fraction::<FalseAcceptTarget>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     false_accept_target: Option<FalseAcceptTarget>,

@@ -14,7 +14,7 @@
 //! Every call blocks, and may come from any thread that is not running async code. The gate logs through `tracing`.
 
 use std::rc::Rc;
-use std::sync::{Mutex, PoisonError, mpsc as blocking};
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc as blocking};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
@@ -25,8 +25,9 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 pub use super::error::Error;
-use super::post::{Post, fallback};
-use super::presence::Presence;
+use super::post::{Post, fallback, is_challenge, reason_of};
+use super::presence::{Presence, Vector};
+use super::recording::{Progress, Recording};
 pub use super::settings::Settings;
 use super::{Camera, Intent};
 use crate::decide::{self, Case, Input};
@@ -120,6 +121,13 @@ impl Request {
         }
     }
 
+    /// The frames show the movement that [a challenge](Answer::is_challenge) has asked for. Give five
+    /// or more, from the moment of the hint, within ten seconds of it.
+    pub fn answering_challenge(mut self) -> Self {
+        self.intent.is_movement = true;
+        self
+    }
+
     /// In place of the gate's own direction.
     pub fn entering(mut self, is_entering: bool) -> Self {
         self.intent.direction = Some(if is_entering {
@@ -159,6 +167,11 @@ impl Answer {
         )
     }
 
+    pub(crate) fn without_person(mut self) -> Self {
+        self.json["person"] = Value::Null;
+        self
+    }
+
     /// Whether it is an `allow` that has not expired. Ask right before the relay is pulsed.
     pub fn opens_door(&self) -> bool {
         self.decision() == "allow" && self.expiry.is_some_and(|expiry| Instant::now() < expiry)
@@ -189,6 +202,11 @@ impl Answer {
         self.json["hint"].as_str()
     }
 
+    /// Whether the hint asks for a head movement. [`Gate::observe`] then records it and sends it.
+    pub fn is_challenge(&self) -> bool {
+        is_challenge(&self.json)
+    }
+
     /// Whether the gate decided, and not a node.
     pub fn is_offline(&self) -> bool {
         self.json["offline"] == true
@@ -208,6 +226,7 @@ pub struct Gate {
     jobs: Option<mpsc::Sender<Job>>,
     orders: Mutex<blocking::Receiver<Order>>,
     presence: Mutex<Presence>,
+    recording: Mutex<Option<Recording>>,
     thread: Option<thread::JoinHandle<()>>,
 }
 
@@ -262,6 +281,7 @@ impl Gate {
             jobs: Some(jobs),
             orders: orders.into(),
             presence: Mutex::default(),
+            recording: Mutex::default(),
         })
     }
 
@@ -287,15 +307,27 @@ impl Gate {
             began,
         }: Request,
     ) -> Result<Answer, Error> {
-        self.run(async move |post| {
+        let asked = intent.clone();
+        let answer = self.run(async move |post| {
             let json = post.decide(&intent, camera, began.into()).await?;
             let expiry = post.expiry_of(&json, began.into()).map(Into::into);
             Ok(Answer::new(json, expiry, began))
-        })
+        })?;
+        // Any other answer, such as to a card that they show instead, ends it.
+        *self.recording() = answer
+            .is_challenge()
+            .then(|| Recording::begin(asked, Instant::now()));
+        Ok(answer)
+    }
+
+    pub(crate) fn recording(&self) -> MutexGuard<'_, Option<Recording>> {
+        self.recording
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     /// For every frame of a camera that always runs. There is an answer only when someone new has
-    /// come, or someone who was not admitted has waited a moment. It needs the models.
+    /// come, someone who was not admitted has waited a moment, or a challenge's time is up. It needs the models.
     pub fn observe(&self, frame: Vec<u8>) -> Result<Option<Answer>, Error> {
         self.glance(frame)?
             .map(|attempt| attempt(Intent::default()))
@@ -309,10 +341,31 @@ impl Gate {
     ) -> Result<Option<impl FnOnce(Intent) -> Result<Answer, Error>>, Error> {
         let mut presence = self.presence.lock().unwrap_or_else(PoisonError::into_inner);
         let frame = Bytes::from(frame);
-        let request = Request::new(
-            Some(Box::new(Frames(vec![frame.clone()]))),
-            Intent::default(),
-        );
+        let (now, mut recording) = (Instant::now(), self.recording());
+        let progress = recording.take().map(|it| it.take(frame.clone(), now));
+        let (movement, frames) = match progress {
+            Some(Progress::Going(going)) => {
+                *recording = Some(going);
+                presence.stay(now);
+                return Ok(None);
+            }
+            Some(Progress::Done(intent, frames)) => (Some(intent), frames),
+            Some(Progress::Abandoned) | None => (None, vec![frame.clone()]),
+        };
+        drop(recording);
+        let request = Request::new(Some(Box::new(Frames(frames))), Intent::default());
+        let is_due = movement.is_some() || presence.see(&self.face_in(frame)?, Instant::now());
+        Ok(is_due.then_some(move |intent| {
+            let intent = movement.unwrap_or(intent);
+            let answer = self.decide(Request { intent, ..request });
+            let reason = answer.as_ref().ok().and_then(|it| reason_of(&it.json));
+            presence.answered(reason.unwrap_or(Reason::Unavailable), Instant::now());
+            answer
+        }))
+    }
+
+    /// The embedding of a frame's subject, or why there is none.
+    fn face_in(&self, frame: Bytes) -> Result<Result<Vector, Reason>, Error> {
         let face = self.run(async |post| {
             let engine = post
                 .engine
@@ -341,16 +394,7 @@ impl Gate {
             };
             Ok(tokio::task::spawn_blocking(move || engine.face_in(case)).await??)
         })?;
-        Ok(presence
-            .see(&face.map(|it| it.vector), Instant::now())
-            .then_some(move |intent| {
-                let answer = self.decide(Request { intent, ..request });
-                presence.answered(
-                    answer.as_ref().map_or("fallback", Answer::decision),
-                    Instant::now(),
-                );
-                answer
-            }))
+        Ok(face.and_then(|mut it| Ok(it.templates.pop().ok_or(Reason::NoFace)?.vector)))
     }
 
     /// Whether the zone, as last heard, wants a credential and a face together.

@@ -7,7 +7,8 @@ use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, DATE};
 use http::{HeaderValue, Request};
 
 use super::{Framing, NodeUrl, Shot};
-use crate::store::{Credential, Digest, Direction, PersonId, Purpose, Region, Template};
+use crate::decide::Probe;
+use crate::store::{Credential, Digest, Direction, PersonId, Purpose, Region};
 
 const VECTOR: &str = "application/json";
 
@@ -19,6 +20,8 @@ pub struct Intent {
     /// Whom the gate takes them for.
     pub claim: Option<PersonId>,
     pub credential: Option<Credential>,
+    /// The frames answer a challenge.
+    pub is_movement: bool,
 }
 
 /// Every node is sent the same key, so that sending it again records no second event.
@@ -64,10 +67,17 @@ impl Attempt {
     }
 
     /// The same attempt with this in place of its frames.
-    pub fn with_vector(&self, face: &Template, intent: &Intent, region: Option<Region>) -> Self {
+    pub fn with_vector(&self, face: &Probe, intent: &Intent, region: Option<Region>) -> Self {
         let nonce = format!("{:032x}", fastrand::u128(..));
-        let body =
-            serde_json::json!({ "vector": *face.vector, "model": face.model, "nonce": nonce });
+        let template = face.templates.first();
+        let mut body = serde_json::json!({
+            "vector": template.map(|it| &*it.vector),
+            "model": template.map(|it| &it.model),
+            "nonce": nonce,
+        });
+        if let Some(signs) = &face.signs {
+            body["liveness"] = signs.log_odds.clone().into();
+        }
         Self {
             body: body.to_string().into(),
             captured_at: self.captured_at.or(Some(jiff::Timestamp::now())),

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use bytes::Bytes;
 
 use super::{Format, Framing, Shot};
-use crate::decide::{Image, ImageError, ImageLimits, Scout, Sighting, best};
+use crate::decide::{Image, ImageError, ImageLimits, MOVEMENT_FRAMES, Scout, Sighting, best};
 use crate::exchange::{Stage, Timings};
 use crate::store::Region;
 
@@ -82,6 +82,51 @@ impl Burst {
             None => self.whole_frames(&mut timings)?,
         };
         Ok(chosen.map(|(frames, framing)| Shot::new(frames, framing, timings)))
+    }
+
+    /// Several that have not been sent, for liveness to add up. They are too few to be taken for a
+    /// movement.
+    pub fn more_frames(&mut self) -> Result<Option<Shot>> {
+        let Some(scout) = self.scout.clone() else {
+            return self.next_shot();
+        };
+        let (mut timings, mut crops) = (Timings::start(), Vec::new());
+        while crops.len() < MOVEMENT_FRAMES - 1
+            && let Some((crop, _)) = self.best_face(&scout, &mut timings)?
+        {
+            crops.extend(crop);
+        }
+        Ok((!crops.is_empty()).then(|| Shot::new(crops, Framing::Crop(self.region), timings)))
+    }
+
+    /// The answer to a challenge: the frames in order, spread over the whole burst.
+    pub fn movement(&mut self) -> Result<Option<Shot>> {
+        let (count, mut timings, mut frames) = (self.camera.frames(), Timings::start(), Vec::new());
+        self.unseen = (0..count.min(MAX_LOOKS))
+            .map(|at| at * count / count.min(MAX_LOOKS))
+            .collect();
+        let mut whole = Vec::new();
+        while let Some((file, image)) = self.decode_next(&mut timings)? {
+            whole.push(file);
+            let seen = self
+                .scout
+                .as_ref()
+                .map(|it| it.look(&image, self.region, &mut timings));
+            if let Some(face) = seen.transpose()?.flatten().filter(Sighting::is_plain) {
+                frames.push(self.format.encode(&image.crop(face.crop), face.crop_side)?);
+                timings.lap(Stage::GateEncode);
+            }
+        }
+        let mut framing = Framing::Crop(self.region);
+        if frames.len() < MOVEMENT_FRAMES {
+            let encode = |file: &Bytes| self.format.encode(&Image::decode(file, LIMITS)?, u32::MAX);
+            (frames, framing) = (
+                whole.iter().map(encode).collect::<Result<_, _>>()?,
+                Framing::Whole,
+            );
+            timings.lap(Stage::GateEncode);
+        }
+        Ok((!frames.is_empty()).then(|| Shot::new(frames, framing, timings)))
     }
 
     /// Of the best face that it has looked at.

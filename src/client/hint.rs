@@ -1,50 +1,41 @@
 //! What to tell a person who is not let in, in the same words from a node and from a gate.
 
-use crate::store::{Reason, ZoneId};
+use crate::store::Reason;
 
-pub fn hint(reason: Reason, zone: &ZoneId) -> Option<String> {
-    let or_switch_off = |advice: &str| {
-        let zone = shell_word(zone.as_str());
-        format!("{advice} To test with saved photos, run: menshen zones set {zone} --liveness off")
-    };
+pub fn hint(reason: Reason) -> Option<&'static str> {
     Some(match reason {
-        Reason::NoFace => "Face the camera.".to_owned(),
-        Reason::SeveralFaces => "Come to the camera one at a time.".to_owned(),
-        Reason::FaceTooSmall => "Step closer to the camera.".to_owned(),
-        Reason::NearTie => "Look straight at the camera, or use a card or QR code.".to_owned(),
-        Reason::Blurred => "Hold still for a moment.".to_owned(),
-        Reason::TooDark => "Your face needs more light: step closer.".to_owned(),
-        Reason::TooBright => "There is too much light on your face: step back a little.".to_owned(),
-        Reason::Backlit => "There is strong light behind you: step closer.".to_owned(),
-        Reason::FaceTurned => "Look straight at the camera.".to_owned(),
-        Reason::OutsideRegion => "Stand in front of the camera.".to_owned(),
-        Reason::CardRequired => "Show your card or QR code, and face the camera.".to_owned(),
-        Reason::FaceRequired => "Face the camera as you show your card or QR code.".to_owned(),
-        Reason::TooManyTries => "Use a card or QR code.".to_owned(),
-        Reason::FrameTooTight => or_switch_off("Step back, so that your shoulders are in view."),
-        Reason::Spoof => or_switch_off("This looks like a print or a screen."),
+        Reason::NoFace => "Face the camera.",
+        Reason::SeveralFaces => "Come to the camera one at a time.",
+        Reason::FaceTooSmall => "Step closer to the camera.",
+        Reason::NearTie => "Look straight at the camera, or use a card or QR code.",
+        Reason::Blurred => "Hold still for a moment.",
+        Reason::TooDark => "Your face needs more light: step closer.",
+        Reason::TooBright => "There is too much light on your face: step back a little.",
+        Reason::Backlit => "There is strong light behind you: step closer.",
+        Reason::FaceTurned => "Look straight at the camera, with your head upright.",
+        Reason::OutsideRegion => "Stand in front of the camera.",
+        Reason::CardRequired => "Show your card or QR code, and face the camera.",
+        Reason::FaceRequired => "Face the camera as you show your card or QR code.",
+        Reason::TooManyTries => "Use a card or QR code.",
+        Reason::FrameTooTight => "Step back, so that your shoulders are in view.",
+        Reason::Spoof => {
+            "This looks like a print or a screen. Try again, or use a card or QR code."
+        }
+        Reason::Unknown => {
+            "You were not recognised. Look straight at the camera, or use a card or QR code."
+        }
+        Reason::MoreFrames => "Keep looking at the camera.",
+        Reason::TurnLeft => "Turn your head to your left, and back. Or use a card or QR code.",
+        Reason::TurnRight => "Turn your head to your right, and back. Or use a card or QR code.",
+        Reason::TurnLeftRight => {
+            "Turn your head to your left, and then to your right. Or use a card or QR code."
+        }
+        Reason::TurnRightLeft => {
+            "Turn your head to your right, and then to your left. Or use a card or QR code."
+        }
+        Reason::ChallengeFailed => {
+            "That was not the movement. Face the camera again and turn further, or use a card or QR code."
+        }
         _ => return None,
     })
-}
-
-/// The id as one word of a command that is safe to paste.
-fn shell_word(id: &str) -> String {
-    let is_plain = |c: char| c.is_alphanumeric() || "-_.".contains(c);
-    match id.chars().all(is_plain) {
-        true => id.to_owned(),
-        false => format!("'{}'", id.replace('\'', r"'\''")),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_hints_command_keeps_the_zones_id_as_text() {
-        let hint = |zone: &str| hint(Reason::Spoof, &zone.parse().unwrap()).unwrap();
-
-        assert!(hint("default").ends_with("menshen zones set default --liveness off"));
-        assert!(hint("it's $HOME").contains(r"set 'it'\''s $HOME' --liveness"));
-    }
 }

@@ -11,6 +11,7 @@ mod node_url;
 mod offline;
 mod post;
 mod presence;
+mod recording;
 mod settings;
 mod shot;
 mod upkeep;

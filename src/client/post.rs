@@ -15,12 +15,16 @@ use super::net::{Nodes, Outcome, Unanswered};
 use super::offline::{Judge, Local, Outbox, State};
 use super::settings::Settings;
 use super::{Attempt, Burst, Camera, Format, Framing, Intent, Shot, hint};
-use crate::decide::{Recognizer, Scout};
-use crate::store::{Decision, Fingerprint, Reason, Region, Right};
+use crate::decide::{MOVEMENT_FRAMES, Recognizer, Scout};
+use crate::store::{Decision, Liveness, Reason, Region, Right, Zone};
 
-/// The most that one burst is sent. A third would fare no better, and each uses up one of the
-/// person's tries.
+/// The most that one burst is sent for a better frame. A third would fare no better, and each uses
+/// up one of the person's tries.
 pub const SHOTS: usize = 2;
+/// The same while liveness asks for more frames, several of which go at a time.
+const SHOTS_FOR_LIVENESS: usize = 5;
+/// The frames of a movement take this many times an attempt's time.
+const FOR_MOVEMENT: u32 = 3;
 const DEADLINE: Duration = Duration::from_millis(800);
 /// For a single attempt that has nothing to fall back on.
 const PATIENT: Duration = Duration::from_secs(10);
@@ -106,6 +110,11 @@ impl Post {
             ))
         });
         let (scout, engine) = loading.await?.unzip();
+        if let Some(why) = engine.iter().flatten().find_map(Recognizer::lacks_sface) {
+            tracing::warn!(
+                "{why}, so offline this gate admits fewer faces; get it with `menshen models pull`"
+            );
+        }
         Ok(Self {
             outbox: Outbox::open(settings.state_dir.as_deref())?,
             deadline: deadline.unwrap_or(if stays || state.copy().is_some() {
@@ -132,7 +141,10 @@ impl Post {
     ) -> Result<Value> {
         let span = Span {
             began,
-            time: self.deadline,
+            time: match intent.is_movement {
+                true => (self.deadline * FOR_MOVEMENT).min(self.deadline.max(MOST_FOR_NODES)),
+                false => self.deadline,
+            },
         };
         let deciding = async {
             match camera {
@@ -166,14 +178,20 @@ impl Post {
             .unwrap_or_else(|_| Ok(fallback(Reason::Deadline, "the gate cannot decide in time")))
     }
 
-    /// After a `retry` it tries the next best shot, if there is one and time for it.
+    /// After a `retry` it tries the next best shot, and more frames where liveness is in doubt, while
+    /// there are some and time for them.
     async fn decide_face(&self, intent: &Intent, mut burst: Burst, span: Span) -> Result<Value> {
         for _ in 0..2 {
-            let mut retry = None;
+            let mut retry: Option<Value> = None;
             burst = burst.within(self.region.get());
-            for _ in 0..SHOTS {
+            for sent in 1..=SHOTS_FOR_LIVENESS {
+                let next = match &retry {
+                    _ if intent.is_movement => Burst::movement,
+                    Some(answer) if doubts_liveness(answer) => Burst::more_frames,
+                    _ => Burst::next_shot,
+                };
                 let shot;
-                (burst, shot) = tokio::task::spawn_blocking(move || (burst.next_shot(), burst))
+                (burst, shot) = tokio::task::spawn_blocking(move || (next(&mut burst), burst))
                     .await
                     .map(|(shot, burst)| (burst, shot))?;
                 let outcome = match shot.and_then(|it| it.context("the burst has no frames")) {
@@ -192,8 +210,14 @@ impl Post {
                 let (is_retry, mut recent) =
                     (answer["decision"] == "retry", self.recent.borrow_mut());
                 recent.truncate(REMEMBERED - 1);
-                recent.push_front((is_retry, burst.quality()));
-                if !is_retry || Instant::now() > span.at(FOR_NODES / 2.0) {
+                let is_unsettled = answer["reason"] == Reason::MoreFrames.as_str();
+                let is_unusable = is_retry && !is_unsettled && !is_challenge(&answer);
+                recent.push_front((is_unusable, burst.quality()));
+                let wants_more = match is_unsettled {
+                    true => true,
+                    false => sent < SHOTS && (is_unusable || doubts_liveness(&answer)),
+                };
+                if intent.is_movement || !wants_more || Instant::now() > span.at(FOR_NODES / 2.0) {
                     return Ok(answer);
                 }
                 retry = Some(answer);
@@ -203,10 +227,6 @@ impl Post {
             }
         }
         Err(anyhow!("the nodes disagree on this gate's region"))
-    }
-
-    fn engine_for(&self, model: Option<&Fingerprint>) -> Option<Arc<Recognizer>> {
-        self.engine.clone().filter(|it| Some(it.model()) == model)
     }
 
     async fn attempt(&self, intent: &Intent, shot: &Shot, span: Span) -> Result<Outcome> {
@@ -232,30 +252,32 @@ impl Post {
         });
         let by_copy = async || {
             // It may have been wiped while the nodes were asked.
-            let ((copy, model), judge, now) =
-                (self.state.copy()?, judge.as_ref()?, self.state.now()?);
-            Some(
-                judge
-                    .rule(&copy, self.engine_for(model.as_ref()), now)
-                    .await,
-            )
+            let (copy, judge, now) = (self.state.copy()?, judge.as_ref()?, self.state.now()?);
+            Some(judge.rule(&copy, self.engine.clone(), now).await)
         };
 
         let (mut ruled, is_alone) = (None, copy.is_some() && self.nodes.are_all_down());
-        if is_alone || terms.as_ref().is_some_and(|it| it.zone.pass_first) {
+        // Or the copy and the node would each set a challenge, and either could be met.
+        let passes_first = |zone: &Zone| {
+            zone.pass_first && zone.liveness != Liveness::Challenge && !intent.is_movement
+        };
+        if is_alone || terms.as_ref().is_some_and(|it| passes_first(&it.zone)) {
             ruled = by_copy().await;
             if let Some(Ok(local)) = ruled.take_if(|it| {
                 it.as_ref()
-                    .is_ok_and(|(event, _)| is_alone || event.reason.decision() == Decision::Allow)
+                    .is_ok_and(|it| is_alone || it.event.reason.decision() == Decision::Allow)
             }) {
                 return self.commit(local).await;
             }
         }
         let mut outcome = Ok(Outcome::NoVectors);
-        if let Some(judge) = judge
-            .as_ref()
-            .filter(|it| it.terms.gate.rights.contains(&Right::Vectors) && !shot.frames.is_empty())
-            && let Some(engine) = self.engine_for(judge.terms.model.as_ref())
+        if let Some(judge) = judge.as_ref().filter(|it| {
+            it.terms.gate.rights.contains(&Right::Vectors)
+                && (1..MOVEMENT_FRAMES).contains(&shot.frames.len())
+        }) && let Some(engine) = self
+            .engine
+            .clone()
+            .filter(|it| Some(it.model()) == judge.terms.model.as_ref())
         {
             let region = if let Framing::Crop(region) = shot.framing {
                 region
@@ -310,8 +332,17 @@ impl Post {
     }
 
     /// No answer is given that is not on disk.
-    async fn commit(&self, (event, person): Local) -> Result<Outcome> {
-        self.outbox.push(&event).await?;
+    async fn commit(
+        &self,
+        Local {
+            event,
+            person,
+            alarm,
+        }: Local,
+    ) -> Result<Outcome> {
+        for event in [&event].into_iter().chain(&alarm) {
+            self.outbox.push(event).await?;
+        }
         let mut answer = json!({
             "decision": event.reason.decision(),
             "reason": event.reason,
@@ -320,11 +351,7 @@ impl Post {
             "expires_at": format!("{:.0}", event.captured_at + VALIDITY),
             "offline": true,
         });
-        if let Some(hint) = self
-            .state
-            .terms()
-            .and_then(|it| hint(event.reason, &it.zone.id))
-        {
+        if let Some(hint) = hint(event.reason) {
             answer["hint"] = hint.into();
         }
         Ok(Outcome::Decided(answer))
@@ -336,6 +363,18 @@ impl Post {
         let left = expires_at.duration_since(self.state.now().unwrap_or_else(Timestamp::now));
         Some((Instant::now() + Duration::try_from(left).ok()?).min(began + VALIDITY.unsigned_abs()))
     }
+}
+
+pub fn reason_of(answer: &Value) -> Option<Reason> {
+    answer["reason"].as_str()?.parse().ok()
+}
+
+pub fn is_challenge(answer: &Value) -> bool {
+    reason_of(answer).is_some_and(Reason::is_challenge)
+}
+
+fn doubts_liveness(answer: &Value) -> bool {
+    matches!(reason_of(answer), Some(Reason::Spoof | Reason::MoreFrames))
 }
 
 pub fn fallback(reason: Reason, cause: &str) -> Value {

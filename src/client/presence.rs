@@ -5,25 +5,28 @@ use std::time::{Duration, Instant};
 use zeroize::Zeroizing;
 
 use crate::decide::cosine;
-use crate::store::Reason;
+use crate::store::{Decision, Reason};
 
 /// Out of sight for this long, someone has left.
 const GONE: Duration = Duration::from_secs(3);
-/// Before someone who was not admitted is tried again: after a `retry`, and after any other answer.
-const AGAIN: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(3)];
+/// Before someone who was not admitted is tried again: where another frame may do, and otherwise.
+const AGAIN: [Duration; 2] = [Duration::from_millis(300), Duration::from_secs(3)];
+/// So many times, a face that is unknown or looks like a spoof may only have had a bad frame.
+const QUICK_TRIES: u8 = 4;
 /// Frames of one person, seconds apart, score far more, and two people far less.
 const SAME: f32 = 0.5;
 /// A face that will not do is answered this often, for the sake of the hint.
 const HINT_EVERY: Duration = Duration::from_secs(2);
 const MOST_HELD: usize = 8;
 
-type Vector = Zeroizing<Vec<f32>>;
+pub type Vector = Zeroizing<Vec<f32>>;
 
 struct Visitor {
     face: Vector,
     seen_at: Instant,
     /// `None` once they have been admitted.
     again_at: Option<Instant>,
+    refusals: u8,
 }
 
 #[derive(Default)]
@@ -41,10 +44,7 @@ impl Presence {
             Err(Reason::NoFace | Reason::FaceTooSmall | Reason::OutsideRegion) => false,
             // It is most likely whoever was just there, looking away.
             Err(_) if !self.here.is_empty() => {
-                self.here
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|it| it.seen_at = now);
+                self.stay(now);
                 false
             }
             Err(_) => {
@@ -59,26 +59,44 @@ impl Presence {
                     .here
                     .iter()
                     .position(|it| cosine(&it.face, face).0 >= SAME);
-                let again_at = known.map_or(Some(now), |at| self.here.remove(at).again_at);
+                let known = known.map(|at| self.here.remove(at));
+                let (again_at, refusals) =
+                    known.map_or((Some(now), 0), |it| (it.again_at, it.refusals));
                 self.here
                     .drain(..self.here.len().saturating_sub(MOST_HELD - 1));
                 self.here.push(Visitor {
                     face: face.clone(),
                     seen_at: now,
                     again_at,
+                    refusals,
                 });
                 again_at.is_some_and(|at| at <= now)
             }
         }
     }
 
-    /// Of the attempt that [`Self::see`] has just asked for.
-    pub fn answered(&mut self, decision: &str, now: Instant) {
+    /// Whoever was seen last is still there.
+    pub fn stay(&mut self, now: Instant) {
         if let Some(visitor) = self.here.last_mut() {
             visitor.seen_at = now;
-            visitor.again_at = (!matches!(decision, "allow" | "pending"))
-                .then(|| now + AGAIN[usize::from(decision != "retry")]);
         }
+    }
+
+    /// Of the attempt that [`Self::see`] has just asked for.
+    pub fn answered(&mut self, reason: Reason, now: Instant) {
+        let Some(visitor) = self.here.last_mut() else {
+            return;
+        };
+        let wait = match (reason, reason.decision()) {
+            (_, Decision::Allow | Decision::Pending) => None,
+            (Reason::MoreFrames, _) => Some(Duration::ZERO),
+            (Reason::Unknown | Reason::Spoof, _) if visitor.refusals < QUICK_TRIES => {
+                visitor.refusals += 1;
+                Some(AGAIN[0])
+            }
+            (_, decision) => Some(AGAIN[usize::from(decision != Decision::Retry)]),
+        };
+        (visitor.seen_at, visitor.again_at) = (now, wait.map(|wait| now + wait));
     }
 }
 
@@ -100,7 +118,14 @@ mod tests {
         for (second, face) in (0..).zip(frames) {
             let now = start + Duration::from_secs(second);
             if presence.see(face, now) {
-                presence.answered(if face == &ann { "allow" } else { "deny" }, now);
+                presence.answered(
+                    if face == &ann {
+                        Reason::Matched
+                    } else {
+                        Reason::Blocked
+                    },
+                    now,
+                );
                 asked.push(second);
             }
         }

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+use crate::decide::CampusFit;
 use crate::store::fleet::{Body, Record};
 use crate::store::{CopyItem, Digest, Fingerprint, Gate, Template, Zone};
 
@@ -55,7 +56,10 @@ pub struct Terms {
     pub gate: Gate,
     pub zone: Zone,
     pub model: Option<Fingerprint>,
+    /// For people of whom `model` has no template yet, and for a second look.
+    pub fallback_model: Option<Fingerprint>,
     pub campus_people: usize,
+    pub campus_fit: Option<CampusFit>,
     pub time_zone: Option<String>,
     /// In seconds, for a zone that has no name or that the gate does not know.
     pub utc_offset: i32,
@@ -83,13 +87,19 @@ pub struct Page {
 #[derive(Serialize, Deserialize)]
 pub struct Item {
     record: Record,
-    /// A byte for each number, as a gallery holds it.
+    /// From [`Terms::model`]. A byte for each number, as a gallery holds it.
     face: Option<Zeroizing<String>>,
+    /// The same from [`Terms::fallback_model`].
+    fallback_face: Option<Zeroizing<String>>,
 }
 
-impl From<CopyItem> for Item {
-    fn from(CopyItem { record, face }: CopyItem) -> Self {
-        let face = face.map(|Template { vector, .. }| {
+impl Item {
+    pub fn new(CopyItem { record, faces }: CopyItem, terms: &Terms) -> Self {
+        let [face, fallback_face] = [&terms.model, &terms.fallback_model].map(|model| {
+            let vector = &faces
+                .iter()
+                .find(|it| Some(&it.model) == model.as_ref())?
+                .vector;
             let scale = 127.0
                 / vector
                     .iter()
@@ -97,31 +107,41 @@ impl From<CopyItem> for Item {
             let bytes = Zeroizing::new(Vec::from_iter(
                 vector.iter().map(|it| (it * scale).round() as i8 as u8),
             ));
-            STANDARD.encode(&bytes).into()
+            Some(STANDARD.encode(&bytes).into())
         });
-        Self { record, face }
+        Self {
+            record,
+            face,
+            fallback_face,
+        }
     }
-}
 
-impl Item {
-    pub fn into_record(self, model: Option<&Fingerprint>) -> Record {
-        let Self { mut record, face } = self;
+    pub fn into_record(self, terms: &Terms) -> Record {
+        let Self {
+            mut record,
+            face,
+            fallback_face,
+        } = self;
         if let Some(Body::Person { photos, .. }) = &mut record.body {
-            let bytes = face
-                .and_then(|text| STANDARD.decode(text.as_bytes()).ok())
-                .map(Zeroizing::new);
-            let photo = bytes.zip(model).map(|(bytes, model)| {
-                // Another template is another photo, which takes the old one's place.
-                let hash = Digest::of([&record.replica.subject[..], &bytes]).0;
-                let vector = Vec::from_iter(bytes.iter().map(|it| f32::from(*it as i8))).into();
-                (
-                    std::array::from_fn(|at| hash[at]),
-                    vec![Template {
-                        model: model.clone(),
-                        vector,
-                    }],
-                )
-            });
+            let faces = [
+                (&face, &terms.model),
+                (&fallback_face, &terms.fallback_model),
+            ];
+            let templates = Vec::from_iter(faces.into_iter().filter_map(|(text, model)| {
+                let bytes = Zeroizing::new(STANDARD.decode(text.as_ref()?.as_bytes()).ok()?);
+                Some(Template {
+                    model: model.clone()?,
+                    vector: Vec::from_iter(bytes.iter().map(|it| f32::from(*it as i8))).into(),
+                })
+            }));
+            // Other templates are another photo, which takes the old one's place.
+            let texts = [&face, &fallback_face]
+                .into_iter()
+                .flatten()
+                .map(|it| it.as_bytes());
+            let hash = Digest::of(texts.chain([&record.replica.subject[..]])).0;
+            let photo =
+                (!templates.is_empty()).then(|| (std::array::from_fn(|at| hash[at]), templates));
             *photos = Some(photo.into_iter().collect());
         }
         record

@@ -69,6 +69,10 @@ impl Approaches {
     /// What to answer. The retry after `most` in a row becomes a fallback, and the count starts
     /// again, since the next frame may show someone else.
     pub fn answer(&mut self, gate: GateKey, reason: Reason, most: u8, now: Instant) -> Reason {
+        // These find no fault with the frame, and liveness keeps its own count.
+        if reason == Reason::MoreFrames || reason.is_challenge() {
+            return reason;
+        }
         let earlier = self.retries.remove(&gate).filter(|(_, at)| now < *at + GAP);
         match earlier.map_or(0, |(count, _)| count) {
             _ if reason.decision() != Decision::Retry => reason,

@@ -3,25 +3,24 @@
 
 use models::{Direction, Face, Image, ModelError};
 
-use super::exam::Exam;
+use super::exam::{Exam, Query};
 use super::gallery::{Candidate, Gallery, Nearest};
-use super::reading::{Picture, Vector};
-use super::recognizer::Second;
+use super::matching::is_within;
+use super::model::{Model, Second};
+use super::reading::Vector;
 use super::{RecognizeError, Recognizer};
 use crate::exchange::Stage;
-use crate::store::{HeavyPass, Score};
+use crate::store::{HeavyPass, Score, SecondLook, Template};
 
 /// The detector's side for the finer look, of which the face fills half.
 const FINE_DETAIL: u32 = 192;
+/// Two embedders' scores of one pair seldom differ by more.
+const DISAGREEMENT: f32 = 0.15;
 
 impl Recognizer {
-    /// The face aligned by finer landmarks, and mirrored.
-    pub(super) fn mirrored(&self, image: &Image, face: &Face) -> Result<Vector, ModelError> {
-        let finer = self
-            .engine
-            .detector()
-            .find_again(image, face, FINE_DETAIL)?;
-        Ok(self.engine.embedder().embed_mirrored(image, &finer)?.into())
+    /// The face with finer landmarks, by which it is aligned for the mirrored look.
+    pub(super) fn finer(&self, image: &Image, face: &Face) -> Result<Face, ModelError> {
+        self.engine.detector().find_again(image, face, FINE_DETAIL)
     }
 }
 
@@ -32,93 +31,93 @@ pub(super) fn fuse(first: &[f32], mirrored: &[f32]) -> Vector {
     Vector::new(sum().map(|value| value / length).collect())
 }
 
-impl Exam<'_> {
-    /// It leaves `nearest` as it is for a vector, which has no picture to look at.
+fn ranked(nearest: Nearest) -> Nearest {
+    match nearest {
+        [Some(a), Some(b)] if b.score > a.score => [Some(b), Some(a)],
+        _ => nearest,
+    }
+}
+
+impl<'a> Exam<'a> {
+    /// It leaves `nearest` as it is for one vector, which has no picture to look at.
     pub(super) fn look_again(
         &mut self,
-        gallery: &Gallery,
+        &Query {
+            model,
+            gallery,
+            threshold,
+            ..
+        }: &Query<'_>,
         nearest: &mut Nearest,
     ) -> Result<(), RecognizeError> {
-        if nearest[0].is_none() {
+        if nearest[0].is_none() || model.id != *self.recognizer.model() {
             return Ok(());
         }
-        // Someone who has no template from the second embedder gets the mirrored look.
-        let second = self.recognizer.second.as_ref().and_then(|second| {
-            let campus = &self.case.settings.zone.campus;
-            let theirs = self.snapshot.gallery(&second.model, campus)?;
-            let knows_both = nearest
-                .iter()
-                .flatten()
-                .all(|near| theirs.contains(near.person));
-            knows_both.then_some((second, theirs))
-        });
-        let rescored = match second {
-            Some((second, theirs)) => self.by_second_embedder(second, theirs, *nearest)?,
-            None => self.by_mirror(gallery, *nearest)?,
-        };
-        if let Some((pass, rescored)) = rescored {
-            (self.finding.heavy_pass, *nearest) = (Some(pass), rescored);
-            if matches!(nearest, [Some(a), Some(b)] if b.score > a.score) {
-                nearest.swap(0, 1);
-            }
+        let mut finer = None;
+        if let Some(probe) = self.both_looks(model, &mut finer)?
+            && !self.reading.mirrored.is_empty()
+        {
+            *nearest = ranked(nearest.map(|near| gallery.compare(near?.person, &probe)));
+            self.finding.heavy_pass = Some(HeavyPass::Mirror);
+        }
+        let is_thorough = self.case.settings.zone.second_look == SecondLook::Always;
+        if let Some((second, gallery)) = self.second_embedder(nearest)
+            && (is_thorough || is_within(*nearest, threshold, second.weight * DISAGREEMENT))
+            && let Some(probe) = self.both_looks(&second.model, &mut finer)?
+        {
+            *nearest = ranked(nearest.map(|near| {
+                let (first, heavy) = (near?, gallery.compare(near?.person, &probe)?);
+                let difference = heavy.score.0 + second.offset - first.score.0;
+                let score = Score(first.score.0 + second.weight * difference);
+                Some(Candidate { score, ..first })
+            }));
+            self.finding.heavy_pass = Some(HeavyPass::Embedder);
+        }
+        if self.finding.heavy_pass.is_some() {
             self.case.timings.lap(Stage::SecondLook);
         }
         Ok(())
     }
 
-    /// The mean of the two embedders' scores, on the first one's scale.
-    fn by_second_embedder(
-        &mut self,
-        second: &Second,
-        gallery: &Gallery,
-        nearest: Nearest,
-    ) -> Result<Option<(HeavyPass, Nearest)>, RecognizeError> {
-        if self.reading.second.is_none()
-            && let Some(Picture { image, face, .. }) = self.picture()?
-        {
-            self.reading.second = Some(second.embedder.embed(&image, &face)?.into());
-        }
-        let Some(probe) = self.reading.second.as_ref().and_then(|v| Direction::of(v)) else {
-            return Ok(None);
-        };
-        let rescore = |light: Candidate| {
-            let heavy = gallery.compare(light.person, &probe)?;
-            let heavy = self
-                .recognizer
-                .thresholds
-                .convert(heavy.score, second.thresholds);
-            let score = Score(light.score.0.midpoint(heavy.0));
-            Some(Candidate { score, ..light })
-        };
-        Ok(Some((
-            HeavyPass::Embedder,
-            nearest.map(|near| rescore(near?)),
-        )))
+    /// With its gallery, if that has both people.
+    fn second_embedder(&self, nearest: &Nearest) -> Option<(&'a Second, &'a Gallery)> {
+        let second = self.recognizer.models.second.as_ref()?;
+        let gallery = self.gallery(&second.model)?;
+        (nearest
+            .iter()
+            .flatten()
+            .all(|near| gallery.contains(near.person)))
+        .then_some((second, gallery))
     }
 
-    fn by_mirror(
+    /// Or the plain one, where there is no picture to mirror. `finer` is the face, once it has been
+    /// found again.
+    fn both_looks(
         &mut self,
-        gallery: &Gallery,
-        nearest: Nearest,
-    ) -> Result<Option<(HeavyPass, Nearest)>, RecognizeError> {
-        if self.reading.mirrored.is_none()
-            && let Some(Picture { image, face, .. }) = self.picture()?
+        model: &Model,
+        finer: &mut Option<Face>,
+    ) -> Result<Option<Direction>, RecognizeError> {
+        let (plain, recognizer) = (self.direction(model)?, self.recognizer);
+        if self.reading.mirrored.iter().all(|it| it.model != model.id)
+            && let Some(picture) = self.picture()?
         {
-            self.reading.mirrored = Some(self.recognizer.mirrored(&image, &face)?);
+            let face = match finer {
+                Some(face) => face,
+                None => finer.insert(recognizer.finer(&picture.image, &picture.face)?),
+            };
+            let vector = model.embedder.embed_mirrored(&picture.image, face)?.into();
+            let model = model.id.clone();
+            self.reading.mirrored.push(Template { model, vector });
         }
-        let (Ok(first), Some(mirrored)) = (&self.reading.face, &self.reading.mirrored) else {
-            return Ok(None);
-        };
-        Ok(Direction::of(&fuse(first, mirrored)).map(|probe| {
-            let rescored = nearest.map(|near| gallery.compare(near?.person, &probe));
-            (HeavyPass::Mirror, rescored)
+        let mirrored = self.reading.mirrored.iter().find(|it| it.model == model.id);
+        let face = self
+            .reading
+            .face
+            .as_ref()
+            .ok()
+            .and_then(|it| it.vector(&model.id));
+        Ok(face.zip(mirrored).map_or(plain, |(face, mirrored)| {
+            Direction::of(&fuse(face, &mirrored.vector))
         }))
-    }
-
-    fn picture(&mut self) -> Result<Option<Picture>, RecognizeError> {
-        match self.picture.take() {
-            Some(picture) => Ok(Some(picture)),
-            None => Ok(self.recognizer.choose(&mut self.case)?.ok()),
-        }
     }
 }

@@ -2,18 +2,53 @@
 
 use bytes::Bytes;
 use models::ModelError;
+use serde::{Deserialize, Serialize};
 
-use super::Settings;
+use super::{Settings, Signs};
 use crate::exchange::Timings;
-use crate::store::{Finding, Gate, PersonKey, Template};
+use crate::store::{Finding, Fingerprint, Gate, PersonKey, Template};
 
 #[derive(Clone)]
 pub enum Input {
     Frames(Vec<Bytes>),
     /// The gate has chosen the subject, so its region no longer applies.
-    Crop(Bytes),
-    /// The gate has embedded the face. Neither liveness nor a second look is possible.
-    Vector(Template),
+    Crops(Vec<Bytes>),
+    /// The face was embedded elsewhere, so it cannot be looked at again.
+    Vector(Probe),
+}
+
+impl Input {
+    pub(super) fn frames(&self) -> &[Bytes] {
+        match self {
+            Self::Frames(frames) | Self::Crops(frames) => frames,
+            Self::Vector(_) => &[],
+        }
+    }
+}
+
+/// A face as the networks read it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Probe {
+    /// At most one from each embedder.
+    pub templates: Vec<Template>,
+    /// `None` where liveness was not judged.
+    pub signs: Option<Signs>,
+}
+
+impl Probe {
+    pub fn vector(&self, model: &Fingerprint) -> Option<&[f32]> {
+        let own = self.templates.iter().find(|it| it.model == *model);
+        own.map(|it| &it.vector[..])
+    }
+}
+
+impl From<Template> for Probe {
+    fn from(template: Template) -> Self {
+        Self {
+            templates: vec![template],
+            signs: None,
+        }
+    }
 }
 
 /// One attempt.
@@ -33,7 +68,10 @@ pub struct Examined {
     pub timings: Timings,
     /// The face of a claim, for [`Recognizer::cross_check`](super::Recognizer::cross_check), or
     /// one that there was no gallery to search for.
-    pub probe: Option<Template>,
+    pub probe: Option<Probe>,
+    /// With [`Settings::awaiting_templates`]: nothing was decided, since these people come near and
+    /// have no template from the first embedder yet.
+    pub awaited: Vec<PersonKey>,
 }
 
 #[derive(Debug, thiserror::Error)]

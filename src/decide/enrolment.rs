@@ -5,31 +5,27 @@ use proxy_config::ImageLimit;
 use zeroize::Zeroizing;
 
 use super::cascade::fuse;
+use super::frames::decode;
 use super::matching::{centre, cosine};
-use super::reading::decode;
-use super::recognizer::Second;
+use super::model::Model;
 use super::subject::{self, Subject};
 use super::{BadImage, Recognizer, Snapshot, quality};
-use crate::store::{PersonKey, Reason, Score, Template};
+use crate::store::{Fingerprint, PersonKey, Reason, Score, Template};
 
 /// More than a gate asks, since a poor template costs its owner at every visit.
-const MIN_FACE: f32 = 48.0;
+pub(super) const MIN_FACE: f32 = 48.0;
 /// Below this, a better photo is advised. It is twice what a gate asks by default.
-const GOOD_QUALITY: Score = Score(0.5);
+pub(super) const GOOD_QUALITY: Score = Score(0.5);
 
 /// The kept crop: enough around the face, and enough pixels, for another model to start from.
 const CROP_CONTEXT: f32 = 2.0;
 const CROP_SIDE: u32 = 384;
 const CROP_QUALITY: u8 = 90;
 
-/// Above any score that two different people reached when measured.
-const SAME_PERSON: Score = Score(0.65);
-/// Below nearly every score of two photos of one person.
-const ANOTHER_PERSON: Score = Score(0.2);
 const SAME_PHOTO: Score = Score(0.9999);
 
 pub struct Portrait {
-    /// The light embedder's, and then the second's if there is one.
+    /// One from each embedder, the first embedder's first.
     pub templates: Vec<Template>,
     pub crop: Zeroizing<Vec<u8>>,
 }
@@ -50,36 +46,22 @@ pub enum Unfit {
 
 impl Recognizer {
     pub fn portrait(&self, photo: &[u8], limit: ImageLimit) -> Result<Portrait, Unfit> {
-        let image = decode(photo, limit, None)?;
-        let (face, subject) = self.find_subject(&image)?;
+        let (image, face, subject) = self.upright_subject(decode(photo, limit, None)?)?;
         if subject.ambiguous {
             return Err(Unfit::SeveralFaces);
         }
         if subject.size < MIN_FACE {
             return Err(Unfit::FaceTooSmall(subject.size.floor()));
         }
-        let ([x, y], side) = (face.bounds.centre(), subject.size * CROP_CONTEXT);
-        let around = Rect {
-            x: x - side / 2.0,
-            y: y - side / 2.0,
-            width: side,
-            height: side,
-        };
-        let crop = image.crop(around).shrink_to(CROP_SIDE);
-        let crop = crop.encode_jpeg(CROP_QUALITY);
-        let crop = crop.map_err(|error| BadImage::Unreadable(error.to_string()))?;
-        let mut templates = vec![self.by_first(&image, &face)?];
-        templates.extend(self.by_second(&image, &face)?);
         Ok(Portrait {
-            crop: Zeroizing::new(crop),
-            templates,
+            crop: kept_crop(&image, &face)?,
+            templates: self.embed_by(self.models.all(), &image, &face)?,
         })
     }
 
     /// What would most improve it as a portrait.
     pub fn flaw(&self, photo: &[u8], limit: ImageLimit) -> Result<Option<Reason>, Unfit> {
-        let image = decode(photo, limit, None)?;
-        let (face, subject) = match self.find_subject(&image) {
+        let (image, face, subject) = match self.upright_subject(decode(photo, limit, None)?) {
             Err(Unfit::NoFace) => return Ok(Some(Reason::NoFace)),
             found => found?,
         };
@@ -90,16 +72,11 @@ impl Recognizer {
         })
     }
 
-    /// The template of a portrait's kept crop.
-    pub fn template(&self, crop: &[u8]) -> Result<Template, Unfit> {
+    /// The templates of a portrait's kept crop, from those of these models that it has.
+    pub fn templates(&self, crop: &[u8], wanted: &[Fingerprint]) -> Result<Vec<Template>, Unfit> {
         let (image, face) = self.reread(crop)?;
-        Ok(self.by_first(&image, &face)?)
-    }
-
-    /// The same from the second embedder. `None` if there is no such model.
-    pub fn second_template(&self, crop: &[u8]) -> Result<Option<Template>, Unfit> {
-        let (image, face) = self.reread(crop)?;
-        Ok(self.by_second(&image, &face)?)
+        let models = self.models.all().filter(|model| wanted.contains(&model.id));
+        Ok(self.embed_by(models, &image, &face)?)
     }
 
     fn reread(&self, crop: &[u8]) -> Result<(Image, Face), Unfit> {
@@ -107,37 +84,55 @@ impl Recognizer {
             bytes: crop.len(),
             pixels: (CROP_SIDE * CROP_SIDE) as usize,
         };
-        let image = decode(crop, limit, None)?;
-        let (face, subject) = self.find_subject(&image)?;
+        let (image, face, subject) = self.upright_subject(decode(crop, limit, None)?)?;
         (!subject.ambiguous)
             .then_some((image, face))
             .ok_or(Unfit::SeveralFaces)
     }
 
     /// Both looks go into the template, or a second look at the gate would gain little.
-    fn by_first(&self, image: &Image, face: &Face) -> Result<Template, ModelError> {
-        let first = Zeroizing::new(self.engine.embed(image, face)?);
-        Ok(Template {
-            model: self.model.clone(),
-            vector: fuse(&first, &self.mirrored(image, face)?),
-        })
-    }
-
-    fn by_second(&self, image: &Image, face: &Face) -> Result<Option<Template>, ModelError> {
-        let template = |second: &Second| {
+    fn embed_by<'a>(
+        &self,
+        models: impl Iterator<Item = &'a Model>,
+        image: &Image,
+        face: &Face,
+    ) -> Result<Vec<Template>, ModelError> {
+        let finer = self.finer(image, face)?;
+        let template = |Model { embedder, id, .. }: &Model| {
+            let plain = Zeroizing::new(embedder.embed(image, face)?);
+            let mirrored = Zeroizing::new(embedder.embed_mirrored(image, &finer)?);
             Ok(Template {
-                model: second.model.clone(),
-                vector: second.embedder.embed(image, face)?.into(),
+                model: id.clone(),
+                vector: fuse(&plain, &mirrored),
             })
         };
-        self.second.as_ref().map(template).transpose()
+        models.map(template).collect()
     }
 
-    fn find_subject(&self, image: &Image) -> Result<(Face, Subject), Unfit> {
+    /// A scan has no tag to say which way is up, so the face must.
+    fn upright_subject(&self, mut image: Image) -> Result<(Image, Face, Subject), Unfit> {
+        let detector = self.engine.detector();
+        for _ in 0..2 {
+            let turns = match self.find_subject(&image)? {
+                Some((face, subject)) => match detector.turns_to_upright(&image, &face)? {
+                    0 => return Ok((image, face, subject)),
+                    turns => turns,
+                },
+                None => detector.best_turns(&image.shrink_to(Detector::USUAL_SIDE))?,
+            };
+            if turns == 0 {
+                break;
+            }
+            image = image.turned(turns);
+        }
+        Err(Unfit::NoFace)
+    }
+
+    fn find_subject(&self, image: &Image) -> Result<Option<(Face, Subject)>, ModelError> {
         let faces = (self.engine.detector()).find_faces(image, Detector::USUAL_SIDE)?;
         let bounds: Vec<Rect> = faces.iter().map(|face| face.bounds).collect();
-        let subject = subject::choose(&bounds, subject::whole(image)).ok_or(Unfit::NoFace)?;
-        Ok((faces[subject.index], subject))
+        let subject = subject::choose(&bounds, subject::whole(image));
+        Ok(subject.map(|subject| (faces[subject.index], subject)))
     }
 }
 
@@ -152,29 +147,65 @@ pub enum Likeness {
     Different,
 }
 
-/// How `new` compares with the person's `own` templates and, unless they are a `twin`, with
-/// everyone else on every campus.
-pub fn likeness(
-    new: &Template,
-    person: PersonKey,
-    own: &[Template],
-    twin: bool,
-    snapshot: &Snapshot,
-) -> Likeness {
-    let own = || own.iter().filter(|template| template.model == new.model);
-    if own().any(|known| cosine(&known.vector, &new.vector) >= SAME_PHOTO) {
-        return Likeness::Repeat;
+impl Recognizer {
+    /// How a photo's templates compare with the person's `own` and, unless they are a `twin`, with
+    /// everyone else on every campus. The fallback compares only where the first embedder cannot.
+    pub fn likeness(
+        &self,
+        photo: &[Template],
+        person: PersonKey,
+        own: &[Template],
+        twin: bool,
+        snapshot: &Snapshot,
+    ) -> Likeness {
+        let mut is_different = None;
+        for Model { id, thresholds, .. } in self.models.deciding() {
+            let Some(new) = photo.iter().find(|it| it.model == *id) else {
+                continue;
+            };
+            let own = || own.iter().filter(|template| template.model == *id);
+            if own().any(|known| cosine(&known.vector, &new.vector) >= SAME_PHOTO) {
+                return Likeness::Repeat;
+            }
+            let probe = Direction::of(&new.vector).filter(|_| !twin);
+            let mut alike = snapshot.galleries(id).flat_map(|gallery| {
+                let nearest = probe.as_ref().map(|probe| gallery.nearest(probe));
+                let least = thresholds.same_person(gallery.people());
+                (nearest.into_iter().flatten().flatten()).filter(move |it| it.score >= least)
+            });
+            let is_known_better = |other| {
+                id != self.model()
+                    && snapshot
+                        .galleries(self.model())
+                        .any(|it| it.contains(other))
+            };
+            let duplicate = alike.find(|it| it.person != person && !is_known_better(it.person));
+            if let Some(other) = duplicate {
+                return Likeness::Duplicate(other.person);
+            } else if own().next().is_some() {
+                is_different.get_or_insert(
+                    cosine(&centre(own()), &new.vector) < thresholds.another_person(),
+                );
+            }
+        }
+        match is_different {
+            Some(true) => Likeness::Different,
+            _ => Likeness::Fits,
+        }
     }
-    let probe = Direction::of(&new.vector).filter(|_| !twin);
-    let nearest = snapshot
-        .galleries(&new.model)
-        .filter_map(|gallery| Some(gallery.nearest(probe.as_ref()?)));
-    let mut others = nearest.flatten().flatten();
-    if let Some(other) = others.find(|other| other.person != person && other.score >= SAME_PERSON) {
-        Likeness::Duplicate(other.person)
-    } else if own().next().is_some() && cosine(&centre(own()), &new.vector) < ANOTHER_PERSON {
-        Likeness::Different
-    } else {
-        Likeness::Fits
-    }
+}
+
+pub(super) fn kept_crop(image: &Image, face: &Face) -> Result<Zeroizing<Vec<u8>>, BadImage> {
+    let ([x, y], side) = (face.bounds.centre(), face.bounds.side() * CROP_CONTEXT);
+    let around = Rect {
+        x: x - side / 2.0,
+        y: y - side / 2.0,
+        width: side,
+        height: side,
+    };
+    let crop = image
+        .crop(around)
+        .shrink_to(CROP_SIDE)
+        .encode_jpeg(CROP_QUALITY);
+    (crop.map(Zeroizing::new)).map_err(|error| BadImage::Unreadable(error.to_string()))
 }

@@ -1,16 +1,23 @@
-//! The steps from one case to its finding: read the input, find the nearest people, and look again
-//! if in doubt.
+//! The steps from one case to its finding: read the input, find the nearest people, look again if
+//! in doubt, and weigh the signs that the face is live.
 
 use std::time::Instant;
 
 use models::Direction;
 
+use super::frames::Picture;
 use super::gallery::{Gallery, Nearest};
-use super::matching::{self, Among};
-use super::reading::{Picture, Reading};
-use super::{BadVector, Case, Examined, Input, RecognizeError, Recognizer, Snapshot};
+use super::liveness::Presentation;
+use super::model::Model;
+use super::reading::Reading;
+use super::thresholds::Among;
+use super::{
+    BadVector, Case, Examined, Input, Probe, RecognizeError, Recognizer, Snapshot, matching,
+};
 use crate::exchange::Stage;
-use crate::store::{Digest, Finding, Liveness, Reason, Score, Search, SecondLook, Template};
+use crate::store::{
+    Digest, Finding, Liveness, PersonKey, Reason, Score, Search, SecondLook, Template,
+};
 
 /// A smaller gallery stays in the processor's cache, so an answer that waited for the rest of its
 /// batch to share a scan would gain nothing.
@@ -24,18 +31,35 @@ pub(super) struct Exam<'a> {
     /// Its key among the repeats, if it may be one.
     digest: Option<Digest>,
     pub reading: Reading,
-    pub picture: Option<Picture>,
+    picture: Option<Picture>,
     pub finding: Finding,
+    awaited: Vec<PersonKey>,
 }
 
 /// A face, and what it must score in which gallery.
-struct Query<'a> {
-    gallery: &'a Gallery,
+pub(super) struct Query<'a> {
+    pub model: &'a Model,
+    pub gallery: &'a Gallery,
     probe: Direction,
-    threshold: Score,
+    pub threshold: Score,
 }
 
 impl Recognizer {
+    pub fn examine_one(&self, case: Case, snapshot: &Snapshot, now: Instant) -> Examined {
+        let mut exam = Exam::new(self, snapshot, now, case);
+        match exam.read() {
+            Err(error) => exam.close(Err(error)),
+            Ok(None) => exam.close_unsearched(),
+            Ok(Some(query)) => {
+                let nearest = exam.search_alone(&query);
+                exam.judge(
+                    &query,
+                    nearest.unwrap_or_else(|| query.gallery.nearest(&query.probe)),
+                )
+            }
+        }
+    }
+
     /// Takes the cases one at a time, and calls `done` for each as soon as it has the answer. Those
     /// that must search a large gallery do so together, after the last has been read.
     pub fn examine<T>(
@@ -54,7 +78,7 @@ impl Recognizer {
             let mut exam = Exam::new(self, snapshot, now, case);
             match exam.read() {
                 Err(error) => done(tag, exam.close(Err(error))),
-                Ok(None) => done(tag, exam.close(Ok(()))),
+                Ok(None) => done(tag, exam.close_unsearched()),
                 Ok(Some(query)) => match exam.search_alone(&query) {
                     Some(nearest) => done(tag, exam.judge(&query, nearest)),
                     None => waiting.push((exam, query, tag)),
@@ -88,10 +112,15 @@ impl<'a> Exam<'a> {
         if case.late {
             case.settings.zone.second_look = SecondLook::Always;
         }
-        let mut finding = Finding::new(Reason::Unknown, snapshot.as_of(), recognizer.model.clone());
+        let mut finding = Finding::new(
+            Reason::Unknown,
+            snapshot.as_of(),
+            recognizer.model().clone(),
+        );
         finding.peak = case.settings.peak;
         (finding.liveness, finding.detector_side) = match case.input {
-            Input::Vector(_) => (Liveness::Off, None),
+            Input::Vector(Probe { signs: None, .. }) => (Liveness::Off, None),
+            Input::Vector(_) => (case.settings.zone.liveness, None),
             _ => (
                 case.settings.zone.liveness,
                 Some(case.settings.detector_side),
@@ -101,6 +130,7 @@ impl<'a> Exam<'a> {
             digest: (recognizer.caches && !case.late).then(|| recognizer.digest(&case)),
             reading: Reading::of(Err(Reason::NoFace)),
             picture: None,
+            awaited: Vec::new(),
             recognizer,
             snapshot,
             now,
@@ -120,37 +150,120 @@ impl<'a> Exam<'a> {
             Some(reading) => (reading, None),
             None => recognizer.read(case)?,
         };
-        let face = match &self.reading.face {
-            Ok(face) => face,
-            Err(reason) => {
-                self.finding.reason = *reason;
-                return Ok(None);
-            }
-        };
-        let probe = Direction::of(face).ok_or(BadVector::NoDirection)?;
-        let zone = &case.settings.zone;
-        let Some(gallery) = self.snapshot.gallery(&recognizer.model, &zone.campus) else {
+        if let Err(reason) = self.reading.face {
+            self.finding.reason = reason;
+            return Ok(None);
+        }
+        let (model, unseen) = self.choose_model()?;
+        if !self.awaited.is_empty() {
+            return Ok(None);
+        }
+        let probe = self.direction(model)?.ok_or(BadVector::NoDirection)?;
+        let Some(gallery) = self.gallery(model) else {
             return Ok(None);
         };
-        let tries = match case.late {
-            true => 1,
-            false => {
+        self.finding.model = model.id.clone();
+        let (case, settings) = (&self.case, &self.case.settings);
+        let tries = match self.face().filter(|_| !case.late) {
+            None => 1,
+            Some(face) => {
                 (recognizer.recent().approaches).count(case.gate.key, face, case.claim, self.now)
             }
         };
-        let people = gallery.people().max(case.settings.campus_people);
+        let thresholds = match settings.campus_people {
+            0 => recognizer.thresholds(model, &settings.zone.campus, gallery),
+            _ if model.id == *recognizer.model() => model.thresholds.with(settings.campus_fit),
+            _ => model.thresholds,
+        };
+        let everyone = (recognizer.models.deciding()).filter_map(|model| self.gallery(model));
+        let held = everyone.map(Gallery::people).max().unwrap_or(0);
+        let people = held.max(settings.campus_people);
         let among = case.claim.map_or(Among::People(people), |_| Among::Claimed);
-        let mut threshold = recognizer
-            .thresholds
-            .to_match(zone.false_accept_target, among, tries);
-        if case.claim.is_none() && people > gallery.people() {
+        let mut threshold = thresholds.to_match(settings.zone.false_accept_target, among, tries);
+        if case.claim.is_none() && (people > held || unseen) {
             threshold.0 += matching::PART_MARGIN;
         }
         Ok(Some(Query {
+            model,
             gallery,
             probe,
             threshold,
         }))
+    }
+
+    /// The first embedder decides, unless the fallback finds the face near someone whom only it
+    /// knows. With it comes whether there are such people, and they could not be ruled out.
+    fn choose_model(&mut self) -> Result<(&'a Model, bool), RecognizeError> {
+        let (first, fallback) = (
+            &self.recognizer.models.first,
+            &self.recognizer.models.fallback,
+        );
+        let Some(fallback) = fallback else {
+            return Ok((first, false));
+        };
+        if (self.reading.face.as_ref()).is_ok_and(|face| face.vector(&first.id).is_none()) {
+            return Ok((fallback, false));
+        }
+        let known = self.gallery(first);
+        let is_ahead = |it: &&Gallery| it.people() > known.map_or(0, Gallery::people);
+        let Some(gallery) = self.gallery(fallback).filter(is_ahead) else {
+            return Ok((first, false));
+        };
+        let Some(probe) = self.direction(fallback)? else {
+            return Ok((first, true));
+        };
+        let nearest = match self.case.claim {
+            Some(claimed) => [gallery.compare(claimed, &probe), None],
+            None => gallery.nearest(&probe),
+        };
+        let mut unknown = matching::contenders(nearest);
+        unknown.retain(|person| known.is_none_or(|it| !it.contains(*person)));
+        let model = if unknown.is_empty() && known.is_some() {
+            first
+        } else {
+            fallback
+        };
+        if self.case.settings.awaits_templates {
+            self.awaited = unknown;
+        }
+        Ok((model, false))
+    }
+
+    pub fn gallery(&self, model: &Model) -> Option<&'a Gallery> {
+        self.snapshot
+            .gallery(&model.id, &self.case.settings.zone.campus)
+    }
+
+    /// The first embedding of the face, which stands for it from one try to the next.
+    fn face(&self) -> Option<&[f32]> {
+        Some(&self.reading.face.as_ref().ok()?.templates.first()?.vector)
+    }
+
+    /// `None` for a vector, which has no picture.
+    pub fn picture(&mut self) -> Result<Option<&Picture>, RecognizeError> {
+        if self.picture.is_none() && !matches!(self.case.input, Input::Vector(_)) {
+            self.picture = self
+                .recognizer
+                .burst(&mut self.case)?
+                .ok()
+                .map(|it| it.best);
+        }
+        Ok(self.picture.as_ref())
+    }
+
+    /// The face by this model, which embeds it now if it has not and there is a picture.
+    pub fn direction(&mut self, model: &Model) -> Result<Option<Direction>, RecognizeError> {
+        if (self.reading.face.as_ref()).is_ok_and(|face| face.vector(&model.id).is_none())
+            && let Some(Picture { image, face, .. }) = self.picture()?
+        {
+            let vector = model.embedder.embed(image, face)?.into();
+            if let Ok(probe) = &mut self.reading.face {
+                let model = model.id.clone();
+                probe.templates.push(Template { model, vector });
+            }
+        }
+        let face = self.reading.face.as_ref().ok();
+        Ok(face.and_then(|face| Direction::of(face.vector(&model.id)?)))
     }
 
     /// `None` if the search is worth sharing with the rest of the batch.
@@ -166,6 +279,7 @@ impl<'a> Exam<'a> {
         } else if let Some((_, nearest)) = known {
             (Search::Campus, nearest)
         } else if !always_heavy
+            && query.model.id == *self.recognizer.model()
             && let Some(hot) = self.recognizer.recent().hot.get(&zone.campus)
             && let nearest = hot.nearest(gallery, &query.probe)
             && matching::identify(nearest, matching::for_hot_set(query.threshold)).is_ok()
@@ -188,12 +302,14 @@ impl<'a> Exam<'a> {
             Search::HotSet => threshold = matching::for_hot_set(threshold),
             Search::Claim => {}
         }
+        // Such an attempt admits nobody, so it is enough to know whom to hold it against.
+        let looks_false = self.looks_false();
         let heavy = match self.case.settings.zone.second_look {
             SecondLook::Never => false,
             SecondLook::Always => true,
-            _ => matching::is_doubtful(nearest, query.threshold),
+            _ => !looks_false && matching::is_doubtful(nearest, query.threshold),
         };
-        if heavy && let Err(error) = self.look_again(query.gallery, &mut nearest) {
+        if heavy && let Err(error) = self.look_again(query, &mut nearest) {
             return self.close(Err(error));
         }
         self.finding.nearest = nearest[0].map(|best| best.person);
@@ -203,9 +319,69 @@ impl<'a> Exam<'a> {
         // The rules come after, in the store: among the admitted groups alone, an outsider's nearest
         // match would be a look-alike.
         let identified = matching::identify(nearest, threshold);
-        self.finding.person = identified.ok();
         self.finding.reason = identified.err().unwrap_or(Reason::Matched);
+        let suspect = matching::suspect(nearest, query.threshold).filter(|_| looks_false);
+        if let Some(person) = identified.ok().or(suspect)
+            && let Some(face) = self.face().filter(|_| !self.case.late)
+        {
+            if identified.is_ok() {
+                (self.recognizer.recent().approaches).identified(self.case.gate.key, face);
+            }
+            self.weigh_liveness(person);
+        } else {
+            self.refuse_spoof();
+        }
+        self.finding.person = identified
+            .ok()
+            .filter(|_| self.finding.reason == Reason::Matched);
         self.close(Ok(()))
+    }
+
+    fn weigh_liveness(&mut self, person: PersonKey) {
+        let settings = &self.case.settings;
+        if settings.zone.liveness == Liveness::Off {
+            return;
+        }
+        let shown = Presentation {
+            gate: &self.case.gate,
+            zone: &settings.zone,
+            person,
+            signs: self
+                .reading
+                .face
+                .as_ref()
+                .ok()
+                .and_then(|it| it.signs.as_ref()),
+            is_exit: settings.is_exit,
+            has_card: settings.has_card,
+        };
+        let verdict = self.recognizer.recent().liveness.judge(&shown, self.now);
+        (self.finding.reason, self.finding.repeated_spoofs) = (verdict.reason, verdict.alarm);
+    }
+
+    /// By this attempt's signs alone.
+    fn looks_false(&self) -> bool {
+        let face = self.reading.face.as_ref().ok();
+        let signs = face.and_then(|it| it.signs.as_ref());
+        signs.is_some_and(|it| it.is_spoof(self.case.settings.zone.liveness_cut))
+    }
+
+    /// Where there is nobody's history, or no way to ask for more.
+    fn refuse_spoof(&mut self) {
+        if self.looks_false() {
+            self.finding.reason = Reason::Spoof;
+        }
+    }
+
+    fn close_unsearched(mut self) -> Examined {
+        self.refuse_spoof();
+        // Another node may have the gallery, and cannot look at the picture.
+        let others = (self.recognizer.models.all()).filter(|_| self.awaited.is_empty());
+        let others = Vec::from_iter(others);
+        let embedded = others
+            .into_iter()
+            .try_for_each(|model| self.direction(model).map(drop));
+        self.close(embedded)
     }
 
     fn close(mut self, outcome: Result<(), RecognizeError>) -> Examined {
@@ -214,22 +390,21 @@ impl<'a> Exam<'a> {
             &mut self.finding,
             self.reading.face.as_ref().ok(),
         );
-        (finding.quality, finding.live_score) = (self.reading.quality, self.reading.live_score);
+        finding.quality = self.reading.quality;
+        finding.live_score = face.and_then(|it| Some(it.signs.as_ref()?.score()));
         let is_wanted = case.claim.is_some() || finding.search.is_none();
-        let probe = face.filter(|_| is_wanted).map(|face| Template {
-            model: finding.model.clone(),
-            vector: face.clone(),
-        });
+        let probe = face.filter(|_| is_wanted).cloned();
         if outcome.is_ok() && !case.late {
             let (mut recent, zone) = (self.recognizer.recent(), &case.settings.zone);
-            if let (Some(person), Some(face)) = (finding.person, face) {
-                recent.approaches.identified(case.gate.key, face);
-                recent.saw(&zone.campus, person, face.len());
+            if let Some(person) = finding.person {
+                recent.saw(&zone.campus, person, self.recognizer.vector_len());
             }
-            let (gate, most) = (case.gate.key, zone.retries.get());
-            finding.reason = recent
-                .approaches
-                .answer(gate, finding.reason, most, self.now);
+            if self.awaited.is_empty() {
+                let (gate, most) = (case.gate.key, zone.retries.get());
+                finding.reason = recent
+                    .approaches
+                    .answer(gate, finding.reason, most, self.now);
+            }
             if let Some(key) = self.digest {
                 (recent.repeats).put(key, self.reading, self.snapshot.removals(), self.now);
             }
@@ -238,6 +413,7 @@ impl<'a> Exam<'a> {
         Examined {
             finding: outcome.map(|()| self.finding),
             timings: self.case.timings,
+            awaited: self.awaited,
             probe,
         }
     }

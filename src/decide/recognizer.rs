@@ -5,16 +5,19 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use models::{Direction, Embedder, EmbedderSpec, Engine, ModelError, ModelSet};
-use proxy_config::{Alignment, Channels, Device, ImageLimit, Recognition};
+use models::{Direction, Engine, ModelError, ModelSet};
+use proxy_config::{Device, ImageLimit, Recognition};
 
 use super::approach::Approaches;
+use super::calibration::Fitted;
 use super::hot::{self, HotSet};
-use super::matching::{Among, Thresholds};
+use super::liveness::History;
+use super::model::{self, Model, Models};
 use super::repeats::Repeats;
 use super::scout::precision;
-use super::{Candidate, Snapshot};
-use crate::store::{CampusId, Fingerprint, PersonKey, Template, Zone};
+use super::thresholds::Among;
+use super::{Candidate, Case, Probe, RecognizeError, Snapshot};
+use crate::store::{CampusId, Fingerprint, PersonKey, Reason, Template, Zone};
 
 /// The comparisons that one [`Recognizer::tidy`] may spend on a hot set: a few milliseconds' worth.
 const VETTING_BUDGET: usize = 500_000;
@@ -22,9 +25,7 @@ const MAX_VETTED: usize = 256;
 
 pub struct Recognizer {
     pub(super) engine: Engine,
-    pub(super) model: Fingerprint,
-    pub(super) thresholds: Thresholds,
-    pub(super) second: Option<Second>,
+    pub(super) models: Models,
     pub(super) limit: ImageLimit,
     pub(super) min_quality: f32,
     pub(super) caches: bool,
@@ -32,15 +33,10 @@ pub struct Recognizer {
     recent: Mutex<Recent>,
 }
 
-/// The heavy pass's own embedder.
-pub(super) struct Second {
-    pub embedder: Embedder,
-    pub model: Fingerprint,
-    pub thresholds: Thresholds,
-}
-
 pub(super) struct Recent {
     pub approaches: Approaches,
+    pub liveness: History,
+    pub fits: HashMap<(Fingerprint, CampusId), Fitted>,
     pub repeats: Repeats,
     pub hot: HashMap<CampusId, HotSet>,
     hot_capacity: usize,
@@ -70,33 +66,24 @@ impl Recognizer {
     }
 
     pub fn load(dir: &Path, config: &Recognition) -> Result<Self, ModelError> {
+        let (embedder, no_sface) = model::first(dir, config);
         let engine = Engine::load(&ModelSet {
             dir: dir.to_owned(),
             detector: config.detector.clone(),
-            embedder: config.embedder.as_ref().map(spec),
+            embedder,
             precision: precision(config),
             device: device(config),
         })?;
-        let second = config.second_embedder.as_ref().map(|second| {
-            engine.load_embedder(&spec(second)).map(|embedder| Second {
-                model: Fingerprint(embedder.fingerprint().to_owned()),
-                thresholds: Thresholds::new(Some(second)),
-                embedder,
-            })
-        });
-        let second = second.transpose()?;
-        let model = Fingerprint(engine.fingerprint().to_owned());
         Ok(Self {
-            // The first embedder again would add nothing, where the mirrored look does.
-            second: second.filter(|second| second.model != model),
+            models: Models::load(&engine, config, no_sface)?,
             engine,
-            model,
-            thresholds: Thresholds::new(config.embedder.as_ref()),
             limit: config.gate_image,
             min_quality: config.min_quality,
             caches: !config.repeat_cache.is_zero(),
             recent: Mutex::new(Recent {
                 approaches: Approaches::default(),
+                liveness: History::default(),
+                fits: HashMap::new(),
                 repeats: Repeats::new(config.repeat_cache),
                 hot: HashMap::new(),
                 hot_capacity: config.hot_set,
@@ -113,12 +100,24 @@ impl Recognizer {
         format!("{} kernels in {precision}", self.engine.kernels())
     }
 
+    /// The first embedder's.
     pub fn model(&self) -> &Fingerprint {
-        &self.model
+        &self.models.first.id
     }
 
-    pub fn second_model(&self) -> Option<&Fingerprint> {
-        self.second.as_ref().map(|second| &second.model)
+    /// Those whose templates can identify someone, the first embedder first.
+    pub fn deciding_models(&self) -> Vec<&Fingerprint> {
+        self.models.deciding().map(|model| &model.id).collect()
+    }
+
+    /// Those that make a template of each photo, the first embedder first.
+    pub fn all_models(&self) -> Vec<&Fingerprint> {
+        self.models.all().map(|model| &model.id).collect()
+    }
+
+    /// Why Intel's embedder decides alone, and so at higher thresholds.
+    pub fn lacks_sface(&self) -> Option<&str> {
+        self.models.no_sface.as_deref()
     }
 
     pub fn vector_len(&self) -> usize {
@@ -129,18 +128,16 @@ impl Recognizer {
     /// matches, and matches better than it does the claimed person.
     pub fn cross_check(
         &self,
-        probe: &Template,
+        probe: &Probe,
         claimed: PersonKey,
         zone: &Zone,
         snapshot: &Snapshot,
     ) -> Option<Candidate> {
-        let gallery = snapshot.gallery(&probe.model, &zone.campus)?;
-        let [best, _] = gallery.nearest(&Direction::of(&probe.vector)?);
-        let everyone = Among::People(gallery.people());
-        let threshold = self
-            .thresholds
-            .to_match(zone.false_accept_target, everyone, 1);
-        best.filter(|best| best.person != claimed && best.score >= threshold)
+        let first = &self.models.first;
+        let best = self
+            .matches(first, probe.vector(&first.id)?, zone, snapshot)?
+            .next();
+        best.filter(|best| best.person != claimed)
     }
 
     /// Whom else on the campus this person's face matches, the best first.
@@ -151,28 +148,32 @@ impl Recognizer {
         zone: &Zone,
         snapshot: &Snapshot,
     ) -> Option<PersonKey> {
-        let gallery = snapshot.gallery(&face.model, &zone.campus)?;
-        let threshold =
-            self.thresholds
-                .to_match(zone.false_accept_target, Among::People(gallery.people()), 1);
-        let mut two = gallery
-            .nearest(&Direction::of(&face.vector)?)
-            .into_iter()
-            .flatten();
-        two.find(|it| it.person != person && it.score >= threshold)
-            .map(|it| it.person)
+        let model = self.models.deciding().find(|it| it.id == face.model)?;
+        let two = self.matches(model, &face.vector, zone, snapshot)?;
+        two.map(|it| it.person).find(|other| *other != person)
     }
 
-    /// The subject's vector if it passes the zone's liveness, or else why there is none.
-    pub fn face_in(
+    /// Of the two nearest people, those who reach the zone's threshold.
+    fn matches(
         &self,
-        mut case: super::Case,
-    ) -> Result<Result<Template, crate::store::Reason>, super::RecognizeError> {
-        let face = self.read(&mut case)?.0.face;
-        Ok(face.map(|vector| Template {
-            model: self.model.clone(),
-            vector,
-        }))
+        model: &Model,
+        face: &[f32],
+        zone: &Zone,
+        snapshot: &Snapshot,
+    ) -> Option<impl Iterator<Item = Candidate> + use<>> {
+        let gallery = snapshot.gallery(&model.id, &zone.campus)?;
+        let threshold = (self.thresholds(model, &zone.campus, gallery)).to_match(
+            zone.false_accept_target,
+            Among::People(gallery.people()),
+            1,
+        );
+        let two = gallery.nearest(&Direction::of(face)?).into_iter().flatten();
+        Some(two.filter(move |it| it.score >= threshold))
+    }
+
+    /// The subject's face and its signs of life, or else why there is none.
+    pub fn face_in(&self, mut case: Case) -> Result<Result<Probe, Reason>, RecognizeError> {
+        Ok(self.read(&mut case)?.0.face)
     }
 
     /// Takes these people for recent ones, the last for the latest.
@@ -182,26 +183,25 @@ impl Recognizer {
         }
     }
 
-    /// Wipes what has expired or was erased, and vets recent people for the hot sets. No answer's
-    /// safety depends on it. Call it about once a second.
+    /// Wipes what has expired or was erased, vets recent people for the hot sets, and fits
+    /// thresholds afresh. No answer's safety depends on it. Call it about once a second.
     pub fn tidy(&self, snapshot: &Snapshot, now: Instant) {
+        self.refit(snapshot);
         let mut recent = self.recent();
         recent.approaches.tidy(now);
+        recent.liveness.tidy(now);
         recent.repeats.tidy(snapshot.removals(), now);
         let budget = VETTING_BUDGET / recent.hot.len().max(1);
         let unvetted = recent.hot.iter_mut().filter_map(|(campus, hot)| {
-            let gallery = snapshot.gallery(&self.model, campus)?;
+            let gallery = snapshot.gallery(self.model(), campus)?;
             let most = (budget / gallery.people().max(1)).clamp(1, MAX_VETTED);
             Some((campus.clone(), gallery, hot.take_unvetted(gallery, most)))
         });
         let unvetted: Vec<_> = unvetted.filter(|(.., people)| !people.is_empty()).collect();
         drop(recent);
         for (campus, gallery, people) in unvetted {
-            let vetted = hot::vet(
-                gallery,
-                people,
-                self.thresholds.look_alike(gallery.people()),
-            );
+            let thresholds = self.thresholds(&self.models.first, &campus, gallery);
+            let vetted = hot::vet(gallery, people, thresholds.look_alike(gallery.people()));
             if let Some(hot) = self.recent().hot.get_mut(&campus) {
                 hot.hold(gallery, vetted);
             }
@@ -210,21 +210,5 @@ impl Recognizer {
 
     pub(super) fn recent(&self) -> MutexGuard<'_, Recent> {
         self.recent.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-fn spec(embedder: &proxy_config::Embedder) -> EmbedderSpec {
-    EmbedderSpec {
-        file: embedder.file.clone(),
-        alignment: match embedder.alignment {
-            Alignment::ArcFace => models::Alignment::ArcFace,
-            Alignment::Intel => models::Alignment::Intel,
-        },
-        channels: match embedder.channels {
-            Channels::Rgb => models::Channels::Rgb,
-            Channels::Bgr => models::Channels::Bgr,
-        },
-        mean: embedder.mean,
-        std: embedder.std,
     }
 }

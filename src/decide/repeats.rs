@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::reading::Reading;
 use crate::store::Digest;
 
-/// About 10 MB with the default models.
+/// Under 10 MB with the default models.
 const CAPACITY: usize = 4096;
 
 pub struct Repeats {

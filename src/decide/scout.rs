@@ -18,6 +18,8 @@ const CROP_SPARE: f32 = 1.05;
 /// A face loses nothing at the side of the embedder's input.
 const CROP_FACE: f32 = 128.0;
 const MAX_CROP_SIDE: f32 = 720.0;
+/// A face at a gate is large, so a frame that must be shrunk anyway is first looked at this small.
+const FIRST_SIDE: u32 = 192;
 /// The detail at which a region's subject is found again, where a larger face stands outside.
 const REGION_DETAIL: u32 = 160;
 
@@ -50,6 +52,14 @@ pub struct Sighting {
 impl Sighting {
     /// From this quality on, a later frame is unlikely to match better.
     pub const GOOD: Score = Score(0.8);
+
+    /// Whether it is the subject's face, however poor the frame.
+    pub fn is_plain(&self) -> bool {
+        !matches!(
+            self.flaw,
+            Some(Reason::OutsideRegion | Reason::SeveralFaces)
+        )
+    }
 }
 
 pub struct Scout {
@@ -93,7 +103,11 @@ pub(super) fn look(
     demands: Demands,
     timings: &mut Timings,
 ) -> Result<Option<Sighting>, ModelError> {
-    let faces = detector.find_faces(image, demands.detector_side)?;
+    let side = match image.width().max(image.height()) > Detector::USUAL_SIDE {
+        true => demands.detector_side.min(FIRST_SIDE),
+        false => demands.detector_side,
+    };
+    let faces = detector.find_faces(image, side)?;
     let bounds: Vec<Rect> = faces.iter().map(|face| face.bounds).collect();
     let frame = subject::whole(image);
     let view = demands.region.map_or(frame, |region| Rect {
@@ -111,6 +125,7 @@ pub(super) fn look(
     if demands.region.is_some() && bounds.iter().any(|other| other.side() > 2.0 * subject.size) {
         face = detector.find_again(image, &face, REGION_DETAIL)?;
     }
+    let is_upright = detector.turns_to_upright(image, &face)? == 0;
     timings.lap(Stage::Detect);
 
     let (quality, worst) = quality::assess(subject.size, &Appearance::of(image, &face)?);
@@ -120,6 +135,8 @@ pub(super) fn look(
         Some(Reason::SeveralFaces)
     } else if subject.size < MIN_FACE || subject.context > MAX_CONTEXT {
         Some(Reason::FaceTooSmall)
+    } else if !is_upright {
+        Some(Reason::FaceTurned)
     } else if frame.width.min(frame.height) < demands.min_context * subject.size {
         Some(Reason::FrameTooTight)
     } else {
@@ -145,9 +162,9 @@ pub(super) fn look(
     }))
 }
 
-/// The square that the wide liveness net sees: shrunk and slid until it fits the frame.
+/// The square that holds what the wide liveness net sees: shrunk and slid until it fits the frame.
 fn surroundings(face: Rect, frame: Rect) -> Rect {
-    let wanted = face.side() * LivenessNet::Wide.margin() * CROP_SPARE;
+    let wanted = face.width.max(face.height) * LivenessNet::Wide.margin() * CROP_SPARE;
     let (side, [x, y]) = (
         wanted.ceil().min(frame.width).min(frame.height),
         face.centre(),
@@ -160,23 +177,31 @@ fn surroundings(face: Rect, frame: Rect) -> Rect {
     }
 }
 
-/// The one frame to judge: trying each would multiply the chances of a stranger and of a spoof.
-/// A far less prominent face, in a frame that missed the subject, is a bystander's.
+fn foremost(sightings: &[Option<Sighting>]) -> Option<&Sighting> {
+    (sightings.iter().flatten()).max_by(|a, b| a.prominence.total_cmp(&b.prominence))
+}
+
+/// The frames that will do, the best first. A far less prominent face, in a frame that missed the
+/// subject, is a bystander's.
+pub(super) fn usable(sightings: &[Option<Sighting>]) -> Vec<usize> {
+    let least = foremost(sightings).map_or(0.0, |seen| RIVAL * seen.prominence);
+    let seen = (sightings.iter().enumerate()).filter_map(|(at, seen)| Some((at, (*seen)?)));
+    let mut usable =
+        Vec::from_iter(seen.filter(|(_, it)| it.flaw.is_none() && it.prominence >= least));
+    usable.sort_by(|(_, a), (_, b)| {
+        (a.quality.0.total_cmp(&b.quality.0)).then(a.prominence.total_cmp(&b.prominence))
+    });
+    usable.into_iter().rev().map(|(at, _)| at).collect()
+}
+
+/// The one frame to identify by: trying each would multiply a stranger's chances.
 pub fn best(sightings: &[Option<Sighting>]) -> Result<usize, Reason> {
-    let seen = || (sightings.iter().enumerate()).filter_map(|(at, seen)| Some((at, (*seen)?)));
-    let by_prominence = |a: &Sighting, b: &Sighting| a.prominence.total_cmp(&b.prominence);
-    let foremost = seen().map(|(_, seen)| seen).max_by(by_prominence);
-    let foremost = foremost.ok_or(Reason::NoFace)?;
-    seen()
-        .filter(|(_, seen)| seen.flaw.is_none() && seen.prominence >= RIVAL * foremost.prominence)
-        .max_by(|(_, a), (_, b)| {
-            a.quality
-                .0
-                .total_cmp(&b.quality.0)
-                .then(by_prominence(a, b))
-        })
-        .map(|(at, _)| at)
-        .ok_or(foremost.flaw.unwrap_or(Reason::NoFace))
+    let flaw = || {
+        foremost(sightings)
+            .and_then(|seen| seen.flaw)
+            .unwrap_or(Reason::NoFace)
+    };
+    usable(sightings).first().copied().ok_or_else(flaw)
 }
 
 pub(super) fn precision(config: &Recognition) -> models::Precision {

@@ -3,7 +3,8 @@
 use models::Detector;
 use proxy_config::Peak;
 
-use crate::store::{Purpose, SecondLook, Zone};
+use super::CampusFit;
+use crate::store::{Direction, Purpose, SecondLook, Zone};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
@@ -13,6 +14,11 @@ pub struct Settings {
     pub(super) peak: bool,
     /// On a gate: how many the node would search.
     pub(super) campus_people: usize,
+    /// On a gate: the node's fit, if it has one.
+    pub(super) campus_fit: Option<CampusFit>,
+    pub(super) is_exit: bool,
+    pub(super) has_card: bool,
+    pub(super) awaits_templates: bool,
 }
 
 impl Settings {
@@ -38,13 +44,35 @@ impl Settings {
             detector_side: peak.map_or(Detector::USUAL_SIDE, |peak| peak.detector_side),
             peak: peak.is_some(),
             campus_people: 0,
+            campus_fit: None,
+            is_exit: false,
+            has_card: false,
+            awaits_templates: false,
         }
     }
 
     /// For a gallery that may be only a part of its campus's.
-    pub fn among(self, campus_people: usize) -> Self {
+    pub fn among(self, campus_people: usize, campus_fit: Option<CampusFit>) -> Self {
         Self {
             campus_people,
+            campus_fit,
+            ..self
+        }
+    }
+
+    /// Repeated spoofs restrict nobody who leaves, or who shows a card or a QR code as well.
+    pub fn passing(self, direction: Option<Direction>, has_card: bool) -> Self {
+        Self {
+            is_exit: direction == Some(Direction::Out),
+            has_card,
+            ..self
+        }
+    }
+
+    /// For a caller that can make the templates of [`Examined::awaited`](super::Examined), and ask again.
+    pub fn awaiting_templates(self, awaits_templates: bool) -> Self {
+        Self {
+            awaits_templates,
             ..self
         }
     }
@@ -76,10 +104,13 @@ mod tests {
             (now.zone.liveness, target, now.detector_side)
         };
 
-        assert_eq!(at(false, Some(Off), Some(0.01)), (Balanced, 0.002, 320));
+        assert_eq!(at(false, Some(Off), Some(0.01)), (Balanced, 0.0001, 320));
         assert_eq!(at(true, Some(Off), Some(0.01)), (Off, 0.01, 192));
-        assert_eq!(at(true, None, None), (Balanced, 0.002, 192));
-        assert_eq!(at(true, Some(Strict), Some(0.001)), (Balanced, 0.002, 192));
+        assert_eq!(at(true, None, None), (Balanced, 0.0001, 192));
+        assert_eq!(
+            at(true, Some(Strict), Some(0.00001)),
+            (Balanced, 0.0001, 192)
+        );
     }
 
     #[test]

@@ -35,20 +35,27 @@ impl Snapshot {
         self.galleries.get(model)?.get(campus).map(Arc::as_ref)
     }
 
-    /// Every campus's.
-    pub fn galleries(&self, model: &Fingerprint) -> impl Iterator<Item = &Gallery> {
-        let campuses = self.galleries.get(model).into_iter();
-        campuses.flat_map(HashMap::values).map(Arc::as_ref)
+    pub fn campuses(&self, model: &Fingerprint) -> impl Iterator<Item = (&CampusId, &Gallery)> {
+        let campuses = self.galleries.get(model).into_iter().flatten();
+        campuses.map(|(campus, gallery)| (campus, gallery.as_ref()))
     }
 
-    /// How many people have templates only from models other than this one.
-    pub fn enrolled_by_other_models(&self, model: &Fingerprint) -> usize {
-        let others = self.galleries.keys().filter(|other| *other != model);
+    /// Every campus's.
+    pub fn galleries(&self, model: &Fingerprint) -> impl Iterator<Item = &Gallery> {
+        self.campuses(model).map(|(_, gallery)| gallery)
+    }
+
+    /// How many people have templates only from other models than these.
+    pub fn enrolled_by_other_models(&self, models: &[&Fingerprint]) -> usize {
+        let others = self
+            .galleries
+            .keys()
+            .filter(|other| !models.contains(other));
         let people = others
             .flat_map(|other| self.galleries(other))
             .flat_map(Gallery::everyone);
-        let stranded =
-            people.filter(|person| !self.galleries(model).any(|own| own.contains(*person)));
+        let own = || models.iter().flat_map(|model| self.galleries(model));
+        let stranded = people.filter(|person| !own().any(|own| own.contains(*person)));
         stranded.collect::<HashSet<_>>().len()
     }
 
@@ -67,6 +74,10 @@ impl Snapshot {
 
     pub fn zone(&self, id: &ZoneId) -> Option<&Zone> {
         self.zones.get(id)
+    }
+
+    pub fn zones(&self) -> impl Iterator<Item = &Zone> {
+        self.zones.values()
     }
 
     pub fn certified_gate(&self, fingerprint: &Digest) -> Option<&Gate> {
@@ -147,14 +158,18 @@ impl Snapshot {
         let models: HashSet<_> = templates.iter().map(|template| &template.model).collect();
         for model in models {
             let own = templates.iter().filter(|template| template.model == *model);
-            let Some(row) = Direction::of(&centre(own)) else {
+            let Some(row) = Direction::of(&centre(own.clone())) else {
                 continue;
             };
             let galleries = self.galleries.entry(model.clone()).or_default();
             for campus in campuses {
                 let gallery = galleries.entry(campus.clone());
                 let gallery = gallery.or_insert_with(|| Arc::new(Gallery::new(row.width())));
-                Arc::make_mut(gallery).put(person, groups, &row);
+                let gallery = Arc::make_mut(gallery);
+                gallery.put(person, groups, &row);
+                if let Some(photo) = own.clone().next() {
+                    gallery.sample(person, &photo.vector);
+                }
             }
         }
     }
@@ -221,7 +236,8 @@ mod tests {
         let scores = ["old", "new", "other"].map(|name| best(&snapshot, name));
         assert_eq!(scores, [Some(71.0), Some(0.0), None]);
 
-        let stranded = ["new", "other"].map(|name| snapshot.enrolled_by_other_models(&model(name)));
+        let stranded =
+            ["new", "other"].map(|name| snapshot.enrolled_by_other_models(&[&model(name)]));
         assert_eq!(stranded, [0, 1]);
 
         snapshot.apply(only(Change::PersonErased(key)));

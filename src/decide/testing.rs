@@ -3,7 +3,7 @@
 use super::gallery::Groups;
 use crate::store::PersonKey;
 
-pub const WIDTH: usize = 256;
+pub const WIDTH: usize = 128;
 
 pub fn key(person: usize) -> PersonKey {
     PersonKey((person as u128).to_le_bytes())
@@ -13,7 +13,7 @@ pub fn groups(names: &[&str]) -> Groups {
     names.iter().map(|name| name.parse().unwrap()).collect()
 }
 
-/// Scores zero against any other of the first 128.
+/// Scores zero against any other of the first 64.
 pub fn face(person: usize) -> Vec<f32> {
     like(person, 1.0)
 }

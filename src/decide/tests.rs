@@ -85,7 +85,7 @@ impl Site {
     }
 
     fn show(&self, vector: Vec<f32>, claim: Option<usize>) -> Finding {
-        let case = self.case(Input::Vector(self.template(vector)), claim);
+        let case = self.case(Input::Vector(self.template(vector).into()), claim);
         self.examine(case).finding.unwrap()
     }
 }
@@ -140,16 +140,17 @@ fn neither_the_cache_nor_the_hot_set_outlives_a_change() {
 fn a_claim_is_one_comparison_and_the_cross_check_finds_whose_face_it_was() {
     let mut site = Site::new();
     site.enrol(0, face(0), "default", &[]);
-    site.enrol(1, like(0, 0.42), "default", &[]);
+    site.enrol(1, like(0, 0.47), "default", &[]);
     let claim = |vector, person| {
-        let examined = site.examine(site.case(Input::Vector(site.template(vector)), Some(person)));
+        let examined =
+            site.examine(site.case(Input::Vector(site.template(vector).into()), Some(person)));
         let (probe, zone) = (examined.probe.unwrap(), &site.zone);
         let other = (site.recognizer).cross_check(&probe, key(person), zone, &site.snapshot);
         (examined.finding.unwrap().person, other.map(|o| o.person))
     };
 
     assert_eq!(claim(face(0), 0), (Some(key(0)), None));
-    assert_eq!(claim(like(0, 0.42), 0), (Some(key(0)), Some(key(1))));
+    assert_eq!(claim(like(0, 0.47), 0), (Some(key(0)), Some(key(1))));
     assert_eq!(claim(face(0), 7), (None, Some(key(0))));
     assert_eq!(claim(face(5), 0), (None, None));
 }
@@ -161,11 +162,11 @@ fn a_stranger_who_keeps_trying_meets_a_rising_threshold() {
     site.enrol(0, face(0), "default", &[]);
     site.zone.false_accept_target = 0.000_01.try_into().unwrap();
 
-    let tries = [0.50, 0.57, 0.60].map(|cosine| site.show(like(0, cosine), None).reason);
+    let tries = [0.48, 0.51, 0.53].map(|cosine| site.show(like(0, cosine), None).reason);
     assert_eq!(tries, [Reason::Unknown; 3]);
 
     site.now += std::time::Duration::from_secs(10);
-    assert_eq!(site.show(like(0, 0.57), None).reason, Reason::Matched);
+    assert_eq!(site.show(like(0, 0.51), None).reason, Reason::Matched);
 }
 
 #[test]
@@ -182,7 +183,7 @@ fn a_vector_that_cannot_be_compared_is_refused_with_its_cause() {
         (site.template(vec![0.0; WIDTH]), "all zeros"),
         (site.template(vec![f32::NAN; WIDTH]), "not finite"),
     ] {
-        let examined = site.examine(site.case(Input::Vector(template), None));
+        let examined = site.examine(site.case(Input::Vector(template.into()), None));
         assert!(examined.finding.unwrap_err().to_string().contains(cause));
     }
 }
@@ -245,7 +246,7 @@ fn a_gate_never_makes_a_crop_whose_subject_is_someone_else() {
     let look = |image: &Image, region| scout.look(image, region, &mut Timings::start()).unwrap();
     let pair = |gap: usize| {
         let [a, b] =
-            ["00002", "00003"].map(|id| reading::decode(&photo(id, 1), limit, None).unwrap());
+            ["00002", "00003"].map(|id| frames::decode(&photo(id, 1), limit, None).unwrap());
         let rows = a.rgb().chunks(750).zip(b.rgb().chunks(750));
         let rgb = rows.flat_map(|(a, b)| [&a[150..600], &vec![0; 3 * gap], &b[150..600]].concat());
         Image::from_rgb(300 + gap as u32, 250, rgb.collect()).unwrap()

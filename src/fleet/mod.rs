@@ -22,6 +22,7 @@ pub use self::edge::Edge;
 use crate::decide::LiveSnapshot;
 use crate::gates::{Referred, Referrer};
 use crate::net::tls::{Authority, Certificates};
+use crate::people::Enroller;
 use crate::people::migration::Migration;
 use crate::proxy::Blueprint;
 use crate::proxy::cache::Storage;
@@ -38,6 +39,7 @@ pub struct Parts {
     pub telemetry: Telemetry,
     pub cache: Arc<Storage>,
     pub migration: Arc<Migration>,
+    pub enroller: Arc<Enroller>,
     pub authority: Arc<Authority>,
 }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::gates::{Opinion, Referral};
 use crate::net::tls::acme::Challenges;
+use crate::people::GatePhoto;
 use crate::people::migration::Choice;
 use crate::proxy::cache::PurgeOrder;
 use crate::store::fleet::{Inventory, Journal, KeptFrames, Mark, Rows, Tally};
@@ -64,6 +65,7 @@ pub enum Ask {
     Sites(Digest),
     Certificate { names: Vec<String>, is_public: bool },
     Refer(Box<Referral>),
+    Learn(Box<GatePhoto>),
 }
 
 #[derive(Serialize, Deserialize)]

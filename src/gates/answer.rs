@@ -82,7 +82,9 @@ impl Answer {
             person: event.person.clone(),
             trace_id: event.trace_id.clone(),
             expires_at: event.expires_at,
-            hint: hint(event.reason, &event.zone).filter(|_| !event.late),
+            hint: hint(event.reason)
+                .filter(|_| !event.late)
+                .map(str::to_owned),
         }
     }
 

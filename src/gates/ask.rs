@@ -8,7 +8,7 @@ use proxy_config::ImageLimit;
 
 use super::Refusal;
 use super::frames::{self, MAX_FRAMES};
-use crate::decide::{BadImage, Input};
+use crate::decide::{BadImage, Input, Probe, Signs};
 use crate::exchange::TraceId;
 use crate::store::{
     Credential, CredentialKind, Digest, Direction, Fingerprint, Gate, InputKind, Occasion,
@@ -45,8 +45,13 @@ pub struct Ask {
 
 pub enum Evidence {
     Frames(Vec<Bytes>),
-    Crop(Bytes),
-    Vector { template: Template, nonce: String },
+    Crops(Vec<Bytes>),
+    Vector {
+        template: Template,
+        nonce: String,
+        /// The log-odds of each frame that the gate judged. None: it vouches for the face.
+        liveness: Vec<f32>,
+    },
 }
 
 /// An [`Ask`] that keeps every limit.
@@ -93,16 +98,22 @@ impl Ask {
                 (InputKind::Credential, frames, None)
             }
             Evidence::Frames(frames) => (InputKind::Frames, within(frames, limit)?, None),
-            Evidence::Crop(crop) => (InputKind::Crop, within(vec![crop], limit)?, None),
-            Evidence::Vector { template, nonce } => {
+            Evidence::Crops(crops) => (InputKind::Crop, within(crops, limit)?, None),
+            Evidence::Vector {
+                template,
+                nonce,
+                liveness,
+            } => {
+                if liveness.len() > MAX_FRAMES || liveness.iter().any(|it| !it.is_finite()) {
+                    return Err(bad(format!(
+                        "liveness has at most {MAX_FRAMES} numbers, all finite"
+                    )));
+                }
                 check_vector(&gate, &template, &nonce, self.captured_at, now)?;
-                let values = template.vector.iter().flat_map(|value| value.to_le_bytes());
+                let mut parts = vec![packed(&template.vector), template.model.0.into()];
+                parts.extend((!liveness.is_empty()).then(|| packed(&liveness)));
                 let nonce = Digest::of([&gate.key.0[..], nonce.as_bytes()]);
-                (
-                    InputKind::Vector,
-                    vec![values.collect(), template.model.0.into()],
-                    Some(nonce),
-                )
+                (InputKind::Vector, parts, Some(nonce))
             }
         };
         // Or a passer-by outside the region, whom the node would ignore, would open the door.
@@ -240,17 +251,37 @@ impl Checked {
     }
 }
 
+fn packed(numbers: &[f32]) -> Bytes {
+    numbers
+        .iter()
+        .flat_map(|value| value.to_le_bytes())
+        .collect()
+}
+
+fn unpacked(bytes: &Bytes) -> Vec<f32> {
+    bytes
+        .as_chunks()
+        .0
+        .iter()
+        .copied()
+        .map(f32::from_le_bytes)
+        .collect()
+}
+
 /// The evidence again, from its parts.
 pub(super) fn input(kind: InputKind, parts: &[Bytes]) -> Input {
     match (kind, parts) {
-        (InputKind::Crop, [crop]) => Input::Crop(crop.clone()),
-        (InputKind::Vector, [values, model]) => {
-            let values = values.as_chunks().0.iter().copied().map(f32::from_le_bytes);
-            Input::Vector(Template {
+        (InputKind::Crop, _) => Input::Crops(parts.to_vec()),
+        (InputKind::Vector, [values, model, liveness @ ..]) => Input::Vector(Probe {
+            templates: vec![Template {
                 model: Fingerprint(String::from_utf8_lossy(model).into_owned()),
-                vector: values.collect::<Vec<_>>().into(),
-            })
-        }
+                vector: unpacked(values).into(),
+            }],
+            signs: liveness.first().map(|log_odds| Signs {
+                log_odds: unpacked(log_odds),
+                movement: None,
+            }),
+        }),
         _ => Input::Frames(parts.to_vec()),
     }
 }

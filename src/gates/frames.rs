@@ -87,6 +87,8 @@ struct Json {
     vector: Option<Vec<f32>>,
     model: Option<String>,
     nonce: Option<String>,
+    #[serde(default)]
+    liveness: Vec<f32>,
 }
 
 /// Keeps one frame past the limit and skips the rest, so a list of millions costs no memory.
@@ -134,7 +136,11 @@ fn from_json(text: &[u8]) -> Result<Evidence, Refusal> {
         (Some(vector), Some(model), Some(nonce)) if frames.is_empty() => {
             let (model, vector) = (Fingerprint(model), vector.into());
             let template = Template { model, vector };
-            Ok(Evidence::Vector { template, nonce })
+            Ok(Evidence::Vector {
+                template,
+                nonce,
+                liveness: json.liveness,
+            })
         }
         _ => Err(bad(
             "send either images, or all of \"vector\", \"model\" and \"nonce\"",

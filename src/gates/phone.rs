@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::{Ask, Evidence, Refusal};
 use crate::decide::LiveSnapshot;
-use crate::store::Gate;
+use crate::store::{Gate, Purpose};
 
 /// Before its upload is read. `code` is what it has scanned at a door.
 pub fn admit(
@@ -41,6 +41,9 @@ pub fn admit(
 
 /// The face is compared with its holder's alone, as it is now.
 pub fn check(ask: &Ask) -> Result<(), Refusal> {
+    if ask.purpose.is_some_and(|it| it != Purpose::Attendance) {
+        return Err(Refusal::Forbidden("a phone takes only attendance"));
+    }
     let names_someone = ask.claim.is_some() || ask.card.is_some() || ask.qr.is_some();
     match names_someone || ask.captured_at.is_some() || !matches!(ask.evidence, Evidence::Frames(_))
     {

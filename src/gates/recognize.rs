@@ -68,10 +68,12 @@ pub async fn read(
         false => frames::unpack(body, kind.as_deref()),
     });
     let evidence = match (unpacked.await??, query.crop) {
-        (Evidence::Frames(mut frames), Some(true)) if frames.len() == 1 => {
-            Evidence::Crop(frames.remove(0))
+        (Evidence::Frames(crops), Some(true)) => Evidence::Crops(crops),
+        (_, Some(true)) => {
+            return Err(Refusal::BadRequest(
+                "a crop is an image, not a vector".to_owned(),
+            ));
         }
-        (_, Some(true)) => return Err(Refusal::BadRequest("a crop is one image".to_owned())),
         (evidence, _) => evidence,
     };
     let ask = Ask {

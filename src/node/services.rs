@@ -13,12 +13,15 @@ use crate::decide::{LiveSnapshot, NoModels, RecognizerSlot};
 use crate::fleet::{self, Fleet};
 use crate::gates::{Desk, Feed, GateApi, Monitor, Office, Referrer};
 use crate::net::tls::Authority;
-use crate::people::Enroller;
 use crate::people::migration::{Migration, Plan};
+use crate::people::{Enroller, GatePhoto};
 use crate::proxy::Explainer;
 use crate::proxy::cache::Storage;
-use crate::store::{Store, StoreSettings};
+use crate::store::{Db, Store, StoreSettings};
 use crate::telemetry::Telemetry;
+
+/// Photos from gates that wait to be learned.
+const GATE_PHOTOS: usize = 16;
 
 #[derive(Clone)]
 pub struct Services {
@@ -37,6 +40,7 @@ pub struct Services {
     plan: Plan,
     gate_api: GateApi,
     enroller: Arc<Enroller>,
+    gate_photos: Arc<tokio::sync::Mutex<mpsc::Receiver<GatePhoto>>>,
     admin_routes: axum::Router,
     auth: Authenticator,
 }
@@ -65,12 +69,14 @@ impl Services {
             recognizer.fail(NoModels::Unavailable(reason.to_owned()));
         }
         let referrals = Referrer::new();
+        let (offered, gate_photos) = mpsc::channel(GATE_PHOTOS);
         let desk = Desk::start(
             &config,
             store.clone(),
             snapshot.clone(),
             recognizer.clone(),
             referrals.0.clone(),
+            offered,
             telemetry.metrics(),
         )?;
         let monitor = Monitor::new();
@@ -98,6 +104,7 @@ impl Services {
             telemetry: telemetry.clone(),
             cache: cache.clone(),
             migration: migration.clone(),
+            enroller: enroller.clone(),
             authority: authority.clone(),
         };
         let fleet = Fleet::open(whole, parts, referrals).await?;
@@ -106,6 +113,7 @@ impl Services {
             admin_routes: admin::routes(admin::Parts {
                 store: store.clone(),
                 enroller: enroller.clone(),
+                snapshot: snapshot.clone(),
                 recognizer: serves_gates.then(|| recognizer.clone()),
                 feed: feed.clone(),
                 cache: cache.clone(),
@@ -132,6 +140,7 @@ impl Services {
             fleet,
             migration,
             enroller,
+            gate_photos: Arc::new(gate_photos.into()),
         })
     }
 
@@ -141,7 +150,8 @@ impl Services {
             .migration
             .load_active(dir, &self.plan)
             .inspect_err(|error| self.models_unavailable(error.to_string()))?;
-        let stranded = (self.snapshot.now()).enrolled_by_other_models(recognizer.model());
+        let stranded =
+            (self.snapshot.now()).enrolled_by_other_models(&recognizer.deciding_models());
         if stranded > 0 {
             tracing::warn!(
                 "{stranded} people have photos enrolled with another embedder, \
@@ -154,28 +164,44 @@ impl Services {
                  measure false accepts with this one before it opens a door"
             );
         }
+        if let Some(why) = recognizer.lacks_sface() {
+            tracing::warn!(
+                "{why}, so Intel's embedder decides alone, at thresholds that refuse many more faces; \
+                 run `menshen models pull --models {}`, and the node takes the file up by itself",
+                dir.display()
+            );
+        }
         let (arithmetic, dir) = (recognizer.arithmetic(), dir.display());
         self.recognizer.switch_to(recognizer);
         tracing::info!("recognition is ready, on {arithmetic}, with the models in {dir}");
         Ok(())
     }
 
-    /// Makes the templates that a new embedder lacks, and listens for gates that go quiet.
+    /// Makes the templates that an embedder lacks, learns photos, and listens for gates that go quiet.
     pub async fn attend(self) {
         tokio::join!(
             self.monitor
                 .clone()
                 .run(self.store.clone(), self.config.gate_quiet_after),
             self.migration.clone().run(),
-            self.catch_up_second()
+            self.enroller.backfill(),
+            self.learn()
         );
     }
 
-    async fn catch_up_second(&self) {
-        if let Err(error) = self.enroller.catch_up().await {
-            tracing::error!(
-                "the second embedder's templates stay incomplete until the next start: {error}"
-            );
+    async fn learn(&self) {
+        let mut photos = self.gate_photos.lock().await;
+        while let Some(photo) = photos.recv().await {
+            let learned = match (&self.fleet, self.store.read_bulk(Db::enrols).await) {
+                (Fleet::Edge(edge), Ok(false)) => {
+                    edge.send_photo(photo).await;
+                    continue;
+                }
+                _ => self.enroller.learn(photo).await,
+            };
+            if let Err(error) = learned {
+                tracing::error!("a photo from a gate was not learned: {error}");
+            }
         }
     }
 
@@ -203,6 +229,10 @@ impl Services {
             .store
             .write(move |db| SignInLink::issue(db, owner, jiff::Timestamp::now())))
         .await
+    }
+
+    pub fn lacks_sface(&self) -> bool {
+        self.enroller.lacks_sface().is_some()
     }
 
     pub fn has_models(&self) -> bool {

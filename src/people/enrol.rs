@@ -6,16 +6,18 @@ use proxy_config::ImageLimit;
 use serde_json::json;
 use tokio::sync::{Mutex, watch};
 
+use super::look_alikes::LookAlikeSearch;
 use super::workshop::Workshop;
 use super::{MAX_PHOTOS, PeopleError, Reach};
-use crate::decide::{Likeness, LiveSnapshot, RecognizerSlot, likeness};
+use crate::decide::{Likeness, LiveSnapshot, RecognizerSlot};
 use crate::store::{
     Db, Deed, Digest, Faces, Grant, Person, PersonId, PoolError, Reason, Store, StoreError,
 };
 
 pub struct Enroller {
     pub(super) store: Store,
-    snapshot: LiveSnapshot,
+    pub(super) snapshot: LiveSnapshot,
+    pub(super) look_alikes: LookAlikeSearch,
     pub(super) recognizer: RecognizerSlot,
     limit: ImageLimit,
     pub(super) workshop: Workshop,
@@ -38,11 +40,16 @@ impl Enroller {
             limit,
             workshop: Workshop::start(lull)?,
             turn: Mutex::new(()),
+            look_alikes: LookAlikeSearch::default(),
         })
     }
 
     pub fn limit(&self) -> ImageLimit {
         self.limit
+    }
+
+    pub fn lacks_sface(&self) -> Option<String> {
+        Some(self.recognizer.get().ok()?.lacks_sface()?.to_owned())
     }
 
     pub async fn flaw(&self, photo: Bytes) -> Result<Option<Reason>, PeopleError> {
@@ -68,7 +75,7 @@ impl Enroller {
         let found = self.store.write(move |db| {
             let person = consenting(db, &grant, &wanted)?;
             let recognizer = slot.get()?;
-            let is_known = db.has_photo(person.key, source, recognizer.model())?;
+            let is_known = db.has_photo(person.key, source, &recognizer.deciding_models())?;
             let own = db.templates(person.key)?;
             Ok::<_, PeopleError>((person, is_known, own, recognizer))
         });
@@ -82,7 +89,7 @@ impl Enroller {
         let (key, snapshot, limit) = (person.key, self.snapshot.now(), self.limit);
         let looked = self.workshop.run(move || {
             let portrait = recognizer.portrait(&photo, limit)?;
-            let likeness = likeness(&portrait.templates[0], key, &own, twin, &snapshot);
+            let likeness = recognizer.likeness(&portrait.templates, key, &own, twin, &snapshot);
             Ok::<_, PeopleError>((portrait, likeness))
         });
         let (portrait, likeness) = looked.await.map_err(StoreError::from)??;

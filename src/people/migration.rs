@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Enroller;
+use super::backfill::Pass;
 use crate::decide::Recognizer;
-use crate::store::{ChangeNumber, Db, Fingerprint, PhotoCursor, StoreError};
+use crate::store::{ChangeNumber, Db, Fingerprint, StoreError};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const AFTER_FAILURE: Duration = Duration::from_secs(10);
@@ -159,6 +160,8 @@ impl Migration {
     /// Blocks. `dir` has the other models.
     pub fn load_active(&self, dir: &Path, plan: &Plan) -> Result<Arc<Recognizer>> {
         self.models.get_or_init(|| dir.to_owned());
+        // The file may have come since.
+        lock(&self.loaded).retain(|(_, loaded)| loaded.lacks_sface().is_none());
         self.load(&plan.active)
     }
 
@@ -203,7 +206,7 @@ impl Migration {
         active
             .into_iter()
             .chain(loaded)
-            .find(|it| it.model() == model)
+            .find(|it| it.deciding_models().contains(&model))
     }
 
     /// The embedder before this one is kept up for as long as it may be among them.
@@ -299,9 +302,9 @@ impl Migration {
 
     /// What is done stays done, so it goes on after a restart. It stops if `plan` is replaced.
     async fn fill(&self, recognizer: &Arc<Recognizer>, plan: Option<&Plan>) -> Result<()> {
-        let (store, mut after) = (&self.enroller.store, PhotoCursor::default());
-        for done in 0.. {
-            if let Some(plan) = plan.filter(|_| done % 256 == 0) {
+        let (store, mut pass) = (&self.enroller.store, Pass::default());
+        for pages in 0.. {
+            if let Some(plan) = plan.filter(|_| pages % 16 == 0) {
                 let model = recognizer.model().clone();
                 let (now, (people, ready)) = store
                     .read_bulk(move |db| {
@@ -318,23 +321,8 @@ impl Migration {
                     "another embedder has been chosen"
                 );
             }
-            let (model, maker) = (recognizer.model().clone(), recognizer.clone());
-            let Some((photo, crop)) = store
-                .read_bulk(move |db| db.next_photo_without(&model, after))
-                .await?
-            else {
+            if !self.enroller.fill_some(recognizer, &mut pass).await? {
                 break;
-            };
-            after = photo.cursor;
-            if let Ok(template) = self
-                .enroller
-                .workshop
-                .run(move || maker.template(&crop))
-                .await?
-            {
-                store
-                    .write(move |db| db.add_template(&photo, &template))
-                    .await?;
             }
         }
         Ok(())

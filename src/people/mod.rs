@@ -1,8 +1,10 @@
 //! People's records: their consent and photos, who may change them, visitors, and rosters.
 
-mod catch_up;
+mod backfill;
 mod enrol;
 mod error;
+mod learning;
+mod look_alikes;
 pub mod migration;
 mod reach;
 pub mod roster;
@@ -12,6 +14,7 @@ mod workshop;
 
 pub use enrol::{Enroller, Placing};
 pub use error::PeopleError;
+pub use learning::GatePhoto;
 pub use reach::Reach;
 pub use update::{PersonUpdate, Plan};
 pub use visitors::Invitation;

@@ -22,6 +22,8 @@ pub struct PersonUpdate {
     pub name: Option<String>,
     /// False erases their face.
     pub consent: Option<bool>,
+    /// A second consent, to photos being gained at gates. False erases those.
+    pub learning_consent: Option<bool>,
     pub campuses: Option<BTreeSet<CampusId>>,
     pub groups: Option<BTreeSet<GroupId>>,
     pub cards: Option<BTreeSet<Card>>,
@@ -44,7 +46,13 @@ impl PersonUpdate {
             (Some(false), Some(_)) => (None, Some(now)),
             _ => (old.consented_at, old.withdrawn_at),
         };
+        let learning_consented_at = match self.learning_consent {
+            Some(true) => old.learning_consented_at.or(Some(now)),
+            None if consented_at.is_some() => old.learning_consented_at,
+            _ => None,
+        };
         Profile {
+            learning_consented_at,
             name: self.name.unwrap_or(old.name),
             consented_at,
             withdrawn_at,
@@ -87,6 +95,9 @@ impl Plan {
         }
         check_limits(new)?;
         reach.check_change(new)?;
+        if new.learning_consented_at.is_some() && new.consented_at.is_none() {
+            return Err(PeopleError::NoConsent(new.id.clone()));
+        }
         if changed.contains(&"status") && reach.grant.role == Role::Enroller {
             return Err(PeopleError::NotForEnrollers);
         }
@@ -122,6 +133,10 @@ impl Plan {
         let fields = [
             ("name", old.name != new.name),
             ("consent", old.consented_at != new.consented_at),
+            (
+                "learning_consent",
+                old.learning_consented_at != new.learning_consented_at,
+            ),
             ("campuses", old.campuses != new.campuses),
             ("groups", old.groups != new.groups),
             ("cards", old.cards != new.cards),
@@ -148,6 +163,7 @@ impl Plan {
         let detail = json!({
             "fields": changed,
             "consent": person.profile.consented_at.is_some(),
+            "learning_consent": person.profile.learning_consented_at.is_some(),
             "status": person.profile.status,
         });
         let deed = Deed {

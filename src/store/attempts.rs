@@ -92,7 +92,15 @@ impl Db {
             finding: attempt.finding.as_ref(),
             idempotency: attempt.idempotency,
         };
-        self.append(&entry, now).map(Recorded::Event)
+        let event = self.append(&entry, now)?;
+        if let Some(spoof) = entry.finding.filter(|it| it.repeated_spoofs) {
+            let alarm = Entry {
+                person: spoof.nearest,
+                ..Entry::late(occasion, Reason::RepeatedSpoofs, Some(spoof))
+            };
+            self.append(&alarm, now)?;
+        }
+        Ok(Recorded::Event(event))
     }
 
     /// Records something more that was found of an attempt after its answer.

@@ -33,6 +33,8 @@ pub struct Finding {
     pub search: Option<Search>,
     /// The same frames had been examined shortly before.
     pub cached: bool,
+    /// This spoof restricts `nearest` at the gate, which is an event of its own.
+    pub repeated_spoofs: bool,
 }
 
 impl Finding {
@@ -54,6 +56,7 @@ impl Finding {
             heavy_pass: None,
             search: None,
             cached: false,
+            repeated_spoofs: false,
         }
     }
 }

@@ -40,6 +40,8 @@ pub struct Door {
     pub held_until: Option<Timestamp>,
     /// A gate that hears of it within seconds opens once.
     pub opened_at: Option<Timestamp>,
+    /// Whoever hears of a new value forgets the spoofs at this gate.
+    pub spoofs_cleared_at: Option<Timestamp>,
 }
 
 /// A gate that is one person's, and can tell only whether a face is theirs.

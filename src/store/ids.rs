@@ -178,7 +178,7 @@ impl Default for ZoneId {
 }
 
 /// Random, and never used again: an id that is erased and enrolled afresh is another person.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PersonKey(pub [u8; 16]);
 sql_newtype!(PersonKey);
 

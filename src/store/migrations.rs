@@ -8,7 +8,10 @@ use super::StoreError;
 
 /// Format N is the first N steps. A released step is never edited: add the next one, and a
 /// fixture of the new format beside `fixtures/format-1.sql`.
-pub(super) const STEPS: &[&str] = &[include_str!("migrations/1.sql")];
+pub(super) const STEPS: &[&str] = &[
+    include_str!("migrations/1.sql"),
+    include_str!("migrations/2.sql"),
+];
 
 /// "MNSH", in the file's header.
 const APPLICATION_ID: u32 = 0x4d4e_5348;

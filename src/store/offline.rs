@@ -21,13 +21,14 @@ const SAME_ATTEMPT_MS: i64 = 60_000;
 pub struct CopyItem {
     /// With no photos.
     pub record: Record,
-    pub face: Option<Template>,
+    /// One from each model that the gate may decide with.
+    pub faces: Vec<Template>,
 }
 
 /// What the gallery knows.
 pub trait Sieve {
-    /// The one template that stands for someone whom the zone takes, if a gate may have it.
-    fn face(&self, person: PersonKey, templates: &[Template]) -> Option<Template>;
+    /// The templates that stand for someone whom the zone takes, if a gate may have them.
+    fn faces(&self, person: PersonKey, templates: &[Template]) -> Vec<Template>;
     /// Whom this outsider's face, as of that change, could be taken for.
     fn look_alike(
         &self,
@@ -73,7 +74,7 @@ impl Db {
             .map_or(through.0, |(number, ..)| *number);
         let mut items = Vec::new();
         for (version, kind, subject) in rows {
-            let item = |kind, subject: &[u8], body: Option<Body>, face| {
+            let item = |kind, subject: &[u8], body: Option<Body>, faces: Option<_>| {
                 let state = if body.is_some() {
                     RecordState::Live
                 } else {
@@ -88,7 +89,7 @@ impl Db {
                 };
                 CopyItem {
                     record: Record { replica, body },
-                    face,
+                    faces: faces.unwrap_or_default(),
                 }
             };
             match (kind.parse(), subject) {
@@ -114,12 +115,12 @@ impl Db {
                                 .look_alike(key, version, &templates)
                                 .map(|other| (other, false));
                         }
-                        let face = insider.as_ref().and_then(|_| sieve.face(key, &templates));
+                        let faces = insider.as_ref().map(|_| sieve.faces(key, &templates));
                         let body = insider.map(|it| Body::Person {
                             profile: it.into(),
                             photos: None,
                         });
-                        items.push(item(RecordKind::Person, &key.0, body, face));
+                        items.push(item(RecordKind::Person, &key.0, body, faces));
                     }
                 }
                 (Ok(kind @ (RecordKind::Schedule | RecordKind::Calendar)), Value::Text(id)) => {
@@ -242,7 +243,7 @@ impl Db {
             reason: event.reason,
             person,
             expires_at: None,
-            late: false,
+            late: event.reason == Reason::RepeatedSpoofs,
             attendance: event.attendance && !is_counted,
             finding: finding.as_ref(),
             idempotency: idempotency.filter(|_| first.is_none()),
@@ -277,6 +278,18 @@ impl Db {
 }
 
 impl OfflineEvent {
+    /// The event that follows this spoof, which has restricted that person.
+    pub fn alarm(&self, person: Option<PersonKey>) -> Self {
+        let trace_id = fastrand::u128(1..).to_be_bytes();
+        Self {
+            key: Digest::of([&trace_id[..]]),
+            reason: Reason::RepeatedSpoofs,
+            person: person.map(|it| it.0),
+            trace_id,
+            ..self.clone()
+        }
+    }
+
     /// That names nobody.
     pub fn of(occasion: &Occasion, key: Digest, reason: Reason) -> Self {
         Self {

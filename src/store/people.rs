@@ -27,6 +27,9 @@ pub struct Profile {
     pub consented_at: Option<Timestamp>,
     /// When they took that back, if they have not given it again.
     pub withdrawn_at: Option<Timestamp>,
+    /// Since when they consent to photos being gained at gates, if they do.
+    #[serde(default)]
+    pub learning_consented_at: Option<Timestamp>,
     /// Where their face is searched for.
     pub campuses: BTreeSet<CampusId>,
     pub groups: BTreeSet<GroupId>,
@@ -57,6 +60,7 @@ impl Profile {
             name,
             consented_at: None,
             withdrawn_at: None,
+            learning_consented_at: None,
             campuses: Self::default_campuses(),
             groups: BTreeSet::new(),
             status: Status::Active,
@@ -130,7 +134,7 @@ impl Db {
         Ok((people, None))
     }
 
-    /// Adds the person, or replaces their profile. Withdrawing consent erases their face. A card
+    /// Adds the person, or replaces their profile. Withdrawing a consent erases what it covered. A card
     /// that is new to them is taken from whoever had it.
     pub fn put_person(&self, profile: Profile) -> Result<Person, StoreError> {
         self.put_person_as(PersonKey(random()?), profile)
@@ -149,6 +153,12 @@ impl Db {
             && profile.consented_at.is_none()
         {
             self.erase_face(key)?;
+        } else if (known
+            .as_ref()
+            .and_then(|it| it.profile.learning_consented_at))
+        .is_some_and(|since| Some(since) != profile.learning_consented_at)
+        {
+            self.erase_learned(key)?;
         }
         let (slot, secret) = match self.slot(key)? {
             Some((slot, sealed)) => (slot, self.open_secret(key, &sealed)?),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use super::error::unless_damaged;
-use super::ids::{Millis, sql_newtype};
+use super::ids::{Json, Millis, sql_newtype};
 use super::keys::Key;
 use super::{Db, Digest, Fingerprint, PersonKey, StoreError, random};
 
@@ -32,31 +32,33 @@ pub(super) type PhotoKey = [u8; 16];
 pub struct PhotoCursor(i64);
 sql_newtype!(PhotoCursor);
 
+/// One that some model has made no template of.
 pub struct Photo {
     pub cursor: PhotoCursor,
+    /// Empty if it is damaged, or kept only at the centre.
+    pub crop: Zeroizing<Vec<u8>>,
+    pub lacks: Vec<Fingerprint>,
     key: PhotoKey,
     person: PersonKey,
 }
-
-type Crop = Zeroizing<Vec<u8>>;
 
 fn template_owner(photo: &PhotoKey, model: &Fingerprint) -> Vec<u8> {
     [photo, model.0.as_bytes()].concat()
 }
 
 impl Db {
-    /// Whether they have a photo from the file with this hash, and this model's template of it.
+    /// Whether they have a photo from the file with this hash, and a template of it from any of these models.
     pub fn has_photo(
         &self,
         person: PersonKey,
         source: Digest,
-        model: &Fingerprint,
+        models: &[&Fingerprint],
     ) -> Result<bool, StoreError> {
         let sql = "
             SELECT EXISTS (SELECT 1 FROM photos JOIN templates ON photo = key
-                           WHERE person = ? AND source = ? AND model = ?)";
+                           WHERE person = ? AND source = ? AND model IN (SELECT value FROM json_each(?)))";
         let source = self.keys.lookup("photo", &source.0);
-        self.one(sql, (person, source, model), |row| row.get(0))
+        self.one(sql, (person, source, Json(models)), |row| row.get(0))
     }
 
     /// `crop` is kept so that a later model can make its own template.
@@ -67,7 +69,7 @@ impl Db {
         crop: &[u8],
         templates: &[Template],
         now: Timestamp,
-    ) -> Result<(), StoreError> {
+    ) -> Result<PhotoKey, StoreError> {
         let secret = self.secret(person)?;
         let secret = secret.ok_or(StoreError::Damaged("person key"))?;
         let photo: PhotoKey = random()?;
@@ -79,36 +81,59 @@ impl Db {
         let source = self.keys.lookup("photo", &source.0);
         let crop = secret.seal("crop", &photo, crop)?;
         self.run(sql, (photo, person, change, Millis(now), source, crop))?;
-        templates
-            .iter()
-            .try_for_each(|template| self.insert_template(&secret, &photo, template))
+        for template in templates {
+            self.insert_template(&secret, &photo, template)?;
+        }
+        Ok(photo)
     }
 
-    /// The next photo that this model has made no template of. A damaged crop comes back empty.
-    pub fn next_photo_without(
+    /// The next few photos that lack a template from any of these models.
+    pub fn photos_without(
         &self,
-        model: &Fingerprint,
+        models: &[Fingerprint],
         after: PhotoCursor,
-    ) -> Result<Option<(Photo, Crop)>, StoreError> {
-        let sql = "
-            SELECT rowid, key, person, crop FROM photos
-            WHERE rowid > ? AND NOT EXISTS (SELECT 1 FROM templates WHERE photo = key AND model = ?)
-            ORDER BY rowid LIMIT 1";
-        let found: Option<(_, PhotoKey, _, Vec<u8>)> =
-            self.find(sql, (after, model), |row| row.try_into())?;
-        let Some((cursor, key, person, sealed)) = found else {
-            return Ok(None);
-        };
-        let secret = unless_damaged(self.secret(person))?;
-        let crop = secret.and_then(|secret| secret.open("crop", &key, &sealed).ok());
-        Ok(Some((
-            Photo {
+    ) -> Result<Vec<Photo>, StoreError> {
+        self.photos_lacking(models, "rowid > ?2 ORDER BY rowid LIMIT 16", &after)
+    }
+
+    /// The same of one person, whose photos are few.
+    pub fn own_photos_without(
+        &self,
+        models: &[Fingerprint],
+        person: PersonKey,
+    ) -> Result<Vec<Photo>, StoreError> {
+        self.photos_lacking(models, "person = ?2", &person)
+    }
+
+    fn photos_lacking(
+        &self,
+        models: &[Fingerprint],
+        condition: &str,
+        value: &dyn rusqlite::ToSql,
+    ) -> Result<Vec<Photo>, StoreError> {
+        let sql = format!(
+            "SELECT rowid, key, person, crop, (
+                SELECT json_group_array(wanted.value) FROM json_each(?1) AS wanted
+                WHERE NOT EXISTS (
+                    SELECT 1 FROM templates WHERE photo = photos.key AND model = wanted.value
+                )
+            ) AS lacks
+            FROM photos WHERE lacks != '[]' AND {condition}"
+        );
+        let rows: Vec<(_, PhotoKey, _, Vec<u8>, Json<_>)> =
+            self.all(&sql, (Json(models), value), |row| row.try_into())?;
+        let open = |(cursor, key, person, sealed, Json(lacks)): (_, PhotoKey, _, Vec<u8>, _)| {
+            let secret = unless_damaged(self.secret(person))?;
+            let crop = secret.and_then(|secret| secret.open("crop", &key, &sealed).ok());
+            Ok(Photo {
+                crop: crop.unwrap_or_default(),
                 cursor,
+                lacks,
                 key,
                 person,
-            },
-            crop.unwrap_or_default(),
-        )))
+            })
+        };
+        rows.into_iter().map(open).collect()
     }
 
     /// The people with a face, and those of them who have this model's template of it.
@@ -120,12 +145,14 @@ impl Db {
     }
 
     /// Nothing happens if the photo has been erased meanwhile.
-    pub fn add_template(&self, photo: &Photo, template: &Template) -> Result<(), StoreError> {
+    pub fn add_templates(&self, photo: &Photo, templates: &[Template]) -> Result<(), StoreError> {
         let sql = "SELECT EXISTS (SELECT 1 FROM photos WHERE key = ?)";
         if self.one(sql, [photo.key], |row| row.get(0))?
             && let Some(secret) = self.secret(photo.person)?
         {
-            self.insert_template(&secret, &photo.key, template)?;
+            for template in templates {
+                self.insert_template(&secret, &photo.key, template)?;
+            }
             self.log_face(photo.person)?;
         }
         Ok(())

@@ -45,8 +45,9 @@ impl Db {
         let Some((person, zone)) = self.at_gate(Some(key), occasion.gate.key)? else {
             return Ok(Ruling::refusal(Reason::Revoked, None));
         };
-        // A punch that was delivered late says nothing of where they are now.
-        let is_present = occasion.purpose != Purpose::Attendance || now < attempt.expires_at;
+        // A punch from a phone, or one that was delivered late, says nothing of where they are now.
+        let is_present = occasion.gate.phone.is_none()
+            && (occasion.purpose != Purpose::Attendance || now < attempt.expires_at);
         let passage = Passage {
             inside_until: self.inside_until(key, &zone)?.filter(|_| is_present),
             ..self.passage(occasion, now)

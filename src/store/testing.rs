@@ -50,7 +50,7 @@ pub fn enrol(db: &Db, id: &str) -> PersonKey {
         &[template()],
         Timestamp::now(),
     );
-    added.map(|()| key).unwrap()
+    added.map(|_| key).unwrap()
 }
 
 pub fn erase(db: &Db, id: &str) -> Receipt {

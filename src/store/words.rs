@@ -95,6 +95,8 @@ words! {
         Off = "off",
         Balanced = "balanced",
         Strict = "strict",
+        /// As `balanced`, and a head movement too.
+        Challenge = "challenge",
     }
 }
 
@@ -280,6 +282,15 @@ words! {
         CodeExpired = "code_expired",
         /// Found after the answer: the face is someone else's than the claimed person's.
         ClaimMismatch = "claim_mismatch",
+        /// No attempt: it follows the spoof that restricts this person at this gate.
+        RepeatedSpoofs = "repeated_spoofs",
+        ChallengeFailed = "challenge_failed",
+        /// Liveness is not settled either way.
+        MoreFrames = "more_frames",
+        TurnLeft = "turn_left",
+        TurnRight = "turn_right",
+        TurnLeftRight = "turn_left_right",
+        TurnRightLeft = "turn_right_left",
         NoFace = "no_face",
         SeveralFaces = "several_faces",
         FaceTooSmall = "face_too_small",
@@ -302,6 +313,14 @@ words! {
 }
 
 impl Reason {
+    /// Whether it asks for a head movement.
+    pub fn is_challenge(self) -> bool {
+        matches!(
+            self,
+            Self::TurnLeft | Self::TurnRight | Self::TurnLeftRight | Self::TurnRightLeft
+        )
+    }
+
     pub fn decision(self) -> Decision {
         match self {
             Self::Matched => Decision::Allow,
@@ -325,8 +344,15 @@ impl Reason {
             | Self::UnknownCard
             | Self::BadCode
             | Self::CodeExpired
-            | Self::ClaimMismatch => Decision::Deny,
-            Self::NoFace
+            | Self::ClaimMismatch
+            | Self::RepeatedSpoofs
+            | Self::ChallengeFailed => Decision::Deny,
+            Self::MoreFrames
+            | Self::TurnLeft
+            | Self::TurnRight
+            | Self::TurnLeftRight
+            | Self::TurnRightLeft
+            | Self::NoFace
             | Self::SeveralFaces
             | Self::FaceTooSmall
             | Self::FrameTooTight

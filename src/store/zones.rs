@@ -172,7 +172,7 @@ impl Zone {
             card_and_face: false,
             liveness: Liveness::Balanced,
             liveness_cut: LivenessCut(0.5),
-            false_accept_target: FalseAcceptTarget(0.002),
+            false_accept_target: FalseAcceptTarget(0.0001),
             second_look: SecondLook::Doubtful,
             retries: Retries(3),
             peak_liveness: None,

@@ -16,7 +16,13 @@ from playwright.sync_api import expect
 AXE = ROOT / "console/node_modules/axe-core/axe.min.js"
 MARKUP = '<img src=x onerror="document.title=1">&amp;{name}'
 VIEWS = ["live", "records", "slow", "people", "person?id=ann", "add", "import", "visitor", "attendance", "try"]
-VIEWS += ["start", "edge", "fleet", *(f"rules?tab={tab}" for tab in ("gates", "zones", "schedules", "shifts"))]
+VIEWS += [
+    "start",
+    "recognition",
+    "edge",
+    "fleet",
+    *(f"rules?tab={tab}" for tab in ("gates", "zones", "schedules", "shifts")),
+]
 
 
 @pytest.fixture
@@ -165,9 +171,9 @@ def test_each_role_sees_what_it_may_do_and_no_view_is_refused(node, page):
     office(node)
     review = ["Live", "Records", "Why was it slow?", "People", "Attendance", "Gates and rules"]
     roles = [
-        (["operator"], [*review, "Browser gate", "Edge"], ["Edit", "Erase"]),
+        (["operator"], [*review, "Recognition", "Browser gate", "Edge"], ["Edit", "Erase"]),
         (["operator", "--zones", "default"], [name for name in review if "slow" not in name], ["Edit", "Erase"]),
-        (["auditor"], [*review, "Edge"], []),
+        (["auditor"], [*review, "Recognition", "Edge"], []),
         (["enroller"], ["People", "Gates and rules"], ["Edit"]),
         (["subscriber"], ["Live"], None),
     ]

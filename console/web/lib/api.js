@@ -32,7 +32,7 @@ export async function send(route, { id = "", query = {}, body, token, signal } =
   const response = await fetch(path.replace("{id}", encodeURIComponent(id)) + queryText(query), {
     method,
     headers: token ? { authorization: `Bearer ${token}` } : { "x-csrf-token": localStorage.getItem(CSRF_KEY) ?? "" },
-    body: body === undefined || body instanceof Blob ? body : JSON.stringify(body),
+    body: body === undefined || body instanceof Blob || body instanceof FormData ? body : JSON.stringify(body),
     signal,
   }).catch(() => {
     throw new Refusal({ status: 0, code: "unreachable", detail: "" });

@@ -29,6 +29,13 @@ export const WORDS = {
     bad_code: "The code is not one of ours",
     code_expired: "The code has expired",
     claim_mismatch: "The face is not the holder's",
+    repeated_spoofs: "Repeated spoofs of this person: the gate now asks for a card or a head movement",
+    challenge_failed: "That was not the head movement",
+    more_frames: "Keep looking at the camera",
+    turn_left: "Turn your head to your left, and back",
+    turn_right: "Turn your head to your right, and back",
+    turn_left_right: "Turn your head to your left, and then to your right",
+    turn_right_left: "Turn your head to your right, and then to your left",
     no_face: "No face is in view",
     several_faces: "Several faces: come one at a time",
     face_too_small: "The face is too small: come closer",
@@ -60,7 +67,7 @@ export const WORDS = {
   /** @satisfies {Record<Api["Right"], string>} */
   right: { events: "Follow events", offline: "Decide offline", vectors: "Send vectors" },
   /** @satisfies {Record<Api["Liveness"], string>} */
-  liveness: { off: "Off", balanced: "Balanced", strict: "Strict" },
+  liveness: { off: "Off", balanced: "Balanced", strict: "Strict", challenge: "With a head movement" },
   /** @satisfies {Record<Api["SecondLook"], string>} */
   secondLook: {
     never: "Never",
@@ -131,6 +138,10 @@ export const WORDS = {
   },
   finding: {
     no_models: "The models could not be loaded",
+    no_sface: "The main embedder's file is missing",
+    awaiting_templates: "Some people have no new template yet",
+    raised_threshold: "A zone's threshold has been raised",
+    look_alikes: "Two people look alike",
     fleet_cut_off: "An edge is cut off from its centre",
     certificate_expiring: "A certificate expires soon",
     engine_saturated: "The engine is saturated",

@@ -17,7 +17,9 @@ async function frameOf(video) {
 
 /**
  * `watch` is given a frame twice a second, and what it returns is shown under the picture.
- * @typedef {{take: string, onPhoto: (photo: Blob) => unknown, watch?: (frame: Blob) => Promise<Markup>}} CameraProps
+ * `onPhoto` is given a way to take further frames, unless the photo is from a file.
+ * @typedef {() => Promise<Blob | undefined>} Grab
+ * @typedef {{take: string, onPhoto: (photo: Blob, grab?: Grab) => unknown, watch?: (frame: Blob) => Promise<Markup>}} CameraProps
  * @param {CameraProps & {stream: MediaStream}} props
  */
 function Viewfinder({ stream, take, onPhoto, watch }) {
@@ -40,7 +42,7 @@ function Viewfinder({ stream, take, onPhoto, watch }) {
   }, [stream]);
   const shoot = async () => {
     const frame = await frameOf(video.current);
-    if (frame) onPhoto(frame);
+    if (frame) onPhoto(frame, () => frameOf(video.current));
   };
   return html`<video ref=${video} srcObject=${stream} autoplay muted playsinline aria-label=${t("Camera")} onPlaying=${() => setReady(true)} />
     <div class="hint" role="status">${hint}</div>

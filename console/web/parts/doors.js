@@ -29,6 +29,7 @@ function details(gate, reload) {
     ${!lockdown && confirmed(t("Hold open"), t("Anyone can pass {id} while it is held open.", { id }), order("hold"), [minutes])}
     ${!lockdown && confirmed(t("Lock down"), t("{id} will refuse everyone who wants to enter.", { id }), order("lockdown"))}
     ${(lockdown || held_until) && confirmed(t("Back to normal"), t("{id} will follow its zone's rules again.", { id }), order("release"))}
+    ${confirmed(t("Clear spoofs"), t("{id} will forget the spoofs that it has seen, and admit those people by their faces again.", { id }), order("clear_spoofs"))}
   </div>`;
   return html`${facts([
     [t("State"), badge(stateOf(gate)[1], stateOf(gate)[2])],

@@ -13,6 +13,7 @@ import { Import } from "./import.js";
 import { Live } from "./live.js";
 import { NewPerson, People } from "./people.js";
 import { Person } from "./person.js";
+import { Recognition } from "./recognition.js";
 import { Records } from "./records.js";
 import { Rules } from "./rules.js";
 import { Slow } from "./slow.js";
@@ -34,6 +35,7 @@ export function views() {
     ["visitor", t("Invite a visitor"), Visitor, may("POST /v1/visitors"), "people"],
     ["attendance", t("Attendance"), Attendance, may("GET /v1/attendance")],
     ["rules", t("Gates and rules"), Rules, may("GET /v1/zones")],
+    ["recognition", t("Recognition"), Recognition, may("GET /v1/recognition")],
     ["try", t("Browser gate"), BrowserGate, mayTry],
     ["start", t("Welcome"), Start, mayTry, "try"],
     ["edge", t("Edge"), Edge, may("GET /v1/usage")],

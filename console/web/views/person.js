@@ -50,7 +50,23 @@ function face(person, reload) {
   const withdraw = () => call("PUT /v1/people/{id}", { id, body: { consent: false } }).then(reload);
   const warning = t("The face of {name} will be erased for good. Their cards go on working.", { name });
   return html`<${Enrol} person=${person} onChange=${reload} />
-    <div class="row">${person.photos > 0 && confirmed(t("Erase the photos"), warning, erase)}${confirmed(t("Withdraw consent"), warning, withdraw)}</div>`;
+    <div class="row">${person.photos > 0 && confirmed(t("Erase the photos"), warning, erase)}${confirmed(t("Withdraw consent"), warning, withdraw)}</div>
+    ${learning(person, reload)}`;
+}
+
+/** @param {Api["Person"]} person @param {() => void} reload */
+function learning({ id, name, learning_consent, learned }, reload) {
+  /** @param {boolean} given */
+  const record = (given) => () => call("PUT /v1/people/{id}", { id, body: { learning_consent: given } }).then(reload);
+  const erase = () => call("DELETE /v1/people/{id}/learned", { id }).then(reload);
+  const offer = t("Has {name} consented to gates keeping up to two more photos of them, to recognise them better?", {
+    name,
+  });
+  const warning = t("The photos that {name} has gained at gates will be erased for good.", { name });
+  return html`<div class="row">
+    ${learning_consent ? confirmed(t("Stop gaining photos"), warning, record(false)) : confirmed(t("Let them gain photos at gates"), offer, record(true))}
+    ${learned.length > 0 && confirmed(t("Erase the gained photos"), warning, erase)}
+  </div>`;
 }
 
 /** @param {Api["Person"]} person @param {() => void} reload */
@@ -106,6 +122,7 @@ function Profile({ id }) {
       visit ? [t("Zones"), list(visit.zones)] : [t("Shift"), person.shift ?? NONE],
       [t("Cards"), list(person.cards)],
       [t("Photos"), person.photos],
+      [t("Gained at gates"), list(person.learned.map(({ gate, added_at }) => `${gate} · ${dateTime(added_at)}`))],
       [t("Valid from"), person.valid_from ?? NONE],
       [t("Valid until"), person.valid_until ?? NONE],
       [t("Consented"), dateTime(person.consented_at)],

@@ -20,7 +20,8 @@ pub(crate) struct Table(Option<&'static str>);
 impl Table {
     pub const NONE: Self = Self(None);
     pub const DETECTOR: Self = Self(Some(include_str!("detector.txt")));
-    pub const EMBEDDER: Self = Self(Some(include_str!("embedder.txt")));
+    pub const SFACE: Self = Self(Some(include_str!("sface.txt")));
+    pub const INTEL: Self = Self(Some(include_str!("intel.txt")));
 
     /// The graph must be optimised, and the one that the table was made for.
     pub fn apply(self, mut graph: Graph) -> Result<Graph, Fault> {
@@ -41,12 +42,16 @@ impl Table {
     }
 }
 
-/// The 1×1 convolutions of whole maps. Those of one pixel cost little, and their errors are not
-/// averaged away.
+/// The 1×1 convolutions of whole maps, and the linear layers that read a whole map. Those that read
+/// one pixel cost little, and their errors are not averaged away.
 fn layers(graph: &Graph) -> Vec<Value> {
     let nodes = graph.nodes().iter().enumerate();
-    let chosen = nodes.filter(|(_, node)| {
-        matches!(&node.op, Op::Conv(conv) if conv.is_pointwise()) && node.shape[2..] != [1, 1]
+    let chosen = nodes.filter(|(_, node)| match &node.op {
+        Op::Conv(conv) if conv.is_dense_and_unpadded() => {
+            let map = &graph.shape(node.inputs[0])[2..];
+            map != [1, 1] && (conv.is_pointwise() || conv.window.size == map)
+        }
+        _ => false,
     });
     chosen.map(|(value, _)| value).collect()
 }

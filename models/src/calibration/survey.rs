@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::face::{Detector, Embedder};
+use crate::face::{Detector, EmbedderModel};
 use crate::graph::{Graph, Spread};
 use crate::kernels::Kernels;
 use crate::runtime::{Network, PixelFormat};
@@ -20,26 +20,22 @@ pub struct Survey {
 
 impl Survey {
     pub fn of_detector(dir: &Path) -> Result<Self, ModelError> {
-        Self::new(dir, Detector::default_graph(dir)?)
+        Self::new(dir, Detector::default_graph(dir)?, PixelFormat::RAW_BGR)
     }
 
-    pub fn of_embedder(dir: &Path) -> Result<Self, ModelError> {
-        Self::new(dir, Embedder::default_graph(dir)?.0)
+    pub fn of_embedder(dir: &Path, model: &EmbedderModel) -> Result<Self, ModelError> {
+        let source = model.read(dir)?;
+        Self::new(dir, source.graph, source.spec.format())
     }
 
-    fn new(dir: &Path, graph: Graph) -> Result<Self, ModelError> {
+    fn new(dir: &Path, graph: Graph, format: PixelFormat) -> Result<Self, ModelError> {
         let mut graph = graph.optimised().map_err(|fault| fault.in_file(dir))?;
         let layers = super::layers(&graph).into_iter();
         let inputs: Vec<_> = layers.map(|layer| graph.nodes()[layer].inputs[0]).collect();
         let channels = |&input: &usize| vec![Vec::new(); graph.shape(input)[1]];
         let seen = inputs.iter().map(channels).collect();
         graph.outputs = inputs.iter().map(|&input| (String::new(), input)).collect();
-        let network = Network::as_it_is(
-            dir,
-            graph.pruned(),
-            PixelFormat::RAW_BGR,
-            Kernels::fastest(),
-        )?;
+        let network = Network::as_it_is(dir, graph.pruned(), format, Kernels::fastest())?;
         Ok(Self { network, seen })
     }
 

@@ -68,7 +68,7 @@ impl Appearance {
     }
 }
 
-fn luma([red, green, blue]: [u8; 3]) -> f32 {
+pub(super) fn luma([red, green, blue]: [u8; 3]) -> f32 {
     0.299 * f32::from(red) + 0.587 * f32::from(green) + 0.114 * f32::from(blue)
 }
 

@@ -10,7 +10,7 @@ use crate::calibration::Table;
 use crate::error::{Fault, ensure};
 use crate::graph::Graph;
 use crate::kernels::Kernels;
-use crate::manifest::{EMBEDDER_LAYERS, EMBEDDER_WEIGHTS};
+use crate::manifest::{INTEL_LAYERS, INTEL_WEIGHTS, SFACE};
 use crate::runtime::{Network, PixelFormat};
 use crate::{Image, ModelError, read};
 
@@ -37,6 +37,73 @@ pub struct EmbedderSpec {
     pub std: f32,
 }
 
+impl EmbedderSpec {
+    pub(crate) fn format(&self) -> PixelFormat {
+        PixelFormat {
+            channels: self.channels,
+            mean: self.mean,
+            std: self.std,
+        }
+    }
+}
+
+/// Which embedder to load: one of the [manifest](crate::manifest), or the caller's own.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum EmbedderModel {
+    #[default]
+    SFace,
+    Intel,
+    Custom(EmbedderSpec),
+}
+
+/// An embedder as its files have it.
+pub(crate) struct Source {
+    pub spec: EmbedderSpec,
+    pub graph: Graph,
+    fingerprint: String,
+    table: Table,
+}
+
+impl EmbedderModel {
+    pub(crate) fn read(&self, dir: &Path) -> Result<Source, ModelError> {
+        let raw = |name, alignment, channels| EmbedderSpec {
+            file: dir.join(name),
+            alignment,
+            channels,
+            mean: 0.0,
+            std: 1.0,
+        };
+        let from_onnx = |spec: EmbedderSpec, bytes: Vec<u8>, table| {
+            let size = |declared: Option<_>| declared.unwrap_or(spec.alignment.usual_size());
+            Ok(Source {
+                graph: read::onnx(&spec.file, &bytes, size)?,
+                fingerprint: fingerprint(&spec, &[&bytes]),
+                spec,
+                table,
+            })
+        };
+        match self {
+            Self::Custom(spec) => from_onnx(spec.clone(), read::file(&spec.file)?, Table::NONE),
+            Self::SFace => {
+                let spec = raw(SFACE.name, Alignment::ArcFace, Channels::Rgb);
+                let bytes = SFACE.read(&spec.file)?;
+                from_onnx(spec, bytes, Table::SFACE)
+            }
+            Self::Intel => {
+                let spec = raw(INTEL_LAYERS.name, Alignment::Intel, Channels::Bgr);
+                let layers = INTEL_LAYERS.read(&spec.file)?;
+                let weights = INTEL_WEIGHTS.read(&dir.join(INTEL_WEIGHTS.name))?;
+                Ok(Source {
+                    graph: read::intel(&spec.file, &layers, &weights)?,
+                    fingerprint: fingerprint(&spec, &[&layers, &weights]),
+                    table: Table::INTEL,
+                    spec,
+                })
+            }
+        }
+    }
+}
+
 /// One network that makes embeddings.
 pub struct Embedder {
     network: Network,
@@ -46,51 +113,22 @@ pub struct Embedder {
 }
 
 impl Embedder {
-    /// The graph, and the files that it was read from.
-    pub(crate) fn default_graph(dir: &Path) -> Result<(Graph, [Vec<u8>; 2]), ModelError> {
-        let path = dir.join(EMBEDDER_LAYERS.name);
-        let layers = EMBEDDER_LAYERS.read(&path)?;
-        let weights = EMBEDDER_WEIGHTS.read(&dir.join(EMBEDDER_WEIGHTS.name))?;
-        Ok((read::intel(&path, &layers, &weights)?, [layers, weights]))
-    }
-
-    pub(crate) fn default_in(dir: &Path, kernels: Kernels) -> Result<Self, ModelError> {
-        let (graph, [layers, weights]) = Self::default_graph(dir)?;
-        let spec = EmbedderSpec {
-            file: dir.join(EMBEDDER_LAYERS.name),
-            alignment: Alignment::Intel,
-            channels: Channels::Bgr,
-            mean: 0.0,
-            std: 1.0,
-        };
-        Self::new(&spec, &[&layers, &weights], graph, kernels, Table::EMBEDDER)
-    }
-
-    pub(crate) fn custom(spec: &EmbedderSpec, kernels: Kernels) -> Result<Self, ModelError> {
-        let bytes = read::file(&spec.file)?;
-        let size = |declared: Option<_>| declared.unwrap_or(spec.alignment.usual_size());
-        let graph = read::onnx(&spec.file, &bytes, size)?;
-        Self::new(spec, &[&bytes], graph, kernels, Table::NONE)
-    }
-
-    fn new(
-        spec: &EmbedderSpec,
-        files: &[&[u8]],
-        graph: Graph,
+    pub(crate) fn load(
+        model: &EmbedderModel,
+        dir: &Path,
         kernels: Kernels,
-        table: Table,
     ) -> Result<Self, ModelError> {
-        let width = embedding_len(spec, &graph).map_err(|fault| fault.in_file(&spec.file))?;
-        let format = PixelFormat {
-            channels: spec.channels,
-            mean: spec.mean,
-            std: spec.std,
-        };
+        let Source {
+            spec,
+            graph,
+            fingerprint,
+            table,
+        } = model.read(dir)?;
         let embedder = Self {
-            network: Network::calibrated(&spec.file, graph, format, kernels, table)?,
+            width: embedding_len(&spec, &graph).map_err(|fault| fault.in_file(&spec.file))?,
+            network: Network::calibrated(&spec.file, graph, spec.format(), kernels, table)?,
             alignment: spec.alignment,
-            width,
-            fingerprint: fingerprint(spec, files),
+            fingerprint,
         };
         embedder.check_tells_apart(&spec.file)?;
         Ok(embedder)

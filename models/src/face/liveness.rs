@@ -19,7 +19,7 @@ pub enum LivenessNet {
 }
 
 impl LivenessNet {
-    /// The side of the square that the net was trained on, in sides of the face.
+    /// How many times the face's box is enlarged, for the net to see what it was trained on.
     pub fn margin(self) -> f32 {
         match self {
             Self::Near => 2.7,
@@ -30,10 +30,10 @@ impl LivenessNet {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Liveness {
-    /// The probability that the face is live.
-    pub live: f32,
-    /// The side of the square that the net saw, in sides of the face: [`LivenessNet::margin`], or
-    /// less if the frame is smaller. Near 1 it saw only the face, and `live` means little.
+    /// The natural logarithm of the odds that the face is live.
+    pub log_odds: f32,
+    /// How many times the face's box the net saw: [`LivenessNet::margin`], or less if the frame is
+    /// smaller. Near 1 it saw only the face, and the odds mean little.
     pub margin: f32,
 }
 
@@ -67,21 +67,27 @@ impl LivenessJudge {
         else {
             return Err(self.network.no_answer("its output is not finite"));
         };
-        let odds: f32 = logits.iter().map(|other| (other - live).exp()).sum();
+        let spoofs = (logits.iter().enumerate()).filter(|(class, _)| *class != LIVE_CLASS);
+        let against: f64 = spoofs.map(|(_, spoof)| f64::from(spoof - live).exp()).sum();
         Ok(Liveness {
-            live: odds.recip(),
+            log_odds: -against.ln() as f32,
             margin,
         })
     }
 }
 
-/// The square around the face, shrunk and slid until it fits the image, and the margin it has.
+/// The face's box, enlarged as the nets' makers do it and slid until it fits the image, and the margin
+/// it has. No side is longer than the image's shorter one, so a close face gets the largest square.
 fn surroundings(image: &Image, face: &Face, wanted: f32, size: [usize; 2]) -> (Image, f32) {
     let last = [image.width(), image.height()].map(|length| f64::from(length - 1));
-    let side = f64::from(face.bounds.side());
-    let span = (side * f64::from(wanted)).min(last[0]).min(last[1]);
+    let spans = [face.bounds.width, face.bounds.height].map(|side| {
+        (f64::from(side) * f64::from(wanted))
+            .min(last[0])
+            .min(last[1])
+    });
     let centre = face.bounds.centre();
     let axis = |axis: usize, pixels: usize| {
+        let span = spans[axis];
         let start = (f64::from(centre[axis]) - span / 2.0).clamp(0.0, last[axis] - span);
         let (first, last) = (start.floor() as f32, (start + span).floor() as f32);
         let step = (last - first + 1.0) / pixels as f32;
@@ -89,5 +95,8 @@ fn surroundings(image: &Image, face: &Face, wanted: f32, size: [usize; 2]) -> (I
     };
     let (across, down) = (axis(0, size[1]), axis(1, size[0]));
     let crop = image.sample(size, |[x, y]| [across(x), down(y)]);
-    (crop, (span / side) as f32)
+    (
+        crop,
+        (spans[0] * spans[1]).sqrt() as f32 / face.bounds.side(),
+    )
 }

@@ -1,21 +1,26 @@
-//! The three jobs done on a picture, each a network with its pre- and post-processing.
+//! The jobs done on a picture, each a network with its pre- and post-processing.
 
 mod align;
 mod appearance;
 mod detect;
 mod embed;
 mod liveness;
+mod parallax;
 mod search;
+mod upright;
 
 pub use align::Alignment;
 pub use appearance::Appearance;
 pub(crate) use detect::Canvas;
 pub use detect::Detector;
-pub use embed::{Channels, Embedder, EmbedderSpec};
+pub use embed::{Channels, Embedder, EmbedderModel, EmbedderSpec};
 pub(crate) use liveness::LivenessJudge;
 pub use liveness::{Liveness, LivenessNet};
 
 use crate::{Image, ModelError, Rect};
+
+/// The distance between the eyes, in widths of the mouth.
+const EYES_TO_MOUTH: f32 = 1.2;
 
 /// A face, in pixels of the image that it was found in. Its bounds may pass the image's edge.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,6 +33,19 @@ pub struct Face {
 }
 
 impl Face {
+    /// How far the nose lies to the image's right of the eyes and the mouth, as a share of the distance
+    /// between the eyes: 0 is frontal. Stretching or shearing the picture does not change it.
+    pub fn yaw(&self) -> f32 {
+        let [left_eye, right_eye, nose, left_lip, right_lip] = self.landmarks;
+        let eyes = [0, 1].map(|i| left_eye[i].midpoint(right_eye[i]));
+        let down = [0, 1].map(|i| left_lip[i].midpoint(right_lip[i]) - eyes[i]);
+        let across = [0, 1].map(|i| {
+            (right_eye[i] - left_eye[i]).midpoint((right_lip[i] - left_lip[i]) * EYES_TO_MOUTH)
+        });
+        let from_midline = |[x, y]: [f32; 2]| x * down[1] - y * down[0];
+        from_midline([nose[0] - eyes[0], nose[1] - eyes[1]]) / from_midline(across).max(1.0)
+    }
+
     fn is_finite(&self) -> bool {
         let b = self.bounds;
         let bounds = [b.x, b.y, b.width, b.height, b.width * b.height];

@@ -1,5 +1,5 @@
 //! Chooses how closely to look: one cheap pass finds the face at a gate, and more follow only
-//! when that face is small or missing.
+//! when that face is small, doubtful or missing.
 
 use super::detect::MAX_OVERLAP;
 use super::{Canvas, Detector, Face};
@@ -10,6 +10,8 @@ const CLOSER_SIDE: u32 = 640;
 const FARTHER_SIDE: u32 = 128;
 /// In the detector's pixels. Where the largest face is smaller, one like it may have been missed.
 const BARELY_SEEN: f32 = 20.0;
+/// A coarse pass can take a raised hand for a face, but scores it less than this.
+const SURE: f32 = 0.8;
 /// In the detector's pixels. The landmarks of a smaller face are too coarse to align it well.
 const SMALL: f32 = 48.0;
 /// A small face is found again in a square this many times its side, shrunk to `REFINING_SIDE`.
@@ -22,12 +24,14 @@ impl Detector {
     /// The side at which a face at a gate is found in one pass.
     pub const USUAL_SIDE: u32 = 320;
 
-    /// Detects at `first_side` pixels, and looks again only if the largest face is small or there
-    /// is none. Best score first.
+    /// Detects at `first_side` pixels, and looks again only if the largest face is small or doubtful,
+    /// or there is none. Best score first.
     pub fn find_faces(&self, image: &Image, first_side: u32) -> Result<Vec<Face>, ModelError> {
         let shrinkage = |side: u32| (image.longer_side() as f32 / side as f32).max(1.0);
         let mut side = first_side;
         let mut faces = self.detect(image, side, Canvas::Fitted)?;
+        let rival = largest(&faces) / 2.0;
+        let in_doubt = (faces.iter()).any(|it| it.score < SURE && it.bounds.side() > rival);
         if faces.is_empty() && image.longer_side() > FARTHER_SIDE {
             side = FARTHER_SIDE;
             faces = self.detect(image, side, Canvas::Fitted)?;
@@ -35,7 +39,8 @@ impl Detector {
         let mut finest = first_side;
         for closer_side in [Self::USUAL_SIDE, CLOSER_SIDE] {
             let barely_seen = largest(&faces) < BARELY_SEEN * shrinkage(side);
-            if barely_seen && finest < closer_side.min(image.longer_side()) {
+            let is_wanted = barely_seen || (in_doubt && closer_side == Self::USUAL_SIDE);
+            if is_wanted && finest < closer_side.min(image.longer_side()) {
                 finest = closer_side;
                 let closer = self.detect(image, closer_side, Canvas::Fitted)?;
                 if !closer.is_empty() {

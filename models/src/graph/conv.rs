@@ -168,6 +168,16 @@ impl Conv {
         self.groups == 1 && self.window == Window::PIXEL
     }
 
+    pub fn is_dense_and_unpadded(&self) -> bool {
+        let size = self.window.size;
+        self.groups == 1
+            && self.window
+                == Window {
+                    size,
+                    ..Window::PIXEL
+                }
+    }
+
     pub fn weight_shape(&self) -> [usize; 4] {
         let [height, width] = self.window.size;
         [self.outputs, self.inputs / self.groups, height, width]

@@ -1,8 +1,12 @@
 //! Rewrites general ops as the few that have kernels: per-channel arithmetic, activations and
-//! average pools become depthwise convolutions, and a product with a pooled map becomes a gate.
+//! average pools become depthwise convolutions, a product with a pooled map becomes a gate, and a
+//! linear layer on a flattened map becomes a convolution of the whole map.
 
-use super::{Binary, Conv, Graph, Op, Value, element_count};
+use super::{Binary, Conv, Graph, Op, Value, Window, element_count};
 use crate::error::Fault;
+
+/// The side of the largest map that one window may cover. An embedder's last map has 7.
+const MAX_WHOLE_MAP: usize = 16;
 
 impl Graph {
     pub(super) fn lowered(self) -> Result<Self, Fault> {
@@ -26,9 +30,36 @@ impl Graph {
         }
         match (op, inputs) {
             (Op::Reshape(dims), &[x]) => self.reshape(x, dims),
+            (Op::Conv(mut conv), &[x]) if conv.is_pointwise() => {
+                let Some((map, [channels, height, width])) = self.flattened_map(x) else {
+                    return self.push(Op::Conv(conv), &[x]);
+                };
+                // The weights are in this order already.
+                conv.inputs = channels;
+                conv.window = Window {
+                    size: [height, width],
+                    ..Window::PIXEL
+                };
+                self.push(Op::Conv(conv), &[map])
+            }
             (Op::Binary(Binary::Mul), &[a, b]) if self.gates(b, a) => self.push(Op::Gate, &[a, b]),
             (Op::Binary(Binary::Mul), &[a, b]) if self.gates(a, b) => self.push(Op::Gate, &[b, a]),
             (op, _) => self.push(op, inputs),
+        }
+    }
+
+    /// The small map whose numbers are the channels of the one pixel `x`, and its shape.
+    fn flattened_map(&self, x: Value) -> Option<(Value, [usize; 3])> {
+        let node = &self.nodes[x];
+        let (Op::Reshape(_), &[map], [1, _, 1, 1]) = (&node.op, &node.inputs[..], &node.shape[..])
+        else {
+            return None;
+        };
+        match *self.shape(map) {
+            [1, channels, height, width] if height.max(width) <= MAX_WHOLE_MAP => {
+                Some((map, [channels, height, width]))
+            }
+            _ => None,
         }
     }
 

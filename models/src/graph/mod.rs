@@ -114,6 +114,13 @@ impl Graph {
         }
     }
 
+    /// What is left in its place waits for [`Self::pruned`].
+    pub fn free_if_unread(&mut self, value: Value) {
+        if self.readers()[value] == 0 {
+            self.nodes[value].op = Op::Input;
+        }
+    }
+
     pub fn input_size(&self) -> [usize; 2] {
         let shape = self.shape(Self::INPUT);
         [shape[2], shape[3]]

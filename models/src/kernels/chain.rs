@@ -50,6 +50,8 @@ enum Kind {
 struct Stage<'a> {
     layer: &'a Layer,
     output: Rows,
+    /// The next layer, if the output holds its codes. They take a quarter of the room of floats.
+    codes_of: Option<&'a Int8>,
     /// The rows made at a time. It depends only on the map's size, and a ring holds whole bands, so
     /// a band never wraps, and a 1×1 convolution finds its input in one piece.
     band: usize,
@@ -127,7 +129,7 @@ impl Chain {
                 height.div_ceil(height.div_ceil(BAND_PIXELS.div_ceil(width).max(MIN_BAND_ROWS)));
             staging_len = staging_len.max(match &layer.kind {
                 Kind::Dense(dense) => dense.staging_len(band, dims.width),
-                Kind::Int8(int8) => int8.staging_len(band * dims.width),
+                Kind::Int8(int8) => int8.staging_len(band, dims.width),
                 _ => 0,
             });
             if let Some(source) = stages.last_mut() {
@@ -139,6 +141,13 @@ impl Chain {
                 };
                 let held = (layer.window.span(band) + overrun).next_multiple_of(source.band);
                 source.output.held = held.min(dims.height);
+                if let (Kind::Depthwise(depthwise), Kind::Int8(int8)) =
+                    (&source.layer.kind, &layer.kind)
+                    && depthwise.slides()
+                    && layer.window == Window::PIXEL
+                {
+                    (source.codes_of, source.output.pitch) = (Some(int8), int8.pitch);
+                }
             }
             dims = Dims {
                 channels,
@@ -154,6 +163,7 @@ impl Chain {
             stages.push(Stage {
                 layer,
                 output,
+                codes_of: None,
                 band,
                 done: 0,
             });
@@ -186,6 +196,7 @@ impl Pass {
             return;
         };
         let input = sources.last().map_or(self.input, |source| source.output);
+        let has_codes = sources.last().is_some_and(|it| it.codes_of.is_some());
         let window = &stage.layer.window;
         while stage.done < end {
             let rows = stage.done..(stage.done + stage.band).min(stage.output.dims.height);
@@ -195,7 +206,7 @@ impl Pass {
             // made the last row needed, it still has the first.
             unsafe {
                 self.advance(sources, needed.min(input.dims.height), None);
-                (stage.layer).run(self, [&input, &stage.output], residual, rows);
+                stage.run(self, (&input, has_codes), residual, rows);
             }
         }
     }
@@ -222,28 +233,33 @@ impl Layer {
             kind,
         })
     }
+}
 
+impl Stage<'_> {
     /// Writes every vector of these rows of the output.
     ///
     /// # Safety
-    /// `maps` are the input and the output, with this layer's channels and with sizes that follow
-    /// from its window. The input holds every row under `rows`; the residual is whole, and sized as
-    /// the output. All have whole vectors, except perhaps a dense layer's input.
+    /// The input and the output must have this layer's channels, and sizes that follow from its
+    /// window. The input holds every row under `rows`, as floats unless it `has_codes`; the residual
+    /// is whole, and sized as the output. All have whole vectors, except perhaps a dense layer's input.
     unsafe fn run(
         &self,
         pass: &Pass,
-        maps: [&Rows; 2],
+        (input, has_codes): (&Rows, bool),
         residual: Option<&Rows>,
         rows: Range<usize>,
     ) {
+        let (maps, staging) = ([input, &self.output], (!has_codes).then_some(pass.staging));
         // SAFETY: the kernels ask for what the caller vouches for.
         unsafe {
-            match &self.kind {
+            match &self.layer.kind {
                 Kind::Dense(dense) => dense.run(pass.isa, maps, residual, rows, pass.staging),
-                Kind::Int8(int8) => int8.run(pass.isa, maps, residual, rows, pass.staging),
-                Kind::Depthwise(depthwise) => depthwise.run(pass.isa, maps, residual, rows),
+                Kind::Int8(int8) => int8.run(pass.isa, maps, residual, rows, staging),
+                Kind::Depthwise(depthwise) => {
+                    depthwise.run(pass.isa, maps, residual, rows, self.codes_of)
+                }
                 Kind::MaxPool => pass.isa.run(&MaxPool {
-                    window: &self.window,
+                    window: &self.layer.window,
                     input: maps[0],
                     output: maps[1],
                     rows,

@@ -59,7 +59,7 @@ impl Dense {
     }
 
     /// # Safety
-    /// As for `Layer::run`, and `staging` must have room for [`Self::staging_len`] numbers.
+    /// As for `Stage::run`, and `staging` must have room for [`Self::staging_len`] numbers.
     pub unsafe fn run(
         &self,
         isa: Isa,

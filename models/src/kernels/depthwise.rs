@@ -2,12 +2,15 @@
 //! or two rows at once, so that each number is loaded once for them all; any other takes one pixel
 //! at a time.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::epilogue::{Epilogue, Target};
-use super::isa::{Isa, Kernel};
+use super::epilogue::{AsFloats, Epilogue, Form, Target};
+use super::int8::{AsCodes, Int8};
+use super::isa::{Int8Kernel, Isa, Kernel};
 use super::lanes::Lanes;
 use super::map::{Packed, Rows};
+use super::multiply::Dot;
 use super::{Pitch, even_parts};
 use crate::graph::{Conv, Window};
 
@@ -40,18 +43,24 @@ impl Depthwise {
         }
     }
 
+    /// Whether it has the usual window, with which it can also store codes.
+    pub fn slides(&self) -> bool {
+        let (window, (left, right)) = (&self.window, self.window.padding[1]);
+        window.size == [3, 3] && window.stride[1] <= 2 && left <= 1 && right <= 1
+    }
+
     /// # Safety
-    /// As for `Layer::run`.
+    /// As for `Stage::run`. With `codes_of` it must slide, and the output holds that layer's codes.
     pub unsafe fn run(
         &self,
         isa: Isa,
         [input, output]: [&Rows; 2],
         residual: Option<&Rows>,
         rows: Range<usize>,
+        codes_of: Option<&Int8>,
     ) {
         let window = &self.window;
-        let (stride, (left, right)) = (window.stride[1], window.padding[1]);
-        let slides = window.size == [3, 3] && stride <= 2 && left <= 1 && right <= 1;
+        let (stride, slides) = (window.stride[1], self.slides());
         let mut y = rows.start;
         while y < rows.end {
             let target = |y| Target::row(output, residual, y);
@@ -87,9 +96,9 @@ impl Depthwise {
                     ($($pixels:literal)*) => {
                         match (size, stride) {
                             $(
-                                ($pixels, 1) if is_pair => isa.run(&Blocks::<2, $pixels, 1>(run)),
-                                ($pixels, 1) => isa.run(&Blocks::<1, $pixels, 1>(run)),
-                                ($pixels, 2) => isa.run(&Blocks::<1, $pixels, 2>(run)),
+                                ($pixels, 1) if is_pair => Blocks::<2, $pixels, 1>(run).on(isa, codes_of),
+                                ($pixels, 1) => Blocks::<1, $pixels, 1>(run).on(isa, codes_of),
+                                ($pixels, 2) => Blocks::<1, $pixels, 2>(run).on(isa, codes_of),
                             )*
                             _ => unreachable!("no block is that large"),
                         }
@@ -168,6 +177,39 @@ impl<const ROWS: usize, const PIXELS: usize, const STRIDE: usize> Kernel
 {
     #[inline(always)]
     unsafe fn run<V: Lanes>(&self) {
+        // SAFETY: the terms are the same.
+        unsafe { self.convolve::<V>(&AsFloats) }
+    }
+}
+
+impl<const ROWS: usize, const PIXELS: usize, const STRIDE: usize> Int8Kernel
+    for (&Blocks<'_, ROWS, PIXELS, STRIDE>, &Int8)
+{
+    #[inline(always)]
+    unsafe fn run<D: Dot>(&self) {
+        // SAFETY: the terms are the same.
+        unsafe { self.0.convolve(&AsCodes::<D>(self.1, PhantomData)) }
+    }
+}
+
+impl<const ROWS: usize, const PIXELS: usize, const STRIDE: usize> Blocks<'_, ROWS, PIXELS, STRIDE> {
+    /// # Safety
+    /// As for [`Depthwise::run`].
+    #[inline(always)]
+    unsafe fn on(&self, isa: Isa, codes_of: Option<&Int8>) {
+        // SAFETY: the caller vouches for the strip.
+        unsafe {
+            match codes_of {
+                None => isa.run(self),
+                Some(next) => next.isa.run(&(self, next)),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Kernel::run`].
+    #[inline(always)]
+    unsafe fn convolve<V: Lanes>(&self, form: &impl Form<V>) {
         if const { ROWS > 1 && V::TILE_VECTORS < PAIR_VECTORS } {
             unreachable!("rows are paired only where they fit");
         }
@@ -197,17 +239,17 @@ impl<const ROWS: usize, const PIXELS: usize, const STRIDE: usize> Kernel
                         )*};
                     }
                     each_source!(0 1 2 3);
-                    layer.epilogue.finish(sums[0], channel, targets[0]);
+                    layer.epilogue.finish_as(form, sums[0], channel, targets[0]);
                     if ROWS > 1 {
-                        layer.epilogue.finish(sums[ROWS - 1], channel, targets[1]);
+                        layer
+                            .epilogue
+                            .finish_as(form, sums[ROWS - 1], channel, targets[1]);
                     }
                 }
             }
         }
     }
-}
 
-impl<const ROWS: usize, const PIXELS: usize, const STRIDE: usize> Blocks<'_, ROWS, PIXELS, STRIDE> {
     /// Loads each column of one source once, and adds it to the sums of up to three pixels in each
     /// row whose window has that source.
     ///

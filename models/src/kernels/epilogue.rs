@@ -133,6 +133,20 @@ impl Epilogue {
     #[inline(always)]
     pub unsafe fn finish<V: Lanes, const PIXELS: usize, const VECTORS: usize>(
         &self,
+        tile: [[V; VECTORS]; PIXELS],
+        channel: usize,
+        target: Target,
+    ) {
+        // SAFETY: the terms are the same.
+        unsafe { self.finish_as(&AsFloats, tile, channel, target) }
+    }
+
+    /// # Safety
+    /// As for [`Self::finish`], where `target` holds what `form` stores.
+    #[inline(always)]
+    pub unsafe fn finish_as<V: Lanes, const PIXELS: usize, const VECTORS: usize>(
+        &self,
+        form: &impl Form<V>,
         mut tile: [[V; VECTORS]; PIXELS],
         channel: usize,
         target: Target,
@@ -158,12 +172,43 @@ impl Epilogue {
                     each!(tile, |v, sum| V::splat(max).min(sum));
                 }
             }
-            let mut to = target.output.add(channel);
+            form.store(tile, channel, target.output, target.output_pitch);
+        }
+    }
+}
+
+/// How a finished tile is stored.
+pub(super) trait Form<V: Lanes> {
+    /// # Safety
+    /// `first` and the pixels after it must have room for the vectors from `channel` on.
+    unsafe fn store<const PIXELS: usize, const VECTORS: usize>(
+        &self,
+        tile: [[V; VECTORS]; PIXELS],
+        channel: usize,
+        first: *mut f32,
+        pitch: Pitch,
+    );
+}
+
+pub(super) struct AsFloats;
+
+impl<V: Lanes> Form<V> for AsFloats {
+    #[inline(always)]
+    unsafe fn store<const PIXELS: usize, const VECTORS: usize>(
+        &self,
+        tile: [[V; VECTORS]; PIXELS],
+        channel: usize,
+        first: *mut f32,
+        pitch: Pitch,
+    ) {
+        // SAFETY: the caller vouches for the room.
+        unsafe {
+            let mut to = first.add(channel);
             for p in 0..PIXELS {
                 for v in 0..VECTORS {
                     tile[p][v].store(to.add(v * V::COUNT));
                 }
-                to = target.output_pitch.next(to).cast_mut();
+                to = pitch.next(to).cast_mut();
             }
         }
     }

@@ -5,13 +5,13 @@ use super::epilogue::{Epilogue, Target};
 use super::isa::{Int8Isa, Int8Kernel, Isa, Kernel};
 use super::lanes::Lanes;
 use super::map::LINE;
-use super::multiply::{Dot, Floats, Multiply};
+use super::multiply::{BLOCK_WORDS, Dot, Floats, Multiply};
 use super::{Pitch, even_parts};
 
 const TILE_PIXELS: usize = 6;
 /// With one vector of channels, it takes this many sums to hide the multipliers' latency.
 const NARROW_TILE_PIXELS: usize = 8;
-const UNROLL: usize = 4;
+const UNROLL: usize = BLOCK_WORDS;
 /// Three pixels of three channels: so short that it pays to have no loop at all.
 const STEM_DEPTH: usize = 9;
 
@@ -30,7 +30,7 @@ pub(super) struct Product<'a> {
     pub depth: usize,
     /// How far the taps move from one pixel to the next.
     pub step: usize,
-    /// For each tap and each of its numbers, `vectors` vectors.
+    /// For each tap and each of its numbers, and for each block's factors, `vectors` vectors.
     pub panel: *const f32,
     pub vectors: usize,
     /// The panel's first output channel.
@@ -136,9 +136,10 @@ impl<const PIXELS: usize, const VECTORS: usize, const DEPTH: usize>
         let mut target = product.target.skip(first);
         // Several networks take turns, so weights come from far away. These tiles share out the
         // fetching of the next panel, at up to a line a step.
-        let panel_len = product.taps.len() * product.depth * VECTORS * V::COUNT;
+        let rows = UNROLL + usize::from(M::IN_BLOCKS);
+        let panel_len = product.taps.len() * product.depth * VECTORS * V::COUNT * rows / UNROLL;
         let mut next_panel = product.panel.wrapping_add(panel_len);
-        let hop = (UNROLL * VECTORS * V::COUNT / count).min(LINE);
+        let hop = (rows * VECTORS * V::COUNT / count).min(LINE);
         let step = Pitch::of(product.step);
         let mut offset = first * product.step;
         // SAFETY: each tap has `depth` numbers for each of these pixels, and the panel has
@@ -165,12 +166,17 @@ impl<const PIXELS: usize, const VECTORS: usize, const DEPTH: usize>
                     while k + UNROLL <= product.depth {
                         prefetch(next_panel);
                         next_panel = next_panel.wrapping_add(hop);
-                        for i in 0..UNROLL {
-                            weights = accumulate::<V, M, _, _>(&mut tile, &inputs, k + i, weights);
+                        if M::IN_BLOCKS {
+                            weights = add_block::<V, M, _, _>(&mut tile, &inputs, k, weights);
+                        } else {
+                            for i in 0..UNROLL {
+                                weights =
+                                    accumulate::<V, M, _, _>(&mut tile, &inputs, k + i, weights);
+                            }
                         }
                         k += UNROLL;
                     }
-                    while k < product.depth {
+                    while !M::IN_BLOCKS && k < product.depth {
                         weights = accumulate::<V, M, _, _>(&mut tile, &inputs, k, weights);
                         k += 1;
                     }
@@ -207,6 +213,42 @@ unsafe fn accumulate<V: Lanes, M: Multiply<V = V>, const PIXELS: usize, const VE
             let x = V::splat(*inputs[p].add(k));
             for v in 0..VECTORS {
                 tile[p][v] = M::add_product(tile[p][v], x, w[v]);
+            }
+        }
+        weights.add(VECTORS * V::COUNT)
+    }
+}
+
+/// As [`accumulate`], for the block of numbers from `k` on.
+///
+/// # Safety
+/// As for [`accumulate`], and `weights` must have the block's rows and its factors.
+#[inline(always)]
+unsafe fn add_block<V: Lanes, M: Multiply<V = V>, const PIXELS: usize, const VECTORS: usize>(
+    tile: &mut [[V; VECTORS]; PIXELS],
+    inputs: &[*const f32; PIXELS],
+    k: usize,
+    mut weights: *const f32,
+) -> *const f32 {
+    // SAFETY: the caller vouches for the instructions and the pointers.
+    unsafe {
+        let mut block = [[V::splat(0.0); VECTORS]; PIXELS];
+        for p in 0..PIXELS {
+            let x = V::splat(*inputs[p].add(k));
+            for v in 0..VECTORS {
+                block[p][v] = M::start_block(x, V::load(weights.add(v * V::COUNT)));
+            }
+        }
+        weights = weights.add(VECTORS * V::COUNT);
+        for i in 1..BLOCK_WORDS {
+            weights = accumulate::<V, M, _, _>(&mut block, inputs, k + i, weights);
+        }
+        for v in 0..VECTORS {
+            let factors = V::load(weights.add(v * V::COUNT));
+            for p in 0..PIXELS {
+                // Volatile keeps the tile in memory, which leaves the registers to the block.
+                let sum = &raw mut tile[p][v];
+                sum.write_volatile(M::add_block(sum.read_volatile(), block[p][v], factors));
             }
         }
         weights.add(VECTORS * V::COUNT)

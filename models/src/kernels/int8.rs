@@ -1,36 +1,48 @@
-//! A 1×1 convolution in 8-bit integers, between maps of floats.
+//! A convolution in 8-bit integers, between maps of floats. Its window is one pixel, or the whole map.
 //!
 //! Each input channel spreads its 256 codes over its own range. The size of its step goes into the
-//! weights, which are then rounded with one scale for each output.
+//! weights, which are then rounded.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::epilogue::{Epilogue, Target};
+use super::Pitch;
+use super::epilogue::{Epilogue, Form, Target};
 use super::gemm::{Product, panels};
 use super::isa::{Int8Isa, Int8Kernel, Isa};
 use super::lanes::Lanes;
 use super::map::{Packed, Rows};
-use super::multiply::Dot;
-use crate::graph::{Conv, Spread};
+use super::multiply::{BLOCK_WORDS, CODES, Dot};
+use super::rounding::{BLOCK, MAX_PRODUCTS, Rounded};
+use crate::graph::{Conv, Spread, Window};
 
 pub(super) struct Int8 {
-    isa: Int8Isa,
+    pub isa: Int8Isa,
     /// An input's code is `x * factor + offset`, rounded.
     factors: Packed,
     offsets: Packed,
-    /// The words that hold a pixel's codes, without and with those of its padding.
+    window: Window,
+    /// The words that hold the codes under the window.
     depth: usize,
-    pitch: usize,
+    /// Those of one pixel, with its padding.
+    pub pitch: usize,
     /// As a dense layer's, with a word of codes for each number.
     weights: Packed,
     epilogue: Epilogue,
 }
 
 impl Int8 {
-    /// `None` unless the layer is 1×1 and calibrated, and the processor multiplies codes.
+    /// `None` unless the layer is calibrated, and the processor multiplies codes.
     pub fn new(conv: &Conv, floats: Isa) -> Option<Self> {
         let (isa, spreads) = (floats.int8?, conv.spreads.as_ref()?);
-        if !conv.is_pointwise() || spreads.len() != conv.inputs {
+        let taps = conv.window.size[0] * conv.window.size[1];
+        let group = if isa.in_blocks { BLOCK } else { CODES };
+        let pitch = floats.padded(conv.inputs).next_multiple_of(group) / CODES;
+        let depth = (taps - 1) * pitch + conv.inputs.next_multiple_of(group) / CODES;
+        if !conv.is_dense_and_unpadded()
+            || spreads.len() != conv.inputs
+            || depth * CODES > MAX_PRODUCTS
+        {
             return None;
         }
         let factors: Vec<_> = spreads.iter().map(Spread::codes_per_unit).collect();
@@ -39,32 +51,33 @@ impl Int8 {
             .map(|(spread, factor)| f32::from(isa.least) - (spread.low * factor).round())
             .collect();
 
-        let (mut codes, mut scales, mut bias) = (Vec::new(), Vec::new(), conv.bias.clone());
-        for (row, bias) in conv.weights.chunks(conv.inputs).zip(&mut bias) {
-            let per_code = row
-                .iter()
-                .zip(&factors)
-                .map(|(weight, factor)| weight / factor);
-            let largest = per_code
-                .clone()
-                .fold(f32::MIN_POSITIVE, |a, b| b.abs().max(a));
-            let scale = largest / 127.0;
-            let rounded: Vec<_> = per_code.map(|weight| (weight / scale).round()).collect();
-            // Whatever rounding did to the weights, the mean input gives what it gave before.
-            for (i, Spread { mean, .. }) in spreads.iter().enumerate() {
-                *bias += row[i] * mean - scale * rounded[i] * (mean * factors[i] + offsets[i]);
+        // Pixel after pixel, as the inputs' codes lie.
+        let place = |index: usize| index % taps * pitch * CODES + index / taps;
+        let (mut rows, mut scales, mut bias) = (Vec::new(), Vec::new(), conv.bias.clone());
+        for (row, bias) in conv.weights.chunks(conv.inputs * taps).zip(&mut bias) {
+            let mut per_code = vec![0.0; depth * CODES];
+            for (index, weight) in row.iter().enumerate() {
+                per_code[place(index)] = weight / factors[index / taps];
             }
-            codes.push(rounded);
-            scales.push(scale);
+            let rounded = Rounded::new(&per_code, isa.in_blocks);
+            // Whatever rounding did to the weights, the mean input gives what it gave before.
+            let correction = row.iter().enumerate().map(|(index, weight)| {
+                let (input, units) = (index / taps, rounded.units[place(index)] as f32);
+                let mean = spreads[input].mean;
+                let mean_code = mean * factors[input] + offsets[input];
+                f64::from(weight * mean - rounded.scale * units * mean_code)
+            });
+            *bias += correction.sum::<f64>() as f32;
+            scales.push(rounded.scale);
+            rows.push(rounded.words);
         }
 
-        let depth = conv.inputs.div_ceil(isa.codes);
-        let mut packed = Vec::with_capacity(floats.padded(conv.outputs) * depth);
+        let words = rows.first()?.len();
+        let mut packed = Vec::with_capacity(floats.padded(conv.outputs) * words);
         for (first, vectors) in panels(conv.outputs, floats) {
-            for index in 0..depth {
-                let outputs = (first..first + vectors * floats.lanes).map(|o| codes.get(o));
-                let group = |row: &Vec<f32>| word(&row[index * isa.codes..], isa.codes);
-                packed.extend(outputs.map(|row| row.map_or(0.0, group)));
+            for index in 0..words {
+                let outputs = (first..first + vectors * floats.lanes).map(|o| rows.get(o));
+                packed.extend(outputs.map(|row| row.map_or(0.0, |it| f32::from_bits(it[index]))));
             }
         }
         Some(Self {
@@ -72,60 +85,94 @@ impl Int8 {
             factors: Packed::new(&factors),
             offsets: Packed::new(&offsets),
             depth,
-            pitch: floats.padded(conv.inputs) / isa.codes,
+            pitch,
+            window: conv.window,
             weights: Packed::new(&packed),
             epilogue: Epilogue::new(conv).for_integers(&scales, &bias),
         })
     }
 
-    /// The scratch space that [`Self::run`] needs for this many pixels.
-    pub fn staging_len(&self, pixels: usize) -> usize {
-        pixels * self.pitch
+    /// The scratch space that [`Self::run`] needs for this many rows of an input this wide.
+    pub fn staging_len(&self, rows: usize, width: usize) -> usize {
+        self.window.span(rows) * width * self.pitch
     }
 
     /// # Safety
-    /// As for `Layer::run`, and `staging` must have room for [`Self::staging_len`] numbers.
+    /// As for `Stage::run`, and `staging` must have room for [`Self::staging_len`] numbers. With
+    /// none, the input must hold this layer's codes, [`Self::pitch`] apart.
     pub unsafe fn run(
         &self,
         floats: Isa,
         [input, output]: [&Rows; 2],
         residual: Option<&Rows>,
         rows: Range<usize>,
-        staging: *mut f32,
+        staging: Option<*mut f32>,
     ) {
-        assert!(input.is_unbroken(&rows) && output.is_unbroken(&rows));
         let pixels = rows.len() * output.dims.width;
-        let quantise = Quantise {
-            layer: self,
-            input,
-            first_row: rows.start,
-            pixels,
-            codes: staging,
+        let read = match self.window {
+            Window::PIXEL => rows.clone(),
+            window => {
+                assert_eq!(window.size, [input.dims.height, input.dims.width]);
+                0..input.dims.height
+            }
         };
-        // SAFETY: the rows are one run of pixels, and the caller vouches for them and for `staging`.
-        unsafe { self.isa.run(&quantise) };
+        assert!(input.is_unbroken(&read) && output.is_unbroken(&rows));
+        if let Some(codes) = staging {
+            let quantise = Quantise {
+                layer: self,
+                input,
+                first_row: read.start,
+                pixels: read.len() * input.dims.width,
+                codes,
+            };
+            // SAFETY: the rows are one run of pixels, and the caller vouches for them and for `codes`.
+            unsafe { self.isa.run(&quantise) };
+        }
+        let codes = staging.unwrap_or_else(|| input.row(read.start));
+        let words = self.depth + usize::from(self.isa.in_blocks) * self.depth / BLOCK_WORDS;
         for (channel, vectors) in panels(output.dims.channels, floats) {
             let product = Product {
-                taps: &[staging.cast_const()],
+                taps: &[codes.cast_const()],
                 depth: self.depth,
                 step: self.pitch,
-                panel: self.weights.at(channel * self.depth),
+                panel: self.weights.at(channel * words),
                 vectors,
                 channel,
                 epilogue: &self.epilogue,
                 target: Target::row(output, residual, rows.start),
             };
-            // SAFETY: every pixel's codes were just written, and the panel was packed in this order.
+            // SAFETY: every pixel has its codes, and the panel was packed in this order.
             unsafe { product.run_int8(self.isa, pixels) };
         }
     }
 }
 
-/// Up to `count` of these codes, as the bits of a number.
-fn word(codes: &[f32], count: usize) -> f32 {
-    let bits = 32 / count;
-    let field = |(i, &code): (usize, &f32)| (code as i32 as u32 & ((1 << bits) - 1)) << (i * bits);
-    f32::from_bits(codes.iter().take(count).enumerate().map(field).sum())
+/// Lets the layer before this one store its results as this one's codes.
+pub(super) struct AsCodes<'a, D>(pub &'a Int8, pub PhantomData<D>);
+
+impl<D: Dot> Form<D::V> for AsCodes<'_, D> {
+    #[inline(always)]
+    unsafe fn store<const PIXELS: usize, const VECTORS: usize>(
+        &self,
+        tile: [[D::V; VECTORS]; PIXELS],
+        channel: usize,
+        first: *mut f32,
+        pitch: Pitch,
+    ) {
+        // SAFETY: the factors and offsets are padded to whole vectors, and the caller vouches for the room.
+        unsafe {
+            for v in 0..VECTORS {
+                let channel = channel + v * D::V::COUNT;
+                let factor = D::V::load(self.0.factors.at(channel));
+                let offset = D::V::load(self.0.offsets.at(channel));
+                let mut to = first.add(channel / CODES);
+                for p in 0..PIXELS {
+                    D::store_codes(tile[p][v].mul_add(factor, offset), to);
+                    to = pitch.next(to).cast_mut();
+                }
+            }
+        }
+    }
 }
 
 /// Writes the codes of a run of pixels, which have whole vectors.
@@ -147,7 +194,7 @@ impl Int8Kernel for Quantise<'_> {
             for channel in (0..input.dims.channels).step_by(D::V::COUNT) {
                 let factor = D::V::load(layer.factors.at(channel));
                 let offset = D::V::load(layer.offsets.at(channel));
-                let (from, to) = (first.add(channel), self.codes.add(channel / D::CODES));
+                let (from, to) = (first.add(channel), self.codes.add(channel / CODES));
                 for p in 0..pixels {
                     let value = D::V::load(from.add(p * input.pitch));
                     D::store_codes(value.mul_add(factor, offset), to.add(p * pitch));

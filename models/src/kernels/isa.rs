@@ -92,9 +92,9 @@ pub(crate) struct Isa {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Int8Isa {
     kind: Int8Kind,
-    /// [`Dot::CODES`] and [`Dot::LEAST`].
-    pub codes: usize,
+    /// [`Dot::LEAST`] and [`multiply::Multiply::IN_BLOCKS`].
     pub least: i16,
+    pub in_blocks: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,7 +118,7 @@ enum Int8Kind {
     #[cfg(target_arch = "x86_64")]
     AvxVnni,
     #[cfg(target_arch = "x86_64")]
-    Avx2Halves,
+    Avx2Blocks,
     #[cfg(target_arch = "aarch64")]
     NeonDot,
     #[cfg(test)]
@@ -152,8 +152,8 @@ impl Isa {
             tile_vectors: D::V::TILE_VECTORS,
             int8: int8.map(|kind| Int8Isa {
                 kind,
-                codes: D::CODES,
                 least: D::LEAST,
+                in_blocks: D::IN_BLOCKS,
             }),
         }
     }
@@ -163,7 +163,7 @@ impl Isa {
         let mut found = Vec::new();
         #[cfg(target_arch = "x86_64")]
         {
-            use multiply::x86::{Avx2Halves, Avx512Vnni, AvxVnni};
+            use multiply::x86::{Avx2Blocks, Avx512Vnni, AvxVnni};
             if is_x86_feature_detected!("avx512f") {
                 let int8 = is_x86_feature_detected!("avx512vnni").then_some(Int8Kind::Avx512Vnni);
                 found.push(Self::of::<Avx512Vnni>("avx512", Kind::Avx512, int8));
@@ -173,8 +173,8 @@ impl Isa {
                     let int8 = Some(Int8Kind::AvxVnni);
                     found.push(Self::of::<AvxVnni>("avxvnni", Kind::Avx2, int8));
                 }
-                let int8 = Some(Int8Kind::Avx2Halves);
-                found.push(Self::of::<Avx2Halves>("avx2", Kind::Avx2, int8));
+                let int8 = Some(Int8Kind::Avx2Blocks);
+                found.push(Self::of::<Avx2Blocks>("avx2", Kind::Avx2, int8));
             }
         }
         #[cfg(target_arch = "aarch64")]
@@ -240,14 +240,14 @@ impl Int8Isa {
         #[cfg(test)]
         use multiply::portable::Bytes;
         #[cfg(target_arch = "x86_64")]
-        use multiply::x86::{Avx2Halves, Avx512Vnni, AvxVnni};
+        use multiply::x86::{Avx2Blocks, Avx512Vnni, AvxVnni};
         match self.kind {
             #[cfg(target_arch = "x86_64")]
             Int8Kind::Avx512Vnni => enter!(kernel: Int8Kernel, Avx512Vnni, "avx512f,avx512vnni"),
             #[cfg(target_arch = "x86_64")]
             Int8Kind::AvxVnni => enter!(kernel: Int8Kernel, AvxVnni, "avx2,fma,avxvnni"),
             #[cfg(target_arch = "x86_64")]
-            Int8Kind::Avx2Halves => enter!(kernel: Int8Kernel, Avx2Halves, "avx2,fma"),
+            Int8Kind::Avx2Blocks => enter!(kernel: Int8Kernel, Avx2Blocks, "avx2,fma"),
             #[cfg(target_arch = "aarch64")]
             Int8Kind::NeonDot => enter!(kernel: Int8Kernel, NeonDot, "neon,dotprod"),
             #[cfg(test)]

@@ -21,6 +21,7 @@ mod map;
 mod multiply;
 pub(crate) mod nibbles;
 mod pool;
+mod rounding;
 mod storage;
 #[cfg(test)]
 mod tests;

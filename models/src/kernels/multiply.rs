@@ -1,25 +1,38 @@
-//! What a tile does with one lane of an input and one of weights: multiplies two floats, or a few
+//! What a tile does with one lane of an input and one of weights: multiplies two floats, or four
 //! pairs of 8-bit codes. Either way a lane is a 32-bit word, so one matrix product serves both.
 
 use std::marker::PhantomData;
 
 use super::lanes::Lanes;
 
+/// The codes in a word.
+pub(super) const CODES: usize = 4;
+pub(super) const BLOCK_WORDS: usize = 4;
+
 pub(super) trait Multiply {
     type V: Lanes;
     const IS_INTEGER: bool = true;
+    /// Whether `add_product` keeps a sum of 16 bits in each half of a word, which is enough only for
+    /// a block of words. `start_block` and `add_block` are for these alone.
+    const IN_BLOCKS: bool = false;
 
     /// # Safety
     /// The processor must have the instruction.
     unsafe fn add_product(sum: Self::V, input: Self::V, weights: Self::V) -> Self::V;
     /// The sum as a float.
     fn total(sum: Self::V) -> Self::V;
+
+    fn start_block(_input: Self::V, _weights: Self::V) -> Self::V {
+        unreachable!("its sums have 32 bits")
+    }
+    /// Adds each half of the block's sum, times its factor.
+    fn add_block(_sum: Self::V, _block: Self::V, _factors: Self::V) -> Self::V {
+        unreachable!("its sums have 32 bits")
+    }
 }
 
-/// A product of codes. Every one is exact, so all processors find the same sums.
+/// A product of codes. Every one is exact.
 pub(super) trait Dot: Multiply {
-    /// The codes in a word: four bytes, or two halves.
-    const CODES: usize;
     /// An input has the 256 codes from this one up. A weight's are always -127 to 127.
     const LEAST: i16;
 
@@ -50,10 +63,11 @@ impl<V: Lanes> Multiply for Floats<V> {
 macro_rules! dot {
     (
         $(#[$doc:meta])*
-        $name:ident($vector:ident): $codes:literal codes from $least:literal;
+        $name:ident($vector:ident): codes from $least:literal;
         $integers:ident, $floats:ident, $convert:ident;
         |$sum:ident, $input:ident, $weights:ident| $product:expr;
         |$value:ident, $to:ident| $store:expr
+        $(; $($more:item)*)?
     ) => {
         $(#[$doc])*
         pub struct $name;
@@ -75,10 +89,10 @@ macro_rules! dot {
                 // SAFETY: `sum` proves the instruction set.
                 $vector(unsafe { $convert($integers(sum.0)) })
             }
+            $($($more)*)?
         }
 
         impl super::Dot for $name {
-            const CODES: usize = $codes;
             const LEAST: i16 = $least;
 
             #[inline(always)]
@@ -99,7 +113,7 @@ pub(super) mod x86 {
     use crate::kernels::lanes::x86::{Avx2, Avx512};
 
     dot! {
-        Avx512Vnni(Avx512): 4 codes from 0;
+        Avx512Vnni(Avx512): codes from 0;
         _mm512_castps_si512, _mm512_castsi512_ps, _mm512_cvtepi32_ps;
         |sum, input, weights| _mm512_dpbusd_epi32(sum, input, weights);
         |value, to| {
@@ -109,51 +123,70 @@ pub(super) mod x86 {
     }
 
     dot! {
-        AvxVnni(Avx2): 4 codes from 0;
+        AvxVnni(Avx2): codes from 0;
         _mm256_castps_si256, _mm256_castsi256_ps, _mm256_cvtepi32_ps;
         |sum, input, weights| _mm256_dpbusd_avx_epi32(sum, input, weights);
-        |value, to| {
-            let halves = halves(value);
-            _mm_storel_epi64(to.cast(), _mm_packus_epi16(halves, halves))
-        }
+        |value, to| _mm_storel_epi64(to.cast(), bytes(value))
     }
 
     dot! {
-        /// AVX2's product of bytes saturates, which would cost a bit of every weight.
-        Avx2Halves(Avx2): 2 codes from 0;
+        /// Widening once a block, and not after each product, halves the instructions.
+        Avx2Blocks(Avx2): codes from 0;
         _mm256_castps_si256, _mm256_castsi256_ps, _mm256_cvtepi32_ps;
         |sum, input, weights| add_pairs(sum, input, weights);
-        |value, to| _mm_storeu_si128(to.cast(), halves(value))
+        |value, to| _mm_storel_epi64(to.cast(), bytes(value));
+
+        const IN_BLOCKS: bool = true;
+
+        #[inline(always)]
+        fn start_block(input: Avx2, weights: Avx2) -> Avx2 {
+            // SAFETY: the vectors prove the instruction set.
+            unsafe {
+                let (input, weights) = (_mm256_castps_si256(input.0), _mm256_castps_si256(weights.0));
+                Avx2(_mm256_castsi256_ps(_mm256_maddubs_epi16(input, weights)))
+            }
+        }
+        #[inline(always)]
+        fn add_block(sum: Avx2, block: Avx2, factors: Avx2) -> Avx2 {
+            // SAFETY: the vectors prove the instruction set.
+            unsafe {
+                let (block, factors) = (_mm256_castps_si256(block.0), _mm256_castps_si256(factors.0));
+                let widened = _mm256_madd_epi16(block, factors);
+                Avx2(_mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(sum.0), widened)))
+            }
+        }
     }
 
-    /// With intrinsics the compiler regroups a tile's additions, and runs out of registers.
+    /// With intrinsics, or if it were declared pure, the compiler would reorder a tile's loads and
+    /// additions, and run out of registers.
     #[target_feature(enable = "avx2")]
     #[inline]
     fn add_pairs(mut sum: __m256i, input: __m256i, weights: __m256i) -> __m256i {
         // SAFETY: the instructions are enabled, and touch only these registers.
         unsafe {
             asm!(
-                "vpmaddwd {pairs}, {input}, {weights}",
-                "vpaddd {sum}, {sum}, {pairs}",
+                "vpmaddubsw {pairs}, {input}, {weights}",
+                "vpaddw {sum}, {sum}, {pairs}",
                 sum = inout(ymm_reg) sum, pairs = out(ymm_reg) _,
                 input = in(ymm_reg) input, weights = in(ymm_reg) weights,
-                options(pure, nomem, nostack, preserves_flags),
+                options(nostack, preserves_flags),
             );
         }
         sum
     }
 
-    /// The nearest of 0 to 255, in sixteen bits each.
+    /// The nearest of 0 to 255, in the first eight bytes.
     ///
     /// # Safety
     /// The processor must have AVX2.
     #[inline(always)]
-    unsafe fn halves(value: __m256) -> __m128i {
+    unsafe fn bytes(value: __m256) -> __m128i {
         // SAFETY: the caller vouches for the instruction set.
         unsafe {
             let codes = _mm256_cvtps_epi32(_mm256_min_ps(value, _mm256_set1_ps(255.0)));
             let upper = _mm256_extracti128_si256::<1>(codes);
-            _mm_packus_epi32(_mm256_castsi256_si128(codes), upper)
+            let halves = _mm_packus_epi32(_mm256_castsi256_si128(codes), upper);
+            _mm_packus_epi16(halves, halves)
         }
     }
 }
@@ -166,7 +199,7 @@ pub(super) mod arm {
     use crate::kernels::lanes::arm::Neon;
 
     dot! {
-        NeonDot(Neon): 4 codes from -128;
+        NeonDot(Neon): codes from -128;
         vreinterpretq_s32_f32, vreinterpretq_f32_s32, vcvtq_f32_s32;
         |sum, input, weights| sdot(sum, input, weights);
         |value, to| {
@@ -222,7 +255,6 @@ pub(super) mod portable {
     }
 
     impl<const COUNT: usize, const LEAST: i16> super::Dot for Bytes<COUNT, LEAST> {
-        const CODES: usize = 4;
         const LEAST: i16 = LEAST;
 
         unsafe fn store_codes(value: Self::V, to: *mut f32) {

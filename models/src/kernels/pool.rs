@@ -9,7 +9,7 @@ use super::lanes::Lanes;
 use super::map::{self, Dims, Map, Rows};
 use crate::graph::Window;
 
-/// Some rows of a max-pool, under the terms of `Layer::run`.
+/// Some rows of a max-pool, under the terms of `Stage::run`.
 pub(super) struct MaxPool<'a> {
     pub window: &'a Window,
     pub input: &'a Rows,

@@ -6,6 +6,7 @@ use burn::backend::ops::FloatTensorOps;
 use fastrand::Rng;
 
 use super::isa::Isa;
+use super::rounding::{BLOCK, Rounded};
 use super::{Fused, Kernels};
 use crate::graph::{Activation, Array, Conv, Op, Spread, Window};
 use crate::runtime::{Stock, Tensor, download, upload};
@@ -304,10 +305,22 @@ fn with_int8() -> impl Iterator<Item = Kernels> {
     (isas.filter(|isa| isa.int8.is_some())).map(Kernels::of)
 }
 
-/// A calibrated 1×1 convolution whose weights lose nothing to rounding. They are all at their
+/// A calibrated convolution whose weights lose nothing to even rounding. They are all at their
 /// limits if `extreme`, where a product that saturates would show.
-fn exact_in_int8(rng: &mut Rng, [inputs, outputs]: [usize; 2], extreme: bool) -> Conv {
-    let Op::Conv(mut conv) = conv(rng, Window::PIXEL, 1, [inputs, outputs]) else {
+fn exact_in_int8(
+    rng: &mut Rng,
+    size: [usize; 2],
+    [inputs, outputs]: [usize; 2],
+    extreme: bool,
+) -> Conv {
+    let (window, taps) = (
+        Window {
+            size,
+            ..Window::PIXEL
+        },
+        size[0] * size[1],
+    );
+    let Op::Conv(mut conv) = conv(rng, window, 1, [inputs, outputs]) else {
         unreachable!();
     };
     let spread = |_| {
@@ -320,18 +333,45 @@ fn exact_in_int8(rng: &mut Rng, [inputs, outputs]: [usize; 2], extreme: bool) ->
         }
     };
     let spreads: Vec<_> = (0..inputs).map(spread).collect();
-    for row in conv.weights.chunks_mut(inputs) {
+    for row in conv.weights.chunks_mut(inputs * taps) {
         let (scale, largest) = ((rng.f32() + 0.1) * 1e-5, rng.usize(..inputs));
         let limit = if rng.bool() { 127 } else { -127 };
-        for (i, (weight, spread)) in row.iter_mut().zip(&spreads).enumerate() {
+        for (i, weight) in row.iter_mut().enumerate() {
             let code = match extreme || i == largest {
                 true => limit,
                 false => rng.i8(-127..),
             };
-            *weight = f32::from(code) * scale * spread.codes_per_unit();
+            *weight = f32::from(code) * scale * spreads[i / taps].codes_per_unit();
         }
     }
     conv.spreads = Some(spreads);
+    conv
+}
+
+/// With the weights that rounding in blocks leaves, and a bias that makes up for it.
+fn rounded_in_blocks(mut conv: Conv) -> Conv {
+    let taps = conv.window.size[0] * conv.window.size[1];
+    let (spreads, pitch) = (
+        conv.spreads.clone().unwrap(),
+        conv.inputs.next_multiple_of(BLOCK),
+    );
+    let place = |i: usize| i % taps * pitch + i / taps;
+    for (row, bias) in conv
+        .weights
+        .chunks_mut(conv.inputs * taps)
+        .zip(&mut conv.bias)
+    {
+        let mut per_code = vec![0.0; taps * pitch];
+        for (i, weight) in row.iter().enumerate() {
+            per_code[place(i)] = weight / spreads[i / taps].codes_per_unit();
+        }
+        let Rounded { scale, units, .. } = Rounded::new(&per_code, true);
+        for (i, weight) in row.iter_mut().enumerate() {
+            let spread = &spreads[i / taps];
+            let rounded = units[place(i)] as f32 * scale * spread.codes_per_unit();
+            *bias += (std::mem::replace(weight, rounded) - rounded) * spread.mean;
+        }
+    }
     conv
 }
 
@@ -340,8 +380,13 @@ fn int8_convolves_the_nearest_code_to_each_input() {
     for seed in 0..150 {
         let rng = &mut Rng::with_seed(seed);
         let (channels, extreme) = ([channels(rng), channels(rng)], seed % 5 == 0);
-        let conv = exact_in_int8(rng, channels, extreme);
-        let [_, _, height, width] = map(rng, 1, 13);
+        let is_whole = seed % 3 == 0;
+        let [_, _, height, width] = map(rng, 1, if is_whole { 5 } else { 13 });
+        let [window, result] = match is_whole {
+            true => [[height, width], [1, 1]],
+            false => [[1, 1], [height, width]],
+        };
+        let conv = exact_in_int8(rng, window, channels, extreme);
         let (mut given, mut nearest) = (Vec::new(), Vec::new());
         for spread in conv.spreads.iter().flatten() {
             let value = |code: f32| spread.low + code / spread.codes_per_unit();
@@ -355,13 +400,19 @@ fn int8_convolves_the_nearest_code_to_each_input() {
                 nearest.push(value(code.clamp(0.0, 255.0)));
             }
         }
-        let shapes = channels.map(|channels| vec![1, channels, height, width]);
-        let residual = numbers(rng, channels[1] * height * width, 1.0);
+        let shapes = [
+            [1, channels[0], height, width],
+            [1, channels[1], result[0], result[1]],
+        ]
+        .map(Vec::from);
+        let residual = numbers(rng, shapes[1].iter().product(), 1.0);
         let residual = rng.bool().then(|| upload(&shapes[1], residual));
         let run = |x: Tensor| [x].into_iter().chain(residual.clone()).collect();
+        let [even, in_blocks] = [conv.clone(), rounded_in_blocks(conv.clone())].map(|conv| {
+            let inputs = run(upload(&shapes[0], nearest.clone()));
+            download(Stock::new(&Op::Conv(conv)).run(inputs).unwrap()).unwrap()
+        });
         let op = Op::Conv(conv);
-        let expected = Stock::new(&op).run(run(upload(&shapes[0], nearest)));
-        let expected = download(expected.unwrap()).unwrap();
         let given = Array::new(shapes[0].clone(), given).unwrap();
 
         for kernels in with_int8() {
@@ -369,6 +420,8 @@ fn int8_convolves_the_nearest_code_to_each_input() {
             let found = fused.run(run(lay_out(&given, rng, kernels)));
 
             let found = download(found.unwrap()).unwrap();
+            let is_in_blocks = kernels.isa().unwrap().int8.unwrap().in_blocks;
+            let expected = if is_in_blocks { &in_blocks } else { &even };
             assert_eq!(found.shape, expected.shape);
             for (found, expected) in found.values.iter().zip(&expected.values) {
                 let close = (found - expected).abs() <= 2e-4 * expected.abs().max(1.0);
@@ -387,9 +440,9 @@ fn int8_layers_in_a_chain_give_what_they_give_one_by_one() {
         let shape = [1, narrow, rng.usize(20..50), rng.usize(3..30)];
         let window = three_by_three(rng);
         let ops = [
-            Op::Conv(exact_in_int8(rng, [narrow, wide], false)),
+            Op::Conv(exact_in_int8(rng, [1, 1], [narrow, wide], false)),
             conv(rng, window, wide, [wide; 2]),
-            Op::Conv(exact_in_int8(rng, [wide, narrow], false)),
+            Op::Conv(exact_in_int8(rng, [1, 1], [wide, narrow], false)),
         ];
         let input = upload(&shape, numbers(rng, shape.iter().product(), 1.0));
 

@@ -19,6 +19,8 @@ use crate::error::contain_panic;
 const MAX_PNG_OVERHEAD: u64 = 16 << 20;
 /// Each scan of a progressive JPEG is a pass over the whole picture. Encoders write about ten.
 const MAX_JPEG_SCANS: usize = 64;
+/// Its decoder holds about 16 bytes for each, five times what a baseline JPEG takes.
+const MAX_PROGRESSIVE_PIXELS: u64 = 25_000_000;
 
 /// Both are checked before any pixel is decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -160,6 +162,14 @@ fn jpeg(bytes: &[u8], limits: ImageLimits) -> Decoded {
     let (width, height) = decoder.dimensions().unwrap_or_default();
     let (width, height) = (width as u32, height as u32);
     limits.check(width, height)?;
+    if decoder.info().is_some_and(|it| it.sof.is_progressive())
+        && u64::from(width) * u64::from(height) > MAX_PROGRESSIVE_PIXELS
+    {
+        let reason = format!(
+            "it is a progressive JPEG of over {MAX_PROGRESSIVE_PIXELS} pixels; save it smaller, or as a baseline JPEG"
+        );
+        return Err(ImageError::Unsupported { reason });
+    }
     let orientation = decoder.exif().and_then(|e| Orientation::from_exif_chunk(e));
     let len = width as usize * height as usize * 3;
     if decoder.output_buffer_size() != Some(len) {

@@ -10,6 +10,16 @@ use crate::buffer::Buffer;
 const STRIP: usize = 64;
 
 impl Image {
+    /// By this many quarter turns, clockwise.
+    pub fn turned(self, quarters: u8) -> Self {
+        self.oriented(match quarters % 4 {
+            0 => Orientation::NoTransforms,
+            1 => Orientation::Rotate90,
+            2 => Orientation::Rotate180,
+            _ => Orientation::Rotate270,
+        })
+    }
+
     pub(super) fn oriented(mut self, orientation: Orientation) -> Self {
         let (pixel, row) = (3, self.width as isize * 3);
         // How far a step to the right and a step down in the result move in this picture.

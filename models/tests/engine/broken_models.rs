@@ -141,7 +141,13 @@ fn each_default_file_is_refused_by_name_if_one_bit_is_wrong() {
             fs::write(dir.path().join(file.name), bytes).unwrap();
         }
 
-        let error = Engine::load(&ModelSet::in_dir(dir.path())).unwrap_err();
+        let error = Engine::load(&ModelSet::in_dir(dir.path()))
+            .and_then(|engine| {
+                engine
+                    .load_embedder(&models::EmbedderModel::Intel)
+                    .map(drop)
+            })
+            .unwrap_err();
 
         assert!(
             error

@@ -4,11 +4,19 @@ use std::fs;
 
 use models::internals::{self, Kernels};
 use models::{
-    Alignment, Channels, Device, EmbedderSpec, Engine, Face, Image, LivenessNet, ModelSet,
+    Alignment, Channels, Device, EmbedderModel, EmbedderSpec, Engine, Face, Image, LivenessNet,
+    ModelSet,
 };
 use serde_json::Value;
 
 use crate::support::*;
+
+const SFACE: &str = "d6c0b30211919effcf23ccb3453c56ae";
+const INTEL: &str = "ede2be672fc12e1581f59483548e8f09";
+/// The first numbers of one embedding, from ONNX Runtime with the weights made floats.
+const SFACE_START: [f32; 8] = [
+    0.0708, -0.1681, 0.0538, -0.1569, 0.2083, -0.0901, -0.0421, -0.1925,
+];
 
 struct Case {
     name: String,
@@ -37,6 +45,18 @@ fn numbers(json: &Value) -> Vec<f32> {
     }
 }
 
+fn probability(liveness: models::Liveness) -> f32 {
+    (1.0 + (-liveness.log_odds).exp()).recip()
+}
+
+/// The reference has no outputs of SFace.
+fn intel_models() -> ModelSet {
+    ModelSet {
+        embedder: EmbedderModel::Intel,
+        ..f32_models()
+    }
+}
+
 /// Runs every stage on what the stage before it found, as the product does.
 fn check(engine: &Engine, embedder: &str, cases: &[Case]) {
     for Case { name, image, faces } in cases {
@@ -45,7 +65,18 @@ fn check(engine: &Engine, embedder: &str, cases: &[Case]) {
         for (face, expected) in found.iter().zip(faces) {
             let Face { bounds: b, .. } = face;
             let bounds = [b.x, b.y, b.width, b.height];
-            let live = |net| engine.liveness(image, face, net).unwrap().live;
+            // The reference makes the box a square first.
+            let ([x, y], side) = (b.centre(), b.side());
+            let square = Face {
+                bounds: models::Rect {
+                    x: x - side / 2.0,
+                    y: y - side / 2.0,
+                    width: side,
+                    height: side,
+                },
+                ..*face
+            };
+            let live = |net| probability(engine.liveness(image, &square, net).unwrap());
             let live = (live(LivenessNet::Near) + live(LivenessNet::Wide)) / 2.0;
             let embedding = engine.embed(image, face).unwrap();
 
@@ -70,14 +101,14 @@ fn check(engine: &Engine, embedder: &str, cases: &[Case]) {
 #[test]
 #[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
 fn the_default_models_match_the_reference() {
-    check(&F32_ENGINE, "intel", &cases());
+    check(&Engine::load(&intel_models()).unwrap(), "intel", &cases());
 }
 
 #[test]
 #[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
 fn every_other_instruction_set_matches_the_reference() {
     for kernels in Kernels::available().into_iter().skip(1) {
-        let engine = internals::load(&f32_models(), kernels).unwrap();
+        let engine = internals::load(&intel_models(), kernels).unwrap();
         check(&engine, "intel", &cases()[..1]);
     }
 }
@@ -88,14 +119,14 @@ fn every_other_instruction_set_matches_the_reference() {
 fn the_gpu_matches_the_reference_or_is_refused_by_a_build_without_it() {
     let engine = Engine::load(&ModelSet {
         device: Device::Gpu,
-        ..default_models()
+        ..intel_models()
     });
     if !cfg!(feature = "wgpu") {
         return assert!(engine.unwrap_err().to_string().contains("--features wgpu"));
     }
     let (engine, cases) = (engine.unwrap(), cases());
     assert_eq!(engine.kernels(), "wgpu");
-    assert_eq!(engine.fingerprint(), ENGINE.fingerprint());
+    assert_eq!(engine.fingerprint(), INTEL);
     std::thread::scope(|scope| {
         for case in cases.chunks(1) {
             scope.spawn(|| check(&engine, "intel", case));
@@ -117,7 +148,7 @@ fn onnx_models_of_ones_own_match_the_reference() {
     for (name, embedder, len) in [("intel", intel, 256), ("mobilefacenet", mobilefacenet, 192)] {
         let engine = Engine::load(&ModelSet {
             detector: Some(shared("models/onnx/yunet_s_dynamic.onnx")),
-            embedder: Some(embedder),
+            embedder: EmbedderModel::Custom(embedder),
             ..default_models()
         })
         .unwrap();
@@ -152,7 +183,7 @@ fn the_liveness_weights_give_the_same_nets_as_their_onnx_conversions() {
         let logits = &onnx.run(&image, [80; 2]).unwrap()[0].values;
         let expected = logits[1].exp() / logits.iter().map(|n| n.exp()).sum::<f32>();
 
-        let found = ENGINE.liveness(&image, &face, net).unwrap().live;
+        let found = probability(ENGINE.liveness(&image, &face, net).unwrap());
 
         assert!(
             (found / expected - 1.0).abs() < 1e-3,
@@ -163,6 +194,33 @@ fn the_liveness_weights_give_the_same_nets_as_their_onnx_conversions() {
 
 #[test]
 #[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
-fn the_default_fingerprint_never_changes() {
-    assert_eq!(ENGINE.fingerprint(), "ede2be672fc12e1581f59483548e8f09");
+fn the_default_fingerprints_never_change() {
+    let intel = ENGINE.load_embedder(&EmbedderModel::Intel).unwrap();
+    assert_eq!((ENGINE.fingerprint(), intel.fingerprint()), (SFACE, INTEL));
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn sface_gives_what_onnx_runtime_does() {
+    let image = photo("golden/case08.crop.mobilefacenet.png");
+    // ArcFace's template, so that the crop is taken as it is.
+    let landmarks = [
+        [38.2946, 51.6963],
+        [73.5318, 51.5014],
+        [56.0252, 71.7366],
+        [41.5493, 92.3655],
+        [70.7299, 92.2041],
+    ];
+    let face = Face {
+        landmarks,
+        ..largest_face(&image).unwrap()
+    };
+
+    let found = F32_ENGINE.embed(&image, &face).unwrap();
+
+    assert!(
+        distance(&found[..8], &SFACE_START) < 1e-3,
+        "{:?}",
+        &found[..8]
+    );
 }

@@ -55,6 +55,11 @@ impl Onnx {
         self.constant([ints(1, shape), ints(2, &[1]), field(9, raw)].concat())
     }
 
+    pub fn codes(&mut self, shape: &[i64], values: &[i8]) -> String {
+        let raw: Vec<_> = values.iter().map(|code| *code as u8).collect();
+        self.constant([ints(1, shape), ints(2, &[3]), field(9, raw)].concat())
+    }
+
     /// Seeded weights, scaled so that a layer keeps the size of its input.
     pub fn random(&mut self, shape: &[i64]) -> String {
         let mut rng = fastrand::Rng::with_seed(shape.iter().sum::<i64>() as u64);

@@ -311,3 +311,35 @@ fn shapes_are_worked_out_at_load() {
         m.op("Reshape", &["x", &shape], &[])
     });
 }
+
+#[test]
+fn quantised_weights_become_floats_by_tensor_by_axis_and_by_block() {
+    let dequantised = |expected: &[f32], shape: &[i64], scales: &[f32], attributes: &[_]| {
+        check(&[1, 2], expected, |m| {
+            let codes = m.codes(&[2, 4], &[1, 2, 3, 4, -1, -2, -3, -4]);
+            let zeros = m.codes(shape, &vec![1; scales.len()]);
+            let scales = m.floats(shape, scales);
+            let weights = m.op("DequantizeLinear", &[&codes, &scales, &zeros], attributes);
+            let x = vector(m);
+            m.op("Gemm", &[&x, &weights], &[("transB", Int(1))])
+        });
+    };
+    dequantised(&[9.0, -11.0], &[], &[0.5], &[]);
+    dequantised(&[18.0, -44.0], &[2], &[1.0, 2.0], &[("axis", Int(0))]);
+    dequantised(
+        &[37.0, -99.0],
+        &[2, 2],
+        &[1.0, 2.0, 3.0, 4.0],
+        &[("block_size", Int(2))],
+    );
+}
+
+#[test]
+fn a_linear_layer_reads_a_flattened_map_channel_by_channel() {
+    check(&[1, 1], &[10.0 * 2.0 + 100.0 * 5.0 + 12.0], |m| {
+        let mut weights = [0.0; 12];
+        (weights[1], weights[4], weights[11]) = (10.0, 100.0, 1.0);
+        let (weights, x) = (m.floats(&[1, 12], &weights), m.op("Flatten", &["x"], &[]));
+        m.op("Gemm", &[&x, &weights], &[("transB", Int(1))])
+    });
+}

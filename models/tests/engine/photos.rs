@@ -114,7 +114,7 @@ fn tightly_framed_faces_are_found_and_leave_liveness_no_margin() {
 fn a_face_too_small_for_the_first_pass_is_found_by_a_closer_look() {
     let face = photo("faces/staff/00061/1.jpg");
     let small = face.shrink_to(120);
-    let (width, height) = (2800, 900);
+    let (width, height) = (2400, 900);
     let mut rgb = vec![128; width * height * 3];
     for (y, row) in small.rgb().chunks(120 * 3).enumerate() {
         rgb[((500 + y) * width + 2000) * 3..][..row.len()].copy_from_slice(row);
@@ -275,4 +275,27 @@ fn webp_is_taken_lossy_and_lossless_with_alpha_and_animated() {
             assert!(mean_error(&found, &image) < 3.0, "{form}, {lossless}");
         }
     }
+}
+
+#[test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+fn a_very_large_progressive_jpeg_is_refused_by_its_header() {
+    let mut jpeg = fs::read(shared("inputs/photos/same/progressive.jpg")).unwrap();
+    let frame = jpeg.windows(2).position(|it| it == [0xff, 0xc2]).unwrap();
+    jpeg[frame + 5..][..4].copy_from_slice([6000u16.to_be_bytes(); 2].as_flattened());
+    let max_pixels = 64_000_000;
+
+    let error = Image::decode(
+        &jpeg,
+        ImageLimits {
+            max_pixels,
+            ..LIMITS
+        },
+    )
+    .unwrap_err();
+
+    assert!(
+        error.to_string().contains("progressive JPEG of over"),
+        "{error}"
+    );
 }

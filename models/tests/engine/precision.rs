@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use models::internals::{self, Kernels};
-use models::{Engine, Image, LivenessNet, ModelSet, Precision};
+use models::{EmbedderModel, Engine, Image, LivenessNet, ModelSet, Precision};
 
 use crate::support::*;
 
@@ -85,7 +85,7 @@ fn liveness_and_models_of_ones_own_stay_in_f32() {
     let [int8, exact] = [Precision::Int8, Precision::F32].map(|precision| {
         let engine = Engine::load(&ModelSet {
             detector: Some(shared("models/face_detection_yunet_2023mar.onnx")),
-            embedder: Some(arcface(shared("models/onnx/mobilefacenet_192.onnx"))),
+            embedder: EmbedderModel::Custom(arcface(shared("models/onnx/mobilefacenet_192.onnx"))),
             precision,
             ..default_models()
         })

@@ -16,8 +16,11 @@ use ureq::unversioned::transport::{
 use super::jpegs;
 use crate::cli::photo;
 use crate::net::tls::system_trust;
+use crate::telemetry::log::Throttle;
 
 const LOOK_EVERY: Duration = Duration::from_millis(40);
+/// A file that is older shows someone who has gone: a camera's backlog, or a share that is back.
+const MAX_AGE: Duration = Duration::from_secs(10);
 /// A camera that sends nothing for this long is dialled again.
 const SILENCE: Duration = Duration::from_secs(10);
 
@@ -97,7 +100,7 @@ pub fn is_device(path: &Path) -> bool {
         .is_ok_and(|it| it.is_fifo() || it.is_char_device() || it.is_socket())
 }
 
-/// Takes each file that is new or rewritten, once it has stopped growing. What was there at the start is old.
+/// Takes each file that is new or rewritten, once it has stopped growing. It skips what was there at the start, and what is old.
 fn watch(folder: &Path, mut take: impl FnMut(Vec<u8>) -> bool) -> Result<()> {
     let look = || -> Result<HashMap<PathBuf, (SystemTime, u64)>> {
         let files = fs::read_dir(folder)?.flatten().filter_map(|entry| {
@@ -113,7 +116,7 @@ fn watch(folder: &Path, mut take: impl FnMut(Vec<u8>) -> bool) -> Result<()> {
         Ok(files.collect())
     };
     let mut last = look()?;
-    let mut taken = last.clone();
+    let (mut taken, log) = (last.clone(), Throttle::default());
     loop {
         std::thread::sleep(LOOK_EVERY);
         let now = look()?;
@@ -124,7 +127,14 @@ fn watch(folder: &Path, mut take: impl FnMut(Vec<u8>) -> bool) -> Result<()> {
         ready.sort_by_key(|(path, (modified, _))| (*modified, *path));
         for (path, it) in ready {
             taken.insert(path.clone(), *it);
-            if photo::read(path).is_ok_and(|bytes| !take(bytes)) {
+            if let Some(age) = it.0.elapsed().ok().filter(|age| *age > MAX_AGE) {
+                if log.allows() {
+                    tracing::error!(
+                        "a frame was skipped, as its file is {} s old; if the camera has just written it, its clock is wrong",
+                        age.as_secs()
+                    );
+                }
+            } else if photo::read(path).is_ok_and(|bytes| !take(bytes)) {
                 return Ok(());
             }
         }

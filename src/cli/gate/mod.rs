@@ -38,6 +38,9 @@ pub struct Args {
     /// Check only that the face is this person's
     #[arg(long, value_name = "ID", group = "who")]
     claim: Option<PersonId>,
+    /// The frames show the head movement that the last answer asked for
+    #[arg(long, requires = "photos")]
+    challenge: bool,
     /// The frames of one person, oldest first
     #[arg(value_name = "PHOTO", required_unless_present_any = ["card", "qr"])]
     photos: Vec<PathBuf>,
@@ -193,6 +196,7 @@ fn once(
         card,
         qr,
         claim,
+        challenge,
         photos,
         ..
     }: Args,
@@ -206,6 +210,7 @@ fn once(
     let intent = Intent {
         credential: shown.map(|(kind, text)| Credential { kind, text }),
         claim,
+        is_movement: challenge,
         ..flags.intent()
     };
     let (relay, gate) = (Relay::of(&settings)?, Gate::open(&settings, false)?);
@@ -227,7 +232,7 @@ fn sync(flags: &Flags) -> Result<()> {
     let synced = Gate::open(&settings, false)?.run(async |post| {
         let delivered = post.sync().await?;
         let people = match post.state.copy() {
-            Some((copy, _)) => Some(copy.store.read(crate::store::Db::people_count).await?),
+            Some(copy) => Some(copy.store.read(crate::store::Db::people_count).await?),
             None => None,
         };
         Ok((delivered, people))

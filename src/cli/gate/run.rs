@@ -1,6 +1,7 @@
 //! `menshen gate run`: a thread for each input, and one for the relay.
 
 use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, mpsc};
@@ -41,6 +42,13 @@ struct Post {
     framed: Condvar,
     /// By person: when they were last admitted.
     admitted: Mutex<HashMap<String, Instant>>,
+    prints_to_journal: bool,
+}
+
+/// systemd names the stream by its device and inode.
+fn prints_to_journal() -> bool {
+    let output = std::fs::metadata("/dev/stdout").map(|it| format!("{}:{}", it.dev(), it.ino()));
+    output.is_ok_and(|output| std::env::var("JOURNAL_STREAM") == Ok(output))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -92,6 +100,7 @@ pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
         latest: Mutex::default(),
         framed: Condvar::new(),
         admitted: Mutex::default(),
+        prints_to_journal: prints_to_journal(),
     };
     let (post, has_ended) = (&post, &AtomicBool::new(false));
     tracing::info!("the gate is running");
@@ -234,7 +243,7 @@ impl Post {
             *is_seen = true;
             drop(latest);
             self.framed.notify_all();
-            if self.gate.needs_both() {
+            if self.gate.needs_both() && self.gate.recording().is_none() {
                 continue;
             }
             match self.gate.glance(frame) {
@@ -288,6 +297,12 @@ impl Post {
                 tracing::error!("the relay is too slow, and the door was not opened");
             }
         }
+        // No erasure could take a name out of a log.
+        let answer = if self.prints_to_journal {
+            answer.without_person()
+        } else {
+            answer
+        };
         let _ = print_line(&answer.to_string());
     }
 }

@@ -28,6 +28,8 @@ pub enum Command {
     Lockdown(Which),
     /// End a hold or a lockdown
     Release(Which),
+    /// Lift the restrictions that repeated spoofs or failed challenges have caused
+    ClearSpoofs(Which),
     /// Show the code that phones scan at a door
     Code {
         id: GateId,
@@ -62,6 +64,7 @@ pub fn run(node: &AdminClient, command: Command) -> Result<()> {
         Command::Hold { which, minutes } => (which, "hold", Some(minutes)),
         Command::Lockdown(which) => (which, "lockdown", None),
         Command::Release(which) => (which, "release", None),
+        Command::ClearSpoofs(which) => (which, "clear_spoofs", None),
         Command::Code { id, svg, prefix } => {
             let code = prefix + &cell(&node.get(&format!("{}/code", path(&id)))?["code"]);
             if let Some(file) = svg {
@@ -105,7 +108,10 @@ pub fn run(node: &AdminClient, command: Command) -> Result<()> {
             .flatten()
             .any(|it| it["id"] == id.as_str() && it["health"]["quiet"] == false)
     };
-    for id in ids.iter().filter(|id| !is_heard(id)) {
+    for id in ids
+        .iter()
+        .filter(|id| action != "clear_spoofs" && !is_heard(id))
+    {
         crate::cli::output::warn(&format!(
             "gate {id} is not reporting, so its door will not hear of this until it does"
         ));

@@ -49,7 +49,7 @@ pub fn pull(dir: &Path, mirror: Option<&str>) -> Result<()> {
         .with_context(|| format!("cannot use {}", dir.display()))?;
 
     let (agent, bars) = (agent(), MultiProgress::new());
-    let style = ProgressStyle::with_template("{msg:38} {wide_bar} {bytes:>10}/{total_bytes:<10}")?;
+    let style = ProgressStyle::with_template("{msg:42} {wide_bar} {bytes:>10}/{total_bytes:<10}")?;
     let failures: Vec<_> = thread::scope(|scope| {
         let start = |file: &'static ModelFile| {
             let bar = bars.add(

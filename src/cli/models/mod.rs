@@ -4,13 +4,17 @@ mod download;
 
 use std::env;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use proxy_config::{Config, Recognition};
 use serde_json::json;
 
 use super::output::{print_line, shell_word};
-use crate::decide::manifest::{DEFAULT_FILES, ModelFile};
+use crate::decide::manifest::{DEFAULT_FILES, ModelFile, SFACE};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const DOWNLOAD_EVERY: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -84,11 +88,32 @@ impl Source {
             .context("this user has no cache folder; name one with --models")
     }
 
-    /// The folder to load from, once the cache has been filled if that is the folder.
+    /// The folder to load from, once the cache has been filled if that is the folder. No door waits
+    /// for SFace, which a node can do without.
     pub fn obtain(&self) -> Result<PathBuf> {
         let dir = self.dir()?;
-        if self.named.is_none() {
-            download::pull(&dir, self.mirror.as_deref())?;
+        let is_usable = || {
+            let mut needed = DEFAULT_FILES.iter().filter(|file| **file != SFACE);
+            needed.all(|file| file.verify(&dir.join(file.name)).is_ok())
+        };
+        if !self.is_named() && !is_usable() {
+            download::pull(&dir, self.mirror.as_deref())
+                .or_else(|error| is_usable().then_some(()).ok_or(error))?;
+        }
+        Ok(dir)
+    }
+
+    /// Blocks until the folder has SFace: downloaded if that is the cache, or put there by someone.
+    pub fn await_sface(&self) -> Result<PathBuf> {
+        let (dir, mut tried) = (self.dir()?, None::<Instant>);
+        while SFACE.verify(&dir.join(SFACE.name)).is_err() {
+            if self.is_named() || tried.is_some_and(|at| at.elapsed() < DOWNLOAD_EVERY) {
+                std::thread::sleep(LOOK_EVERY);
+            } else if let Err(error) = download::pull(&dir, self.mirror.as_deref())
+                && tried.replace(Instant::now()).is_none()
+            {
+                tracing::warn!("{error:#}\nThe node tries again every ten minutes.");
+            }
         }
         Ok(dir)
     }
@@ -138,7 +163,7 @@ pub fn run(args: Args) -> Result<()> {
         ) in &files
         {
             print_line(&format!(
-                "  {state:<8} {name:<38} {:>5} KiB  {licence:<10}  {job}",
+                "  {state:<8} {name:<42} {:>5} KiB  {licence:<10}  {job}",
                 bytes >> 10
             ))?;
         }

@@ -32,7 +32,7 @@ const MAIN: [&str; 8] = [
     "status",
     "valid_until",
 ];
-const OTHERS: [&str; 3] = ["valid_from", "cards", "shift"];
+const OTHERS: [&str; 4] = ["valid_from", "cards", "shift", "learning_consent"];
 const RECEIPT: [&str; 9] = [
     "receipt",
     "erased_at",
@@ -63,6 +63,8 @@ enum Command {
     Set(Set),
     /// Replace all of a person's photos, or erase their face
     Photos(add::Replace),
+    /// Erase the photos that a person has gained at gates
+    EraseLearned { id: PersonId },
     /// Show a person
     Show { id: PersonId },
     /// List everyone, or search
@@ -93,6 +95,9 @@ struct Set {
     /// Record their consent; --consent=false withdraws it, and erases their face
     #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     consent: Option<bool>,
+    /// Record their consent to gaining photos at gates; =false withdraws it, and erases those
+    #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    learning_consent: Option<bool>,
     /// active, suspended or blocked
     #[arg(long)]
     status: Option<Status>,
@@ -165,7 +170,26 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         }
         Command::Show { id } => {
             let person = node.get(&path(&id))?;
-            node.print(&person, &format!("{id}: {}.", described(&person)))
+            let learned = person["learned"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|photo| {
+                    let [gate, time] = ["gate", "added_at"].map(|name| cell(&photo[name]));
+                    format!("\nOne photo was gained at gate {gate}, at {time}.")
+                });
+            node.print(
+                &person,
+                &format!(
+                    "{id}: {}.{}",
+                    described(&person),
+                    String::from_iter(learned)
+                ),
+            )
+        }
+        Command::EraseLearned { id } => {
+            let (_, person) = node.call(Method::DELETE, &format!("{}/learned", path(&id)), &[])?;
+            node.print(&person, &format!("{id} has only their enrolled photos."))
         }
         Command::List(search) => {
             let mut people = node.get_all(&query("people", json!(search)), "people")?;

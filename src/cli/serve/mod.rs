@@ -74,10 +74,10 @@ fn start(args: Args, inheritance: Option<Inheritance>) -> Result<Node> {
     let had_models = inheritance.as_ref().map(Inheritance::had_models);
     let mut node = Node::prepare(Arc::new(read), inheritance)?;
     let (config, services) = (node.config(), node.services.clone());
-    let mut source =
+    let source =
         (config.needs_engine()).then(|| models::Source::new(args.models, &config.recognition));
     // No gate is to notice an upgrade.
-    if let Some(source) = source.take_if(|_| had_models == Some(true)) {
+    if let Some(source) = source.as_ref().filter(|_| had_models == Some(true)) {
         services.load_models(&source.obtain()?)?;
     }
     node.open()?;
@@ -96,10 +96,19 @@ fn start(args: Args, inheritance: Option<Inheritance>) -> Result<Node> {
 
 /// The node is serving meanwhile, and goes on proxying if this fails.
 fn load_models(source: &models::Source, services: &Services) {
-    let obtained = source
-        .obtain()
-        .inspect_err(|_| services.models_unavailable("they could not be downloaded".into()));
-    let Err(error) = obtained.and_then(|dir| services.load_models(&dir)) else {
+    let load = || -> Result<()> {
+        if !services.has_models() {
+            let dir = (source.obtain()).inspect_err(|_| {
+                services.models_unavailable("they could not be downloaded".into())
+            })?;
+            services.load_models(&dir)?;
+        }
+        while services.lacks_sface() {
+            services.load_models(&source.await_sface()?)?;
+        }
+        Ok(())
+    };
+    let Err(error) = load() else {
         return;
     };
     let remedy = match error.downcast_ref() {

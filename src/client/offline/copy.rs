@@ -46,11 +46,7 @@ impl Copy {
     }
 
     pub async fn apply(&self, items: Vec<Item>, terms: &Terms) -> Result<(), StoreError> {
-        let records = Vec::from_iter(
-            items
-                .into_iter()
-                .map(|it| it.into_record(terms.model.as_ref())),
-        );
+        let records = Vec::from_iter(items.into_iter().map(|it| it.into_record(terms)));
         let (fresh_at, code_key) = (Some(Timestamp::UNIX_EPOCH), terms.code_key.clone());
         let footing = Footing {
             fresh_at,

@@ -10,13 +10,17 @@ use tokio::task::spawn_blocking;
 use super::Copy;
 use crate::client::wire::Terms;
 use crate::client::{Attempt, Framing, Intent, Shot};
-use crate::decide::{Case, Input, Recognizer, Settings};
+use crate::decide::{Case, Input, Probe, Recognizer, Settings};
 use crate::exchange::Timings;
-use crate::store::{
-    self, Finding, Identity, InputKind, Occasion, OfflineEvent, PersonKey, Reason, Template,
-};
+use crate::store::{self, Finding, Identity, InputKind, Occasion, OfflineEvent, PersonKey, Reason};
 
-pub type Local = (OfflineEvent, Option<Identity>);
+/// A decision of the gate's own.
+pub struct Local {
+    pub event: OfflineEvent,
+    pub person: Option<Identity>,
+    /// That this was one spoof too many.
+    pub alarm: Option<OfflineEvent>,
+}
 
 /// One attempt.
 pub struct Judge<'a> {
@@ -49,12 +53,13 @@ impl Judge<'_> {
 
     fn case(&self, claim: Option<PersonKey>) -> Case {
         Case {
-            input: match (self.shot.framing, &self.shot.frames[..]) {
-                (Framing::Crop(_), [crop]) => Input::Crop(crop.clone()),
-                (_, frames) => Input::Frames(frames.to_vec()),
+            input: match self.shot.framing {
+                Framing::Crop(_) => Input::Crops(self.shot.frames.clone()),
+                Framing::Whole => Input::Frames(self.shot.frames.clone()),
             },
             settings: Settings::new(&self.terms.zone, self.occasion().purpose, None)
-                .among(self.terms.campus_people),
+                .among(self.terms.campus_people, self.terms.campus_fit)
+                .passing(self.occasion().direction, self.intent.credential.is_some()),
             gate: self.terms.gate.clone(),
             late: false,
             timings: Timings::start(),
@@ -62,19 +67,18 @@ impl Judge<'_> {
         }
     }
 
-    /// The vector to send, or the refusal of a spoof or a poor frame.
-    pub async fn embed(&self, engine: Arc<Recognizer>) -> Result<Result<Template, Local>> {
+    /// The vector to send with its liveness, or the refusal of a poor frame.
+    pub async fn embed(&self, engine: Arc<Recognizer>) -> Result<Result<Probe, Local>> {
         let case = self.case(None);
         let face = spawn_blocking(move || engine.face_in(case)).await??;
-        Ok(face.map_err(|reason| {
-            (
-                OfflineEvent::of(&self.occasion(), self.attempt.key_hash(), reason),
-                None,
-            )
+        Ok(face.map_err(|reason| Local {
+            event: OfflineEvent::of(&self.occasion(), self.attempt.key_hash(), reason),
+            person: None,
+            alarm: None,
         }))
     }
 
-    /// It records nothing. `engine` is for the copy's faces.
+    /// It records nothing.
     pub async fn rule(
         &self,
         copy: &Copy,
@@ -95,12 +99,13 @@ impl Judge<'_> {
             false => Some(
                 self.examine(
                     copy,
-                    engine.context("the gate does not have the node's models")?,
+                    engine.context("the gate does not have the model files")?,
                     claim,
                 )
                 .await?,
             ),
         };
+        let spoofed = (finding.as_ref().filter(|it| it.repeated_spoofs)).map(|it| it.nearest);
         let attempt = store::Attempt {
             occasion: self.occasion(),
             expires_at: Timestamp::MAX,
@@ -109,10 +114,15 @@ impl Judge<'_> {
             finding,
         };
         let key = self.attempt.key_hash();
-        Ok(copy
+        let ruled = copy
             .store
-            .read(move |db| db.rule_offline(&attempt, key, now))
-            .await?)
+            .read(move |db| db.rule_offline(&attempt, key, now));
+        let (event, person) = ruled.await?;
+        Ok(Local {
+            alarm: spoofed.map(|whose| event.alarm(whose)),
+            event,
+            person,
+        })
     }
 
     async fn examine(
@@ -121,17 +131,12 @@ impl Judge<'_> {
         engine: Arc<Recognizer>,
         claim: Option<PersonKey>,
     ) -> Result<Finding> {
-        let (case, snapshot, mut found) = (self.case(claim), copy.snapshot.now(), None);
-        let examined = spawn_blocking(move || {
-            engine.examine([(case, ())], &snapshot, Instant::now(), |(), it| {
-                found = Some(it.finding)
-            });
-            found
-        });
-        let finding = examined.await?.context("the engine gave no answer")??;
+        let (case, snapshot) = (self.case(claim), copy.snapshot.now());
+        let examined = spawn_blocking(move || engine.examine_one(case, &snapshot, Instant::now()));
+        let finding = examined.await?.finding?;
         anyhow::ensure!(
             finding.reason != Reason::Unknown || finding.search.is_some(),
-            "the offline copy has no faces"
+            "the offline copy has no faces that this gate's models can match"
         );
         Ok(finding)
     }

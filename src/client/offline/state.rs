@@ -16,7 +16,7 @@ use super::clock::{Clock, Reading};
 use super::copy::PREFIX;
 use crate::client::wire::{News, Page, Terms};
 use crate::net::tls::write_whole;
-use crate::store::{Fingerprint, Right};
+use crate::store::Right;
 
 const FILE: &str = "state.json";
 /// Flash wears, so news that changes nothing is saved this seldom.
@@ -42,7 +42,6 @@ struct Place {
     epoch: String,
     through: i64,
     node: String,
-    model: Option<Fingerprint>,
     fresh_at: Timestamp,
 }
 
@@ -172,14 +171,9 @@ impl State {
         Some(self.age()? > Duration::from_secs(most.get().into()))
     }
 
-    /// If it may be decided by, with the model of its faces.
-    pub fn copy(&self) -> Option<(Copy, Option<Fingerprint>)> {
-        let copy = self
-            .whole
-            .borrow()
-            .clone()
-            .filter(|_| self.has_expired() == Some(false))?;
-        Some((copy, self.saved.borrow().whole.as_ref()?.model.clone()))
+    /// If it may be decided by.
+    pub fn copy(&self) -> Option<Copy> {
+        (self.whole.borrow().clone()).filter(|_| self.has_expired() == Some(false))
     }
 
     /// The node that can go on from where the copy is.
@@ -269,7 +263,6 @@ impl State {
             epoch: page.epoch,
             through: page.through,
             node: node.to_owned(),
-            model: terms.model.clone(),
             fresh_at: fresh_at.unwrap_or_default(),
         };
         if fresh_at.is_some() {

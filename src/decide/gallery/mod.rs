@@ -3,13 +3,16 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use models::{Direction, Rows};
 
 use crate::store::{GroupId, PersonKey, Score};
+
+/// How many people stand for strangers. All their pairs take a few milliseconds.
+const SAMPLE: usize = 512;
 
 pub type Groups = BTreeSet<GroupId>;
 /// The best match and the runner-up.
@@ -40,6 +43,8 @@ pub struct Gallery {
     open: Arc<HashMap<Groups, Vec<u32>>>,
     /// Each person's shard, in pages by their key's first byte.
     index: Vec<Arc<HashMap<PersonKey, u32>>>,
+    /// One photo each of the people with the lowest keys, which are random.
+    sample: Arc<BTreeMap<PersonKey, Direction>>,
     width: usize,
     people: usize,
     version: Version,
@@ -58,6 +63,7 @@ impl Gallery {
         Self {
             shards: Vec::new(),
             open: Arc::default(),
+            sample: Arc::default(),
             index: std::iter::repeat_n(Arc::default(), 256).collect(),
             width,
             people: 0,
@@ -100,6 +106,34 @@ impl Gallery {
         (self.people, self.version) = (self.people + 1, Version::next());
     }
 
+    /// Offers one photo of someone who has been put, since that is what a stranger shows.
+    pub fn sample(&mut self, person: PersonKey, photo: &[f32]) {
+        let is_wanted = self.sample.len() < SAMPLE
+            || (self.sample.last_key_value()).is_some_and(|(last, _)| person < *last);
+        if is_wanted
+            && self.contains(person)
+            && let Some(photo) = Direction::of(photo).filter(|it| it.width() == self.width)
+        {
+            let sample = Arc::make_mut(&mut self.sample);
+            sample.insert(person, photo);
+            if sample.len() > SAMPLE {
+                sample.pop_last();
+            }
+        }
+    }
+
+    /// What the sampled people score, each at a gate against each of the others.
+    pub fn stranger_scores(&self) -> Vec<f32> {
+        let (mut rows, mut scores) = (Rows::new(self.width), Vec::new());
+        let enrolled = self.sample.keys().filter_map(|person| self.row(*person));
+        enrolled.for_each(|row| rows.push(&row));
+        for (own, photo) in self.sample.values().enumerate() {
+            let others = (0..self.sample.len()).filter(|other| *other != own);
+            scores.extend(others.map(|other| rows.score(other, photo)));
+        }
+        scores
+    }
+
     /// Whether they were there.
     pub fn remove(&mut self, person: PersonKey) -> bool {
         let Some((number, row)) = self.place(person) else {
@@ -112,6 +146,9 @@ impl Gallery {
         }
         shard.people.swap_remove(row);
         shard.rows.swap_remove(row);
+        if self.sample.contains_key(&person) {
+            Arc::make_mut(&mut self.sample).remove(&person);
+        }
         Arc::make_mut(&mut self.index[page(person)]).remove(&person);
         (self.people, self.version) = (self.people - 1, Version::next());
         true
@@ -119,6 +156,14 @@ impl Gallery {
 
     pub fn everyone(&self) -> impl Iterator<Item = PersonKey> {
         self.shards.iter().flat_map(|shard| &shard.people).copied()
+    }
+
+    /// Everyone, with the checksum of their row.
+    pub fn checksums(&self) -> impl Iterator<Item = (PersonKey, u64)> {
+        self.shards.iter().flat_map(|shard| {
+            let people = shard.people.iter().enumerate();
+            people.map(|(row, person)| (*person, shard.rows.get(row).checksum()))
+        })
     }
 
     pub fn contains(&self, person: PersonKey) -> bool {

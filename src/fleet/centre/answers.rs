@@ -17,7 +17,7 @@ use crate::fleet::wire::{Answer, Ask, Ping, Pong, Welcome};
 use crate::gates::Referral;
 use crate::people::migration::Plan;
 use crate::store::fleet::{Campus, Member};
-use crate::store::{Deed, Faces, Key, StoreError, TokenId};
+use crate::store::{Deed, Faces, Key, StoreError, TokenId, ZoneId};
 
 const AT_ONCE: usize = 256;
 
@@ -144,6 +144,15 @@ impl Work<'_> {
                     .certificate(&member, names, is_public, self.running)
             }
             Ask::Refer(referral) => self.judge(campus, *referral).await,
+            Ask::Learn(photo) => {
+                ensure!(
+                    campus.faces == Faces::Everywhere,
+                    "this campus sends no faces"
+                );
+                self.check_zone(&campus, &photo.zone)?;
+                self.centre.parts.enroller.learn(*photo).await?;
+                Ok(Answer::Done)
+            }
         }
     }
 
@@ -212,20 +221,26 @@ impl Work<'_> {
         }
     }
 
+    fn check_zone(&self, campus: &Campus, zone: &ZoneId) -> Result<()> {
+        let snapshot = self.centre.parts.snapshot.now();
+        ensure!(
+            snapshot
+                .zone(zone)
+                .is_some_and(|zone| zone.campus == campus.id),
+            "that is no zone of this campus"
+        );
+        Ok(())
+    }
+
     async fn judge(&self, campus: Campus, referral: Referral) -> Result<Answer> {
         let (parts, snapshot) = (&self.centre.parts, self.centre.parts.snapshot.now());
         ensure!(
             campus.faces == Faces::Centre,
             "this campus matches its own faces"
         );
-        let zone = snapshot.zone(&referral.gate.zone);
-        ensure!(
-            zone.is_some_and(|zone| zone.campus == campus.id),
-            "that is no zone of this campus"
-        );
-        let recognizer = parts
-            .migration
-            .maker_of(&referral.probe.model)
+        self.check_zone(&campus, &referral.gate.zone)?;
+        let recognizer = (referral.model())
+            .and_then(|model| parts.migration.maker_of(model))
             .context("the centre does not have that embedder")?;
         let opinion =
             tokio::task::spawn_blocking(move || referral.judge(&recognizer, &snapshot)).await?;

@@ -117,7 +117,11 @@ impl Work<'_> {
                 .obstacle
                 .clone()
                 .or(parts.migration.progress().obstacle)
-                .or(self.edge.uncertified.load().as_deref().cloned()),
+                .or(self.edge.uncertified.load().as_deref().cloned())
+                .or(parts
+                    .enroller
+                    .lacks_sface()
+                    .map(|why| format!("it decides without SFace: {why}"))),
             gates: parts.monitor.local(MAX_GATES),
             tally,
             unarchived,

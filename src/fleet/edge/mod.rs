@@ -22,6 +22,7 @@ use super::seal::Secrets;
 use super::wire::{Answer, Ask, Ping, Pong};
 use super::{Parts, Running, bus, keep_trying};
 use crate::gates::{Referred, Referrer};
+use crate::people::GatePhoto;
 use crate::store::{Db, Faces};
 
 pub struct Edge {
@@ -113,6 +114,11 @@ impl Edge {
                 _ => tokio::time::sleep(super::AFTER_FAILURE / 4).await,
             }
         }
+    }
+
+    /// For the centre, which keeps the photos. If it is away, the person will come again.
+    pub async fn send_photo(&self, photo: GatePhoto) {
+        let _ = self.ask(Ask::Learn(photo.into())).await;
     }
 
     async fn ask(&self, ask: Ask) -> Result<Answer> {

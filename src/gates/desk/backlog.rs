@@ -13,10 +13,10 @@ use tokio::time::{sleep, timeout};
 use super::clerk::Clerk;
 use super::queue::Queue;
 use super::sequel::{Sequel, is_worth_keeping};
-use crate::decide::{Case, RecognizeError, Recognizer, Settings, Snapshot};
+use crate::decide::{Case, Probe, RecognizeError, Recognizer, Settings, Snapshot};
 use crate::exchange::Timings;
 use crate::gates::ask;
-use crate::store::{Capture, CaptureNumber, Finding, Liveness, Shelf, StoreError, Template, Zone};
+use crate::store::{Capture, CaptureNumber, Finding, Liveness, PersonKey, Shelf, StoreError, Zone};
 use crate::vital::Vital;
 
 /// How soon the models' arrival is noticed, and captures that another process stored.
@@ -28,7 +28,8 @@ const AFTER_FAILURE: Duration = Duration::from_secs(10);
 struct Looked {
     finding: Finding,
     mismatch: Option<Finding>,
-    probe: Option<Template>,
+    probe: Option<Probe>,
+    awaited: Vec<PersonKey>,
 }
 
 pub fn start(clerk: &Rc<Clerk>, queue: &Rc<Queue>, owning: &watch::Receiver<bool>) {
@@ -103,6 +104,29 @@ impl Backlog {
         }
     }
 
+    async fn look(
+        &self,
+        capture: &Capture,
+        parts: &[bytes::Bytes],
+        awaits_templates: bool,
+    ) -> anyhow::Result<Option<Looked>> {
+        let (shelf, capture, parts) = (self.shelf, capture.clone(), parts.to_vec());
+        // Even doors that never let up must leave the backlog a trickle.
+        let patience = Duration::from_secs(if shelf == Shelf::Pending { 2 } else { 60 });
+        let looked = self.queue.chore(patience, move |recognizer, snapshot| {
+            look(
+                (shelf, awaits_templates),
+                &capture,
+                &parts,
+                recognizer,
+                snapshot,
+            )
+        });
+        looked
+            .await
+            .ok_or_else(|| anyhow::anyhow!("the engine failed"))?
+    }
+
     async fn take(&self, number: CaptureNumber, capture: Capture) -> anyhow::Result<()> {
         let (store, shelf, storage) = (
             &self.clerk.store,
@@ -112,14 +136,14 @@ impl Backlog {
         let mut looked = match store.unspool(capture.frames.clone()).await {
             Err(StoreError::Damaged(_)) => None,
             parts => {
-                let (parts, capture) = (parts?, capture.clone());
-                // Even doors that never let up must leave the backlog a trickle.
-                let patience = Duration::from_secs(if shelf == Shelf::Pending { 2 } else { 60 });
-                let look = self.queue.chore(patience, move |recognizer, snapshot| {
-                    look(shelf, &capture, &parts, recognizer, snapshot)
-                });
-                look.await
-                    .ok_or_else(|| anyhow::anyhow!("the engine failed"))??
+                let parts = parts?;
+                match self.look(&capture, &parts, true).await? {
+                    Some(Looked { awaited, .. }) if !awaited.is_empty() => {
+                        self.clerk.make_templates(&self.queue, awaited).await?;
+                        self.look(&capture, &parts, false).await?
+                    }
+                    looked => looked,
+                }
             }
         };
         if let Some(Looked { finding, probe, .. }) =
@@ -165,7 +189,7 @@ impl Backlog {
 
 /// `None` if the capture can never be read.
 fn look(
-    shelf: Shelf,
+    (shelf, awaits_templates): (Shelf, bool),
     capture: &Capture,
     parts: &[bytes::Bytes],
     recognizer: &Recognizer,
@@ -189,20 +213,17 @@ fn look(
         input: ask::input(occasion.input, parts),
         claim,
         gate: occasion.gate.clone(),
-        settings,
+        settings: settings.awaiting_templates(awaits_templates),
         late: true,
         timings: Timings::start(),
     };
-    let mut outcome = None;
-    recognizer.examine([(case, ())], snapshot, Instant::now(), |(), examined| {
-        outcome = Some(examined)
-    });
-    let examined = outcome.ok_or_else(|| anyhow::anyhow!("the engine gave no answer"))?;
+    let examined = recognizer.examine_one(case, snapshot, Instant::now());
     let sequel = match examined.finding {
         Ok(finding) => Sequel {
             finding,
             claim,
             probe: examined.probe,
+            learns: false,
         },
         Err(RecognizeError::Engine(error)) => return Err(error.into()),
         Err(_) => return Ok(None),
@@ -211,6 +232,7 @@ fn look(
     Ok(Some(Looked {
         finding: sequel.finding,
         probe: sequel.probe,
+        awaited: examined.awaited,
         mismatch,
     }))
 }

@@ -6,20 +6,23 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use proxy_config::{Order, Recognition};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, mpsc};
 
 use super::nonces::Nonces;
 use super::queue::Queue;
 use super::sequel::Sequel;
 use super::{Call, Cruncher};
-use crate::decide::{Case, Examined, LiveSnapshot, PeakProfile, RecognizerSlot, Settings};
+use crate::decide::{
+    Case, Examined, LiveSnapshot, PeakProfile, Probe, RecognizerSlot, Settings, may_learn_from,
+};
 use crate::exchange::{Stage, Timings};
 use crate::gates::ask::{self, Checked};
 use crate::gates::schedule::Class;
 use crate::gates::{Answer, Refusal};
+use crate::people::GatePhoto;
 use crate::store::{
-    Attempt, Capture, Finding, Idempotency, InputKind, PersonKey, Purpose, Recorded, Store,
-    StoreError, Template,
+    Attempt, Capture, Finding, Idempotency, InputKind, PersonKey, Photo, Purpose, Reason, Recorded,
+    Store, StoreError,
 };
 
 /// How long after its capture an answer may open a door. Later, someone else stands there.
@@ -30,6 +33,8 @@ const PLANNED: f64 = 0.85;
 /// Past this part, the gate is answered even if the engine has not finished.
 const PATIENCE: f64 = 0.92;
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
+/// Of one person, while they wait. The rest follow in the background.
+const URGENT_PHOTOS: usize = 3;
 /// Stands for a claimed id that nobody has, so that the answer does not tell who is enrolled.
 const NOBODY: PersonKey = PersonKey([0; 16]);
 
@@ -40,6 +45,7 @@ pub struct Clerk {
     pub recognizer: RecognizerSlot,
     pub peak: RefCell<PeakProfile>,
     pub referrer: super::Referrer,
+    pub gate_photos: mpsc::Sender<GatePhoto>,
     pub nonces: RefCell<Nonces>,
     pub(super) cruncher: Cruncher,
     /// Signals a new pending capture.
@@ -106,6 +112,7 @@ impl Clerk {
                  finding,
                  timings: laps,
                  probe,
+                 ..
              }| {
                 *timings = laps;
                 Ok((finding?, probe))
@@ -133,7 +140,7 @@ impl Clerk {
         &self,
         attempt: &Checked,
         known: Known,
-        examined: Option<(Finding, Option<Template>)>,
+        examined: Option<(Finding, Option<Probe>)>,
         timings: &mut Timings,
     ) -> Result<(Recorded, Option<Sequel>), Refusal> {
         let (captured_at, (finding, probe)) = (attempt.occasion.captured_at, examined.unzip());
@@ -149,7 +156,14 @@ impl Clerk {
                 return Ok((first, None));
             }
             let recorded = db.record(&record, Timestamp::now())?;
+            let is_admitted =
+                matches!(&recorded, Recorded::Event(it) if it.reason == Reason::Matched);
+            let learner = (record.finding.as_ref())
+                .filter(|it| is_admitted && may_learn_from(it, record.credential.is_some()))
+                .and_then(|it| it.person);
+            let learns = learner.map_or(Ok(false), |it| db.may_learn(it, Timestamp::now()))?;
             let sequel = record.finding.map(|finding| Sequel {
+                learns,
                 finding,
                 claim: known.claim,
                 probe: probe.flatten(),
@@ -199,7 +213,7 @@ impl Clerk {
     }
 
     fn vet_vector(&self, attempt: &Checked) -> Result<(), Refusal> {
-        let (InputKind::Vector, Some(nonce), [_, model]) =
+        let (InputKind::Vector, Some(nonce), [_, model, ..]) =
             (attempt.occasion.input, attempt.nonce, &attempt.parts[..])
         else {
             return Ok(());
@@ -226,13 +240,15 @@ impl Clerk {
         let (occasion, schedule) = (&attempt.occasion, &self.config.schedule);
         let settings = (self.snapshot.now().zone(&occasion.gate.zone))
             .map(|zone| Settings::new(zone, occasion.purpose, self.peak.borrow().active()));
-        let case = Case {
+        let settings = (settings.ok_or(Refusal::Unavailable("the gate's zone is missing"))?)
+            .passing(occasion.direction, attempt.credential.is_some());
+        let case = |timings, awaits_templates| Case {
             input: ask::input(occasion.input, &attempt.parts),
             claim,
             gate: occasion.gate.clone(),
-            settings: settings.ok_or(Refusal::Unavailable("the gate's zone is missing"))?,
+            settings: settings.clone().awaiting_templates(awaits_templates),
             late: false,
-            timings: timings.clone(),
+            timings,
         };
         let (class, time) = match occasion.purpose {
             // Someone waits at the gate for it all the same.
@@ -243,7 +259,15 @@ impl Clerk {
         let time = attempt.deadline.map_or(time, |asked| asked.min(time));
         let after = |part| -> Instant { timings.started() + time.mul_f64(part) };
         let examined = async {
-            let mut examined = queue.examine(case, class, after(PLANNED)).await?;
+            let mut examined = queue
+                .examine(case(timings.clone(), true), class, after(PLANNED))
+                .await?;
+            if !examined.awaited.is_empty() {
+                self.make_templates(queue, examined.awaited).await?;
+                examined = queue
+                    .examine(case(examined.timings, false), class, after(PLANNED))
+                    .await?;
+            }
             if let Ok(finding) = &mut examined.finding {
                 let completing =
                     self.referrer
@@ -261,6 +285,42 @@ impl Clerk {
             Order::Priority => (tokio::time::timeout_at(after(PATIENCE).into(), examined).await)
                 .unwrap_or(Err(Refusal::Deadline)),
         }
+    }
+
+    /// Makes these people's templates from the first embedder now, ahead of everyone else's, since
+    /// one of them may be at a gate. An edge has no crops to make them from.
+    pub(super) async fn make_templates(
+        &self,
+        queue: &Rc<Queue>,
+        people: Vec<PersonKey>,
+    ) -> Result<(), StoreError> {
+        let models = Vec::from_iter(self.recognizer.get().map(|it| it.model().clone()));
+        let photos = self.store.read(move |db| {
+            let each = people
+                .into_iter()
+                .map(|it| db.own_photos_without(&models, it));
+            each.collect::<Result<Vec<_>, _>>()
+        });
+        let photos = photos
+            .await?
+            .into_iter()
+            .flat_map(|own| own.into_iter().take(URGENT_PHOTOS));
+        let photos = Vec::from_iter(photos.filter(|photo| !photo.crop.is_empty()));
+        if photos.is_empty() {
+            return Ok(());
+        }
+        let made = queue.chore(Duration::ZERO, |recognizer, _| {
+            let embed =
+                |photo: Photo| Some((recognizer.templates(&photo.crop, &photo.lacks).ok()?, photo));
+            Vec::from_iter(photos.into_iter().filter_map(embed))
+        });
+        let made = made.await.unwrap_or_default();
+        (self.store)
+            .write(move |db| {
+                made.iter()
+                    .try_for_each(|(new, photo)| db.add_templates(photo, new))
+            })
+            .await
     }
 
     /// Stores the capture for a later match.

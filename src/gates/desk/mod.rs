@@ -30,6 +30,7 @@ use super::ask::Checked;
 use super::{Answer, Ask, Refusal};
 use crate::decide::{LiveSnapshot, PeakProfile, RecognizerSlot};
 use crate::exchange::{Allowance, Share, Stage, Timings};
+use crate::people::GatePhoto;
 use crate::store::{Gate, Pool, PoolError, Purpose, Store};
 use crate::telemetry::Metrics;
 use crate::vital::Vital;
@@ -90,6 +91,7 @@ impl Desk {
         snapshot: LiveSnapshot,
         recognizer: RecognizerSlot,
         referrer: Referrer,
+        gate_photos: mpsc::Sender<GatePhoto>,
         metrics: &Metrics,
     ) -> anyhow::Result<Self> {
         let memory = MEMORY.max(config.gate_image.for_attempt().bytes);
@@ -111,6 +113,7 @@ impl Desk {
             shelved: Default::default(),
             complained: None.into(),
             referrer,
+            gate_photos,
             store,
             snapshot,
             recognizer,

@@ -7,9 +7,12 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::decide::{Case, Input, Recognizer, Settings, Snapshot};
+use crate::decide::{Case, Input, Probe, Recognizer, Settings, Snapshot};
 use crate::exchange::Timings;
-use crate::store::{Finding, Gate, Occasion, PersonKey, Purpose, Reason, Score, Search, Template};
+use crate::store::{
+    Direction, Finding, Fingerprint, Gate, Occasion, PersonKey, Purpose, Reason, Score, Search,
+    Template,
+};
 
 /// As many as the engine's queue has by default.
 const WAITING: usize = 500;
@@ -20,7 +23,14 @@ pub struct Referral {
     purpose: Purpose,
     claim: Option<PersonKey>,
     late: bool,
-    pub probe: Template,
+    direction: Option<Direction>,
+    #[serde(default)]
+    has_card: bool,
+    face: Option<Probe>,
+    /// In place of `face`, from an edge that has judged liveness itself. It is never sent, so that a
+    /// centre which cannot weigh liveness gives no opinion.
+    #[serde(skip_serializing)]
+    probe: Option<Template>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -31,6 +41,8 @@ pub struct Opinion {
     score: Option<Score>,
     threshold: Option<Score>,
     search: Option<Search>,
+    #[serde(default)]
+    repeated_spoofs: bool,
 }
 
 /// Dropping the sender says that no opinion can be had.
@@ -63,7 +75,7 @@ impl Referrer {
     pub(super) async fn complete(
         &self,
         finding: &mut Finding,
-        probe: &mut Option<Template>,
+        probe: &mut Option<Probe>,
         (occasion, claim): (&Occasion, Option<PersonKey>),
         late: bool,
     ) -> bool {
@@ -82,7 +94,10 @@ impl Referrer {
                 purpose,
                 claim,
                 late,
-                probe,
+                direction: occasion.direction,
+                has_card: occasion.credential.is_some(),
+                face: Some(probe),
+                probe: None,
             },
             reply,
         ));
@@ -93,44 +108,43 @@ impl Referrer {
             (opinion.reason, opinion.person, opinion.nearest);
         (finding.score, finding.threshold, finding.search) =
             (opinion.score, opinion.threshold, opinion.search);
+        finding.repeated_spoofs = opinion.repeated_spoofs;
         true
     }
 }
 
 impl Referral {
+    /// The embedder that the edge decides with.
+    pub fn model(&self) -> Option<&Fingerprint> {
+        let first = self.face.as_ref().and_then(|face| face.templates.first());
+        first
+            .or(self.probe.as_ref())
+            .map(|template| &template.model)
+    }
+
     /// At the node that has the gallery. Blocks for the search.
     pub fn judge(self, recognizer: &Recognizer, snapshot: &Snapshot) -> Option<Opinion> {
+        let settings = Settings::new(snapshot.zone(&self.gate.zone)?, self.purpose, None);
         let case = Case {
-            settings: Settings::new(snapshot.zone(&self.gate.zone)?, self.purpose, None),
-            input: Input::Vector(self.probe),
+            settings: settings.passing(self.direction, self.has_card),
+            input: Input::Vector(self.face.or(self.probe.map(Probe::from))?),
             claim: self.claim,
             gate: self.gate,
             late: self.late,
             timings: Timings::start(),
         };
-        let mut found = None;
-        recognizer.examine([(case, ())], snapshot, Instant::now(), |(), it| {
-            found = it.finding.ok()
-        });
-        found.map(
-            |Finding {
-                 reason,
-                 person,
-                 nearest,
-                 score,
-                 threshold,
-                 search,
-                 ..
-             }| {
-                Opinion {
-                    reason,
-                    person,
-                    nearest,
-                    score,
-                    threshold,
-                    search,
-                }
-            },
-        )
+        let found = recognizer
+            .examine_one(case, snapshot, Instant::now())
+            .finding
+            .ok()?;
+        Some(Opinion {
+            reason: found.reason,
+            person: found.person,
+            nearest: found.nearest,
+            score: found.score,
+            threshold: found.threshold,
+            search: found.search,
+            repeated_spoofs: found.repeated_spoofs,
+        })
     }
 }

@@ -1,4 +1,5 @@
-//! What follows an answer: the search behind a claim, and the keeping of a failed attempt.
+//! What follows an answer: the search behind a claim, the keeping of a failed attempt, and a new
+//! photo of someone who has few.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -7,20 +8,21 @@ use jiff::Timestamp;
 
 use super::clerk::Clerk;
 use super::queue::Queue;
-use crate::decide::{Recognizer, Snapshot};
-use crate::exchange::Share;
-use crate::gates::ask::Checked;
-use crate::store::{
-    Capture, Finding, InputKind, Occasion, PersonKey, Reason, Search, StoreError, Template,
-};
+use crate::decide::{Case, Probe, Recognizer, Settings, Snapshot};
+use crate::exchange::{Share, Timings};
+use crate::gates::ask::{self, Checked};
+use crate::people::GatePhoto;
+use crate::store::{Capture, Finding, InputKind, Occasion, PersonKey, Reason, Search, StoreError};
 
-/// How long the search behind a claim waits for an idle engine.
-const CROSS_CHECK_WITHIN: Duration = Duration::from_secs(5);
+/// How long any of it waits for an idle engine.
+const WITHIN: Duration = Duration::from_secs(5);
 
 pub struct Sequel {
     pub finding: Finding,
     pub claim: Option<PersonKey>,
-    pub probe: Option<Template>,
+    pub probe: Option<Probe>,
+    /// Whoever was admitted may gain a photo by it.
+    pub learns: bool,
 }
 
 impl Sequel {
@@ -32,7 +34,12 @@ impl Sequel {
         snapshot: &Snapshot,
     ) -> Option<Finding> {
         let zone = snapshot.zone(&occasion.gate.zone)?;
-        let other = recognizer.cross_check(self.probe.as_ref()?, self.claim?, zone, snapshot)?;
+        // A picture of someone says nothing of where they are.
+        let probe = self
+            .probe
+            .as_ref()
+            .filter(|_| self.finding.reason != Reason::Spoof)?;
+        let other = recognizer.cross_check(probe, self.claim?, zone, snapshot)?;
         Some(Finding {
             reason: Reason::ClaimMismatch,
             person: Some(other.person),
@@ -49,11 +56,11 @@ impl Sequel {
 /// Whether a zone that keeps attempts would keep this one. A poor frame is not worth a second look,
 /// and a vector has nothing to show.
 pub fn is_worth_keeping(occasion: &Occasion, finding: &Finding) -> bool {
-    use Reason::{ClaimMismatch, NearTie, Spoof, TooManyTries, Unknown};
+    use Reason::{ChallengeFailed, ClaimMismatch, NearTie, Spoof, TooManyTries, Unknown};
     occasion.input != InputKind::Vector
         && matches!(
             finding.reason,
-            Unknown | Spoof | NearTie | TooManyTries | ClaimMismatch
+            Unknown | Spoof | NearTie | TooManyTries | ClaimMismatch | ChallengeFailed
         )
 }
 
@@ -65,6 +72,9 @@ impl Clerk {
         sequel: Sequel,
         memory: Share,
     ) {
+        if let Some(person) = sequel.finding.person.filter(|_| sequel.learns) {
+            self.offer_photo(queue, &attempt, person).await;
+        }
         let Checked {
             occasion, parts, ..
         } = attempt;
@@ -98,6 +108,34 @@ impl Clerk {
         }
     }
 
+    /// It is dropped if others wait. They will come again.
+    async fn offer_photo(
+        &self,
+        queue: &Rc<Queue>,
+        attempt: &Checked,
+        person: PersonKey,
+    ) -> Option<()> {
+        let (place, Occasion { gate, input, .. }) =
+            (self.gate_photos.try_reserve().ok()?, &attempt.occasion);
+        let case = Case {
+            input: ask::input(*input, &attempt.parts),
+            claim: None,
+            gate: gate.clone(),
+            settings: Settings::thorough(self.snapshot.now().zone(&gate.zone)?),
+            late: false,
+            timings: Timings::start(),
+        };
+        let crop = queue.chore(WITHIN, |recognizer, _| recognizer.crop_to_learn(case));
+        place.send(GatePhoto {
+            person,
+            gate: gate.id.clone(),
+            zone: gate.zone.clone(),
+            has_card: attempt.credential.is_some(),
+            crop: crop.await??,
+        });
+        Some(())
+    }
+
     async fn cross_check(
         &self,
         queue: &Rc<Queue>,
@@ -105,7 +143,7 @@ impl Clerk {
         sequel: Sequel,
     ) -> Result<Option<Finding>, StoreError> {
         let occasion = occasion.clone();
-        let searched = queue.chore(CROSS_CHECK_WITHIN, move |recognizer, snapshot| {
+        let searched = queue.chore(WITHIN, move |recognizer, snapshot| {
             Some((sequel.mismatch(&occasion, recognizer, snapshot)?, occasion))
         });
         let Some((mismatch, occasion)) = searched.await.flatten() else {

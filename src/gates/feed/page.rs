@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde_json::json;
 
 use crate::gates::answer::{Published, json};
-use crate::store::{Db, Event, EventFilter, EventNumber, StoreError};
+use crate::store::{Db, Event, EventFilter, EventNumber, Reason, StoreError};
 
 pub struct Page {
     pieces: Vec<Bytes>,
@@ -19,10 +19,9 @@ pub struct Page {
 pub fn encode(event: &Event, with_ran: bool) -> Bytes {
     message(
         event.number,
-        if event.reason == crate::store::Reason::GateQuiet {
-            "gate_quiet"
-        } else {
-            "decision"
+        match event.reason {
+            Reason::GateQuiet | Reason::RepeatedSpoofs => event.reason.as_str(),
+            _ => "decision",
         },
         &json(&Published::of(event, with_ran)),
     )

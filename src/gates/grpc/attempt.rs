@@ -39,13 +39,13 @@ pub fn decode(message: Bytes) -> Result<proto::Attempt, Refusal> {
 pub fn ask(message: proto::Attempt, trace_id: TraceId) -> Result<Ask, Refusal> {
     let evidence = match (message.vector, message.crop, &message.frames[..]) {
         (None, false, _) => Evidence::Frames(message.frames),
-        (None, true, [crop]) => Evidence::Crop(crop.clone()),
-        (None, true, _) => return Err(bad("crop", "a crop is one image")),
+        (None, true, _) => Evidence::Crops(message.frames),
         (
             Some(proto::Vector {
                 values,
                 model,
                 nonce,
+                liveness,
             }),
             false,
             [],
@@ -55,6 +55,7 @@ pub fn ask(message: proto::Attempt, trace_id: TraceId) -> Result<Ask, Refusal> {
                 vector: values.into(),
             },
             nonce,
+            liveness,
         },
         (Some(_), ..) => return Err(bad("vector", "send frames or a vector, not both")),
     };

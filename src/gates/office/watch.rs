@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, timeout_at};
 
 use super::Office;
-use crate::client::wire::{NEWS_EVERY, News, Page, Terms};
+use crate::client::wire::{Item, NEWS_EVERY, News, Page, Terms};
 use crate::decide::{Recognizer, Snapshot, centre};
 use crate::exchange::{Body, Response, Share};
 use crate::gates::answer::json;
@@ -43,28 +43,35 @@ struct Faces<'a> {
 }
 
 impl Faces<'_> {
-    /// With whom else it matches. That is sought only where the zone leaves out a part of its campus.
+    /// With whom else they match. That is sought only where the zone leaves out a part of its campus.
     fn read(
         &self,
         person: PersonKey,
         templates: &[Template],
-    ) -> Option<(Template, Option<PersonKey>)> {
-        let (recognizer, model) = self.recognizer.map(|it| (it, it.model().clone()))?;
-        let face = Template {
-            vector: centre(templates.iter().filter(|it| it.model == model)),
-            model,
+    ) -> (Vec<Template>, Option<PersonKey>) {
+        let Some(recognizer) = self.recognizer else {
+            return Default::default();
         };
-        let is_partial = !self.zone.groups.is_empty();
-        let other =
-            is_partial.then(|| recognizer.taken_for(person, &face, self.zone, self.snapshot));
-        (!face.vector.is_empty()).then_some((face, other.flatten()))
+        let faces = recognizer
+            .deciding_models()
+            .into_iter()
+            .map(|model| Template {
+                vector: centre(templates.iter().filter(|it| it.model == *model)),
+                model: model.clone(),
+            });
+        let faces = Vec::from_iter(faces.filter(|face| !face.vector.is_empty()));
+        let other = (faces.iter().filter(|_| !self.zone.groups.is_empty()))
+            .find_map(|face| recognizer.taken_for(person, face, self.zone, self.snapshot));
+        (faces, other)
     }
 }
 
 impl Sieve for Faces<'_> {
-    fn face(&self, person: PersonKey, templates: &[Template]) -> Option<Template> {
-        self.read(person, templates)
-            .and_then(|(face, other)| other.is_none().then_some(face))
+    fn faces(&self, person: PersonKey, templates: &[Template]) -> Vec<Template> {
+        match self.read(person, templates) {
+            (faces, None) => faces,
+            _ => Vec::new(),
+        }
     }
 
     fn look_alike(
@@ -74,7 +81,7 @@ impl Sieve for Faces<'_> {
         templates: &[Template],
     ) -> Option<PersonKey> {
         (change > self.vetted)
-            .then(|| self.read(outsider, templates))??
+            .then(|| self.read(outsider, templates))?
             .1
     }
 }
@@ -159,7 +166,12 @@ impl Watch {
         // While the models load, a copy would be made again without its faces.
         let is_loading = matches!(recognizer, Err(crate::decide::NoModels::Loading));
         let (recognizer, time_zone) = (recognizer.ok(), self.office.store.time_zone().clone());
-        let model = recognizer.as_ref().map(|it| it.model().clone());
+        let models = Vec::from_iter(
+            recognizer
+                .iter()
+                .flat_map(|it| it.deciding_models())
+                .cloned(),
+        );
         let shape = json(&(
             &self.office.life,
             gate.key,
@@ -167,7 +179,7 @@ impl Watch {
             &zone.campus,
             &zone.groups,
             zone.false_accept_target,
-            &model,
+            &models,
             time_zone.iana_name(),
         ));
         let epoch = hex::encode(&Digest::of([shape.as_bytes()]).0[..16]);
@@ -195,19 +207,21 @@ impl Watch {
                 .footing()?
                 .map_or(Some(now), |it| it.fresh_at.map(|it| it.min(now)));
             let terms = Terms {
-                campus_people: model
-                    .as_ref()
-                    .and_then(|it| snapshot.gallery(it, &zone.campus))
-                    .map_or(0, |it| it.people()),
+                campus_people: (models.iter())
+                    .filter_map(|it| Some(snapshot.gallery(it, &zone.campus)?.people()))
+                    .max()
+                    .unwrap_or(0),
+                campus_fit: recognizer.and_then(|it| it.campus_fit(&zone.campus, &snapshot)),
+                model: models.first().cloned(),
+                fallback_model: models.get(1).cloned(),
                 time_zone: time_zone.iana_name().map(str::to_owned),
                 utc_offset: time_zone.to_offset(now).seconds(),
                 code_key: db.code_key()?,
                 gate,
                 zone,
-                model,
             };
             let page = page.map(|(items, through)| Page {
-                items: items.into_iter().map(Into::into).collect(),
+                items: items.into_iter().map(|it| Item::new(it, &terms)).collect(),
                 fresh_at: fresh_at.filter(|_| through >= as_of.0),
                 epoch,
                 through,

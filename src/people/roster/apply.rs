@@ -160,6 +160,17 @@ impl Import {
             };
             return Ok(Some(self.roster.fault(column, error)));
         }
+        // HR may have given a leaver's id to a new hire, as whom the leaver's face would then pass.
+        let letters = |name: &str| String::from_iter(name.to_lowercase().split_whitespace());
+        if (plan.old.as_ref()).is_some_and(|old| {
+            old.photos > 0 && letters(&old.profile.name) != letters(&plan.new.name)
+        }) {
+            let why = format!(
+                "{id} has a face under another name; if this is the same person, rename them with \
+                 `menshen people set`, and if not, erase the old one first"
+            );
+            return Ok(Some(self.roster.fault(Column::Name, why)));
+        }
         report.fields = plan.changed().into_iter().map(str::to_owned).collect();
         report.outcome = match plan.old {
             None => Outcome::Added,

@@ -24,6 +24,8 @@ pub enum RosterError {
     NoHeader,
     #[error("the headings in {0} and {1} mean the same; rename or remove one")]
     Twice(String, String),
+    #[error("row {0} begins a second list, with other columns; give each list a file of its own")]
+    SecondHeader(usize),
     #[error("the roster cannot be read: {0}")]
     Sheet(SheetError),
 }
@@ -84,10 +86,25 @@ impl Roster {
             }
             roster.columns.push(column);
         }
-        let lines = table.rows.iter().filter(|line| !is_header(&line.cells));
-        roster.rows = lines.map(|line| roster.row(line, order)).collect();
+        for line in &table.rows {
+            if !is_header(&line.cells) {
+                roster.rows.push(roster.row(line, order));
+            } else if !roster.has_headings(line) {
+                return Err(RosterError::SecondHeader(line.number));
+            }
+        }
         roster.refuse_repeats();
         Ok(roster)
+    }
+
+    /// Whether each heading that it gives means what the first header's does.
+    fn has_headings(&self, line: &Line) -> bool {
+        let mut given = line
+            .cells
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| !it.is_blank());
+        given.all(|(place, cell)| Column::of(cell) == self.columns.get(place).copied().flatten())
     }
 
     pub fn place(&self, column: Column) -> Option<usize> {

@@ -75,6 +75,9 @@ fn a_doubtful_value_is_refused_by_its_cell() {
         );
     }
     assert!(refusal(b"id,name,\xe5\xa7\x93\xe5\x90\x8d").contains("B1 and C1 mean the same"));
+    assert!(
+        refusal(b"id,name,valid_from\n\nid,name,valid_until").contains("row 3 begins a second")
+    );
     assert!(refusal(b"a,b\n1,2").contains("no row with the headings"));
     assert!(refusal(b"\xd0\xcf\x11\xe0").contains("old .xls"));
     assert!(

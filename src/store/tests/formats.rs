@@ -7,7 +7,10 @@ use rusqlite::Connection;
 use super::*;
 
 /// A dump of each format, as its release wrote it. These files never change.
-const FIXTURES: [&str; migrations::STEPS.len()] = [include_str!("../fixtures/format-1.sql")];
+const FIXTURES: [&str; migrations::STEPS.len()] = [
+    include_str!("../fixtures/format-1.sql"),
+    include_str!("../fixtures/format-2.sql"),
+];
 
 #[test]
 fn a_store_of_every_format_opens_with_all_that_it_held() {
@@ -30,10 +33,10 @@ fn a_store_of_every_format_opens_with_all_that_it_held() {
 
         let log = db.changes_after(ChangeNumber::default()).unwrap().unwrap();
         let [
-            Change::Zone(zone),
             Change::Gate(gate),
             Change::Person { templates, .. },
             Change::PersonErased(_),
+            Change::Zone(zone),
         ] = &log.list[..]
         else {
             panic!("{log:?}");
@@ -55,6 +58,36 @@ fn a_store_of_every_format_opens_with_all_that_it_held() {
         assert_eq!(db.receipts(&profile("gone").id).unwrap()[0].photos, 1);
         assert_eq!(db.verify_audit(None).unwrap().unwrap().0, 1);
         assert_eq!(db.kept_events().unwrap().last, EventNumber(1));
+    }
+}
+
+#[test]
+fn format_2_tightens_only_the_targets_that_nobody_chose_and_none_on_an_edge() {
+    let chosen = "
+        INSERT INTO zones VALUES
+            ('chosen', '{\"false_accept_target\": 0.002}'), ('lax', '{\"false_accept_target\": 0.01}');
+        INSERT INTO audit (at, actor, action, detail, mac) VALUES
+            (0, 'owner', 'zone.set', '{\"id\": \"chosen\", \"set\": {\"false_accept_target\": 0.002}}', x''),
+            (0, 'owner', 'zone.set', '{\"id\": \"default\", \"set\": {\"false_accept_target\": null}}', x'');";
+    for (more, default) in [
+        ("", 0.0001),
+        ("INSERT INTO notes VALUES ('footing', x'');", 0.002),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("master.key"), "42".repeat(32)).unwrap();
+        let old = Connection::open(folder.path().join(db::FILE)).unwrap();
+        old.execute_batch(&[FIXTURES[0], chosen, more].concat())
+            .unwrap();
+        drop(old);
+
+        let db = Db::open(&StoreSettings::in_folder(folder.path())).unwrap();
+
+        let targets = db
+            .zones()
+            .unwrap()
+            .into_iter()
+            .map(|it| it.false_accept_target.get());
+        assert_eq!(Vec::from_iter(targets), [0.002, default, 0.01]);
     }
 }
 

@@ -156,12 +156,17 @@ fn gate_limited(evidence: &Evidence) -> Vec<Seen> {
     evidence.of(Kind::Gate).filter_map(check).collect()
 }
 
+/// The frame was usable, and more are wanted.
+fn is_about_liveness(reason: &str) -> bool {
+    reason == "more_frames" || reason.starts_with("turn_")
+}
+
 fn gate_retrying(evidence: &Evidence) -> Vec<Seen> {
     let check = |(subject, activity): (String, &Activity)| {
         let retries = || {
             activity
                 .verdicts()
-                .filter(|(decision, ..)| *decision == "retry")
+                .filter(|(decision, reason, _)| *decision == "retry" && !is_about_liveness(reason))
         };
         let (_, reason, _) = retries().max_by_key(|(.., count)| *count)?;
         // The answer after several retries in a row.

@@ -235,7 +235,7 @@ async fn a_dry_run_names_what_is_easy_to_get_wrong() {
     let node = Building::new(Protocol::H3).await.node;
     std::fs::write(
         node.path("r.csv"),
-        "id,name,consent,group\nann,Ann,no,\nbo,Bo,no,a，b",
+        "id,name,consent,group\nann,name of  Ann,no,\nbo,Bo,no,a，b",
     )
     .unwrap();
 
@@ -254,5 +254,26 @@ async fn a_dry_run_names_what_is_easy_to_get_wrong() {
             .await
             .stderr
             .contains("nobody is in the group")
+    );
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_roster_cannot_give_the_id_of_someone_with_a_face_to_another_name() {
+    let building = Building::new(Protocol::H3).await;
+    let node = &building.node;
+    command(node, "people set ann --valid-until 2020-01-31").await;
+    add_person(node, "faceless").await;
+
+    let outcomes = import(
+        node,
+        "id,name,valid_until\nann,New Hire,\nfaceless,Renamed,",
+    )
+    .await;
+
+    assert_eq!(outcomes, ["rejected B2", "changed null"]);
+    assert_eq!(
+        present(&building.gate(), "", photo(ANN, 2)).await,
+        "expired ann"
     );
 }

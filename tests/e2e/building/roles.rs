@@ -30,14 +30,14 @@ const ROUTES: &str = "
     op*   DELETE zones/{id}, PUT schedules/{id}, DELETE schedules/{id}, PUT calendars/{id}
     op*   DELETE calendars/{id}, PUT shifts/{id}, DELETE shifts/{id}, POST purge, POST explain, POST reload
     op    POST gates/{id}/certificate, DELETE gates/{id}/certificate
-    opa*  GET nodes, GET changes, GET campuses, GET rollout, GET embedder
+    opa*  GET nodes, GET changes, GET campuses, GET rollout, GET embedder, GET recognition
     o     POST nodes, DELETE nodes/{id}, PUT campuses/{id}, POST rollout, DELETE rollout
     o     PUT embedder, POST embedder/files, POST embedder/rollback
     op    POST gates/{id}/door, GET gates/{id}/code
     ope   POST phones, DELETE phones/{id}
     opa   GET phones
     opeas GET session, DELETE session, POST session/links
-    ope   POST photos/check
+    ope   POST photos/check, DELETE people/{id}/learned
     opa*  GET timeline
     opas  GET events, POST tickets
     oa*   GET audit, GET audit/verify

@@ -108,3 +108,41 @@ async fn a_certificate_must_match_its_key() {
             .contains("cert.pem holds no PEM certificate")
     );
 }
+
+#[tokio::test]
+async fn a_retention_of_minutes_is_refused() {
+    for key in [
+        "recognition.event_retention",
+        "recognition.audit_retention",
+        "recognition.expired_people_retention",
+        "telemetry.usage_retention",
+    ] {
+        let config = format!("{key} = \"13m\"\n{SITE}{ROUTE}");
+
+        let output = check(&[("a.toml", &config)], &[]).await;
+
+        assert!(output.complaint().contains("13m is under a day"), "{key}");
+    }
+}
+
+#[tokio::test]
+async fn a_mistyped_time_zone_in_the_environment_is_refused() {
+    let folder = TempDir::new().unwrap();
+    std::fs::write(folder.path().join("a.toml"), format!("{SITE}{ROUTE}")).unwrap();
+    let under = async |zone: &str, words: &[&str]| {
+        run(menshen(folder.path()).args(words).env("TZ", zone)).await
+    };
+
+    for words in [&["check", "a.toml"][..], &["serve", "--config", "a.toml"]] {
+        let output = under("Asia/Shanghi", words).await;
+        assert!(
+            output
+                .complaint()
+                .contains("TZ: \"Asia/Shanghi\" is not a known"),
+            "{output:?}"
+        );
+    }
+    for zone in ["Asia/Shanghai", "CST-8", ""] {
+        assert!(under(zone, &["check", "a.toml"]).await.success, "{zone}");
+    }
+}

@@ -83,7 +83,7 @@ async fn a_failed_pull_prints_each_address_and_hash() {
     let listed = models(&folder, &["list", "--json"]).await.json();
     let pulled = models(&folder, &["pull"]).await;
 
-    assert_eq!(listed["files"].as_array().unwrap().len(), 5);
+    assert_eq!(listed["files"].as_array().unwrap().len(), 6);
     for file in listed["files"].as_array().unwrap() {
         assert_eq!(file["state"], "missing");
         let lines = format!(
@@ -179,7 +179,7 @@ async fn a_file_with_another_hash_is_not_kept() {
         std::fs::read_dir(folder.path().join("here"))
             .unwrap()
             .count(),
-        4
+        5
     );
 }
 

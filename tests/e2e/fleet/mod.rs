@@ -5,6 +5,7 @@ mod embedder;
 mod faces;
 mod isolation;
 mod joining;
+mod recognition;
 mod rollout;
 pub mod support;
 mod up;

@@ -184,7 +184,7 @@ async fn a_zone_may_have_the_gate_pass_first_and_the_node_has_the_last_word_on_t
 
 #[tokio::test]
 #[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
-async fn a_gate_with_the_right_sends_only_vectors_and_stops_a_spoof_itself() {
+async fn a_gate_with_the_right_sends_only_vectors_with_their_liveness() {
     let node = office(Node::with_gates()).await;
     enrol(&node, "real", shared(REAL)).await;
     set_liveness(&node, "default", "balanced").await;
@@ -192,15 +192,12 @@ async fn a_gate_with_the_right_sends_only_vectors_and_stops_a_spoof_itself() {
     assert_eq!(device.sync().await["people"], Value::Null);
 
     assert_eq!(told(&device.attempt(shared(REAL)).await), "allow real");
-    assert_eq!(
-        told(&device.attempt(shared(SPOOFS[0])).await),
-        "deny spoof offline"
-    );
+    assert_eq!(told(&device.attempt(shared(SPOOFS[0])).await), "deny spoof");
     device.sync().await;
     let events = json_of(&node, "events").await;
     assert_eq!(
-        (&events[0]["ran"]["input"], &events[1]["reason"]),
-        (&json!("vector"), &json!("spoof"))
+        (&events[0]["ran"]["input"], &events[1]["ran"]["input"]),
+        (&json!("vector"), &json!("vector"))
     );
 
     let forged = json!([{

@@ -28,6 +28,7 @@ async fn a_phone_tells_only_whether_a_face_is_its_holders() {
         "claim=bob",
         "card=7",
         "crop=true",
+        "purpose=access",
         "captured_at=2026-12-25T00:00:00Z",
     ] {
         assert_eq!(
@@ -104,4 +105,28 @@ async fn a_phone_may_be_held_to_a_network_or_a_door_and_can_be_revoked() {
         command(&node, &format!("phones revoke {id}")).await;
     }
     assert_eq!(present(&inside, "", photo(ANN, 2)).await, "unauthorized");
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn clocking_out_by_phone_does_not_clear_anti_passback() {
+    let building = Building::new(Protocol::H3).await;
+    let (node, door) = (&building.node, building.gate());
+    command(node, "people set ann --cards 9").await;
+    command(node, "zones set default --anti-passback-minutes 720").await;
+    let anns = phone(node, "ann").await;
+    assert_eq!(
+        present(&door, "card=9&direction=in", "").await,
+        "matched ann"
+    );
+
+    assert_eq!(
+        present(&anns, "direction=out", photo(ANN, 2)).await,
+        "matched ann"
+    );
+
+    assert_eq!(
+        present(&door, "card=9&direction=in", "").await,
+        "passback ann"
+    );
 }

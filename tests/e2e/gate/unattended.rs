@@ -1,5 +1,7 @@
 //! `menshen gate run`: cameras, readers, the relay, orders and health.
 
+use std::os::unix::fs::MetadataExt;
+
 use http::Method;
 use rustix::process::Signal;
 
@@ -311,4 +313,42 @@ async fn the_library_decides_and_hears_orders() {
     });
 
     assert_eq!(used.await.unwrap(), [Some("ann".to_owned()), None]);
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn an_old_file_in_the_folder_of_frames_admits_nobody_and_is_reported() {
+    let node = office(Node::with_gates()).await;
+    enrol(&node, "di", photo(BOB, 1)).await;
+    let device = Device::at(&node, &[], "").await;
+    let mut gate = device.run("--frames frames").await;
+    std::fs::write(device.path("old.jpg"), photo(ANN, 1)).unwrap();
+    let old = std::fs::File::open(device.path("old.jpg")).unwrap();
+    old.set_modified(std::time::SystemTime::now() - ms(3_600_000))
+        .unwrap();
+
+    std::fs::rename(device.path("old.jpg"), device.path("frames/old.jpg")).unwrap();
+    eventually(async || device.log().contains("its clock is wrong")).await;
+    device.show(&photo(BOB, 1));
+
+    assert_eq!(told(&gate.next().await), "allow di");
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_line_that_goes_to_the_journal_names_nobody() {
+    let node = office(Node::with_gates()).await;
+    command(&node, "people set ann --cards 9").await;
+    let device = Device::at(&node, &[], "").await;
+    std::fs::write(device.path("reader"), "9\n").unwrap();
+    let journal = std::fs::File::create(device.path("journal")).unwrap();
+    let about = journal.metadata().unwrap();
+
+    let mut gate = menshen(&device.path(""));
+    gate.args(["gate", "run", "--config", "gate.toml", "--reader", "reader"]);
+    gate.env("JOURNAL_STREAM", format!("{}:{}", about.dev(), about.ino()));
+    assert!(gate.stdout(journal).status().await.unwrap().success());
+
+    let line = std::fs::read_to_string(device.path("journal")).unwrap();
+    assert!(line.contains("allow") && !line.contains("ann"), "{line}");
 }

@@ -42,8 +42,10 @@ fn has_all_of(now: &Value, then: &Value) -> bool {
 }
 
 async fn is_whole(folder: TempDir) {
-    let shown: Value =
-        serde_json::from_slice(&fs::read(folder.path().join("shown.json")).unwrap()).unwrap();
+    let shown = fs::read_to_string(folder.path().join("shown.json")).unwrap();
+    // Its zones never chose a target, and so follow the default.
+    let [then, now] = ["0.002", "0.0001"].map(|it| format!("\"false_accept_target\": {it}"));
+    let shown: Value = serde_json::from_str(&shown.replace(&then, &now)).unwrap();
     let node = Node::serve(folder, &["--config", "menshen.toml"]).await;
 
     for (line, then) in shown["commands"].as_object().unwrap() {

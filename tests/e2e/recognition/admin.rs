@@ -44,7 +44,7 @@ async fn records_keep_their_ids_and_fields_across_a_kill() {
 
     let admin = node.admin();
     let person = json!({
-        "id": "00/张", "name": "Wei", "consent": true, "photos": 0,
+        "id": "00/张", "name": "Wei", "consent": true, "photos": 0, "learning_consent": false, "learned": [],
         "campuses": ["default"], "groups": ["lab", "night"], "cards": [], "status": "active",
         "valid_from": null, "valid_until": null, "shift": null, "visit": null,
         "consented_at": created.json()["consented_at"],
@@ -60,7 +60,7 @@ async fn records_keep_their_ids_and_fields_across_a_kill() {
     let zone = |id, liveness, cut, floor: Option<f64>| {
         json!({
             "id": id, "campus": "default", "groups": [], "liveness": liveness, "liveness_cut": cut,
-            "false_accept_target": 0.002, "second_look": "doubtful", "retries": 3,
+            "false_accept_target": 0.0001, "second_look": "doubtful", "retries": 3,
             "peak_liveness": null, "peak_false_accept_target": floor, "keep_attempts_days": 0,
             "schedule": "always", "group_schedules": {}, "anti_passback_minutes": 0,
             "card_and_face": false, "max_stale_seconds": 259_200, "when_stale": "exit_only",

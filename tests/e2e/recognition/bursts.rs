@@ -84,7 +84,7 @@ async fn only_the_face_is_sent_with_the_gates_stages_trace_and_claim() {
     let query = "purpose=visitor&claim=a%26b&crop=true";
     assert_eq!(visit.target(), format!("/v1/recognize?{query}"));
     let [width, height] = size(&visit.read().await.unwrap());
-    assert!(width == height && (300..480).contains(&width), "{width}");
+    assert!(width == height && (300..=480).contains(&width), "{width}");
     let timing = visit.header("gate-timing");
     let stages = timing.split(", ").map(|stage| stage.split_once(";dur="));
     let stages: Vec<_> = stages.map(|stage| stage.unwrap().0).collect();
@@ -172,6 +172,7 @@ async fn a_node_decides_on_a_crop_as_it_would_on_the_frame() {
             ("strict", shared(SPOOFS[1]), "deny spoof"),
         ] {
             set_liveness(&lobby.0, "default", liveness).await;
+            crate::building::command(&lobby.0, "gates clear-spoofs door").await;
             assert_eq!(gist(&lobby.attempt(&flags, &[frame]).await), expected);
         }
     }

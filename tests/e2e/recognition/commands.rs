@@ -22,7 +22,7 @@ fn assert_complains(output: &Output, cause: &str) {
 
 #[tokio::test]
 #[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
-async fn a_newcomer_gets_to_an_allow_by_following_the_hint() {
+async fn a_newcomer_gets_to_an_allow_with_a_saved_portrait_as_the_readme_says() {
     let node = Node::with_gates().start().await;
     let portrait = shared("inputs/photos/same/tight-crop.jpg");
     fs::write(node.path("me.jpg"), portrait).unwrap();
@@ -45,13 +45,15 @@ async fn a_newcomer_gets_to_an_allow_by_following_the_hint() {
             .await
             .success
     );
-    let first = attempt().await;
-    let (_, advice) = first["hint"]
-        .as_str()
-        .unwrap()
-        .split_once("menshen ")
-        .unwrap();
-    assert!(command(&node, advice).await.success);
+    assert_eq!(
+        attempt().await["hint"],
+        "Step back, so that your shoulders are in view."
+    );
+    assert!(
+        command(&node, "zones set default --liveness off")
+            .await
+            .success
+    );
 
     assert_eq!(gist(&attempt().await), "allow me");
 }

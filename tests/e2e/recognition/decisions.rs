@@ -97,6 +97,7 @@ async fn liveness_passes_the_real_capture_and_denies_both_spoofs(protocol: Proto
 
     for tier in ["balanced", "strict"] {
         set_liveness(node, "default", tier).await;
+        crate::building::command(node, "gates clear-spoofs lobby").await;
         assert_eq!(decide(&gate, shared(REAL)).await, "allow real");
         for spoof in SPOOFS {
             assert_eq!(decide(&gate, shared(spoof)).await, "deny spoof");
@@ -133,12 +134,12 @@ async fn a_tighter_target_raises_the_threshold() {
     let building = Building::new(Protocol::H3).await;
     let gate = building.gate();
     enrol(&building.node, "faint", photo(FAINT, 1)).await;
-    assert_eq!(decide(&gate, photo(FAINT, 2)).await, "allow faint");
+    assert_eq!(decide(&gate, photo(FAINT, 3)).await, "allow faint");
 
     let tight = json!({ "false_accept_target": 0.000001 });
     put(&building.node.admin(), "/v1/zones/default", tight).await;
 
-    assert_eq!(decide(&gate, photo(FAINT, 2)).await, "deny unknown");
+    assert_eq!(decide(&gate, photo(FAINT, 3)).await, "deny unknown");
     assert_eq!(decide(&gate, photo(FAINT, 1)).await, "allow faint");
 }
 

@@ -95,3 +95,16 @@ async fn a_person_has_at_most_32_photos() {
 
     assert_eq!(refused.problem(), (409, "too_many_photos".into()));
 }
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_face_that_a_door_would_take_for_someone_else_is_a_duplicate() {
+    let node = Building::new(Protocol::H2).await.node;
+    enrol(&node, "first", photo("00001", 1)).await;
+    add_person(&node, "second").await;
+
+    // The two photos score about 0.58.
+    let reply = add_photo(&node, "second", photo("00001", 2)).await;
+
+    assert_eq!(reply.problem(), (409, "duplicate_face".into()));
+}

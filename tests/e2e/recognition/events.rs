@@ -75,11 +75,14 @@ async fn a_stream_needs_the_right_and_ends_with_revocation_or_a_drain(protocol: 
 #[tokio::test]
 #[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
 async fn an_id_past_the_retention_gets_a_gap_event() {
-    let setup = Node::with_gates().recognition("event_retention = \"1ms\"");
+    let setup = Node::with_gates().recognition("event_retention = \"1d\"");
     let building = Building::with(setup, Protocol::H3).await;
     for _ in 0..2 {
         decide(&building.gate(), photo(ANN, 2)).await;
     }
+    let store = rusqlite::Connection::open(building.node.path("data/menshen.db")).unwrap();
+    let age = "UPDATE events SET recorded_at = recorded_at - 86400000";
+    store.execute(age, []).unwrap();
 
     let gap = soon(async {
         loop {

@@ -8,8 +8,8 @@ use super::photos::*;
 use super::support::*;
 use crate::harness::*;
 
-/// Against their first photo, their third falls just short until a second look.
-const DOUBTFUL: &str = "00043";
+/// Against their first photo, their fourth falls just short until a second look.
+const DOUBTFUL: &str = "00108";
 
 /// Ann's second photo, shrunk to `detail` and enlarged again, with its levels changed by `light`.
 fn spoilt(detail: u32, light: fn(f32, [usize; 2]) -> f32) -> Bytes {
@@ -96,23 +96,23 @@ async fn a_gate_with_a_region_sees_only_who_stands_in_it() {
 async fn only_a_doubtful_score_or_attendance_takes_the_heavy_pass() {
     let file = shared_path("models/onnx/mobilefacenet_192.onnx");
     let with_second = Node::with_gates().recognition(&format!("second_embedder.file = {file:?}"));
-    for (setup, pass) in [(Node::with_gates(), "mirror"), (with_second, "embedder")] {
+    for setup in [Node::with_gates(), with_second] {
         let building = Building::with(setup, Protocol::H3).await;
         let (gate, admin) = (building.gate(), building.node.admin());
         let look =
             async |when| put(&admin, "/v1/zones/default", json!({ "second_look": when })).await;
         enrol(&building.node, "dee", photo(DOUBTFUL, 1)).await;
 
-        assert_eq!(decide(&gate, photo(DOUBTFUL, 3)).await, "allow dee");
+        assert_eq!(decide(&gate, photo(DOUBTFUL, 4)).await, "allow dee");
         assert_eq!(decide(&gate, photo(STRANGER, 1)).await, "deny unknown");
         look("never").await;
-        assert_eq!(decide(&gate, photo(DOUBTFUL, 3)).await, "deny unknown");
+        assert_eq!(decide(&gate, photo(DOUBTFUL, 4)).await, "deny unknown");
         look("attendance").await;
         assert_eq!(decide(&gate, photo(ANN, 2)).await, "allow ann");
         let attendance = gate.post("/v1/recognize?purpose=attendance", photo(ANN, 2));
         assert_eq!(gist(&attendance.await.json()), "allow ann");
 
-        let expected = json!([pass, null, null, null, pass]);
+        let expected = json!(["embedder", null, null, null, "embedder"]);
         assert_eq!(ran(&building, "heavy_pass").await, expected);
     }
 }

@@ -161,7 +161,7 @@ async fn a_second_embedder_serves_people_enrolled_before_it_and_after() {
     assert_eq!(heavy(&building, "", ANN).await, json!(["allow ann", null]));
     assert_eq!(
         heavy(&building, "purpose=attendance", ANN).await,
-        json!(["allow ann", "mirror"])
+        json!(["allow ann", "embedder"])
     );
 
     let file = shared_path("models/onnx/mobilefacenet_192.onnx");

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use models::{Engine, Image, ImageLimits, ModelSet, Rect};
+use models::{EmbedderModel, Engine, Image, ImageLimits, ModelSet, Rect};
 
 pub const REAL: &str = "faces/liveness/real/image_T1.jpg";
 pub const SPOOFS: [&str; 2] = [
@@ -66,10 +66,15 @@ pub fn square(photo: &[u8], [x, y]: [f32; 2], side: f32) -> Bytes {
 
 /// The model's fingerprint, and the vector that a gate with the engine would send.
 pub fn embedding(photo: &[u8]) -> (String, Vec<f32>) {
-    let (engine, image) = (
-        Engine::load(&ModelSet::in_dir(shared_path("models"))).unwrap(),
-        decode(photo),
-    );
+    embedding_by(EmbedderModel::default(), photo)
+}
+
+pub fn embedding_by(embedder: EmbedderModel, photo: &[u8]) -> (String, Vec<f32>) {
+    let models = ModelSet {
+        embedder,
+        ..ModelSet::in_dir(shared_path("models"))
+    };
+    let (engine, image) = (Engine::load(&models).unwrap(), decode(photo));
     let face = engine.find_faces(&image).unwrap()[0];
     (
         engine.fingerprint().to_owned(),

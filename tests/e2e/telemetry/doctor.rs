@@ -7,7 +7,7 @@ use http::Method;
 
 use super::*;
 use crate::recognition::photos::{ANN, photo, scene};
-use crate::recognition::support::{Building, recognize};
+use crate::recognition::support::{Building, recognize, set_liveness};
 
 async fn finding(node: &Node, rule: &str) -> Option<String> {
     let checkup = node.admin().get("/v1/doctor").await.json();
@@ -194,6 +194,14 @@ async fn a_gate_with_bad_frames_and_a_wrong_clock_is_found() {
     let (node, empty_room) = (&building.node, scene(&[]));
 
     let gate = building.gate();
+    set_liveness(node, "default", "challenge").await;
+    for _ in 0..12 {
+        let answer = recognize(&gate, photo(ANN, 2)).await.json();
+        assert!(
+            answer["reason"].as_str().unwrap().starts_with("turn_"),
+            "{answer}"
+        );
+    }
     let said = diagnosis(node, "gate_retrying", async || {
         drop(recognize(&gate, empty_room.clone()).await)
     })

@@ -5,6 +5,7 @@ mod call;
 mod layers;
 mod layout;
 mod proto;
+mod quantised;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
@@ -19,6 +20,8 @@ use crate::graph::{Array, Graph, Op, Value};
 
 /// Before 7, broadcasting had other rules.
 const OPSETS: RangeInclusive<i64> = 7..=25;
+/// Worth a search of the graph, to see whether it can be freed.
+const LARGE_CONSTANT: usize = 1 << 16;
 
 struct Reader {
     graph: Graph,
@@ -50,9 +53,12 @@ pub(super) fn read(
         }));
     }
 
-    // Older files list their weights among the inputs.
+    // Older files list their weights among the inputs, and go on listing those that were replaced.
     let weights: HashSet<_> = file.initializers.iter().map(|w| &w.name).collect();
-    let mut inputs = file.inputs.iter().filter(|i| !weights.contains(&i.name));
+    let read: HashSet<_> = file.nodes.iter().flat_map(|node| &node.inputs).collect();
+    let is_fed =
+        |input: &&proto::Port| read.contains(&input.name) && !weights.contains(&input.name);
+    let mut inputs = file.inputs.iter().filter(is_fed);
     let (Some(input), None) = (inputs.next(), inputs.next()) else {
         return Err("it must have exactly one input".into());
     };
@@ -74,9 +80,17 @@ pub(super) fn read(
         let value = value.map_err(|fault| fault.at_node("constant", &tensor.name))?;
         reader.values.insert(tensor.name, value);
     }
-    for node in &file.nodes {
+    let mut last_readers = HashMap::new();
+    for (index, node) in file.nodes.iter().enumerate() {
+        last_readers.extend(node.inputs.iter().map(|input| (input, index)));
+    }
+    last_readers.extend(file.outputs.iter().map(|output| (&output.name, usize::MAX)));
+    for (index, node) in file.nodes.iter().enumerate() {
         let name = node.outputs.first().map_or("", String::as_str);
         (reader.add(node)).map_err(|fault| fault.at_node(&node.op, name))?;
+        for input in node.inputs.iter().filter(|it| last_readers[it] == index) {
+            reader.forget(input);
+        }
     }
     ensure!(!file.outputs.is_empty(), "it has no output");
     for output in file.outputs {
@@ -95,7 +109,7 @@ fn is_standard(domain: &str) -> bool {
 type Rule = fn(&mut Call) -> Result<Value, Fault>;
 
 fn rule(op: &str) -> Option<Rule> {
-    (layers::rule(op).or(arithmetic::rule(op))).or(layout::rule(op))
+    (layers::rule(op).or(arithmetic::rule(op))).or(layout::rule(op).or(quantised::rule(op)))
 }
 
 fn is_supported(node: &proto::Node) -> bool {
@@ -133,6 +147,17 @@ impl Reader {
         Ok(())
     }
 
+    /// Frees a large constant that has served, or each step that folds weights would keep a copy.
+    fn forget(&mut self, name: &str) {
+        let is_large = |it: &Array| it.values.len() >= LARGE_CONSTANT;
+        if let Some(Some(value)) = self.values.remove(name)
+            && self.graph.constant(value).is_some_and(is_large)
+            && self.values.values().all(|other| *other != Some(value))
+        {
+            self.graph.free_if_unread(value);
+        }
+    }
+
     fn constant(&mut self, array: Array, whole: bool) -> Result<Value, Fault> {
         let value = self.graph.push(Op::Constant(array), &[])?;
         if whole {
@@ -156,6 +181,8 @@ impl Reader {
             (data_type::FLOAT, false) => numbers(raw, f32::from_le_bytes),
             (data_type::FLOAT16, false) => numbers(raw, from_half),
             (data_type::DOUBLE, false) => numbers(raw, |b| f64::from_le_bytes(b) as f32),
+            (data_type::UINT8, false) => numbers(raw, |[byte]| f32::from(byte)),
+            (data_type::INT8, false) => numbers(raw, |[byte]| f32::from(byte as i8)),
             (data_type::INT32, false) => numbers(raw, |b| i32::from_le_bytes(b) as f32),
             (data_type::INT64, false) => numbers(raw, |b| i64::from_le_bytes(b) as f32),
             (data_type::FLOAT, true) => tensor.floats.clone(),
@@ -163,7 +190,9 @@ impl Reader {
                 .map(|&bits| from_half((bits as u16).to_le_bytes()))
                 .collect(),
             (data_type::DOUBLE, true) => tensor.doubles.iter().map(|&n| n as f32).collect(),
-            (data_type::INT32, true) => tensor.ints32.iter().map(|&n| n as f32).collect(),
+            (data_type::UINT8 | data_type::INT8 | data_type::INT32, true) => {
+                tensor.ints32.iter().map(|&n| n as f32).collect()
+            }
             (data_type::INT64, true) => tensor.ints64.iter().map(|&n| n as f32).collect(),
             (other, _) => return Err(format!("its data type {other} is not supported").into()),
         };

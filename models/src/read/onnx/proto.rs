@@ -70,7 +70,7 @@ pub struct Tensor {
     pub data_type: i32,
     #[prost(float, repeated, tag = "4")]
     pub floats: Vec<f32>,
-    /// Also holds the bits of 16-bit floats.
+    /// Also holds bytes, and the bits of 16-bit floats.
     #[prost(int32, repeated, tag = "5")]
     pub ints32: Vec<i32>,
     #[prost(int64, repeated, tag = "7")]
@@ -88,6 +88,8 @@ pub struct Tensor {
 /// Values of [`Tensor::data_type`].
 pub mod data_type {
     pub const FLOAT: i32 = 1;
+    pub const UINT8: i32 = 2;
+    pub const INT8: i32 = 3;
     pub const INT32: i32 = 6;
     pub const INT64: i32 = 7;
     pub const FLOAT16: i32 = 10;

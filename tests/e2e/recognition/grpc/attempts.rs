@@ -94,6 +94,7 @@ async fn a_vector_or_a_crop_is_told_the_model_and_the_region_that_it_needs() {
     let (model, values) = embedding(&photo(ANN, 2));
     let vector = |model: &str, region| Attempt {
         vector: Some(Vector {
+            liveness: Vec::new(),
             values: values.to_vec(),
             model: model.into(),
             nonce: format!("{model:>16}"),

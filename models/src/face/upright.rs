@@ -1,0 +1,42 @@
+//! Tells a face that lies on its side or its head. The detector finds many such, with the landmarks
+//! of an upright one, and their embeddings all resemble each other.
+
+use super::{Canvas, Detector, Face};
+use crate::{Image, ModelError, Rect};
+
+/// No face that is not upright has scored as much.
+const SURELY_UPRIGHT: f32 = 0.91;
+/// The face is looked at in a square this many times its side, shrunk to `SIDE`.
+const MARGIN: f32 = 2.0;
+const SIDE: u32 = 128;
+
+impl Detector {
+    /// The [quarter turns](Image::turned) under which the face scores best: none for an upright one.
+    pub fn turns_to_upright(&self, image: &Image, face: &Face) -> Result<u8, ModelError> {
+        if face.score >= SURELY_UPRIGHT {
+            return Ok(0);
+        }
+        let side = face.bounds.side() * MARGIN;
+        let [x, y] = (face.bounds.centre()).map(|centre| (centre - side / 2.0).floor().max(0.0));
+        let around = image.crop(Rect {
+            x,
+            y,
+            width: side,
+            height: side,
+        });
+        self.best_turns(&around.shrink_to(SIDE))
+    }
+
+    /// The quarter turns under which the picture's surest face scores best. It is not shrunk.
+    pub fn best_turns(&self, image: &Image) -> Result<u8, ModelError> {
+        let (side, mut best) = (image.longer_side(), (0, 0.0));
+        for turns in 0..4 {
+            let faces = self.detect(&image.clone().turned(turns), side, Canvas::Fitted)?;
+            let score = faces.iter().map(|face| face.score).fold(0.0, f32::max);
+            if score > best.1 {
+                best = (turns, score);
+            }
+        }
+        Ok(best.0)
+    }
+}

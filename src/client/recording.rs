@@ -1,0 +1,85 @@
+//! Keeps a camera's frames while someone makes the movement that a challenge has asked for.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use super::Intent;
+use crate::decide::MOVEMENT_FRAMES;
+
+/// Time to read the hint, and to turn one way and the other.
+const LENGTH: Duration = Duration::from_secs(4);
+/// Sixteen frames in all, which is what an attempt may have.
+const APART: Duration = Duration::from_millis(250);
+/// The node waits no longer, counting the time to send them.
+const TOO_LATE: Duration = Duration::from_secs(8);
+
+pub struct Recording {
+    /// Of the attempt that was challenged.
+    intent: Intent,
+    began: Instant,
+    frames: Vec<Bytes>,
+    /// The next frame that is kept is of this time or later.
+    due: Instant,
+}
+
+pub enum Progress {
+    Going(Recording),
+    Done(Intent, Vec<Bytes>),
+    /// The camera gave too few frames.
+    Abandoned,
+}
+
+impl Recording {
+    pub fn begin(intent: Intent, now: Instant) -> Self {
+        Self {
+            intent,
+            began: now,
+            frames: Vec::new(),
+            due: now,
+        }
+    }
+
+    pub fn take(mut self, frame: Bytes, now: Instant) -> Progress {
+        if now < self.began + LENGTH {
+            if now >= self.due {
+                self.frames.push(frame);
+                self.due = self.began
+                    + APART * (1 + ((now - self.began).as_nanos() / APART.as_nanos()) as u32);
+            }
+            Progress::Going(self)
+        } else if now < self.began + TOO_LATE && self.frames.len() >= MOVEMENT_FRAMES {
+            self.intent.is_movement = true;
+            Progress::Done(self.intent, self.frames)
+        } else {
+            Progress::Abandoned
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many frames are sent of a camera with this time between its own.
+    fn sent(milliseconds: u64) -> Option<usize> {
+        let mut now = Instant::now();
+        let mut recording = Recording::begin(Intent::default(), now);
+        loop {
+            now += Duration::from_millis(milliseconds);
+            match recording.take(Bytes::new(), now) {
+                Progress::Going(going) => recording = going,
+                Progress::Done(_, frames) => return Some(frames.len()),
+                Progress::Abandoned => return None,
+            }
+        }
+    }
+
+    #[test]
+    fn any_camera_gives_what_one_attempt_holds_or_else_nothing() {
+        assert_eq!(
+            [1, 33, 200, 500, 1000].map(sent),
+            [Some(16), Some(16), Some(16), Some(7), None]
+        );
+    }
+}

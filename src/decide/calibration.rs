@@ -1,0 +1,131 @@
+//! Fits each campus's thresholds to its own people. Every pair of them is a sample of strangers.
+
+use serde::Serialize;
+
+use super::gallery::{Gallery, Version};
+use super::model::Model;
+use super::thresholds::{Among, CampusFit, Thresholds};
+use super::{Recognizer, Snapshot};
+use crate::store::{CampusId, Score, Zone};
+
+/// Fewer say less about a campus than the embedder's own curve does.
+const MIN_PEOPLE: usize = 20;
+/// An attempt fits again only once the campus has changed by one in so many. An idle engine follows
+/// every change.
+const STALE_AFTER: usize = 16;
+
+#[derive(Clone, Copy)]
+pub(super) struct Fitted {
+    version: Version,
+    people: usize,
+    fit: Option<CampusFit>,
+}
+
+/// How likely a zone is to admit a stranger.
+#[derive(Debug, Clone, PartialEq, Serialize, utoipa::ToSchema)]
+pub struct FalseAccepts {
+    /// On its campus, with a face.
+    pub people: usize,
+    /// For a face's first try.
+    pub threshold: Score,
+    /// What that would be if it did not follow the campus's people.
+    pub model_threshold: Score,
+    /// The share of strangers' approaches that are expected to be admitted.
+    pub expected_false_accepts: f64,
+    /// Whether that was worked out from the campus's own people.
+    pub fitted: bool,
+}
+
+impl Recognizer {
+    /// The model's thresholds on this campus, whose gallery that is.
+    pub(super) fn thresholds(
+        &self,
+        model: &Model,
+        campus: &CampusId,
+        gallery: &Gallery,
+    ) -> Thresholds {
+        model
+            .thresholds
+            .with(self.fit(model, campus, gallery, false))
+    }
+
+    /// For a gate that has only a part of the campus.
+    pub fn campus_fit(&self, campus: &CampusId, snapshot: &Snapshot) -> Option<CampusFit> {
+        let first = &self.models.first;
+        self.fit(first, campus, snapshot.gallery(&first.id, campus)?, true)
+    }
+
+    /// `None` if nobody on its campus has a face.
+    pub fn false_accepts(&self, zone: &Zone, snapshot: &Snapshot) -> Option<FalseAccepts> {
+        let gallery = snapshot.gallery(self.model(), &zone.campus)?;
+        let (own, fit) = (
+            self.models.first.thresholds,
+            self.campus_fit(&zone.campus, snapshot),
+        );
+        let people = Some(gallery.people()).filter(|people| *people > 0)?;
+        let [model_threshold, threshold] = [own, own.with(fit)]
+            .map(|it| it.to_match(zone.false_accept_target, Among::People(people), 1));
+        // A campus has too few pairs to show that it is much safer than the embedder's own curve says.
+        let expected = [own, own.with(fit)].map(|it| it.false_accepts(threshold, people));
+        let least = expected[0]
+            / if self.lacks_sface().is_some() {
+                1.0
+            } else {
+                10.0
+            };
+        Some(FalseAccepts {
+            people,
+            threshold,
+            model_threshold,
+            expected_false_accepts: expected[1].max(least),
+            fitted: fit.is_some(),
+        })
+    }
+
+    /// Brings one fit that is in use up to date.
+    pub(super) fn refit(&self, snapshot: &Snapshot) {
+        let stale = self
+            .recent()
+            .fits
+            .iter()
+            .find_map(|((model, campus), fitted)| {
+                let gallery = snapshot.gallery(model, campus)?;
+                let model = self.models.deciding().find(|it| it.id == *model)?;
+                (gallery.version() != fitted.version).then(|| (model, campus.clone(), gallery))
+            });
+        if let Some((model, campus, gallery)) = stale {
+            self.fit(model, &campus, gallery, true);
+        }
+    }
+
+    fn fit(
+        &self,
+        model: &Model,
+        campus: &CampusId,
+        gallery: &Gallery,
+        is_exact: bool,
+    ) -> Option<CampusFit> {
+        let (key, version, people) = (
+            (model.id.clone(), campus.clone()),
+            gallery.version(),
+            gallery.people(),
+        );
+        let known = self.recent().fits.get(&key).copied().filter(|known| {
+            known.version == version
+                || !is_exact && known.people.abs_diff(people) * STALE_AFTER < people
+        });
+        let fitted = known.unwrap_or_else(|| {
+            let mut scores = gallery.stranger_scores();
+            let is_enough = scores.len() >= MIN_PEOPLE * (MIN_PEOPLE - 1);
+            let fit = is_enough.then(|| model.thresholds.fit(&mut scores));
+            let fitted = Fitted {
+                version,
+                people,
+                fit,
+            };
+            self.recent().fits.insert(key, fitted);
+            fitted
+        });
+        fitted.fit
+    }
+}

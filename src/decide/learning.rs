@@ -1,0 +1,72 @@
+//! Whether a frame in which someone was admitted may become another photo of them.
+
+use models::Direction;
+use zeroize::Zeroizing;
+
+use super::enrolment::{GOOD_QUALITY, MIN_FACE, kept_crop};
+use super::thresholds::Among;
+use super::{Case, Recognizer, Signs, Snapshot, centre, cosine};
+use crate::store::{Finding, Liveness, PersonKey, Score, Template, Zone};
+
+/// Without a card, the face must pass the threshold by this much. A hundredth as many strangers do.
+const WIDE_MARGIN: f32 = 0.1;
+/// Nobody else may come this near.
+const MIN_LEAD: f32 = 0.2;
+/// A photo that is more like one that they have adds nothing.
+const NOTHING_NEW: Score = Score(0.92);
+
+/// A first test of an admitted face, which costs nothing.
+pub fn may_learn_from(finding: &Finding, has_card: bool) -> bool {
+    let lead = (finding.score.zip(finding.threshold)).map(|(score, least)| score.0 - least.0);
+    finding.liveness != Liveness::Off
+        && finding
+            .quality
+            .is_some_and(|quality| quality >= GOOD_QUALITY)
+        && (has_card || lead.is_some_and(|lead| lead >= WIDE_MARGIN))
+}
+
+impl Recognizer {
+    /// The crop to keep of the attempt's best frame, if that is fit to enrol and live on its own.
+    pub fn crop_to_learn(&self, mut case: Case) -> Option<Zeroizing<Vec<u8>>> {
+        let best = self.burst(&mut case).ok()?.ok()?.best;
+        let zone = &case.settings.zone;
+        let signs = Signs {
+            log_odds: vec![self.log_odds(&best, zone.liveness).ok()?],
+            movement: None,
+        };
+        let is_fit = best.face.bounds.side() >= MIN_FACE && best.quality >= GOOD_QUALITY;
+        (is_fit && signs.is_clearly_live(zone.liveness_cut))
+            .then(|| kept_crop(&best.image, &best.face).ok())?
+    }
+
+    /// The crop's templates, if it is beyond doubt this person. Only their `enrolled` templates count
+    /// for that, or one learned photo could lead to the next, and away from them.
+    pub fn templates_to_learn(
+        &self,
+        crop: &[u8],
+        (person, has_card): (PersonKey, bool),
+        [enrolled, learned]: [&[Template]; 2],
+        zone: &Zone,
+        snapshot: &Snapshot,
+    ) -> Option<Vec<Template>> {
+        let first = Some(&self.models.first).filter(|_| self.lacks_sface().is_none())?;
+        let models = Vec::from_iter(self.all_models().into_iter().cloned());
+        let templates = self.templates(crop, &models).ok()?;
+        let new = &templates.first()?.vector;
+        let is_firsts = |template: &&Template| template.model == first.id;
+
+        let gallery = snapshot.gallery(&first.id, &zone.campus)?;
+        let threshold = (self.thresholds(first, &zone.campus, gallery)).to_match(
+            zone.false_accept_target,
+            Among::People(gallery.people()),
+            1,
+        );
+        let score = cosine(&centre(enrolled.iter().filter(is_firsts)), new).0;
+        let mut nearest = gallery.nearest(&Direction::of(new)?).into_iter().flatten();
+        let mut held = enrolled.iter().chain(learned).filter(is_firsts);
+        let is_theirs = gallery.contains(person)
+            && score >= threshold.0 + if has_card { 0.0 } else { WIDE_MARGIN }
+            && nearest.all(|it| it.person == person || it.score.0 <= score - MIN_LEAD);
+        (is_theirs && held.all(|it| cosine(&it.vector, new) < NOTHING_NEW)).then_some(templates)
+    }
+}

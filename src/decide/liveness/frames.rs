@@ -1,0 +1,75 @@
+//! Runs the liveness nets over the frames of one attempt.
+
+use models::{LivenessNet, ModelError};
+
+use super::{MOST_AGAINST, SETTLED, Signs, evidence};
+use crate::decide::frames::{Burst, Picture};
+use crate::decide::{Case, RecognizeError, Recognizer, cosine};
+use crate::exchange::Stage;
+use crate::store::{Liveness, Score};
+
+/// Frames of one person, even turned, score more, and two strangers in a thousand do.
+const SAME_FACE: Score = Score(0.35);
+/// Under `strict`, a frame's log-odds are at most this far above the wide net's.
+const STRICT_LEAD: f32 = 1.0;
+
+impl Recognizer {
+    /// `None` where liveness is off. `face` is the embedding of the burst's best frame.
+    pub(in crate::decide) fn signs(
+        &self,
+        burst: &Burst,
+        face: &[f32],
+        case: &mut Case,
+    ) -> Result<Option<Signs>, RecognizeError> {
+        let (tier, cut) = (case.settings.zone.liveness, case.settings.zone.liveness_cut);
+        if tier == Liveness::Off {
+            return Ok(None);
+        }
+        let mut signs = Signs {
+            log_odds: vec![self.log_odds(&burst.best, tier)?],
+            movement: self.movement(burst, face, case)?,
+        };
+        for index in burst.others_by_quality() {
+            let so_far = signs.evidence(cut);
+            if so_far >= SETTLED || so_far <= MOST_AGAINST {
+                break;
+            }
+            let picture = self.picture(burst, index, case)?;
+            let log_odds = self.log_odds(&picture, tier)?;
+            // Or whoever holds up a photo could lend it their own live face.
+            if evidence(log_odds, cut) <= 0.0 || self.shows(&picture, face)? {
+                signs.log_odds.push(log_odds);
+            }
+        }
+        case.timings.lap(Stage::Liveness);
+        Ok(Some(signs))
+    }
+
+    pub(super) fn shows(&self, picture: &Picture, face: &[f32]) -> Result<bool, ModelError> {
+        let embedding = self.engine.embed(&picture.image, &picture.face)?;
+        Ok(cosine(&zeroize::Zeroizing::new(embedding), face) >= SAME_FACE)
+    }
+
+    pub(in crate::decide) fn log_odds(
+        &self,
+        picture: &Picture,
+        tier: Liveness,
+    ) -> Result<f32, ModelError> {
+        let run = |net| self.engine.liveness(&picture.image, &picture.face, net);
+        Ok(combine(
+            tier,
+            run(LivenessNet::Near)?.log_odds,
+            run(LivenessNet::Wide)?.log_odds,
+        ))
+    }
+}
+
+/// Surroundings alone can make the wide net sure that a spoof is live, so it may halve the near net's
+/// doubt and never overrule it. `strict` never passes a face that `balanced` refuses.
+fn combine(tier: Liveness, near: f32, wide: f32) -> f32 {
+    let balanced = near.midpoint(if near < 0.0 { wide.min(0.0) } else { wide });
+    match tier {
+        Liveness::Strict => balanced.min(wide + STRICT_LEAD),
+        _ => balanced,
+    }
+}

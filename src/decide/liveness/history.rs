@@ -1,0 +1,177 @@
+//! What each gate has lately seen of each person's face: the evidence that it was live, the spoofs
+//! of it, and the challenge that it was set. Trying again adds to that, and so is no new chance.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use super::{FRAME_FOR, LIVE, MOST_AGAINST, Movement, SPOOF, Signs};
+use crate::store::{Gate, GateKey, Liveness, PersonKey, Reason, Zone, random};
+
+/// Evidence for a face, and a challenge, last this long. Someone else may stand there afterwards.
+const APPROACH: Duration = Duration::from_secs(10);
+/// Evidence against it lasts this long, and so does the restriction after repeated spoofs.
+const MEMORY: Duration = Duration::from_secs(300);
+const SPOOFS_TO_RESTRICT: u8 = 3;
+/// After so many, only a card will do.
+const MAX_FAILED_CHALLENGES: u8 = 5;
+/// Attempts in a row that settle nothing, before a card is suggested.
+const MAX_UNDECIDED: u8 = 20;
+
+/// An attempt whose face has matched someone.
+pub struct Presentation<'a> {
+    pub gate: &'a Gate,
+    pub zone: &'a Zone,
+    pub person: PersonKey,
+    /// `None` from a gate that is trusted to have checked.
+    pub signs: Option<&'a Signs>,
+    pub is_exit: bool,
+    pub has_card: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Verdict {
+    pub reason: Reason,
+    /// This spoof, or this failed challenge, has begun a restriction.
+    pub alarm: bool,
+}
+
+#[derive(Default)]
+pub struct History(HashMap<(GateKey, PersonKey), Record>);
+
+struct Record {
+    /// The gate's `spoofs_cleared_at` when it began. Any other value ends it.
+    cleared: Option<Timestamp>,
+    seen_at: Instant,
+    forgotten_at: Instant,
+    evidence: f32,
+    undecided: u8,
+    spoofs: u8,
+    restricted_until: Option<Instant>,
+    /// It stays until it is met, or asking again would be a way to choose one.
+    challenge: Option<(Movement, Reason)>,
+    asked_at: Option<Instant>,
+    failures: u8,
+}
+
+impl History {
+    pub fn judge(&mut self, shown: &Presentation<'_>, now: Instant) -> Verdict {
+        let (key, cleared) = (
+            (shown.gate.key, shown.person),
+            shown.gate.door.spoofs_cleared_at,
+        );
+        let known = self.0.remove(&key);
+        let mut record = (known.filter(|it| it.cleared == cleared && now < it.forgotten_at))
+            .unwrap_or_else(|| Record::new(cleared, now));
+        let (failures, reason) = (record.failures, record.judge(shown, now));
+        let is_last_failure =
+            failures < record.failures && record.failures == MAX_FAILED_CHALLENGES;
+        let alarm = (reason == Reason::Spoof && record.count_spoof(now)) || is_last_failure;
+        if reason != Reason::Matched || record.is_restricted(now) {
+            self.0.insert(key, record);
+        }
+        Verdict { reason, alarm }
+    }
+
+    pub fn tidy(&mut self, now: Instant) {
+        self.0.retain(|_, record| now < record.forgotten_at);
+    }
+}
+
+impl Record {
+    fn new(cleared: Option<Timestamp>, now: Instant) -> Self {
+        Self {
+            cleared,
+            seen_at: now,
+            forgotten_at: now + MEMORY,
+            evidence: 0.0,
+            undecided: 0,
+            spoofs: 0,
+            restricted_until: None,
+            challenge: None,
+            asked_at: None,
+            failures: 0,
+        }
+    }
+
+    fn is_restricted(&self, now: Instant) -> bool {
+        self.restricted_until.is_some_and(|until| now < until)
+    }
+
+    fn judge(&mut self, shown: &Presentation<'_>, now: Instant) -> Reason {
+        if now >= std::mem::replace(&mut self.seen_at, now) + APPROACH {
+            (self.evidence, self.undecided) = (self.evidence.min(0.0), 0);
+        }
+        let own = (shown.signs).map_or(FRAME_FOR, |it| it.evidence(shown.zone.liveness_cut));
+        if own < 0.0 {
+            self.forgotten_at = now + MEMORY;
+        }
+        let is_exempt = shown.is_exit || shown.has_card;
+        if shown.zone.liveness != Liveness::Challenge && (is_exempt || !self.is_restricted(now)) {
+            self.weigh(own)
+        } else if self.failures >= MAX_FAILED_CHALLENGES && !is_exempt {
+            Reason::TooManyTries
+        } else {
+            self.challenge(own, shown.signs.and_then(|it| it.movement), now)
+        }
+    }
+
+    fn weigh(&mut self, own: f32) -> Reason {
+        self.evidence = (self.evidence + own).max(MOST_AGAINST);
+        if self.evidence >= LIVE {
+            (self.evidence, self.undecided) = (0.0, 0);
+            Reason::Matched
+        } else if self.evidence.max(own) <= SPOOF || self.evidence == MOST_AGAINST {
+            Reason::Spoof
+        } else if self.undecided == MAX_UNDECIDED {
+            self.undecided = 0;
+            Reason::TooManyTries
+        } else {
+            self.undecided += 1;
+            Reason::MoreFrames
+        }
+    }
+
+    fn challenge(&mut self, own: f32, movement: Option<Movement>, now: Instant) -> Reason {
+        let is_awaited = self.asked_at.is_some_and(|at| now < at + APPROACH);
+        let answer = movement.filter(|_| is_awaited);
+        if answer.is_some() {
+            self.asked_at = None;
+            if answer == self.challenge.map(|(asked, _)| asked) && own >= 0.0 {
+                (self.challenge, self.failures, self.evidence) = (None, 0, 0.0);
+                return Reason::Matched;
+            }
+            self.failures = self.failures.saturating_add(1);
+            self.forgotten_at = now + MEMORY;
+        }
+        if own <= SPOOF {
+            self.evidence = (self.evidence + own).max(MOST_AGAINST);
+            return Reason::Spoof;
+        } else if answer.is_some() {
+            return Reason::ChallengeFailed;
+        }
+        if self.challenge.is_none() {
+            let choose =
+                |[byte]: [u8; 1]| Movement::ASKED[usize::from(byte) % Movement::ASKED.len()];
+            self.challenge = random().ok().map(choose);
+        }
+        self.asked_at = Some(now);
+        self.forgotten_at = self.forgotten_at.max(now + APPROACH);
+        self.challenge
+            .map_or(Reason::TooManyTries, |(_, reason)| reason)
+    }
+
+    /// Whether it begins a restriction.
+    fn count_spoof(&mut self, now: Instant) -> bool {
+        self.spoofs = self.spoofs.saturating_add(1);
+        let begins = self.spoofs >= SPOOFS_TO_RESTRICT && !self.is_restricted(now);
+        if begins {
+            self.restricted_until = Some(now + MEMORY);
+        }
+        begins
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,125 @@
+//! The head movements of a challenge, and reading one from an attempt's frames.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::decide::frames::Burst;
+use crate::decide::{Case, RecognizeError, Recognizer};
+use crate::store::Reason;
+
+/// An attempt with this many frames is read as a movement.
+pub const MOVEMENT_FRAMES: usize = 5;
+/// In [`models::Face::yaw`]: the most that the first frame may be turned, and the least that a turn
+/// differs from it. That is about fifteen degrees.
+const FRONTAL: f32 = 0.35;
+const TURNED: f32 = 0.1;
+/// Of a turn, this much must be more than a flat picture can show.
+const PARALLAX: f32 = 0.025;
+/// The frames that must show each turn, and the most that are tried.
+const PROOFS: usize = 2;
+const TRIES: usize = 4;
+/// With more, the head is shaking.
+const MAX_TURNS: usize = 3;
+
+/// To the person's own left and right.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Movement {
+    Left,
+    Right,
+    LeftRight,
+    RightLeft,
+    /// None, or one that is never asked for.
+    Other,
+}
+
+impl Movement {
+    pub const ASKED: [(Self, Reason); 4] = [
+        (Self::Left, Reason::TurnLeft),
+        (Self::Right, Reason::TurnRight),
+        (Self::LeftRight, Reason::TurnLeftRight),
+        (Self::RightLeft, Reason::TurnRightLeft),
+    ];
+
+    /// Each turn is true if it is to the left.
+    fn of(turns: &[bool]) -> Self {
+        match turns {
+            [true] => Self::Left,
+            [false] => Self::Right,
+            [true, false] => Self::LeftRight,
+            [false, true] => Self::RightLeft,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// The runs of frames that are turned one way from the first, with whether that is to the left.
+fn turns(yaws: &[f32]) -> Vec<(bool, Range<usize>)> {
+    let side = |yaw: &f32| ((yaw - yaws[0]).abs() >= TURNED).then_some(*yaw > yaws[0]);
+    let mut end = 0;
+    let runs = yaws.chunk_by(|a, b| side(a) == side(b)).filter_map(|run| {
+        end += run.len();
+        Some((
+            side(&run[0]).filter(|_| run.len() >= PROOFS)?,
+            end - run.len()..end,
+        ))
+    });
+    runs.collect()
+}
+
+impl Recognizer {
+    pub(super) fn movement(
+        &self,
+        burst: &Burst,
+        face: &[f32],
+        case: &mut Case,
+    ) -> Result<Option<Movement>, RecognizeError> {
+        if burst.len() < MOVEMENT_FRAMES {
+            return Ok(None);
+        }
+        let (indices, yaws): (Vec<_>, Vec<_>) = burst.yaws().unzip();
+        let turns = turns(&yaws);
+        if !(1..=MAX_TURNS).contains(&turns.len()) || yaws[0].abs() > FRONTAL {
+            return Ok(Some(Movement::Other));
+        }
+        let first = self.picture(burst, indices[0], case)?;
+        if !self.shows(&first, face)? {
+            return Ok(Some(Movement::Other));
+        }
+        let mut proven = Vec::new();
+        for (is_left, run) in turns {
+            // Far enough to show depth, and not so far that the face is hard to know.
+            let awkwardness = |at: &usize| ((yaws[*at] - yaws[0]).abs() - 3.0 * TURNED).abs();
+            let mut frames = Vec::from_iter(run);
+            frames.sort_by(|a, b| awkwardness(a).total_cmp(&awkwardness(b)));
+            let mut proofs = 0;
+            for at in frames.into_iter().take(TRIES) {
+                let turned = self.picture(burst, indices[at], case)?;
+                let parallax = (self.engine.detector())
+                    .parallax((&first.image, &first.face), (&turned.image, &turned.face))?;
+                let parallax = if is_left { parallax } else { -parallax };
+                proofs += usize::from(parallax >= PARALLAX && self.shows(&turned, face)?);
+                if proofs == PROOFS {
+                    proven.push(is_left);
+                    break;
+                }
+            }
+        }
+        proven.dedup();
+        Ok(Some(Movement::of(&proven)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_turn_is_two_frames_in_a_row_that_differ_from_the_first() {
+        let yaws = [0.1, 0.25, 0.1, 0.3, 0.4, 0.15, -0.1, -0.2, -0.1, 0.1];
+
+        assert_eq!(turns(&yaws), [(true, 3..5), (false, 6..9)]);
+        assert_eq!(turns(&[0.3; 8]), []);
+        assert_eq!(turns(&[]), []);
+    }
+}

@@ -1,0 +1,126 @@
+//! The embedders that a recognizer has, and the part that each plays.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use models::{Embedder, EmbedderModel, EmbedderSpec, Engine, ModelError, manifest};
+use proxy_config::{Alignment, Channels, Recognition};
+
+use super::thresholds::Thresholds;
+use crate::store::Fingerprint;
+
+/// Intel's share of a second look. With more, strangers from one region would score higher than
+/// SFace's thresholds allow for.
+const INTEL_WEIGHT: f32 = 0.2;
+
+#[derive(Clone)]
+pub(super) struct Model {
+    pub embedder: Arc<Embedder>,
+    pub id: Fingerprint,
+    pub thresholds: Thresholds,
+}
+
+/// It has a share of a doubtful score.
+pub(super) struct Second {
+    pub model: Model,
+    pub weight: f32,
+    /// Puts its scores on the first embedder's scale.
+    pub offset: f32,
+}
+
+pub(super) struct Models {
+    pub first: Model,
+    pub second: Option<Second>,
+    /// Intel's, for those who have no template from SFace yet.
+    pub fallback: Option<Model>,
+    /// Why SFace cannot be had, so that Intel's is the first.
+    pub no_sface: Option<String>,
+}
+
+/// The first embedder to load, and why that is not SFace if it should be.
+pub(super) fn first(dir: &Path, config: &Recognition) -> (EmbedderModel, Option<String>) {
+    let sface = || manifest::SFACE.verify(&dir.join(manifest::SFACE.name));
+    match config.embedder.as_ref().ok_or_else(sface) {
+        Ok(own) => (custom(own), None),
+        Err(Ok(())) => (EmbedderModel::SFace, None),
+        Err(Err(error)) => (EmbedderModel::Intel, Some(error.to_string())),
+    }
+}
+
+impl Model {
+    fn new(embedder: Arc<Embedder>, thresholds: Thresholds) -> Self {
+        Self {
+            id: Fingerprint(embedder.fingerprint().to_owned()),
+            embedder,
+            thresholds,
+        }
+    }
+}
+
+impl Models {
+    /// `engine` has the [`first`].
+    pub fn load(
+        engine: &Engine,
+        config: &Recognition,
+        no_sface: Option<String>,
+    ) -> Result<Self, ModelError> {
+        let load =
+            |model, thresholds| Ok(Model::new(engine.load_embedder(&model)?.into(), thresholds));
+        let (thresholds, fallback) = match (&config.embedder, &no_sface) {
+            (Some(own), _) => (Thresholds::custom(own), None),
+            (None, Some(_)) => (Thresholds::INTEL, None),
+            (None, None) => (
+                Thresholds::SFACE,
+                Some(load(EmbedderModel::Intel, Thresholds::INTEL)?),
+            ),
+        };
+        let first = Model::new(engine.embedder().clone(), thresholds);
+        let second = match &config.second_embedder {
+            Some(own) => Some(Second {
+                model: load(custom(own), Thresholds::custom(own))?,
+                weight: 0.5,
+                offset: thresholds.offset_from(Thresholds::custom(own)),
+            }),
+            None => fallback.clone().map(|model| Second {
+                model,
+                weight: INTEL_WEIGHT,
+                offset: 0.0,
+            }),
+        };
+        Ok(Self {
+            // The first embedder again would add nothing.
+            second: second.filter(|second| second.model.id != first.id),
+            first,
+            fallback,
+            no_sface,
+        })
+    }
+
+    /// Those whose templates can identify someone.
+    pub fn deciding(&self) -> impl Iterator<Item = &Model> {
+        std::iter::once(&self.first).chain(&self.fallback)
+    }
+
+    /// Each once, and the first embedder first.
+    pub fn all(&self) -> impl Iterator<Item = &Model> {
+        let second = self.second.as_ref().map(|second| &second.model);
+        let is_new = |second: &&Model| self.deciding().all(|known| known.id != second.id);
+        self.deciding().chain(second.filter(is_new))
+    }
+}
+
+fn custom(embedder: &proxy_config::Embedder) -> EmbedderModel {
+    EmbedderModel::Custom(EmbedderSpec {
+        file: embedder.file.clone(),
+        alignment: match embedder.alignment {
+            Alignment::ArcFace => models::Alignment::ArcFace,
+            Alignment::Intel => models::Alignment::Intel,
+        },
+        channels: match embedder.channels {
+            Channels::Rgb => models::Channels::Rgb,
+            Channels::Bgr => models::Channels::Bgr,
+        },
+        mean: embedder.mean,
+        std: embedder.std,
+    })
+}

@@ -1,0 +1,296 @@
+//! The score that a match needs, from how highly an embedder scores strangers. docs/recognition.md
+//! has the measurements.
+
+use proxy_config::USUAL_STRANGER_SCORE;
+use serde::{Deserialize, Serialize};
+
+use crate::store::{FalseAcceptTarget, Score};
+
+/// The share of the target that a face's first try may spend. Most people need no other.
+const FIRST_TRY: f64 = 2.0 / 3.0;
+/// An embedder's `stranger_score` is what this share of strangers reach.
+const STRANGER_RATE: f64 = 1e-4;
+/// However lax the target, a comparison passes no more strangers than this. Far stricter than a claim
+/// needs, because an impostor chooses whom to claim to be.
+const FLOOR_RATE: f64 = 1e-4;
+/// Someone has a look-alike if another person scores what this share of strangers would.
+const LOOK_ALIKE_RATE: f64 = 0.05;
+/// A smaller one enrols as if it were this large, or a cousin could be taken for a duplicate.
+const SMALL_CAMPUS: usize = 50;
+/// So that a photo still matches itself, however alike a campus's people are.
+const CEILING: f64 = 0.95;
+/// A fit reads the score that this many comparisons reach, and none rarer than `RAREST_FITTED`, so
+/// that a few twins do not move it.
+const TAIL_COMPARISONS: usize = 40;
+const RAREST_FITTED: f64 = 1e-3;
+
+/// How highly an embedder scores a stranger against one enrolled person.
+#[derive(Debug)]
+struct Curve {
+    /// A share of comparisons, from a half down, and the score that they reach.
+    points: &'static [(f64, f64)],
+    /// Beyond those, each tenfold rarer score is this much higher.
+    per_decade: f64,
+    /// From this score two photos are of one person, and under the second they are not.
+    enrolment: [f64; 2],
+}
+
+const SFACE: Curve = Curve {
+    points: &[
+        (0.5, 0.102),
+        (0.25, 0.162),
+        (0.1, 0.216),
+        (1e-2, 0.309),
+        (1e-3, 0.378),
+        (1e-4, 0.435),
+    ],
+    per_decade: 0.046,
+    enrolment: [0.6, 0.27],
+};
+
+/// Intel's embedder among people of one region, where it confuses strangers most.
+const INTEL: Curve = Curve {
+    points: &[
+        (0.5, 0.127),
+        (0.25, 0.216),
+        (0.1, 0.296),
+        (1e-2, 0.43),
+        (1e-3, 0.53),
+        (1e-4, 0.6),
+    ],
+    per_decade: 0.045,
+    enrolment: [0.72, 0.2],
+};
+
+/// For an operator's own, of which one score is known. It has the longest tail that was measured.
+const CUSTOM: Curve = Curve {
+    points: &[
+        (0.5, 0.005),
+        (0.25, 0.069),
+        (0.1, 0.127),
+        (1e-2, 0.24),
+        (1e-3, 0.355),
+        (1e-4, USUAL_STRANGER_SCORE as f64),
+        (3e-5, 0.505),
+        (8e-6, 0.55),
+    ],
+    per_decade: 0.06,
+    enrolment: [0.65, 0.2],
+};
+
+/// Whom a face is compared with.
+#[derive(Debug, Clone, Copy)]
+pub enum Among {
+    People(usize),
+    Claimed,
+}
+
+/// How a campus's people score against each other, beside the embedder's own curve.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct CampusFit {
+    median: f64,
+    /// How many times wider their scores spread.
+    spread: f64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Thresholds {
+    curve: &'static Curve,
+    shift: f64,
+    fit: Option<CampusFit>,
+}
+
+impl Thresholds {
+    pub const SFACE: Self = Self::of(&SFACE, 0.0);
+    pub const INTEL: Self = Self::of(&INTEL, 0.0);
+
+    const fn of(curve: &'static Curve, shift: f64) -> Self {
+        let fit = None;
+        Self { curve, shift, fit }
+    }
+
+    pub fn custom(embedder: &proxy_config::Embedder) -> Self {
+        Self::of(
+            &CUSTOM,
+            (embedder.stranger_score - USUAL_STRANGER_SCORE).into(),
+        )
+    }
+
+    /// A fit only ever raises them.
+    pub fn with(self, fit: Option<CampusFit>) -> Self {
+        Self { fit, ..self }
+    }
+
+    /// `scores` are between different people. It needs a few hundred.
+    pub fn fit(self, scores: &mut [f32]) -> CampusFit {
+        let count = scores.len() as f64;
+        let rate = (TAIL_COMPARISONS as f64 / count).clamp(RAREST_FITTED, 0.25);
+        let [median, tail] = [0.5, rate].map(|rate| {
+            let rank = (rate * count) as usize;
+            f64::from(*scores.select_nth_unstable_by(rank, |a, b| b.total_cmp(a)).1)
+        });
+        let spread = (tail - median) / (self.own(rate) - self.own(0.5));
+        CampusFit { median, spread }
+    }
+
+    /// A stranger is compared with everyone, and may try again and again. So each comparison of
+    /// each try gets its share of the target, and the shares of all tries add up to the whole.
+    pub fn to_match(self, target: FalseAcceptTarget, among: Among, tries: u32) -> Score {
+        let people = match among {
+            Among::People(people) => people.max(1),
+            Among::Claimed => 1,
+        };
+        self.reached_by((target.get() * share(tries) / people as f64).min(FLOOR_RATE))
+    }
+
+    /// The share of strangers' approaches that this first threshold admits: by the campus's fit,
+    /// if there is one.
+    pub fn false_accepts(self, threshold: Score, people: usize) -> f64 {
+        let (mut common, mut rare) = (0.0, -15.0);
+        for _ in 0..40 {
+            let middle = f64::midpoint(common, rare);
+            let rate = 10f64.powf(middle);
+            match self.fitted(rate).unwrap_or(self.own(rate)) < threshold.0.into() {
+                true => common = middle,
+                false => rare = middle,
+            }
+        }
+        (10f64.powf(rare) * people as f64 / FIRST_TRY).min(1.0)
+    }
+
+    pub fn look_alike(self, people: usize) -> Score {
+        self.reached_by((LOOK_ALIKE_RATE / people.max(1) as f64).min(5.0 * FLOOR_RATE))
+    }
+
+    /// Above nearly any score of two different people, and no higher than a door asks by default.
+    pub fn same_person(self, people: usize) -> Score {
+        let door = self.own(STRANGER_RATE * FIRST_TRY / people.max(SMALL_CAMPUS) as f64);
+        Score(door.min(self.curve.enrolment[0] + self.shift) as f32)
+    }
+
+    /// Below nearly every score of two photos of one person.
+    pub fn another_person(self) -> Score {
+        Score(self.curve.enrolment[1] as f32)
+    }
+
+    /// What to add to a score from the embedder of `other`, for it to be worth as much here.
+    pub fn offset_from(self, other: Self) -> f32 {
+        (self.own(STRANGER_RATE) - other.own(STRANGER_RATE)) as f32
+    }
+
+    fn reached_by(self, rate: f64) -> Score {
+        let fitted = self.fitted(rate).map_or(0.0, |score| score.min(CEILING));
+        Score(self.own(rate).max(fitted) as f32)
+    }
+
+    fn fitted(self, rate: f64) -> Option<f64> {
+        (self.fit).map(|fit| fit.median + fit.spread * (self.own(rate) - self.own(0.5)))
+    }
+
+    /// The score that this share of comparisons with a stranger reach.
+    fn own(self, rate: f64) -> f64 {
+        let (points, decades_below) = (self.curve.points, |known: f64| (known / rate).log10());
+        let (last_rate, last_score) = points[points.len() - 1];
+        let between = (points.array_windows()).find(|[_, (rarer, _)]| rate >= *rarer);
+        let score = between.map_or(
+            last_score + self.curve.per_decade * decades_below(last_rate),
+            |[(common, low), (rarer, high)]| {
+                low + (high - low) * decades_below(*common) / (common / rarer).log10()
+            },
+        );
+        score + self.shift
+    }
+}
+
+fn share(tries: u32) -> f64 {
+    match f64::from(tries) {
+        ..=1.0 => FIRST_TRY,
+        tries => (1.0 - FIRST_TRY) / (tries * (tries - 1.0)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(thresholds: Thresholds, target: f64, people: usize) -> f32 {
+        (thresholds.to_match(target.try_into().unwrap(), Among::People(people), 1)).0
+    }
+
+    /// Normally distributed.
+    fn scores(count: usize, mean: f32, deviation: f32) -> Vec<f32> {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut normal = || (0..48).map(|_| rng.f32() - 0.5).sum::<f32>() / 2.0;
+        (0..count).map(|_| mean + deviation * normal()).collect()
+    }
+
+    #[test]
+    fn the_default_target_gives_the_documented_thresholds() {
+        for (people, sface, intel) in [
+            (10, 0.489, 0.653),
+            (250, 0.553, 0.716),
+            (2_000, 0.595, 0.756),
+            (20_000, 0.641, 0.801),
+            (100_000, 0.673, 0.833),
+        ] {
+            for (thresholds, expected) in [(Thresholds::SFACE, sface), (Thresholds::INTEL, intel)] {
+                assert!(
+                    (at(thresholds, 1e-4, people) - expected).abs() < 0.001,
+                    "{people}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn more_people_a_tighter_target_or_any_fit_never_lower_the_threshold() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..5_000 {
+            let target = 10f64.powf(-1.4 - 4.0 * rng.f64());
+            let people = 10f64.powf(6.0 * rng.f64()) as usize;
+            let (median, spread) = (rng.f64() - 0.3, 3.0 * rng.f64());
+            let fitted = Thresholds::SFACE.with(Some(CampusFit { median, spread }));
+            let base = at(fitted, target, people);
+
+            assert!((at(Thresholds::SFACE, target, people)..1.0).contains(&base) && base >= 0.435);
+            assert!(at(fitted, target, people + 1) >= base);
+            assert!(at(fitted, target * 0.9, people) >= base);
+        }
+    }
+
+    #[test]
+    fn however_often_a_face_tries_its_chances_add_up_to_no_more_than_the_target() {
+        let total: f64 = (1..100_000).map(share).sum();
+        assert!((0.999..=1.0).contains(&total));
+
+        let on_try = |n| Thresholds::SFACE.to_match(1e-4.try_into().unwrap(), Among::Claimed, n);
+        assert!([1, 2, 3, u32::MAX].map(on_try).is_sorted_by(|a, b| a < b));
+    }
+
+    #[test]
+    fn a_campus_of_people_who_look_alike_gets_the_threshold_that_keeps_its_target() {
+        let own = Thresholds::SFACE;
+        let fitted = own.with(Some(own.fit(&mut scores(60_000, 0.15, 0.11))));
+
+        // One comparison in 3.75 million lies 5.01 deviations above the mean.
+        let threshold = at(fitted, 1e-4, 250);
+        assert!(
+            (threshold - (0.15 + 5.01 * 0.11)).abs() < 0.02,
+            "{threshold}"
+        );
+        assert!((fitted.false_accepts(Score(threshold), 250) / 1e-4 - 1.0).abs() < 0.01);
+        assert!(fitted.false_accepts(Score(at(own, 1e-4, 250)), 250) > 1e-2);
+    }
+
+    #[test]
+    fn a_few_twins_or_people_who_differ_much_change_nothing() {
+        let own = Thresholds::SFACE;
+        let mut scores = scores(10_000, 0.05, 0.08);
+        scores[..10].fill(0.95);
+
+        assert_eq!(
+            at(own.with(Some(own.fit(&mut scores))), 1e-4, 100),
+            at(own, 1e-4, 100)
+        );
+    }
+}

@@ -1,0 +1,93 @@
+//! Makes the templates that photos lack, from their kept crops: after a release or a config has brought
+//! another embedder. What is done stays done, so it goes on after a restart.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Enroller;
+use crate::decide::Recognizer;
+use crate::store::{Db, PhotoCursor, StoreError};
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+const AFTER_FAILURE: Duration = Duration::from_secs(10);
+
+/// How far a pass over the photos has come.
+#[derive(Default)]
+pub(super) struct Pass {
+    after: PhotoCursor,
+    done: usize,
+    failed: usize,
+}
+
+impl Enroller {
+    /// Passes over the photos once for each recognizer that comes to decide.
+    pub async fn backfill(&self) {
+        let mut filled = std::sync::Weak::new();
+        loop {
+            if let Ok(recognizer) = self.recognizer.get()
+                && !filled.ptr_eq(&Arc::downgrade(&recognizer))
+            {
+                match self.fill_all(&recognizer).await {
+                    Ok(()) => filled = Arc::downgrade(&recognizer),
+                    Err(error) => {
+                        tracing::error!(
+                            "cannot make the templates that photos lack, and will try again: {error}"
+                        );
+                        tokio::time::sleep(AFTER_FAILURE).await;
+                    }
+                }
+            }
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+    }
+
+    async fn fill_all(&self, recognizer: &Arc<Recognizer>) -> Result<(), StoreError> {
+        let mut pass = Pass::default();
+        while self.store.read_bulk(Db::enrols).await?
+            && self.fill_some(recognizer, &mut pass).await?
+        {}
+        let Pass { done, failed, .. } = pass;
+        if done + failed > 0 {
+            tracing::info!(
+                "made new templates of {done} earlier photos, and could not of {failed}"
+            );
+        }
+        Ok(())
+    }
+
+    /// False once the pass has ended.
+    pub(super) async fn fill_some(
+        &self,
+        recognizer: &Arc<Recognizer>,
+        pass: &mut Pass,
+    ) -> Result<bool, StoreError> {
+        let (models, after) = (
+            Vec::from_iter(recognizer.all_models().into_iter().cloned()),
+            pass.after,
+        );
+        let photos = (self
+            .store
+            .read_bulk(move |db| db.photos_without(&models, after)))
+        .await?;
+        let (is_more, mut made) = (!photos.is_empty(), Vec::new());
+        for photo in photos {
+            pass.after = photo.cursor;
+            let recognizer = recognizer.clone();
+            let embed =
+                move || Some((recognizer.templates(&photo.crop, &photo.lacks).ok()?, photo));
+            match self.workshop.run(embed).await? {
+                Some(both) => made.push(both),
+                None => pass.failed += 1,
+            }
+        }
+        pass.done += made.len();
+        if !made.is_empty() {
+            let add = move |db: &Db| {
+                made.iter()
+                    .try_for_each(|(new, photo)| db.add_templates(photo, new))
+            };
+            self.store.write(add).await?;
+        }
+        Ok(is_more)
+    }
+}

@@ -1,0 +1,116 @@
+//! Photos that people gain at gates, with a consent of its own.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+use serde_json::json;
+
+use super::error::unless_damaged;
+use super::ids::Millis;
+use super::photos::PhotoKey;
+use super::{
+    ChangeNumber, Db, Deed, Digest, Faces, GateId, PersonKey, StoreError, Template, TokenId,
+};
+
+/// Nobody gains photos beyond so many in all, since more hardly match better.
+const ENOUGH_PHOTOS: u32 = 3;
+/// So that they are not all of one moment.
+const APART: SignedDuration = SignedDuration::from_hours(1);
+
+#[derive(Debug, Clone, PartialEq, Serialize, utoipa::ToSchema)]
+pub struct LearnedPhoto {
+    pub gate: GateId,
+    pub added_at: Timestamp,
+    #[serde(skip)]
+    key: PhotoKey,
+}
+
+impl Db {
+    /// Oldest first.
+    pub fn learned(&self, person: PersonKey) -> Result<Vec<LearnedPhoto>, StoreError> {
+        let sql = "
+            SELECT gate, added_at, key FROM photos JOIN learned_photos ON photo = key
+            WHERE person = ? ORDER BY change";
+        self.all(sql, [person], |row| {
+            let (gate, Millis(added_at), key) = row.try_into()?;
+            Ok(LearnedPhoto {
+                gate,
+                added_at,
+                key,
+            })
+        })
+    }
+
+    /// Whether they consent to another photo, and have room for one now.
+    pub fn may_learn(&self, person: PersonKey, now: Timestamp) -> Result<bool, StoreError> {
+        let is_willing = unless_damaged(self.person(person))?.is_some_and(|it| {
+            it.profile.learning_consented_at.is_some() && (1..ENOUGH_PHOTOS).contains(&it.photos)
+        });
+        Ok(is_willing
+            && self.footing()?.is_none_or(|it| it.faces != Faces::Centre)
+            && (self.learned(person)?.last())
+                .is_none_or(|last| now.duration_since(last.added_at) >= APART))
+    }
+
+    /// The templates of their enrolled photos, and those of their learned ones.
+    pub fn templates_by_origin(&self, person: PersonKey) -> Result<[Vec<Template>; 2], StoreError> {
+        let (learned, mut both) = (self.learned(person)?, [Vec::new(), Vec::new()]);
+        for (photo, template) in self.templates_by_photo(person)? {
+            both[usize::from(learned.iter().any(|it| it.key == photo))].push(template);
+        }
+        Ok(both)
+    }
+
+    /// Nothing happens if they no longer may, or the face that it was compared with at `as_of` has gone.
+    pub fn learn(
+        &self,
+        (person, gate, as_of): (PersonKey, &GateId, ChangeNumber),
+        crop: &[u8],
+        templates: &[Template],
+        now: Timestamp,
+    ) -> Result<(), StoreError> {
+        if !(self.may_learn(person, now)? && self.still_enrolled(Some(person), as_of)?) {
+            return Ok(());
+        }
+        let photo = self.add_photo(person, Digest::of([crop]), crop, templates, now)?;
+        self.run("INSERT INTO learned_photos VALUES (?, ?)", (photo, gate))?;
+        let deed = Deed {
+            action: "photos.learn",
+            person: Some(person),
+            detail: json!({ "gate": gate }),
+        };
+        self.audit(&TokenId::node(), deed).map(drop)
+    }
+
+    /// Erases them for good, as a whole face is, and keeps the enrolled photos under the person's new
+    /// key. Returns how many there were.
+    pub fn erase_learned(&self, person: PersonKey) -> Result<usize, StoreError> {
+        let learned = self.learned(person)?.len();
+        if learned == 0 {
+            return Ok(0);
+        }
+        let secret = || {
+            self.secret(person)?
+                .ok_or(StoreError::Damaged("person key"))
+        };
+        let sql = "
+            SELECT key, change, added_at, source, crop FROM photos
+            WHERE person = ? AND key NOT IN (SELECT photo FROM learned_photos)";
+        let enrolled = self.all(sql, [person], |row| {
+            <(PhotoKey, i64, i64, Vec<u8>, Vec<u8>)>::try_from(row)
+        })?;
+        let (old, templates) = (secret()?, self.templates_by_photo(person)?);
+        self.erase_face(person)?;
+        let new = secret()?;
+        for (photo, change, added_at, source, crop) in enrolled {
+            let crop = new.seal("crop", &photo, &old.open("crop", &photo, &crop)?)?;
+            let sql = "
+                INSERT INTO photos (key, person, change, added_at, source, crop)
+                VALUES (?, ?, ?, ?, ?, ?)";
+            self.run(sql, (photo, person, change, added_at, source, crop))?;
+            for (_, template) in templates.iter().filter(|(of, _)| *of == photo) {
+                self.insert_template(&new, &photo, template)?;
+            }
+        }
+        Ok(learned)
+    }
+}

@@ -1,0 +1,102 @@
+//! Thresholds that follow a campus's own people, and what the doctor says of them.
+
+use bytes::Bytes;
+use serde_json::json;
+
+use super::photos::*;
+use super::support::*;
+use crate::building::{command, json_of};
+use crate::harness::*;
+
+fn one_region() -> Vec<Bytes> {
+    let list = String::from_utf8(shared("inputs/one-region.txt").into()).unwrap();
+    let first = |line: &str| {
+        if line.starts_with("staff") {
+            "/1.jpg"
+        } else {
+            ""
+        }
+    };
+    list.lines()
+        .map(|line| shared(format!("faces/{line}{}", first(line))))
+        .collect()
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn nobody_from_one_region_is_admitted_as_someone_from_its_other_half() {
+    let photos = one_region();
+    let (first, second) = photos.split_at(photos.len() / 2);
+    for (staff, strangers) in [(first, second), (second, first)] {
+        let building = Building::new(Protocol::H2).await;
+        for (number, photo) in staff.iter().enumerate() {
+            add_person(&building.node, &format!("p{number}")).await;
+            add_photo(&building.node, &format!("p{number}"), photo.clone()).await;
+        }
+        let gate = building.gate();
+
+        for photo in strangers {
+            assert!(!decide(&gate, photo.clone()).await.starts_with("allow"));
+        }
+        let zone = building.node.admin().get("/v1/recognition").await.json()["zones"][0].take();
+        let number = |name: &str| zone[name].as_f64().unwrap();
+        assert_eq!(
+            json!([zone["fitted"], zone["false_accept_target"]]),
+            json!([true, 0.0001])
+        );
+        assert!(
+            number("people") > 30.0 && number("expected_false_accepts") < 0.000_101,
+            "{zone}"
+        );
+    }
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn people_who_resemble_each_other_raise_the_threshold_and_are_named_in_pairs() {
+    let building = Building::new(Protocol::H2).await;
+    let (node, admin) = (&building.node, building.node.admin());
+    assert!(command(node, "doctor").await.stdout.contains("1 in 10000"));
+    // Eight families of three, each of whom is another photo of one face.
+    for (family, number) in (100..108).flat_map(|family| [1, 2, 3].map(|number| (family, number))) {
+        let id = format!("f{family}-{number}");
+        add_person(node, &id).await;
+        admin
+            .post(
+                &format!("/v1/people/{id}/photos?twin=true"),
+                photo(&format!("00{family}"), number),
+            )
+            .await;
+    }
+
+    let (answer, threshold) = super::migration::judged(node, &building.gate(), photo(ANN, 1)).await;
+
+    let report = admin.get("/v1/recognition").await.json();
+    let own = report["zones"][0]["model_threshold"].as_f64().unwrap();
+    assert!(
+        answer == "allow ann" && threshold > own + 0.1,
+        "{answer} {threshold} {report}"
+    );
+    let findings = json_of(node, "doctor").await["findings"].to_string();
+    assert!(findings.contains("raised_threshold"), "{findings}");
+
+    for id in (100..107).flat_map(|family| [2, 3].map(|number| format!("f{family}-{number}"))) {
+        delete(&admin, &format!("/v1/people/{id}")).await;
+    }
+    let pairs = admin.get("/v1/recognition").await.json()["look_alikes"].take();
+    let is_last_family = |it: &serde_json::Value| {
+        ["person", "other"]
+            .iter()
+            .all(|who| it[who]["id"].as_str().unwrap().starts_with("f107"))
+    };
+    assert!(
+        pairs[1].is_object() && pairs.as_array().unwrap().iter().all(is_last_family),
+        "{pairs}"
+    );
+    assert!(
+        command(node, "doctor")
+            .await
+            .stdout
+            .contains("Give both a card")
+    );
+}

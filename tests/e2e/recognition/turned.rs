@@ -1,0 +1,31 @@
+//! Photos and frames that lie on their side or their head, with no tag to say so.
+
+use bytes::Bytes;
+
+use super::photos::*;
+use super::support::*;
+use crate::harness::*;
+
+fn turned(photo: &[u8], quarters: u8) -> Bytes {
+    decode(photo)
+        .turned(quarters)
+        .encode_jpeg(92)
+        .unwrap()
+        .into()
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn a_turned_photo_is_enrolled_upright_and_a_turned_frame_is_never_matched() {
+    let building = Building::new(Protocol::H2).await;
+    for number in 101..113 {
+        let (id, quarters) = (format!("00{number}"), number % 3 + 1);
+        enrol(&building.node, &id, turned(&photo(&id, 1), quarters)).await;
+        let gate = building.another_gate(serde_json::json!({ "id": id })).await;
+
+        let sideways = decide(&gate, turned(&photo(&id, 1), quarters)).await;
+
+        assert!(sideways.starts_with("retry"), "{id}: {sideways}");
+        assert_eq!(decide(&gate, photo(&id, 1)).await, format!("allow {id}"));
+    }
+}

@@ -121,6 +121,13 @@ groups:
         annotations:
           summary: "{{ $value }} edges do not answer. `menshen nodes list` names them."
 
+      - alert: MenshenClockInDoubt
+        expr: menshen_clock_in_doubt > 0
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "The clock of {{ $labels.instance }} differs from its store's. Set it, or run `menshen clock --confirm`."
+
       - alert: MenshenUsageNotSaved
         expr: rate(menshen_usage_saves_failed_total[5m]) > 0
         for: 5m

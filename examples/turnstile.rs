@@ -10,7 +10,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .ok_or("name the gate's config file")?;
     let gate = Gate::start(&Settings::load(file)?)?;
     for card in std::io::stdin().lines() {
-        match gate.decide(Request::credential(&card?)) {
+        match gate.decide(Request::card(&card?)) {
             Ok(answer) if answer.opens_door() => {
                 println!("Unlock for {:?}", answer.name().unwrap_or_default())
             }
@@ -19,6 +19,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
         while let Some(order) = gate.next_order(Duration::ZERO) {
             println!("The operator orders {order:?}");
+            gate.confirm(order, Ok(()));
         }
     }
     Ok(())

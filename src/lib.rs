@@ -7,6 +7,7 @@ mod attendance;
 mod auth;
 mod cli;
 mod client;
+mod dates;
 mod decide;
 mod exchange;
 mod fleet;

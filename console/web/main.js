@@ -1,7 +1,7 @@
 // Signs in, and then shows the frame around the views.
 import { render } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
-import { sessionEvents } from "./lib/api.js";
+import { CSRF_KEY, sessionEvents } from "./lib/api.js";
 import { useLoad } from "./lib/hooks.js";
 import { html } from "./lib/html.js";
 import { locale, switchLanguage, t } from "./lib/language.js";
@@ -39,10 +39,20 @@ function Workspace() {
   useLayoutEffect(() => heading.current?.focus(), [view]);
   const item = (/** @type {typeof all[number]} */ { id, title }) =>
     html`<a href=${link(id)} aria-current=${id === (shown?.under ?? view) ? "page" : undefined}>${title}</a>`;
+  const [notices, setNotices] = useState(/** @type {string[]} */ ([]));
+  useEffect(() => {
+    const show = (/** @type {Event} */ event) => setNotices(/** @type {CustomEvent} */ (event).detail);
+    sessionEvents.addEventListener("notice", show);
+    return () => sessionEvents.removeEventListener("notice", show);
+  }, []);
+  const notice = html`<div class="notice" role="status">
+    ${notices.map((text) => html`<p>${text}</p>`)}${action(t("Close"), () => setNotices([]))}
+  </div>`;
   const missing = html`<${Empty}>${t("There is no such page, or your role cannot see it.")}<//>`;
   return html`<nav aria-label=${t("Views")}>${all.filter(({ under }) => !under).map(item)}</nav>
     <main>
       <h1 tabindex="-1" ref=${heading}>${title}</h1>
+      ${notices.length > 0 && notice}
       ${shown ? html`<${shown.View} key=${view} query=${query} />` : view ? missing : html`<${Home} />`}
     </main>`;
 }
@@ -70,5 +80,15 @@ function Console() {
     </header>
     ${isSignedIn ? html`<${Workspace} language=${language} />` : html`<main class="door"><h1>${t("Sign in")}</h1>${door}</main>`}`;
 }
+
+/** Nobody's data stays in a page that Back may return to, or in a tab whose session has ended in another. */
+const clear = () => render(null, document.body);
+addEventListener("pagehide", clear);
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+addEventListener("storage", ({ key, oldValue }) => {
+  if (key !== null && (key !== CSRF_KEY || !oldValue)) return;
+  clear();
+  location.reload();
+});
 
 render(html`<${Console} />`, document.body);

@@ -29,6 +29,7 @@ services:
       NATS_PASSWORD: ${NATS_CENTRE_PASSWORD:?run ./prepare first}
     volumes:
       - centre:/var/lib/menshen
+      - centre-key:/var/lib/menshen-key
       - ./centre.toml:/etc/menshen/centre.toml:ro
       - ./secrets/nats.pem:/etc/menshen/nats.pem:ro
 
@@ -41,6 +42,7 @@ services:
     ports: ["127.0.0.1:8441:8443/tcp", "127.0.0.1:8441:8443/udp"]
     volumes:
       - edge-1:/var/lib/menshen
+      - edge-1-key:/var/lib/menshen-key
       - ./edge.toml:/etc/menshen/edge.toml:ro
       - ./secrets/nats.pem:/etc/menshen/nats.pem:ro
       - ./secrets/edge-1.token:/etc/menshen/join.token:ro
@@ -54,8 +56,9 @@ services:
     ports: ["127.0.0.1:8442:8443/tcp", "127.0.0.1:8442:8443/udp"]
     volumes:
       - edge-2:/var/lib/menshen
+      - edge-2-key:/var/lib/menshen-key
       - ./edge.toml:/etc/menshen/edge.toml:ro
       - ./secrets/nats.pem:/etc/menshen/nats.pem:ro
       - ./secrets/edge-2.token:/etc/menshen/join.token:ro
 
-volumes: { nats: {}, centre: {}, edge-1: {}, edge-2: {} }
+volumes: { nats: {}, centre: {}, edge-1: {}, edge-2: {}, centre-key: {}, edge-1-key: {}, edge-2-key: {} }

@@ -64,6 +64,7 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: data, mountPath: /var/lib/menshen }
+            - { name: key, mountPath: /var/lib/menshen-key }
             - { name: scratch, mountPath: /tmp }
             - { name: config, mountPath: /etc/menshen, readOnly: true }
             - { name: nats, mountPath: /run/menshen, readOnly: true }
@@ -81,6 +82,11 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources: { requests: { storage: 20Gi } }
+    # The master key, so that a snapshot of the data cannot be read.
+    - metadata: { name: key }
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources: { requests: { storage: 1Gi } }
 ---
 apiVersion: v1
 kind: Service

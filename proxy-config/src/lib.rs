@@ -56,7 +56,7 @@ pub use route::{Route, Service};
 pub use schedule::{Order, Schedule};
 pub use site::{CertificateFiles, CertificateSource, HostPattern, Site};
 pub use telemetry::{Otlp, Telemetry};
-pub use text::read_text;
+pub use text::{NotText, decode_text, read_bytes, read_text};
 pub use uplink::Uplink;
 pub use upstream::Upstream;
 pub use value::parse_address;

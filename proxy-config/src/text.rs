@@ -1,28 +1,45 @@
-//! Reads a small text file however an editor saved it.
+//! Bytes as text: UTF-8, or UTF-16 with its mark, unless another encoding is named.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use encoding_rs::{Encoding, GB18030, UTF_8};
+use encoding_rs::{Encoding, UTF_8};
 
 /// Room for tens of thousands of sites, and a quick refusal of a file given by mistake.
 const MAX_BYTES: u64 = 16 << 20;
 
-/// Follows a byte order mark; without one, text that is not UTF-8 is GBK.
-pub fn read_text(file: &Path) -> io::Result<String> {
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("line {line} is not {encoding} text")]
+pub struct NotText {
+    line: usize,
+    encoding: &'static str,
+}
+
+/// A byte order mark wins over `encoding`.
+pub fn decode_text(bytes: &[u8], encoding: &'static Encoding) -> Result<String, NotText> {
+    let (text, encoding, is_malformed) = encoding.decode(bytes);
+    match text.find(|c| c == '\0' || is_malformed && c == char::REPLACEMENT_CHARACTER) {
+        None => Ok(text.into_owned()),
+        Some(at) => Err(NotText {
+            line: text[..at].replace("\r\n", "\n").split(['\r', '\n']).count(),
+            encoding: encoding.name(),
+        }),
+    }
+}
+
+pub fn read_bytes(file: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(file)?
         .take(MAX_BYTES + 1)
         .read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(io::Error::other("it is larger than 16 MiB"));
+    match bytes.len() as u64 > MAX_BYTES {
+        true => Err(io::Error::other("it is larger than 16 MiB")),
+        false => Ok(bytes),
     }
-    let decode = |encoding: &'static Encoding| {
-        let (text, _, malformed) = encoding.decode(&bytes);
-        (!malformed && !text.contains('\0')).then(|| text.into_owned())
-    };
-    decode(UTF_8)
-        .or_else(|| decode(GB18030))
-        .ok_or_else(|| io::Error::other("it is not text in a known encoding; save it as UTF-8"))
+}
+
+pub fn read_text(file: &Path) -> io::Result<String> {
+    decode_text(&read_bytes(file)?, UTF_8)
+        .map_err(|error| io::Error::other(format!("{error}; save the file as UTF-8")))
 }

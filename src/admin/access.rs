@@ -12,7 +12,9 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::gates::find_gate;
 use super::input::{Id, JsonBody, Params, time};
+use super::people::check_version;
 use super::problems::{bad_request, internal};
+use super::versions::IfMatch;
 use super::zones::find_zone;
 use super::{By, Shared, log};
 use crate::exchange::Problem;
@@ -67,15 +69,16 @@ pub async fn check(
             find_zone(db, &by, &zone)?,
             Reach::of(db, &by)?.to_see(db, &id)?,
         );
+        let time_zone = db.time_zone_of(&zone)?;
         let at = question
             .at
             .as_deref()
-            .map(|at| time(at, db.time_zone()))
+            .map(|at| time(at, &time_zone))
             .transpose()?;
         let passage = Passage {
             at: at
                 .unwrap_or_else(Timestamp::now)
-                .to_zoned_datetime(db.time_zone().clone()),
+                .to_zoned_datetime(time_zone),
             direction: question.direction.or(direction),
             with_face: person.photos > 0,
             with_card: true,
@@ -86,7 +89,13 @@ pub async fn check(
             decision: reason.decision(),
             reason,
             zone: zone.id,
-            at: local_time(passage.at.timestamp(), 0),
+            at: format!(
+                "{:.0}",
+                passage
+                    .at
+                    .timestamp()
+                    .display_with_offset(passage.at.offset())
+            ),
             has_face: passage.with_face,
             has_card: !person.profile.cards.is_empty(),
         }))
@@ -97,7 +106,7 @@ pub async fn check(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CodeOrder {
-    /// Left out: a day from now, or the end of a visit.
+    /// Left out: a day from now, or for a visitor whenever the visit ends.
     valid_until: Option<Moment>,
 }
 
@@ -117,21 +126,22 @@ pub async fn issue_code(
     State(admin): Shared,
     Extension(by): By,
     Id(id): Id<PersonId>,
+    condition: IfMatch,
     JsonBody(order): JsonBody<CodeOrder>,
 ) -> Result<(StatusCode, Json<Code>), Problem> {
     let issued = admin.store.write(move |db| {
         // Edges know only the centre's signature.
         db.check_licence()?;
+        check_version(db, &id, &condition)?;
         let (person, now) = (Reach::of(db, &by)?.to_change(db, &id)?, Timestamp::now());
-        let visit = person
-            .profile
-            .visit
-            .as_ref()
-            .and(person.profile.valid_until);
-        let until = order
+        let follows_visit = person.profile.visit.is_some() && order.valid_until.is_none();
+        let valid_until = order
             .valid_until
-            .or(visit)
-            .map(|until| until.end(db.time_zone()));
+            .or(person.profile.valid_until.filter(|_| follows_visit));
+        let until = db.end_of(&Profile {
+            valid_until,
+            ..person.profile.clone()
+        })?;
         let until = until.unwrap_or(now + USUAL_CODE_LIFE);
         if until <= now || until.duration_since(now).as_hours() >= 24 * MAX_CODE_DAYS {
             return Err(bad_request(format!(
@@ -146,7 +156,8 @@ pub async fn issue_code(
             Some(person.key),
             json!({ "expires_at": expires_at }),
         )?;
-        Ok((db.sign_code(&person, until), expires_at))
+        let signed = if follows_visit { Timestamp::MAX } else { until };
+        Ok((db.sign_code(&person, signed), expires_at))
     });
     let (code, expires_at) = issued.await?;
     let picture = QrCode::new(&code).map_err(internal)?;

@@ -39,7 +39,18 @@ pub struct Shown {
     frames: Option<usize>,
 }
 
-fn show(kept: KeptAttempt) -> Shown {
+pub fn image_type(image: &[u8]) -> &'static str {
+    match image {
+        [0xff, 0xd8, ..] => "image/jpeg",
+        [0x89, b'P', b'N', b'G', ..] => "image/png",
+        [b'R', b'I', b'F', b'F', ..] => "image/webp",
+        [b'B', b'M', ..] => "image/bmp",
+        [_, _, _, _, b'f', b't', b'y', b'p', ..] => "image/heic",
+        _ => "application/octet-stream",
+    }
+}
+
+pub fn show(kept: KeptAttempt) -> Shown {
     let occasion = kept.capture.occasion;
     Shown {
         id: kept.number.0.to_string(),
@@ -98,6 +109,7 @@ pub async fn list(
     Extension(by): By,
     Params(Paging { after }): Params<Paging>,
 ) -> Result<Json<AttemptsPage>, Problem> {
+    admin.log_read(&by, "attempts.list").await?;
     let page = (admin.store).read_bulk(move |db| db.kept_attempts(after.unwrap_or_default()));
     let (kept, next) = page.await?;
     Ok(Json(AttemptsPage {
@@ -148,14 +160,7 @@ pub async fn image(
         .checked_sub(1)
         .and_then(|index| frames.get(index));
     let image = image.ok_or_else(|| not_found(format!("its frames are 1 to {}", frames.len())))?;
-    let kind = match &image[..] {
-        [0xff, 0xd8, ..] => "image/jpeg",
-        [0x89, b'P', b'N', b'G', ..] => "image/png",
-        [b'R', b'I', b'F', b'F', ..] => "image/webp",
-        [b'B', b'M', ..] => "image/bmp",
-        [_, _, _, _, b'f', b't', b'y', b'p', ..] => "image/heic",
-        _ => "application/octet-stream",
-    };
+    let kind = image_type(image);
     let detail = json!({ "id": kept.number.0.to_string() });
     admin.log(by, "attempt.export", None, detail).await?;
     // The bytes are a gate's, so a browser is told to run nothing in them.

@@ -27,7 +27,7 @@ use crate::store::{
 const MAX_DAYS: i32 = 366;
 /// About as many days are worked out at a time.
 const PAGE_DAYS: usize = 6000;
-/// A workbook of this many takes about half a gigabyte to make.
+/// All of them are in memory while a file is made.
 const MAX_FILE_DAYS: usize = 400_000;
 
 #[derive(Clone, Deserialize, IntoParams)]
@@ -89,11 +89,14 @@ fn page(
 ) -> Result<(AttendancePage, Option<PeopleCursor>), Problem> {
     let (dates, reach) = (scope.dates(db.time_zone())?, Reach::of(db, by)?);
     let (from, to) = dates.clone().into_inner();
+    let groups = db.group_names()?;
+    let group = scope
+        .group
+        .as_ref()
+        .map(|it| groups.existing(it))
+        .transpose()?;
     let is_wanted = |it: &Profile| {
-        let in_group = scope
-            .group
-            .as_ref()
-            .is_none_or(|group| it.groups.contains(group));
+        let in_group = group.as_ref().is_none_or(|group| it.groups.contains(group));
         it.visit.is_none() && in_group && reach.sees(it)
     };
     let size = PAGE_DAYS / ((to - from).get_days() as usize + 1);
@@ -129,6 +132,7 @@ pub async fn report(
     match scope.format {
         Some(format) => export(&admin, by, scope, format).await,
         None => {
+            admin.log_read(&by, "attendance.report").await?;
             let (page, _) = admin
                 .store
                 .read_bulk(move |db| page(db, &by, &scope))
@@ -173,14 +177,21 @@ async fn export(
     }
     let detail = json!({ "from": from, "to": to, "format": format, "people": people.len() });
     admin.log(by, "attendance.export", None, detail).await?;
-    let sheets = move || {
-        people.sort_by(|a, b| a.id.cmp(&b.id));
-        let days = (scope.totals != Some(true)).then(|| days_sheet(&people, &zone));
-        days.into_iter().chain([totals_sheet(&people)]).collect()
-    };
-    format
-        .send(&format!("attendance-{from}-{to}"), sheets)
-        .await
+    people.sort_by(|a, b| a.id.cmp(&b.id));
+    let (name, has_days) = (
+        format!("attendance-{from}-{to}"),
+        scope.totals != Some(true),
+    );
+    let content = (people, zone, has_days);
+    let file = format.send(
+        (&name, &admin.store),
+        content,
+        |(people, zone, has_days)| {
+            let days = has_days.then(|| days_sheet(people, zone));
+            days.into_iter().chain([totals_sheet(people)]).collect()
+        },
+    );
+    file.await
 }
 
 #[derive(Serialize, ToSchema)]
@@ -198,7 +209,7 @@ pub struct Shown {
     made_at: String,
 }
 
-fn show(correction: Correction) -> Shown {
+pub fn show(correction: Correction) -> Shown {
     Shown {
         date: correction.date,
         first_in: correction.first_in.map(|time| local_time(time, 0)),

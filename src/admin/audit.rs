@@ -13,7 +13,7 @@ use super::input::{Params, time};
 use super::problems::bad_request;
 use crate::exchange::Problem;
 use crate::people::PeopleError;
-use crate::store::{AuditEntry, Digest, Identity, Link, PersonId, Tampering, local_time};
+use crate::store::{AuditEntry, Digest, Identity, Link, Name, PersonId, Tampering, local_time};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -28,7 +28,7 @@ pub struct Search {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = AuditEntry)]
-struct Shown {
+pub struct Shown {
     number: i64,
     #[schema(format = DateTime)]
     at: String,
@@ -47,26 +47,30 @@ pub struct AuditPage {
     next: Option<String>,
 }
 
-/// List changes and exports, oldest first
-#[utoipa::path(get, path = "/v1/audit", params(Search), responses((status = 200, body = AuditPage)))]
-pub async fn list(
-    State(admin): Shared,
-    Params(search): Params<Search>,
-) -> Result<Json<AuditPage>, Problem> {
-    let show = |entry: AuditEntry| Shown {
+pub fn show(entry: AuditEntry) -> Shown {
+    Shown {
         number: entry.number,
         at: local_time(entry.at, 0),
         by: entry.actor,
         action: entry.action,
         person: entry.person,
         detail: entry.detail,
-    };
+    }
+}
+
+/// List changes and exports, oldest first
+#[utoipa::path(get, path = "/v1/audit", params(Search), responses((status = 200, body = AuditPage)))]
+pub async fn list(
+    State(admin): Shared,
+    Params(search): Params<Search>,
+) -> Result<Json<AuditPage>, Problem> {
     let listed = admin.store.read_bulk(move |db| {
         let since = search.since.map(|since| time(&since, db.time_zone()));
         let since = since.transpose()?.unwrap_or(Timestamp::MIN);
-        let person = search
-            .person
-            .map(|id| db.person_key(&id)?.ok_or(PeopleError::NotFound(id)));
+        let person = search.person.map(|id| {
+            db.person_key(&id.as_stored(db)?)?
+                .ok_or(PeopleError::NotFound(id))
+        });
         let after = search.after.unwrap_or(0);
         let (entries, next) = db.audit_entries(after, since, person.transpose()?)?;
         Ok(Json(AuditPage {

@@ -18,6 +18,7 @@ use super::{By, Shared};
 use crate::auth::OWNER_TOKEN_FILE;
 use crate::exchange::Problem;
 use crate::net::tls::AUTHORITY_FILES;
+use crate::people::migration::EMBEDDERS_FOLDER;
 use crate::telemetry::HISTORY_FILE;
 
 struct Pipe(mpsc::Sender<io::Result<Bytes>>);
@@ -43,7 +44,11 @@ pub async fn download(
     let turn = (admin.backups.clone().try_acquire_owned())
         .map_err(|_| Problem::new(StatusCode::CONFLICT, "busy", "another backup is being made"))?;
     admin.log(by, "backup", None, json!({})).await?;
-    let others = [&AUTHORITY_FILES[..], &[OWNER_TOKEN_FILE, HISTORY_FILE]].concat();
+    let others = [
+        &AUTHORITY_FILES[..],
+        &[OWNER_TOKEN_FILE, HISTORY_FILE, EMBEDDERS_FOLDER],
+    ]
+    .concat();
     let copied = spawn_blocking(move || admin.store.backup(&others).map(|it| (it, turn)));
     let (backup, turn) = copied.await.map_err(internal)??;
 

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use super::{Admin, By, Shared};
 use crate::exchange::Problem;
+use crate::store::{Grant, StoreError};
 
 /// For whoever runs the node, which takes one at a time.
 pub enum Order {
@@ -34,15 +35,35 @@ pub struct Upgraded {
 /// Read the node's config file again, and take all of it or none
 #[utoipa::path(post, path = "/v1/reload", responses((status = 200, body = Reloaded)))]
 pub async fn reload(State(admin): Shared, Extension(by): By) -> Result<Json<Reloaded>, Problem> {
-    admin.log(by, "node.reload", None, json!({})).await?;
-    give(&admin, Order::Reload, "reload_refused").await
+    let unlogged = log_if_possible(&admin, by, "node.reload").await?;
+    let mut reloaded: Json<Reloaded> = give(&admin, Order::Reload, "reload_refused").await?;
+    reloaded.warnings.extend(unlogged);
+    Ok(reloaded)
 }
 
 /// Hand the sockets to a new process, from the file that this one was started as
 #[utoipa::path(post, path = "/v1/upgrade", responses((status = 200, body = Upgraded)))]
 pub async fn upgrade(State(admin): Shared, Extension(by): By) -> Result<Json<Upgraded>, Problem> {
-    admin.log(by, "node.upgrade", None, json!({})).await?;
+    log_if_possible(&admin, by, "node.upgrade").await?;
     give(&admin, Order::Upgrade, "upgrade_refused").await
+}
+
+/// A full disk must not keep the proxy from being changed. The node's log then has the entry.
+async fn log_if_possible(
+    admin: &Admin,
+    by: Grant,
+    action: &'static str,
+) -> Result<Option<String>, StoreError> {
+    let id = by.id.clone();
+    match admin.log(by, action, None, json!({})).await {
+        Err(error @ StoreError::DiskFull) => {
+            let warning =
+                format!("{action} by {id} is not in the audit log: {error}; the proxy goes on");
+            tracing::warn!("{warning}");
+            Ok(Some(warning))
+        }
+        other => other.map(|()| None),
+    }
 }
 
 async fn give<T>(

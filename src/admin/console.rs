@@ -51,7 +51,15 @@ fn file(name: &str, request: &Request) -> Result<Response, Problem> {
         (CONTENT_SECURITY_POLICY, &policy),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (REFERRER_POLICY, "no-referrer"),
-        (CACHE_CONTROL, "no-cache"),
+        // The page itself stays out of the cache that Back uses.
+        (
+            CACHE_CONTROL,
+            if name == "index.html" {
+                "no-store"
+            } else {
+                "no-cache"
+            },
+        ),
         (ETAG, &tag),
     ];
     Ok(

@@ -64,6 +64,7 @@ pub async fn order(
         };
         let released = Door {
             spoofs_cleared_at: gate.door.spoofs_cleared_at,
+            ordered_at: Some(now),
             ..Door::default()
         };
         let door = match action {
@@ -78,6 +79,7 @@ pub async fn order(
             }
             DoorAction::Open => Door {
                 opened_at: Some(now),
+                ordered_at: Some(now),
                 ..gate.door
             },
             DoorAction::Hold => Door {

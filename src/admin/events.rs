@@ -42,8 +42,9 @@ pub async fn follow(
 ) -> Result<Response, Problem> {
     let response = admin
         .feed
-        .subscribe(&uri, &headers, Caller::Staff(by))
+        .subscribe(&uri, &headers, Caller::Staff(by.clone()))
         .await?;
+    admin.log_read(&by, "events.follow").await?;
     Ok(response.map(|events| Body::from_stream(events.map(Ok::<_, Infallible>))))
 }
 
@@ -122,15 +123,19 @@ pub async fn search(
         cursor.ok_or_else(|| bad_request("after is the next of the page before"))
     });
     let after = after.transpose()?;
+    admin.log_read(&by, "events.search").await?;
     let found = admin.store.read_bulk(move |db| {
         let reach = Reach::of(db, &by)?;
         let person = search.person.as_ref().map(|id| reach.to_see(db, id));
         let query = EventQuery {
             time: search.time(db.time_zone())?,
             person: person.transpose()?.map(|person| person.key),
-            gate: search.gate,
+            gate: search.gate.map(|it| db.gate_of_events(&it)).transpose()?,
             zones: match search.zone {
-                Some(zone) => check_zone(&by, &zone).map(|()| vec![zone])?,
+                Some(zone) => {
+                    let zone = db.zone_of_events(&zone)?;
+                    check_zone(&by, &zone).map(|()| vec![zone])?
+                }
                 None => by.zones.iter().cloned().collect(),
             },
             decision: search.decision,

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 use super::problems::internal;
 use crate::exchange::Problem;
 use crate::sheet::{self, Sheet};
+use crate::store::Store;
 
 const XLSX: &str = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
 
@@ -20,14 +21,19 @@ pub enum Format {
 
 impl Format {
     /// A CSV file has the first sheet only. `name` is plain ASCII.
-    pub async fn send(
+    pub async fn send<T: Send + 'static>(
         self,
-        name: &str,
-        sheets: impl FnOnce() -> Vec<Sheet> + Send + 'static,
+        (name, store): (&str, &Store),
+        content: T,
+        sheets: fn(&T) -> Vec<Sheet<'_>>,
     ) -> Result<Response, Problem> {
-        let write = move || match (self, &sheets()[..]) {
-            (Self::Csv, [first, ..]) => sheet::csv(first).map_err(internal),
-            (_, all) => sheet::xlsx(all).map_err(internal),
+        let scratch = store.folder().to_owned();
+        let write = move || {
+            let mut sheets = sheets(&content);
+            match self {
+                Self::Csv => sheet::csv(sheets.remove(0)).map_err(internal),
+                Self::Xlsx => sheet::xlsx(sheets, &scratch).map_err(internal),
+            }
         };
         let file = tokio::task::spawn_blocking(write)
             .await

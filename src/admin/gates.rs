@@ -12,13 +12,17 @@ use utoipa::ToSchema;
 
 use super::guard::check_zone;
 use super::input::{Id, JsonBody};
-use super::problems::{bad_request, not_found, unknown};
+use super::problems::{bad_request, not_found};
+use super::versions::{IfMatch, Tagged, version};
+use super::zones::lacks_direction;
 use super::{By, Shared, log};
 use crate::auth::Token;
+use crate::client::wire::DoorState;
 use crate::exchange::Problem;
-use crate::gates::Health;
+use crate::gates::{Health, OrderState};
 use crate::store::{
-    Db, Direction, Gate, GateId, GateKey, Grant, Purpose, Region, Right, ZoneId, nullable, random,
+    Db, Direction, Gate, GateId, GateKey, Grant, Name, Purpose, Region, Right, ZoneId, nullable,
+    random,
 };
 
 /// Fields left out keep their values, or in a new gate have their defaults.
@@ -43,8 +47,9 @@ impl GateUpdate {
         if self.id.is_some_and(|id| id != old.id) {
             return Err(bad_request("a gate's id cannot be changed"));
         }
+        let is_placed = action == "gate.add" || self.zone.is_some() || self.direction.is_some();
         let gate = Gate {
-            zone: self.zone.unwrap_or(old.zone),
+            zone: self.zone.unwrap_or(old.zone).as_stored(db)?,
             rights: self.rights.unwrap_or(old.rights),
             purpose: self.purpose.unwrap_or(old.purpose),
             direction: self.direction.unwrap_or(old.direction),
@@ -53,8 +58,13 @@ impl GateUpdate {
             ..old
         };
         check_zone(by, &gate.zone)?;
-        db.zone(&gate.zone)?
-            .ok_or_else(|| unknown("unknown_zone", &gate.zone))?;
+        let zone = db.zone(&db.zone_names()?.existing(&gate.zone)?)?;
+        if let Some(why) = zone
+            .filter(|_| is_placed)
+            .and_then(|it| lacks_direction(&it, &gate))
+        {
+            return Err(bad_request(why));
+        }
         if !db.put_gate(&gate)? {
             let detail = format!("gate {} exists; for a new token, revoke it first", gate.id);
             return Err(Problem::new(StatusCode::CONFLICT, "gate_exists", detail));
@@ -77,9 +87,15 @@ pub struct Shown {
     region: Option<Region>,
     /// When its client certificate expires, if it has one.
     certified_until: Option<Timestamp>,
-    /// Whether it is in lockdown, or held open and until when.
+    /// What was ordered: a lockdown, or a hold until then.
     lockdown: bool,
     held_until: Option<Timestamp>,
+    /// What the gate says that its door is. Null unless it is reporting.
+    door: Option<DoorState>,
+    /// What has become of the latest order. Null if there has been none.
+    order: Option<OrderState>,
+    /// For `If-Match`.
+    version: String,
     /// Only in a list or a `GET`, for a gate that has reported since the node started.
     #[serde(skip_serializing_if = "Option::is_none")]
     health: Option<Health>,
@@ -91,6 +107,9 @@ pub struct Shown {
 impl From<Gate> for Shown {
     fn from(gate: Gate) -> Self {
         Self {
+            version: version_of(&gate),
+            door: None,
+            order: gate.door.ordered_at.map(|_| OrderState::Unconfirmed),
             id: gate.id,
             zone: gate.zone,
             rights: gate.rights,
@@ -110,16 +129,30 @@ impl From<Gate> for Shown {
     }
 }
 
+fn version_of(gate: &Gate) -> String {
+    version(&Gate {
+        door: Default::default(),
+        certificate: None,
+        ..gate.clone()
+    })
+}
+
 fn with_health(admin: &super::Admin, gate: Gate) -> Shown {
+    let health = admin.monitor.of(gate.key);
     Shown {
-        health: admin.monitor.of(gate.key),
+        door: health
+            .as_ref()
+            .filter(|it| !it.quiet)
+            .and_then(|it| it.report.door),
+        order: OrderState::of(&gate.door, health.as_ref()),
+        health,
         ..gate.into()
     }
 }
 
 pub fn find_gate(db: &Db, by: &Grant, id: &GateId) -> Result<Gate, Problem> {
     let gate = db
-        .gate_by_id(id)?
+        .gate_by_id(&id.as_stored(db)?)?
         .filter(|gate| by.reaches(&gate.zone) && gate.phone.is_none());
     gate.ok_or_else(|| not_found(format!("there is no gate {id}")))
 }
@@ -147,9 +180,12 @@ pub async fn get(
     State(admin): Shared,
     Extension(by): By,
     Id(id): Id<GateId>,
-) -> Result<Json<Shown>, Problem> {
-    let gate = admin.store.read_bulk(move |db| find_gate(db, &by, &id));
-    Ok(Json(with_health(&admin, gate.await?)))
+) -> Result<Tagged<Shown>, Problem> {
+    let gate = admin
+        .store
+        .read_bulk(move |db| find_gate(db, &by, &id))
+        .await?;
+    Ok(Tagged(version_of(&gate), with_health(&admin, gate)))
 }
 
 /// Add a gate, and give its token once
@@ -160,9 +196,13 @@ pub async fn add(
     JsonBody(mut new): JsonBody<GateUpdate>,
 ) -> Result<(StatusCode, Json<Shown>), Problem> {
     let id = (new.id.take()).ok_or_else(|| bad_request("a gate needs an \"id\""))?;
-    if id.as_str().starts_with(crate::store::PHONE_PREFIX) {
-        return Err(bad_request("ids that start with \"phone-\" are for phones"));
+    if id.as_str().starts_with(crate::store::PHONE_PREFIX) || id.as_str() == crate::store::ANY_PHONE
+    {
+        return Err(bad_request(
+            "\"phone\" and ids that start with \"phone-\" are for phones",
+        ));
     }
+    let id = admin.store.read_bulk(move |db| id.as_stored(db)).await?;
     let token = Token::generate()?;
     let gate = Gate::new(GateKey(random()?), id, token.hash(), Timestamp::now());
     let mut reply = admin
@@ -179,9 +219,14 @@ pub async fn change(
     State(admin): Shared,
     Extension(by): By,
     Id(id): Id<GateId>,
+    condition: IfMatch,
     JsonBody(update): JsonBody<GateUpdate>,
 ) -> Result<Json<Shown>, Problem> {
-    let change = move |db: &Db| update.save(db, &by, "gate.change", find_gate(db, &by, &id)?);
+    let change = move |db: &Db| {
+        let gate = find_gate(db, &by, &id)?;
+        condition.check(Some(version_of(&gate)))?;
+        update.save(db, &by, "gate.change", gate)
+    };
     admin.store.write(change).await.map(Json)
 }
 

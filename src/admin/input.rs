@@ -1,6 +1,7 @@
 //! Reads ids, queries and bodies. Each way of getting one wrong is a problem document.
 
 use std::error::Error;
+use std::sync::Arc;
 
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use bytes::Bytes;
@@ -13,24 +14,26 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::Admin;
 use super::problems::{bad_request, internal};
 use crate::exchange::{CollectError, Failure, Problem, collect};
-use crate::store::InvalidId;
+use crate::store::{InvalidId, Name};
 use crate::telemetry::moment;
 
 const MAX_JSON_BYTES: usize = 64 << 10;
 const MAX_PAGE: usize = 500;
 
-/// The `{id}` in the path.
+/// The `{id}` in the path, spelt as it is stored.
 pub struct Id<T>(pub T);
 
-impl<T: TryFrom<String, Error = InvalidId>, S: Sync + Send> FromRequestParts<S> for Id<T> {
+impl<T: TryFrom<String, Error = InvalidId> + Name> FromRequestParts<Arc<Admin>> for Id<T> {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
-        let path = Path::<String>::from_request_parts(parts, state).await;
+    async fn from_request_parts(parts: &mut Parts, admin: &Arc<Admin>) -> Result<Self, Problem> {
+        let path = Path::<String>::from_request_parts(parts, admin).await;
         let Path(id) = path.map_err(|_| bad_request("an id is UTF-8, percent-encoded"))?;
-        T::try_from(id).map(Self).map_err(bad_request)
+        let id = T::try_from(id).map_err(bad_request)?;
+        Ok(Self(admin.store.read(move |db| id.as_stored(db)).await?))
     }
 }
 

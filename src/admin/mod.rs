@@ -1,6 +1,7 @@
 //! The admin API. `routes.rs` lists every route with the roles that may call it.
 
 mod access;
+mod archive;
 mod attempts;
 mod attendance;
 mod audit;
@@ -16,6 +17,7 @@ mod events;
 mod explain;
 mod files;
 mod gates;
+mod groups;
 mod guard;
 mod input;
 mod nodes;
@@ -25,14 +27,17 @@ mod phones;
 mod photos;
 mod problems;
 mod purge;
+mod reads;
 mod recognition;
 mod reports;
 mod rollout;
 mod roster;
 mod routes;
 mod rules;
+mod safeguards;
 mod session;
 mod tokens;
+mod versions;
 mod zones;
 
 use std::sync::Arc;
@@ -86,6 +91,7 @@ struct Admin {
     /// One roster or spreadsheet is in memory at a time.
     sheets: Semaphore,
     backups: Arc<Semaphore>,
+    reads: reads::Reads,
 }
 
 impl std::ops::Deref for Admin {
@@ -105,6 +111,7 @@ pub fn routes(parts: Parts) -> Router {
         parts,
         uploads: Semaphore::new(UPLOADS),
         sheets: Semaphore::new(1),
+        reads: Default::default(),
         backups: Arc::new(Semaphore::new(1)),
     });
     let wrong_method = async || {

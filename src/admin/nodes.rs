@@ -129,8 +129,11 @@ pub async fn add(
         )));
     }
     let added = admin.store.write(move |db| {
-        let members = db.members()?;
-        let namesake = members.iter().find(|it| it.id == order.id && !it.revoked);
+        let (members, id) = (db.members()?, crate::store::Name::as_stored(&order.id, db)?);
+        let (campus, _) = db
+            .campus_names()?
+            .begin(&order.campus.unwrap_or_default())?;
+        let namesake = members.iter().find(|it| it.id == id && !it.revoked);
         if namesake.is_some_and(|it| it.public_key.is_some()) {
             return Err(Problem::new(
                 StatusCode::CONFLICT,
@@ -145,8 +148,8 @@ pub async fn add(
         // One that has not joined gets a new token, and the old one stops working.
         let member = Member {
             serial: namesake.map_or_else(|| db.unused_serial(), |it| Ok(it.serial))?,
-            id: order.id,
-            campus: order.campus.unwrap_or_default(),
+            id,
+            campus,
             invitation: (random()?, Timestamp::now() + TOKEN_LIFE),
             public_key: None,
             revoked: false,

@@ -9,7 +9,7 @@ use utoipa::{PartialSchema, ToSchema};
 
 use super::files::Format;
 use super::guard::Allowed;
-use crate::people::roster::DateOrder;
+use crate::dates::DateOrder;
 use crate::store::Role;
 
 const TOKEN: &str = "token";

@@ -1,6 +1,6 @@
-//! `/v1/people`, `/v1/visitors` and `/v1/groups`.
+//! `/v1/people` and `/v1/visitors`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use axum::extract::State;
 use axum::{Extension, Json};
@@ -10,12 +10,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::input::{Id, JsonBody, Params, page_size};
+use super::problems::in_use;
+use super::versions::{IfMatch, Tagged, version_of_person};
 use super::{Admin, By, Shared, created_or_ok};
 use crate::exchange::Problem;
 use crate::people::{Invitation, PeopleError, PersonUpdate, Plan, Reach};
 use crate::store::{
     CampusId, Card, Db, ErasureCause, Grant, GroupId, LearnedPhoto, Moment, PeopleCursor, Person,
-    PersonId, Profile, Receipt, RuleId, Status, StoreError, ZoneId,
+    PersonId, Profile, Receipt, RuleId, Status, StoreError, ZoneId, letters,
 };
 
 #[derive(Serialize, ToSchema)]
@@ -33,12 +35,19 @@ pub struct Shown {
     campuses: BTreeSet<CampusId>,
     groups: BTreeSet<GroupId>,
     cards: BTreeSet<Card>,
+    lost_cards: BTreeSet<Card>,
     status: Status,
     valid_from: Option<Moment>,
     valid_until: Option<Moment>,
     shift: Option<RuleId>,
     /// Null for all but visitors.
     visit: Option<Visit>,
+    /// For `If-Match`.
+    version: String,
+    /// Only after a change that has begun a group.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    notices: Vec<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -48,14 +57,19 @@ struct Visit {
     zones: BTreeSet<ZoneId>,
 }
 
-pub fn show(
-    db: &Db,
-    Person {
+/// Refuses if they are no longer who or what the caller saw.
+pub fn check_version(db: &Db, id: &PersonId, condition: &IfMatch) -> Result<(), Problem> {
+    let current = db.person_by_id(id).ok().flatten();
+    condition.check(current.as_ref().map(version_of_person))
+}
+
+pub fn show(db: &Db, person: Person) -> Result<Shown, StoreError> {
+    let version = version_of_person(&person);
+    let Person {
         key,
         profile,
         photos,
-    }: Person,
-) -> Result<Shown, StoreError> {
+    } = person;
     let visit = profile.visit.map(|visit| {
         let host = db.identity(Some(visit.host))?.map(|host| host.id);
         let zones = visit.zones;
@@ -72,6 +86,9 @@ pub fn show(
         campuses: profile.campuses,
         groups: profile.groups,
         cards: profile.cards,
+        lost_cards: profile.lost_cards,
+        version,
+        notices: Vec::new(),
         status: profile.status,
         valid_from: profile.valid_from,
         valid_until: profile.valid_until,
@@ -130,10 +147,20 @@ pub struct PeoplePage {
 pub async fn list(
     State(admin): Shared,
     Extension(by): By,
-    Params(query): Params<Search>,
+    Params(mut query): Params<Search>,
 ) -> Result<Json<PeoplePage>, Problem> {
     let limit = page_size(query.limit)?;
-    let text = query.search.map(|text| text.trim().to_lowercase());
+    if let Some(group) = query.group.take() {
+        query.group = Some(
+            admin
+                .store
+                .read_bulk(Db::group_names)
+                .await?
+                .existing(&group)?,
+        );
+    }
+    admin.log_read(&by, "people.list").await?;
+    let text = query.search.map(|text| letters(&text));
     let is_wanted = move |person: &Profile| {
         let cards = person.cards.iter().map(Card::to_string);
         let mut texts = [person.id.as_str().to_owned(), person.name.clone()]
@@ -147,7 +174,7 @@ pub async fn list(
             && query
                 .visitors
                 .is_none_or(|wanted| wanted == person.visit.is_some())
-            && (text.as_ref()).is_none_or(|text| texts.any(|it| it.to_lowercase().contains(text)))
+            && (text.as_ref()).is_none_or(|text| texts.any(|it| letters(&it).contains(text)))
     };
     let page = admin.store.read_bulk(move |db| {
         let (reach, after) = (Reach::of(db, &by)?, query.after.unwrap_or_default());
@@ -169,9 +196,10 @@ pub async fn get(
     State(admin): Shared,
     Extension(by): By,
     Id(id): Id<PersonId>,
-) -> Result<Json<Shown>, Problem> {
-    let read = move |db: &Db| Ok(Json(show(db, Reach::of(db, &by)?.to_see(db, &id)?)?));
-    admin.store.read_bulk(read).await
+) -> Result<Tagged<Shown>, Problem> {
+    let read = move |db: &Db| Ok::<_, Problem>(show(db, Reach::of(db, &by)?.to_see(db, &id)?)?);
+    let shown = admin.store.read_bulk(read).await?;
+    Ok(Tagged(shown.version.clone(), shown))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -190,18 +218,41 @@ pub async fn put(
     Extension(by): By,
     Id(id): Id<PersonId>,
     Params(Adding { only_new }): Params<Adding>,
+    condition: IfMatch,
     JsonBody(update): JsonBody<PersonUpdate>,
 ) -> Result<(StatusCode, Json<Shown>), Problem> {
     let put = admin.store.write(move |db| {
-        let plan = Plan::of(db, &id, update)?;
+        check_version(db, &id, &condition)?;
+        let mut plan = Plan::of(db, &id, update)?;
+        let notices = plan.resolve_names(db)?;
         plan.check(db, &Reach::of(db, &by)?, |_, _| Ok(false))?;
         if only_new == Some(true) && plan.old.is_some() {
             return Err(crate::people::PeopleError::Exists(id).into());
         }
         let status = created_or_ok(plan.old.is_none());
-        Ok((status, Json(show(db, plan.commit(db, &by.id)?)?)))
+        let shown = show(db, plan.commit(db, &by.id)?)?;
+        Ok((status, Json(Shown { notices, ..shown })))
     });
     put.await
+}
+
+/// Take back a person whom this token has just added, and to whom nothing has happened since
+#[utoipa::path(post, path = "/v1/people/{id}/discard", responses((status = 204)))]
+pub async fn discard(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+) -> Result<StatusCode, Problem> {
+    let discarded = admin.store.write(move |db| {
+        let person = Reach::of(db, &by)?.to_change(db, &id)?;
+        match db.discard_person(person.key, &by.id)? {
+            true => Ok(StatusCode::NO_CONTENT),
+            false => Err(in_use(format!(
+                "{id} has a history, so they can only be erased"
+            ))),
+        }
+    });
+    discarded.await
 }
 
 /// Register a visitor, who is erased when the visit ends
@@ -231,8 +282,10 @@ pub async fn erase(
     State(admin): Shared,
     Extension(by): By,
     Id(id): Id<PersonId>,
+    condition: IfMatch,
 ) -> Result<Json<Erased>, Problem> {
     let erased = admin.store.write(move |db| {
+        check_version(db, &id, &condition)?;
         // Without a limit nothing is read, so a damaged record can be erased too.
         if !by.zones.is_empty() {
             Reach::of(db, &by)?.to_change(db, &id)?;
@@ -257,30 +310,4 @@ pub async fn receipts(
 ) -> Result<Json<Receipts>, Problem> {
     let receipts = admin.store.read_bulk(move |db| db.receipts(&id)).await?;
     Ok(Json(Receipts { receipts }))
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Groups {
-    groups: Vec<Group>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Group {
-    id: GroupId,
-    people: usize,
-}
-
-/// List the groups that people are in
-#[utoipa::path(get, path = "/v1/groups", responses((status = 200, body = Groups)))]
-pub async fn groups(State(admin): Shared, Extension(by): By) -> Result<Json<Groups>, Problem> {
-    let mut counts = BTreeMap::new();
-    for person in admin.everyone(&by, |it| !it.groups.is_empty()).await? {
-        for group in person.profile.groups {
-            *counts.entry(group).or_default() += 1;
-        }
-    }
-    let groups = counts.into_iter().map(|(id, people)| Group { id, people });
-    Ok(Json(Groups {
-        groups: groups.collect(),
-    }))
 }

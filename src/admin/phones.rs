@@ -53,7 +53,7 @@ pub struct Shown {
     token: Option<String>,
 }
 
-fn show(db: &Db, gate: Gate, phone: Phone) -> Result<Shown, StoreError> {
+pub fn show(db: &Db, gate: Gate, phone: Phone) -> Result<Shown, StoreError> {
     let person = db.identity(Some(PersonKey(phone.holder)))?;
     Ok(Shown {
         id: gate.id,
@@ -84,6 +84,7 @@ pub async fn list(
     Extension(by): By,
     Params(whose): Params<Whose>,
 ) -> Result<Json<Phones>, Problem> {
+    admin.log_read(&by, "phones.list").await?;
     let listed = admin.store.read_bulk(move |db| {
         let reach = Reach::of(db, &by)?;
         let holder = whose.person.map(|id| reach.to_see(db, &id)).transpose()?;

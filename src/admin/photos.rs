@@ -8,7 +8,8 @@ use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
 use super::input::{self, Id, Params};
-use super::people::{Shown, show};
+use super::people::{Shown, check_version, show};
+use super::versions::IfMatch;
 use super::{Admin, By, Shared, log};
 use crate::exchange::Problem;
 use crate::people::{Placing, Reach};
@@ -22,6 +23,8 @@ const PHOTO: &str = "a photo (recognition.enrolment_image_size)";
 pub struct Options {
     /// Enrol the face even though it matches another person's.
     twin: Option<bool>,
+    /// Pass over a file that was theirs, and was erased or replaced.
+    unless_erased: Option<bool>,
 }
 
 /// Enrol a photo
@@ -32,9 +35,10 @@ pub async fn add(
     Extension(by): By,
     Id(id): Id<PersonId>,
     Params(options): Params<Options>,
+    condition: IfMatch,
     request: Request,
 ) -> Result<(StatusCode, Json<Shown>), Problem> {
-    let person = enrol(&admin, by, id, options, false, request).await?;
+    let person = enrol(&admin, by, (id, condition), options, false, request).await?;
     Ok((StatusCode::CREATED, person))
 }
 
@@ -46,25 +50,41 @@ pub async fn replace(
     Extension(by): By,
     Id(id): Id<PersonId>,
     Params(options): Params<Options>,
+    condition: IfMatch,
     request: Request,
 ) -> Result<Json<Shown>, Problem> {
-    enrol(&admin, by, id, options, true, request).await
+    enrol(&admin, by, (id, condition), options, true, request).await
 }
 
 async fn enrol(
     admin: &Admin,
     by: Grant,
-    id: PersonId,
-    Options { twin }: Options,
+    (id, condition): (PersonId, IfMatch),
+    Options {
+        twin,
+        unless_erased,
+    }: Options,
     replace: bool,
     request: Request,
 ) -> Result<Json<Shown>, Problem> {
     let _upload = admin.uploads.acquire().await;
-    let twin = twin == Some(true);
+    let [twin, unless_erased] = [twin, unless_erased].map(|it| it == Some(true));
     let photo = input::read(request, admin.enroller.limit().bytes, PHOTO).await?;
-    let person = (admin
-        .enroller
-        .add_photo(by, id, photo, Placing { twin, replace }))
+    let wanted = id.clone();
+    admin
+        .store
+        .read_bulk(move |db| check_version(db, &wanted, &condition))
+        .await?;
+    let person = (admin.enroller.add_photo(
+        by,
+        id,
+        photo,
+        Placing {
+            twin,
+            replace,
+            unless_erased,
+        },
+    ))
     .await?;
     Ok(Json(admin.store.read_bulk(|db| show(db, person)).await?))
 }
@@ -75,8 +95,10 @@ pub async fn delete(
     State(admin): Shared,
     Extension(by): By,
     Id(id): Id<PersonId>,
+    condition: IfMatch,
 ) -> Result<Json<Shown>, Problem> {
     let erased = admin.store.write(move |db| {
+        check_version(db, &id, &condition)?;
         let person = Reach::of(db, &by)?.to_change(db, &id)?;
         check_kept_here(db, &person)?;
         db.erase_face(person.key)?;
@@ -104,8 +126,10 @@ pub async fn delete_learned(
     State(admin): Shared,
     Extension(by): By,
     Id(id): Id<PersonId>,
+    condition: IfMatch,
 ) -> Result<Json<Shown>, Problem> {
     let erased = admin.store.write(move |db| {
+        check_version(db, &id, &condition)?;
         let mut person = Reach::of(db, &by)?.to_change(db, &id)?;
         check_kept_here(db, &person)?;
         if !db.enrols()? {

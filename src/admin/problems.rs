@@ -8,7 +8,7 @@ use crate::decide::Unfit;
 use crate::exchange::Problem;
 use crate::gates::image_problem;
 use crate::people::PeopleError;
-use crate::store::{PersonId, StoreError};
+use crate::store::{NameError, PersonId, StoreError};
 
 pub fn bad_request(detail: impl Display) -> Problem {
     Problem::new(StatusCode::BAD_REQUEST, "bad_request", detail.to_string())
@@ -26,13 +26,6 @@ pub fn in_use(detail: impl Into<String>) -> Problem {
     Problem::new(StatusCode::CONFLICT, "in_use", detail)
 }
 
-/// The body names a record that does not exist.
-pub fn unknown(code: &'static str, id: impl Display) -> Problem {
-    let kind = code.trim_start_matches("unknown_");
-    let detail = format!("there is no {kind} {id}; create it first");
-    Problem::new(StatusCode::UNPROCESSABLE_ENTITY, code, detail)
-}
-
 pub fn internal(error: impl Display) -> Problem {
     tracing::error!("an admin request failed: {error}");
     let status = StatusCode::INTERNAL_SERVER_ERROR;
@@ -45,8 +38,37 @@ impl From<StoreError> for Problem {
             StoreError::Managed => {
                 Self::new(StatusCode::CONFLICT, "managed_at_centre", error.to_string())
             }
+            StoreError::Name(error) => error.into(),
+            StoreError::DiskFull => Self::new(
+                StatusCode::INSUFFICIENT_STORAGE,
+                "disk_full",
+                error.to_string(),
+            ),
             _ => internal(error),
         }
+    }
+}
+
+impl From<NameError> for Problem {
+    fn from(error: NameError) -> Self {
+        let (code, nearest) = match &error {
+            NameError::TooMany(_) => return bad_request(error),
+            NameError::Nearly { nearest, .. } => ("nearly_taken", Some(nearest)),
+            NameError::Unknown { kind, nearest, .. } => {
+                let code = match *kind {
+                    "zone" => "unknown_zone",
+                    "gate" => "unknown_gate",
+                    "group" => "unknown_group",
+                    "campus" => "unknown_campus",
+                    "schedule" => "unknown_schedule",
+                    "calendar" => "unknown_calendar",
+                    _ => "unknown_shift",
+                };
+                (code, nearest.as_ref())
+            }
+        };
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, code, error.to_string())
+            .with("nearest", nearest.map(String::as_str))
     }
 }
 
@@ -59,20 +81,22 @@ impl From<PeopleError> for Problem {
             PeopleError::BadName
             | PeopleError::BadMembership
             | PeopleError::TooManyCards
+            | PeopleError::NotTheirCard(_)
             | PeopleError::BadValidity
             | PeopleError::BadVisit => return bad_request(detail),
             PeopleError::OutOfReach | PeopleError::NotForEnrollers => return forbidden(detail),
             PeopleError::Exists(_) => (conflict, "person_exists"),
             PeopleError::CardTaken(_) => (conflict, "card_taken"),
             PeopleError::BadHost(..) => (unfit, "bad_host"),
-            PeopleError::NoShift(_) => (unfit, "unknown_shift"),
-            PeopleError::NoZone(_) => (unfit, "unknown_zone"),
+            PeopleError::CardLost(_) => (conflict, "card_lost"),
+            PeopleError::Name(error) => return error.into(),
             PeopleError::NoConsent(_) => (conflict, "no_consent"),
             PeopleError::TooManyPhotos(_) => (conflict, "too_many_photos"),
             PeopleError::DifferentFace(_) => (conflict, "different_face"),
-            PeopleError::DuplicateFace(other) => {
-                let detail =
-                    format!("{detail}; for a twin, add ?twin=true, or use `people add --twin`");
+            PeopleError::DuplicateFace(other) | PeopleError::BarredFace(other) => {
+                let detail = format!(
+                    "{detail}; for someone else who looks so, add ?twin=true, or use `people add --twin`"
+                );
                 return Problem::new(conflict, "duplicate_face", detail)
                     .with("person", other.as_ref().map(PersonId::as_str));
             }

@@ -186,7 +186,10 @@ pub async fn doctor(
         }),
         _ => None,
     };
-    let recognition = Recognition::of(&admin).await?;
+    let (recognition, of_store) = (
+        Recognition::of(&admin).await?,
+        admin.store_findings().await?,
+    );
     let mut checkup: Json<Checkup> = off_thread(move || {
         let since = when.since.as_deref().unwrap_or("1h");
         let period = Period::parse(since, when.until.as_deref(), &ZonedDateTime::now());
@@ -196,6 +199,8 @@ pub async fn doctor(
     checkup
         .findings
         .splice(..0, no_models.into_iter().chain(recognition.findings()));
-    checkup.findings.extend(reported);
+    checkup
+        .findings
+        .extend(reported.into_iter().chain(of_store));
     Ok(checkup)
 }

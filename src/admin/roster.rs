@@ -10,50 +10,93 @@ use utoipa::IntoParams;
 
 use super::files::Format;
 use super::input::{self, Params};
-use super::problems::internal;
+use super::problems::{bad_request, internal};
 use super::{By, Shared};
+use crate::dates::DateOrder;
 use crate::exchange::Problem;
-use crate::people::roster::{self, DateOrder, Report, Roster};
-use crate::sheet;
+use crate::people::roster::{self, Reading, Report, Roster, Terms};
+use crate::sheet::{self, Encoding, Encodings};
+use crate::store::{CampusId, Db};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Reading {
+pub struct Options {
     /// Say what would happen, and change nothing.
     dry_run: Option<bool>,
     /// Which of a workbook's sheets, if several have a roster.
     sheet: Option<String>,
     date_order: Option<DateOrder>,
+    /// Left out: UTF-8, or else the campus's.
+    encoding: Option<Encoding>,
+    /// What headings mean, as Badge=card;Notes=ignore.
+    columns: Option<String>,
+    /// Whose roster it is. Left out: default.
+    campus: Option<CampusId>,
+    /// Make the changes that widen someone's access too.
+    allow_widening: Option<bool>,
+    /// Those, and the ones that undo what was done by hand.
+    overwrite: Option<bool>,
+    /// End the access of those whom an earlier roster had, and this one lacks.
+    end_missing: Option<bool>,
+    /// How many those may be. Left out: ten, or a tenth of the rows if that is more.
+    most_missing: Option<usize>,
 }
 
 /// Add and change people from a CSV, TSV or xlsx file
-#[utoipa::path(post, path = "/v1/roster", params(Reading),
+#[utoipa::path(post, path = "/v1/roster", params(Options),
     request_body(content_type = "application/octet-stream"), responses((status = 200, body = Report)))]
 pub async fn import(
     State(admin): Shared,
     Extension(by): By,
-    Params(Reading {
-        dry_run,
-        sheet,
-        date_order,
-    }): Params<Reading>,
+    Params(options): Params<Options>,
     request: Request,
 ) -> Result<Json<Report>, Problem> {
     let _turn = admin.sheets.acquire().await;
     let file = input::read(request, sheet::MAX_BYTES, "a roster").await?;
-    let read = move || Roster::read(&file, sheet.as_deref(), date_order);
-    let roster = tokio::task::spawn_blocking(read).await.map_err(internal)?;
-    let roster = roster.map_err(|error| {
+    let named = options.campus.unwrap_or_default();
+    let campus =
+        move |db: &Db| Ok::<_, Problem>(db.campus_settings(&db.campus_names()?.existing(&named)?)?);
+    let campus = admin.store.read_bulk(campus).await?;
+    let reading = Reading {
+        sheet: options.sheet,
+        date_order: options.date_order,
+        encodings: Encodings {
+            named: options.encoding,
+            usual: campus.encoding.and_then(|label| label.parse().ok()),
+        },
+        mapping: options
+            .columns
+            .unwrap_or_default()
+            .parse()
+            .map_err(bad_request)?,
+    };
+    let roster = tokio::task::spawn_blocking(move || Roster::read(&file, &reading));
+    let roster = roster.await.map_err(internal)?.map_err(|error| {
         Problem::new(
             StatusCode::UNPROCESSABLE_ENTITY,
             "bad_roster",
             error.to_string(),
         )
     })?;
-    Ok(Json(
-        roster::import(&admin.store, roster, by, dry_run == Some(true)).await?,
-    ))
+    let terms = Terms {
+        dry_run: options.dry_run == Some(true),
+        allow_widening: options.allow_widening == Some(true),
+        overwrite: options.overwrite == Some(true),
+        end_missing: options.end_missing == Some(true),
+        most_missing: options.most_missing,
+        campus: campus.id,
+    };
+    // Its report shows people, even in a dry run.
+    admin
+        .log(
+            by.clone(),
+            "people.import",
+            None,
+            json!({ "rows": roster.rows.len(), "terms": terms }),
+        )
+        .await?;
+    Ok(Json(roster::import(&admin.store, roster, by, terms).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -75,9 +118,9 @@ pub async fn export(
     let mut people = admin.everyone(&by, |it| it.visit.is_none()).await?;
     let detail = json!({ "format": format, "people": people.len() });
     admin.log(by, "people.export", None, detail).await?;
-    let sheets = move || {
-        people.sort_by(|a, b| a.profile.id.cmp(&b.profile.id));
-        vec![roster::sheet(&people)]
-    };
-    format.send("people", sheets).await
+    people.sort_by(|a, b| a.profile.id.cmp(&b.profile.id));
+    let file = format.send(("people", &admin.store), people, |it| {
+        vec![roster::sheet(it)]
+    });
+    file.await
 }

@@ -1,5 +1,7 @@
 //! `/v1/schedules`, `/v1/calendars` and `/v1/shifts`, which all work alike.
 
+use std::collections::BTreeMap;
+
 use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
@@ -8,7 +10,8 @@ use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use super::input::{Id, JsonBody, overlay};
-use super::problems::{bad_request, in_use, not_found, unknown};
+use super::problems::{bad_request, in_use, not_found};
+use super::versions::{IfMatch, Tagged, version};
 use super::{By, Shared, created_or_ok, log};
 use crate::exchange::Problem;
 use crate::store::{
@@ -24,32 +27,33 @@ trait Checked: Rule {
     const SET: &str;
     const DELETE: &str;
 
-    fn check(&self, db: &Db) -> Result<(), Problem>;
+    /// It spells each name as it is stored.
+    fn check(&mut self, db: &Db, old: &Self) -> Result<(), Problem>;
 
     /// What keeps it from being deleted.
     fn user(db: &Db, id: &RuleId) -> Result<Option<String>, Problem>;
 }
 
-fn check_hours(db: &Db, hours: &[Hours], calendar: &Option<RuleId>) -> Result<(), Problem> {
+fn check_hours(db: &Db, hours: &[Hours], calendar: &mut Option<RuleId>) -> Result<(), Problem> {
     if !(1..=MAX_HOURS).contains(&hours.len()) {
         return Err(bad_request(format!(
             "give 1 to {MAX_HOURS} hours, such as \"mon-fri 09:00-18:00\""
         )));
     }
-    match calendar {
-        Some(id) if db.rule::<Calendar>(id)?.is_none() => Err(unknown("unknown_calendar", id)),
-        _ => Ok(()),
+    if let Some(id) = calendar {
+        *id = db.rule_names::<Calendar>()?.existing(id)?;
     }
+    Ok(())
 }
 
 impl Checked for Schedule {
     const SET: &str = "schedule.set";
     const DELETE: &str = "schedule.delete";
 
-    fn check(&self, db: &Db) -> Result<(), Problem> {
+    fn check(&mut self, db: &Db, _: &Self) -> Result<(), Problem> {
         match self.id == RuleId::always() {
             true => Err(in_use("schedule \"always\" is built in; make another")),
-            false => check_hours(db, &self.hours, &self.calendar),
+            false => check_hours(db, &self.hours, &mut self.calendar),
         }
     }
 
@@ -65,7 +69,7 @@ impl Checked for Calendar {
     const SET: &str = "calendar.set";
     const DELETE: &str = "calendar.delete";
 
-    fn check(&self, _: &Db) -> Result<(), Problem> {
+    fn check(&mut self, _: &Db, _: &Self) -> Result<(), Problem> {
         match self.holidays.len() + self.workdays.len() {
             0..=MAX_DATES => Ok(()),
             _ => Err(bad_request(format!(
@@ -89,7 +93,8 @@ impl Checked for Shift {
     const SET: &str = "shift.set";
     const DELETE: &str = "shift.delete";
 
-    fn check(&self, db: &Db) -> Result<(), Problem> {
+    fn check(&mut self, db: &Db, old: &Self) -> Result<(), Problem> {
+        self.groups = db.group_names()?.all_existing(&self.groups, &old.groups)?;
         for other in db.rules::<Self>()?.iter().filter(|it| it.id != self.id) {
             if let Some(group) = other.groups.intersection(&self.groups).next() {
                 return Err(in_use(format!(
@@ -98,7 +103,7 @@ impl Checked for Shift {
                 )));
             }
         }
-        check_hours(db, &self.hours, &self.calendar)
+        check_hours(db, &self.hours, &mut self.calendar)
     }
 
     fn user(db: &Db, id: &RuleId) -> Result<Option<String>, Problem> {
@@ -122,22 +127,21 @@ fn save<R: Checked>(
     db: &Db,
     by: &Grant,
     id: &RuleId,
-    fields: Map<String, Value>,
+    (fields, condition): (Map<String, Value>, IfMatch),
 ) -> Result<(StatusCode, Json<R>), Problem> {
     let known = db.rule::<R>(id)?;
+    condition.check(known.as_ref().map(version))?;
     if known.is_none() && db.rules::<R>()?.len() >= MAX_RULES {
         return Err(bad_request(format!(
             "a node has at most {MAX_RULES} {}s",
             R::KIND
         )));
     }
-    let rule = overlay(
-        known.as_ref().unwrap_or(&R::default()),
-        id.as_str(),
-        fields.clone(),
-    )?;
+    let blank = R::default();
+    let old = known.as_ref().unwrap_or(&blank);
+    let mut rule = overlay(old, id.as_str(), fields.clone())?;
     if known.as_ref() != Some(&rule) {
-        rule.check(db)?;
+        rule.check(db, old)?;
         db.put_rule(id, &rule)?;
         log(db, by, R::SET, None, json!({ "id": id, "set": fields }))?;
     }
@@ -160,13 +164,17 @@ macro_rules! routes_of {
             #[derive(Serialize, ToSchema)]
             pub struct $list {
                 $module: Vec<$rule>,
+                /// By id, for `If-Match`.
+                versions: BTreeMap<RuleId, String>,
             }
 
             /// List them
             #[utoipa::path(get, path = $all, responses((status = 200, body = $list)))]
             pub async fn list(State(admin): Shared) -> Result<Json<$list>, Problem> {
-                let $module = admin.store.read_bulk(Db::rules).await?;
-                Ok(Json($list { $module }))
+                let $module: Vec<$rule> = admin.store.read_bulk(Db::rules).await?;
+                let versions = $module.iter().map(|it| (it.id.clone(), version(it)));
+                let versions = versions.collect();
+                Ok(Json($list { $module, versions }))
             }
 
             /// Show one
@@ -174,11 +182,9 @@ macro_rules! routes_of {
             pub async fn get(
                 State(admin): Shared,
                 Id(id): Id<RuleId>,
-            ) -> Result<Json<$rule>, Problem> {
-                admin
-                    .store
-                    .read_bulk(move |db| find(db, &id).map(Json))
-                    .await
+            ) -> Result<Tagged<$rule>, Problem> {
+                let rule: $rule = admin.store.read_bulk(move |db| find(db, &id)).await?;
+                Ok(Tagged(version(&rule), rule))
             }
 
             /// Create one or change it; fields left out keep their values
@@ -188,11 +194,12 @@ macro_rules! routes_of {
                 State(admin): Shared,
                 Extension(by): By,
                 Id(id): Id<RuleId>,
+                condition: IfMatch,
                 JsonBody(fields): JsonBody<Map<String, Value>>,
             ) -> Result<(StatusCode, Json<$rule>), Problem> {
                 admin
                     .store
-                    .write(move |db| save(db, &by, &id, fields))
+                    .write(move |db| save(db, &by, &id, (fields, condition)))
                     .await
             }
 

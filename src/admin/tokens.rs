@@ -11,11 +11,11 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::input::{Id, JsonBody};
-use super::problems::{bad_request, not_found, unknown};
+use super::problems::{bad_request, not_found};
 use super::{By, Shared, log};
 use crate::auth::Token;
 use crate::exchange::Problem;
-use crate::store::{Db, Grant, Moment, Role, TokenId, ZoneId, local_time};
+use crate::store::{Db, Grant, Moment, Name, Role, TokenId, ZoneId, local_time};
 
 const USUAL_LIFE: SignedDuration = SignedDuration::from_hours(90 * 24);
 const MAX_DAYS: i64 = 5 * 366;
@@ -79,7 +79,7 @@ pub async fn add(
     let until = order
         .valid_until
         .map(|until| until.end(admin.store.time_zone()));
-    let grant = Grant {
+    let mut grant = Grant {
         id: order.id,
         role: order.role,
         zones: order.zones.unwrap_or_default(),
@@ -96,10 +96,10 @@ pub async fn add(
         ));
     }
     let added = admin.store.write(move |db| {
-        for zone in &grant.zones {
-            db.zone(zone)?
-                .ok_or_else(|| unknown("unknown_zone", zone))?;
-        }
+        grant.zones = db
+            .zone_names()?
+            .all_existing(&grant.zones, &BTreeSet::new())?;
+        grant.id = grant.id.as_stored(db)?;
         if [TokenId::owner(), TokenId::node()].contains(&grant.id) || !db.add_grant(&grant)? {
             let detail = format!("the id {} is taken", grant.id);
             return Err(Problem::new(StatusCode::CONFLICT, "token_exists", detail));

@@ -1,5 +1,7 @@
 //! `/v1/zones`.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
@@ -9,21 +11,47 @@ use utoipa::ToSchema;
 
 use super::guard::check_zone;
 use super::input::{Id, JsonBody, overlay};
-use super::problems::{bad_request, forbidden, in_use, not_found, unknown};
+use super::problems::{bad_request, forbidden, in_use, not_found};
+use super::versions::{IfMatch, Tagged, version};
 use super::{By, Shared, created_or_ok, log};
 use crate::exchange::Problem;
-use crate::store::{Db, Grant, Schedule, Zone, ZoneId};
+use crate::store::{Db, Gate, Grant, Name, Schedule, Zone, ZoneId};
 
 const MAX_GROUPS: usize = 256;
 
 pub fn find_zone(db: &Db, by: &Grant, id: &ZoneId) -> Result<Zone, Problem> {
-    check_zone(by, id)?;
-    (db.zone(id)?).ok_or_else(|| not_found(format!("there is no zone {id}")))
+    let id = id.as_stored(db)?;
+    check_zone(by, &id)?;
+    db.zone_names()?
+        .existing(&id)
+        .map_err(|error| not_found(error.to_string()))?;
+    (db.zone(&id)?).ok_or_else(|| not_found(format!("there is no zone {id}")))
+}
+
+/// Why the zone's anti-passback would miss this gate's people, if it would.
+pub fn lacks_direction(zone: &Zone, gate: &Gate) -> Option<String> {
+    let is_door = gate.zone == zone.id && gate.phone.is_none();
+    (is_door && gate.direction.is_none() && zone.anti_passback_minutes.get().is_some()).then(|| {
+        format!("anti-passback in zone {} needs a direction on gate {}; give it one with `menshen gates set`", zone.id, gate.id)
+    })
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct Zones {
     zones: Vec<Zone>,
+    /// By id, for `If-Match`.
+    versions: BTreeMap<ZoneId, String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = SavedZone)]
+pub struct Saved {
+    #[serde(flatten)]
+    zone: Zone,
+    /// Only if it has begun a campus.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    notices: Vec<String>,
 }
 
 /// List the zones
@@ -31,7 +59,11 @@ pub struct Zones {
 pub async fn list(State(admin): Shared, Extension(by): By) -> Result<Json<Zones>, Problem> {
     let mut zones = admin.store.read_bulk(Db::zones).await?;
     zones.retain(|zone| by.reaches(&zone.id));
-    Ok(Json(Zones { zones }))
+    let versions = zones
+        .iter()
+        .map(|it| (it.id.clone(), version(it)))
+        .collect();
+    Ok(Json(Zones { zones, versions }))
 }
 
 /// Show a zone
@@ -40,33 +72,37 @@ pub async fn get(
     State(admin): Shared,
     Extension(by): By,
     Id(id): Id<ZoneId>,
-) -> Result<Json<Zone>, Problem> {
-    (admin
+) -> Result<Tagged<Zone>, Problem> {
+    let zone = admin
         .store
-        .read_bulk(move |db| find_zone(db, &by, &id).map(Json)))
-    .await
+        .read_bulk(move |db| find_zone(db, &by, &id))
+        .await?;
+    Ok(Tagged(version(&zone), zone))
 }
 
 /// Create a zone or change one; fields left out keep their values
 #[utoipa::path(put, path = "/v1/zones/{id}", request_body = Zone,
-    responses((status = 200, body = Zone), (status = 201, body = Zone)))]
+    responses((status = 200, body = Saved), (status = 201, body = Saved)))]
 pub async fn put(
     State(admin): Shared,
     Extension(by): By,
     Id(id): Id<ZoneId>,
+    condition: IfMatch,
     JsonBody(fields): JsonBody<Map<String, Value>>,
-) -> Result<(StatusCode, Json<Zone>), Problem> {
+) -> Result<(StatusCode, Json<Saved>), Problem> {
     check_zone(&by, &id)?;
     let put = admin.store.write(move |db| {
         let known = db.zone(&id)?;
+        condition.check(known.as_ref().map(version))?;
         let old = known.clone().unwrap_or_else(|| Zone::new(id.clone()));
-        let zone = overlay(&old, id.as_str(), fields.clone())?;
+        let mut zone = overlay(&old, id.as_str(), fields.clone())?;
         if zone.campus != old.campus && !by.zones.is_empty() {
             return Err(forbidden(
                 "a token that is limited to zones cannot change their campus",
             ));
         }
-        check(db, &zone)?;
+        let notices = Vec::from_iter(place_on_campus(db, &old, &mut zone)?);
+        check(db, &old, &mut zone)?;
         if known.as_ref() != Some(&zone) {
             db.put_zone(&zone)?;
             log(
@@ -77,16 +113,46 @@ pub async fn put(
                 json!({ "id": id, "set": fields }),
             )?;
         }
-        Ok((created_or_ok(known.is_none()), Json(zone)))
+        Ok((
+            created_or_ok(known.is_none()),
+            Json(Saved { zone, notices }),
+        ))
     });
     put.await
 }
 
-fn check(db: &Db, zone: &Zone) -> Result<(), Problem> {
+/// With a notice if the campus is new.
+fn place_on_campus(db: &Db, old: &Zone, zone: &mut Zone) -> Result<Option<String>, Problem> {
+    if zone.time_zone != old.time_zone {
+        return Err(bad_request(
+            "a time zone is a whole campus's; set it with `menshen campuses set`",
+        ));
+    }
+    let notice;
+    (zone.campus, notice) = db.campus_names()?.begin(&zone.campus)?;
+    zone.time_zone = db.campus_settings(&zone.campus)?.time_zone;
+    Ok(notice)
+}
+
+/// It spells each name as it is stored.
+fn check(db: &Db, old: &Zone, zone: &mut Zone) -> Result<(), Problem> {
     if zone.groups.len().max(zone.group_schedules.len()) > MAX_GROUPS {
         return Err(bad_request(format!(
             "a zone admits at most {MAX_GROUPS} groups"
         )));
+    }
+    let (groups, schedules) = (db.group_names()?, db.rule_names::<Schedule>()?);
+    let named = BTreeSet::from_iter(old.groups.iter().chain(old.group_schedules.keys()).cloned());
+    zone.groups = groups.all_existing(&zone.groups, &named)?;
+    zone.schedule = schedules.existing(&zone.schedule)?;
+    for (group, schedule) in std::mem::take(&mut zone.group_schedules) {
+        let group = if named.contains(&group) {
+            group
+        } else {
+            groups.existing(&group)?
+        };
+        zone.group_schedules
+            .insert(group, schedules.existing(&schedule)?);
     }
     let mut scheduled = zone.group_schedules.keys();
     if let Some(group) = scheduled.find(|it| !zone.groups.is_empty() && !zone.groups.contains(it)) {
@@ -94,9 +160,13 @@ fn check(db: &Db, zone: &Zone) -> Result<(), Problem> {
             "group_schedules has {group}, which is not among the zone's groups"
         )));
     }
-    for id in zone.group_schedules.values().chain([&zone.schedule]) {
-        db.rule::<Schedule>(id)?
-            .ok_or_else(|| unknown("unknown_schedule", id))?;
+    if zone.anti_passback_minutes != old.anti_passback_minutes
+        && let Some(why) = db
+            .gates()?
+            .iter()
+            .find_map(|gate| lacks_direction(zone, gate))
+    {
+        return Err(bad_request(why));
     }
     Ok(())
 }

@@ -49,12 +49,12 @@ fn who(person: &Attendance) -> Vec<Value> {
     ]
 }
 
-pub fn days_sheet(people: &[Attendance], zone: &TimeZone) -> Sheet {
-    let clock = |time: Option<Timestamp>| {
+pub fn days_sheet<'a>(people: &'a [Attendance], zone: &'a TimeZone) -> Sheet<'a> {
+    let clock = move |time: Option<Timestamp>| {
         let whole = time.and_then(|time| Timestamp::from_second(time.as_second()).ok());
         whole.map_or(Value::Blank, |time| Value::Clock(zone.to_datetime(time)))
     };
-    let row = |person: &Attendance, day: &Day| {
+    let row = move |person: &Attendance, day: &Day| {
         let mut row = who(person);
         row.extend([
             Value::Date(day.date),
@@ -68,15 +68,15 @@ pub fn days_sheet(people: &[Attendance], zone: &TimeZone) -> Sheet {
         ]);
         row
     };
-    let rows = (people.iter()).flat_map(|it| it.days.iter().map(move |day| row(it, day)));
+    let rows = (people.iter()).flat_map(move |it| it.days.iter().map(move |day| row(it, day)));
     Sheet {
         name: "Days",
         head: DAYS,
-        rows: rows.collect(),
+        rows: Box::new(rows),
     }
 }
 
-pub fn totals_sheet(people: &[Attendance]) -> Sheet {
+pub fn totals_sheet(people: &[Attendance]) -> Sheet<'_> {
     let row = |person: &Attendance| {
         let (mut row, totals) = (who(person), json!(person.totals));
         let numbers = TOTALS[row.len()..].iter().map(|name| totals[name].as_i64());
@@ -86,6 +86,6 @@ pub fn totals_sheet(people: &[Attendance]) -> Sheet {
     Sheet {
         name: "Totals",
         head: TOTALS,
-        rows: people.iter().map(row).collect(),
+        rows: Box::new(people.iter().map(row)),
     }
 }

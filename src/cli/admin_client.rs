@@ -16,7 +16,7 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use zeroize::Zeroizing;
 
 use super::files::Draft;
-use super::output::{cell, print_line, printable, table};
+use super::output::{cell, print_line, printable, table, warn};
 use crate::auth::OWNER_TOKEN_FILE;
 use crate::store::read_secret;
 
@@ -157,15 +157,27 @@ impl AdminClient {
         self.call(method, path, &serde_json::to_vec(body)?)
     }
 
+    /// Changes a record only if it is still as it was read.
+    pub fn change(
+        &self,
+        path: &str,
+        read: &Value,
+        fields: &impl Serialize,
+    ) -> anyhow::Result<Value> {
+        let (body, version) = (serde_json::to_vec(fields)?, read["version"].as_str());
+        let response = self.send((Method::PUT, path), version, &body, Some(CALL_TIMEOUT))?;
+        Ok(self.interpret(response)?.1)
+    }
+
     /// The status and JSON of a success. A refusal is a [`Refused`].
     pub fn call(&self, method: Method, path: &str, body: &[u8]) -> anyhow::Result<(u16, Value)> {
-        self.interpret(self.send(method, path, body, Some(CALL_TIMEOUT))?)
+        self.interpret(self.send((method, path), None, body, Some(CALL_TIMEOUT))?)
     }
 
     /// Returns its size. It may take any time, and the file appears only once it is whole.
     pub fn download(&self, method: Method, path: &str, file: &Path) -> anyhow::Result<u64> {
         let mut draft = Draft::beside(file)?;
-        let response = self.send(method, path, &[], None)?;
+        let response = self.send((method, path), None, &[], None)?;
         if !response.status().is_success() {
             return self.interpret(response).map(|_| 0);
         }
@@ -182,8 +194,8 @@ impl AdminClient {
 
     fn send(
         &self,
-        method: Method,
-        path: &str,
+        (method, path): (Method, &str),
+        version: Option<&str>,
         body: &[u8],
         timeout: Option<Duration>,
     ) -> anyhow::Result<Response> {
@@ -192,6 +204,9 @@ impl AdminClient {
             .method(method)
             .uri(format!("{base}/v1/{path}"))
             .header("authorization", format!("Bearer {}", *self.token));
+        if let Some(version) = version {
+            request = request.header("if-match", format!("\"{version}\""));
+        }
         // So that a refusal of a large photo is read, and not lost to a broken pipe.
         if body.len() > 64 << 10 {
             request = request.header("expect", "100-continue");
@@ -217,6 +232,8 @@ impl AdminClient {
         let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
         match (reply["code"].as_str(), reply["detail"].as_str()) {
             _ if status == 204 || status.is_success() && reply.is_object() => {
+                let notices = reply["notices"].as_array().into_iter().flatten();
+                notices.flat_map(Value::as_str).for_each(warn);
                 Ok((status.as_u16(), reply))
             }
             (Some(code), Some(detail)) => Err(anyhow!(Refused {
@@ -254,8 +271,8 @@ impl AdminClient {
 fn trust(data_dir: &Path) -> anyhow::Result<TlsConfig> {
     let file = data_dir.join("ca.pem");
     let unusable = |cause: String| anyhow!("cannot use the node's CA {}: {cause}", file.display());
-    let pem = proxy_config::read_text(&file).map_err(|error| unusable(error.to_string()))?;
-    let ca = Certificate::from_pem(pem.as_bytes()).map_err(|error| unusable(error.to_string()))?;
+    let pem = proxy_config::read_bytes(&file).map_err(|error| unusable(error.to_string()))?;
+    let ca = Certificate::from_pem(&pem).map_err(|error| unusable(error.to_string()))?;
     let roots = RootCerts::new_with_certs(&[ca]);
     Ok(TlsConfig::builder().root_certs(roots).build())
 }

@@ -61,10 +61,10 @@ struct Scope {
     #[arg(long, conflicts_with_all = ["from", "to"])]
     month: Option<String>,
     /// The first day
-    #[arg(long, value_name = "DATE")]
+    #[arg(long, value_name = "DATE", value_parser = crate::dates::day)]
     from: Option<Date>,
     /// The last day [default: today]
-    #[arg(long, value_name = "DATE", requires = "from")]
+    #[arg(long, value_name = "DATE", requires = "from", value_parser = crate::dates::day)]
     to: Option<Date>,
     /// Only this person
     #[arg(long, value_name = "ID")]
@@ -90,6 +90,7 @@ struct Correct {
     #[serde(skip)]
     id: PersonId,
     /// The day on which the shift starts
+    #[arg(value_parser = crate::dates::day)]
     date: Date,
     /// When they came, such as 08:55
     #[arg(long = "in", value_name = "TIME")]

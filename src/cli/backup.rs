@@ -1,15 +1,18 @@
-//! `menshen backup`, and the two commands that work on a stopped node's data folder.
+//! `menshen backup`, and the commands that work on a data folder itself.
 
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use http::Method;
 use proxy_config::{Config, DEFAULT_DATA_DIR};
 use serde_json::{Value, json};
 
 use super::admin_client::{AdminClient, Target};
 use super::output::print_line;
-use crate::store::{self, StoreSettings};
+use crate::auth::OWNER_TOKEN_FILE;
+use crate::store::{self, Later, StoreSettings};
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
@@ -26,6 +29,21 @@ pub struct RestoreArgs {
     /// The master key that it was made under [default: the node's]
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
+    /// The old data folder, whose erasures, revocations, blocks and rules still hold [default: the key's folder]
+    #[arg(long, value_name = "DIR")]
+    later: Option<PathBuf>,
+    /// If that is lost, restore all the same, which undoes them
+    #[arg(long)]
+    accept_stale: bool,
+    #[command(flatten)]
+    node: Stopped,
+}
+
+#[derive(clap::Args)]
+pub struct MoveArgs {
+    /// A folder that lasts, and that is not copied with the data folder
+    #[arg(value_name = "DIR")]
+    to: PathBuf,
     #[command(flatten)]
     node: Stopped,
 }
@@ -80,20 +98,54 @@ pub fn backup(BackupArgs { file, target }: BackupArgs) -> Result<()> {
     node.print(&json!({ "bytes": bytes }), &text)
 }
 
-pub fn restore(RestoreArgs { file, key, node }: RestoreArgs) -> Result<()> {
-    let settings = node.settings()?;
-    store::restore(
-        &file,
-        key.as_ref().unwrap_or(&settings.master_key),
-        &settings,
-    )
-    .with_context(|| format!("cannot restore {file:?}"))?;
+pub fn restore(args: RestoreArgs) -> Result<()> {
+    let (file, settings) = (&args.file, args.node.settings()?);
+    let key = args.key.as_ref().unwrap_or(&settings.master_key);
+    let beside_key = std::path::absolute(key)?.with_file_name("");
+    let later = Later {
+        folder: Some(args.later.as_deref().unwrap_or(&beside_key)),
+        accepts_stale: args.accept_stale,
+    };
+    let is_stale = store::restore((file, key), &settings, later, &[OWNER_TOKEN_FILE])
+        .with_context(|| format!("cannot restore {file:?}"))?;
     let folder = &settings.folder;
-    let text = format!(
-        "Restored {file:?} into {folder:?}. Whoever was erased, revoked, suspended or blocked \
-         after the backup was made is back, and so is a face whose consent was withdrawn: do that again."
+    let state = match is_stale {
+        true => {
+            "Every erasure, revocation, block, lockdown and change of rule since the backup is undone: make those again."
+        }
+        false => "Whatever was taken away since the backup stays away.",
+    };
+    let reply = json!({ "data_dir": folder.to_string_lossy(), "stale": is_stale });
+    args.node
+        .print(reply, format!("Restored {file:?} into {folder:?}. {state}"))
+}
+
+pub fn move_key(MoveArgs { to, node }: MoveArgs) -> Result<()> {
+    let settings = node.settings()?;
+    let current = StoreSettings::in_folder(&settings.folder).master_key;
+    ensure!(
+        current == settings.master_key,
+        "the config's master_key_file names the key; move that file, and change the config"
     );
-    node.print(json!({ "data_dir": folder.to_string_lossy() }), text)
+    ensure!(
+        current.exists(),
+        "there is no {current:?}; is --data-dir right?"
+    );
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&to)
+        .with_context(|| format!("cannot create {to:?}"))?;
+    ensure!(
+        !to.canonicalize()?
+            .starts_with(settings.folder.canonicalize()?),
+        "{to:?} is in the data folder"
+    );
+    let key = store::move_key(&settings.folder, &to)?;
+    let text = format!(
+        "The master key is now {key:?}, and the data folder says so. Without it, neither the store nor a backup opens."
+    );
+    node.print(json!({ "key": key.to_string_lossy() }), text)
 }
 
 pub fn rotate(RotateArgs { new_key, node }: RotateArgs) -> Result<()> {

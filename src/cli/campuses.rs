@@ -1,13 +1,14 @@
-//! `menshen campuses`: where each campus of a fleet keeps its faces.
+//! `menshen campuses`: what is set once for a whole campus.
 
 use http::Method;
-use serde_json::json;
+use serde::Serialize;
 
 use super::admin_client::{AdminClient, Target, segment};
-use super::setting::describe;
-use crate::store::{CampusId, Faces};
+use super::setting::{OrNone, describe};
+use crate::sheet::Encoding;
+use crate::store::{CampusId, Faces, appearance};
 
-const FIELDS: [&str; 3] = ["id", "faces", "nats_name"];
+const FIELDS: [&str; 5] = ["id", "faces", "nats_name", "time_zone", "encoding"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,28 +20,51 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List the campuses that have had an edge or a setting
+    /// List the campuses
     List,
-    /// Say where a campus's faces are kept, before it has edges
-    Set {
-        id: CampusId,
-        /// everywhere, pinned (only at the edge that enrols them) or centre (only there)
-        #[arg(long)]
-        faces: Faces,
-    },
+    /// Add a campus, or change one
+    Set(Set),
+}
+
+#[derive(clap::Args, Serialize)]
+struct Set {
+    #[serde(skip)]
+    id: CampusId,
+    /// In a fleet, before it has edges: everywhere, pinned (only at the edge that enrols them) or centre (only there)
+    #[arg(long)]
+    faces: Option<Faces>,
+    /// That its doors go by, such as Asia/Shanghai; none at first, for each node's own
+    #[arg(long, value_name = "NAME")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time_zone: Option<OrNone<String>>,
+    /// Of its files that are not UTF-8, such as gbk; none at first
+    #[arg(long, value_name = "LABEL")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    encoding: Option<OrNone<Encoding>>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let node = AdminClient::new(&args.target)?;
     match args.command {
         Command::List => node.print_table(&node.get("campuses")?["campuses"], &FIELDS),
-        Command::Set { id, faces } => {
-            let path = format!("campuses/{}", segment(id.as_str()));
-            let (_, campus) = node.send_json(Method::PUT, &path, &json!({ "faces": faces }))?;
+        Command::Set(set) => {
+            let path = format!("campuses/{}", segment(set.id.as_str()));
+            let (_, campus) = node.send_json(Method::PUT, &path, &set)?;
             node.print(
                 &campus,
-                &format!("Campus {id}: {}.", describe(&campus, &FIELDS[1..])),
+                &format!("Campus {}: {}.", set.id, describe(&campus, &FIELDS[1..])),
             )
         }
     }
+}
+
+pub fn usual_encoding(
+    node: &AdminClient,
+    campus: Option<&CampusId>,
+) -> anyhow::Result<Option<Encoding>> {
+    let wanted = appearance(campus.cloned().unwrap_or_default().as_str());
+    let all = node.get("campuses")?;
+    let mut all = all["campuses"].as_array().into_iter().flatten();
+    let own = all.find(|it| it["id"].as_str().map(appearance).as_ref() == Some(&wanted));
+    Ok(own.and_then(|it| it["encoding"].as_str()?.parse().ok()))
 }

@@ -29,6 +29,7 @@ mod purge;
 mod reports;
 mod rollout;
 mod rules;
+mod safeguards;
 mod serve;
 mod setting;
 mod tokens;
@@ -101,9 +102,15 @@ enum Command {
     Restore(backup::RestoreArgs),
     /// Change the master key of a stopped node
     RotateKey(backup::RotateArgs),
+    /// Move the master key out of the data folder
+    MoveKey(backup::MoveArgs),
+    /// Say whether the node's clock is in doubt, or confirm that it is right
+    Clock(safeguards::Args),
+    /// Say what a shorter retention would delete, or confirm it
+    Retention(safeguards::Args),
     /// Manage a centre's edges
     Nodes(nodes::Args),
-    /// Say where each campus of a fleet keeps its faces
+    /// Manage campuses: their time zones, their files' encoding, and where their faces are kept
     Campuses(campuses::Args),
     /// Take new sites to a centre's edges in stages, and back if they do harm
     Rollout(rollout::Args),
@@ -151,6 +158,9 @@ pub fn main() -> ExitCode {
         Command::Backup(args) => backup::backup(args),
         Command::Restore(args) => backup::restore(args),
         Command::RotateKey(args) => backup::rotate(args),
+        Command::MoveKey(args) => backup::move_key(args),
+        Command::Clock(args) => safeguards::clock(args),
+        Command::Retention(args) => safeguards::retention(args),
         Command::Nodes(args) => nodes::run(args),
         Command::Campuses(args) => campuses::run(args),
         Command::Rollout(args) => rollout::run(args),

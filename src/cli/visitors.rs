@@ -37,7 +37,7 @@ struct Add {
     /// Whose guest they are
     #[arg(long, value_name = "ID")]
     host: PersonId,
-    /// A day, or a time such as 2026-12-31T14:00 [default: now]
+    /// A day, or a time such as 2026-12-31T14:00 [default: the start of the last day]
     #[arg(long, value_name = "DATE")]
     valid_from: Option<Moment>,
     /// Their last day, or a time
@@ -84,8 +84,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let (_, mut visitor) = node.send_json(Method::POST, "visitors", &add)?;
     let id: PersonId = serde_json::from_value(visitor["id"].clone())?;
     let refused = enrol(&node, &path(&id), &add.photos, false, false, &mut visitor)?;
-    let (name, until) = (cell(&visitor["name"]), cell(&visitor["valid_until"]));
-    node.print(&visitor, &format!("{name} is visitor {id}, until {until}."))?;
+    let [name, from, until] = ["name", "valid_from", "valid_until"].map(|it| cell(&visitor[it]));
+    node.print(
+        &visitor,
+        &format!("{name} is visitor {id}, from {from} until {until}."),
+    )?;
     ensure!(refused.is_empty(), refused.join("; "));
     Ok(())
 }

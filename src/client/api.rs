@@ -91,13 +91,25 @@ impl Request {
         Self::new(None, Intent::default()).with_frames(frames)
     }
 
-    /// What a reader gave: a card's number, or the text of a QR code.
+    /// What a card reader gave.
+    pub fn card(number: &str) -> Self {
+        Self::showing(CredentialKind::Card, number)
+    }
+
+    /// What a scanner gave. Anyone can print a card's number as a QR code, so it is never taken for a card.
+    pub fn qr(text: &str) -> Self {
+        Self::showing(CredentialKind::Qr, text)
+    }
+
+    /// What a device gave that reads both, and passes on no QR code but Menshen's.
     pub fn credential(text: &str) -> Self {
-        let kind = if text.trim().starts_with(CODE_PREFIX) {
-            CredentialKind::Qr
-        } else {
-            CredentialKind::Card
-        };
+        match text.trim().starts_with(CODE_PREFIX) {
+            true => Self::qr(text),
+            false => Self::card(text),
+        }
+    }
+
+    fn showing(kind: CredentialKind, text: &str) -> Self {
         let credential = Some(Credential {
             kind,
             text: text.trim().to_owned(),
@@ -161,7 +173,7 @@ impl Answer {
 
     pub(crate) fn for_lack_of_one(error: &Error, began: Instant) -> Self {
         Self::new(
-            fallback(Reason::Unavailable, &error.to_string()),
+            fallback(Reason::Unavailable, &format!("Ask a guard: {error}")),
             None,
             began,
         )
@@ -406,6 +418,27 @@ impl Gate {
     /// Waits up to `patience` for the next.
     pub fn next_order(&self, patience: Duration) -> Option<Order> {
         self.orders.lock().ok()?.recv_timeout(patience).ok()
+    }
+
+    /// Says that an order has been carried out, or why not. Until then operators see it as unconfirmed.
+    pub fn confirm(&self, order: Order, outcome: Result<(), String>) {
+        self.report(move |condition| condition.confirm(order, outcome));
+    }
+
+    /// Tells the node at once.
+    pub(crate) fn report(
+        &self,
+        change: impl FnOnce(&mut super::condition::Condition) + Send + 'static,
+    ) {
+        let _ = self.run(async |post| {
+            change(&mut post.condition.borrow_mut());
+            post.nodes
+                .in_order()
+                .iter()
+                .take(1)
+                .for_each(|peer| peer.trouble.notify_one());
+            Ok(())
+        });
     }
 }
 

@@ -25,12 +25,15 @@ pub struct Intent {
 }
 
 /// Every node is sent the same key, so that sending it again records no second event.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Attempt {
     pub trace_id: String,
+    #[serde(skip)]
     pub body: Bytes,
     /// By the node's clock, if that is known.
     pub captured_at: Option<jiff::Timestamp>,
     /// When the gate stops waiting.
+    #[serde(skip)]
     pub until: Option<std::time::Instant>,
     query: String,
     key: String,

@@ -4,11 +4,13 @@
 pub mod api;
 mod attempt;
 mod burst;
+pub(crate) mod condition;
 mod error;
 mod hint;
 mod net;
 mod node_url;
 mod offline;
+pub(crate) mod offsets;
 mod post;
 mod presence;
 mod recording;

@@ -16,7 +16,7 @@ use super::offline::{Judge, Local, Outbox, State};
 use super::settings::Settings;
 use super::{Attempt, Burst, Camera, Format, Framing, Intent, Shot, hint};
 use crate::decide::{MOVEMENT_FRAMES, Recognizer, Scout};
-use crate::store::{Decision, Liveness, Reason, Region, Right, Zone};
+use crate::store::{Decision, Liveness, Purpose, Reason, Region, Right, Zone};
 
 /// The most that one burst is sent for a better frame. A third would fare no better, and each uses
 /// up one of the person's tries.
@@ -49,6 +49,7 @@ pub struct Post {
     pub region: Cell<Option<Region>>,
     /// Of the latest attempts with a face: whether each was a retry, and its frame's quality.
     pub recent: RefCell<VecDeque<(bool, Option<f32>)>>,
+    pub condition: RefCell<super::condition::Condition>,
 }
 
 /// When an attempt began, and by when it must end.
@@ -116,7 +117,7 @@ impl Post {
             );
         }
         Ok(Self {
-            outbox: Outbox::open(settings.state_dir.as_deref())?,
+            outbox: Outbox::open(settings.state_dir.as_deref(), settings.key_file.clone())?,
             deadline: deadline.unwrap_or(if stays || state.copy().is_some() {
                 DEADLINE
             } else {
@@ -127,6 +128,7 @@ impl Post {
             engine: engine.flatten().map(Arc::new),
             format: settings.format,
             recent: RefCell::default(),
+            condition: RefCell::default(),
             nodes,
             state,
         })
@@ -175,7 +177,12 @@ impl Post {
         };
         timeout_at(span.at(FOR_ALL), deciding)
             .await
-            .unwrap_or_else(|_| Ok(fallback(Reason::Deadline, "the gate cannot decide in time")))
+            .unwrap_or_else(|_| {
+                Ok(fallback(
+                    Reason::Deadline,
+                    "Try again: the gate cannot decide in time",
+                ))
+            })
     }
 
     /// After a `retry` it tries the next best shot, and more frames where liveness is in doubt, while
@@ -210,7 +217,7 @@ impl Post {
                 let (is_retry, mut recent) =
                     (answer["decision"] == "retry", self.recent.borrow_mut());
                 recent.truncate(REMEMBERED - 1);
-                let is_unsettled = answer["reason"] == Reason::MoreFrames.as_str();
+                let is_unsettled = reason_of(&answer) == Some(Reason::MoreFrames);
                 let is_unusable = is_retry && !is_unsettled && !is_challenge(&answer);
                 recent.push_front((is_unusable, burst.quality()));
                 let wants_more = match is_unsettled {
@@ -252,7 +259,7 @@ impl Post {
         });
         let by_copy = async || {
             // It may have been wiped while the nodes were asked.
-            let (copy, judge, now) = (self.state.copy()?, judge.as_ref()?, self.state.now()?);
+            let (copy, judge, now) = (self.state.copy()?, judge.as_ref()?, self.state.times()?);
             Some(judge.rule(&copy, self.engine.clone(), now).await)
         };
 
@@ -313,22 +320,44 @@ impl Post {
         } else {
             by_copy().await
         };
+        let purpose = intent.purpose.or(terms.as_ref().map(|it| it.gate.purpose));
+        let can_wait =
+            purpose == Some(Purpose::Attendance) && !is_limited && self.outbox.takes_attempts();
         match (ruled, shed) {
             (Some(Ok(local)), _) => self.commit(local).await,
+            _ if can_wait => {
+                self.defer(&attempt, captured_at.unwrap_or_else(Timestamp::now))
+                    .await
+            }
             (_, Some(answer)) => Ok(Outcome::Decided(answer)),
             (Some(Err(error)), _) => Ok(Outcome::Decided(fallback(
                 Reason::Unavailable,
-                &format!("no node answers, and {error:#}"),
+                &format!("Use a card or QR code: no node answers, and {error:#}"),
             ))),
             // It has had a copy, which has expired.
             _ if terms.is_some_and(|it| it.gate.rights.contains(&Right::Offline)) => {
                 Ok(Outcome::Decided(fallback(
                     Reason::Unavailable,
-                    "no node answers, and the gate has no current offline copy",
+                    "Ask a guard: no node answers, and the gate has no current offline copy",
                 )))
             }
             _ => Err(anyhow!(why)),
         }
+    }
+
+    /// Keeps attendance that nobody can decide now, for a node to match later.
+    async fn defer(&self, attempt: &Attempt, captured_at: Timestamp) -> Result<Outcome> {
+        let mut late = attempt.clone();
+        late.captured_at = Some(late.captured_at.unwrap_or(captured_at));
+        self.outbox.push_attempt(late).await?;
+        Ok(Outcome::Decided(json!({
+            "decision": Decision::Pending,
+            "reason": Reason::Queued,
+            "person": null,
+            "trace_id": attempt.trace_id,
+            "expires_at": format!("{captured_at:.0}"),
+            "offline": true,
+        })))
     }
 
     /// No answer is given that is not on disk.
@@ -377,13 +406,13 @@ fn doubts_liveness(answer: &Value) -> bool {
     matches!(reason_of(answer), Some(Reason::Spoof | Reason::MoreFrames))
 }
 
-pub fn fallback(reason: Reason, cause: &str) -> Value {
+pub fn fallback(reason: Reason, hint: &str) -> Value {
     json!({
         "decision": Decision::Fallback,
         "reason": reason,
         "person": null,
         "trace_id": format!("{:032x}", fastrand::u128(1..)),
         "expires_at": format!("{:.0}", Timestamp::now()),
-        "hint": format!("Use a card or QR code: {cause}."),
+        "hint": format!("{hint}."),
     })
 }

@@ -42,7 +42,9 @@ pub struct Settings {
     pub(crate) format: Format,
     /// The rest is for `menshen gate run`.
     pub(crate) frames: Option<String>,
+    pub(crate) delete_frames: bool,
     pub(crate) readers: Vec<PathBuf>,
+    pub(crate) scanners: Vec<PathBuf>,
     pub(crate) relay: Vec<String>,
     pub(crate) relay_url: Option<String>,
 }
@@ -70,6 +72,7 @@ impl Settings {
             .into_iter()
             .flatten()
             .chain(&mut it.readers)
+            .chain(&mut it.scanners)
             .filter(|path| *path != Path::new("-"))
         {
             *path = folder.join(&path);

@@ -59,7 +59,11 @@ impl Post {
             (!values.is_empty())
                 .then(|| (100.0 * values.iter().sum::<f32>() / values.len() as f32).round() / 100.0)
         };
+        let condition = self.condition.borrow();
         Report {
+            door: condition.door,
+            order: condition.obeyed.clone(),
+            faults: condition.faults(),
             link: link.to_owned(),
             round_trip_ms: if let Pulse::Up { round_trip, .. } = peer.pulse.get() {
                 super::checkup::milliseconds(round_trip) as f32
@@ -212,7 +216,7 @@ impl Post {
             has_models: hello.has_models,
         });
         if report.is_here {
-            self.state.set_clock(hello.now + took / 2);
+            self.state.set_clock(hello.now + took / 2, hello.clock_step);
             let new = hello
                 .other_nodes
                 .iter()
@@ -336,7 +340,21 @@ impl Post {
             );
             Ok(())
         };
-        self.outbox.empty(send).await
+        let resend = async |attempt: super::Attempt| {
+            let reply = timeout(CALL_TIMEOUT, peer.link.ask(&attempt)).await??;
+            match (reply.head.status().as_u16(), reply.body["code"].as_str()) {
+                (200 | 202, _) if reply.body["decision"].is_string() => {}
+                // The node had it before its answer was lost.
+                (_, Some("idempotency_key_reused")) => {}
+                (400 | 409 | 413, Some(_)) => tracing::error!(
+                    "an attendance attempt is lost: {}",
+                    reply.refusal(&peer.link.node)
+                ),
+                _ => bail!(reply.refusal(&peer.link.node)),
+            }
+            Ok(())
+        };
+        Ok(self.outbox.empty(send).await? + self.outbox.empty_attempts(resend).await?)
     }
 
     /// Empties the outbox and brings the copy up to date, with the first node that will. Returns how many events went.
@@ -368,7 +386,18 @@ impl Post {
         // The program before this one may have left the door held.
         let mut standing =
             (door().held_until.is_none() && !door().lockdown).then_some(Order::Release);
+        if standing.is_some() {
+            let mut condition = self.condition.borrow_mut();
+            let released_at = door().ordered_at.filter(|at| Some(*at) != door().opened_at);
+            condition.awaited = released_at.map(|at| (Order::Release, at));
+            condition.confirm(Order::Release, Ok(()));
+        }
         let (mut opened_at, mut is_failing) = (door().opened_at, false);
+        let mut ordered_at = door().ordered_at;
+        let order = |it, at: Option<Timestamp>| {
+            self.condition.borrow_mut().awaited = at.map(|at| (it, at));
+            order(it);
+        };
         loop {
             let (door, now) = (door(), self.state.now());
             let is_before =
@@ -378,14 +407,18 @@ impl Post {
                 false if is_before(door.held_until) => Order::Hold,
                 false => Order::Release,
             };
-            if standing.replace(wanted) != standing {
-                order(wanted);
+            // An order that is given again is tried again.
+            let is_opening = door.opened_at == door.ordered_at;
+            let is_new =
+                std::mem::replace(&mut ordered_at, door.ordered_at) != ordered_at && !is_opening;
+            if standing.replace(wanted) != standing || is_new {
+                order(wanted, door.ordered_at.filter(|_| !is_opening));
             }
             if std::mem::replace(&mut opened_at, door.opened_at) != opened_at
                 && is_before(opened_at.map(|at| at + OPEN_WITHIN))
                 && self.state.is_in_step()
             {
-                order(Order::Open);
+                order(Order::Open, door.ordered_at.filter(|_| is_opening));
             }
             match self.state.tidy(false).await {
                 Err(error) if !std::mem::replace(&mut is_failing, true) => {

@@ -1,11 +1,12 @@
 //! What `menshen gate` and a node say besides attempts. It is no public API, but releases must
 //! understand each other: a later one may add a field that has a default, and nothing else.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
@@ -40,12 +41,56 @@ pub struct Report {
     pub outbox: u64,
     /// It sends its attempts to this node.
     pub is_here: bool,
+    /// What its relay has last been told, and has done.
+    pub door: Option<DoorState>,
+    pub order: Option<Obeyed>,
+    /// Why each part that has failed did.
+    pub faults: BTreeMap<Part, String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DoorState {
+    Normal,
+    Held,
+    LockedDown,
+}
+
+/// The latest order that it has carried out, or tried to.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = GateOrder)]
+pub struct Obeyed {
+    pub ordered_at: Timestamp,
+    pub failure: Option<String>,
+}
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    utoipa::ToSchema,
+)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = GatePart)]
+pub enum Part {
+    Camera,
+    Reader,
+    Relay,
 }
 
 /// The answer to a report.
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub now: Timestamp,
+    /// How far that is ahead of the store's own time, while the node's clock is in doubt.
+    pub clock_step: Option<SignedDuration>,
     pub has_models: bool,
     pub other_nodes: Vec<String>,
 }
@@ -61,8 +106,10 @@ pub struct Terms {
     pub campus_people: usize,
     pub campus_fit: Option<CampusFit>,
     pub time_zone: Option<String>,
-    /// In seconds, for a zone that has no name or that the gate does not know.
+    /// In seconds: now, and from each change in the years around it. The gate's own rules may be old, or missing.
     pub utc_offset: i32,
+    #[serde(default)]
+    pub offsets: Vec<(Timestamp, i32)>,
     pub code_key: Vec<u8>,
 }
 
@@ -70,6 +117,7 @@ pub struct Terms {
 #[derive(Serialize, Deserialize)]
 pub struct News {
     pub now: Timestamp,
+    pub clock_step: Option<SignedDuration>,
     pub terms: Terms,
     pub page: Option<Page>,
 }

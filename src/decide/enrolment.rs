@@ -143,6 +143,8 @@ pub enum Likeness {
     /// They have this very photo already.
     Repeat,
     Duplicate(PersonKey),
+    /// It may be this suspended or blocked person's.
+    Barred(PersonKey),
     /// It is not the person in their other photos.
     Different,
 }
@@ -179,9 +181,18 @@ impl Recognizer {
                         .galleries(self.model())
                         .any(|it| it.contains(other))
             };
+            // Whoever already has a face has been through this, and one who is barred gains nothing.
+            let newcomer = probe
+                .as_ref()
+                .filter(|_| own().next().is_none() && !snapshot.is_barred(person));
+            let barred = newcomer.and_then(|probe| snapshot.nearest_barred(id, probe));
+            let barred =
+                barred.filter(|(_, score)| *score >= thresholds.barred_person(snapshot.barred()));
             let duplicate = alike.find(|it| it.person != person && !is_known_better(it.person));
             if let Some(other) = duplicate {
                 return Likeness::Duplicate(other.person);
+            } else if let Some(other) = barred.filter(|(other, _)| !is_known_better(*other)) {
+                return Likeness::Barred(other.0);
             } else if own().next().is_some() {
                 is_different.get_or_insert(
                     cosine(&centre(own()), &new.vector) < thresholds.another_person(),

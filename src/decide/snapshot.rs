@@ -8,10 +8,20 @@ use models::Direction;
 
 use super::gallery::{Gallery, Groups};
 use super::matching::centre;
+use crate::exchange::Holding;
 use crate::store::{
     CampusId, Change, ChangeNumber, Changes, Digest, Fingerprint, Gate, GateKey, Grant, PersonKey,
-    Template, Zone, ZoneId,
+    Score, Template, Zone, ZoneId,
 };
+
+#[derive(Clone, Default)]
+pub struct Holdings {
+    pub door_memory: Holding,
+    pub attendance_memory: Holding,
+    pub card_memory: Holding,
+    pub watches: Holding,
+    pub feeds: Holding,
+}
 
 /// Cheap to clone: a change copies only the part that it touches.
 #[derive(Clone, Default)]
@@ -19,6 +29,10 @@ pub struct Snapshot {
     as_of: ChangeNumber,
     galleries: HashMap<Fingerprint, HashMap<CampusId, Arc<Gallery>>>,
     removals: u64,
+    /// The suspended and the blocked who have a face.
+    barred: Arc<HashSet<PersonKey>>,
+    /// What each gate holds of the things that all share.
+    holdings: Arc<HashMap<GateKey, Holdings>>,
     zones: Arc<HashMap<ZoneId, Zone>>,
     gates: Arc<HashMap<Digest, Gate>>,
     /// From a certificate's fingerprint to the hash of its gate's token.
@@ -64,6 +78,46 @@ impl Snapshot {
         self.removals
     }
 
+    pub fn barred(&self) -> usize {
+        self.barred.len()
+    }
+
+    pub fn is_barred(&self, person: PersonKey) -> bool {
+        self.barred.contains(&person)
+    }
+
+    pub fn nearest_barred(
+        &self,
+        model: &Fingerprint,
+        face: &Direction,
+    ) -> Option<(PersonKey, Score)> {
+        let scores = (self.galleries(model)).flat_map(|gallery| {
+            self.barred
+                .iter()
+                .filter_map(|person| gallery.compare(*person, face))
+        });
+        scores
+            .max_by(|a, b| a.score.0.total_cmp(&b.score.0))
+            .map(|it| (it.person, it.score))
+    }
+
+    fn set_barred(&mut self, person: PersonKey, is_barred: bool) {
+        match (self.is_barred(person), is_barred) {
+            (false, true) => drop(Arc::make_mut(&mut self.barred).insert(person)),
+            (true, false) => drop(Arc::make_mut(&mut self.barred).remove(&person)),
+            _ => {}
+        }
+    }
+
+    /// A gate that has just been revoked starts from nothing.
+    pub fn holding(&self, gate: GateKey, of: impl Fn(&Holdings) -> &Holding) -> Holding {
+        self.holdings
+            .get(&gate)
+            .map(of)
+            .cloned()
+            .unwrap_or_default()
+    }
+
     fn forget_gate(&mut self, key: GateKey) {
         for (_, gate) in Arc::make_mut(&mut self.gates).extract_if(|_, gate| gate.key == key) {
             if let Some(certificate) = gate.certificate {
@@ -104,12 +158,15 @@ impl Snapshot {
                     templates,
                     campuses,
                     groups,
+                    is_barred,
                 } => {
+                    self.set_barred(key, is_barred && !templates.is_empty());
                     let had_face = self.remove_person(key);
                     self.removals += u64::from(had_face && templates.is_empty());
                     self.add_person(key, &templates, &campuses, &groups);
                 }
                 Change::PersonErased(key) => {
+                    self.set_barred(key, false);
                     self.remove_person(key);
                     self.removals += 1;
                 }
@@ -127,12 +184,16 @@ impl Snapshot {
                 }
                 Change::Gate(gate) => {
                     self.forget_gate(gate.key);
+                    Arc::make_mut(&mut self.holdings)
+                        .entry(gate.key)
+                        .or_default();
                     let certified = gate.certificate.map(|it| (it.fingerprint, gate.token_hash));
                     Arc::make_mut(&mut self.certified).extend(certified);
                     Arc::make_mut(&mut self.gates).insert(gate.token_hash, gate);
                 }
                 Change::GateRevoked(key) => {
                     self.forget_gate(key);
+                    Arc::make_mut(&mut self.holdings).remove(&key);
                 }
             }
         }
@@ -228,6 +289,7 @@ mod tests {
         let mut snapshot = Snapshot::default();
 
         snapshot.apply(only(Change::Person {
+            is_barred: false,
             key,
             templates,
             campuses: [CampusId::default()].into(),

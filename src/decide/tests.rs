@@ -57,6 +57,7 @@ impl Site {
 
     fn enrol(&mut self, person: usize, vector: Vec<f32>, campus: &str, own: &[&str]) {
         self.change(Change::Person {
+            is_barred: false,
             key: key(person),
             templates: vec![self.template(vector)],
             campuses: [campus.parse().unwrap()].into(),

@@ -15,6 +15,8 @@ const STRANGER_RATE: f64 = 1e-4;
 const FLOOR_RATE: f64 = 1e-4;
 /// Someone has a look-alike if another person scores what this share of strangers would.
 const LOOK_ALIKE_RATE: f64 = 0.05;
+/// This share of newcomers is taken for someone who is barred, and an operator has to look.
+const BARRED_RATE: f64 = 0.05;
 /// A smaller one enrols as if it were this large, or a cousin could be taken for a duplicate.
 const SMALL_CAMPUS: usize = 50;
 /// So that a photo still matches itself, however alike a campus's people are.
@@ -166,6 +168,11 @@ impl Thresholds {
     pub fn same_person(self, people: usize) -> Score {
         let door = self.own(STRANGER_RATE * FIRST_TRY / people.max(SMALL_CAMPUS) as f64);
         Score(door.min(self.curve.enrolment[0] + self.shift) as f32)
+    }
+
+    /// Lower still, since someone who is barred has reason to try another photo.
+    pub fn barred_person(self, barred: usize) -> Score {
+        Score(self.own(BARRED_RATE / barred.max(10) as f64) as f32)
     }
 
     /// Below nearly every score of two photos of one person.

@@ -10,7 +10,12 @@ pub struct Allowance(Arc<AtomicUsize>);
 pub struct Share {
     of: Allowance,
     held: usize,
+    holder: Option<Holding>,
 }
+
+/// All the shares of one caller, added up.
+#[derive(Clone, Default)]
+pub struct Holding(Arc<AtomicUsize>);
 
 impl Allowance {
     pub fn new(total: usize) -> Self {
@@ -25,7 +30,15 @@ impl Allowance {
         Share {
             of: self.clone(),
             held: 0,
+            holder: None,
         }
+    }
+
+    /// A caller never holds more than it leaves to the others, so no few can take everything.
+    pub fn share_of(&self, holder: Holding) -> Share {
+        let mut share = self.share();
+        share.holder = Some(holder);
+        share
     }
 }
 
@@ -37,17 +50,34 @@ impl Share {
     /// False, and nothing is taken, if there is not that much left.
     #[must_use]
     pub fn grow(&mut self, more: usize) -> bool {
-        let take = |left: usize| left.checked_sub(more);
+        let own = self
+            .holder
+            .as_ref()
+            .map(|it| it.0.fetch_add(more, Ordering::Relaxed) + more);
+        let take = |left: usize| {
+            left.checked_sub(more)
+                .filter(|left| more == 0 || own <= Some(*left))
+        };
         let left = &self.of.0;
         let taken = left.try_update(Ordering::Relaxed, Ordering::Relaxed, take);
-        self.held += taken.map_or(0, |_| more);
+        match taken {
+            Ok(_) => self.held += more,
+            Err(_) => self.release_holder(more),
+        }
         taken.is_ok()
+    }
+
+    fn release_holder(&self, amount: usize) {
+        if let Some(holder) = &self.holder {
+            holder.0.fetch_sub(amount, Ordering::Relaxed);
+        }
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
         self.of.0.fetch_add(self.held, Ordering::Relaxed);
+        self.release_holder(self.held);
     }
 }
 
@@ -64,5 +94,20 @@ mod tests {
         assert!(!second.grow(4) && second.grow(3));
         drop(first);
         assert!(!second.grow(8) && second.grow(7));
+    }
+
+    #[test]
+    fn each_greedy_holder_leaves_half_of_the_rest() {
+        let (allowance, holders) = (Allowance::new(64), [(); 3].map(|()| Holding::default()));
+        let take_all = |holder: &Holding| {
+            let shares = std::iter::repeat_with(|| allowance.share_of(holder.clone()));
+            Vec::from_iter(shares.map_while(|mut share| share.grow(1).then_some(share)))
+        };
+
+        let taken = holders.each_ref().map(take_all);
+
+        assert_eq!(taken.each_ref().map(Vec::len), [32, 16, 8]);
+        drop(taken);
+        assert_eq!(take_all(&holders[2]).len(), 32);
     }
 }

@@ -18,7 +18,7 @@ mod timings;
 mod trace;
 mod trail;
 
-pub use allowance::{Allowance, Share};
+pub use allowance::{Allowance, Holding, Share};
 pub use body::{Body, CollectError, Throttled, collect, detach_small};
 pub use declared::Declared;
 pub use failure::Failure;

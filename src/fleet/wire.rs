@@ -114,6 +114,8 @@ pub struct Pong {
     pub key: [u8; 32],
     pub faces: Faces,
     pub code_key: Vec<u8>,
+    #[serde(default)]
+    pub time_zone: Option<String>,
     pub archived: [Mark; 4],
     /// How long ago the edge's copy was the centre's, if it is known ever to have been.
     pub behind: Option<Duration>,

@@ -89,13 +89,13 @@ impl Answer {
     }
 
     /// For an attempt that the node could not decide, and so did not record.
-    pub(super) fn fallback(reason: Reason, cause: &str, trace_id: TraceId) -> Self {
+    pub(super) fn fallback(reason: Reason, hint: String, trace_id: TraceId) -> Self {
         Self {
             reason,
             person: None,
             trace_id: trace_id.to_string(),
             expires_at: Timestamp::now(),
-            hint: Some(format!("Use a card or QR code: {cause}.")),
+            hint: Some(hint),
         }
     }
 

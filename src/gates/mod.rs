@@ -23,7 +23,7 @@ pub use answer::Published;
 pub use desk::{Desk, Opinion, Referral, Referred, Referrer};
 pub use feed::Feed;
 pub use limited::limited;
-pub use office::{Health, Monitor, Office};
+pub use office::{Health, Monitor, Office, OrderState};
 pub use recognize::documented;
 pub use refusal::image_problem;
 

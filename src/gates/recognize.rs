@@ -52,7 +52,7 @@ pub async fn read(
         false => desk.limit().for_attempt().bytes,
     };
 
-    let mut memory = desk.memory(query.purpose.unwrap_or(gate.purpose));
+    let mut memory = desk.memory(gate, query.purpose.unwrap_or(gate.purpose));
     let body = collect(body, limit, |more| memory.grow(more)).await;
     let body = body.map_err(|error| match error {
         CollectError::TooLarge => {

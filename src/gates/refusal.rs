@@ -31,6 +31,8 @@ pub enum Refusal {
     StorageFull,
     /// With the cause, in words that a gate may see.
     Unavailable(&'static str),
+    /// The same, where a card would fare no better.
+    Unrecorded(&'static str),
 }
 
 impl Refusal {
@@ -47,15 +49,23 @@ impl Refusal {
                 "the node has no room for more attendance",
             ),
             Self::Deadline => (Reason::Deadline, "the node cannot decide in time"),
-            Self::Unavailable(cause) => (Reason::Unavailable, cause),
+            Self::Unavailable(cause) | Self::Unrecorded(cause) => (Reason::Unavailable, cause),
             _ => return None,
         })
     }
 
     /// A `fallback`, if the node is at fault.
     pub fn into_answer(self, trace_id: TraceId) -> Result<Answer, Self> {
+        let advice = match self {
+            Self::Unrecorded(_) => "Ask a guard",
+            _ => "Use a card or QR code",
+        };
         let (reason, cause) = self.cause().ok_or(self)?;
-        Ok(Answer::fallback(reason, cause, trace_id))
+        Ok(Answer::fallback(
+            reason,
+            format!("{advice}: {cause}."),
+            trace_id,
+        ))
     }
 
     pub fn into_problem(self) -> Problem {
@@ -98,7 +108,11 @@ impl Refusal {
                  node's clock and after its start",
             ),
             Self::Problem(problem) => problem,
-            Self::Overloaded | Self::Deadline | Self::StorageFull | Self::Unavailable(_) => {
+            Self::Overloaded
+            | Self::Deadline
+            | Self::StorageFull
+            | Self::Unavailable(_)
+            | Self::Unrecorded(_) => {
                 let (reason, cause) = self.cause().unwrap_or((Reason::Unavailable, ""));
                 problem(StatusCode::SERVICE_UNAVAILABLE, reason.as_str(), cause)
             }
@@ -184,6 +198,9 @@ impl From<PoolError> for Refusal {
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
         tracing::error!("an attempt was not recorded: {error}");
-        Self::Unavailable("the node cannot record decisions")
+        Self::Unrecorded(match error {
+            StoreError::DiskFull => "the node's disk is full, so it can record no face and no card",
+            _ => "the node cannot record decisions",
+        })
     }
 }

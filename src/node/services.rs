@@ -18,7 +18,7 @@ use crate::people::{Enroller, GatePhoto};
 use crate::proxy::Explainer;
 use crate::proxy::cache::Storage;
 use crate::store::{Db, Store, StoreSettings};
-use crate::telemetry::Telemetry;
+use crate::telemetry::{CLOCK_IN_DOUBT, Telemetry};
 
 /// Photos from gates that wait to be learned.
 const GATE_PHOTOS: usize = 16;
@@ -59,6 +59,9 @@ impl Services {
         let cache = Storage::new(config);
         let snapshot = LiveSnapshot::default();
         let store = Store::open(StoreSettings::of(config)?, snapshot.follower())?;
+        for shortening in store.read_bulk(Db::shortenings).await? {
+            tracing::warn!("{shortening}; to agree, run `menshen retention --confirm`");
+        }
         let config = config.recognition.clone();
         let auth = Authenticator::open(data_dir, snapshot.clone())?;
         let feed = Feed::new(store.clone(), snapshot.clone());
@@ -185,8 +188,20 @@ impl Services {
                 .run(self.store.clone(), self.config.gate_quiet_after),
             self.migration.clone().run(),
             self.enroller.backfill(),
-            self.learn()
+            self.learn(),
+            self.follow_clock()
         );
+    }
+
+    /// Usage and traces wait out a doubted clock, as the store's records do.
+    async fn follow_clock(&self) {
+        let gauge = self.telemetry.metrics().gauge(CLOCK_IN_DOUBT, &[]);
+        loop {
+            let step = self.store.clock_step();
+            gauge.set(step.is_some().into());
+            self.telemetry.allow_pruning(step.is_none());
+            tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+        }
     }
 
     async fn learn(&self) {

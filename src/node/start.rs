@@ -73,7 +73,11 @@ pub(super) struct State {
 
 impl Node {
     /// It takes no client until it is opened.
-    pub fn prepare(source: Source, mut inheritance: Option<Inheritance>) -> Result<Self> {
+    pub fn prepare(
+        source: Source,
+        key_dir: Option<&std::path::Path>,
+        mut inheritance: Option<Inheritance>,
+    ) -> Result<Self> {
         // Each stream to an HTTP/1.1 origin is a descriptor, and the usual soft limit is 1,024.
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             tracing::warn!("cannot raise the limit on open files: {error}");
@@ -117,6 +121,9 @@ impl Node {
             .mode(0o700)
             .create(data_dir);
         made.with_context(|| format!("cannot create the data folder {}", data_dir.display()))?;
+        if let Some(key_dir) = key_dir.filter(|_| config.master_key_file.is_none()) {
+            crate::store::keep_key_in(data_dir, key_dir);
+        }
         let authority = Arc::new(Authority::open(data_dir)?);
         let sites = SiteCertificates::new(&config, &authority, None)?;
         let count = worker_count(&config);

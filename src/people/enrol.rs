@@ -64,7 +64,11 @@ impl Enroller {
         by: Grant,
         id: PersonId,
         photo: Bytes,
-        Placing { twin, replace }: Placing,
+        Placing {
+            twin,
+            replace,
+            unless_erased,
+        }: Placing,
     ) -> Result<Person, PeopleError> {
         let file = photo.clone();
         let source = tokio::task::spawn_blocking(move || Digest::of([&file[..]])).await;
@@ -75,7 +79,8 @@ impl Enroller {
         let found = self.store.write(move |db| {
             let person = consenting(db, &grant, &wanted)?;
             let recognizer = slot.get()?;
-            let is_known = db.has_photo(person.key, source, &recognizer.deciding_models())?;
+            let is_known = db.has_photo(person.key, source, &recognizer.deciding_models())?
+                || unless_erased && db.has_erased_photo(person.key, source)?;
             let own = db.templates(person.key)?;
             Ok::<_, PeopleError>((person, is_known, own, recognizer))
         });
@@ -105,7 +110,11 @@ impl Enroller {
                     let other = Reach::of(db, &by)?.id_of(db, other)?;
                     return Err(PeopleError::DuplicateFace(other));
                 }
-                Likeness::Duplicate(_) | Likeness::Fits => {}
+                Likeness::Barred(other) if db.person(other)?.is_some() => {
+                    let other = Reach::of(db, &by)?.id_of(db, other)?;
+                    return Err(PeopleError::BarredFace(other));
+                }
+                Likeness::Duplicate(_) | Likeness::Barred(_) | Likeness::Fits => {}
             }
             if replace {
                 db.erase_face(key)?;
@@ -143,6 +152,8 @@ pub struct Placing {
     pub twin: bool,
     /// It takes the place of all their photos, which stay if it is refused.
     pub replace: bool,
+    /// If they have had it before, it changes nothing.
+    pub unless_erased: bool,
 }
 
 fn consenting(db: &Db, by: &Grant, id: &PersonId) -> Result<Person, PeopleError> {

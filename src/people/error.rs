@@ -1,8 +1,10 @@
 //! Why a person could not be changed.
 
-use super::{MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, MAX_NAME_CHARS, MAX_PHOTOS, MAX_VISIT_DAYS};
+use super::{
+    MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, MAX_LOST_CARDS, MAX_NAME_CHARS, MAX_PHOTOS, MAX_VISIT_DAYS,
+};
 use crate::decide::{NoModels, Unfit};
-use crate::store::{PersonId, Reason, RuleId, StoreError, ZoneId};
+use crate::store::{Card, NameError, PersonId, Reason, StoreError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PeopleError {
@@ -14,20 +16,24 @@ pub enum PeopleError {
     BadName,
     #[error("a person is on 1 to {MAX_CAMPUSES} campuses, and in at most {MAX_GROUPS} groups")]
     BadMembership,
-    #[error("a person has at most {MAX_CARDS} cards")]
+    #[error("a person has at most {MAX_CARDS} cards, and {MAX_LOST_CARDS} lost ones")]
     TooManyCards,
     #[error("the card belongs to {}", .0.as_ref().map_or("someone else".to_owned(), PersonId::to_string))]
     CardTaken(Option<PersonId>),
+    #[error(
+        "the card {0} is marked as lost; if it has been found, run `menshen people lost-card ID NUMBER --found`"
+    )]
+    CardLost(Card),
+    #[error("they have not had the card {0}")]
+    NotTheirCard(Card),
     #[error("valid_until must be after valid_from")]
     BadValidity,
-    #[error("a visit needs a zone, and a valid_until in the next {MAX_VISIT_DAYS} days")]
+    #[error("a visit needs a zone, a start, and a valid_until in the next {MAX_VISIT_DAYS} days")]
     BadVisit,
     #[error("{0} cannot be the host: {1}")]
     BadHost(PersonId, Reason),
-    #[error("there is no shift {0}; create it first")]
-    NoShift(RuleId),
-    #[error("there is no zone {0}; create it first")]
-    NoZone(ZoneId),
+    #[error(transparent)]
+    Name(#[from] NameError),
     #[error("this token is limited to some zones, and that person is not of those alone")]
     OutOfReach,
     #[error("an enroller cannot change a person's status")]
@@ -40,6 +46,8 @@ pub enum PeopleError {
     TooManyPhotos(PersonId),
     #[error("this face is already enrolled as {}", .0.as_ref().map_or("someone else".to_owned(), PersonId::to_string))]
     DuplicateFace(Option<PersonId>),
+    #[error("this face resembles that of {}, who is suspended or blocked", .0.as_ref().map_or("someone".to_owned(), PersonId::to_string))]
+    BarredFace(Option<PersonId>),
     #[error("this is not the face in the other photos of {0}")]
     DifferentFace(PersonId),
     #[error(transparent)]

@@ -16,6 +16,8 @@ use super::backfill::Pass;
 use crate::decide::Recognizer;
 use crate::store::{ChangeNumber, Db, Fingerprint, StoreError};
 
+/// In the data folder.
+pub const EMBEDDERS_FOLDER: &str = "embedders";
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const AFTER_FAILURE: Duration = Duration::from_secs(10);
 const NOTE: &str = "embedder";
@@ -126,7 +128,7 @@ impl Migration {
         Self {
             enroller,
             config,
-            folder: data_dir.join("embedders"),
+            folder: data_dir.join(EMBEDDERS_FOLDER),
             models,
             loaded,
             progress,

@@ -24,4 +24,6 @@ const MAX_PHOTOS: u32 = 32;
 const MAX_CAMPUSES: usize = 16;
 const MAX_GROUPS: usize = 64;
 const MAX_CARDS: usize = 8;
+const MAX_LOST_CARDS: usize = 64;
+const FORMER_CARDS: usize = 16;
 const MAX_VISIT_DAYS: i64 = 90;

@@ -1,7 +1,7 @@
 //! Which people a token may see and change, when it is limited to some zones.
 
 use super::PeopleError;
-use crate::store::{Db, Grant, Person, PersonId, PersonKey, Profile, StoreError, Zone};
+use crate::store::{Db, Grant, Name, Person, PersonId, PersonKey, Profile, StoreError, Zone};
 
 pub struct Reach<'a> {
     pub grant: &'a Grant,
@@ -35,7 +35,9 @@ impl<'a> Reach<'a> {
     }
 
     pub fn to_see(&self, db: &Db, id: &PersonId) -> Result<Person, PeopleError> {
-        let person = db.person_by_id(id)?.filter(|it| self.sees(&it.profile));
+        let person = db
+            .person_by_id(&id.as_stored(db)?)?
+            .filter(|it| self.sees(&it.profile));
         person.ok_or_else(|| PeopleError::NotFound(id.clone()))
     }
 

@@ -7,7 +7,10 @@ use serde::Deserialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::{MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, MAX_NAME_CHARS, MAX_VISIT_DAYS};
+use super::{
+    FORMER_CARDS, MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, MAX_LOST_CARDS, MAX_NAME_CHARS,
+    MAX_VISIT_DAYS,
+};
 use super::{PeopleError, Reach};
 use crate::store::{
     CampusId, Card, Db, Deed, GroupId, Moment, Person, PersonId, PersonKey, Profile, Role, RuleId,
@@ -27,6 +30,8 @@ pub struct PersonUpdate {
     pub campuses: Option<BTreeSet<CampusId>>,
     pub groups: Option<BTreeSet<GroupId>>,
     pub cards: Option<BTreeSet<Card>>,
+    /// All their lost cards. These leave `cards`, and nobody can be given them.
+    pub lost_cards: Option<BTreeSet<Card>>,
     pub status: Option<Status>,
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<Moment>)]
@@ -51,14 +56,23 @@ impl PersonUpdate {
             None if consented_at.is_some() => old.learning_consented_at,
             _ => None,
         };
+        let lost_cards = self.lost_cards.unwrap_or_else(|| old.lost_cards.clone());
+        let mut cards = self.cards.unwrap_or_else(|| old.cards.clone());
+        cards.retain(|card| !card.is_among(&lost_cards) || card.is_among(&old.lost_cards));
+        let taken = old.cards.iter().chain(&old.former_cards);
+        let former = taken
+            .filter(|card| !card.is_among(&cards))
+            .take(FORMER_CARDS);
         Profile {
+            former_cards: former.cloned().collect(),
+            cards,
+            lost_cards,
             learning_consented_at,
             name: self.name.unwrap_or(old.name),
             consented_at,
             withdrawn_at,
             campuses: self.campuses.unwrap_or(old.campuses),
             groups: self.groups.unwrap_or(old.groups),
-            cards: self.cards.unwrap_or(old.cards),
             status: self.status.unwrap_or(old.status),
             valid_from: self.valid_from.unwrap_or(old.valid_from),
             valid_until: self.valid_until.unwrap_or(old.valid_until),
@@ -82,6 +96,37 @@ impl Plan {
         Ok(Self { old, new })
     }
 
+    /// Spells the names that it brings as they are stored, and says which groups it begins.
+    pub fn resolve_names(&mut self, db: &Db) -> Result<Vec<String>, PeopleError> {
+        check_limits(&self.new)?;
+        let blank = Profile::new(self.new.id.clone(), String::new());
+        let (old, new) = (
+            self.old.as_ref().map_or(&blank, |old| &old.profile),
+            &mut self.new,
+        );
+        let mut groups = db.group_names()?;
+        if !new.campuses.is_subset(&old.campuses) {
+            new.campuses = db
+                .campus_names()?
+                .all_existing(&new.campuses, &old.campuses)?;
+        }
+        if let Some(shift) = new
+            .shift
+            .as_mut()
+            .filter(|it| Some(&**it) != old.shift.as_ref())
+        {
+            *shift = db.rule_names::<Shift>()?.existing(shift)?;
+        }
+        let mut notices = Vec::new();
+        for group in &new.groups - &old.groups {
+            let (stored, notice) = groups.begin(&group)?;
+            new.groups.remove(&group);
+            new.groups.insert(stored);
+            notices.extend(notice);
+        }
+        Ok(notices)
+    }
+
     /// `gives_up` says whether a card's holder is about to lose it anyway.
     pub fn check(
         &self,
@@ -101,29 +146,60 @@ impl Plan {
         if changed.contains(&"status") && reach.grant.role == Role::Enroller {
             return Err(PeopleError::NotForEnrollers);
         }
-        if let Some(shift) = new.shift.as_ref().filter(|_| changed.contains(&"shift"))
-            && db.rule::<Shift>(shift)?.is_none()
-        {
-            return Err(PeopleError::NoShift(shift.clone()));
-        }
-        for card in &new.cards {
-            if let Some(holder) = db.card_holder(card)?
-                && self.old.as_ref().is_none_or(|old| old.key != holder)
-                && !gives_up(card, holder)?
-            {
-                return Err(PeopleError::CardTaken(reach.id_of(db, holder)?));
-            }
-        }
+        self.check_cards(db, reach, gives_up)?;
         let (zone, now) = (db.time_zone(), Timestamp::now());
         let end = new.valid_until.map(|until| until.end(zone));
         let longest = SignedDuration::from_hours(24 * (MAX_VISIT_DAYS + 1));
-        if end.is_some() && new.valid_from.map(|from| from.start(zone)) >= end {
+        let is_redated = changed.iter().any(|field| field.starts_with("valid_"));
+        if is_redated && end.is_some() && new.valid_from.map(|from| from.start(zone)) >= end {
             Err(PeopleError::BadValidity)
-        } else if new.visit.is_some() && end.is_none_or(|end| end.duration_since(now) > longest) {
+        } else if new.visit.is_some()
+            && (end.is_none_or(|end| end.duration_since(now) > longest)
+                || new.valid_from.is_none() && changed.contains(&"valid_from"))
+        {
             Err(PeopleError::BadVisit)
         } else {
             Ok(())
         }
+    }
+
+    fn check_cards(
+        &self,
+        db: &Db,
+        reach: &Reach<'_>,
+        gives_up: impl Fn(&Card, PersonKey) -> Result<bool, StoreError>,
+    ) -> Result<(), PeopleError> {
+        let (new, old) = (&self.new, self.old.as_ref().map(|old| &old.profile));
+        let had = old.iter().flat_map(|it| {
+            it.cards
+                .iter()
+                .chain(&it.lost_cards)
+                .chain(&it.former_cards)
+        });
+        if let Some(card) = new
+            .lost_cards
+            .iter()
+            .find(|card| !card.is_among(had.clone()))
+        {
+            return Err(PeopleError::NotTheirCard(card.clone()));
+        } else if let Some(card) = new.cards.iter().find(|card| card.is_among(&new.lost_cards)) {
+            return Err(PeopleError::CardLost(card.clone()));
+        }
+        for card in new.cards.iter().chain(&new.lost_cards) {
+            if let Some(holder) = db.card_holder(card)?
+                && self.old.as_ref().is_none_or(|old| old.key != holder)
+            {
+                if db
+                    .person(holder)?
+                    .is_some_and(|it| card.is_among(&it.profile.lost_cards))
+                {
+                    return Err(PeopleError::CardLost(card.clone()));
+                } else if !gives_up(card, holder)? {
+                    return Err(PeopleError::CardTaken(reach.id_of(db, holder)?));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The names of the fields that differ from what they were, or from their defaults.
@@ -140,6 +216,7 @@ impl Plan {
             ("campuses", old.campuses != new.campuses),
             ("groups", old.groups != new.groups),
             ("cards", old.cards != new.cards),
+            ("lost_cards", old.lost_cards != new.lost_cards),
             ("status", old.status != new.status),
             ("valid_from", old.valid_from != new.valid_from),
             ("valid_until", old.valid_until != new.valid_until),
@@ -154,7 +231,8 @@ impl Plan {
     pub fn commit(self, db: &Db, by: &TokenId) -> Result<Person, StoreError> {
         let changed = self.changed();
         let action = match self.old {
-            Some(old) if changed.is_empty() => return Ok(old),
+            Some(old) if old.profile == self.new => return Ok(old),
+            Some(_) if changed.is_empty() => return db.put_person(self.new),
             Some(_) => "person.change",
             None => "person.add",
         };
@@ -180,7 +258,7 @@ fn check_limits(person: &Profile) -> Result<(), PeopleError> {
         Err(PeopleError::BadMembership)
     } else if person.name.trim().is_empty() || person.name.chars().count() > MAX_NAME_CHARS {
         Err(PeopleError::BadName)
-    } else if person.cards.len() > MAX_CARDS {
+    } else if person.cards.len() > MAX_CARDS || person.lost_cards.len() > MAX_LOST_CARDS {
         Err(PeopleError::TooManyCards)
     } else {
         Ok(())

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::{PeopleError, PersonUpdate, Plan, Reach};
-use crate::store::{Card, Db, Moment, Person, PersonId, Reason, Visit, ZoneId, random};
+use crate::store::{Card, Db, Moment, Name, Person, PersonId, Reason, Visit, ZoneId, random};
+
+/// So that a visit which ends soon after midnight begins the evening before.
+const LEAST_USUAL_VISIT: SignedDuration = SignedDuration::from_hours(12);
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +22,7 @@ pub struct Invitation {
     host: PersonId,
     /// Left out: the zone "default".
     zones: Option<BTreeSet<ZoneId>>,
+    /// Left out: the start of its last day, or 12 hours before its end if that is earlier.
     valid_from: Option<Moment>,
     valid_until: Moment,
     consent: Option<bool>,
@@ -29,14 +33,13 @@ impl Invitation {
     pub fn register(self, db: &Db, reach: &Reach<'_>) -> Result<Person, PeopleError> {
         let now = Timestamp::now().to_zoned_datetime(db.time_zone().clone());
         let zones = self.zones.unwrap_or_else(|| [ZoneId::default()].into());
+        let zones = db.zone_names()?.all_existing(&zones, &BTreeSet::new())?;
         if zones.is_empty() || self.valid_until.end(db.time_zone()) <= now.timestamp() {
             return Err(PeopleError::BadVisit);
         }
         let (host, mut campuses) = (reach.to_see(db, &self.host)?, BTreeSet::new());
         for id in &zones {
-            let zone = db
-                .zone(id)?
-                .ok_or_else(|| PeopleError::NoZone(id.clone()))?;
+            let zone = db.zone(id)?.ok_or(PeopleError::BadVisit)?;
             let visits = host.profile.visit.as_ref().map(|_| Reason::NotInvited);
             if let Some(why) =
                 (host.profile.barred(&now).or(zone.excludes(&host.profile))).or(visits)
@@ -48,13 +51,20 @@ impl Invitation {
         let made_up = format!("visitor-{}", hex::encode(random::<5>()?))
             .parse()
             .ok();
-        let id = self.id.or(made_up).ok_or(PeopleError::BadVisit)?;
+        let id = self
+            .id
+            .or(made_up)
+            .ok_or(PeopleError::BadVisit)?
+            .as_stored(db)?;
+        let start = self
+            .valid_from
+            .unwrap_or_else(|| usual_start(self.valid_until, db));
         let update = PersonUpdate {
             name: Some(self.name),
             consent: self.consent,
             campuses: Some(campuses),
             cards: self.cards,
-            valid_from: Some(self.valid_from),
+            valid_from: Some(Some(start)),
             valid_until: Some(Some(self.valid_until)),
             ..PersonUpdate::default()
         };
@@ -66,5 +76,18 @@ impl Invitation {
         plan.new.visit = Some(Visit { host, zones });
         plan.check(db, reach, |_, _| Ok(false))?;
         Ok(plan.commit(db, &reach.grant.id)?)
+    }
+}
+
+fn usual_start(until: Moment, db: &Db) -> Moment {
+    let end = match until {
+        Moment::Day(_) => return until,
+        Moment::Clock(clock) => clock,
+        Moment::Instant(instant) => db.time_zone().to_datetime(instant),
+    };
+    let earlier = end.checked_sub(LEAST_USUAL_VISIT).unwrap_or(end);
+    match earlier.date() == end.date() {
+        true => Moment::Day(end.date()),
+        false => Moment::Clock(earlier),
     }
 }

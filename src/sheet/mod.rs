@@ -1,11 +1,14 @@
 //! Spreadsheets: reads CSV, TSV and xlsx as people save them, and writes what Excel opens unharmed.
 
+mod encoding;
+mod hidden;
 mod text;
 mod workbook;
 mod write;
 
 use jiff::civil::DateTime;
 
+pub use encoding::{Encoding, Encodings};
 pub use write::{Sheet, Value, csv, defuse, xlsx};
 
 pub const MAX_BYTES: usize = 16 << 20;
@@ -29,6 +32,8 @@ pub struct Line {
     /// From 1, as an editor or a spreadsheet shows it.
     pub number: usize,
     pub cells: Vec<Cell>,
+    /// By a filter, or by hand.
+    pub is_hidden: bool,
 }
 
 /// It has no blank rows.
@@ -41,8 +46,8 @@ pub struct Table {
 pub enum SheetError {
     #[error("it has no header in its first {TITLE_ROWS} rows")]
     NoHeader,
-    #[error("it is not text in a known encoding; save it as xlsx, or as CSV UTF-8")]
-    Encoding,
+    #[error("{0}; save it as xlsx or CSV UTF-8, or name its encoding, as in --encoding gbk")]
+    Encoding(proxy_config::NotText),
     #[error("it is an old .xls workbook, or has a password; save it as xlsx, with none")]
     OldWorkbook,
     #[error("it cannot be read as an xlsx workbook: {0}")]
@@ -76,12 +81,16 @@ pub fn cell_name(row: usize, column: usize) -> String {
 pub fn read(
     bytes: &[u8],
     sheet: Option<&str>,
+    encodings: Encodings,
     is_header: impl Fn(&[Cell]) -> bool,
 ) -> Result<Table, SheetError> {
     match bytes {
         [b'P', b'K', 3, 4, ..] => workbook::read(bytes, sheet, &is_header),
         [0xd0, 0xcf, 0x11, 0xe0, ..] => Err(SheetError::OldWorkbook),
-        _ => text::read(bytes, &is_header),
+        _ => text::read(
+            &encodings.decode(bytes).map_err(SheetError::Encoding)?,
+            &is_header,
+        ),
     }
 }
 

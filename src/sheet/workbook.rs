@@ -6,7 +6,7 @@ use std::io::{self, Cursor, Read};
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx};
 use jiff::civil::DateTime;
 
-use super::{Cell, Line, MAX_COLUMNS, SheetError, TITLE_ROWS, Table, table, within_limits};
+use super::{Cell, Line, MAX_COLUMNS, SheetError, TITLE_ROWS, Table, hidden, table, within_limits};
 
 const MAX_UNPACKED: usize = 256 << 20;
 /// A spreadsheet keeps 15 digits of a number, and makes the rest zeros.
@@ -41,7 +41,12 @@ pub fn read(
             return Err(SheetError::SeveralSheets(first, name));
         }
     }
-    found.map(|(_, table)| table).ok_or(SheetError::NoHeader)
+    let (name, mut table) = found.ok_or(SheetError::NoHeader)?;
+    let hidden = hidden::rows(bytes, &name).map_err(broken)?;
+    for line in &mut table.rows {
+        line.is_hidden = hidden.contains(&(line.number as u32 - 1));
+    }
+    Ok(table)
 }
 
 /// By unpacking it, since the sizes that it declares may be false.
@@ -103,6 +108,7 @@ fn lines(
     }
     Ok(rows.into_iter().map(|(row, cells)| Line {
         number: row as usize + 1,
+        is_hidden: false,
         cells,
     }))
 }

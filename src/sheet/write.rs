@@ -1,14 +1,16 @@
 //! Tables as files for Excel, in which text stays text.
 
 use std::borrow::Cow;
+use std::path::Path;
 
 use jiff::civil::{Date, DateTime};
 use rust_xlsxwriter::{Format, Workbook, XlsxError};
 
-pub struct Sheet {
+pub struct Sheet<'a> {
     pub name: &'static str,
     pub head: &'static [&'static str],
-    pub rows: Vec<Vec<Value>>,
+    /// Made one at a time, as they are written.
+    pub rows: Box<dyn Iterator<Item = Vec<Value>> + 'a>,
 }
 
 pub enum Value {
@@ -51,12 +53,12 @@ fn for_excel(text: &str) -> Cow<'_, str> {
 }
 
 /// With the mark by which Excel knows UTF-8.
-pub fn csv(sheet: &Sheet) -> csv::Result<Vec<u8>> {
+pub fn csv(sheet: Sheet<'_>) -> csv::Result<Vec<u8>> {
     let mut writer = csv::WriterBuilder::new()
         .terminator(csv::Terminator::CRLF)
         .quote_style(csv::QuoteStyle::NonNumeric)
         .from_writer(format!("\u{feff}{}\r\n", sheet.head.join(",")).into_bytes());
-    for row in &sheet.rows {
+    for row in sheet.rows {
         writer.write_record(row.iter().map(|value| match value {
             Value::Blank => String::new(),
             Value::Text(text) => for_excel(text).into_owned(),
@@ -68,14 +70,18 @@ pub fn csv(sheet: &Sheet) -> csv::Result<Vec<u8>> {
     Ok(writer.into_inner().map_err(|error| error.into_error())?)
 }
 
-pub fn xlsx(sheets: &[Sheet]) -> Result<Vec<u8>, XlsxError> {
+/// Rows wait in files of `scratch` that have no names, and not in memory.
+pub fn xlsx(sheets: Vec<Sheet<'_>>, scratch: &Path) -> Result<Vec<u8>, XlsxError> {
     let [as_text, as_date, as_clock] =
         ["@", "yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"].map(|code| Format::new().set_num_format(code));
     let mut book = Workbook::new();
+    book.set_tempdir(scratch)?;
     for Sheet { name, head, rows } in sheets {
-        let sheet = book.add_worksheet().set_name(*name)?;
+        let sheet = book.add_worksheet_with_constant_memory()?.set_name(name)?;
+        let mut last_row = 0;
         sheet.write_row_with_format(0, 0, head.iter().copied(), &Format::new().set_bold())?;
-        for (values, row) in rows.iter().zip(1..) {
+        for (values, row) in rows.zip(1..) {
+            last_row = row;
             for (value, column) in values.iter().zip(0..) {
                 match value {
                     Value::Blank => continue,
@@ -93,7 +99,7 @@ pub fn xlsx(sheets: &[Sheet]) -> Result<Vec<u8>, XlsxError> {
         sheet.set_column_range_width(0, last, 19)?;
         sheet
             .set_freeze_panes(1, 0)?
-            .autofilter(0, 0, rows.len() as u32, last)?;
+            .autofilter(0, 0, last_row, last)?;
     }
     book.save_to_buffer()
 }

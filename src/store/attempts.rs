@@ -81,7 +81,7 @@ impl Db {
         if let Some(first) = self.replay(occasion.gate.key, attempt.idempotency)? {
             return Ok(first);
         }
-        let ruling = self.rule_on(attempt, now)?;
+        let ruling = self.rule_on(attempt, (now, self.unstepped(now)))?;
         let entry = Entry {
             occasion,
             reason: ruling.reason,

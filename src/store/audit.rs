@@ -198,6 +198,10 @@ impl Db {
         Ok(())
     }
 
+    pub(super) fn audit_head(&self) -> Result<Link, StoreError> {
+        Ok(self.audit_ends()?.1)
+    }
+
     fn link(&self, before: Link, entry: &Written) -> Link {
         let mac = self.keys.audit_mac([
             &before.mac.0[..],

@@ -26,6 +26,8 @@ pub enum Change {
         templates: Vec<Template>,
         campuses: BTreeSet<CampusId>,
         groups: BTreeSet<GroupId>,
+        /// Suspended or blocked.
+        is_barred: bool,
     },
     PersonErased(PersonKey),
     Zone(Zone),
@@ -115,6 +117,7 @@ impl Db {
         Ok(Change::Person {
             key,
             templates: unless_damaged(self.templates(key))?,
+            is_barred: profile.status != super::Status::Active,
             campuses: profile.campuses,
             groups: profile.groups,
         })

@@ -31,12 +31,17 @@ impl Card {
     pub fn plain(&self) -> String {
         self.0.trim_start_matches('0').to_ascii_uppercase()
     }
+
+    pub fn is_among<'a>(&self, cards: impl IntoIterator<Item = &'a Card>) -> bool {
+        cards.into_iter().any(|other| other.plain() == self.plain())
+    }
 }
 
 impl FromStr for Card {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        let text = &*super::appearance(text);
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | ':');
         if !(1..=MAX_CARD_CHARS).contains(&text.len()) || !text.chars().all(is_allowed) {
             Err(format!(
@@ -92,9 +97,16 @@ impl Db {
     ) -> Result<Result<PersonKey, (Reason, Option<PersonKey>)>, StoreError> {
         let text = credential.text.trim();
         if credential.kind == CredentialKind::Card {
-            let card = text.parse().ok();
-            let holder = card.map_or(Ok(None), |card| self.card_holder(&card))?;
-            return Ok(holder.ok_or((Reason::UnknownCard, None)));
+            let Some((card, holder)) = self.read_card(text)? else {
+                return Ok(Err((Reason::UnknownCard, None)));
+            };
+            let person = unless_damaged(self.person(holder))?;
+            return Ok(
+                match person.is_some_and(|it| card.is_among(&it.profile.lost_cards)) {
+                    true => Err((Reason::Revoked, Some(holder))),
+                    false => Ok(holder),
+                },
+            );
         }
         let Some((key, serial, expires)) = self.read_code(text, &self.code_key()?) else {
             return Ok(Err((Reason::BadCode, None)));
@@ -107,6 +119,13 @@ impl Db {
             Some(_) => Ok(key),
             None => Err((Reason::Revoked, None)),
         })
+    }
+
+    fn read_card(&self, text: &str) -> Result<Option<(Card, PersonKey)>, StoreError> {
+        let Ok(card) = text.parse() else {
+            return Ok(None);
+        };
+        Ok(self.card_holder(&card)?.map(|holder| (card, holder)))
     }
 
     /// An edge checks the codes that its centre signs.

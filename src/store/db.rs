@@ -6,14 +6,16 @@ use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row};
 
+use super::clock_watch::ClockWatch;
 use super::keys::Keyring;
 use super::spool::{FileName, Spool};
-use super::steps::StepWatch;
 use super::{Link, StoreError, StoreSettings, migrations};
 
 pub(super) const FILE: &str = "menshen.db";
@@ -43,7 +45,8 @@ pub struct Db {
     /// An edge may change what is its centre's.
     pub(super) is_licensed: Cell<bool>,
     pub(super) spool: Spool,
-    pub(super) steps: RefCell<StepWatch>,
+    /// All connections share it.
+    pub(super) clock: Arc<ArcSwap<ClockWatch>>,
     /// Files to remove after the transaction, unless a row has them.
     pub(super) maybe_spent: RefCell<Vec<FileName>>,
 }
@@ -70,10 +73,18 @@ impl Db {
             let (keys, is_new) = Keyring::unlock(&sql, &settings.master_key)?;
             let keys = Arc::new(keys);
             let spool = Spool::new(&settings.folder, keys.clone());
-            let db = Self::new(sql, keys, Arc::new(settings.clone()), spool);
+            let watch = |latest| ClockWatch::resuming(latest, Instant::now());
+            let clock = Arc::new(ArcSwap::from_pointee(watch(Timestamp::UNIX_EPOCH)));
+            let db = Self::new(sql, keys, Arc::new(settings.clone()), spool, clock);
             if is_new {
                 db.set_audit_ends(Link::START, Link::START)?;
             }
+            // A gate's copy is given the time, and deletes nothing by itself.
+            if !settings.is_copy {
+                db.clock.store(watch(db.latest_time()?).into());
+                db.take_longer_retentions()?;
+            }
+            db.index_names()?;
             db.sql.execute_batch("COMMIT")?;
             // The last run may have died between an erasure and its scrub.
             db.needs_scrub.set(true);
@@ -89,7 +100,13 @@ impl Db {
         let sql = connect(&self.settings.folder.join(FILE))?;
         sql.pragma_update(None, "query_only", true)?;
         let (keys, settings) = (self.keys.clone(), self.settings.clone());
-        Ok(Self::new(sql, keys, settings, self.spool.clone()))
+        Ok(Self::new(
+            sql,
+            keys,
+            settings,
+            self.spool.clone(),
+            self.clock.clone(),
+        ))
     }
 
     pub fn time_zone(&self) -> &TimeZone {
@@ -101,13 +118,14 @@ impl Db {
         keys: Arc<Keyring>,
         settings: Arc<StoreSettings>,
         spool: Spool,
+        clock: Arc<ArcSwap<ClockWatch>>,
     ) -> Self {
         Self {
             sql,
             spool,
             keys,
             settings,
-            steps: StepWatch::new(jiff::Timestamp::now(), std::time::Instant::now()).into(),
+            clock,
             needs_scrub: Cell::new(false),
             spent_keys: Cell::new(false),
             is_licensed: Cell::new(false),

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::PoolError;
+use super::{NameError, PoolError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -45,6 +45,14 @@ pub enum StoreError {
     Crypto,
     #[error("the store could not commit the change; the node's log has the cause")]
     NotCommitted,
+    #[error("the disk of the node's data folder is full, so nothing can be changed or recorded")]
+    DiskFull,
+    #[error("this machine does not know the time zone {0:?}; install tzdata")]
+    NoTimeZone(String),
+    #[error("{} holds another key already", .0.display())]
+    KeyInTheWay(PathBuf),
+    #[error(transparent)]
+    Name(#[from] NameError),
     #[error("the store failed: {0}")]
     Sql(rusqlite::Error),
     #[error(transparent)]
@@ -54,14 +62,20 @@ pub enum StoreError {
 impl StoreError {
     pub(super) fn file(file: &Path, cause: io::Error) -> Self {
         let file = file.to_owned();
-        Self::File { file, cause }
+        match cause.kind() {
+            io::ErrorKind::StorageFull => Self::DiskFull,
+            _ => Self::File { file, cause },
+        }
     }
 }
 
 // By hand, since `#[from]` would make a report print the cause twice.
 impl From<rusqlite::Error> for StoreError {
     fn from(cause: rusqlite::Error) -> Self {
-        Self::Sql(cause)
+        match cause.sqlite_error_code() {
+            Some(rusqlite::ErrorCode::DiskFull) => Self::DiskFull,
+            _ => Self::Sql(cause),
+        }
     }
 }
 

@@ -31,6 +31,8 @@ pub struct Gate {
 
 /// How a phone's id starts, and no other gate's.
 pub const PHONE_PREFIX: &str = "phone-";
+/// Stands for a phone's id wherever that would outlast its holder.
+pub const ANY_PHONE: &str = "phone";
 
 /// What an operator has ordered.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +44,8 @@ pub struct Door {
     pub opened_at: Option<Timestamp>,
     /// Whoever hears of a new value forgets the spoofs at this gate.
     pub spoofs_cleared_at: Option<Timestamp>,
+    /// Of the latest order to open, hold, lock down or release. The gate names it when it has obeyed.
+    pub ordered_at: Option<Timestamp>,
 }
 
 /// A gate that is one person's, and can tell only whether a face is theirs.
@@ -161,13 +165,26 @@ impl Db {
 
     /// For someone who is being erased. A phone's id would still tie their events together.
     pub(super) fn forget_phones(&self, holder: super::PersonKey) -> Result<(), StoreError> {
-        let sql = "UPDATE events SET gate = 'phone' WHERE gate IN (SELECT gate FROM events WHERE person = ? AND gate GLOB 'phone-*')";
-        self.run(sql, [holder])?;
-        let phones = self.all("SELECT * FROM gates WHERE phone != 'null'", [], Gate::read)?;
-        let mut own = phones
-            .iter()
-            .filter(|it| it.phone.as_ref().is_some_and(|it| it.holder == holder.0));
-        own.try_for_each(|it| self.revoke_gate(&it.id).map(drop))
+        let sql = "SELECT DISTINCT gate FROM events WHERE person = ? AND gate GLOB 'phone-*'";
+        let mut ids: Vec<GateId> = self.all(sql, [holder], |row| row.get(0))?;
+        ids.extend(self.phones_of(holder)?.into_iter().map(|it| it.id));
+        for id in ids {
+            let sql = "DELETE FROM idempotency_keys WHERE event IN (SELECT number FROM events WHERE gate = ?)";
+            self.run(sql, [&id])?;
+            self.run(
+                "UPDATE events SET gate = ? WHERE gate = ?",
+                (ANY_PHONE, &id),
+            )?;
+            let sql = "UPDATE captures SET gate = ?, gate_key = zeroblob(16) WHERE gate = ?";
+            self.run(sql, (ANY_PHONE, &id))?;
+            self.revoke_gate(&id)?;
+        }
+        Ok(())
+    }
+
+    pub fn phones_of(&self, holder: super::PersonKey) -> Result<Vec<Gate>, StoreError> {
+        let sql = "SELECT * FROM gates WHERE phone -> 'holder' = ?";
+        self.all(sql, [Json(holder.0)], Gate::read)
     }
 
     /// Whether there was such a gate.

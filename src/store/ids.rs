@@ -68,6 +68,12 @@ macro_rules! text_id {
             }
         }
 
+        impl AsRef<str> for $name {
+            fn as_ref(&self) -> &str {
+                &self.0
+            }
+        }
+
         impl TryFrom<String> for $name {
             type Error = InvalidId;
 
@@ -103,6 +109,13 @@ text_id!(GroupId);
 text_id!(RuleId);
 text_id!(TokenId);
 text_id!(NodeId);
+
+impl PersonId {
+    /// In its usual spelling, if that is an id at all.
+    pub fn tidied(&self) -> Self {
+        (super::tidy(&self.0).try_into()).unwrap_or_else(|_| self.clone())
+    }
+}
 
 impl RuleId {
     /// The schedule that is never closed.
@@ -163,7 +176,7 @@ macro_rules! json_text {
         impl utoipa::ToSchema for $name {}
     };
 }
-pub(super) use json_text;
+pub(crate) use json_text;
 
 impl Default for CampusId {
     fn default() -> Self {

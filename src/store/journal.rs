@@ -1,5 +1,5 @@
-//! Reads and expires events. Their numbers rise by one, and only the oldest are ever removed, so
-//! two numbers say exactly what is kept.
+//! Reads and expires events. Their numbers rise by one, but for a gap at each restore, and only the
+//! oldest are ever removed.
 
 use std::time::Duration;
 
@@ -128,6 +128,41 @@ impl Db {
             FROM (SELECT coalesce(max(seq), 0) AS last FROM sqlite_sequence WHERE name = 'events')";
         let (expired, last) = self.one(sql, [], |row| row.try_into())?;
         Ok(Kept { expired, last })
+    }
+
+    /// The first gap that ends after this place, as the last number before it and the last in it.
+    pub fn next_gap(
+        &self,
+        place: EventNumber,
+    ) -> Result<Option<(EventNumber, EventNumber)>, StoreError> {
+        let sql = "SELECT after, until FROM event_gaps WHERE until > ? ORDER BY after LIMIT 1";
+        self.find(sql, [place], |row| row.try_into())
+    }
+
+    /// From here on the numbers have no gap.
+    pub fn end_of_gaps(&self) -> Result<EventNumber, StoreError> {
+        self.one(
+            "SELECT coalesce(max(until), 0) FROM event_gaps",
+            [],
+            |row| row.get(0),
+        )
+    }
+
+    pub fn count_events_after(&self, place: EventNumber) -> Result<i64, StoreError> {
+        let kept = self.kept_events()?;
+        let place = place.max(kept.expired);
+        let sql =
+            "SELECT coalesce(sum(until - max(after, ?1)), 0) FROM event_gaps WHERE until > ?1";
+        Ok(kept.last.0 - place.0 - self.one::<i64>(sql, [place], |row| row.get(0))?)
+    }
+
+    /// The next event's number will be over `until`.
+    pub(super) fn skip_events(&self, until: EventNumber) -> Result<(), StoreError> {
+        let after = self.kept_events()?.last;
+        self.run("INSERT INTO event_gaps VALUES (?, ?)", (after, until))?;
+        self.run("DELETE FROM sqlite_sequence WHERE name = 'events'", [])?;
+        self.run("INSERT INTO sqlite_sequence VALUES ('events', ?)", [until])
+            .map(drop)
     }
 
     pub(super) fn event(&self, number: EventNumber) -> Result<Event, StoreError> {

@@ -116,6 +116,15 @@ impl Db {
         Ok(self.delete_captures("kept AND number = ?", [number])? > 0)
     }
 
+    /// Those that claimed to be them, or that the engine's later look took for them. The rest of what an
+    /// erasure deletes may show someone else.
+    pub fn kept_attempts_of(&self, person: PersonKey) -> Result<Vec<KeptAttempt>, StoreError> {
+        let sql =
+            "SELECT * FROM captures WHERE kept = 1 AND ? IN (resembles, claim) ORDER BY number";
+        let rows = self.all(sql, [person], read)?;
+        rows.into_iter().map(|row| self.name(row)).collect()
+    }
+
     /// All that may show this person, and so some that show a stranger who looks most like them.
     pub(super) fn erase_kept(&self, person: PersonKey) -> Result<usize, StoreError> {
         let shows = "kept = 1 AND ? IN (nearest, resembles, claim)";

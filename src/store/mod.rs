@@ -4,9 +4,11 @@
 mod attempts;
 mod audit;
 mod backup;
+mod campuses;
 mod captures;
 mod changes;
 mod clock;
+mod clock_watch;
 mod credentials;
 mod db;
 mod erasure;
@@ -18,10 +20,13 @@ mod history;
 mod ids;
 mod journal;
 mod kept;
+mod key_file;
 mod keys;
 mod learned;
 mod lock;
 mod migrations;
+mod names;
+mod narrowing;
 mod notes;
 mod offline;
 mod people;
@@ -35,8 +40,8 @@ mod rules;
 mod ruling;
 mod secret_file;
 mod settings;
+mod spelling;
 mod spool;
-mod steps;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
@@ -48,43 +53,52 @@ mod zones;
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use bytes::Bytes;
 use jiff::tz::TimeZone;
 use tokio::sync::watch;
 
 pub use attempts::{Attempt, Idempotency, Occasion, Recorded};
 pub use audit::{AuditEntry, Deed, Link, Tampering};
-pub use backup::restore;
+pub use backup::{Later, restore};
+pub use campuses::CampusSettings;
 pub use captures::{Capture, CaptureNumber, Shelf};
 pub use changes::{Change, ChangeNumber, Changes};
 pub use clock::{UnknownTimeZone, local_time, site_time_zone};
+pub use clock_watch::describe_step;
 pub use credentials::{CODE_PREFIX, Card, Credential};
 pub use db::Db;
 pub use erasure::Receipt;
 pub use error::StoreError;
 pub use finding::{Finding, Ran, Score};
-pub use gates::{Certified, Door, Gate, PHONE_PREFIX, Phone};
+pub use gates::{ANY_PHONE, Certified, Door, Gate, PHONE_PREFIX, Phone};
 pub use history::EventQuery;
+pub(crate) use ids::json_text;
 pub use ids::{
     CampusId, Digest, Fingerprint, GateId, GateKey, GroupId, InvalidId, NodeId, PersonId,
     PersonKey, RuleId, TokenId, ZoneId, nullable,
 };
 pub use journal::{Event, EventFilter, EventNumber, Identity, Kept};
 pub use kept::KeptAttempt;
+pub use key_file::{keep_key_in, move_key};
 pub use keys::{Key, random};
 pub use learned::LearnedPhoto;
+pub use names::{Name, NameError, Names};
 pub use offline::{CopyItem, OfflineEvent, Sieve};
-pub use people::{PeopleCursor, Person, Profile, Visit};
+pub use people::{Listing, PeopleCursor, Person, Profile, Visit};
 pub use photos::{Photo, PhotoCursor, Template};
 pub use pool::{Pool, PoolError};
 pub use punches::{Correction, Punch};
 pub use region::Region;
+pub use retention::Shortening;
 pub use rotation::rotate;
 pub use rules::{
-    Calendar, Holiday, Hours, Moment, Passage, Rule, Schedule, Shift, Timetable, Workday,
+    Calendar, EXIT_GRACE, Holiday, Hours, Moment, Passage, Rule, Schedule, Shift, Timetable,
+    Workday,
 };
 pub use secret_file::{read_secret, write_secret};
 pub use settings::StoreSettings;
+pub use spelling::{appearance, letters, tidy};
 pub use spool::Spooled;
 pub use tokens::Grant;
 pub use words::{
@@ -111,6 +125,7 @@ struct Threads {
     bulk_reader: Pool<Db>,
     spoolers: Pool<Spool>,
     spool: Spool,
+    clock: Arc<ArcSwap<clock_watch::ClockWatch>>,
     settings: StoreSettings,
     _lock: FolderLock,
 }
@@ -135,6 +150,7 @@ impl Store {
                 vec![db.spool.clone(); SPOOL_THREADS],
             )?,
             spool: db.spool.clone(),
+            clock: db.clock.clone(),
             writer: Writer::start(db, Box::new(follower))?,
             settings,
             _lock,
@@ -143,6 +159,15 @@ impl Store {
 
     pub fn time_zone(&self) -> &TimeZone {
         &self.0.settings.time_zone
+    }
+
+    pub fn folder(&self) -> &std::path::Path {
+        &self.0.settings.folder
+    }
+
+    /// Whether a copy of the data folder would hold the master key too.
+    pub fn has_key_inside(&self) -> bool {
+        key_file::is_inside(&self.0.settings)
     }
 
     /// Runs `change` atomically. `Ok` means that it is on disk; an `Err` from it undoes it.

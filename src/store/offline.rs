@@ -9,9 +9,9 @@ use super::error::unless_damaged;
 use super::fleet::{Body, Record, Replica};
 use super::ids::Millis;
 use super::{
-    Attempt, ChangeNumber, CredentialKind, Db, Decision, Digest, Direction, Finding, Fingerprint,
-    Gate, Idempotency, Identity, InputKind, Liveness, Occasion, PersonKey, Purpose, Reason,
-    RecordKind, RecordState, Score, StoreError, Template, Zone,
+    Attempt, ChangeNumber, CredentialKind, Db, Decision, Digest, Direction, EXIT_GRACE, Finding,
+    Fingerprint, Gate, Idempotency, Identity, InputKind, Liveness, Occasion, PersonKey, Profile,
+    Purpose, Reason, RecordKind, RecordState, Score, Status, StoreError, Template, Zone,
 };
 
 const PAGE: u32 = 1024;
@@ -72,7 +72,16 @@ impl Db {
             .last()
             .filter(|_| rows.len() == PAGE as usize)
             .map_or(through.0, |(number, ..)| *number);
-        let mut items = Vec::new();
+        let (mut items, time_zone, now) = (Vec::new(), self.time_zone_of(zone)?, Timestamp::now());
+        let earliest = self.at_the_earliest(now);
+        // The blocked stay, to be refused by name and not taken for a look-alike.
+        let has_left = |person: &Profile| {
+            let ago = person
+                .valid_until
+                .map(|it| earliest.duration_since(it.end(&time_zone)));
+            person.status != Status::Blocked
+                && ago.is_some_and(|it| it.is_positive() && it.unsigned_abs() >= EXIT_GRACE)
+        };
         for (version, kind, subject) in rows {
             let item = |kind, subject: &[u8], body: Option<Body>, faces: Option<_>| {
                 let state = if body.is_some() {
@@ -109,7 +118,7 @@ impl Db {
                         );
                         let insider = person
                             .map(|it| it.profile)
-                            .filter(|it| zone.excludes(it).is_none());
+                            .filter(|it| zone.excludes(it).is_none() && !has_left(it));
                         if insider.is_none() && is_first {
                             next = sieve
                                 .look_alike(key, version, &templates)
@@ -117,7 +126,7 @@ impl Db {
                         }
                         let faces = insider.as_ref().map(|_| sieve.faces(key, &templates));
                         let body = insider.map(|it| Body::Person {
-                            profile: it.into(),
+                            profile: it.for_a_gate().into(),
                             photos: None,
                         });
                         items.push(item(RecordKind::Person, &key.0, body, faces));
@@ -139,6 +148,8 @@ impl Db {
                     let own = self.zone(&zone.id)?.map(|now| Zone {
                         anti_passback_minutes,
                         when_stale,
+                        // The copy's own is the campus's.
+                        time_zone: None,
                         ..now
                     });
                     items.push(item(
@@ -167,9 +178,9 @@ impl Db {
         &self,
         attempt: &Attempt,
         key: Digest,
-        now: Timestamp,
+        times: (Timestamp, Option<Timestamp>),
     ) -> Result<(OfflineEvent, Option<Identity>), StoreError> {
-        let ruling = self.rule_on(attempt, now)?;
+        let ruling = self.rule_on(attempt, times)?;
         let event = OfflineEvent {
             person: ruling.person.map(|it| it.0),
             attendance: ruling.attendance,
@@ -199,8 +210,9 @@ impl Db {
             captured_at: event.captured_at.min(now),
         };
         let sql = "
-            SELECT coalesce(max(offline OR decision = ?5), 0), coalesce(max(attendance OR reason = 'queued'), 0) FROM events
-            WHERE gate = ?1 AND captured_at BETWEEN ?2 - ?3 AND ?2 + ?3 AND trace_id = ?4";
+            SELECT coalesce(max(offline OR decision = ?5), 0), coalesce(max(attendance OR reason = 'queued'), 0)
+            FROM (SELECT * FROM events INDEXED BY events_by_trace WHERE trace_id = ?4 AND captured_at BETWEEN ?2 - ?3 AND ?2 + ?3 LIMIT 64)
+            WHERE gate = ?1";
         let same = (
             &gate.id,
             Millis(occasion.captured_at),
@@ -262,7 +274,12 @@ impl Db {
         self.one("SELECT count(*) FROM people", [], |row| row.get(0))
     }
 
-    pub fn record_quiet(&self, gate: Gate, now: Timestamp) -> Result<(), StoreError> {
+    pub fn record_alarm(
+        &self,
+        gate: Gate,
+        reason: Reason,
+        now: Timestamp,
+    ) -> Result<(), StoreError> {
         let occasion = Occasion {
             purpose: gate.purpose,
             direction: gate.direction,
@@ -272,8 +289,18 @@ impl Db {
             captured_at: now,
             gate,
         };
-        self.append(&Entry::late(&occasion, Reason::GateQuiet, None), now)
+        self.append(&Entry::late(&occasion, reason, None), now)
             .map(drop)
+    }
+}
+
+impl Profile {
+    fn for_a_gate(self) -> Self {
+        Self {
+            listing: None,
+            former_cards: Vec::new(),
+            ..self
+        }
     }
 }
 

@@ -37,10 +37,36 @@ pub struct Profile {
     pub valid_from: Option<Moment>,
     pub valid_until: Option<Moment>,
     pub cards: BTreeSet<Card>,
+    /// They open nothing, and nobody can be given them.
+    #[serde(default)]
+    pub lost_cards: BTreeSet<Card>,
+    /// The latest that were taken from them, which no roster gives back unasked.
+    #[serde(default)]
+    pub former_cards: Vec<Card>,
     /// Their QR codes carry it, so the next number revokes them all.
     pub code_serial: u32,
     pub shift: Option<RuleId>,
     pub visit: Option<Visit>,
+    #[serde(default)]
+    pub listing: Option<Box<Listing>>,
+}
+
+/// What rosters last said of someone, with `None` where none has. What differs from it was done by hand.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Listing {
+    pub name: Option<String>,
+    pub consent: Option<bool>,
+    pub campuses: Option<BTreeSet<CampusId>>,
+    pub groups: Option<BTreeSet<GroupId>>,
+    pub cards: Option<BTreeSet<Card>>,
+    pub status: Option<Status>,
+    /// In a tuple, so that JSON tells a blank cell from a missing column.
+    pub valid_from: Option<(Option<Moment>,)>,
+    pub valid_until: Option<(Option<Moment>,)>,
+    pub shift: Option<(Option<RuleId>,)>,
+    /// They were missing from one: the end that this gave them, and the end that they had.
+    pub missed: Option<(Moment, Option<Moment>)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -67,6 +93,9 @@ impl Profile {
             valid_from: None,
             valid_until: None,
             cards: BTreeSet::new(),
+            lost_cards: BTreeSet::new(),
+            former_cards: Vec::new(),
+            listing: None,
             code_serial: 0,
             shift: None,
             visit: None,
@@ -153,6 +182,8 @@ impl Db {
             && profile.consented_at.is_none()
         {
             self.erase_face(key)?;
+            // Only their consent, given anew, brings any back.
+            self.run("DELETE FROM erased_photos WHERE person = ?", [key])?;
         } else if (known
             .as_ref()
             .and_then(|it| it.profile.learning_consented_at))
@@ -166,20 +197,29 @@ impl Db {
         };
         let json = serde_json::to_vec(&profile).map_err(|_| StoreError::Damaged("profile"))?;
         let sql = "
-            INSERT INTO people (key, lookup, slot, profile, ends_at, visitor)
-            VALUES (?1, ?2, ?3, ?4, ?5, ?6)
-            ON CONFLICT (key) DO UPDATE SET profile = ?4, ends_at = ?5, visitor = ?6";
+            INSERT INTO people (key, lookup, slot, profile, ends_at, visitor, appearance)
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+            ON CONFLICT (key) DO UPDATE SET profile = ?4, ends_at = ?5, visitor = ?6, has_lapsed = 0";
         let (lookup, sealed) = (
             self.id_lookup(&profile.id),
             secret.seal("profile", &key.0, &json)?,
         );
-        let (ends_at, visitor) = (self.ends_at(&profile), profile.visit.is_some());
-        self.run(sql, (key, lookup, slot, sealed, ends_at, visitor))?;
+        let (ends_at, visitor) = (self.ends_at(&profile)?, profile.visit.is_some());
+        let appearance = self.appearance_lookup(&profile.id);
+        self.run(
+            sql,
+            (key, lookup, slot, sealed, ends_at, visitor, appearance),
+        )?;
         let change = self.log_change(Subject::Person(key))?;
 
-        let old = known.map(|known| (known.profile.cards, known.profile.code_serial));
-        let (cards, serial) = old.unwrap_or_default();
-        if self.hand_over_cards(key, &cards, &profile.cards)? || serial != profile.code_serial {
+        let old = known.map_or_else(
+            || Profile::new(profile.id.clone(), String::new()),
+            |it| it.profile,
+        );
+        self.add_groups(profile.groups.difference(&old.groups))?;
+        self.hand_over_cards(key, &old, &profile)?;
+        let is_recalled = old.cards.iter().any(|card| !card.is_among(&profile.cards));
+        if is_recalled || old.code_serial != profile.code_serial {
             self.run(
                 "UPDATE people SET recalled = ? WHERE key = ?",
                 (change, key),
@@ -188,15 +228,29 @@ impl Db {
         self.with_photos(key, profile)
     }
 
-    /// Whether any was taken back.
+    /// Whether a card or their codes have ever been taken from them.
+    pub fn has_had_recall(&self, person: PersonKey) -> Result<bool, StoreError> {
+        self.one(
+            "SELECT recalled > 0 FROM people WHERE key = ?",
+            [person],
+            |row| row.get(0),
+        )
+    }
+
+    /// A lost card stays theirs, so that its use is an event with their name.
     fn hand_over_cards(
         &self,
         person: PersonKey,
-        old: &BTreeSet<Card>,
-        new: &BTreeSet<Card>,
-    ) -> Result<bool, StoreError> {
-        let [old, new] = [old, new]
-            .map(|cards| BTreeSet::from_iter(cards.iter().map(|card| self.card_lookup(card))));
+        old: &Profile,
+        new: &Profile,
+    ) -> Result<(), StoreError> {
+        let [old, new] = [old, new].map(|it| {
+            BTreeSet::from_iter(
+                it.cards
+                    .union(&it.lost_cards)
+                    .map(|card| self.card_lookup(card)),
+            )
+        });
         for card in old.difference(&new) {
             self.run(
                 "DELETE FROM cards WHERE lookup = ? AND person = ?",
@@ -206,20 +260,22 @@ impl Db {
         for card in new.difference(&old) {
             self.run("INSERT OR REPLACE INTO cards VALUES (?, ?)", (card, person))?;
         }
-        Ok(!old.is_subset(&new))
+        Ok(())
     }
 
     /// Someone on the block list stays on it. An end long past counts from now, or importing a
     /// former employee would erase them at once.
-    fn ends_at(&self, profile: &Profile) -> Option<Millis> {
-        let end = profile.valid_until?.end(self.time_zone());
+    fn ends_at(&self, profile: &Profile) -> Result<Option<Millis>, StoreError> {
         let stays = profile.status == Status::Blocked && profile.visit.is_none();
-        (!stays).then(|| Millis(end.max(Timestamp::now())))
+        let end = self.end_of(profile)?.filter(|_| !stays);
+        Ok(end.map(|end| Millis(end.max(self.at_the_latest(Timestamp::now())))))
     }
 
     /// Erases their photos for good, by moving all else of theirs under a new key.
     pub fn erase_face(&self, key: PersonKey) -> Result<(), StoreError> {
         let old = self.secret(key)?.ok_or(StoreError::Damaged("person key"))?;
+        let sql = "INSERT OR IGNORE INTO erased_photos SELECT person, source FROM photos WHERE person = ?";
+        self.run(sql, [key])?;
         self.run("DELETE FROM photos WHERE person = ?", [key])?;
         self.destroy_secret(key)?;
         let (slot, new) = self.new_secret(key)?;

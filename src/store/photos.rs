@@ -61,6 +61,13 @@ impl Db {
         self.one(sql, (person, source, Json(models)), |row| row.get(0))
     }
 
+    pub fn has_erased_photo(&self, person: PersonKey, source: Digest) -> Result<bool, StoreError> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM erased_photos WHERE person = ? AND source = ?)";
+        self.one(sql, (person, self.keys.lookup("photo", &source.0)), |row| {
+            row.get(0)
+        })
+    }
+
     /// `crop` is kept so that a later model can make its own template.
     pub fn add_photo(
         &self,
@@ -114,7 +121,7 @@ impl Db {
         let sql = format!(
             "SELECT rowid, key, person, crop, (
                 SELECT json_group_array(wanted.value) FROM json_each(?1) AS wanted
-                WHERE NOT EXISTS (
+                WHERE photos.key IN unchecked_photos OR NOT EXISTS (
                     SELECT 1 FROM templates WHERE photo = photos.key AND model = wanted.value
                 )
             ) AS lacks
@@ -153,6 +160,7 @@ impl Db {
             for template in templates {
                 self.insert_template(&secret, &photo.key, template)?;
             }
+            self.run("DELETE FROM unchecked_photos WHERE photo = ?", [photo.key])?;
             self.log_face(photo.person)?;
         }
         Ok(())
@@ -167,9 +175,26 @@ impl Db {
         let bytes = template.vector.iter().flat_map(|value| value.to_le_bytes());
         let bytes = Zeroizing::new(bytes.collect::<Vec<_>>());
         let vector = secret.seal("template", &template_owner(photo, &template.model), &bytes)?;
-        let sql = "INSERT OR IGNORE INTO templates (photo, model, vector) VALUES (?, ?, ?)";
+        let sql = "INSERT OR REPLACE INTO templates (photo, model, vector) VALUES (?, ?, ?)";
         self.run(sql, (photo, &template.model, vector))?;
         Ok(())
+    }
+
+    /// Each photo that this node has of them, as a JPEG, with when it was added.
+    pub fn crops(
+        &self,
+        person: PersonKey,
+    ) -> Result<Vec<(Timestamp, Zeroizing<Vec<u8>>)>, StoreError> {
+        let secret = self
+            .secret(person)?
+            .ok_or(StoreError::Damaged("person key"))?;
+        let sql = "SELECT key, added_at, crop FROM photos WHERE person = ? AND crop != x'' ORDER BY change";
+        let rows: Vec<(PhotoKey, Millis, Vec<u8>)> =
+            self.all(sql, [person], |row| row.try_into())?;
+        let open = |(key, Millis(at), sealed): (PhotoKey, _, Vec<u8>)| {
+            Ok((at, secret.open("crop", &key, &sealed)?))
+        };
+        rows.into_iter().map(open).collect()
     }
 
     pub fn templates(&self, person: PersonKey) -> Result<Vec<Template>, StoreError> {

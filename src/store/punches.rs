@@ -56,7 +56,10 @@ impl Db {
         let json = serde_json::to_vec(correction).map_err(|_| StoreError::Damaged("correction"))?;
         let sealed = secret.seal("correction", &person.0, &json)?;
         let sql = "INSERT INTO corrections (person, date, made_at, sealed) VALUES (?, ?, ?, ?)";
-        let (date, made_at) = (correction.date.to_string(), Millis(correction.made_at));
+        let (date, made_at) = (
+            correction.date.to_string(),
+            Millis(self.at_the_latest(correction.made_at)),
+        );
         self.run(sql, (person, date, made_at, sealed)).map(drop)
     }
 

@@ -4,31 +4,135 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rusqlite::{Transaction, TransactionBehavior};
+use serde::Serialize;
 use serde_json::json;
 
+use super::changes::Subject;
+use super::error::unless_damaged;
 use super::ids::Millis;
-use super::{Db, Deed, ErasureCause, PersonKey, StoreError, TokenId};
+use super::{Db, Deed, EXIT_GRACE, ErasureCause, PersonKey, StoreError, TokenId};
 
 const PEOPLE_AT_ONCE: u32 = 8;
+const LAPSING_AT_ONCE: u32 = 256;
+/// How soon a visitor who is still inside is looked at again.
+const LOOK_AGAIN: Duration = Duration::from_secs(10);
+const DAY: u64 = 86_400;
+/// The note with the retentions in force, in the order of `KEPT`.
+const NOTE: &str = "retentions";
+/// Each setting, and how to count what it deletes before a time.
+const KEPT: [(&str, &str); 3] = [
+    (
+        "expired_people_retention",
+        "SELECT count(*) FROM people WHERE visitor = 0 AND ends_at <= ?",
+    ),
+    (
+        "event_retention",
+        "SELECT count(*) FROM events WHERE recorded_at < ?",
+    ),
+    ("audit_retention", "SELECT count(*) FROM audit WHERE at < ?"),
+];
+
+/// A retention that the config has made shorter, and that nobody has confirmed.
+#[derive(Debug, PartialEq, Serialize, utoipa::ToSchema)]
+pub struct Shortening {
+    pub setting: &'static str,
+    pub days_in_force: u64,
+    pub days_wanted: u64,
+    /// How many people, events or audit entries it would delete now.
+    pub deletes: i64,
+}
+
+impl std::fmt::Display for Shortening {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self {
+            setting,
+            days_in_force,
+            days_wanted,
+            deletes,
+        } = self;
+        write!(
+            f,
+            "{setting} stays {days_in_force} days; the config's {days_wanted} would delete {deletes} records now"
+        )
+    }
+}
+
+fn before(now: Timestamp, time: Duration) -> Millis {
+    Millis(now.checked_sub(time).unwrap_or(Timestamp::MIN))
+}
 
 impl Db {
-    pub(super) fn expire(&self, now: Timestamp) -> Result<(), StoreError> {
-        let events = self.expire_events(now, self.settings.event_retention);
-        events
-            .and(self.expire_kept(now))
-            .and(self.licensed(|| self.expire_records(now)))
-    }
-
-    fn expire_records(&self, now: Timestamp) -> Result<(), StoreError> {
-        let before = |time: Duration| Millis(now.checked_sub(time).unwrap_or(Timestamp::MIN));
+    fn wanted_retentions(&self) -> [Duration; 3] {
         let settings = &self.settings;
-        let [people, events, audit] = [
+        [
             settings.expired_people_retention,
             settings.event_retention,
             settings.audit_retention,
         ]
-        .map(before);
-        let now = Millis(now);
+    }
+
+    fn retentions(&self) -> Result<[Duration; 3], StoreError> {
+        Ok(self.note(NOTE)?.unwrap_or(self.wanted_retentions()))
+    }
+
+    /// At each start. Format 1 did not note its retentions, but its oldest records show them.
+    pub(super) fn take_longer_retentions(&self) -> Result<(), StoreError> {
+        let stored: Option<[Duration; 3]> = self.note(NOTE)?;
+        let sql = "
+            SELECT latest - (SELECT min(ends_at) FROM people WHERE visitor = 0),
+                   latest - (SELECT recorded_at FROM events ORDER BY number LIMIT 1),
+                   latest - (SELECT at FROM audit ORDER BY number LIMIT 1)
+            FROM clock";
+        let ages: [Option<i64>; 3] =
+            self.one(sql, [], |row| Ok([row.get(0)?, row.get(1)?, row.get(2)?]))?;
+        let days = ages.map(|age| age.unwrap_or(0).max(0) as u64 / 1000 / DAY);
+        let wanted = self.wanted_retentions();
+        let longest = std::array::from_fn(|at| match stored {
+            Some(stored) => stored[at].max(wanted[at]),
+            None if Duration::from_secs(days[at] * DAY) > wanted[at] => {
+                Duration::from_secs((days[at] + 1) * DAY)
+            }
+            None => wanted[at],
+        });
+        if stored != Some(longest) {
+            self.put_note(NOTE, &longest)?;
+        }
+        Ok(())
+    }
+
+    pub fn shortenings(&self) -> Result<Vec<Shortening>, StoreError> {
+        let (mut all, pairs) = (
+            Vec::new(),
+            self.retentions()?.into_iter().zip(self.wanted_retentions()),
+        );
+        for ((setting, count), (in_force, wanted)) in KEPT.into_iter().zip(pairs) {
+            if wanted < in_force {
+                all.push(Shortening {
+                    setting,
+                    days_in_force: in_force.as_secs() / DAY,
+                    days_wanted: wanted.as_secs() / DAY,
+                    deletes: self
+                        .one(count, [before(Timestamp::now(), wanted)], |row| row.get(0))?,
+                });
+            }
+        }
+        Ok(all)
+    }
+
+    pub fn confirm_retentions(&self) -> Result<(), StoreError> {
+        self.put_note(NOTE, &self.wanted_retentions())
+    }
+
+    pub(super) fn expire(&self, now: Timestamp) -> Result<(), StoreError> {
+        let retentions @ [_, events, _] = self.retentions()?;
+        self.expire_events(now, events)
+            .and(self.expire_kept(now))
+            .and(self.licensed(|| self.expire_records(now, retentions)))
+    }
+
+    fn expire_records(&self, now: Timestamp, retentions: [Duration; 3]) -> Result<(), StoreError> {
+        let [people, events, audit] = retentions.map(|time| before(now, time));
+        let (lapsed, now) = (before(now, EXIT_GRACE), Millis(now));
         // Asked first, since even a delete that finds nothing waits for the write lock.
         let due = "
             SELECT EXISTS (SELECT 1 FROM people WHERE visitor = 1 AND ends_at <= ?1)
@@ -37,8 +141,9 @@ impl Db {
                 OR EXISTS (SELECT 1 FROM presence WHERE until <= ?1)
                 OR EXISTS (SELECT 1 FROM corrections WHERE made_at <= ?3)
                 OR EXISTS (SELECT 1 FROM receipts WHERE erased_at <= ?4)
+                OR EXISTS (SELECT 1 FROM people WHERE ends_at <= ?5 AND NOT has_lapsed AND NOT visitor)
                 OR coalesce((SELECT at FROM audit ORDER BY number LIMIT 1) < ?4, 0)";
-        if !self.one(due, (&now, &people, &events, &audit), |row| {
+        if !self.one(due, (&now, &people, &events, &audit, &lapsed), |row| {
             row.get::<_, bool>(0)
         })? {
             return Ok(());
@@ -46,6 +151,7 @@ impl Db {
         let transaction = Transaction::new_unchecked(&self.sql, TransactionBehavior::Immediate)?;
         self.erase_ended(ErasureCause::VisitEnded, &now)?;
         self.erase_ended(ErasureCause::Retention, &people)?;
+        self.note_lapses(&lapsed)?;
         let sql = "SELECT id FROM tokens WHERE expires_at <= ?";
         for id in self.all(sql, [&now], |row| row.get::<_, TokenId>(0))? {
             self.revoke_grant(&id)?;
@@ -68,7 +174,35 @@ impl Db {
         let visitors = cause == ErasureCause::VisitEnded;
         let ended: Vec<PersonKey> =
             self.all(sql, (visitors, before, PEOPLE_AT_ONCE), |row| row.get(0))?;
-        (ended.into_iter())
-            .try_for_each(|key| self.erase_person(key, cause, &TokenId::node()).map(drop))
+        for key in ended {
+            if visitors && self.may_be_leaving(key, before.0)? {
+                let later = Millis(before.0.saturating_add(LOOK_AGAIN).unwrap_or(before.0));
+                self.run("UPDATE people SET ends_at = ? WHERE key = ?", (later, key))?;
+            } else {
+                self.erase_person(key, cause, &TokenId::node())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// An edge cannot know that they did not come in at another, so it waits for its centre's word.
+    fn may_be_leaving(&self, visitor: PersonKey, now: Timestamp) -> Result<bool, StoreError> {
+        let person = unless_damaged(self.person(visitor))?;
+        let Some(end) = person.map_or(Ok(None), |it| self.end_of(&it.profile))? else {
+            return Ok(false);
+        };
+        Ok(now < end
+            || before(now, EXIT_GRACE).0 < end
+                && (self.settings.is_edge || self.is_inside(visitor, None, now)?))
+    }
+
+    fn note_lapses(&self, before: &Millis) -> Result<(), StoreError> {
+        let sql =
+            "SELECT key FROM people WHERE ends_at <= ? AND NOT has_lapsed AND NOT visitor LIMIT ?";
+        for key in self.all(sql, (before, LAPSING_AT_ONCE), |row| row.get(0))? {
+            self.run("UPDATE people SET has_lapsed = 1 WHERE key = ?", [key])?;
+            self.log_change(Subject::Person(key))?;
+        }
+        Ok(())
     }
 }

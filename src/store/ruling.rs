@@ -5,8 +5,8 @@ use jiff::Timestamp;
 
 use super::error::unless_damaged;
 use super::{
-    Attempt, ChangeNumber, Db, Event, Finding, GateKey, InputKind, Occasion, Passage, Person,
-    PersonKey, Purpose, Reason, StoreError, Zone, ZoneId,
+    Attempt, ChangeNumber, Db, Direction, EXIT_GRACE, Event, Finding, GateKey, InputKind, Occasion,
+    Passage, Person, PersonKey, Purpose, Reason, StoreError, Zone, ZoneId,
 };
 
 pub(super) struct Ruling {
@@ -34,11 +34,23 @@ fn shows_attendance(verdict: Reason) -> bool {
 
 impl Db {
     /// A door goes by the node's clock, so that a gate's wrong one opens nothing. Attendance goes
-    /// by the capture.
-    pub(super) fn rule_on(&self, attempt: &Attempt, now: Timestamp) -> Result<Ruling, StoreError> {
+    /// by the capture. While the clock is in doubt there is an `other` time: whoever enters must be
+    /// valid by both, and whoever leaves by either.
+    pub(super) fn rule_on(
+        &self,
+        attempt: &Attempt,
+        (now, other): (Timestamp, Option<Timestamp>),
+    ) -> Result<Ruling, StoreError> {
         let occasion = &attempt.occasion;
-        let other = self.unstepped(now);
-        let key = match self.identified(attempt, other.map_or(now, |other| other.max(now)))? {
+        let is_exit = occasion.direction == Some(Direction::Out);
+        let for_codes = match is_exit {
+            true => now
+                .min(other.unwrap_or(now))
+                .saturating_sub(EXIT_GRACE)
+                .unwrap_or(now),
+            false => now.max(other.unwrap_or(now)),
+        };
+        let key = match self.identified(attempt, for_codes)? {
             Ok(key) => key,
             Err((reason, person)) => return Ok(Ruling::refusal(reason, person)),
         };
@@ -50,17 +62,24 @@ impl Db {
             && (occasion.purpose != Purpose::Attendance || now < attempt.expires_at);
         let passage = Passage {
             inside_until: self.inside_until(key, &zone)?.filter(|_| is_present),
-            ..self.passage(occasion, now)
+            ..self.passage(occasion, &zone, now)?
         };
-        let reason = match self.verdict(&person, &zone, &passage)? {
+        let by_other =
+            other.map(|other| self.verdict(&person, &zone, &self.passage(occasion, &zone, other)?));
+        let reason = match (
+            self.verdict(&person, &zone, &passage)?,
+            by_other.transpose()?,
+        ) {
+            (_, Some(Reason::Matched)) if is_exit => Reason::Matched,
+            (
+                Reason::Matched,
+                Some(why @ (Reason::Expired | Reason::NotYetValid | Reason::NotInvited)),
+            ) if !is_exit => why,
+            (reason, _) => reason,
+        };
+        let reason = match reason {
             Reason::Matched if self.is_too_stale(&zone, occasion.direction, now)? => Reason::Stale,
             Reason::Matched if self.is_locked_down(occasion)? => Reason::Lockdown,
-            Reason::Matched => {
-                let other = other.map(|other| other.to_zoned_datetime(self.time_zone().clone()));
-                other
-                    .and_then(|other| person.profile.barred(&other))
-                    .unwrap_or(Reason::Matched)
-            }
             reason => reason,
         };
         if reason == Reason::Matched && is_present {
@@ -68,7 +87,7 @@ impl Db {
         }
         let attendance = match occasion.purpose {
             Purpose::Attendance => {
-                let then = self.passage(occasion, occasion.captured_at);
+                let then = self.passage(occasion, &zone, occasion.captured_at)?;
                 reason == Reason::Matched || shows_attendance(self.verdict(&person, &zone, &then)?)
             }
             Purpose::Access => reason == Reason::Matched && occasion.gate.counts_attendance,
@@ -99,7 +118,7 @@ impl Db {
         let reason = self.verdict(
             &person,
             &zone,
-            &self.passage(occasion, occasion.captured_at),
+            &self.passage(occasion, &zone, occasion.captured_at)?,
         )?;
         Ok(Ruling {
             reason,
@@ -122,7 +141,7 @@ impl Db {
         let passage = Passage {
             at: event
                 .captured_at
-                .to_zoned_datetime(self.time_zone().clone()),
+                .to_zoned_datetime(self.time_zone_of(&zone)?),
             direction: event.direction,
             with_face: event.ran.is_some(),
             with_card: event.credential.is_some(),
@@ -175,17 +194,22 @@ impl Db {
         let is_locked = self
             .gate(occasion.gate.key)?
             .is_some_and(|gate| gate.door.lockdown);
-        Ok(is_locked && occasion.direction != Some(super::Direction::Out))
+        Ok(is_locked && occasion.direction != Some(Direction::Out))
     }
 
-    fn passage(&self, occasion: &Occasion, at: Timestamp) -> Passage {
-        Passage {
-            at: at.to_zoned_datetime(self.time_zone().clone()),
+    fn passage(
+        &self,
+        occasion: &Occasion,
+        zone: &Zone,
+        at: Timestamp,
+    ) -> Result<Passage, StoreError> {
+        Ok(Passage {
+            at: at.to_zoned_datetime(self.time_zone_of(zone)?),
             direction: occasion.direction,
             with_face: occasion.input != InputKind::Credential,
             with_card: occasion.credential.is_some(),
             inside_until: None,
-        }
+        })
     }
 
     fn at_gate(

@@ -6,17 +6,19 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use proxy_config::{Config, FleetRole, Recognition};
 
-use super::{UnknownTimeZone, site_time_zone};
-
-const MASTER_KEY_FILE: &str = "master.key";
+use super::{UnknownTimeZone, key_file, site_time_zone};
 
 #[derive(Debug, Clone)]
 pub struct StoreSettings {
     pub folder: PathBuf,
     pub master_key: PathBuf,
     pub time_zone: TimeZone,
+    /// It is UTC only because nobody has set one, as in a container.
+    pub lacks_time_zone: bool,
     /// Its people and rules are a centre's.
     pub is_edge: bool,
+    /// It is a gate's.
+    pub is_copy: bool,
     pub event_retention: Duration,
     pub audit_retention: Duration,
     pub expired_people_retention: Duration,
@@ -29,6 +31,10 @@ impl StoreSettings {
         Ok(Self {
             master_key: config.master_key_file.clone().unwrap_or(usual.master_key),
             is_edge: config.is(FleetRole::Edge),
+            lacks_time_zone: recognition.time_zone.is_none()
+                && std::env::var_os("TZ").is_none()
+                && matches!(usual.time_zone.iana_name(), None | Some("UTC" | "Etc/UTC"))
+                && usual.time_zone.to_offset(jiff::Timestamp::now()).is_zero(),
             ..usual
         })
     }
@@ -43,6 +49,7 @@ impl StoreSettings {
         Self {
             master_key,
             is_edge: true,
+            is_copy: true,
             ..Self::new(folder, &Recognition::default(), time_zone)
         }
     }
@@ -50,9 +57,11 @@ impl StoreSettings {
     fn new(folder: &Path, config: &Recognition, time_zone: TimeZone) -> Self {
         Self {
             folder: folder.to_owned(),
-            master_key: folder.join(MASTER_KEY_FILE),
+            master_key: key_file::of(folder),
             time_zone,
             is_edge: false,
+            is_copy: false,
+            lacks_time_zone: false,
             event_retention: config.event_retention,
             audit_retention: config.audit_retention,
             expired_people_retention: config.expired_people_retention,

@@ -277,6 +277,10 @@ words! {
         Lockdown = "lockdown",
         /// No attempt: the gate has stopped reporting.
         GateQuiet = "gate_quiet",
+        /// No attempt, like the next two: the gate reports that this part has failed.
+        CameraFailed = "camera_failed",
+        ReaderFailed = "reader_failed",
+        RelayFailed = "relay_failed",
         UnknownCard = "unknown_card",
         BadCode = "bad_code",
         CodeExpired = "code_expired",
@@ -318,6 +322,18 @@ impl Reason {
         matches!(
             self,
             Self::TurnLeft | Self::TurnRight | Self::TurnLeftRight | Self::TurnRightLeft
+        )
+    }
+
+    /// Whether it tells of a gate, and of no attempt.
+    pub fn is_alarm(self) -> bool {
+        matches!(
+            self,
+            Self::GateQuiet
+                | Self::RepeatedSpoofs
+                | Self::CameraFailed
+                | Self::ReaderFailed
+                | Self::RelayFailed
         )
     }
 
@@ -365,6 +381,9 @@ impl Reason {
             | Self::OutsideRegion
             | Self::BadImage => Decision::Retry,
             Self::GateQuiet
+            | Self::CameraFailed
+            | Self::ReaderFailed
+            | Self::RelayFailed
             | Self::TooManyTries
             | Self::Overloaded
             | Self::Deadline

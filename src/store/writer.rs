@@ -1,6 +1,7 @@
 //! The one thread that writes. All that is queued shares a transaction, and so one sync to disk.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -30,6 +31,8 @@ pub(super) struct Writer {
     queue: mpsc::Sender<Job>,
     news: watch::Receiver<()>,
     stop: Arc<Notify>,
+    /// That is why the last group was refused.
+    is_disk_full: Arc<AtomicBool>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -37,7 +40,9 @@ impl Writer {
     pub fn start(db: Db, follower: Follower) -> Result<Self, StoreError> {
         let (queue, jobs) = mpsc::channel(QUEUE);
         let (announce, news) = watch::channel(());
+        let is_disk_full = Arc::<AtomicBool>::default();
         let mut desk = Desk {
+            is_disk_full: is_disk_full.clone(),
             db,
             follower,
             announce,
@@ -60,6 +65,7 @@ impl Writer {
             queue,
             news,
             stop,
+            is_disk_full,
             thread: Mutex::new(Some(thread)),
         })
     }
@@ -82,7 +88,12 @@ impl Writer {
         };
         let queued = self.queue.send(Box::new(job)).await;
         queued.map_err(|_| StoreError::NotCommitted)?;
-        committed.await.map_err(|_| StoreError::NotCommitted)?
+        committed
+            .await
+            .map_err(|_| match self.is_disk_full.load(Ordering::Acquire) {
+                true => StoreError::DiskFull,
+                false => StoreError::NotCommitted,
+            })?
     }
 
     pub fn news(&self) -> watch::Receiver<()> {
@@ -104,6 +115,7 @@ struct Desk {
     followed: ChangeNumber,
     announced: (ChangeNumber, EventNumber),
     failing: bool,
+    is_disk_full: Arc<AtomicBool>,
     /// Nothing has been written since the last upkeep.
     quiet: bool,
 }
@@ -127,6 +139,9 @@ impl Desk {
                 () = stop.notified() => jobs.close(),
             }
         }
+        if !self.db.settings.is_copy {
+            self.report(self.db.watch_clock(false));
+        }
         // Leaves everything in the main file, for whoever copies it.
         self.db.needs_scrub.set(true);
         self.report(self.db.scrub());
@@ -134,7 +149,10 @@ impl Desk {
 
     fn keep_up(&mut self) -> Result<(), StoreError> {
         let (db, now) = (&self.db, Timestamp::now());
-        let expired = db.expire(db.unstepped(now).map_or(now, |other| other.min(now)));
+        let expired = match db.settings.is_copy {
+            true => Ok(()),
+            false => (db.watch_clock(self.quiet)).and(db.expire(db.at_the_earliest(now))),
+        };
         // A scrub would hold up doors, and a busy log overwrites itself anyway.
         if std::mem::replace(&mut self.quiet, true) && db.spent_keys.take() {
             db.needs_scrub.set(true);
@@ -144,8 +162,19 @@ impl Desk {
 
     fn write(&mut self, group: Vec<Job>) {
         self.quiet = false;
-        match self.commit(group) {
-            Ok(replies) => {
+        let (mut jobs, mut replies) = (group.into_iter(), Vec::new());
+        let committed = self.commit(&mut jobs, &mut replies);
+        let is_full = match &committed {
+            Err(StoreError::DiskFull) => true,
+            // SQLite gives up a whole transaction that outgrows the disk.
+            Err(_) => {
+                rustix::fs::statvfs(&self.db.settings.folder).is_ok_and(|it| it.f_bavail == 0)
+            }
+            Ok(()) => false,
+        };
+        self.is_disk_full.store(is_full, Ordering::Release);
+        match committed {
+            Ok(()) => {
                 if let Err(error) = self.settle() {
                     self.report(Err(error));
                 }
@@ -156,10 +185,13 @@ impl Desk {
         }
     }
 
-    fn commit(&self, group: Vec<Job>) -> Result<Vec<Reply>, StoreError> {
+    fn commit(
+        &self,
+        group: &mut impl Iterator<Item = Job>,
+        replies: &mut Vec<Reply>,
+    ) -> Result<(), StoreError> {
         let db = &self.db;
         let transaction = Transaction::new_unchecked(&db.sql, TransactionBehavior::Immediate)?;
-        let mut replies = Vec::with_capacity(group.len());
         for job in group {
             db.run("SAVEPOINT job", [])?;
             let done = catch_unwind(AssertUnwindSafe(|| job(db))).ok();
@@ -171,8 +203,7 @@ impl Desk {
             db.run("RELEASE job", [])?;
             replies.extend(done.map(|done| done.reply));
         }
-        transaction.commit()?;
-        Ok(replies)
+        Ok(transaction.commit()?)
     }
 
     fn settle(&mut self) -> Result<(), StoreError> {

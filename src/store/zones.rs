@@ -46,6 +46,9 @@ pub struct Zone {
     pub when_stale: WhenStale,
     /// A gate with a copy admits from it, and tells the node afterwards.
     pub pass_first: bool,
+    /// Its campus's, and set there. Null: the node's own.
+    #[schema(read_only)]
+    pub time_zone: Option<String>,
 }
 
 /// The liveness score that a face must reach.
@@ -181,6 +184,7 @@ impl Zone {
             max_stale_seconds: LONG_WEEKEND,
             when_stale: WhenStale::ExitOnly,
             pass_first: false,
+            time_zone: None,
         }
     }
 

@@ -128,6 +128,8 @@ families! {
 
     gauge FLEET_NODES "fleet_nodes"
         "A centre's edges, by their state."
+    gauge CLOCK_IN_DOUBT "clock_in_doubt"
+        "1 while the clock differs from the store's latest time, and nobody has confirmed it."
     gauge FLEET_STALENESS "fleet_staleness_seconds"
         "How long ago an edge's copy was last known to be the centre's."
     gauge FLEET_UNARCHIVED "fleet_unarchived_events"

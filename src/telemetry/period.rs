@@ -78,7 +78,11 @@ pub fn moment(text: &str, now: &ZonedDateTime) -> Result<Timestamp, InvalidPerio
             .and_then(|(time, offset)| format!("{time}+{offset}").parse().ok())
     };
     let absolute = written.parse::<Timestamp>().ok().or_else(unescaped);
-    (absolute.or_else(|| Some(zoned()?.timestamp())))
+    let spelt = || {
+        let (day, time) = crate::dates::parse(written, None).ok()?;
+        local(day.to_datetime(time.unwrap_or_default()))
+    };
+    (absolute.or_else(|| Some(zoned().or_else(spelt)?.timestamp())))
         .ok_or_else(|| InvalidPeriod::Unreadable(text.chars().take(64).collect()))
 }
 

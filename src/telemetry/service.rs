@@ -44,6 +44,7 @@ struct Parts {
     recorder_thread: OnceLock<Thread>,
     history: Mutex<History>,
     saves_failed: Counter,
+    may_prune: AtomicBool,
     stopped: AtomicBool,
 }
 
@@ -80,6 +81,7 @@ impl Telemetry {
             recorder: recorder.into(),
             recorder_thread: OnceLock::new(),
             history: history.into(),
+            may_prune: false.into(),
             stopped: false.into(),
         }));
         let recording = telemetry.spawn("recorder", Self::record)?;
@@ -122,6 +124,7 @@ impl Telemetry {
     fn save(&self, all: bool) -> Result<()> {
         let mut history = lock(&self.0.history);
         let unsaved = lock(&self.0.recorder).take_unsaved();
+        history.may_prune = self.0.may_prune.load(Ordering::Relaxed);
         let saved = history.save(unsaved, Timestamp::now(), all);
         saved.inspect_err(|_| self.0.saves_failed.increment())
     }
@@ -135,6 +138,10 @@ impl Telemetry {
         let mut recorder = lock(&self.0.recorder);
         let outlets = [recorder.access_log.take(), recorder.exporter.take()];
         outlets.into_iter().flatten().for_each(Outlet::close);
+    }
+
+    pub fn allow_pruning(&self, allows: bool) {
+        self.0.may_prune.store(allows, Ordering::Relaxed);
     }
 
     pub fn metrics(&self) -> &Metrics {

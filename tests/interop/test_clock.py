@@ -51,3 +51,29 @@ def test_a_step_either_way_admits_nobody_outside_their_validity_and_erases_nothi
 
     assert len(node.run("people", "list")) == 3
     assert len(node.run("events", "--since", day(-40), "--until", day(1000))) == 12
+
+
+@pytest.mark.parametrize("by", ["-2500d", "+3650d"])
+def test_a_start_under_a_wrong_clock_admits_nobody_wrongly_keeps_exits_open_and_deletes_nothing(node, step, by):
+    node.run("people", "add", "ann", "--name", "Ann", "--cards", "1", "--valid-from", day(-9), "--valid-until", day(9))
+    node.run("people", "add", "left", "--name", "Left", "--cards", "2", "--valid-until", day(-30))
+    swipe = swiper(node)
+    assert swipe(1) == "matched"
+    node.stop()
+    step(by)
+
+    for _ in range(2):
+        node.start()
+        assert (swipe(2), swipe("1&direction=out")) == ("expired", "matched")
+        assert "clock_in_doubt" in [it["rule"] for it in node.run("doctor")["findings"]]
+        assert len(node.run("people", "list")) == 2
+        assert node.run("audit", "list")[0]["action"] == "person.add"
+        node.stop()
+
+    node.start()
+    assert node.run("clock")["doubt"]
+    assert node.run("clock", "--confirm")["doubt"] is None
+    if by == "+3650d":
+        deadline = time.monotonic() + 20
+        while node.run("people", "list"):
+            assert time.monotonic() < deadline

@@ -11,7 +11,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 from conftest import ANN, BINARY, ROOT, SHARED, free_port
-from playwright.sync_api import expect
+from playwright.sync_api import expect, sync_playwright
 
 AXE = ROOT / "console/node_modules/axe-core/axe.min.js"
 MARKUP = '<img src=x onerror="document.title=1">&amp;{name}'
@@ -44,6 +44,7 @@ def swipe(node, token, card):
 def office(node, *flags, name="Ann Lee"):
     node.start(*flags)
     node.run("people", "add", "ann", "--name", name, "--cards", "7", "--groups", "lab")
+    node.run("people", "groups", "--add", "guards")
     node.run("zones", "set", "vault", "--groups", "guards")
     zones = {"lobby": "default", "vault": "vault"}
     return {
@@ -270,7 +271,7 @@ def test_a_manager_sets_up_rules_a_gate_people_and_a_visitor_and_exports_attenda
     press(page.get_by_role("table", name="Gates"), "lab/1")
     press(dialog, "Lock down")
     press(dialog.last, "Lock down")
-    expect(rows(page, "Gates")).to_contain_text(["Locked down"])
+    expect(rows(page, "Gates")).to_contain_text(["Lockdown ordered, and not confirmed"])
     assert swipe(node, token, 7)["reason"] == "lockdown"
 
 
@@ -335,3 +336,61 @@ def test_every_view_loads_fits_and_passes_the_accessibility_check(node, centre, 
             page.locator("[aria-haspopup]").first.click()
             expect(page.get_by_role("dialog")).to_be_visible()
             check(f"{view}-dialog")
+
+
+def test_a_page_from_before_an_erasure_brings_nobody_back(page, node):
+    tokens = office(node)
+    enter(page, node)
+    visit(page, node, "person?id=ann")
+    page.get_by_role("button", name="Edit").click()
+    page.get_by_label("Name").fill("Ann Li")
+    page.get_by_label("Cards").fill("7, 8")
+    node.run("people", "erase", "ann")
+
+    page.get_by_role("button", name="Save", exact=True).click()
+
+    expect(page.get_by_role("alert")).to_contain_text("changed or deleted this meanwhile")
+    assert (node.run("people", "list"), swipe(node, tokens["lobby"], "7")["reason"]) == ([], "unknown_card")
+
+
+def test_the_preview_shows_names_in_the_chosen_encoding_each_change_and_the_missing(page, node, tmp_path):
+    office(node)
+    node.run("people", "add", "bo", "--name", "Bo")
+    (roster := tmp_path / "hr.csv").write_bytes("id,name,Team\nann,Ann Lee,guards\n1,山田太郎,\n".encode("shift_jis"))
+    enter(page, node)
+    visit(page, node, "import")
+    page.get_by_label("Roster", exact=True).set_input_files(roster)
+    page.get_by_label("Other headings").fill("Team=group")
+
+    page.get_by_role("button", name="Preview").click()
+    expect(page.get_by_role("alert")).to_contain_text("line 3 is not UTF-8")
+    page.get_by_label("Encoding of a CSV file").select_option("shift_jis")
+    page.get_by_role("button", name="Preview").click()
+
+    expect(rows(page, "Rows")).to_contain_text(["lab → guards; lab Held back", "山田太郎"])
+    expect(rows(page, "Missing from the roster")).to_contain_text(["Bo"])
+
+
+def test_signing_out_clears_other_tabs_and_what_back_returns_to(node):
+    office(node)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"),
+            args=["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+            ignore_default_args=["--disable-back-forward-cache"],
+        )
+        context = browser.new_context()
+        page, other = context.new_page(), context.new_page()
+        enter(page, node)
+        for tab in (other, page):
+            visit(tab, node, "people")
+            expect(tab.get_by_text("Ann Lee")).to_be_visible()
+        page.goto(f"http://{node.admin}/?later#/live")
+
+        page.get_by_role("button", name="Sign out").click()
+        expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+        page.go_back(wait_until="commit")
+
+        for tab in (other, page):
+            expect(tab.get_by_role("heading", name="Sign in")).to_be_visible()
+            expect(tab.get_by_text("Ann Lee")).to_have_count(0)

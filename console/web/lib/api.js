@@ -4,7 +4,7 @@ import { t } from "./language.js";
 /** The half of a session that is not in the cookie. Other ports of this host get the cookie, but not this. */
 export const CSRF_KEY = "menshen.csrf";
 
-/** Has the event `ended` when the node no longer knows the session. */
+/** Has the event `ended` when the node no longer knows the session, and `notice` when a change has begun something. */
 export const sessionEvents = new EventTarget();
 
 export class Refusal extends Error {
@@ -16,7 +16,7 @@ export class Refusal extends Error {
   }
 }
 
-/** @typedef {{id?: string, query?: Query, body?: object, token?: string, signal?: AbortSignal}} Options */
+/** @typedef {{id?: string, version?: string, query?: Query, body?: object, token?: string, signal?: AbortSignal}} Options */
 
 /** @param {Query} query */
 export function queryText(query) {
@@ -25,13 +25,16 @@ export function queryText(query) {
 }
 
 /** @param {Route | "GET /metrics" | "GET /v1/openapi.json"} route @param {Options} options */
-export async function send(route, { id = "", query = {}, body, token, signal } = {}) {
+export async function send(route, { id = "", version, query = {}, body, token, signal } = {}) {
   // A browser resolves these however they are escaped, and would then call some other route.
   if (id === "." || id === "..") throw new Error(t("A browser cannot address this id. Use the command line."));
   const [method, path = ""] = route.split(" ");
   const response = await fetch(path.replace("{id}", encodeURIComponent(id)) + queryText(query), {
     method,
-    headers: token ? { authorization: `Bearer ${token}` } : { "x-csrf-token": localStorage.getItem(CSRF_KEY) ?? "" },
+    headers: {
+      ...(token ? { authorization: `Bearer ${token}` } : { "x-csrf-token": localStorage.getItem(CSRF_KEY) ?? "" }),
+      ...(version && { "if-match": `"${version}"` }),
+    },
     body: body === undefined || body instanceof Blob || body instanceof FormData ? body : JSON.stringify(body),
     signal,
   }).catch(() => {
@@ -48,7 +51,9 @@ export async function send(route, { id = "", query = {}, body, token, signal } =
 /** @template {Route} R @param {R} route @param {Options} [options] @returns {Promise<Reply<R>>} */
 export async function call(route, options) {
   const response = await send(route, options);
-  return JSON.parse((await response.text()) || "null");
+  const reply = JSON.parse((await response.text()) || "null");
+  if (reply?.notices?.length) sessionEvents.dispatchEvent(new CustomEvent("notice", { detail: reply.notices }));
+  return reply;
 }
 
 /** Null in place of a 404. @template T @param {Promise<T>} reply */
@@ -68,7 +73,7 @@ export function save(blob, name) {
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
-/** @param {Route} route @param {Query} query @param {string} name */
-export async function download(route, query, name) {
-  save(await (await send(route, { query })).blob(), name);
+/** @param {Route} route @param {Query} query @param {string} name @param {string} [id] */
+export async function download(route, query, name, id) {
+  save(await (await send(route, { query, id })).blob(), name);
 }

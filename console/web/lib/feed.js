@@ -50,7 +50,9 @@ async function follow(filter, signal, show) {
         watch = setTimeout(() => silence.abort(), DEAD_AFTER);
         const messages = read(piece.value);
         lastId = messages.findLast((message) => message.id)?.id ?? lastId;
-        const decisions = messages.filter((message) => ["decision", "repeated_spoofs"].includes(String(message.event)));
+        const decisions = messages.filter((message) =>
+          /^(decision|repeated_spoofs|\w+_failed)$/.test(String(message.event)),
+        );
         update(
           messages.some((message) => message.event === "gap") ? { hasGap: true } : {},
           decisions.map(({ id, data = "" }) => ({ ...JSON.parse(data), id })),

@@ -16,8 +16,8 @@ export function qrCode({ svg, expires_at }) {
   </figure>`;
 }
 
-/** @param {{id: string}} props */
-export function IssueCode({ id }) {
+/** @param {{id: string, version: string}} props */
+export function IssueCode({ id, version }) {
   const [code, setCode] = useState(/** @type {Api["Code"] | undefined} */ (undefined));
   if (code) return qrCode(code);
   return form({
@@ -30,6 +30,6 @@ export function IssueCode({ id }) {
       },
     ],
     submit: t("Issue"),
-    onSubmit: async (body) => setCode(await call("POST /v1/people/{id}/codes", { id, body })),
+    onSubmit: async (body) => setCode(await call("POST /v1/people/{id}/codes", { id, version, body })),
   });
 }

@@ -8,11 +8,20 @@ import { confirmed, opener } from "./dialog.js";
 import { badge, facts } from "./states.js";
 import { table } from "./table.js";
 
+/** @param {Api["Gate"]["health"]} health */
+const faults = (health) => Object.values(health?.faults ?? {});
+
 /** The worst first. @param {Api["Gate"]} gate @returns {[rank: number, tone: string, text: string]} */
-function stateOf({ health, lockdown, held_until }) {
+function stateOf({ health, lockdown, held_until, door, order }) {
+  if (lockdown && (door !== "locked_down" || order !== "confirmed"))
+    return [0, "bad", t("Lockdown ordered, and not confirmed")];
   if (lockdown) return [0, "bad", t("Locked down")];
   if (health?.quiet) return [1, "bad", t("Silent")];
-  if (held_until) return [2, "warn", health ? t("Told to stay open") : t("Told to stay open, but not reporting")];
+  if (order === "failed") return [1, "bad", t("The last order failed")];
+  if (faults(health).length) return [1, "bad", t("A part has failed")];
+  if (door === "held") return [2, "warn", t("Held open")];
+  if (held_until) return [2, "warn", t("Hold ordered, and not confirmed")];
+  if (health && order === "unconfirmed") return [2, "warn", t("The last order is not confirmed")];
   if (health?.on_backup) return [3, "warn", t("On its backup link")];
   return health ? [4, "good", t("Healthy")] : [5, "", t("No reports")];
 }
@@ -33,6 +42,7 @@ function details(gate, reload) {
   </div>`;
   return html`${facts([
     [t("State"), badge(stateOf(gate)[1], stateOf(gate)[2])],
+    [t("Problem"), [...new Set([health?.order?.failure, ...faults(health)])].filter(Boolean).join("; ") || NONE],
     [t("Zone"), zone],
     [t("Last report"), dateTime(health?.heard_at)],
     [t("Link"), health ? `${health.link} · ${health.http3 ? "HTTP/3" : "HTTP/2"}` : NONE],

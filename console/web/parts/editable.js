@@ -9,10 +9,12 @@ import { table } from "./table.js";
  * `put` and `remove` are false for a role that may not.
  * @template {{id: string}} R @param {R[]} records @param {() => void} reload
  * @param {{name: string, add: string, empty: string, columns: Column<R>[], fields: Field[], blank?: Values,
- *   toForm?: (record: R) => Values, put: false | ((id: string, body: Values, isNew: boolean) => Promise<unknown>),
+ *   toForm?: (record: R) => Values, versionOf: (record: R) => string | undefined,
+ *   put: false | ((id: string, body: Values, version: string | undefined) => Promise<unknown>),
  *   remove: false | ((id: string) => Promise<unknown>), warning: (id: string) => string}} kind
  */
-export function editable(records, reload, { name, add, empty, columns, fields, blank, toForm, put, remove, warning }) {
+export function editable(records, reload, kind) {
+  const { name, add, empty, columns, fields, blank, toForm, versionOf, put, remove, warning } = kind;
   /** @param {R | undefined} record */
   const editor = (record) => (/** @type {() => void} */ close) =>
     form({
@@ -21,7 +23,7 @@ export function editable(records, reload, { name, add, empty, columns, fields, b
       submit: t("Save"),
       onSubmit: async (_all, { id = record?.id, ...touched }) => {
         if (!record && records.some((other) => other.id === id)) throw new Error(t("That id is taken."));
-        if (put) await put(id, touched, !record);
+        if (put) await put(id, touched, record && versionOf(record));
         close();
         reload();
       },

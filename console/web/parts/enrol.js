@@ -28,7 +28,7 @@ export function Enrol({ person, onChange }) {
   const add = async (body) => {
     setOutcome(html`<p aria-busy="true">${t("Enrolling…")}</p>`);
     try {
-      const changed = await call("POST /v1/people/{id}/photos", { id: person.id, body });
+      const changed = await call("POST /v1/people/{id}/photos", { id: person.id, version: person.version, body });
       const done = changed.photos > person.photos ? t("The photo is enrolled.") : t("They have this photo already.");
       setOutcome(html`<p>${done} ${await advise(body)}</p>`);
       onChange(changed);

@@ -1,6 +1,6 @@
 // One person: their face, details and codes, and erasing them.
 import { useState } from "preact/hooks";
-import { call } from "../lib/api.js";
+import { call, download } from "../lib/api.js";
 import { dateTime, list, NONE } from "../lib/format.js";
 import { useLoad } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
@@ -10,7 +10,7 @@ import { may } from "../lib/session.js";
 import { choices, say } from "../lib/words.js";
 import { IssueCode } from "../parts/code.js";
 import { decisionBadge } from "../parts/decisions.js";
-import { confirmed, opener } from "../parts/dialog.js";
+import { action, confirmed, opener } from "../parts/dialog.js";
 import { consentField, Enrol, personFields } from "../parts/enrol.js";
 import { form, ids } from "../parts/form.js";
 import { facts, loaded, section } from "../parts/states.js";
@@ -38,16 +38,16 @@ function CouldPass({ id }) {
 
 /** @param {Api["Person"]} person @param {() => void} reload */
 function face(person, reload) {
-  const { id, name } = person;
+  const { id, name, version } = person;
   if (!person.consent) {
     return form({
       fields: [{ ...consentField(), required: true }],
       submit: t("Record their consent"),
-      onSubmit: (body) => call("PUT /v1/people/{id}", { id, body }).then(reload),
+      onSubmit: (body) => call("PUT /v1/people/{id}", { id, version, body }).then(reload),
     });
   }
-  const erase = () => call("DELETE /v1/people/{id}/photos", { id }).then(reload);
-  const withdraw = () => call("PUT /v1/people/{id}", { id, body: { consent: false } }).then(reload);
+  const erase = () => call("DELETE /v1/people/{id}/photos", { id, version }).then(reload);
+  const withdraw = () => call("PUT /v1/people/{id}", { id, version, body: { consent: false } }).then(reload);
   const warning = t("The face of {name} will be erased for good. Their cards go on working.", { name });
   return html`<${Enrol} person=${person} onChange=${reload} />
     <div class="row">${person.photos > 0 && confirmed(t("Erase the photos"), warning, erase)}${confirmed(t("Withdraw consent"), warning, withdraw)}</div>
@@ -55,10 +55,11 @@ function face(person, reload) {
 }
 
 /** @param {Api["Person"]} person @param {() => void} reload */
-function learning({ id, name, learning_consent, learned }, reload) {
+function learning({ id, name, version, learning_consent, learned }, reload) {
   /** @param {boolean} given */
-  const record = (given) => () => call("PUT /v1/people/{id}", { id, body: { learning_consent: given } }).then(reload);
-  const erase = () => call("DELETE /v1/people/{id}/learned", { id }).then(reload);
+  const record = (given) => () =>
+    call("PUT /v1/people/{id}", { id, version, body: { learning_consent: given } }).then(reload);
+  const erase = () => call("DELETE /v1/people/{id}/learned", { id, version }).then(reload);
   const offer = t("Has {name} consented to gates keeping up to two more photos of them, to recognise them better?", {
     name,
   });
@@ -87,7 +88,25 @@ function editor(person, reload) {
         ],
         initial: person,
         submit: t("Save"),
-        onSubmit: (_all, body) => call("PUT /v1/people/{id}", { id: person.id, body }).then(close).then(reload),
+        onSubmit: (_all, body) =>
+          call("PUT /v1/people/{id}", { id: person.id, version: person.version, body }).then(close).then(reload),
+      }),
+  });
+}
+
+/** @param {Api["Person"]} person @param {() => void} reload */
+function lostCard({ id, version, cards, lost_cards }, reload) {
+  return opener({
+    label: t("Mark a card as lost"),
+    body: (close) =>
+      form({
+        fields: [{ name: "card", label: t("Card"), type: "select", options: cards.map((card) => [card, card]) }],
+        initial: { card: cards[0] },
+        submit: t("Save"),
+        onSubmit: ({ card }) =>
+          call("PUT /v1/people/{id}", { id, version, body: { lost_cards: [...lost_cards, card] } })
+            .then(close)
+            .then(reload),
       }),
   });
 }
@@ -112,15 +131,17 @@ function Profile({ id }) {
   if (erased) return receipt(erased);
   const mayEnrol = may("PUT /v1/people/{id}");
   return loaded(loading, (person) => {
-    const { name, visit } = person;
+    const { name, visit, version } = person;
     const revoke = () => call("DELETE /v1/people/{id}/codes", { id });
-    const erase = () => call("DELETE /v1/people/{id}", { id }).then(setErased);
+    const erase = () => call("DELETE /v1/people/{id}", { id, version }).then(setErased);
+    const archive = () => download("GET /v1/people/{id}/archive", {}, "person.zip", id);
     const details = html`${facts([
       [t("Id"), id],
       [t("Status"), say("status", person.status)],
       visit ? [t("Host"), visit.host ?? NONE] : [t("Groups"), list(person.groups)],
       visit ? [t("Zones"), list(visit.zones)] : [t("Shift"), person.shift ?? NONE],
       [t("Cards"), list(person.cards)],
+      [t("Lost cards"), list(person.lost_cards)],
       [t("Photos"), person.photos],
       [t("Gained at gates"), list(person.learned.map(({ gate, added_at }) => `${gate} · ${dateTime(added_at)}`))],
       [t("Valid from"), person.valid_from ?? NONE],
@@ -129,7 +150,9 @@ function Profile({ id }) {
     ])}
       <div class="row">
         ${mayEnrol && editor(person, loading.reload)}
-        ${mayEnrol && opener({ label: t("Issue a QR code"), body: () => html`<${IssueCode} id=${id} />` })}
+        ${mayEnrol && person.cards.length > 0 && lostCard(person, loading.reload)}
+        ${may("GET /v1/people/{id}/archive") && action(t("Save all that is held on them"), archive)}
+        ${mayEnrol && opener({ label: t("Issue a QR code"), body: () => html`<${IssueCode} id=${id} version=${version} />` })}
         ${opener({ label: t("Could they pass?"), body: () => html`<${CouldPass} id=${id} />` })}
         ${may("GET /v1/events/search") && html`<a class="button" href=${link("records", { person: id })}>${t("Their records")}</a>`}
         ${mayEnrol && confirmed(t("Revoke their QR codes"), t("Every QR code of {name} will stop working.", { name }), revoke)}

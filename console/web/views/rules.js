@@ -14,7 +14,9 @@ import { loaded } from "../parts/states.js";
 
 /** @param {Route} route @param {(body: Values) => Values} shape */
 const putter = (route, shape = (body) => body) =>
-  may(route) && ((/** @type {string} */ id, /** @type {Values} */ body) => call(route, { id, body: shape(body) }));
+  may(route) &&
+  ((/** @type {string} */ id, /** @type {Values} */ body, /** @type {string | undefined} */ version) =>
+    call(route, { id, version, body: shape(body) }));
 
 /** @param {Route} route */
 const remover = (route) => may(route) && ((/** @type {string} */ id) => call(route, { id }));
@@ -31,11 +33,11 @@ function Gates() {
   </div>`;
   const gates = loaded(loading, ([{ gates }, { zones }]) => {
     const blank = { zone: (zones.find(({ id }) => id === "default") ?? zones[0])?.id, purpose: "access" };
-    /** @param {string} id @param {Values} body @param {boolean} isNew */
-    const put = (id, body, isNew) =>
-      isNew
-        ? call("POST /v1/gates", { body: { id, ...blank, ...body } }).then(setAdded)
-        : call("PATCH /v1/gates/{id}", { id, body });
+    /** @param {string} id @param {Values} body @param {string | undefined} version */
+    const put = (id, body, version) =>
+      version
+        ? call("PATCH /v1/gates/{id}", { id, version, body })
+        : call("POST /v1/gates", { body: { id, ...blank, ...body } }).then(setAdded);
     return editable(gates, loading.reload, {
       name: t("Gates"),
       add: t("Add a gate"),
@@ -54,6 +56,7 @@ function Gates() {
         { name: "rights", label: t("Rights"), type: "checks", options: choices("right") },
       ],
       blank,
+      versionOf: (gate) => gate.version,
       put: may("POST /v1/gates") && put,
       remove: remover("DELETE /v1/gates/{id}"),
       warning: (id) => t("The token of {id} will stop working at once, and it will admit nobody.", { id }),
@@ -75,7 +78,7 @@ function zoneBody({ group_schedules: written, ...body }) {
 
 function Zones() {
   const loading = useLoad(() => Promise.all([call("GET /v1/zones"), call("GET /v1/schedules")]), []);
-  return loaded(loading, ([{ zones }, { schedules }]) =>
+  return loaded(loading, ([{ zones, versions }, { schedules }]) =>
     editable(zones, loading.reload, {
       name: t("Zones"),
       add: t("Add a zone"),
@@ -113,6 +116,7 @@ function Zones() {
         when_stale: "exit_only",
       },
       toForm: (zone) => ({ group_schedules: Object.entries(zone.group_schedules).map((pair) => pair.join("=")) }),
+      versionOf: ({ id }) => versions[id],
       put: putter("PUT /v1/zones/{id}", zoneBody),
       remove: remover("DELETE /v1/zones/{id}"),
       warning,
@@ -134,7 +138,7 @@ const hoursFields = (calendars) => [
 
 function Schedules() {
   const loading = useLoad(() => Promise.all([call("GET /v1/schedules"), call("GET /v1/calendars")]), []);
-  return loaded(loading, ([{ schedules }, { calendars }]) =>
+  return loaded(loading, ([{ schedules, versions }, { calendars }]) =>
     editable(schedules, loading.reload, {
       name: t("Schedules"),
       add: t("Add a schedule"),
@@ -145,6 +149,7 @@ function Schedules() {
       ],
       fields: hoursFields(calendars),
       blank: { calendar: "default" },
+      versionOf: ({ id }) => versions[id],
       put: putter("PUT /v1/schedules/{id}"),
       remove: remover("DELETE /v1/schedules/{id}"),
       warning,
@@ -154,7 +159,7 @@ function Schedules() {
 
 function Calendars() {
   const loading = useLoad(() => call("GET /v1/calendars"), []);
-  return loaded(loading, ({ calendars }) =>
+  return loaded(loading, ({ calendars, versions }) =>
     editable(calendars, loading.reload, {
       name: t("Calendars"),
       add: t("Add a calendar"),
@@ -172,6 +177,7 @@ function Calendars() {
         },
         { name: "workdays", label: t("Make-up workdays"), type: "lines", hint: t("One a line, as 2027-02-20") },
       ],
+      versionOf: ({ id }) => versions[id],
       put: putter("PUT /v1/calendars/{id}"),
       remove: remover("DELETE /v1/calendars/{id}"),
       warning,
@@ -181,7 +187,7 @@ function Calendars() {
 
 function Shifts() {
   const loading = useLoad(() => Promise.all([call("GET /v1/shifts"), call("GET /v1/calendars")]), []);
-  return loaded(loading, ([{ shifts }, { calendars }]) =>
+  return loaded(loading, ([{ shifts, versions }, { calendars }]) =>
     editable(shifts, loading.reload, {
       name: t("Shifts"),
       add: t("Add a shift"),
@@ -197,6 +203,7 @@ function Shifts() {
         { name: "grace_minutes", label: t("Minutes of grace"), type: "number" },
       ],
       blank: { calendar: "default" },
+      versionOf: ({ id }) => versions[id],
       put: putter("PUT /v1/shifts/{id}"),
       remove: remover("DELETE /v1/shifts/{id}"),
       warning,

@@ -29,7 +29,12 @@ export function Visitor() {
       fields: [
         { name: "name", label: t("Name"), required: true },
         { name: "host", label: t("Their host's id"), required: true },
-        { name: "valid_from", label: t("From"), type: "datetime-local", hint: t("Optional") },
+        {
+          name: "valid_from",
+          label: t("From"),
+          type: "datetime-local",
+          hint: t("The start of the last day, if left empty"),
+        },
         { name: "valid_until", label: t("Until"), type: "datetime-local", required: true },
         { name: "zones", label: t("Zones"), type: "checks", options: ids(zones) },
       ],

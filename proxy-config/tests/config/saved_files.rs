@@ -18,17 +18,18 @@ fn encodings_and_line_ends_change_nothing() {
     assert_eq!(clean.data_dir, folder.path().join("数据"));
 
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for saved in [
-        windows.as_bytes(),
-        &utf16,
-        &encoding_rs::GBK.encode(&text).0,
-    ] {
+    for saved in [windows.as_bytes(), &utf16] {
         assert_eq!(load(saved).unwrap(), clean);
     }
-    assert!(
-        load(b"\x7fELF\0\0")
-            .unwrap_err()
-            .to_string()
-            .contains("not text")
-    );
+    for (other, line) in [
+        (&b"\x7fELF\0\0"[..], 1),
+        (&encoding_rs::GBK.encode(&text).0, 1),
+        (b"# a\r\ndata_dir = \"Zug\xe4nge\"", 2),
+    ] {
+        let refusal = load(other).unwrap_err().to_string();
+        assert!(
+            refusal.contains(&format!("line {line} is not UTF-8 text")),
+            "{refusal}"
+        );
+    }
 }

@@ -40,9 +40,8 @@ pub fn run(settings: &Settings, as_json: bool) -> Result<()> {
         ))
     }));
     problems.extend(
-        settings
-            .readers
-            .iter()
+        super::readers::of(settings)
+            .keys()
             .flat_map(|it| super::readers::check(it).err())
             .map(|why| why.to_string()),
     );
@@ -96,7 +95,9 @@ fn capture(source: &str) -> Result<Value> {
         mpsc::sync_channel(FRAMES),
     );
     std::thread::spawn(move || {
-        let read = source.read(|frame| sender.send(Ok((frame, began.elapsed()))).is_ok());
+        let read = source.read(false, |frame| {
+            sender.send(frame.map(|it| (it, began.elapsed()))).is_ok()
+        });
         let _ = read.map_err(|error| sender.send(Err(error)));
     });
     let came = std::iter::from_fn(|| {

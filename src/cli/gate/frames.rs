@@ -1,11 +1,10 @@
 //! Where a gate's frames come from.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ureq::unversioned::resolver::DefaultResolver;
@@ -13,14 +12,9 @@ use ureq::unversioned::transport::{
     Buffers, ConnectionDetails, Connector, DefaultConnector, NextTimeout, Transport,
 };
 
-use super::jpegs;
-use crate::cli::photo;
+use super::{folder, jpegs};
 use crate::net::tls::system_trust;
-use crate::telemetry::log::Throttle;
 
-const LOOK_EVERY: Duration = Duration::from_millis(40);
-/// A file that is older shows someone who has gone: a camera's backlog, or a share that is back.
-const MAX_AGE: Duration = Duration::from_secs(10);
 /// A camera that sends nothing for this long is dialled again.
 const SILENCE: Duration = Duration::from_secs(10);
 
@@ -68,10 +62,10 @@ impl Source {
         }
     }
 
-    /// Until it ends, or `take` says false.
-    pub fn read(&self, mut take: impl FnMut(Vec<u8>) -> bool) -> Result<()> {
+    /// Until it ends, or `take` says false. That is given each frame, or why one was skipped.
+    pub fn read(&self, deletes: bool, mut take: impl FnMut(Result<Vec<u8>>) -> bool) -> Result<()> {
         let input: Box<dyn Read> = match self {
-            Self::Folder(folder) => return watch(folder, take),
+            Self::Folder(folder) => return folder::watch(folder, deletes, take),
             Self::Stream(None) => Box::new(io::stdin()),
             Self::Stream(Some(path)) => Box::new(File::open(path)?),
             Self::Url(url) => {
@@ -88,7 +82,7 @@ impl Source {
             }
         };
         let mut input = BufReader::with_capacity(64 << 10, input);
-        while jpegs::next(&mut input)?.is_some_and(&mut take) {}
+        while jpegs::next(&mut input)?.is_some_and(|frame| take(Ok(frame))) {}
         Ok(())
     }
 }
@@ -98,49 +92,6 @@ pub fn is_device(path: &Path) -> bool {
     fs::metadata(path)
         .map(|it| it.file_type())
         .is_ok_and(|it| it.is_fifo() || it.is_char_device() || it.is_socket())
-}
-
-/// Takes each file that is new or rewritten, once it has stopped growing. It skips what was there at the start, and what is old.
-fn watch(folder: &Path, mut take: impl FnMut(Vec<u8>) -> bool) -> Result<()> {
-    let look = || -> Result<HashMap<PathBuf, (SystemTime, u64)>> {
-        let files = fs::read_dir(folder)?.flatten().filter_map(|entry| {
-            let (name, about) = (
-                entry.file_name().to_string_lossy().to_lowercase(),
-                entry.metadata().ok()?,
-            );
-            let is_draft = name.starts_with('.')
-                || [".tmp", ".part", "~"].iter().any(|end| name.ends_with(end));
-            (about.is_file() && about.len() > 0 && !is_draft)
-                .then_some((entry.path(), (about.modified().ok()?, about.len())))
-        });
-        Ok(files.collect())
-    };
-    let mut last = look()?;
-    let (mut taken, log) = (last.clone(), Throttle::default());
-    loop {
-        std::thread::sleep(LOOK_EVERY);
-        let now = look()?;
-        let mut ready = Vec::from_iter(
-            now.iter()
-                .filter(|(path, it)| last.get(*path) == Some(it) && taken.get(*path) != Some(it)),
-        );
-        ready.sort_by_key(|(path, (modified, _))| (*modified, *path));
-        for (path, it) in ready {
-            taken.insert(path.clone(), *it);
-            if let Some(age) = it.0.elapsed().ok().filter(|age| *age > MAX_AGE) {
-                if log.allows() {
-                    tracing::error!(
-                        "a frame was skipped, as its file is {} s old; if the camera has just written it, its clock is wrong",
-                        age.as_secs()
-                    );
-                }
-            } else if photo::read(path).is_ok_and(|bytes| !take(bytes)) {
-                return Ok(());
-            }
-        }
-        taken.retain(|path, _| now.contains_key(path));
-        last = now;
-    }
 }
 
 /// ureq times a whole body, and this one has no end. So each wait for bytes is timed.

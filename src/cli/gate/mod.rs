@@ -1,6 +1,7 @@
 //! `menshen gate`: act as a gate, for one person or unattended.
 
 mod doctor;
+mod folder;
 pub mod frames;
 mod jpegs;
 mod readers;
@@ -100,9 +101,15 @@ struct Flags {
     /// For `run`: a folder to watch, an MJPEG URL, or a pipe of JPEGs, with - for standard input
     #[arg(long, value_name = "SOURCE")]
     frames: Option<String>,
-    /// For `run`: a device or pipe that gives a card or QR code on each line, with - for standard input
+    /// For `run`: delete each file of that folder once it has been read or skipped
+    #[arg(long)]
+    delete_frames: bool,
+    /// For `run`: a device or pipe that gives a card's number on each line, with - for standard input
     #[arg(long = "reader", value_name = "FILE")]
     readers: Vec<PathBuf>,
+    /// For `run`: one that gives a QR code's text on each line
+    #[arg(long = "scanner", value_name = "FILE")]
+    scanners: Vec<PathBuf>,
     /// A program that pulses the relay; repeat it for each of its arguments
     #[arg(long, value_name = "WORD", allow_hyphen_values = true)]
     relay: Vec<String>,
@@ -145,7 +152,9 @@ impl Flags {
             dscp: self.dscp.or(file.dscp),
             format: self.format.unwrap_or(file.format),
             frames: self.frames.clone().or(file.frames),
+            delete_frames: self.delete_frames || file.delete_frames,
             readers: either(&self.readers, file.readers),
+            scanners: either(&self.scanners, file.scanners),
             relay: either(&self.relay, file.relay),
             relay_url: self.relay_url.clone().or(file.relay_url),
             token_file,

@@ -1,8 +1,12 @@
 //! Card and QR readers, which give a line of text for each thing that they read.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
+
+use crate::client::api::Settings;
+use crate::store::CredentialKind;
 
 /// The most that a node takes. A longer line is noise.
 const MAX_LINE: usize = 4096;
@@ -15,15 +19,33 @@ pub fn check(path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn read(path: &Path, take: impl FnMut(String)) -> io::Result<()> {
-    match path == Path::new("-") {
-        true => lines(io::stdin(), take),
-        false => lines(File::open(path)?, take),
+/// `None` for a device that is named as both kinds.
+pub fn of(settings: &Settings) -> BTreeMap<&Path, Option<CredentialKind>> {
+    let readers = settings
+        .readers
+        .iter()
+        .map(|path| (path, CredentialKind::Card));
+    let scanners = settings
+        .scanners
+        .iter()
+        .map(|path| (path, CredentialKind::Qr));
+    let mut all = BTreeMap::new();
+    for (path, kind) in readers.chain(scanners) {
+        let known = all.entry(path.as_path()).or_insert(Some(kind));
+        known.take_if(|known| *known != kind);
     }
+    all
+}
+
+pub fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    Ok(match path == Path::new("-") {
+        true => Box::new(io::stdin()),
+        false => Box::new(File::open(path)?),
+    })
 }
 
 /// Readers end a line with CR, LF or ETX, and some start it with STX.
-fn lines(input: impl Read, mut take: impl FnMut(String)) -> io::Result<()> {
+pub fn lines(input: impl Read, mut take: impl FnMut(String)) -> io::Result<()> {
     let mut line = Vec::new();
     for byte in BufReader::new(input).bytes().chain([Ok(b'\n')]) {
         match byte? {

@@ -8,7 +8,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -18,6 +18,8 @@ use super::relay::Relay;
 use crate::cli::output::print_line;
 use crate::client::Intent;
 use crate::client::api::{Answer, Error, Gate, Order, Request, Settings};
+use crate::client::wire::Part;
+use crate::store::{CODE_PREFIX, CredentialKind};
 use crate::telemetry::log::Throttle;
 
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -42,6 +44,8 @@ struct Post {
     framed: Condvar,
     /// By person: when they were last admitted.
     admitted: Mutex<HashMap<String, Instant>>,
+    /// As the node was last told.
+    faults: Mutex<HashMap<(Part, String), String>>,
     prints_to_journal: bool,
 }
 
@@ -61,17 +65,13 @@ pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
         settings.frames.as_deref().map(Source::of).transpose()?,
         Relay::of(settings)?,
     );
+    let readers = readers::of(settings);
     ensure!(
-        source.is_some() || !settings.readers.is_empty(),
-        "give it --frames or --reader"
+        source.is_some() || !readers.is_empty(),
+        "give it --frames, --reader or --scanner"
     );
-    let on_input = settings
-        .readers
-        .iter()
-        .filter(|it| *it == Path::new("-"))
-        .count();
     ensure!(
-        on_input + usize::from(settings.frames.as_deref() == Some("-")) <= 1,
+        !(readers.contains_key(Path::new("-")) && settings.frames.as_deref() == Some("-")),
         "only one input can be standard input"
     );
     let (gate, (work, queue)) = (Gate::start(settings)?, mpsc::sync_channel(16));
@@ -80,14 +80,6 @@ pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
         source.is_none() || has_engine,
         "watching a camera needs the model files; get them with `menshen models pull`"
     );
-    settings
-        .readers
-        .iter()
-        .flat_map(|it| readers::check(it).err())
-        .for_each(|why| tracing::warn!("{why}"));
-    relay
-        .check()
-        .unwrap_or_else(|why| tracing::error!("{why:#}"));
     if settings.state_dir.is_none() {
         // Nothing says whether the program before this one left the door held.
         release(&relay);
@@ -100,12 +92,14 @@ pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
         latest: Mutex::default(),
         framed: Condvar::new(),
         admitted: Mutex::default(),
+        faults: Mutex::default(),
         prints_to_journal: prints_to_journal(),
     };
     let (post, has_ended) = (&post, &AtomicBool::new(false));
+    post.note(Part::Relay, "", relay.check());
     tracing::info!("the gate is running");
     thread::scope(|scope| {
-        scope.spawn(move || work_the_relay(&relay, &queue, has_ended));
+        scope.spawn(move || work_the_relay(post, &relay, &queue, has_ended));
         scope.spawn(|| {
             while !has_ended.load(Ordering::Relaxed) {
                 post.gate
@@ -116,11 +110,10 @@ pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
         thread::scope(|inputs| {
             source
                 .as_ref()
-                .map(|source| inputs.spawn(|| post.watch(source)));
-            settings
-                .readers
-                .iter()
-                .for_each(|path| drop(inputs.spawn(|| post.listen(path))));
+                .map(|source| inputs.spawn(|| post.watch(source, settings.delete_frames)));
+            for (path, kind) in &readers {
+                inputs.spawn(|| post.listen(path, *kind));
+            }
         });
         has_ended.store(true, Ordering::Relaxed);
     });
@@ -154,29 +147,32 @@ fn release(relay: &Relay) {
 }
 
 /// It leaves no door held, since nothing would end the hold.
-fn work_the_relay(relay: &Relay, queue: &mpsc::Receiver<Work>, has_ended: &AtomicBool) {
+fn work_the_relay(
+    post: &Post,
+    relay: &Relay,
+    queue: &mpsc::Receiver<Work>,
+    has_ended: &AtomicBool,
+) {
     let mut is_held = false;
     let is_signalled = loop {
         let is_last = has_ended.load(Ordering::Relaxed);
-        let done = match queue.recv_timeout(if is_last { Duration::ZERO } else { LOOK_EVERY }) {
-            Ok(Work::Admit(answer)) => relay.admit(&answer),
+        match queue.recv_timeout(if is_last { Duration::ZERO } else { LOOK_EVERY }) {
+            Ok(Work::Admit(answer)) => {
+                let (is_called, done) = (answer.opens_door(), relay.admit(&answer));
+                if is_called {
+                    post.note(Part::Relay, "", done);
+                }
+            }
             Ok(Work::Order(order)) => {
-                let action = format!("{order:?}").to_lowercase();
-                let line = json!({ "order": action }).to_string();
                 if order != Order::Open {
                     is_held = order == Order::Hold;
                 }
-                if order == Order::Hold && !relay.knows_actions() {
-                    tracing::warn!("the door is not held, as no relay has {{action}} in it");
-                }
-                let _ = print_line(&line);
-                relay.call(&action, &line)
+                post.obey(relay, order);
             }
             Ok(Work::Stop) => break true,
             Err(_) if is_last => break false,
-            Err(_) => Ok(()),
-        };
-        done.unwrap_or_else(|error| tracing::error!("{error:#}"));
+            Err(_) => {}
+        }
     };
     if is_held {
         release(relay);
@@ -187,32 +183,84 @@ fn work_the_relay(relay: &Relay, queue: &mpsc::Receiver<Work>, has_ended: &Atomi
     }
 }
 
-/// An input that has been unplugged is opened again and again.
-fn keep_open(what: &str, comes_back: bool, mut read: impl FnMut() -> Result<()>) {
-    let mut told = String::new();
-    loop {
-        if let Err(error) = read()
-            && std::mem::replace(&mut told, format!("{error:#}")) != told
-        {
-            tracing::error!("cannot read {what}: {told}");
-        }
-        if !comes_back {
-            return;
-        }
-        thread::sleep(if told.is_empty() {
-            LOOK_EVERY / 4
-        } else {
-            AFTER_FAILURE
-        });
-    }
-}
-
 impl Post {
-    fn watch(&self, source: &Source) {
+    /// Tells the log and the node when a part fails or mends.
+    fn note(&self, part: Part, name: &str, outcome: Result<()>) {
+        let (key, fault) = (
+            (part, name.to_owned()),
+            outcome.err().map(|it| format!("{it:#}")),
+        );
+        let known = match fault.clone() {
+            Some(cause) => lock(&self.faults).insert(key.clone(), cause),
+            None => lock(&self.faults).remove(&key),
+        };
+        if known != fault {
+            fault.iter().for_each(|cause| tracing::error!("{cause}"));
+            self.gate
+                .report(move |condition| condition.note(key, fault));
+        }
+    }
+
+    fn obey(&self, relay: &Relay, order: Order) {
+        let action = format!("{order:?}").to_lowercase();
+        let line = json!({ "order": action }).to_string();
+        let _ = print_line(&line);
+        let done = relay.call(&action, &line);
+        let outcome = match &done {
+            Err(error) => Err(format!("{error:#}")),
+            _ if order == Order::Hold
+                && !relay.knows_actions()
+                && !matches!(relay, Relay::None) =>
+            {
+                Err("the door is not held, as its relay has no {action} in it".to_owned())
+            }
+            _ => Ok(()),
+        };
+        if order == Order::Open || relay.knows_actions() {
+            self.note(Part::Relay, "", done);
+        }
+        self.gate.confirm(order, outcome);
+    }
+
+    /// An input that has been unplugged is opened again and again.
+    fn keep_open(
+        &self,
+        (part, name): (Part, &str),
+        comes_back: bool,
+        mut read: impl FnMut() -> Result<()>,
+    ) {
+        loop {
+            let read = read().with_context(|| format!("cannot read {name}"));
+            let rest = if read.is_ok() {
+                LOOK_EVERY / 4
+            } else {
+                AFTER_FAILURE
+            };
+            if read.is_err() {
+                self.note(part, name, read);
+            }
+            if !comes_back {
+                return;
+            }
+            thread::sleep(rest);
+        }
+    }
+
+    fn watch(&self, source: &Source, deletes: bool) {
         let (has_ended, is_live) = (AtomicBool::new(false), source.is_live());
         thread::scope(|scope| {
             scope.spawn(|| self.look(&has_ended));
-            let take = |frame| {
+            let (name, has_frames) = ("the frames", AtomicBool::new(false));
+            let take = |frame: Result<Vec<u8>>| {
+                let frame = match frame {
+                    Ok(frame) => frame,
+                    Err(error) => {
+                        self.note(Part::Camera, name, Err(error));
+                        return true;
+                    }
+                };
+                has_frames.store(true, Ordering::Relaxed);
+                self.note(Part::Camera, name, Ok(()));
                 let is_unseen = |it: &mut Option<(_, _, bool)>| {
                     !is_live && it.as_ref().is_some_and(|(.., is_seen)| !is_seen)
                 };
@@ -223,7 +271,14 @@ impl Post {
                 self.framed.notify_all();
                 true
             };
-            keep_open("the frames", source.comes_back(), || source.read(take));
+            self.keep_open((Part::Camera, name), source.comes_back(), || {
+                source.read(deletes, take)?;
+                // As from a page for signing in.
+                let is_empty =
+                    !has_frames.swap(false, Ordering::Relaxed) && matches!(source, Source::Url(_));
+                ensure!(!is_empty, "its answer has no JPEG in it");
+                Ok(())
+            });
             has_ended.store(true, Ordering::Relaxed);
         });
     }
@@ -254,14 +309,26 @@ impl Post {
         }
     }
 
-    fn listen(&self, path: &Path) {
+    fn listen(&self, path: &Path, kind: Option<CredentialKind>) {
+        let name = format!("the reader {path:?}");
         let mut last: Option<(String, Instant)> = None;
         let mut take = |text: String| {
             let before = last.replace((text.clone(), Instant::now()));
             if before.is_some_and(|(same, at)| same == text && at.elapsed() < REPEAT) {
                 return;
             }
-            let mut request = Request::credential(&text);
+            let mut request = match kind {
+                Some(CredentialKind::Card) if text.starts_with(CODE_PREFIX) => {
+                    let why = anyhow!(
+                        "{name} gave a QR code; name it under `scanners`, and not `readers`"
+                    );
+                    self.note(Part::Reader, &name, Err(why));
+                    Request::card(&text)
+                }
+                Some(CredentialKind::Card) => Request::card(&text),
+                Some(CredentialKind::Qr) => Request::qr(&text),
+                None => Request::credential(&text),
+            };
             (request.intent.purpose, request.intent.direction) =
                 (self.intent.purpose, self.intent.direction);
             let frame = lock(&self.latest)
@@ -280,8 +347,10 @@ impl Post {
             self.show(answer, began);
         };
         let comes_back = path != Path::new("-") && (is_device(path) || !path.exists());
-        keep_open(&format!("the reader {path:?}"), comes_back, || {
-            Ok(readers::read(path, &mut take)?)
+        self.keep_open((Part::Reader, &name), comes_back, || {
+            let input = readers::open(path)?;
+            self.note(Part::Reader, &name, Ok(()));
+            Ok(readers::lines(input, &mut take)?)
         });
     }
 

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use http::Method;
@@ -12,6 +13,10 @@ use crate::cli::admin_client::AdminClient;
 use crate::cli::files::Draft;
 use crate::cli::output::cell;
 use crate::store::{GateId, ZoneId};
+
+/// A relay's ten seconds, and the way there and back through an edge.
+const CONFIRM_WITHIN: Duration = Duration::from_secs(15);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -97,28 +102,69 @@ pub fn run(node: &AdminClient, command: Command) -> Result<()> {
         ids.iter()
             .map(|id| node.send_json(Method::POST, &format!("{}/door", path(id)), &order)),
     );
-    let gates: Vec<Value> = outcomes
+    let mut gates: Vec<Value> = outcomes
         .into_iter()
         .map(|it| Ok(it?.1))
         .collect::<Result<_>>()?;
-    let all = node.get("gates")?["gates"].take();
-    let is_heard = |id: &GateId| {
-        all.as_array()
-            .into_iter()
-            .flatten()
-            .any(|it| it["id"] == id.as_str() && it["health"]["quiet"] == false)
-    };
-    for id in ids
-        .iter()
-        .filter(|id| action != "clear_spoofs" && !is_heard(id))
-    {
-        crate::cli::output::warn(&format!(
-            "gate {id} is not reporting, so its door will not hear of this until it does"
-        ));
-    }
     let names = Vec::from_iter(ids.iter().map(ToString::to_string)).join(", ");
-    node.print(
-        &json!({ "gates": gates }),
-        &format!("Sent \"{action}\" to {names}."),
-    )
+    if action == "clear_spoofs" {
+        return node.print(
+            &json!({ "gates": gates }),
+            &format!("Cleared the spoofs at {names}."),
+        );
+    }
+    let began = Instant::now();
+    loop {
+        for (id, gate) in ids
+            .iter()
+            .zip(&mut gates)
+            .filter(|(_, it)| it["order"] == "unconfirmed")
+        {
+            *gate = node.get(&path(id))?;
+        }
+        let may_answer =
+            |it: &Value| it["order"] == "unconfirmed" && it["health"]["quiet"] == false;
+        if !gates.iter().any(may_answer) || began.elapsed() > CONFIRM_WITHIN {
+            break;
+        }
+        std::thread::sleep(LOOK_EVERY);
+    }
+    let (mut lines, mut faults) = (Vec::new(), Vec::new());
+    for (id, gate) in ids.iter().zip(&gates) {
+        match outcome(gate, action) {
+            Ok(done) => lines.push(format!("Gate {id} {done}.")),
+            Err(fault) => faults.push(format!("gate {id} {fault}")),
+        }
+    }
+    if node.json || !lines.is_empty() {
+        node.print(&json!({ "gates": gates }), &lines.join("\n"))?;
+    }
+    ensure!(faults.is_empty(), faults.join("; "));
+    Ok(())
+}
+
+fn outcome(gate: &Value, action: &str) -> Result<String, String> {
+    let decides_alone = gate["rights"]
+        .as_array()
+        .is_some_and(|it| it.contains(&"offline".into()));
+    match gate["order"].as_str() {
+        Some("confirmed") => Ok(format!("has confirmed \"{action}\"")),
+        Some("failed") => Err(format!(
+            "could not {action}: {}",
+            cell(&gate["health"]["order"]["failure"])
+        )),
+        // Every one of its attempts comes to the node.
+        _ if gate["health"].is_null()
+            && !decides_alone
+            && matches!(action, "lockdown" | "release") =>
+        {
+            Ok(format!(
+                "does not report, so it has not confirmed \"{action}\"; the node applies it to each attempt"
+            ))
+        }
+        _ if action == "open" => Err("has not confirmed that it opened".to_owned()),
+        _ => Err(format!(
+            "has not confirmed \"{action}\"; the order stands, and holds from when it hears"
+        )),
+    }
 }

@@ -5,9 +5,11 @@ use serde_json::Value;
 use crate::cli::admin_client::AdminClient;
 use crate::cli::output::print_line;
 
-const FIELDS: [&str; 10] = [
+const FIELDS: [&str; 12] = [
     "gate",
     "quiet",
+    "door",
+    "failed",
     "link",
     "http3",
     "round_trip_ms",
@@ -28,6 +30,12 @@ pub fn print(node: &AdminClient, gates: &Value) -> anyhow::Result<()> {
     let rows = Vec::from_iter(reporting.map(|gate| {
         let mut row = gate["health"].clone();
         row["gate"] = gate["id"].clone();
+        row["door"] = gate["door"].clone();
+        row["failed"] = row["faults"]
+            .as_object()
+            .into_iter()
+            .flat_map(|it| it.keys().cloned())
+            .collect();
         row
     }));
     if node.json || rows.is_empty() {

@@ -15,11 +15,11 @@ use crate::cli::gate::frames::Source;
 use crate::cli::output::cell;
 use crate::cli::photo;
 use crate::client::NodeUrl;
-use crate::sheet::{self, Cell, SheetError, cell_name};
-use crate::store::{Direction, GateId, Purpose, Right, ZoneId, write_secret};
+use crate::sheet::{self, Cell, Encoding, Encodings, SheetError, cell_name};
+use crate::store::{Direction, GateId, Purpose, Right, ZoneId, appearance, write_secret};
 
 const UNIT: &str = include_str!("../../../deploy/menshen-gate.service");
-const COLUMNS: [&str; 10] = [
+const COLUMNS: [&str; 11] = [
     "id",
     "zone",
     "direction",
@@ -29,12 +29,13 @@ const COLUMNS: [&str; 10] = [
     "links",
     "frames",
     "readers",
+    "scanners",
     "relay_url",
 ];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// It has the column id, and any of zone, direction, purpose, rights, counts_attendance, links, frames, readers and relay_url
+    /// It has the column id, and any of zone, direction, purpose, rights, counts_attendance, links, frames, readers, scanners and relay_url
     file: PathBuf,
     /// A node for the gates to use; may be repeated
     #[arg(long = "node", value_name = "URL", required = true)]
@@ -45,6 +46,9 @@ pub struct Args {
     /// The folder in which each gets one of its own
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
+    /// Of a CSV file that is not UTF-8, such as gbk [default: the default campus's]
+    #[arg(long, value_name = "LABEL")]
+    encoding: Option<Encoding>,
 }
 
 struct Planned {
@@ -54,14 +58,18 @@ struct Planned {
     config: toml::Table,
 }
 
+fn is_called(record: &Value, id: &str) -> bool {
+    record["id"].as_str().map(appearance) == Some(appearance(id))
+}
+
 fn heading(cell: &Cell) -> Option<String> {
     let Cell::Text(text) = cell else { return None };
     Some(text.trim().to_lowercase().replace([' ', '-'], "_")).filter(|it| !it.is_empty())
 }
 
 /// Every mistake is found before any gate is added.
-fn plan(bytes: &[u8], zones: &Value) -> Result<Vec<Planned>> {
-    let table = sheet::read(bytes, None, |cells| {
+fn plan(bytes: &[u8], encodings: Encodings, zones: &Value) -> Result<Vec<Planned>> {
+    let table = sheet::read(bytes, None, encodings, |cells| {
         cells.iter().any(|it| heading(it).as_deref() == Some("id"))
     })
     .map_err(|error| match error {
@@ -84,6 +92,10 @@ fn plan(bytes: &[u8], zones: &Value) -> Result<Vec<Planned>> {
     }
     let (mut planned, mut faults, mut ids) = (Vec::new(), Vec::new(), HashSet::new());
     for line in &table.rows {
+        if line.is_hidden {
+            crate::cli::output::warn(&format!("row {} is hidden, and so skipped", line.number));
+            continue;
+        }
         let (mut settings, mut config) = (json!({}), toml::Table::new());
         let cells = BTreeMap::from_iter(
             headings
@@ -120,11 +132,14 @@ fn plan(bytes: &[u8], zones: &Value) -> Result<Vec<Planned>> {
                     line.number
                 ))
             }
-            Some(id) if ids.insert(folder_name(&id).to_lowercase()) => planned.push(Planned {
-                id,
-                settings,
-                config,
-            }),
+            Some(id) if id.as_str().eq_ignore_ascii_case("id") => {}
+            Some(id) if ids.insert(appearance(id.as_str()).to_lowercase()) => {
+                planned.push(Planned {
+                    id,
+                    settings,
+                    config,
+                })
+            }
             Some(id) => faults.push(format!("row {} repeats the id {id}", line.number)),
             None => faults.push(format!("row {} has no id", line.number)),
         }
@@ -151,13 +166,14 @@ fn take(
             .filter(|it| !it.is_empty())
     });
     match name {
+        "id" if !text.contains(char::is_alphanumeric) => bail!("{text:?} has no letter or digit"),
         "id" => settings[name] = json!(text.parse::<GateId>()?),
         "zone"
             if zones
                 .as_array()
                 .into_iter()
                 .flatten()
-                .all(|it| it["id"] != text) =>
+                .all(|it| !is_called(it, text)) =>
         {
             bail!("there is no zone {text:?}; create it first")
         }
@@ -178,7 +194,9 @@ fn take(
             ["no", "false", "0", "否"].contains(&&*word),
             "{text:?} is not yes or no"
         ),
-        "links" | "readers" => drop(config.insert(name.into(), Vec::from_iter(list()).into())),
+        "links" | "readers" | "scanners" => {
+            drop(config.insert(name.into(), Vec::from_iter(list()).into()))
+        }
         _ => {
             ensure!(
                 name != "relay_url" || text.contains("://"),
@@ -215,8 +233,16 @@ pub fn run(node: &AdminClient, args: Args) -> Result<()> {
         .as_deref()
         .map(|ca| crate::net::tls::roots(Some(ca)))
         .transpose()?;
+    let encodings = Encodings {
+        named: args.encoding,
+        usual: crate::cli::campuses::usual_encoding(node, None)?,
+    };
     let (planned, known) = (
-        plan(&photo::read(&args.file)?, &node.get("zones")?["zones"])?,
+        plan(
+            &photo::read(&args.file)?,
+            encodings,
+            &node.get("zones")?["zones"],
+        )?,
         node.get("gates")?,
     );
     let (mut added, mut kept) = (Vec::new(), Vec::new());
@@ -230,7 +256,7 @@ pub fn run(node: &AdminClient, args: Args) -> Result<()> {
             .as_array()
             .into_iter()
             .flatten()
-            .any(|it| it["id"] == id.as_str())
+            .any(|it| is_called(it, id.as_str()))
         {
             kept.push(id);
             continue;

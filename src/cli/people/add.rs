@@ -11,7 +11,7 @@ use super::{Details, path};
 use crate::cli::admin_client::{AdminClient, Refused};
 use crate::cli::output::{cell, printable};
 use crate::cli::photo;
-use crate::store::PersonId;
+use crate::store::{PersonId, appearance};
 
 #[derive(clap::Args)]
 pub struct Add {
@@ -56,7 +56,7 @@ pub fn add(node: &AdminClient, add: Add) -> Result<()> {
     };
     // A mistyped id must not rename someone else.
     ensure!(
-        known.is_null() || known["name"] == add.name,
+        known.is_null() || known["name"].as_str().map(appearance) == Some(appearance(&add.name)),
         "the id {id} belongs to \"{}\"; use another id, or that name to add photos of them",
         cell(&known["name"])
     );
@@ -66,13 +66,19 @@ pub fn add(node: &AdminClient, add: Add) -> Result<()> {
         "a face is enrolled only with the person's consent; record it with --consent"
     );
     let mut update = json!(add.details);
-    update["name"] = json!(add.name);
+    update["name"] = json!(known["name"].as_str().unwrap_or(&add.name));
     update["consent"] = json!(add.consent.then_some(true));
-    let (_, mut person) = node.send_json(Method::PUT, &path, &update)?;
+    let mut person = match known.is_null() {
+        true => {
+            node.send_json(Method::PUT, &format!("{path}?only_new=true"), &update)?
+                .1
+        }
+        false => node.change(&path, &known, &update)?,
+    };
 
     let refused = enrol(node, &path, &add.photos, add.twin, false, &mut person)?;
     if known.is_null() && !refused.is_empty() && person["photos"] == 0 {
-        let state = match node.call(Method::DELETE, &path, &[]) {
+        let state = match node.call(Method::POST, &format!("{path}/discard"), &[]) {
             Ok(_) => "was not added",
             Err(_) => "is stored with no photo",
         };

@@ -4,11 +4,13 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use walkdir::WalkDir;
 use zip::ZipArchive;
 
 use crate::cli::photo;
+use crate::sheet::Encodings;
+use crate::store::tidy;
 
 const MAX_FILES: usize = 500_000;
 const MAX_DEPTH: usize = 32;
@@ -32,22 +34,22 @@ enum Source {
 }
 
 impl Album {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, encodings: Encodings) -> Result<Self> {
         let opened = match path.is_dir() {
-            true => Self::of_folder(path),
-            false => Self::of_zip(path),
+            true => Self::of_folder(path, encodings),
+            false => Self::of_zip(path, encodings),
         };
         opened.with_context(|| format!("cannot take photos from {path:?}"))
     }
 
-    fn of_folder(folder: &Path) -> Result<Self> {
+    fn of_folder(folder: &Path, encodings: Encodings) -> Result<Self> {
         let (mut names, mut files) = (Vec::new(), Vec::new());
         let walk = WalkDir::new(folder).follow_links(true).max_depth(MAX_DEPTH);
         for (count, entry) in walk.sort_by_file_name().into_iter().enumerate() {
             ensure!(count < MAX_FILES, "it has over {MAX_FILES} files");
             let entry = entry?;
-            let parts = entry.path().strip_prefix(folder)?.iter();
-            let name = Vec::from_iter(parts.map(|part| text(part.as_encoded_bytes()))).join("/");
+            let inside = entry.path().strip_prefix(folder)?.as_os_str();
+            let name = photo_name(inside.as_encoded_bytes(), encodings)?.unwrap_or_default();
             if entry.file_type().is_file() && is_photo(&name) {
                 names.push(name);
                 files.push(entry.into_path());
@@ -57,7 +59,7 @@ impl Album {
         Ok(Self { names, source })
     }
 
-    fn of_zip(file: &Path) -> Result<Self> {
+    fn of_zip(file: &Path, encodings: Encodings) -> Result<Self> {
         let file = File::open(file)?;
         let room = (file.metadata()?.len()).saturating_mul(MAX_GROWTH) + GROWTH_ALLOWED_ANYWAY;
         let mut zip =
@@ -66,7 +68,7 @@ impl Album {
         let (mut photos, mut size) = (Vec::new(), 0u64);
         for index in 0..zip.len() {
             let entry = zip.by_index_raw(index)?;
-            let name = text(entry.name_raw()).replace('\\', "/");
+            let name = photo_name(entry.name_raw(), encodings)?.unwrap_or_default();
             let is_outside = name.starts_with('/') || name.get(1..3) == Some(":/");
             ensure!(
                 !is_outside && !entry.is_symlink() && name.split('/').all(|part| part != ".."),
@@ -114,10 +116,16 @@ impl Album {
     }
 }
 
-/// Chinese Windows writes a zip's names in GBK, and does not say so.
-fn text(name: &[u8]) -> String {
-    let as_gbk = |_| encoding_rs::GB18030.decode(name).0.into_owned();
-    str::from_utf8(name).map_or_else(as_gbk, str::to_owned)
+/// `None` where it cannot be read, and is no photo. Windows writes a zip's names in its own encoding, and does not say which.
+fn photo_name(name: &[u8], encodings: Encodings) -> Result<Option<String>> {
+    match encodings.decode(name) {
+        Ok(name) => Ok(Some(tidy(&name).replace('\\', "/"))),
+        Err(_) if !is_photo(&String::from_utf8_lossy(name)) => Ok(None),
+        Err(_) => bail!(
+            "the name {:?} is in another encoding; say which, as in --photos-encoding gbk",
+            String::from_utf8_lossy(name)
+        ),
+    }
 }
 
 fn is_photo(name: &str) -> bool {

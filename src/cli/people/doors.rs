@@ -1,4 +1,4 @@
-//! `menshen people check` and `qr`.
+//! `menshen people check`, `qr` and `lost-card`.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -14,7 +14,7 @@ use super::path;
 use crate::cli::admin_client::{AdminClient, query};
 use crate::cli::files::Draft;
 use crate::cli::output::cell;
-use crate::store::{Direction, GateId, Moment, PersonId, ZoneId};
+use crate::store::{Card, Direction, GateId, Moment, PersonId, ZoneId};
 
 #[derive(clap::Args, Serialize)]
 pub struct Check {
@@ -59,7 +59,7 @@ pub fn check(node: &AdminClient, check: Check) -> Result<()> {
 #[derive(clap::Args)]
 pub struct Qr {
     id: PersonId,
-    /// Its last day, or a time [default: a day from now, or the end of a visit]
+    /// Its last day, or a time [default: a day from now, or whenever a visit ends]
     #[arg(long, value_name = "DATE")]
     valid_until: Option<Moment>,
     /// Save it as this new .svg file instead of drawing it
@@ -111,4 +111,44 @@ pub fn qr(
         &code,
         &format!("{picture}\nThe code of {id}, until {until}:\n{text}"),
     )
+}
+
+#[derive(clap::Args)]
+pub struct LostCard {
+    id: PersonId,
+    #[arg(value_name = "NUMBER")]
+    card: Card,
+    /// It has been found, and is theirs again
+    #[arg(long)]
+    found: bool,
+}
+
+pub fn lost_card(node: &AdminClient, LostCard { id, card, found }: LostCard) -> Result<()> {
+    let person = node.get(&path(&id))?;
+    let mut cards: Vec<Card> = serde_json::from_value(person["cards"].clone())?;
+    let mut lost: Vec<Card> = serde_json::from_value(person["lost_cards"].clone())?;
+    ensure!(
+        !found || card.is_among(&lost),
+        "{id} has not lost the card {card}"
+    );
+    let (from, to) = if found {
+        (&mut lost, &mut cards)
+    } else {
+        (&mut cards, &mut lost)
+    };
+    from.retain(|own| own.plain() != card.plain());
+    if !card.is_among(&*to) {
+        to.push(card.clone());
+    }
+    let person = node.change(
+        &path(&id),
+        &person,
+        &json!({ "cards": cards, "lost_cards": lost }),
+    )?;
+    let state = if found {
+        "works again"
+    } else {
+        "is lost, and opens nothing"
+    };
+    node.print(&person, &format!("The card {card} of {id} {state}."))
 }

@@ -13,14 +13,15 @@ use super::add::{is_about_the_photo, refusal};
 use super::album::Album;
 use super::matching::Matcher;
 use super::path;
+use super::summary::{count, held, summary};
 use crate::cli::admin_client::{AdminClient, query};
+use crate::cli::campuses::usual_encoding;
 use crate::cli::output::printable;
 use crate::cli::photo;
-use crate::people::roster::{DateOrder, Outcome, Report, RowReport};
-use crate::store::PersonId;
-
-/// Of a list that may be long, the text names this many.
-const NAMED: usize = 10;
+use crate::dates::DateOrder;
+use crate::people::roster::{Outcome, Report};
+use crate::sheet::{Encoding, Encodings};
+use crate::store::{CampusId, PersonId, tidy};
 
 #[derive(clap::Args)]
 pub struct Import {
@@ -38,26 +39,50 @@ pub struct Import {
     /// How to read 03/04/2099
     #[arg(long, value_enum, value_name = "ORDER")]
     date_order: Option<DateOrder>,
+    /// Of a CSV file that is not UTF-8: gbk, big5, shift_jis, euc-kr, windows-1252… [default: the campus's]
+    #[arg(long, value_name = "LABEL")]
+    encoding: Option<Encoding>,
+    /// Of photos' names that are not UTF-8 [default: --encoding, or the campus's]
+    #[arg(long, value_name = "LABEL", requires = "photos")]
+    photos_encoding: Option<Encoding>,
+    /// What a heading means, as "Badge=card" or "Notes=ignore"; may be repeated
+    #[arg(long = "column", value_name = "HEADING=FIELD")]
+    columns: Vec<String>,
+    /// Whose roster it is: where its new people go, and who can be missing [default: default]
+    #[arg(long, value_name = "ID")]
+    campus: Option<CampusId>,
+    /// Make the changes that widen someone's access too
+    #[arg(long)]
+    allow_widening: bool,
+    /// Those, and the ones that undo what was done by hand; a lost card stays lost
+    #[arg(long)]
+    overwrite: bool,
+    /// End the access of those whom an earlier roster had, and this one lacks
+    #[arg(long)]
+    end_missing: bool,
+    /// How many those may be [default: 10, or a tenth of the rows if that is more]
+    #[arg(long, value_name = "COUNT", requires = "end_missing")]
+    most_missing: Option<usize>,
 }
 
 #[derive(Default, Serialize)]
-struct Photos {
+pub struct Photos {
     /// Of people who have consented.
-    found: usize,
-    added: u64,
-    refused: Vec<Refusal>,
+    pub found: usize,
+    pub added: u64,
+    pub refused: Vec<Refusal>,
     /// They have consented, and have no face enrolled or found.
-    people_without: Vec<PersonId>,
+    pub people_without: Vec<PersonId>,
     /// They are nobody's, or of someone who has not consented.
-    unused: Vec<String>,
+    pub unused: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Refusal {
-    row: usize,
-    id: PersonId,
+pub struct Refusal {
+    pub row: usize,
+    pub id: PersonId,
     code: String,
-    problem: String,
+    pub problem: String,
 }
 
 pub fn run(node: &AdminClient, args: Import) -> Result<()> {
@@ -76,9 +101,27 @@ pub fn run(node: &AdminClient, args: Import) -> Result<()> {
         args.roster
     );
     let roster = photo::read(&args.roster)?;
-    let album = args.photos.as_deref().map(Album::open).transpose()?;
-    let options =
-        json!({ "dry_run": args.dry_run, "sheet": args.sheet, "date_order": args.date_order });
+    let album = args.photos.as_deref().map(|photos| {
+        let named = args.photos_encoding.or(args.encoding);
+        let usual = named.map_or_else(
+            || usual_encoding(node, args.campus.as_ref()),
+            |it| Ok(Some(it)),
+        )?;
+        Album::open(
+            photos,
+            Encodings {
+                named: args.photos_encoding,
+                usual,
+            },
+        )
+    });
+    let album = album.transpose()?;
+    let options = json!({
+        "dry_run": args.dry_run, "sheet": args.sheet, "date_order": args.date_order,
+        "encoding": args.encoding, "columns": args.columns.join("\n"), "campus": args.campus,
+        "allow_widening": args.allow_widening, "overwrite": args.overwrite,
+        "end_missing": args.end_missing, "most_missing": args.most_missing,
+    });
     let waiting = ProgressBar::new_spinner().with_message("Reading the roster");
     waiting.enable_steady_tick(std::time::Duration::from_millis(100));
     let reply = node.call(Method::POST, &query("roster", options), &roster);
@@ -86,7 +129,7 @@ pub fn run(node: &AdminClient, args: Import) -> Result<()> {
     let report: Report = serde_json::from_value(reply?.1)?;
 
     let mut photos = Photos::default();
-    let sent = album.map(|album| photos.send(node, &report, album));
+    let sent = album.map(|album| photos.send(node, &report, album, args.overwrite));
     let rejected = count(&report, Outcome::Rejected);
     let mut value = json!(report);
     value["photos"] = json!(sent.as_ref().map(|_| &photos));
@@ -101,17 +144,40 @@ pub fn run(node: &AdminClient, args: Import) -> Result<()> {
         rejected + refused == 0,
         "{rejected} of the rows and {refused} of the photos were refused; mend them, and run it again"
     );
+    ensure!(
+        report.missing_problem.is_none(),
+        report.missing_problem.unwrap_or_default()
+    );
+    ensure!(
+        held(&report) == 0,
+        "{} of the rows would widen someone's access; to agree, run it again with --allow-widening",
+        held(&report)
+    );
     Ok(())
 }
 
 impl Photos {
-    fn send(&mut self, node: &AdminClient, report: &Report, mut album: Album) -> Result<()> {
-        let ids = report.rows.iter().filter_map(|row| row.id.as_ref());
-        let matcher = Matcher::new(&album.names, &ids.map(PersonId::as_str).collect());
+    fn send(
+        &mut self,
+        node: &AdminClient,
+        report: &Report,
+        mut album: Album,
+        overwrite: bool,
+    ) -> Result<()> {
+        let ids = Vec::from_iter(
+            report
+                .rows
+                .iter()
+                .filter_map(|row| Some(tidy(row.id.as_ref()?.as_str()))),
+        );
+        let matcher = Matcher::new(&album.names, &ids.iter().map(String::as_str).collect());
         let mut work = Vec::new();
         for row in report.rows.iter().filter(|row| row.consent) {
             let Some(id) = &row.id else { continue };
-            let photos = matcher.photos(id.as_str(), &row.photo_files);
+            let photos = matcher.photos(
+                &tidy(id.as_str()),
+                &Vec::from_iter(row.photo_files.iter().map(|it| tidy(it))),
+            );
             if photos.is_empty() && row.photos == 0 {
                 self.people_without.push(id.clone());
             }
@@ -136,7 +202,7 @@ impl Photos {
                 let (code, problem) = match photo {
                     Err(problem) => ("no_match".to_owned(), problem),
                     Ok(_) if report.dry_run => continue,
-                    Ok(photo) => match upload(node, id, &mut album, photo)? {
+                    Ok(photo) => match upload(node, id, (&mut album, photo), overwrite)? {
                         Err(refused) => refused,
                         Ok(now) => {
                             self.added += now.saturating_sub(std::mem::replace(&mut enrolled, now));
@@ -162,125 +228,23 @@ impl Photos {
 fn upload(
     node: &AdminClient,
     id: &PersonId,
-    album: &mut Album,
-    photo: usize,
+    (album, photo): (&mut Album, usize),
+    overwrite: bool,
 ) -> Result<Result<u64, (String, String)>> {
     let name = album.names[photo].clone();
     let bytes = match album.read(photo) {
         Ok(bytes) => bytes,
         Err(error) => return Ok(Err(("unreadable".to_owned(), format!("{name:?}: {error}")))),
     };
-    match node.call(Method::POST, &format!("{}/photos", path(id)), &bytes) {
+    match node.call(
+        Method::POST,
+        &format!("{}/photos?unless_erased={}", path(id), !overwrite),
+        &bytes,
+    ) {
         Ok((_, person)) => Ok(Ok(person["photos"].as_u64().unwrap_or(0))),
         Err(error) => match refusal(&error).filter(|_| is_about_the_photo(&error)) {
             Some(refused) => Ok(Err((refused.code.clone(), format!("{name:?}: {error}")))),
             None => Err(error),
         },
     }
-}
-
-fn count(report: &Report, outcome: Outcome) -> usize {
-    report
-        .rows
-        .iter()
-        .filter(|row| row.outcome == outcome)
-        .count()
-}
-
-fn some_of(items: &[impl AsRef<str>]) -> String {
-    let named = items
-        .iter()
-        .take(NAMED)
-        .map(|item| format!("{:?}", item.as_ref()));
-    let more = (items.len() > NAMED).then(|| format!("and {} more", items.len() - NAMED));
-    Vec::from_iter(named.chain(more)).join(", ")
-}
-
-fn remark(row: &RowReport, dry_run: bool) -> Option<String> {
-    let cell = (row.cell.as_ref()).map_or(String::new(), |cell| format!(", cell {cell}"));
-    let what = match (&row.problem, row.outcome) {
-        (Some(problem), Outcome::Rejected) => format!("rejected: {problem}"),
-        (Some(problem), _) => problem.clone(),
-        (None, Outcome::Changed) if dry_run => {
-            format!(
-                "would change {} of {}",
-                row.fields.join(", "),
-                row.id.as_ref()?
-            )
-        }
-        _ => return None,
-    };
-    Some(format!("Row {}{cell}: {what}", row.row))
-}
-
-fn summary(report: &Report, photos: Option<&Photos>) -> Vec<String> {
-    let remarks = report
-        .rows
-        .iter()
-        .filter_map(|row| remark(row, report.dry_run));
-    let mut lines: Vec<_> = remarks.collect();
-    if !report.ignored_columns.is_empty() {
-        lines.push(format!(
-            "Columns that were not read: {}.{}",
-            some_of(&report.ignored_columns),
-            if report
-                .ignored_columns
-                .iter()
-                .any(|it| it.eq_ignore_ascii_case("status"))
-            {
-                " To suspend or block people, head one access_status."
-            } else {
-                ""
-            }
-        ));
-    }
-    if let Some(photos) = photos {
-        let refusals = photos.refused.iter();
-        lines.extend(
-            refusals.map(|it| format!("Row {}, photo of {}: {}", it.row, it.id, it.problem)),
-        );
-        let without: Vec<_> = photos.people_without.iter().map(PersonId::as_str).collect();
-        if !without.is_empty() {
-            lines.push(format!(
-                "People who consent and have no photo: {}.",
-                some_of(&without)
-            ));
-        }
-        if !photos.unused.is_empty() {
-            lines.push(format!(
-                "Photos of nobody in the roster who consents: {}. A photo is named ID.jpg, ID_2.jpg or ID/any.jpg.",
-                some_of(&photos.unused)
-            ));
-        }
-    }
-    let [added, changed, unchanged, rejected] = [
-        Outcome::Added,
-        Outcome::Changed,
-        Outcome::Unchanged,
-        Outcome::Rejected,
-    ]
-    .map(|it| count(report, it));
-    lines.push(format!(
-        "People: {added} added, {changed} changed, {unchanged} unchanged, {rejected} rejected."
-    ));
-    lines.extend(photos.map(
-        |Photos {
-             found,
-             added,
-             refused,
-             ..
-         }| match report.dry_run {
-            true => format!("Photos: {found} found; their faces are not looked at in a dry run."),
-            false => format!(
-                "Photos: {found} found, {added} added, {} refused.",
-                refused.len()
-            ),
-        },
-    ));
-    lines.extend(
-        report
-            .dry_run
-            .then(|| "This was a dry run, and nothing was changed.".to_owned()),
-    );
-    lines
 }

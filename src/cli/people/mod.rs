@@ -5,6 +5,7 @@ mod album;
 mod doors;
 mod import;
 mod matching;
+mod summary;
 
 use std::path::PathBuf;
 
@@ -32,7 +33,13 @@ const MAIN: [&str; 8] = [
     "status",
     "valid_until",
 ];
-const OTHERS: [&str; 4] = ["valid_from", "cards", "shift", "learning_consent"];
+const OTHERS: [&str; 5] = [
+    "valid_from",
+    "cards",
+    "lost_cards",
+    "shift",
+    "learning_consent",
+];
 const RECEIPT: [&str; 9] = [
     "receipt",
     "erased_at",
@@ -69,8 +76,24 @@ enum Command {
     Show { id: PersonId },
     /// List everyone, or search
     List(Search),
-    /// List the groups that people are in
-    Groups,
+    /// List the groups, or add or delete one
+    Groups {
+        /// Add this one, for a rule to name before anyone is in it
+        #[arg(long, value_name = "NAME")]
+        add: Vec<GroupId>,
+        /// Delete this one, which has nobody in it
+        #[arg(long, value_name = "NAME")]
+        delete: Vec<GroupId>,
+    },
+    /// Mark a card as lost: it opens nothing, and no roster brings it back
+    LostCard(doors::LostCard),
+    /// Save all that is held on a person, photos included, as a new zip
+    Archive {
+        id: PersonId,
+        /// The new file [default: person-ID.zip]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
     /// Save everyone as a new .xlsx or .csv file, which imports again
     Export { file: PathBuf },
     /// Say whether a person could pass a gate at some time, and why not
@@ -160,9 +183,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Check(check) => doors::check(&node, check),
         Command::Qr(qr) => doors::qr(&node, qr),
         Command::Set(set) => {
-            // A PUT would take a mistyped id for a new person.
-            node.get(&path(&set.id))?;
-            let (_, person) = node.send_json(Method::PUT, &path(&set.id), &set)?;
+            let person = node.change(&path(&set.id), &node.get(&path(&set.id))?, &set)?;
             node.print(
                 &person,
                 &format!("Changed {}: {}.", set.id, described(&person)),
@@ -196,7 +217,31 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             people.sort_by(|a, b| a["id"].as_str().cmp(&b["id"].as_str()));
             node.print_table(&people.into(), &MAIN)
         }
-        Command::Groups => node.print_table(&node.get("groups")?["groups"], &["id", "people"]),
+        Command::Groups { add, delete } => {
+            for (method, groups) in [(Method::PUT, add), (Method::DELETE, delete)] {
+                for group in groups {
+                    node.call(
+                        method.clone(),
+                        &format!("groups/{}", segment(group.as_str())),
+                        &[],
+                    )?;
+                }
+            }
+            node.print_table(&node.get("groups")?["groups"], &["id", "people"])
+        }
+        Command::LostCard(lost) => doors::lost_card(&node, lost),
+        Command::Archive { id, out } => {
+            let usual = id
+                .as_str()
+                .replace(|c: char| !c.is_alphanumeric() && c != '-', "_");
+            let file = out.unwrap_or_else(|| format!("person-{usual}.zip").into());
+            let bytes = node.download(Method::GET, &format!("{}/archive", path(&id)), &file)?;
+            let text = format!("Saved all that this node holds on {id} as {file:?}.");
+            node.print(
+                &json!({ "file": file.to_string_lossy(), "bytes": bytes }),
+                &text,
+            )
+        }
         Command::Export { file } => {
             let path = format!("roster?format={}", sheet_format(&file)?);
             let bytes = node.download(Method::GET, &path, &file)?;

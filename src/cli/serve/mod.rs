@@ -3,7 +3,8 @@
 mod banner;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 
@@ -36,6 +37,12 @@ pub struct Args {
     /// The folder for the node's CA, token and store [default: data]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// Keep the master key in this folder, and move it there from the data folder
+    #[arg(long, value_name = "DIR")]
+    key_dir: Option<PathBuf>,
+    /// The same, if a volume is mounted there
+    #[arg(long, value_name = "DIR", env = "MENSHEN_KEY_VOLUME")]
+    key_volume: Option<PathBuf>,
     #[command(flatten)]
     models: models::Flags,
     /// Print the addresses as one line of JSON
@@ -57,7 +64,17 @@ pub fn run(args: Args) -> Result<()> {
     started?.run()
 }
 
+/// A container's own folders end with it.
+fn is_mounted(folder: &Path) -> bool {
+    let device = |path: &Path| std::fs::metadata(path).map(|it| it.dev()).ok();
+    device(folder).is_some_and(|own| Some(own) != device(&folder.join("..")))
+}
+
 fn start(args: Args, inheritance: Option<Inheritance>) -> Result<Node> {
+    let key_dir = args
+        .key_dir
+        .clone()
+        .or(args.key_volume.clone().filter(|it| is_mounted(it)));
     let read = move || -> Result<Config> {
         let mut config = match &args.config {
             Some(file) => Config::load(file)?,
@@ -72,7 +89,7 @@ fn start(args: Args, inheritance: Option<Inheritance>) -> Result<Node> {
         Ok(config)
     };
     let had_models = inheritance.as_ref().map(Inheritance::had_models);
-    let mut node = Node::prepare(Arc::new(read), inheritance)?;
+    let mut node = Node::prepare(Arc::new(read), key_dir.as_deref(), inheritance)?;
     let (config, services) = (node.config(), node.services.clone());
     let source =
         (config.needs_engine()).then(|| models::Source::new(args.models, &config.recognition));

@@ -23,10 +23,9 @@ pub struct Copy {
 impl Copy {
     /// Blocks. With no `key_file` its key is beside it, and goes when it does.
     pub fn open(folder: PathBuf, key_file: Option<&Path>, terms: &Terms) -> Result<Self> {
-        let named = terms
-            .time_zone
-            .as_ref()
-            .and_then(|name| TimeZone::get(name).ok());
+        // The terms that the first release saved have no offsets.
+        let named = crate::client::offsets::zone(&terms.offsets)
+            .or_else(|| TimeZone::get(terms.time_zone.as_ref()?).ok());
         let time_zone = named.map_or_else(
             || Offset::from_seconds(terms.utc_offset).map(TimeZone::fixed),
             Ok,
@@ -52,6 +51,7 @@ impl Copy {
             fresh_at,
             faces: Faces::Everywhere,
             code_key,
+            time_zone: None,
             archived: [i64::MAX; 4],
         };
         self.store.write(move |db| db.put_footing(&footing)).await?;

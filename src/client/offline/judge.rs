@@ -83,12 +83,15 @@ impl Judge<'_> {
         &self,
         copy: &Copy,
         engine: Option<Arc<Recognizer>>,
-        now: Timestamp,
+        times @ (now, _): (Timestamp, Option<Timestamp>),
     ) -> Result<Local> {
         let (credential, named) = (self.intent.credential.clone(), self.intent.claim.clone());
         let claim = copy.store.read(move |db| match (credential, named) {
             (Some(credential), _) => Ok(db.holder(&credential, now)?.ok()),
-            (_, Some(id)) => Ok(Some(db.person_key(&id)?.unwrap_or(PersonKey([0; 16])))),
+            (_, Some(id)) => Ok(Some(
+                db.person_key(&store::Name::as_stored(&id, db)?)?
+                    .unwrap_or(PersonKey([0; 16])),
+            )),
             _ => Ok(None),
         });
         let claim = claim.await?;
@@ -116,7 +119,7 @@ impl Judge<'_> {
         let key = self.attempt.key_hash();
         let ruled = copy
             .store
-            .read(move |db| db.rule_offline(&attempt, key, now));
+            .read(move |db| db.rule_offline(&attempt, key, times));
         let (event, person) = ruled.await?;
         Ok(Local {
             alarm: spoofed.map(|whose| event.alarm(whose)),

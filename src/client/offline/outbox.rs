@@ -1,39 +1,48 @@
-//! The gate's own decisions, on disk until a node has them. People are in it by opaque keys.
+//! What a gate has for a node, on disk until one has it: its own decisions, in which people are opaque
+//! keys, and attendance that it could not decide, which is sealed.
 
 use std::cell::Cell;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 use tokio::sync::Notify;
 
+use crate::client::Attempt;
 use crate::client::wire::MAX_EVENTS;
-use crate::store::{OfflineEvent, Pool};
+use crate::store::{Key, OfflineEvent, Pool};
 
 /// About 100 MB. Past it the gate decides nothing by itself, since that could not be recorded.
 const MOST: u64 = 200_000;
+/// With attempts in it, the file may grow to this.
+const MOST_BYTES: i64 = 1 << 30;
 
 pub struct Outbox {
     sql: Pool<Connection>,
     count: Cell<u64>,
+    /// `None` in memory.
+    key_file: Option<PathBuf>,
     pub filled: Notify,
 }
 
 impl Outbox {
     /// With no folder it is in memory, and takes only refusals.
-    pub fn open(folder: Option<&Path>) -> Result<Self> {
+    pub fn open(folder: Option<&Path>, key_file: Option<PathBuf>) -> Result<Self> {
         let open = || -> Result<_> {
             let sql = folder.map_or_else(Connection::open_in_memory, |it| {
                 Connection::open(it.join("outbox.db"))
             })?;
             sql.execute_batch(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
-                 CREATE TABLE IF NOT EXISTS events (number INTEGER PRIMARY KEY AUTOINCREMENT, event TEXT NOT NULL) STRICT",
+                 CREATE TABLE IF NOT EXISTS events (number INTEGER PRIMARY KEY AUTOINCREMENT, event TEXT NOT NULL) STRICT;
+                 CREATE TABLE IF NOT EXISTS attempts (number INTEGER PRIMARY KEY AUTOINCREMENT, head BLOB NOT NULL, body BLOB NOT NULL) STRICT",
             )?;
-            let count: i64 = sql.query_row("SELECT count(*) FROM events", [], |row| row.get(0))?;
+            let both = "SELECT (SELECT count(*) FROM events) + (SELECT count(*) FROM attempts)";
+            let count: i64 = sql.query_row(both, [], |row| row.get(0))?;
             Ok(Self {
                 sql: Pool::start("outbox", 64, [sql])?,
                 count: count.unsigned_abs().into(),
+                key_file: folder.map(|it| key_file.unwrap_or_else(|| it.join("outbox.key"))),
                 filled: Notify::new(),
             })
         };
@@ -59,7 +68,67 @@ impl Outbox {
         Ok(())
     }
 
-    /// Hands them to `send`, oldest first, and removes what that takes. Returns how many.
+    pub fn takes_attempts(&self) -> bool {
+        self.key_file.is_some()
+    }
+
+    /// It is on disk when this returns.
+    pub async fn push_attempt(&self, attempt: Attempt) -> Result<()> {
+        let key_file = self
+            .key_file
+            .clone()
+            .context("the gate has no state folder")?;
+        let push = move |sql: &Connection| {
+            let used = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+            ensure!(
+                sql.query_row(used, [], |row| row.get::<_, i64>(0))? < MOST_BYTES,
+                "the outbox has its limit of 1 GiB"
+            );
+            let key = Key::read_or_make(&key_file)?;
+            let head = key.seal("attempt", &[], &serde_json::to_vec(&attempt)?)?;
+            sql.execute(
+                "INSERT INTO attempts (head, body) VALUES (?, ?)",
+                (head, key.seal("frames", &[], &attempt.body)?),
+            )?;
+            Ok(())
+        };
+        self.sql.run(push).await??;
+        self.count.update(|count| count + 1);
+        self.filled.notify_one();
+        Ok(())
+    }
+
+    /// As [`Self::empty`], one attempt at a time.
+    pub async fn empty_attempts(&self, send: impl AsyncFn(Attempt) -> Result<()>) -> Result<u64> {
+        let mut sent = 0;
+        while let Some(key_file) = self.key_file.clone() {
+            let Some((number, attempt)) = self
+                .sql
+                .run(move |sql| oldest_attempt(sql, &key_file))
+                .await??
+            else {
+                break;
+            };
+            match attempt {
+                Ok(attempt) => send(attempt).await?,
+                Err(error) => tracing::error!("an attendance attempt is lost: {error:#}"),
+            }
+            self.sql
+                .run(move |sql| sql.execute("DELETE FROM attempts WHERE number = ?", [number]))
+                .await??;
+            self.count.update(|count| count.saturating_sub(1));
+            sent += 1;
+        }
+        if sent > 0 {
+            // Or the log would keep their frames.
+            self.sql
+                .run(|sql| sql.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)"))
+                .await??;
+        }
+        Ok(sent)
+    }
+
+    /// Hands the events to `send`, oldest first, and removes what that takes. Returns how many.
     pub async fn empty(
         &self,
         send: impl AsyncFn(Vec<serde_json::Value>) -> Result<()>,
@@ -91,4 +160,21 @@ impl Outbox {
             sent += gone;
         }
     }
+}
+
+fn oldest_attempt(sql: &Connection, key_file: &Path) -> Result<Option<(i64, Result<Attempt>)>> {
+    let oldest = "SELECT number, head, body FROM attempts ORDER BY number LIMIT 1";
+    let Some((number, head, body)) = sql
+        .query_row(oldest, [], |row| <(i64, Vec<u8>, Vec<u8>)>::try_from(row))
+        .optional()?
+    else {
+        return Ok(None);
+    };
+    let key = Key::read(key_file)?.with_context(|| format!("{key_file:?} is missing"))?;
+    let open = || {
+        let mut attempt: Attempt = serde_json::from_slice(&key.open("attempt", &[], &head)?)?;
+        attempt.body = key.open("frames", &[], &body)?.to_vec().into();
+        Ok(attempt)
+    };
+    Ok(Some((number, open())))
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
@@ -31,6 +31,7 @@ const IN_STEP: Duration = Duration::from_secs(60);
 struct Saved {
     terms: Option<Terms>,
     clock: Option<Clock>,
+    clock_step: Option<SignedDuration>,
     nodes: Vec<String>,
     whole: Option<Place>,
     /// The one before it serves until this is whole.
@@ -150,7 +151,14 @@ impl State {
         self.clock().map_or(0, |it| it.skew.as_millis() as i64)
     }
 
-    pub fn set_clock(&self, now: Timestamp) {
+    /// The time, and the other one while the node doubts its own clock.
+    pub fn times(&self) -> Option<(Timestamp, Option<Timestamp>)> {
+        let (now, step) = (self.now()?, self.saved.borrow().clock_step);
+        Some((now, step.and_then(|step| now.checked_sub(step).ok())))
+    }
+
+    pub fn set_clock(&self, now: Timestamp, step: Option<SignedDuration>) {
+        self.saved.borrow_mut().clock_step = step;
         self.saved.borrow_mut().clock = Some(Clock::set(now, Reading::now()));
         self.set_at.set(Some(Instant::now()));
     }
@@ -200,10 +208,19 @@ impl State {
     }
 
     /// Whether the gate now has all that it is to have.
-    pub async fn take(&self, News { now, terms, page }: News, node: &str) -> Result<bool> {
+    pub async fn take(
+        &self,
+        News {
+            now,
+            clock_step,
+            terms,
+            page,
+        }: News,
+        node: &str,
+    ) -> Result<bool> {
         let _turn = self.turn.lock().await;
         if !self.is_in_step() {
-            self.set_clock(now);
+            self.set_clock(now, clock_step);
         }
         let wants_copy = terms.gate.rights.contains(&Right::Offline) && self.folder.is_some();
         let mut has_changed = self

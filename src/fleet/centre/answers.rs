@@ -171,7 +171,7 @@ impl Work<'_> {
                 sites_for(db, &edge, &its)?,
                 Plan::of(db)?,
             );
-            Ok((tally, db.has_unsent()?, standing))
+            Ok((tally, db.has_unsent(&its.id)?, standing))
         });
         let (tally, has_unsent, (code_key, archived, sites, plan)) = read.await?;
         let purges = centre.purges.lock().await.after(ping.purged);
@@ -186,6 +186,12 @@ impl Work<'_> {
             faces: campus.faces,
             embedder: plan.active,
             force_embedder: plan.force,
+            time_zone: centre
+                .parts
+                .store
+                .time_zone()
+                .iana_name()
+                .map(str::to_owned),
             code_key,
             archived,
             behind,

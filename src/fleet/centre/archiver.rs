@@ -6,11 +6,13 @@ use anyhow::{Context, Result, bail};
 use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::{Message, stream};
 use futures_util::StreamExt;
+use tokio::sync::Semaphore;
 
 use super::Work;
 use crate::fleet::bus;
 use crate::fleet::seal::unpack;
 use crate::fleet::wire::{Batch, Load};
+use crate::store::fleet::{Journal, Rows};
 use crate::store::{Digest, Faces, StoreError};
 
 const AT_ONCE: usize = 32;
@@ -32,10 +34,11 @@ impl Work<'_> {
             durable_name: Some("centre".to_owned()),
             ..Default::default()
         };
-        let consumer = stream
-            .await?
-            .get_or_create_consumer("centre", config)
-            .await?;
+        let stream = stream.await?;
+        self.keep_replicas(&stream).await;
+        let consumer = stream.get_or_create_consumer("centre", config).await?;
+        // A suspension waits behind no more rows than this.
+        let rows = Semaphore::new(Rows::MOST as usize);
         let mut chunks = bus::messages(&consumer, 2 * AT_ONCE)
             .await?
             .ready_chunks(AT_ONCE);
@@ -43,17 +46,27 @@ impl Work<'_> {
             let messages = chunk.into_iter().collect::<Result<Vec<_>, _>>()?;
             // The store's queues keep each journal in order, and the chunk shares its syncs.
             let each = messages.iter().map(async |message| {
-                if let Err(error) = self.take(message).await {
+                let taken = self.take(message, &rows).await;
+                // Deleting overwrites the frames on NATS's disk, and an acknowledgement would not.
+                let is_overwritten = match (&taken, message.info()) {
+                    (Ok(Journal::Kept), Ok(info)) => {
+                        stream.delete_message(info.stream_sequence).await.is_ok()
+                    }
+                    _ => false,
+                };
+                if let Err(error) = taken {
                     self.reject(&message.subject, error);
                 }
-                let _ = message.ack().await;
+                if !is_overwritten {
+                    let _ = message.ack().await;
+                }
             });
             futures_util::future::join_all(each).await;
         }
         bail!("the stream ended")
     }
 
-    async fn take(&self, message: &Message) -> Result<()> {
+    async fn take(&self, message: &Message, room: &Semaphore) -> Result<Journal> {
         let parts = &self.centre.parts;
         let (member, campus) = self.sender("up", &message.subject).await?;
         anyhow::ensure!(!member.revoked, "that edge has been revoked");
@@ -95,6 +108,11 @@ impl Work<'_> {
             .config
             .recognition
             .capture_storage;
+        let rows = match &load {
+            Load::Events(rows) | Load::Audit(rows) => rows.count().min(Rows::MOST as usize),
+            _ => 1,
+        };
+        let _room = room.acquire_many(rows as u32).await?;
         let forged = parts.store.write(move |db| {
             let forged = match (load, frames) {
                 (Load::Events(rows), _) => db.archive_events(&member, rows)?,
@@ -108,7 +126,7 @@ impl Work<'_> {
             Ok::<_, StoreError>(forged)
         });
         match forged.await? {
-            0 => Ok(()),
+            0 => Ok(journal),
             count => bail!("{count} of its events are of another campus's doors"),
         }
     }

@@ -12,7 +12,7 @@ mod rollout;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 pub use self::roll::{NodeState, Sighting};
 pub use self::rollout::{Rollout, RolloutState, Stage, Terms};
@@ -34,7 +34,7 @@ pub struct Centre {
     purges: tokio::sync::Mutex<purges::Purges>,
     orders: Mutex<certificates::Orders>,
     /// There may be records to publish.
-    routed: Notify,
+    routed: watch::Sender<()>,
     ordered: Notify,
     rejected: Counter,
 }
@@ -61,7 +61,7 @@ impl Centre {
             rejected: parts.telemetry.metrics().counter(FLEET_REJECTED, &[]),
             roll: Default::default(),
             orders: Default::default(),
-            routed: Notify::new(),
+            routed: watch::Sender::new(()),
             ordered: Notify::new(),
             settings,
             parts,

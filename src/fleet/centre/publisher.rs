@@ -1,23 +1,30 @@
 //! Keeps each campus's stream equal to the store, and makes it again if NATS has lost it.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use async_nats::jetstream::{object_store, stream};
+use anyhow::Result;
+use async_nats::jetstream::object_store;
+use async_nats::jetstream::stream::{self, Stream};
+use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 
 use super::{Centre, Work, lock};
-use crate::fleet::bus;
+use crate::fleet::{bus, keep_trying};
 use crate::people::migration::Plan;
 use crate::store::fleet::{Campus, Outgoing};
-use crate::store::{CampusId, Db, Digest, Key, StoreError, random};
+use crate::store::{CampusId, Db, Digest, Key, RecordKind, StoreError, random};
 
 /// For what the store does not announce.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// How soon a lost stream is noticed with nothing to send.
 const CHECK_EVERY: Duration = Duration::from_secs(5);
+/// Begins the description of a stream in which no person's earlier version was left on the disk.
+const OVERWRITTEN: &str = "overwritten-";
+/// The least age of a cluster's stream when it is made anew.
+const RENEW_AFTER: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
 
 impl Centre {
     /// It goes on while NATS is down.
@@ -39,7 +46,7 @@ impl Centre {
                 }
                 None => {
                     store.write(Db::route_changes).await?;
-                    self.routed.notify_one();
+                    self.routed.send_replace(());
                 }
             }
         }
@@ -47,80 +54,88 @@ impl Centre {
 }
 
 impl Work<'_> {
+    /// Each campus goes at its own pace, so one whose stream is dead holds up no other.
     pub(super) async fn publish(&self) -> Result<()> {
-        let store = &self.centre.parts.store;
-        let mut checked: HashMap<CampusId, ([u8; 32], Instant)> = HashMap::new();
+        let (mut known, mut running) = (HashSet::new(), FuturesUnordered::new());
         loop {
-            for campus in store.read(Db::campuses).await? {
-                if checked
-                    .get(&campus.id)
-                    .is_none_or(|(key, at)| *key != campus.key || at.elapsed() > CHECK_EVERY)
-                {
-                    self.check_stream(&campus).await?;
-                    checked.insert(campus.id, (campus.key, Instant::now()));
+            for Campus { id, .. } in self.centre.parts.store.read(Db::campuses).await? {
+                if known.insert(id.clone()) {
+                    running.push(async move {
+                        let job = format!("publish the changes of campus {id}");
+                        keep_trying(&job, async || self.publish_to(&id).await).await
+                    });
                 }
             }
-            let (campuses, page) = store
-                .read_bulk(|db| Ok::<_, StoreError>((db.campuses()?, db.unsent()?)))
-                .await?;
-            let keys = campuses
-                .into_iter()
-                .filter(|it| checked.get(&it.id).is_some_and(|(key, _)| *key == it.key));
-            let keys: HashMap<_, _> = keys
-                .map(|it| Ok((it.id, Key::new(&it.key)?)))
-                .collect::<Result<_>>()?;
-            if page.is_empty() {
-                let _ = timeout(LOOK_EVERY, self.centre.routed.notified()).await;
-                continue;
+            tokio::select! {
+                Some(()) = running.next() => {}
+                () = sleep(LOOK_EVERY) => {}
             }
-            let page = page
-                .into_iter()
-                .filter_map(|it| Some((keys.get(&it.campus)?, it)));
-            let outcomes =
-                join_all(page.map(async |(key, it)| self.send(key, &it).await.map(|()| it))).await;
-            let (sent, failed): (Vec<_>, Vec<_>) = outcomes.into_iter().partition(Result::is_ok);
-            let sent = Vec::from_iter(
-                sent.into_iter()
-                    .flatten()
-                    .map(|it| (it.campus, it.record.replica)),
-            );
-            store
-                .write(move |db| {
-                    sent.iter()
-                        .try_for_each(|(campus, replica)| db.mark_sent(campus, replica))
-                })
-                .await?;
-            failed.into_iter().try_for_each(|it| it.map(drop))?;
         }
     }
 
-    async fn check_stream(&self, campus: &Campus) -> Result<()> {
-        let stream = self.jetstream.get_or_create_stream(stream::Config {
-            name: bus::down(&campus.id),
+    async fn publish_to(&self, id: &CampusId) -> Result<()> {
+        let (store, mut routed) = (&self.centre.parts.store, self.centre.routed.subscribe());
+        let mut checked: Option<(Stream, [u8; 32], Instant)> = None;
+        loop {
+            let wanted = id.clone();
+            let read = store.read_bulk(move |db| {
+                let campus = db.campus_or_new(&wanted)?;
+                Ok::<_, StoreError>((db.unsent(&campus)?, campus))
+            });
+            let (page, campus) = read.await?;
+            let stream = match &checked {
+                Some((stream, key, at)) if *key == campus.key && at.elapsed() < CHECK_EVERY => {
+                    stream
+                }
+                _ => {
+                    let stream = self.check_stream(&campus, page.is_empty()).await?;
+                    checked = Some((stream, campus.key, Instant::now()));
+                    continue;
+                }
+            };
+            if page.is_empty() {
+                let _ = timeout(LOOK_EVERY, routed.changed()).await;
+                continue;
+            }
+            let key = Key::new(&campus.key)?;
+            let outcomes = join_all(page.iter().map(|it| self.send(stream, (id, &key), it))).await;
+            let sent = page
+                .into_iter()
+                .zip(&outcomes)
+                .filter(|(_, outcome)| outcome.is_ok());
+            let sent = Vec::from_iter(sent.map(|(it, _)| it.record.replica));
+            store
+                .write(move |db| sent.iter().try_for_each(|it| db.mark_sent(&campus.id, it)))
+                .await?;
+            outcomes.into_iter().try_for_each(|it| it)?;
+        }
+    }
+
+    async fn check_stream(&self, campus: &Campus, is_idle: bool) -> Result<Stream> {
+        let (store, id) = (&self.centre.parts.store, campus.id.clone());
+        let config = stream::Config {
+            name: bus::down(&id),
             // It tells a stream that was made again from the one before.
-            description: Some(hex::encode(random::<16>()?)),
-            subjects: bus::LANES
-                .map(|lane| bus::lane(&campus.id, lane, "*"))
-                .into(),
+            description: Some(format!("{OVERWRITTEN}{}", hex::encode(random::<16>()?))),
+            subjects: bus::LANES.map(|lane| bus::lane(&id, lane, "*")).into(),
             max_messages_per_subject: 1,
             num_replicas: self.centre.settings.replicas,
             ..Default::default()
-        });
-        let stream = stream
-            .await
-            .with_context(|| format!("the stream of campus {}", campus.id))?;
+        };
+        let mut stream = self.jetstream.get_or_create_stream(config.clone()).await?;
+        if is_idle && self.may_hold_erased(&id, stream.cached_info()).await? {
+            self.jetstream.delete_stream(&config.name).await?;
+            stream = self.jetstream.create_stream(config).await?;
+        }
+        self.keep_replicas(&stream).await;
         let name = stream
             .cached_info()
             .config
             .description
             .as_deref()
             .unwrap_or_default();
-        let (epoch, id) = (
+        let (epoch, note) = (
             Digest::of([name.as_bytes(), &campus.key]),
-            campus.id.clone(),
-        );
-        let (store, note) = (
-            &self.centre.parts.store,
             format!("published/{}", id.as_str()),
         );
         let name = note.clone();
@@ -129,26 +144,71 @@ impl Work<'_> {
                 .write(move |db| db.send_again(&id).and_then(|()| db.put_note(&note, &epoch)))
                 .await?;
         }
-        Ok(())
+        Ok(stream)
+    }
+
+    /// A cluster keeps a log of what was published, which only goes with the stream.
+    async fn may_hold_erased(&self, campus: &CampusId, info: &stream::Info) -> Result<bool> {
+        let is_old = !info
+            .config
+            .description
+            .as_deref()
+            .is_some_and(|it| it.starts_with(OVERWRITTEN));
+        let made_at = jiff::Timestamp::from_second(info.created.unix_timestamp())?;
+        if is_old || info.config.num_replicas < 2 || made_at + RENEW_AFTER > jiff::Timestamp::now()
+        {
+            return Ok(is_old);
+        }
+        let campus = campus.clone();
+        Ok(self
+            .centre
+            .parts
+            .store
+            .read_bulk(move |db| db.has_restricted_since(&campus, made_at))
+            .await?)
+    }
+
+    /// A stream is otherwise kept as it was made, by as many servers as there were then.
+    pub(super) async fn keep_replicas(&self, stream: &Stream) {
+        let (mut config, wanted) = (
+            stream.cached_info().config.clone(),
+            self.centre.settings.replicas,
+        );
+        if std::mem::replace(&mut config.num_replicas, wanted) != wanted
+            && let Err(error) = self.jetstream.update_stream(&config).await
+            && self.log.allows()
+        {
+            tracing::error!(
+                "NATS does not keep {} on {wanted} servers: {error}",
+                config.name
+            );
+        }
     }
 
     async fn send(
         &self,
-        key: &Key,
-        Outgoing {
-            campus,
-            record,
-            is_first,
-        }: &Outgoing,
+        stream: &Stream,
+        (campus, key): (&CampusId, &Key),
+        Outgoing { record, is_first }: &Outgoing,
     ) -> Result<()> {
         let secrets = &self.centre.secrets;
-        let (subject, sealed) = (
+        let (name, sealed) = (
             secrets.subject_of(campus, &record.replica),
             secrets.publish(campus, key, record)?,
         );
         for lane in &bus::LANES[usize::from(!is_first)..] {
+            let subject = bus::lane(campus, lane, &name);
+            // A message that is only replaced stays on NATS's disk. One that is deleted is overwritten.
+            if matches!(record.replica.kind, RecordKind::Person | RecordKind::Gate) {
+                match stream.get_last_raw_message_by_subject(&subject).await {
+                    Ok(old) => drop(stream.delete_message(old.sequence).await?),
+                    Err(error)
+                        if error.kind() == stream::LastRawMessageErrorKind::NoMessageFound => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
             self.jetstream
-                .publish(bus::lane(campus, lane, &subject), sealed.clone())
+                .publish(subject, sealed.clone())
                 .await?
                 .await?;
         }
@@ -174,6 +234,13 @@ impl Work<'_> {
                             .await?
                     }
                 };
+                self.keep_replicas(
+                    &self
+                        .jetstream
+                        .get_stream(format!("OBJ_{}", bus::MODELS))
+                        .await?,
+                )
+                .await;
                 if bucket.info(&uploaded.sha256).await.is_err() {
                     let file = parts.migration.file(&uploaded.sha256)?;
                     let bytes = tokio::task::spawn_blocking(|| std::fs::read(file)).await??;

@@ -82,9 +82,10 @@ pub async fn keep_gauges(parts: &crate::fleet::Parts) {
 }
 
 fn unarchived(db: &Db) -> Result<i64, StoreError> {
-    let (kept, footing) = (db.kept_events()?, db.footing()?);
-    let archived = footing.map_or(0, |it| it.archived[Journal::Events as usize]);
-    Ok(kept.last.0 - archived.max(kept.expired.0))
+    let archived = db
+        .footing()?
+        .map_or(0, |it| it.archived[Journal::Events as usize]);
+    db.count_events_after(crate::store::EventNumber(archived))
 }
 
 impl Work<'_> {
@@ -116,6 +117,7 @@ impl Work<'_> {
             obstacle: report
                 .obstacle
                 .clone()
+                .or(parts.store.clock_step().map(crate::store::describe_step))
                 .or(parts.migration.progress().obstacle)
                 .or(self.edge.uncertified.load().as_deref().cloned())
                 .or(parts
@@ -156,6 +158,7 @@ impl Work<'_> {
                 fresh_at,
                 faces: heard.faces,
                 code_key: heard.code_key.clone(),
+                time_zone: heard.time_zone.clone(),
                 archived,
             })
         });

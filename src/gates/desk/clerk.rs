@@ -203,7 +203,10 @@ impl Clerk {
                 known.claim = db.holder(&credential, Timestamp::now())?.ok();
             }
             if let Some(id) = claim {
-                known.claim = Some(db.person_key(&id)?.unwrap_or(NOBODY));
+                known.claim = Some(
+                    db.person_key(&crate::store::Name::as_stored(&id, db)?)?
+                        .unwrap_or(NOBODY),
+                );
             }
             Ok((known, db.replay(gate, known.idempotency)?))
         });

@@ -41,6 +41,8 @@ use queue::Queue;
 /// The bytes of the attempts that are arriving or waiting: for attendance, and again for the rest,
 /// so that neither can crowd the other out.
 const MEMORY: usize = 256 << 20;
+/// The same for attempts that are a card or a code alone, which no upload holds up.
+const CARD_MEMORY: usize = 4096 * LEAST_MEMORY;
 /// The least that an attempt counts as, which bounds their number.
 const LEAST_MEMORY: usize = 32 << 10;
 /// More takes long enough to unpack or hash that the thread's other work would feel it.
@@ -53,6 +55,8 @@ pub struct Desk {
     limit: ImageLimit,
     attendance_memory: Allowance,
     door_memory: Allowance,
+    card_memory: Allowance,
+    snapshot: LiveSnapshot,
     cruncher: Cruncher,
     lull: watch::Receiver<bool>,
     has_backlog: watch::Sender<bool>,
@@ -94,7 +98,8 @@ impl Desk {
         gate_photos: mpsc::Sender<GatePhoto>,
         metrics: &Metrics,
     ) -> anyhow::Result<Self> {
-        let memory = MEMORY.max(config.gate_image.for_attempt().bytes);
+        // One gate may have half.
+        let memory = MEMORY.max(2 * config.gate_image.for_attempt().bytes);
         // Memory runs out before this queue does.
         let cruncher = Cruncher(Arc::new(Pool::start(
             "unpack",
@@ -115,7 +120,7 @@ impl Desk {
             referrer,
             gate_photos,
             store,
-            snapshot,
+            snapshot: snapshot.clone(),
             recognizer,
         };
         let (stop, metrics) = (CancellationToken::new(), metrics.clone());
@@ -140,6 +145,8 @@ impl Desk {
             limit: config.gate_image,
             attendance_memory: Allowance::new(memory),
             door_memory: Allowance::new(memory),
+            card_memory: Allowance::new(CARD_MEMORY),
+            snapshot,
             cruncher,
             lull,
             has_backlog,
@@ -153,11 +160,15 @@ impl Desk {
     }
 
     /// An empty share, for a front to grow as an attempt's bytes arrive.
-    pub fn memory(&self, purpose: Purpose) -> Share {
-        match purpose {
-            Purpose::Attendance => self.attendance_memory.share(),
-            Purpose::Access | Purpose::Visitor => self.door_memory.share(),
-        }
+    pub fn memory(&self, gate: &Gate, purpose: Purpose) -> Share {
+        self.snapshot.read(|now| match purpose {
+            Purpose::Attendance => {
+                (self.attendance_memory).share_of(now.holding(gate.key, |it| &it.attendance_memory))
+            }
+            Purpose::Access | Purpose::Visitor => {
+                (self.door_memory).share_of(now.holding(gate.key, |it| &it.door_memory))
+            }
+        })
     }
 
     /// Runs work on `bytes` of an upload: here if they are few, else on another thread.
@@ -179,6 +190,13 @@ impl Desk {
     ) -> Result<Answer, Refusal> {
         timings.lap(Stage::Upload);
         let attempt = ask.check(gate, self.limit, Timestamp::now())?;
+        if attempt.parts.is_empty() {
+            let gate = attempt.occasion.gate.key;
+            memory = (self.card_memory).share_of(
+                self.snapshot
+                    .read(|now| now.holding(gate, |it| &it.card_memory)),
+            );
+        }
         if !memory.grow(
             attempt
                 .bytes()

@@ -104,16 +104,39 @@ impl Feed {
         caller: Caller,
     ) -> Result<http::Response<impl Stream<Item = Bytes> + Send + use<>>, Problem> {
         admit(&caller)?;
-        let wish = Wish::of(uri, headers, &caller)?;
+        let mut wish = Wish::of(uri, headers, &caller)?;
         let unavailable = |code, why| Problem::new(StatusCode::SERVICE_UNAVAILABLE, code, why);
-        let mut seat = self.seats.share();
+        let mut seat = match &caller {
+            Caller::Gate(gate) => (self.seats).share_of(
+                self.snapshot
+                    .read(|now| now.holding(gate.key, |it| &it.feeds)),
+            ),
+            Caller::Staff(_) => self.seats.share(),
+        };
         if !seat.grow(1) {
             let why = format!("the feed has its limit of {MAX_SUBSCRIBERS} subscribers");
             return Err(unavailable("overloaded", why));
         }
         // Read before the response begins, so that whatever happens after that is delivered.
-        let kept = self.store.read_bulk(Db::kept_events).await;
-        let kept = kept.map_err(|error| unavailable("unavailable", error.to_string()))?;
+        let mut filter = wish.filter;
+        let read = self.store.read_bulk(move |db: &Db| {
+            filter.gates = filter
+                .gates
+                .iter()
+                .map(|it| db.gate_of_events(it))
+                .collect::<Result<_, _>>()?;
+            filter.zones = filter
+                .zones
+                .iter()
+                .map(|it| db.zone_of_events(it))
+                .collect::<Result<_, _>>()?;
+            Ok((filter, db.kept_events()?))
+        });
+        let kept;
+        (wish.filter, kept) = read.await.map_err(|error| match error {
+            crate::store::StoreError::Name(_) => error.into(),
+            _ => unavailable("unavailable", error.to_string()),
+        })?;
 
         let subscriber = Subscriber::new(
             self.clone(),

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde_json::json;
 
 use crate::gates::answer::{Published, json};
-use crate::store::{Db, Event, EventFilter, EventNumber, Reason, StoreError};
+use crate::store::{Db, Event, EventFilter, EventNumber, StoreError};
 
 pub struct Page {
     pieces: Vec<Bytes>,
@@ -19,9 +19,9 @@ pub struct Page {
 pub fn encode(event: &Event, with_ran: bool) -> Bytes {
     message(
         event.number,
-        match event.reason {
-            Reason::GateQuiet | Reason::RepeatedSpoofs => event.reason.as_str(),
-            _ => "decision",
+        match event.reason.is_alarm() {
+            true => event.reason.as_str(),
+            false => "decision",
         },
         &json(&Published::of(event, with_ran)),
     )
@@ -51,21 +51,22 @@ impl Page {
         with_ran: bool,
     ) -> Result<Self, StoreError> {
         let (kept, mut page) = (db.kept_events()?, Self::after(place));
-        // An id beyond the last is from another store, or from before a restore.
-        let known = (kept.expired..=kept.last).contains(&place);
-        let after = if known { place } else { kept.expired };
-        if !known {
-            let reason = if place < after {
-                "expired"
-            } else {
-                "unknown_id"
-            };
-            page.push(
-                after,
-                message(after, "gap", &json!({ "reason": reason }).to_string()),
-            );
+        let skipped = db.next_gap(place)?.filter(|(start, _)| *start <= place);
+        let (after, reason) = match skipped {
+            Some((_, end)) => (end.max(kept.expired), Some("restored")),
+            None if place < kept.expired => (kept.expired, Some("expired")),
+            // It is from another store.
+            None if place > kept.last => (kept.expired, Some("unknown_id")),
+            None => (place, None),
+        };
+        if let Some(reason) = reason {
+            let data = json!({ "reason": reason }).to_string();
+            page.push(after, message(after, "gap", &data));
         }
-        page.through = (kept.last).min(EventNumber(after.0.saturating_add(Self::EVENTS as i64)));
+        let end = db
+            .next_gap(after)?
+            .map_or(kept.last, |(start, _)| start.max(after));
+        page.through = end.min(EventNumber(after.0.saturating_add(Self::EVENTS as i64)));
         page.is_last = page.through == kept.last;
         for event in db.events(after, page.through, filter)? {
             page.push(event.number, encode(&event, with_ran));

@@ -95,7 +95,8 @@ impl Tail {
         let read = store.read_bulk(move |db| {
             let kept = db.kept_events()?;
             // After a gap it starts a little way back, where the subscribers are likely to be.
-            let back = |events: usize| kept.expired.max(EventNumber(kept.last.0 - events as i64));
+            let first = kept.expired.max(db.end_of_gaps()?);
+            let back = |events: usize| first.max(EventNumber(kept.last.0 - events as i64));
             let after = known.filter(|known| (back(MOST)..=kept.last).contains(known));
             let after = after.unwrap_or(back(Page::EVENTS));
             let events = db.events(after, kept.last, &EventFilter::default())?;

@@ -107,7 +107,7 @@ impl Call {
     async fn receive(&mut self) -> Result<Received, Status> {
         let (desk, gate) = (self.api.desk(), self.api.gate(self.proof)?);
         // Its own purpose is not known until all of it is here.
-        let mut memory = desk.memory(gate.purpose);
+        let mut memory = desk.memory(&gate, gate.purpose);
         let limit = desk.limit().for_attempt().bytes;
         let bytes = match self.messages.next(limit, Some(&mut memory)).await {
             Err(Unread::NoMemory) => return Ok(Err(Refusal::Overloaded)),
@@ -131,7 +131,7 @@ impl Call {
             ask.deadline = ask.deadline.into_iter().chain(left).min();
             if let Some(purpose) = ask.purpose.filter(|purpose| *purpose != gate.purpose) {
                 let held = memory.held();
-                memory = self.api.desk().memory(purpose);
+                memory = self.api.desk().memory(&gate, purpose);
                 memory.grow(held).then_some(()).ok_or(Refusal::Overloaded)?;
             }
             Ok((ask, memory))

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use proxy_config::Recognition;
 use serde::de::DeserializeOwned;
 
-pub use self::monitor::{Health, Monitor};
+pub use self::monitor::{Health, Monitor, OrderState};
 use super::answer::json_response;
 use super::{Feed, Refusal};
 use crate::client::wire::{Hello, MAX_EVENTS, Report};
@@ -87,6 +87,7 @@ impl Office {
         let (has_models, other_nodes) = (self.recognizer.get().is_ok(), self.other_nodes.clone());
         Ok(json_response(&Hello {
             now: Timestamp::now(),
+            clock_step: self.store.clock_step(),
             has_models,
             other_nodes,
         }))

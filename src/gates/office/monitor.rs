@@ -1,4 +1,4 @@
-//! Each gate's last report, and the event when they stop.
+//! Each gate's last report, and the events when they stop or a part fails.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -9,14 +9,17 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, interval};
 
-use crate::client::wire::Report;
-use crate::store::{GateId, GateKey, Store, StoreError};
+use crate::client::wire::{Part, Report};
+use crate::store::{Door, GateId, GateKey, Reason, Store, StoreError};
 use crate::telemetry::Finding;
 
 /// Past this a report is dropped, and the next one does as well.
 const WAITING: usize = 4096;
 const POOR_QUALITY: f32 = 0.5;
 const OLD_COPY: u64 = 600;
+/// A part that keeps failing and mending raises one event in this time.
+const ALARM_EVERY: Duration = Duration::from_secs(60);
+const MAX_CAUSE: usize = 200;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[schema(as = GateHealth)]
@@ -25,6 +28,47 @@ pub struct Health {
     pub quiet: bool,
     #[serde(flatten)]
     pub report: Report,
+}
+
+#[derive(Clone, Copy, Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OrderState {
+    Unconfirmed,
+    Confirmed,
+    Failed,
+}
+
+impl OrderState {
+    pub fn of(door: &Door, health: Option<&Health>) -> Option<Self> {
+        let (ordered_at, obeyed) = (
+            door.ordered_at?,
+            health.and_then(|it| it.report.order.as_ref()),
+        );
+        Some(match obeyed.filter(|it| it.ordered_at == ordered_at) {
+            None => Self::Unconfirmed,
+            Some(it) if it.failure.is_some() => Self::Failed,
+            Some(_) => Self::Confirmed,
+        })
+    }
+}
+
+impl Part {
+    fn failure(self) -> (Reason, &'static str) {
+        match self {
+            Self::Camera => (
+                Reason::CameraFailed,
+                "Check the camera's power, address, password and clock.",
+            ),
+            Self::Reader => (
+                Reason::ReaderFailed,
+                "Check the reader's cable, and its path in the gate's config.",
+            ),
+            Self::Relay => (
+                Reason::RelayFailed,
+                "Check the relay, and then run `menshen gates open`.",
+            ),
+        }
+    }
 }
 
 type Reports = mpsc::Receiver<(GateKey, Report)>;
@@ -63,6 +107,10 @@ impl Monitor {
 
     pub(super) fn hear(&self, gate: GateKey, mut report: Report) {
         report.link.truncate(report.link.floor_char_boundary(64));
+        let failure = report.order.iter_mut().flat_map(|it| &mut it.failure);
+        for cause in report.faults.values_mut().chain(failure) {
+            cause.truncate(cause.floor_char_boundary(MAX_CAUSE));
+        }
         let _ = self.reports.try_send((gate, report));
     }
 
@@ -103,20 +151,45 @@ impl Monitor {
         ) else {
             return;
         };
+        let mut raised = HashMap::<(GateKey, Part), Instant>::new();
         loop {
-            tokio::select! {
+            let alarms: Vec<_> = tokio::select! {
                 Some((gate, report)) = reports.recv() => {
-                    let health = Health { heard_at: Timestamp::now(), quiet: false, report };
-                    self.state().own.insert(gate, (health, Instant::now()));
+                    raised.retain(|_, at| at.elapsed() < ALARM_EVERY);
+                    let failed = self.newly_failed(gate, report).into_iter();
+                    let due = failed.filter(|part| {
+                        let now = Instant::now();
+                        *raised.entry((gate, *part)).or_insert(now) == now
+                    });
+                    due.map(|part| (gate, part.failure().0)).collect()
                 }
-                _ = look.tick() => for gate in self.newly_quiet(quiet_after) {
-                    let raised = store.write(move |db| db.gate(gate)?.map_or(Ok(()), |gate| db.record_quiet(gate, Timestamp::now())));
-                    if let Err::<_, StoreError>(error) = raised.await {
-                        tracing::error!("cannot record that a gate is quiet: {error}");
-                    }
+                _ = look.tick() => self.newly_quiet(quiet_after).into_iter().map(|gate| (gate, Reason::GateQuiet)).collect(),
+            };
+            for (gate, reason) in alarms {
+                let recorded = store.write(move |db| {
+                    db.gate(gate)?.map_or(Ok(()), |gate| {
+                        db.record_alarm(gate, reason, Timestamp::now())
+                    })
+                });
+                if let Err::<_, StoreError>(error) = recorded.await {
+                    tracing::error!("cannot record the event {reason}: {error}");
                 }
             }
         }
+    }
+
+    /// It keeps the report.
+    fn newly_failed(&self, gate: GateKey, report: Report) -> Vec<Part> {
+        let mut failed = Vec::from_iter(report.faults.keys().copied().filter(|_| report.is_here));
+        let health = Health {
+            heard_at: Timestamp::now(),
+            quiet: false,
+            report,
+        };
+        if let Some((old, _)) = self.state().own.insert(gate, (health, Instant::now())) {
+            failed.retain(|part| !(old.report.is_here && old.report.faults.contains_key(part)));
+        }
+        failed
     }
 
     /// The node that a gate was using speaks for all that it reported to.
@@ -182,7 +255,17 @@ impl Health {
             .into_iter()
             .filter(|(applies, ..)| *applies)
             .take(if self.quiet { 1 } else { usize::MAX });
-        found
+        let faults = self
+            .report
+            .faults
+            .iter()
+            .filter(|_| !self.quiet)
+            .map(|(part, cause)| {
+                let (reason, advice) = part.failure();
+                (true, reason.as_str(), cause.clone(), advice)
+            });
+        faults
+            .chain(found)
             .map(|(_, rule, detail, advice)| Finding {
                 rule: rule.into(),
                 subject: format!("gate {}", gate.as_str()),

@@ -93,7 +93,10 @@ impl Office {
         place: Option<Place>,
         feed: &Feed,
     ) -> Result<Response, Refusal> {
-        let mut seat = self.seats.share();
+        let holder = self
+            .snapshot
+            .read(|now| now.holding(gate.key, |it| &it.watches));
+        let mut seat = self.seats.share_of(holder);
         if !seat.grow(1) {
             return Err(Refusal::Overloaded);
         }
@@ -165,7 +168,10 @@ impl Watch {
         let (now, recognizer) = (Timestamp::now(), self.office.recognizer.get());
         // While the models load, a copy would be made again without its faces.
         let is_loading = matches!(recognizer, Err(crate::decide::NoModels::Loading));
-        let (recognizer, time_zone) = (recognizer.ok(), self.office.store.time_zone().clone());
+        let (store, own) = (&self.office.store, zone.clone());
+        let (recognizer, clock_step) = (recognizer.ok(), store.clock_step());
+        let time_zone = store.read_bulk(move |db| db.time_zone_of(&own)).await?;
+        let offsets = crate::client::offsets::list(&time_zone, now);
         let models = Vec::from_iter(
             recognizer
                 .iter()
@@ -180,7 +186,7 @@ impl Watch {
             &zone.groups,
             zone.false_accept_target,
             &models,
-            time_zone.iana_name(),
+            &offsets,
         ));
         let epoch = hex::encode(&Digest::of([shape.as_bytes()]).0[..16]);
         let place = self
@@ -217,6 +223,7 @@ impl Watch {
                 time_zone: time_zone.iana_name().map(str::to_owned),
                 utc_offset: time_zone.to_offset(now).seconds(),
                 code_key: db.code_key()?,
+                offsets,
                 gate,
                 zone,
             };
@@ -226,7 +233,12 @@ impl Watch {
                 epoch,
                 through,
             });
-            Ok::<_, StoreError>(News { now, terms, page })
+            Ok::<_, StoreError>(News {
+                now,
+                clock_step,
+                terms,
+                page,
+            })
         });
         let news = read.await?;
         self.settled = news

@@ -1,22 +1,18 @@
-//! Certificates and keys from PEM files, however an editor saved them.
+//! Certificates and keys from PEM files.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use proxy_config::{CertificateFiles, read_text};
+use proxy_config::{CertificateFiles, read_bytes};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
-/// The file's lines, without the indentation that pasting leaves.
 pub(super) fn read(file: &Path) -> Result<String> {
-    let text = read_text(file).with_context(|| format!("cannot read {}", file.display()))?;
-    let lines = text
-        .split(['\r', '\n'])
-        .map(str::trim)
-        .filter(|line| !line.is_empty());
-    Ok(lines.flat_map(|line| [line, "\n"]).collect())
+    let bytes = read_bytes(file).with_context(|| format!("cannot read {}", file.display()))?;
+    String::from_utf8(bytes)
+        .map_err(|_| anyhow!("{} is not PEM, which is ASCII text", file.display()))
 }
 
 pub(super) fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
@@ -27,6 +23,12 @@ fn parse_certificates(file: &Path, text: &str) -> Result<Vec<CertificateDer<'sta
     let chain = CertificateDer::pem_slice_iter(text.as_bytes())
         .collect::<Result<Vec<_>, _>>()
         .with_context(|| format!("{} is not valid PEM", file.display()))?;
+    // The reader passes over such a block, which would leave a chain one short.
+    ensure!(
+        chain.len() == text.matches("-----BEGIN CERTIFICATE-----").count(),
+        "{} has a byte order mark or spaces before a BEGIN line; remove them",
+        file.display()
+    );
     ensure!(
         !chain.is_empty(),
         "{} holds no PEM certificate",
@@ -55,8 +57,9 @@ fn parse_identity(files: &CertificateFiles, chain: &str, text: &str) -> Result<C
     if text.contains("ENCRYPTED") && text.contains("-----BEGIN") {
         bail!("{key_name} has a passphrase; remove it with `openssl pkey`");
     }
-    let key = PrivateKeyDer::from_pem_slice(text.as_bytes())
-        .map_err(|_| anyhow!("{key_name} holds no PEM private key"))?;
+    let key = PrivateKeyDer::from_pem_slice(text.as_bytes()).map_err(|_| {
+        anyhow!("{key_name} holds no PEM private key; its BEGIN line must have nothing before it")
+    })?;
     CertifiedKey::from_der(chain, key, &default_provider()).map_err(|error| match error {
         rustls::Error::InconsistentKeys(_) => {
             anyhow!("{key_name} is not the key of the first certificate in {cert_name}")

@@ -1,60 +1,39 @@
 //! Applies a roster to the store, a few rows at a time, and says what became of each.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use jiff::Timestamp;
 
-use super::Roster;
 use super::columns::Column;
+use super::merge::{Authority, Merge, Merged, left_to_a_namesake};
+use super::report::{Outcome, Report, RowReport};
 use super::rows::{Entry, Fault, Row};
-use crate::people::{PeopleError, Plan, Reach};
+use super::{Roster, missing};
+use crate::people::{MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, PeopleError, PersonUpdate, Plan, Reach};
 use crate::sheet::cell_name;
-use crate::store::{Card, Db, ErasureCause, Grant, PersonId, PersonKey, Store, StoreError};
+use crate::store::{
+    CampusId, Card, Db, ErasureCause, Grant, GroupId, Name, NameError, Names, Person, PersonId,
+    PersonKey, Profile, Store, StoreError, Zone, letters,
+};
 
 /// Rows in one write, behind which a door may have to wait.
 const BATCH: usize = 32;
 /// The longest id for which leading zeros are looked for.
 const PADDED_UP_TO: usize = 12;
+/// A roster that lacks more than one in this many, and more than this many, may have been cut short.
+const USUAL_LEAVERS: usize = 10;
 
-#[derive(Serialize, Deserialize, ToSchema)]
-#[schema(as = ImportReport)]
-pub struct Report {
+#[derive(Debug, Clone, Default, serde::Serialize)]
+pub struct Terms {
     pub dry_run: bool,
-    /// The headings that mean nothing here.
-    pub ignored_columns: Vec<String>,
-    pub rows: Vec<RowReport>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-#[schema(as = ImportOutcome)]
-pub enum Outcome {
-    Added,
-    Changed,
-    Unchanged,
-    Rejected,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-#[schema(as = ImportRow)]
-pub struct RowReport {
-    pub row: usize,
-    pub id: Option<PersonId>,
-    pub outcome: Outcome,
-    /// The fields that it sets or changes.
-    pub fields: Vec<String>,
-    /// Such as D5.
-    pub cell: Option<String>,
-    /// Why it was rejected, what of it was left out, or that it erases a face.
-    pub problem: Option<String>,
-    /// Whether their photos may be added now.
-    pub consent: bool,
-    /// How many they have.
-    pub photos: u32,
-    /// What its photo column names.
-    pub photo_files: Vec<String>,
+    pub allow_widening: bool,
+    pub overwrite: bool,
+    pub end_missing: bool,
+    /// In place of the usual limit on those.
+    pub most_missing: Option<usize>,
+    /// Of people whose rows name none.
+    pub campus: CampusId,
 }
 
 struct Import {
@@ -62,51 +41,154 @@ struct Import {
     /// The index of each id's first row.
     ids: HashMap<PersonId, usize>,
     by: Grant,
-    dry_run: bool,
+    terms: Terms,
+    /// With those that earlier rows have begun, of which a dry run tells the store nothing.
+    groups: Mutex<Names<GroupId>>,
+}
+
+/// What a batch of rows is checked against.
+struct Context<'a> {
+    db: &'a Db,
+    reach: Reach<'a>,
+    zones: Vec<Zone>,
+    campuses: Names<CampusId>,
+    groups: &'a mut Names<GroupId>,
+    notices: Vec<String>,
 }
 
 /// If its caller leaves, the rows so far stay, and the same roster takes it on from there.
 pub async fn import(
     store: &Store,
-    roster: Roster,
+    mut roster: Roster,
     by: Grant,
-    dry_run: bool,
+    terms: Terms,
 ) -> Result<Report, StoreError> {
-    let rows = roster.rows.iter().enumerate().rev();
-    let ids = rows.filter_map(|(index, row)| Some((row.id.clone()?, index)));
-    let import = Arc::new(Import {
-        ids: ids.collect(),
-        roster,
-        by,
-        dry_run,
+    let prepared = store.read_bulk(move |db| {
+        for id in roster.rows.iter_mut().filter_map(|row| row.id.as_mut()) {
+            *id = id.as_stored(db)?;
+        }
+        roster.refuse_repeats();
+        let rows = roster
+            .rows
+            .iter()
+            .enumerate()
+            .rev()
+            .filter(|(_, row)| !row.is_hidden);
+        Ok::<_, StoreError>(Import {
+            ids: rows
+                .filter_map(|(index, row)| Some((row.id.clone()?, index)))
+                .collect(),
+            groups: db.group_names()?.into(),
+            roster,
+            by,
+            terms,
+        })
     });
-    let mut rows = Vec::new();
+    let import = Arc::new(prepared.await?);
+    let mut report = Report {
+        dry_run: import.terms.dry_run,
+        ignored_columns: import.roster.ignored.clone(),
+        rows: Vec::new(),
+        missing: Vec::new(),
+        missing_problem: None,
+        notices: Vec::new(),
+    };
     for start in (0..import.roster.rows.len()).step_by(BATCH) {
         let import = import.clone();
-        let batch = move |db: &Db| -> Result<Vec<_>, StoreError> {
-            let reach = Reach::of(db, &import.by)?;
-            let rows = import.roster.rows[start..].iter().take(BATCH);
-            rows.map(|row| import.apply(db, &reach, row)).collect()
-        };
-        rows.extend(match dry_run {
+        let batch = move |db: &Db| import.batch(db, start);
+        let (rows, notices) = match report.dry_run {
             true => store.read_bulk(batch).await?,
             false => store.write(batch).await?,
-        });
+        };
+        report.rows.extend(rows);
+        report.notices.extend(notices);
     }
-    Ok(Report {
-        dry_run,
-        ignored_columns: import.roster.ignored.clone(),
-        rows,
-    })
+    import.report_missing(store, &mut report).await?;
+    Ok(report)
 }
 
 impl Import {
-    fn apply(&self, db: &Db, reach: &Reach<'_>, row: &Row) -> Result<RowReport, StoreError> {
+    fn batch(&self, db: &Db, start: usize) -> Result<(Vec<RowReport>, Vec<String>), StoreError> {
+        let mut groups = self.groups.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut context = Context {
+            reach: Reach::of(db, &self.by)?,
+            zones: db.zones()?,
+            campuses: db.campus_names()?,
+            groups: &mut groups,
+            notices: Vec::new(),
+            db,
+        };
+        let rows = self.roster.rows[start..].iter().take(BATCH);
+        let rows = rows
+            .map(|row| self.apply(&mut context, row))
+            .collect::<Result<_, _>>()?;
+        Ok((rows, context.notices))
+    }
+
+    async fn report_missing(&self, store: &Store, report: &mut Report) -> Result<(), StoreError> {
+        let named = self.roster.rows.iter().flat_map(|row| &row.entry);
+        let mut campuses =
+            BTreeSet::from_iter(named.flat_map(|it| it.update.campuses.iter().flatten().cloned()));
+        let has_blanks = self
+            .roster
+            .rows
+            .iter()
+            .flat_map(|row| &row.entry)
+            .any(|it| it.update.campuses.as_ref().is_none_or(BTreeSet::is_empty));
+        if has_blanks || campuses.is_empty() {
+            campuses.insert(self.terms.campus.clone());
+        }
+        let known = store.read_bulk(Db::campus_names).await?;
+        let campuses = campuses
+            .iter()
+            .filter_map(|it| known.find_in_any_case(it))
+            .collect();
+        let listed = self.ids.keys().cloned().collect();
+        report.missing = missing::find(store, &self.by, (&self.roster, &listed, campuses)).await?;
+
+        let leavers = report
+            .missing
+            .iter()
+            .filter(|it| it.was_listed && self.terms.end_missing);
+        let leavers = Vec::from_iter(leavers.map(|it| it.id.clone()));
+        let usual = USUAL_LEAVERS
+            .max(listed.len() / USUAL_LEAVERS)
+            .min(USUAL_LEAVERS * listed.len());
+        let most = self.terms.most_missing.unwrap_or(usual);
+        if leavers.len() > most {
+            report.missing_problem = Some(format!(
+                "{0} are missing, so the file may be cut short, and nobody's access was ended; \
+                 if they have all left, add --most-missing {0}",
+                leavers.len()
+            ));
+        } else if self.terms.end_missing {
+            report
+                .missing
+                .iter_mut()
+                .for_each(|it| it.ended = it.was_listed);
+            if !report.dry_run {
+                missing::end_access(store, &self.by, leavers).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn apply(&self, context: &mut Context<'_>, row: &Row) -> Result<RowReport, StoreError> {
         let mut report = RowReport {
             row: row.number,
             id: row.id.clone(),
-            outcome: Outcome::Rejected,
+            name: row
+                .entry
+                .as_ref()
+                .ok()
+                .and_then(|it| it.update.name.clone()),
+            outcome: if row.is_hidden {
+                Outcome::Hidden
+            } else {
+                Outcome::Rejected
+            },
             fields: Vec::new(),
+            changes: Vec::new(),
             cell: None,
             problem: None,
             consent: false,
@@ -114,7 +196,12 @@ impl Import {
             photo_files: Vec::new(),
         };
         let fault = match (&row.entry, &row.id) {
-            (Ok(entry), Some(id)) => self.take(db, reach, id, entry, &mut report)?,
+            _ if row.is_hidden => None,
+            (Ok(entry), Some(id)) => match self.take(context, id, entry, &mut report) {
+                Ok(remark) => remark,
+                Err(PeopleError::Store(error)) => return Err(error),
+                Err(error) => Some(self.roster.fault(column_of(&error), error)),
+            },
             (entry, _) => entry.as_ref().err().cloned(),
         };
         if let Some(Fault { column, problem }) = fault {
@@ -124,81 +211,165 @@ impl Import {
         Ok(report)
     }
 
+    /// The row with its names spelt as they are stored.
+    fn said(
+        &self,
+        context: &mut Context<'_>,
+        entry: &Entry,
+        old: Option<&Person>,
+    ) -> Result<PersonUpdate, PeopleError> {
+        let mut said = entry.update.clone();
+        if said.groups.iter().any(|it| it.len() > MAX_GROUPS)
+            || said.campuses.iter().any(|it| it.len() > MAX_CAMPUSES)
+        {
+            return Err(PeopleError::BadMembership);
+        } else if said.cards.iter().any(|it| it.len() > MAX_CARDS) {
+            return Err(PeopleError::TooManyCards);
+        }
+        if let Some(groups) = &mut said.groups {
+            let mut stored = BTreeSet::new();
+            for group in &*groups {
+                let known = context.groups.find_in_any_case(group);
+                let (group, notice) = context.groups.begin(known.as_ref().unwrap_or(group))?;
+                context.notices.extend(notice);
+                stored.insert(group);
+            }
+            *groups = stored;
+        }
+        let usual = || BTreeSet::from([self.terms.campus.clone()]);
+        said.campuses = match said.campuses {
+            None => old.is_none().then(usual),
+            Some(none) if none.is_empty() => Some(usual()),
+            // One that is unknown is refused when the plan is checked.
+            Some(named) => Some(
+                named
+                    .iter()
+                    .map(|it| context.campuses.find_in_any_case(it).unwrap_or(it.clone()))
+                    .collect(),
+            ),
+        };
+        if let Some(Some(shift)) = &mut said.shift {
+            let known = context.db.rule_names::<crate::store::Shift>()?;
+            *shift = known.existing(&known.find_in_any_case(shift).unwrap_or(shift.clone()))?;
+        }
+        let own = old
+            .map(|it| it.profile.campuses.clone())
+            .unwrap_or_default();
+        said.campuses = said
+            .campuses
+            .map(|it| context.campuses.all_existing(&it, &own))
+            .transpose()?;
+        Ok(said)
+    }
+
+    fn merge(
+        &self,
+        context: &Context<'_>,
+        id: &PersonId,
+        old: Option<&Person>,
+        said: PersonUpdate,
+    ) -> Result<Merged, StoreError> {
+        let unrecorded = old.filter(|it| it.profile.former_cards.is_empty());
+        let merge = Merge {
+            authority: match self.terms {
+                _ if old.is_none() => Authority::Overwrite,
+                Terms {
+                    overwrite: true, ..
+                } => Authority::Overwrite,
+                Terms {
+                    allow_widening: true,
+                    ..
+                } => Authority::Widen,
+                _ => Authority::Narrow,
+            },
+            zones: &context.zones,
+            now: context.db.at_the_earliest(Timestamp::now()),
+            time_zone: context.db.time_zone(),
+            has_unknown_recall: unrecorded
+                .map_or(Ok(false), |it| context.db.has_had_recall(it.key))?,
+        };
+        let blank = Profile::new(id.clone(), String::new());
+        Ok(merge.of(old.map_or(&blank, |it| &it.profile), said))
+    }
+
+    /// With a remark, or the fault for which it is not taken.
     fn take(
         &self,
-        db: &Db,
-        reach: &Reach<'_>,
+        context: &mut Context<'_>,
         id: &PersonId,
         entry: &Entry,
         report: &mut RowReport,
-    ) -> Result<Option<Fault>, StoreError> {
-        let (mut plan, mut remark) = (Plan::of(db, id, entry.update.clone())?, None);
-        match plan.old.as_ref().map(|old| old.profile.withdrawn_at) {
-            None if let Some(doubt) = self.doubt_of_newcomer(db, id)? => {
-                return Ok(Some(self.roster.fault(Column::Id, doubt)));
-            }
-            // The roster may be older than their word.
-            Some(Some(withdrawn)) if plan.new.consented_at.is_some() => {
-                (plan.new.consented_at, plan.new.withdrawn_at) = (None, Some(withdrawn));
-                let why = "they have withdrawn consent, which a roster does not give back";
-                remark = Some(self.roster.fault(Column::Consent, why));
-            }
-            _ => {}
+    ) -> Result<Option<Fault>, PeopleError> {
+        let (db, mut remark) = (context.db, None);
+        let old = db.person_by_id(id)?;
+        let doubt = match &old {
+            None => self.doubt_of_newcomer(db, id)?,
+            Some(old) => (old.profile.visit.as_ref()).map(|_| format!("{id} is a visitor's id")),
+        };
+        if let Some(doubt) = doubt {
+            return Ok(Some(self.roster.fault(Column::Id, doubt)));
         }
-        let checked = plan.check(db, reach, |card, holder| {
-            self.gives_up(db, reach, card, holder)
-        });
-        if let Err(error) = checked {
-            let column = match error {
-                PeopleError::Store(error) => return Err(error),
-                PeopleError::BadName => Column::Name,
-                PeopleError::CardTaken(_) | PeopleError::TooManyCards => Column::Card,
-                PeopleError::BadValidity | PeopleError::BadVisit => Column::ValidUntil,
-                PeopleError::NoShift(_) => Column::Shift,
-                PeopleError::NotForEnrollers => Column::Status,
-                _ => Column::Group,
-            };
-            return Ok(Some(self.roster.fault(column, error)));
+        let mut said = self.said(context, entry, old.as_ref())?;
+        // The roster may be older than their word.
+        if said.consent == Some(true)
+            && old
+                .as_ref()
+                .is_some_and(|it| it.profile.withdrawn_at.is_some())
+        {
+            said.consent = None;
+            let why = "they have withdrawn consent, which a roster does not give back";
+            remark = Some(self.roster.fault(Column::Consent, why));
         }
-        // HR may have given a leaver's id to a new hire, as whom the leaver's face would then pass.
-        let letters = |name: &str| String::from_iter(name.to_lowercase().split_whitespace());
-        if (plan.old.as_ref()).is_some_and(|old| {
-            old.photos > 0 && letters(&old.profile.name) != letters(&plan.new.name)
-        }) {
-            let why = format!(
-                "{id} has a face under another name; if this is the same person, rename them with \
-                 `menshen people set`, and if not, erase the old one first"
-            );
-            return Ok(Some(self.roster.fault(Column::Name, why)));
+        let Merged {
+            update,
+            listing,
+            differences,
+        } = self.merge(context, id, old.as_ref(), said.clone())?;
+        let mut plan = Plan::of(db, id, update)?;
+        plan.new.listing = Some(listing.into());
+        plan.check(db, &context.reach, |card, holder| {
+            self.gives_up(context, card, holder)
+        })?;
+        if let Some(old) = &old {
+            if let Some(what) = left_to_a_namesake(old, &plan.new, &said) {
+                let why = format!(
+                    "{id} has {what} under another name; if this is the same person, rename them with \
+                     `menshen people set`, and if not, erase the old one first"
+                );
+                return Ok(Some(self.roster.fault(Column::Name, why)));
+            } else if letters(&old.profile.name) != letters(&plan.new.name) {
+                // Their codes may be a leaver's too.
+                plan.new.code_serial = plan.new.code_serial.wrapping_add(1);
+            }
         }
         report.fields = plan.changed().into_iter().map(str::to_owned).collect();
-        report.outcome = match plan.old {
+        report.changes = differences;
+        report.outcome = match old {
             None => Outcome::Added,
             Some(_) if report.fields.is_empty() => Outcome::Unchanged,
             Some(_) => Outcome::Changed,
         };
         report.consent = plan.new.consented_at.is_some();
-        let kept = plan.old.as_ref().filter(|_| report.consent);
-        report.photos = kept.map_or(0, |old| old.photos);
+        report.photos = old
+            .as_ref()
+            .filter(|_| report.consent)
+            .map_or(0, |old| old.photos);
         report.photo_files = entry.photos.clone();
-        let mut groups = plan.new.groups.iter().filter(|it| {
-            plan.old
-                .as_ref()
+        let mut joined = (plan.new.groups.iter()).filter(|it| {
+            old.as_ref()
                 .is_none_or(|old| !old.profile.groups.contains(it))
         });
-        if let Some(group) = groups.find(|it| it.as_str().contains([',', '，'])) {
-            remark.get_or_insert(self.roster.fault(
-                Column::Group,
-                format!("{group} is taken as one group; put ; between several"),
-            ));
+        if let Some(group) = joined.find(|it| it.as_str().contains([',', '，'])) {
+            let why = format!("{group} is taken as one group; put ; between several");
+            remark.get_or_insert(self.roster.fault(Column::Group, why));
         }
-        if !report.consent && plan.old.as_ref().is_some_and(|old| old.photos > 0) {
+        if !report.consent && old.is_some_and(|old| old.photos > 0) {
             let what = format!(
                 "this withdraws the consent of {id} and erases their face, which no roster undoes"
             );
             remark = Some(self.roster.fault(Column::Consent, what));
         }
-        if !self.dry_run {
+        if !self.terms.dry_run {
             plan.commit(db, &self.by.id)?;
         }
         Ok(remark)
@@ -215,12 +386,24 @@ impl Import {
             )));
         }
         let digits = id.as_str();
+        for other in [digits.to_uppercase(), digits.to_lowercase()]
+            .iter()
+            .flat_map(|it| it.parse())
+        {
+            if !self.ids.contains_key(&other) && db.person_key(&other)?.is_some() {
+                return Ok(Some(format!(
+                    "it looks like {other}; if it is someone else, {by_hand}"
+                )));
+            }
+        }
         if digits.bytes().all(|byte| byte.is_ascii_digit()) {
-            let widths = digits.len() + 1..=PADDED_UP_TO;
-            for padded in widths.flat_map(|width| format!("{digits:0>width$}").parse()) {
+            let bare = digits.trim_start_matches('0');
+            for padded in
+                (bare.len()..=PADDED_UP_TO).flat_map(|width| format!("{bare:0>width$}").parse())
+            {
                 if !self.ids.contains_key(&padded) && db.person_key(&padded)?.is_some() {
                     return Ok(Some(format!(
-                        "it looks like {padded} without its zeros; if it is someone else, {by_hand}"
+                        "it looks like {padded} but for its zeros; if it is someone else, {by_hand}"
                     )));
                 }
             }
@@ -231,17 +414,42 @@ impl Import {
     /// Whether the holder's own row takes the card from them, so that rows can come in any order.
     fn gives_up(
         &self,
-        db: &Db,
-        reach: &Reach<'_>,
+        context: &Context<'_>,
         card: &Card,
         holder: PersonKey,
     ) -> Result<bool, StoreError> {
-        let holder = db
+        let holder = context
+            .db
             .person(holder)?
-            .filter(|it| reach.check_change(&it.profile).is_ok());
-        let row = holder.and_then(|holder| self.ids.get(&holder.profile.id));
+            .filter(|it| context.reach.check_change(&it.profile).is_ok());
+        let row = holder.as_ref().and_then(|it| self.ids.get(&it.profile.id));
         let entry = row.and_then(|index| self.roster.rows[*index].entry.as_ref().ok());
-        let cards = entry.and_then(|entry| entry.update.cards.as_ref());
-        Ok(cards.is_some_and(|cards| cards.iter().all(|own| own.plain() != card.plain())))
+        let Some((holder, entry)) = holder.zip(entry) else {
+            return Ok(false);
+        };
+        let merged = self.merge(
+            context,
+            &holder.profile.id,
+            Some(&holder),
+            entry.update.clone(),
+        )?;
+        Ok(merged
+            .update
+            .cards
+            .is_some_and(|cards| !card.is_among(&cards)))
+    }
+}
+
+fn column_of(error: &PeopleError) -> Column {
+    match error {
+        PeopleError::BadName => Column::Name,
+        PeopleError::CardTaken(_) | PeopleError::CardLost(_) | PeopleError::TooManyCards => {
+            Column::Card
+        }
+        PeopleError::BadValidity => Column::ValidUntil,
+        PeopleError::Name(NameError::Unknown { kind: "shift", .. }) => Column::Shift,
+        PeopleError::Name(NameError::Unknown { kind: "campus", .. }) => Column::Campus,
+        PeopleError::NotForEnrollers => Column::Status,
+        _ => Column::Group,
     }
 }

@@ -1,11 +1,16 @@
 //! The columns of a roster, and the ways in which people head them.
 
+use std::str::FromStr;
+
 use crate::sheet::Cell;
+use crate::store::tidy;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Column {
     Id,
     Name,
+    FirstName,
+    LastName,
     Group,
     Card,
     Consent,
@@ -18,15 +23,18 @@ pub enum Column {
 }
 
 /// In lower case, and with only their letters and digits.
-const HEADINGS: [(Column, &str); 11] = [
+const HEADINGS: [(Column, &str); 13] = [
     (
         Column::Id,
-        "id employeeid employeeno employeenumber staffid staffno personid 工号 员工号 员工工号 员工编号 人员编号 工號",
+        "id employeeid employeeno employeenumber empid empno staffid staffno staffnumber personid \
+         工号 员工号 员工工号 员工编号 人员编号 工號 員工編號",
     ),
     (
         Column::Name,
-        "name fullname employeename 姓名 名字 员工姓名",
+        "name fullname employeename 姓名 名字 员工姓名 員工姓名",
     ),
+    (Column::FirstName, "firstname givenname forename 名"),
+    (Column::LastName, "lastname surname familyname 姓 姓氏"),
     (
         Column::Group,
         "group groups department dept 部门 所属部门 分组 部門",
@@ -36,37 +44,112 @@ const HEADINGS: [(Column, &str); 11] = [
         "card cards cardno cardnumber cardid 卡号 门禁卡号 卡號",
     ),
     (Column::Consent, "consent 同意 是否同意"),
-    (Column::ValidFrom, "validfrom 有效期自 有效期从 生效日期"),
+    (
+        Column::ValidFrom,
+        "validfrom hiredate dateofhire datehired hired startdate joindate joiningdate dateofjoining \
+         datejoined joined firstday employmentstartdate 有效期自 有效期从 生效日期 入职日期 入职时间 \
+         入职日 到岗日期 入職日期 到職日 到職日期",
+    ),
     (
         Column::ValidUntil,
-        "validuntil validto expires expiry expirydate 有效期至 有效期 到期日 到期日期",
+        "validuntil validto expires expiry expirydate terminationdate dateoftermination termdate \
+         enddate leavingdate dateofleaving dateleft exitdate separationdate lastday lastworkingday \
+         lastworkingdate lastdayworked employmentenddate 有效期至 有效期 到期日 到期日期 离职日期 \
+         离职时间 离职日 最后工作日 離職日期 離職日",
     ),
     (Column::Campus, "campus campuses 园区"),
     (Column::Shift, "shift 班次"),
-    (Column::Status, "accessstatus 通行状态"),
+    (
+        Column::Status,
+        "accessstatus status employmentstatus employeestatus 通行状态 状态 在职状态 员工状态 人员状态 \
+         狀態 在職狀態",
+    ),
     (Column::Photo, "photo photos picture 照片 相片"),
 ];
+const FIELDS: &str = "id, name, first_name, last_name, group, card, consent, valid_from, \
+    valid_until, campus, shift, status, photo or ignore";
+
+fn word(heading: &str) -> String {
+    tidy(heading)
+        .to_lowercase()
+        .replace(|c: char| !c.is_alphanumeric(), "")
+}
 
 impl Column {
-    pub fn of(heading: &Cell) -> Option<Self> {
-        let Cell::Text(heading) = heading else {
-            return None;
-        };
+    fn headed(heading: &str) -> Option<Self> {
         // As in "工号（必填）", "Valid until (yyyy-mm-dd)" and "姓名/Name".
-        heading
-            .split(['(', '（', '/', '\n'])
-            .next()
-            .and_then(|part| {
-                let word = part.chars().filter(|c| c.is_alphanumeric());
-                let word = word.collect::<String>().to_lowercase();
-                let is_it = |words: &str| words.split(' ').any(|known| known == word);
-                let known = HEADINGS.iter().find(|(_, words)| is_it(words));
-                known.map(|(column, _)| *column)
-            })
+        let word = word(heading.split(['(', '（', '/', '\n']).next()?);
+        let known = HEADINGS
+            .iter()
+            .find(|(_, words)| words.split(' ').any(|it| it == word));
+        known.map(|(column, _)| *column)
+    }
+
+    /// Several columns add up, or the strictest holds.
+    pub fn may_repeat(self) -> bool {
+        matches!(
+            self,
+            Self::Group | Self::Card | Self::ValidFrom | Self::ValidUntil | Self::Status
+        )
     }
 }
 
-pub fn is_header(cells: &[Cell]) -> bool {
-    let has = |column| cells.iter().any(|cell| Column::of(cell) == Some(column));
-    has(Column::Id) && has(Column::Name)
+/// What an operator has said that headings mean, as `Badge=card;Notes=ignore`.
+#[derive(Debug, Clone, Default)]
+pub struct Mapping(Vec<(String, Option<Column>)>);
+
+impl FromStr for Mapping {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let pair = |pair: &str| {
+            let wrong = || format!("{pair:.100?} is not HEADING=FIELD, where a field is {FIELDS}");
+            let (heading, field) = pair.rsplit_once(['=', '＝']).ok_or_else(wrong)?;
+            let column = (word(field) != "ignore").then(|| Column::headed(field).ok_or_else(wrong));
+            Ok((heading.trim().to_owned(), column.transpose()?))
+        };
+        let pairs = text
+            .split([';', '\n'])
+            .filter(|pair| !pair.trim().is_empty());
+        pairs.map(pair).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Mapping {
+    /// The inner `None` is for one that is to be ignored.
+    pub fn said_of(&self, heading: &Cell) -> Option<Option<Column>> {
+        let Cell::Text(heading) = heading else {
+            return None;
+        };
+        let mapped = self.0.iter().find(|(it, _)| word(it) == word(heading));
+        mapped.map(|(_, column)| *column)
+    }
+
+    /// A column that is mapped takes the place of one that is only headed so.
+    pub fn column(&self, heading: &Cell) -> Option<Column> {
+        let is_free =
+            |it: &Column| it.may_repeat() || self.0.iter().all(|(_, mapped)| *mapped != Some(*it));
+        self.said_of(heading).unwrap_or_else(|| match heading {
+            Cell::Text(heading) => Column::headed(heading).filter(is_free),
+            _ => None,
+        })
+    }
+
+    pub fn is_header(&self, cells: &[Cell]) -> bool {
+        let has = |column| cells.iter().any(|cell| self.column(cell) == Some(column));
+        has(Column::Id) && (has(Column::Name) || has(Column::FirstName) && has(Column::LastName))
+    }
+
+    /// The first of its headings that the header lacks.
+    pub fn unused(&self, header: &[Cell]) -> Option<&str> {
+        let has = |heading: &str| {
+            header
+                .iter()
+                .any(|it| matches!(it, Cell::Text(it) if word(it) == word(heading)))
+        };
+        self.0
+            .iter()
+            .map(|(heading, _)| &**heading)
+            .find(|it| !has(it))
+    }
 }

@@ -17,15 +17,15 @@ const HEAD: &[&str] = &[
     "photo_count",
 ];
 
-pub fn sheet(people: &[Person]) -> Sheet {
+pub fn sheet(people: &[Person]) -> Sheet<'_> {
     let moment = |moment| match moment {
         None => Value::Blank,
         Some(Moment::Day(day)) => Value::Date(day),
         Some(other) => Value::text(other.to_string()),
     };
-    let row = |Person {
-                   profile, photos, ..
-               }: &Person| {
+    let row = move |Person {
+                        profile, photos, ..
+                    }: &Person| {
         vec![
             Value::text(profile.id.as_str()),
             Value::text(&profile.name),
@@ -43,6 +43,6 @@ pub fn sheet(people: &[Person]) -> Sheet {
     Sheet {
         name: "People",
         head: HEAD,
-        rows: people.iter().map(row).collect(),
+        rows: Box::new(people.iter().map(row)),
     }
 }

@@ -2,13 +2,15 @@
 
 mod apply;
 mod columns;
-mod dates;
 mod export;
+mod merge;
+mod missing;
+mod report;
 mod rows;
 #[cfg(test)]
 mod tests;
 
-pub use apply::{Outcome, Report, RowReport, import};
-pub use dates::DateOrder;
+pub use apply::{Terms, import};
 pub use export::sheet;
-pub use rows::Roster;
+pub use report::{Effect, Outcome, Report, RowReport};
+pub use rows::{Reading, Roster};

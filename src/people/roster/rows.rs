@@ -1,14 +1,16 @@
 //! Each row of a roster as a change to one person, or as the cell that is wrong.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
 use std::str::FromStr;
 
-use super::columns::{Column, is_header};
-use super::dates::{self, DateOrder};
+use jiff::tz::TimeZone;
+
+use super::columns::{Column, Mapping};
+use crate::dates::DateOrder;
 use crate::people::PersonUpdate;
-use crate::sheet::{self, Cell, Line, SheetError, cell_name};
-use crate::store::{Card, Moment, PersonId, Profile};
+use crate::sheet::{self, Cell, Encodings, Line, SheetError, cell_name};
+use crate::store::{Card, Moment, PersonId, Profile, Status, letters, tidy};
 
 const BETWEEN_ITEMS: [char; 5] = [';', '；', '|', '、', '\n'];
 /// What people write for a blank.
@@ -16,21 +18,53 @@ const NOTHING: [&str; 10] = ["", "-", "--", "—", "/", "n/a", "nan", "none", "n
 const NO_END: [&str; 5] = ["never", "permanent", "长期", "长期有效", "永久"];
 const YES: [&str; 9] = ["yes", "y", "true", "1", "是", "同意", "已同意", "√", "✓"];
 const NO: [&str; 7] = ["no", "n", "false", "0", "否", "不同意", "未同意"];
+/// In lower case, with no spaces or hyphens.
+const STATUSES: [(Status, &str); 3] = [
+    (
+        Status::Active,
+        "active employed current probation probationary onprobation onleave leaveofabsence fulltime \
+         parttime 在职 在岗 正式 试用 试用期 实习 正常 启用 休假 产假 待离职 在職 試用",
+    ),
+    (
+        Status::Suspended,
+        "suspended inactive terminated left leaver resigned retired dismissed separated former \
+         deceased disabled 离职 已离职 辞职 辞退 解聘 开除 退休 停职 停用 禁用 離職 已離職 停職",
+    ),
+    (Status::Blocked, "blocked 黑名单 黑名單"),
+];
 const TOTALS: [&str; 5] = ["total", "sum", "合计", "总计", "小计"];
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum RosterError {
-    #[error("the roster has no row with the headings id and name (or 工号 and 姓名) near its top")]
+    #[error(
+        "the roster has no row with the headings id and name (or 工号 and 姓名) near its top; for other headings, say which is which, as in --column \"Badge=id\""
+    )]
     NoHeader,
-    #[error("the headings in {0} and {1} mean the same; rename or remove one")]
+    #[error(
+        "the headings in {0} and {1} mean the same; leave one out with --column \"HEADING=ignore\""
+    )]
     Twice(String, String),
     #[error("row {0} begins a second list, with other columns; give each list a file of its own")]
     SecondHeader(usize),
+    #[error("the roster has no heading {0:?}")]
+    NoSuchHeading(String),
     #[error("the roster cannot be read: {0}")]
     Sheet(SheetError),
 }
 
+/// How to read a file.
+#[derive(Default)]
+pub struct Reading {
+    /// Which of a workbook's.
+    pub sheet: Option<String>,
+    pub date_order: Option<DateOrder>,
+    pub encodings: Encodings,
+    pub mapping: Mapping,
+}
+
 pub struct Roster {
+    /// Every cell, and every part of one, of the rows that may not be taken.
+    unread: HashSet<String>,
     columns: Vec<Option<Column>>,
     /// The headings that mean nothing here.
     pub ignored: Vec<String>,
@@ -42,6 +76,7 @@ pub struct Row {
     pub number: usize,
     pub id: Option<PersonId>,
     pub entry: Result<Entry, Fault>,
+    pub is_hidden: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -49,6 +84,8 @@ pub struct Entry {
     pub update: PersonUpdate,
     /// The files that its photo column names.
     pub photos: Vec<String>,
+    /// The first and the last, where each has a column.
+    names: [String; 2],
 }
 
 #[derive(Debug, Clone)]
@@ -59,37 +96,52 @@ pub struct Fault {
 }
 
 impl Roster {
-    pub fn read(
-        bytes: &[u8],
-        sheet: Option<&str>,
-        order: Option<DateOrder>,
-    ) -> Result<Self, RosterError> {
-        let table = sheet::read(bytes, sheet, is_header).map_err(|error| match error {
+    pub fn read(bytes: &[u8], reading: &Reading) -> Result<Self, RosterError> {
+        let (mapping, order) = (&reading.mapping, reading.date_order);
+        let table = sheet::read(bytes, reading.sheet.as_deref(), reading.encodings, |it| {
+            mapping.is_header(it)
+        });
+        let table = table.map_err(|error| match error {
             SheetError::NoHeader => RosterError::NoHeader,
             other => RosterError::Sheet(other),
         })?;
+        if let Some(heading) = mapping.unused(&table.header.cells) {
+            return Err(RosterError::NoSuchHeading(heading.to_owned()));
+        }
         let mut roster = Self {
+            unread: HashSet::new(),
             columns: Vec::new(),
             ignored: Vec::new(),
             rows: Vec::new(),
         };
         for (place, heading) in table.header.cells.iter().enumerate() {
-            let column = Column::of(heading);
-            if let Some(first) = column.and_then(|column| roster.place(column)) {
+            let column = mapping.column(heading);
+            if let Some(first) = column
+                .filter(|it| !it.may_repeat())
+                .and_then(|it| roster.place(it))
+            {
                 let name = |place| cell_name(table.header.number, place);
                 return Err(RosterError::Twice(name(first), name(place)));
             }
-            if let (None, Cell::Text(heading), false) = (column, heading, heading.is_blank())
-                && heading != "photo_count"
+            if let (None, Cell::Text(text), false) = (column, heading, heading.is_blank())
+                && text != "photo_count"
+                && mapping.said_of(heading).is_none()
             {
-                roster.ignored.push(heading.clone());
+                roster.ignored.push(text.clone());
             }
             roster.columns.push(column);
         }
         for line in &table.rows {
-            if !is_header(&line.cells) {
-                roster.rows.push(roster.row(line, order));
-            } else if !roster.has_headings(line) {
+            if !mapping.is_header(&line.cells) {
+                let row = roster.row(line, order);
+                if row.is_hidden || row.entry.is_err() {
+                    roster.unread.extend(line.cells.iter().flat_map(parts));
+                }
+                roster
+                    .unread
+                    .extend(row.id.iter().map(|id| bare(id.as_str())));
+                roster.rows.push(row);
+            } else if !roster.has_headings(line, mapping) {
                 return Err(RosterError::SecondHeader(line.number));
             }
         }
@@ -97,14 +149,22 @@ impl Roster {
         Ok(roster)
     }
 
+    /// Whether a row that is hidden or refused may be theirs.
+    pub fn may_mention(&self, person: &Profile) -> bool {
+        [person.id.as_str(), &person.name]
+            .iter()
+            .any(|it| self.unread.contains(&bare(it)))
+    }
+
     /// Whether each heading that it gives means what the first header's does.
-    fn has_headings(&self, line: &Line) -> bool {
+    fn has_headings(&self, line: &Line, mapping: &Mapping) -> bool {
         let mut given = line
             .cells
             .iter()
             .enumerate()
             .filter(|(_, it)| !it.is_blank());
-        given.all(|(place, cell)| Column::of(cell) == self.columns.get(place).copied().flatten())
+        given
+            .all(|(place, cell)| mapping.column(cell) == self.columns.get(place).copied().flatten())
     }
 
     pub fn place(&self, column: Column) -> Option<usize> {
@@ -128,6 +188,7 @@ impl Roster {
         Row {
             number: line.number,
             id: id.ok(),
+            is_hidden: line.is_hidden,
             entry,
         }
     }
@@ -145,8 +206,10 @@ impl Roster {
         for (place, column) in self.columns.iter().enumerate() {
             let cell = line.cells.get(place).unwrap_or(&blank);
             match column {
-                Some(column) => (entry.take(*column, cell, order))
-                    .map_err(|problem| self.fault(*column, problem))?,
+                Some(column) => entry.take(*column, cell, order).map_err(|problem| Fault {
+                    column: Some(place),
+                    ..self.fault(*column, problem)
+                })?,
                 None if has_swallowed_rows(cell, self.columns.len()) => {
                     return Err(Fault {
                         column: Some(place),
@@ -156,19 +219,26 @@ impl Roster {
                 None => {}
             }
         }
+        if entry.update.name.is_none() {
+            let whole = name(&whole_name(std::mem::take(&mut entry.names)));
+            entry.update.name = Some(whole.map_err(|it| self.fault(Column::LastName, it))?);
+        }
+        entry.names = Default::default();
         Ok(entry)
     }
 
     /// The first row with an id or a card has it.
-    fn refuse_repeats(&mut self) {
+    pub fn refuse_repeats(&mut self) {
         let (mut ids, mut cards, mut rows) = (
             HashMap::new(),
             HashMap::new(),
             std::mem::take(&mut self.rows),
         );
-        for row in &mut rows {
+        for row in rows.iter_mut().filter(|row| !row.is_hidden) {
             let Some(id) = &row.id else { continue };
-            let first = *ids.entry(id.clone()).or_insert(row.number);
+            let first = *ids
+                .entry(crate::store::appearance(id.as_str()))
+                .or_insert(row.number);
             let own = row
                 .entry
                 .iter()
@@ -184,6 +254,30 @@ impl Roster {
             }
         }
         self.rows = rows;
+    }
+}
+
+/// With no zeros in front, which a spreadsheet drops.
+fn bare(text: &str) -> String {
+    letters(text).trim_start_matches('0').to_owned()
+}
+
+fn parts(cell: &Cell) -> Vec<String> {
+    let (Cell::Text(text) | Cell::Unclear(text)) = cell else {
+        return Vec::new();
+    };
+    let pieces = text
+        .split([',', ';', '\t', '|', '\n'])
+        .chain(text.split([' ', '.']));
+    pieces.chain([&**text]).map(bare).collect()
+}
+
+/// Chinese, Japanese and Korean names have the family's first, and no space.
+fn whole_name([first, last]: [String; 2]) -> String {
+    let is_east_asian = |name: &str| name.chars().all(|c| c >= '\u{2e80}');
+    match is_east_asian(&first) && is_east_asian(&last) {
+        true => last + &first,
+        false => format!("{first} {last}").trim().to_owned(),
     }
 }
 
@@ -206,20 +300,35 @@ impl Entry {
         match column {
             Column::Id => {}
             Column::Name => update.name = Some(name(text(cell)?)?),
-            Column::Group => update.groups = Some(list(cell, parse)?),
-            Column::Card => update.cards = Some(list(cell, |card| parse(intact(card)?))?),
+            Column::FirstName => self.names[0] = text(cell)?.to_owned(),
+            Column::LastName => self.names[1] = text(cell)?.to_owned(),
+            Column::Group => update
+                .groups
+                .get_or_insert_default()
+                .extend(list(cell, parse)?),
+            Column::Card => (update.cards.get_or_insert_default())
+                .extend(list(cell, |card| parse(intact(card)?))?),
             Column::Consent => update.consent = value(cell)?.map(consent).transpose()?,
-            Column::ValidFrom => update.valid_from = Some(moment(cell, order)?),
-            Column::ValidUntil => update.valid_until = Some(moment(cell, order)?),
-            Column::Campus => {
-                let campuses = Some(list(cell, parse)?).filter(|it| !it.is_empty());
-                update.campuses = Some(campuses.unwrap_or_else(Profile::default_campuses));
+            Column::ValidFrom => {
+                let starts = update
+                    .valid_from
+                    .flatten()
+                    .into_iter()
+                    .chain(moment(cell, order)?);
+                update.valid_from = Some(starts.max_by_key(|it| it.start(&TimeZone::UTC)));
             }
+            Column::ValidUntil => {
+                let ends = update
+                    .valid_until
+                    .flatten()
+                    .into_iter()
+                    .chain(moment(cell, order)?);
+                update.valid_until = Some(ends.min_by_key(|it| it.end(&TimeZone::UTC)));
+            }
+            Column::Campus => update.campuses = Some(list(cell, parse)?),
             Column::Shift => update.shift = Some(value(cell)?.map(parse).transpose()?),
             Column::Status => {
-                update.status = value(cell)?
-                    .map(|it| parse(&it.to_lowercase()))
-                    .transpose()?;
+                update.status = update.status.max(value(cell)?.map(status).transpose()?)
             }
             Column::Photo => self.photos = list::<String>(cell, parse)?.into_iter().collect(),
         }
@@ -228,7 +337,9 @@ impl Entry {
 }
 
 fn is_among(words: &[&str], text: &str) -> bool {
-    words.iter().any(|word| word.eq_ignore_ascii_case(text))
+    words
+        .iter()
+        .any(|word| word.eq_ignore_ascii_case(text) || !text.is_ascii() && *word == tidy(text))
 }
 
 fn text(cell: &Cell) -> Result<&str, String> {
@@ -297,6 +408,15 @@ fn name(text: &str) -> Result<String, String> {
     }
 }
 
+fn status(text: &str) -> Result<Status, String> {
+    let wanted = tidy(text).to_lowercase().replace([' ', '-', '_'], "");
+    let is_it = |words: &str| words.split(' ').any(|word| word == wanted);
+    let known = STATUSES.iter().find(|(_, words)| is_it(words));
+    known.map(|(status, _)| *status).ok_or_else(|| {
+        format!("{text:?} is not active, left, suspended or blocked (在职 or 离职); to leave the column out, add --column \"HEADING=ignore\"")
+    })
+}
+
 fn consent(text: &str) -> Result<bool, String> {
     match (is_among(&YES, text), is_among(&NO, text)) {
         (false, false) => Err(format!("{text:?} is not yes or no (是 or 否)")),
@@ -306,8 +426,8 @@ fn consent(text: &str) -> Result<bool, String> {
 
 fn moment(cell: &Cell, order: Option<DateOrder>) -> Result<Option<Moment>, String> {
     if let Cell::Date(clock) = cell {
-        return Ok(Some(dates::of_clock(*clock)));
+        return Ok(Some(Moment::of_clock(*clock)));
     }
     let written = value(cell)?.filter(|text| !is_among(&NO_END, text));
-    written.map(|text| dates::parse(text, order)).transpose()
+    written.map(|text| Moment::read(text, order)).transpose()
 }

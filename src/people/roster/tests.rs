@@ -3,16 +3,20 @@
 use proptest::prelude::*;
 use rust_xlsxwriter::{ExcelDateTime, Format, Workbook};
 
-use super::dates::parse;
 use super::rows::Entry;
 use super::*;
-use crate::sheet::{self, cell_name};
+use crate::dates::DateOrder;
+use crate::sheet::{self, Encodings, cell_name};
 use crate::store::testing::profile;
-use crate::store::{Person, PersonKey, Profile};
+use crate::store::{Moment, Person, PersonKey, Profile, Status};
 
 /// Each row's id and entry, or its cell and problem.
 fn read(bytes: &[u8]) -> Vec<Result<(String, Entry), String>> {
-    let rows = Roster::read(bytes, None, None).unwrap().rows.into_iter();
+    read_as(bytes, &Reading::default())
+}
+
+fn read_as(bytes: &[u8], reading: &Reading) -> Vec<Result<(String, Entry), String>> {
+    let rows = Roster::read(bytes, reading).unwrap().rows.into_iter();
     let gist = |row: rows::Row| match row.entry {
         Ok(entry) => Ok((row.id.unwrap().as_str().to_owned(), entry)),
         Err(it) => Err(format!(
@@ -25,7 +29,10 @@ fn read(bytes: &[u8]) -> Vec<Result<(String, Entry), String>> {
 }
 
 fn refusal(bytes: &[u8]) -> String {
-    Roster::read(bytes, None, None).err().unwrap().to_string()
+    Roster::read(bytes, &Reading::default())
+        .err()
+        .unwrap()
+        .to_string()
 }
 
 const CLEAN: &str = "id,name,group,card,consent,valid_until\n007,\"Zoë, Müller\",R&D,0042,yes,2099-01-31\n8,Bo,,,no,\n";
@@ -40,10 +47,10 @@ fn every_way_of_saving_gives_the_same_people() {
         CLEAN.replace('\n', "\r").into_bytes(),
         format!("\u{feff}sep=,\r\n{}", CLEAN.replace('\n', ",,\r\n\r\n")).into_bytes(),
         CLEAN.replace("\n8", "\nID,Name\n8").replace("007", "\"=\"\"007\"\"\"").replace("0042", "'0042").into_bytes(),
-        b" Employee ID | NAME |Dept|Card No.|Consent|Valid_Until\n007 |Zo\xeb, M\xfcller|R&D|0042|TRUE|31 Jan 2099\n8|Bo||N/A|0".to_vec(),
-        encoding_rs::GB18030.encode(chinese).0.into_owned(),
+        "```\n| Employee ID | NAME |Dept|Card No.|Consent|Valid_Until\n|---|:--|\n|007 |Zoë, Müller|R&D|００４２|TRUE|31 Jan 2099\n|8|Bo||N/A|0\n```".into(),
+        chinese.into(),
         wide(&format!("\u{feff}{chinese}"), u16::to_be_bytes),
-        wide(CLEAN, u16::to_le_bytes),
+        wide(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes),
     ] {
         assert_eq!(read(&variant), read(CLEAN.as_bytes()), "{}", variant.escape_ascii());
     }
@@ -84,10 +91,73 @@ fn a_doubtful_value_is_refused_by_its_cell() {
         refusal(format!("id,name{}", "\n1,a".repeat(100_001)).as_bytes())
             .contains("over 100000 rows")
     );
-    let russian = encoding_rs::WINDOWS_1251
-        .encode("id,name\n1,Иванова Светлана\n2,Петров Сергей")
-        .0;
-    assert!(refusal(&russian).contains("known encoding"));
+}
+
+#[test]
+fn another_encoding_is_refused_by_its_line_until_it_is_named() {
+    for (label, name) in [
+        ("windows-1252", "João"),
+        ("shift_jis", "山田太郎"),
+        ("big5", "陳大文"),
+        ("euc-kr", "김철수"),
+        ("windows-1250", "Łukasz Woźniak"),
+        ("windows-1254", "Şükrü Işık"),
+        ("gbk", "张伟"),
+    ] {
+        let text = format!("id,name\r\n1,Ann\r\n2,{name}\r\n");
+        let bytes = encoding_rs::Encoding::for_label(label.as_bytes())
+            .unwrap()
+            .encode(&text)
+            .0;
+        let why = refusal(&bytes);
+        assert!(
+            why.contains("line 3 is not UTF-8") && why.contains("--encoding"),
+            "{why}"
+        );
+
+        let (own, clean) = (label.parse().ok(), read(text.as_bytes()));
+        let reading = |named, usual| Reading {
+            encodings: Encodings { named, usual },
+            ..Reading::default()
+        };
+        assert_eq!(read_as(&bytes, &reading(own, None)), clean);
+        assert_eq!(read_as(&bytes, &reading(None, own)), clean);
+        assert_eq!(read_as(text.as_bytes(), &reading(None, own)), clean);
+    }
+}
+
+#[test]
+fn the_headings_of_hr_are_read_and_any_other_can_be_mapped() {
+    let clean = read("id,name,valid_from,valid_until,access_status\n1,Ann Lee,2020-01-15,2026-03-31,suspended\n2,张伟,,,active".as_bytes());
+    assert_eq!(
+        clean[0].as_ref().unwrap().1.update.status,
+        Some(Status::Suspended)
+    );
+    for text in [
+        "Emp No,First Name,Last Name,Hire Date,Termination Date,Status\n1,Ann,Lee,15-Jan-20,31-Mar-26,Terminated\n2,伟,张,,,On leave",
+        "工号,姓名,入职日期,离职日期,有效期至,在职状态\n1,Ann Lee,2020年1月15日,2026/3/31,2030/1/1,离职\n2,张伟,,,,在职",
+    ] {
+        assert_eq!(read(text.as_bytes()), clean, "{text}");
+    }
+
+    let odd =
+        b"ID,Personnel,Who,In,Out,Standing,Status\n9,1,Ann Lee,2020-01-15,2026-03-31,left,married";
+    let mapped = |text: &str| Reading {
+        mapping: text.parse().unwrap(),
+        ..Reading::default()
+    };
+    let reading =
+        mapped("personnel=id;Who=name;In=valid_from;Out=valid_until;Standing=status;Status=ignore");
+    assert_eq!(read_as(odd, &reading), clean[..1]);
+    assert!(
+        read_as(odd, &mapped("Who=name"))[0]
+            .as_ref()
+            .is_err_and(|it| it.starts_with("G2 \"married\""))
+    );
+    let unknown = Roster::read(odd, &mapped("Who=name;Badge=card"))
+        .err()
+        .unwrap();
+    assert_eq!(unknown.to_string(), "the roster has no heading \"Badge\"");
 }
 
 #[test]
@@ -137,20 +207,46 @@ fn a_workbooks_cells_are_read_as_they_are_shown_or_refused() {
     let two = book.save_to_buffer().unwrap();
     assert!(refusal(&two).contains("\"Sheet2\" and \"Sheet3\""));
     assert_eq!(
-        Roster::read(&two, Some("Sheet2"), None).unwrap().rows.len(),
+        Roster::read(
+            &two,
+            &Reading {
+                sheet: Some("Sheet2".into()),
+                ..Reading::default()
+            }
+        )
+        .unwrap()
+        .rows
+        .len(),
         5
     );
 }
 
 #[test]
 fn dates_have_many_spellings_and_some_are_refused() {
+    let parse = Moment::read;
     let spellings = "2099-01-31|2099/1/31|2099.1.31|20990131|２０９９年１月３１日|31.01.2099|31/1/2099|1/31/2099|\
         31-Jan-2099|January 31st, 2099|31st Jan 2099|2099-01-31 00:00:00|2099-01-31T23:59:59|1/31/2099 12:00:00 AM";
     for text in spellings.split('|') {
         assert_eq!(parse(text, None), "2099-01-31".parse(), "{text}");
     }
     assert_eq!(parse("2099/1/31 8:30", None), "2099-01-31T08:30".parse());
-    for text in "3/4/2099|3-4-2099|31/01/99|72716|2099-02-30|2099-01|13/13/2099|soon".split('|') {
+    for text in [
+        "15-Jan-20",
+        "2020/1/15",
+        "15.01.2020",
+        "２０２０年１月１５日",
+    ] {
+        let day = Ok(Moment::Day(jiff::civil::date(2020, 1, 15)));
+        assert_eq!(
+            [parse(text, None), text.parse()],
+            [day.clone(), day],
+            "{text}"
+        );
+    }
+    for text in
+        "3/4/2099|3-4-2099|31/01/99|31/01/27|31-Jan-99|72716|2099-02-30|2099-01|13/13/2099|soon"
+            .split('|')
+    {
         assert!(
             parse(text, None).is_err_and(|why| why.contains(text)),
             "{text}"
@@ -182,8 +278,9 @@ proptest! {
             valid_until: until.parse().ok(),
             ..profile(&id)
         };
-        let table = sheet(&[Person { key: PersonKey([0; 16]), profile: profile.clone(), photos: 0 }]);
-        for file in [sheet::csv(&table).unwrap(), sheet::xlsx(&[table]).unwrap()] {
+        let people = [Person { key: PersonKey([0; 16]), profile: profile.clone(), photos: 0 }];
+        let workbook = sheet::xlsx(vec![sheet(&people)], &std::env::temp_dir());
+        for file in [sheet::csv(sheet(&people)).unwrap(), workbook.unwrap()] {
             let (found, entry) = read(&file).remove(0).unwrap();
             let blank = Profile::new(found.parse().unwrap(), String::new());
             prop_assert_eq!(&entry.update.over(blank, jiff::Timestamp::UNIX_EPOCH), &profile);
@@ -193,10 +290,10 @@ proptest! {
     #[test]
     fn no_text_is_a_panic_or_a_row_without_a_verdict(body in "[0-9a,;\"\n\t=':/.年Té -]{0,80}") {
         let text = format!("id,name,valid_until,card\n{body}");
-        for row in Roster::read(text.as_bytes(), None, None).unwrap().rows {
+        for row in Roster::read(text.as_bytes(), &Reading::default()).unwrap().rows {
             prop_assert!(row.entry.is_err() || row.id.is_some());
             prop_assert!((2..=text.lines().count()).contains(&row.number));
         }
-        let _ = parse(&body, None);
+        let _ = Moment::read(&body, None);
     }
 }

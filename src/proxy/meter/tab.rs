@@ -76,7 +76,14 @@ impl Tab {
     /// For a request to the gate API, with the gate whose token it has.
     pub fn at_gate(&mut self, gate: Option<&str>, request: &Request) {
         self.own = true;
-        if let Some(gate) = gate {
+        if let Some(mut gate) = gate {
+            // No erasure reaches a trace or a log, so neither tells one person's phone from another's.
+            if gate.starts_with(crate::store::PHONE_PREFIX) {
+                (gate, self.record.client) = (
+                    crate::store::ANY_PHONE,
+                    std::net::Ipv4Addr::UNSPECIFIED.into(),
+                );
+            }
             let account = self.meter.gate(gate);
             account.tally.add(Count::Requests, 1);
             self.record.gate = Some(account.tally.subject);

@@ -1,6 +1,7 @@
 //! A backup: a tar archive of the data folder's files, encrypted and authenticated under the master
 //! key, which it does not hold.
 
+mod later;
 mod restore;
 mod sealed;
 
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
+pub use later::Later;
 pub use restore::{RestoreError, restore};
 
 use super::spool::{self, FileName, Hold, Spool};
@@ -28,7 +30,7 @@ pub struct Backup {
 }
 
 impl Store {
-    /// Blocks, while doors go on. `others` are further files of the data folder.
+    /// Blocks, while doors go on. `others` are further files and folders of the data folder.
     pub fn backup(&self, others: &[&str]) -> Result<Backup, StoreError> {
         let (folder, spool) = (&self.0.settings.folder, self.0.spool.clone());
         let _hold = spool.hold();
@@ -43,6 +45,12 @@ impl Store {
                 let into = copy.as_os_str().as_encoded_bytes();
                 db::connect(&file)?.execute("VACUUM INTO CAST(? AS TEXT)", [into])?;
                 files.push((name.to_string(), copy));
+            } else if file.is_dir() {
+                let inside = fs::read_dir(&file).map_err(|cause| StoreError::file(&file, cause))?;
+                let inside = inside.flatten().filter(|it| it.path().is_file());
+                files.extend(
+                    inside.map(|it| (format!("{name}/{}", it.file_name().display()), it.path())),
+                );
             } else if file.exists() {
                 files.push((name.to_string(), file));
             }

@@ -5,13 +5,20 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use serde_json::json;
 
-use super::SCRATCH_PREFIX;
 use super::sealed::SealedReader;
+use super::{Later, SCRATCH_PREFIX};
 use crate::store::keys::Key;
 use crate::store::lock::FolderLock;
-use crate::store::{Db, Deed, StoreError, StoreSettings, TokenId, db, read_secret, write_secret};
+use crate::store::{
+    Db, Deed, Door, EventNumber, Gate, StoreError, StoreSettings, TokenId, db, read_secret,
+    write_secret,
+};
+
+/// Event numbers skip one for each millisecond since the backup, and this many more.
+const LEAST_SKIP: i64 = 1_000_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RestoreError {
@@ -25,14 +32,26 @@ pub enum RestoreError {
     NoKey(PathBuf),
     #[error("{} is in the way; restore into a new folder, or move the old one aside", .0.display())]
     InTheWay(PathBuf),
+    #[error(
+        "it would undo every erasure, revocation, block, lockdown and change of rule since the \
+         backup, and those cannot be known: {0}. Name the old data folder with --later DIR, or if \
+         that is lost, agree to this with --accept-stale"
+    )]
+    Stale(String),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
-/// `key` is the backup's master key, which is copied to where the settings expect it.
-pub fn restore(backup: &Path, key: &Path, settings: &StoreSettings) -> Result<(), RestoreError> {
+/// `key` is the backup's master key, which is copied to where the settings expect it. `secrets` are
+/// files that stay as the later folder has them. Returns whether the store is stale.
+pub fn restore(
+    (backup, key): (&Path, &Path),
+    settings: &StoreSettings,
+    later: Later<'_>,
+    secrets: &[&str],
+) -> Result<bool, RestoreError> {
     let master = Key::read(key)?.ok_or_else(|| RestoreError::NoKey(key.to_owned()))?;
     let open = || SealedReader::new(File::open(backup)?, &master);
     io::copy(&mut open()?, &mut io::sink())?;
@@ -53,11 +72,18 @@ pub fn restore(backup: &Path, key: &Path, settings: &StoreSettings) -> Result<()
         .prefix(SCRATCH_PREFIX)
         .tempdir_in(folder)?;
     tar::Archive::new(open()?).unpack(scratch.path())?;
-    note_restore(&StoreSettings {
+    let unpacked = StoreSettings {
         folder: scratch.path().to_owned(),
         master_key: key.to_owned(),
         ..settings.clone()
-    })?;
+    };
+    let is_stale = bring_up_to_date(&unpacked, later, folder)?;
+    for name in secrets.iter().filter(|_| !is_stale) {
+        let last = later
+            .folder
+            .map_or(Ok(None), |it| read_secret(&it.join(name)))?;
+        last.map_or(Ok(()), |it| write_secret(&scratch.path().join(name), &it))?;
+    }
     for entry in walkdir::WalkDir::new(scratch.path()) {
         let file = File::open(entry.map_err(io::Error::from)?.path())?;
         let mode = if file.metadata()?.is_dir() {
@@ -80,7 +106,8 @@ pub fn restore(backup: &Path, key: &Path, settings: &StoreSettings) -> Result<()
     for name in names {
         fs::rename(scratch.path().join(&name), folder.join(&name))?;
     }
-    Ok(File::open(folder)?.sync_all()?)
+    File::open(folder)?.sync_all()?;
+    Ok(is_stale)
 }
 
 fn refuse_existing(
@@ -91,14 +118,68 @@ fn refuse_existing(
     (files.find(|file| file.exists())).map_or(Ok(()), |file| Err(RestoreError::InTheWay(file)))
 }
 
-/// Opening the store also checks its format and its key.
-fn note_restore(settings: &StoreSettings) -> Result<(), StoreError> {
+/// Whether it is stale. Opening the store also checks its format and its key.
+fn bring_up_to_date(
+    settings: &StoreSettings,
+    later: Later<'_>,
+    beside: &Path,
+) -> Result<bool, RestoreError> {
+    let db = Db::open(settings)?;
+    let scratch = tempfile::Builder::new()
+        .prefix(SCRATCH_PREFIX)
+        .tempdir_in(beside)?;
+    let last = later
+        .folder
+        .ok_or_else(|| "no later data folder is at hand".to_owned());
+    let last = match last.and_then(|it| db.open_later(it, &[&settings.master_key], scratch.path()))
+    {
+        Ok(last) => Some(last),
+        // An edge admits nobody until it has caught up with its centre.
+        Err(_) if later.accepts_stale || db.is_of_an_edge()? => None,
+        Err(why) => return Err(RestoreError::Stale(why)),
+    };
+    let is_stale = last.is_none() && !db.is_of_an_edge()?;
+    settle(&db, last.as_ref(), is_stale)?;
+    Ok(is_stale)
+}
+
+fn settle(db: &Db, last: Option<&Db>, is_stale: bool) -> Result<(), StoreError> {
+    let since = Timestamp::now()
+        .duration_since(db.latest_time()?)
+        .as_millis();
+    let transaction = db.sql.unchecked_transaction()?;
+    if !db.is_of_an_edge()? {
+        last.map_or(Ok(()), |last| db.take_away_as(last))?;
+        for gate in db
+            .gates()?
+            .into_iter()
+            .filter(|it| it.door.held_until.is_some())
+        {
+            let door = Door {
+                held_until: None,
+                ..gate.door
+            };
+            db.put_gate(&Gate { door, ..gate })?;
+        }
+    }
+    // Whoever has signed out of the console since stays out.
+    for folder in ["sessions", "links"] {
+        db.prune_notes(folder, &[])?;
+    }
+    let given = last
+        .unwrap_or(db)
+        .kept_events()?
+        .last
+        .max(db.kept_events()?.last);
+    db.skip_events(EventNumber(
+        given.0 + LEAST_SKIP + since.clamp(0, 1 << 35) as i64,
+    ))?;
     let deed = Deed {
         action: "restore",
         person: None,
-        detail: json!({}),
+        detail: json!({ "stale": is_stale }),
     };
-    let db = Db::open(settings)?;
     db.audit(&TokenId::node(), deed)?;
+    transaction.commit()?;
     db.scrub()
 }

@@ -113,9 +113,10 @@ impl Db {
                 mut profile,
                 photos,
             }) => {
-                for card in profile.cards.clone() {
+                for card in &profile.cards | &profile.lost_cards {
                     if is_later(self.card_holder(&card)?.map(|it| it.0))? {
                         profile.cards.remove(&card);
+                        profile.lost_cards.remove(&card);
                     }
                 }
                 self.take_person(PersonKey(replica.key()?), *profile, photos)
@@ -146,7 +147,7 @@ impl Db {
                 let key = PersonKey(replica.key()?);
                 // Someone who has only moved keeps their attendance, which may be on its way up.
                 if replica.state == RecordState::Erased {
-                    self.forget_phones(key)?;
+                    self.forget_attempts(key)?;
                     self.run("UPDATE events SET person = NULL WHERE person = ?", [key])?;
                 }
                 self.drop_person(key)
@@ -198,10 +199,7 @@ impl Db {
         if old.is_none() {
             self.drop_person(key)?;
         }
-        let held: Vec<PhotoKey> =
-            self.all("SELECT key FROM photos WHERE person = ?", [key], |row| {
-                row.get(0)
-            })?;
+        let held = self.photo_keys(key)?;
         let has_lost_one = match &photos {
             Some(photos) => held
                 .iter()

@@ -10,8 +10,9 @@ use serde_bytes::ByteBuf;
 use super::Member;
 use crate::store::ids::Millis;
 use crate::store::{
-    Capture, CaptureNumber, CredentialKind, Db, Direction, EventNumber, Finding, Fingerprint, Gate,
-    InputKind, Occasion, PersonKey, Purpose, Reason, RecordKind, Spooled, StoreError, ZoneId,
+    ANY_PHONE, Capture, CaptureNumber, CredentialKind, Db, Direction, EventNumber, Finding,
+    Fingerprint, Gate, InputKind, Occasion, PHONE_PREFIX, PersonKey, Purpose, Reason, RecordKind,
+    Spooled, StoreError, ZoneId,
 };
 
 const PAGE: u32 = 500;
@@ -83,6 +84,12 @@ impl KeptFrames {
 }
 
 impl Rows {
+    pub const MOST: u32 = PAGE;
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     fn values(self) -> impl Iterator<Item = Vec<Value>> {
         let value = |cell| match cell {
             Cell::Null => Value::Null,
@@ -250,7 +257,7 @@ impl Db {
                 continue;
             }
             let gates_zone = gate.parse().map_or(Ok(None), |id| self.gate_by_id(&id))?;
-            let is_own_gate = match gates_zone {
+            let is_own_gate = match &gates_zone {
                 Some(it) => self
                     .replica(&from.campus, (RecordKind::Gate, &it.key.0))?
                     .is_some(),
@@ -260,15 +267,24 @@ impl Db {
                 forged += 1;
                 continue;
             }
+            // Its holder has been erased while this was on its way.
+            let is_orphan = gate.starts_with(PHONE_PREFIX)
+                && gates_zone.is_none()
+                && self.person_of(from, person)?.is_none();
+            if is_orphan {
+                *gate = ANY_PHONE.to_owned();
+            }
             *person = self
                 .person_of(from, person)?
                 .map_or(Value::Null, |key| Value::Blob(key.0.into()));
-            // A gate that lost one node's answer has asked another.
+            // A gate that lost one node's answer has asked another. The limit is for one that never changes its trace id.
             let twin = "
                 SELECT EXISTS (
-                    SELECT 1 FROM events
-                    WHERE gate = ?2 AND captured_at BETWEEN ?3 - 60000 AND ?3 + 60000
-                      AND (trace_id, decision, attendance, late) = (?4, ?5, ?6, ?7) AND person IS ?1 AND node IS NOT ?8
+                    SELECT 1 FROM (
+                        SELECT * FROM events INDEXED BY events_by_trace
+                        WHERE trace_id = ?4 AND captured_at BETWEEN ?3 - 60000 AND ?3 + 60000 LIMIT 64
+                    )
+                    WHERE (gate, decision, attendance, late) = (?2, ?5, ?6, ?7) AND person IS ?1 AND node IS NOT ?8
                 )";
             if self.one(
                 twin,

@@ -17,6 +17,8 @@ pub struct Footing {
     pub fresh_at: Option<Timestamp>,
     pub faces: Faces,
     pub code_key: Vec<u8>,
+    /// The centre's, for an edge that has none.
+    pub time_zone: Option<String>,
     /// By journal: what the centre has confirmed.
     pub archived: [i64; 4],
 }
@@ -28,6 +30,11 @@ impl Db {
             true => self.note("footing"),
             false => Ok(None),
         }
+    }
+
+    /// Whatever the settings that it was opened with.
+    pub(in crate::store) fn is_of_an_edge(&self) -> Result<bool, StoreError> {
+        Ok(self.note::<Footing>("footing")?.is_some())
     }
 
     pub fn put_footing(&self, footing: &Footing) -> Result<(), StoreError> {

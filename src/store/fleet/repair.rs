@@ -11,8 +11,8 @@ use serde_json::json;
 use super::{Body, Replica};
 use crate::store::error::unless_damaged;
 use crate::store::{
-    CampusId, Db, Deed, ErasureCause, Faces, Gate, GateKey, PersonKey, Profile, RecordKind,
-    RecordState, Status, StoreError, TokenId,
+    CampusId, Db, Deed, ErasureCause, Faces, GateKey, PersonKey, RecordKind, RecordState,
+    StoreError, TokenId,
 };
 
 const PAGE: usize = 500;
@@ -129,49 +129,30 @@ impl Db {
                 let Some(person) = unless_damaged(self.person(PersonKey(replica.key()?)))? else {
                     return Ok(());
                 };
-                let (key, mut profile) = (person.key, person.profile);
+                let key = person.key;
                 match (state, body) {
                     (RecordState::Erased, _) => {
                         return self.erase_person(key, ErasureCause::Request, &by).map(drop);
                     }
-                    (RecordState::Left, _) => drop(profile.campuses.remove(campus)),
-                    (
-                        _,
-                        Some(Body::Person {
-                            profile: later,
-                            photos,
-                        }),
-                    ) => {
-                        narrow(&mut profile, *later, self);
+                    (RecordState::Live, Some(Body::Person { profile, photos })) => {
                         let is_pinned = self.campus_or_new(campus)?.faces == Faces::Pinned;
-                        let held: Vec<[u8; 16]> =
-                            self.all("SELECT key FROM photos WHERE person = ?", [key], |row| {
-                                row.get(0)
-                            })?;
-                        if !is_pinned
-                            && held
-                                .iter()
-                                .any(|held| photos.iter().flatten().all(|(photo, _)| photo != held))
-                        {
-                            self.erase_face(key)?;
-                        }
+                        let photos =
+                            Vec::from_iter(photos.iter().flatten().map(|(photo, _)| *photo));
+                        self.narrow_person(person, *profile, (!is_pinned).then_some(&photos))?;
                     }
-                    _ => {}
+                    _ => {
+                        let mut profile = person.profile;
+                        profile
+                            .campuses
+                            .retain(|it| state != RecordState::Left || it != campus);
+                        self.put_person(profile)?;
+                    }
                 }
-                concerns = Some(self.put_person(profile)?.key);
+                concerns = Some(key);
             }
             (RecordKind::Gate, state, body) => match (self.gate(GateKey(replica.key()?))?, body) {
                 (Some(gate), _) if state != RecordState::Live => drop(self.revoke_gate(&gate.id)?),
-                (Some(gate), Some(Body::Gate(later))) => {
-                    let certificate = gate
-                        .certificate
-                        .filter(|own| Some(*own) == later.certificate);
-                    self.put_gate(&Gate {
-                        certificate,
-                        rights: &gate.rights & &later.rights,
-                        ..gate
-                    })?;
-                }
+                (Some(gate), Some(Body::Gate(later))) => self.narrow_gate(gate, &later)?,
                 _ => return Ok(()),
             },
             // A live token in a later version is another one under the same id.
@@ -192,20 +173,4 @@ impl Db {
             },
         )
     }
-}
-
-fn narrow(profile: &mut Profile, later: Profile, db: &Db) {
-    if later.status != Status::Active && profile.status != Status::Blocked {
-        profile.status = later.status;
-    }
-    if later.consented_at.is_none() {
-        (profile.consented_at, profile.withdrawn_at) = (None, later.withdrawn_at);
-    }
-    let ends = [profile.valid_until, later.valid_until]
-        .into_iter()
-        .flatten();
-    profile.valid_until = ends.min_by_key(|end| end.end(db.time_zone()));
-    profile.groups.retain(|group| later.groups.contains(group));
-    profile.cards.retain(|card| later.cards.contains(card));
-    profile.code_serial = profile.code_serial.max(later.code_serial);
 }

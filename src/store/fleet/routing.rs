@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use rusqlite::types::Value;
 
 use super::replicas::TAG_BITS;
-use super::{Body, Record, Replica};
+use super::{Body, Campus, Record, Replica};
 use crate::store::error::unless_damaged;
 use crate::store::{
     CampusId, Db, Digest, Faces, GateKey, PersonKey, RecordKind, RecordState, StoreError,
@@ -17,7 +17,6 @@ const ROUTED_AT_ONCE: u32 = 256;
 const SENT_AT_ONCE: u32 = 512;
 
 pub struct Outgoing {
-    pub campus: CampusId,
     pub record: Record,
     /// It goes in the first lane as well.
     pub is_first: bool,
@@ -238,40 +237,44 @@ impl Db {
         self.run(sql, [campus]).map(drop)
     }
 
-    pub fn has_unsent(&self) -> Result<bool, StoreError> {
+    pub fn has_unsent(&self, campus: &CampusId) -> Result<bool, StoreError> {
         self.one(
-            "SELECT EXISTS (SELECT 1 FROM replicas WHERE unsent > 0)",
-            [],
+            "SELECT EXISTS (SELECT 1 FROM replicas WHERE unsent > 0 AND campus = ?)",
+            [campus],
             |row| row.get(0),
         )
     }
 
     /// A page, the most urgent first. One whose subject has just gone waits to be routed again.
-    pub fn unsent(&self) -> Result<Vec<Outgoing>, StoreError> {
-        let faces = BTreeMap::from_iter(self.campuses()?.into_iter().map(|it| (it.id, it.faces)));
-        let sql = "SELECT * FROM replicas WHERE unsent > 0 ORDER BY unsent DESC, version LIMIT ?";
-        let rows = self.all(sql, [SENT_AT_ONCE], |row| {
-            Ok((
-                row.get("campus")?,
-                Replica::read(row)?,
-                row.get("is_first")?,
-            ))
+    pub fn unsent(&self, campus: &Campus) -> Result<Vec<Outgoing>, StoreError> {
+        let sql = "SELECT * FROM replicas WHERE unsent > 0 AND campus = ? ORDER BY unsent DESC, version LIMIT ?";
+        let rows = self.all(sql, (&campus.id, SENT_AT_ONCE), |row| {
+            Ok((Replica::read(row)?, row.get("is_first")?))
         })?;
         let mut page = Vec::new();
-        for (campus, replica, is_first) in rows {
-            let body = match (replica.state, faces.get(&campus)) {
-                (RecordState::Live, Some(faces)) => self.body(&replica, *faces)?,
+        for (replica, is_first) in rows {
+            let body = match replica.state {
+                RecordState::Live => self.body(&replica, campus.faces)?,
                 _ => None,
             };
             if body.is_some() || replica.state != RecordState::Live {
                 page.push(Outgoing {
-                    campus,
                     record: Record { replica, body },
                     is_first,
                 });
             }
         }
         Ok(page)
+    }
+
+    /// Whether anything of anyone's may have been erased since then.
+    pub fn has_restricted_since(
+        &self,
+        campus: &CampusId,
+        time: Timestamp,
+    ) -> Result<bool, StoreError> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM replicas WHERE is_first AND version > ? AND campus = ? AND kind = 'person')";
+        self.one(sql, (time.as_microsecond(), campus), |row| row.get(0))
     }
 
     pub fn mark_sent(&self, campus: &CampusId, sent: &Replica) -> Result<(), StoreError> {

@@ -28,9 +28,10 @@ fn publish(db: &Db) -> Vec<Record> {
     while !db.is_routed().unwrap() {
         db.route_changes().unwrap();
     }
-    let page = db.unsent().unwrap();
+    let campus = db.campus_or_new(&CampusId::default()).unwrap();
+    let page = db.unsent(&campus).unwrap();
     page.iter()
-        .for_each(|it| db.mark_sent(&it.campus, &it.record.replica).unwrap());
+        .for_each(|it| db.mark_sent(&campus.id, &it.record.replica).unwrap());
     page.into_iter().map(|it| it.record).collect()
 }
 

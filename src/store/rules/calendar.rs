@@ -54,10 +54,9 @@ impl Calendar {
 }
 
 fn date(text: &str) -> Result<Date, String> {
-    Date::strptime("%Y-%m-%d", text.trim())
-        .ok()
+    Some(crate::dates::day(text)?)
         .filter(|date| date.year() >= 1970)
-        .ok_or_else(|| format!("{text:?} is not a date; write it like 2026-10-01"))
+        .ok_or_else(|| format!("{text:?} is before 1970"))
 }
 
 impl FromStr for Holiday {

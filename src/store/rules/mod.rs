@@ -7,6 +7,8 @@ mod stored;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use jiff::{Timestamp, ZonedDateTime};
 
 pub use calendar::{Calendar, Holiday, Workday};
@@ -15,6 +17,9 @@ pub use schedule::{Hours, Schedule, Shift, Timetable};
 pub use stored::Rule;
 
 use super::{Direction, Profile, Reason, RuleId, Status, Zone};
+
+/// For this long after their entry, or the end of their validity, someone can still get out.
+pub const EXIT_GRACE: Duration = Duration::from_secs(24 * 3600);
 
 /// Someone at a gate.
 #[derive(Debug, Clone)]
@@ -68,9 +73,22 @@ impl Profile {
 
 /// `Matched`, or the first rule that refuses. `hours` are those of the zone's schedules for them.
 pub fn verdict(person: &Profile, zone: &Zone, hours: &[Timetable], passage: &Passage) -> Reason {
-    if let Some(refusal) = person.barred(&passage.at).or(zone.excludes(person)) {
-        return refusal;
-    }
+    let has_just_ended = || {
+        let end = person.valid_until.map(|it| it.end(passage.at.time_zone()));
+        end.is_some_and(|end| {
+            passage.at.timestamp().duration_since(end).unsigned_abs() < EXIT_GRACE
+        })
+    };
+    let is_exit = passage.direction == Some(Direction::Out);
+    let barred = person.barred(&passage.at);
+    let barred = barred.filter(|why| !(*why == Reason::Expired && is_exit && has_just_ended()));
+    barred
+        .or(zone.excludes(person))
+        .unwrap_or_else(|| verdict_at_door(zone, hours, passage))
+}
+
+/// The same for someone whom the zone takes.
+fn verdict_at_door(zone: &Zone, hours: &[Timetable], passage: &Passage) -> Reason {
     let clock = passage.at.datetime();
     match passage.direction {
         _ if zone.card_and_face && !passage.with_card => Reason::CardRequired,

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
 
+use crate::dates::{self, DateOrder};
 use crate::store::ids::json_text;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,6 +23,23 @@ json_text!(
 );
 
 impl Moment {
+    /// As a spreadsheet has it, where midnight and the last minute both stand for the whole day.
+    pub fn of_clock(clock: DateTime) -> Self {
+        match (clock.hour(), clock.minute()) {
+            (0, 0) | (23, 59) => Self::Day(clock.date()),
+            _ => Self::Clock(clock),
+        }
+    }
+
+    /// In any of the ways that people write it.
+    pub fn read(text: &str, order: Option<DateOrder>) -> Result<Self, String> {
+        if let Ok(instant) = text.parse() {
+            return Ok(Self::Instant(instant));
+        }
+        let (day, time) = dates::parse(text, order)?;
+        Ok(time.map_or(Self::Day(day), |time| Self::of_clock(day.to_datetime(time))))
+    }
+
     pub fn start(self, zone: &TimeZone) -> Timestamp {
         let clock = match self {
             Self::Day(day) => day.to_datetime(Time::midnight()),
@@ -47,14 +65,13 @@ impl FromStr for Moment {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let read = || match text.contains(['T', 't', ' ']) {
+        // The standard's form is exact to the minute, and is what the store keeps.
+        let standard = || match text.contains(['T', 't', ' ']) {
             _ if !text.starts_with(|c: char| c.is_ascii_digit()) => None,
             true => (text.parse().map(Self::Instant).ok()).or(text.parse().map(Self::Clock).ok()),
             false => text.parse().map(Self::Day).ok(),
         };
-        read().ok_or_else(|| {
-            format!("{text:?} is not a date; write it like 2026-12-31 or 2026-12-31T18:00")
-        })
+        standard().map_or_else(|| Self::read(text, None), Ok)
     }
 }
 

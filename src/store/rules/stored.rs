@@ -4,8 +4,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Calendar, Hours, Passage, Schedule, Shift, Timetable, verdict};
+use super::{
+    Calendar, EXIT_GRACE, Hours, Passage, Schedule, Shift, Timetable, verdict, verdict_at_door,
+};
 use crate::store::changes::Subject;
+use crate::store::error::unless_damaged;
 use crate::store::ids::{Json, Millis};
 use crate::store::{Db, Direction, Person, PersonKey, Reason, RuleId, StoreError, Zone};
 
@@ -71,7 +74,47 @@ impl Db {
                 hours.push(self.timetable(schedule.hours, schedule.calendar.as_ref())?);
             }
         }
-        Ok(verdict(&person.profile, zone, &hours, passage))
+        let (reason, at) = (verdict(&person.profile, zone, &hours, passage), &passage.at);
+        Ok(match (reason, passage.direction, &person.profile.visit) {
+            (Reason::Matched, Some(Direction::Out), _) => reason,
+            (_, Some(Direction::Out), _)
+                if self.is_inside(person.key, Some(zone), at.timestamp())? =>
+            {
+                verdict_at_door(zone, &hours, passage)
+            }
+            (Reason::Matched, _, Some(visit)) => match unless_damaged(self.person(visit.host))? {
+                Some(host)
+                    if host
+                        .profile
+                        .barred(at)
+                        .or(zone.excludes(&host.profile))
+                        .is_none() =>
+                {
+                    reason
+                }
+                _ => Reason::NotInvited,
+            },
+            _ => reason,
+        })
+    }
+
+    /// Whether their last passage in the day before `now` was inwards. A gate with no direction
+    /// counts as an entrance where there are exits.
+    pub(in crate::store) fn is_inside(
+        &self,
+        person: PersonKey,
+        zone: Option<&Zone>,
+        now: Timestamp,
+    ) -> Result<bool, StoreError> {
+        let sql = "
+            SELECT coalesce(direction = 'in', EXISTS (SELECT 1 FROM gates WHERE direction = 'out'))
+            FROM events INDEXED BY events_by_person
+            WHERE person = ?1 AND captured_at >= ?2 AND captured_at < ?3 AND zone = coalesce(?4, zone)
+              AND decision = 'allow' AND NOT late AND gate NOT GLOB 'phone-*'
+            ORDER BY captured_at DESC LIMIT 1";
+        let since = Millis(now.saturating_sub(EXIT_GRACE).unwrap_or(now));
+        let values = (person, since, Millis(now), zone.map(|it| &it.id));
+        Ok(self.find(sql, values, |row| row.get(0))?.unwrap_or(false))
     }
 
     pub fn inside_until(

@@ -161,6 +161,16 @@ async fn a_backup_has_the_frames_of_a_capture_that_is_settled_meanwhile() {
     backup.write_to(fs::File::create(&file).unwrap()).unwrap();
 
     let settings = StoreSettings::in_folder(&elsewhere.path().join("data"));
-    restore(&file, &folder.path().join("master.key"), &settings).unwrap();
+    let later = Later {
+        folder: None,
+        accepts_stale: true,
+    };
+    restore(
+        (&file, &folder.path().join("master.key")),
+        &settings,
+        later,
+        &[],
+    )
+    .unwrap();
     holds_all(&settings, ann);
 }

@@ -89,6 +89,7 @@ async fn the_follower_has_a_change_before_its_writer_hears_of_it() {
 
     let key = write(&store, |db| enrol(db, "ann")).await;
     let enrolled = Change::Person {
+        is_barred: false,
         key,
         templates: vec![template()],
         campuses: Profile::default_campuses(),

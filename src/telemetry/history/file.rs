@@ -11,7 +11,7 @@ use rusqlite::{Connection, TransactionBehavior};
 pub const FILE: &str = "telemetry.db";
 
 /// Format N is the first N steps. A released step is never edited.
-const STEPS: &[&str] = &[include_str!("1.sql")];
+const STEPS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
 /// "MNST", in the file's header.
 const APPLICATION_ID: i64 = 0x4d4e_5354;
 /// The wait for another process's transaction, as during an upgrade.
@@ -32,12 +32,17 @@ pub fn writer(file: &Path) -> Result<Connection> {
     format(&sql)?;
     sql.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
     let setup = sql.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    for (done, step) in STEPS.iter().enumerate().skip(format(&setup)?) {
+    let found = format(&setup)?;
+    for (done, step) in STEPS.iter().enumerate().skip(found) {
         setup.execute_batch(step)?;
         setup.pragma_update(None, "application_id", APPLICATION_ID)?;
         setup.pragma_update(None, "user_version", done as u32 + 1)?;
     }
     setup.commit()?;
+    if found == 1 {
+        // Free pages have phones' traces too. It fails for lack of room, which is no reason to stop.
+        let _ = sql.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);");
+    }
     Ok(sql)
 }
 

@@ -15,7 +15,8 @@ CREATE TABLE usage (
     cache_misses   INTEGER NOT NULL,
     cache_bypasses INTEGER NOT NULL,
     stream_micros  INTEGER NOT NULL,
-    PRIMARY KEY (minute, kind, name)
+    node           INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (minute, kind, name, node)
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE activity (
@@ -53,7 +54,7 @@ CREATE TABLE traces (
 
 CREATE INDEX traces_by_age ON traces (why, started_micros);
 
-INSERT INTO usage VALUES (29969300, 'gate', '东门', 1, 2, 3, 4, 5, 6, 7, 8, 9000000);
+INSERT INTO usage VALUES (29969300, 'gate', '东门', 1, 2, 3, 4, 5, 6, 7, 8, 9000000, 0);
 INSERT INTO engine VALUES (29969300, 5000000, 4000000);
 INSERT INTO compression VALUES (29969300, 'a.test/', 2, 30);
 INSERT INTO activity VALUES (29969300, 'gate', '东门',

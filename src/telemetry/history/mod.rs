@@ -46,6 +46,7 @@ pub(super) struct History {
     activity: HashMap<usize, (&'static Subject, Activity)>,
     activity_saved: Instant,
     pruned_in: Option<i64>,
+    pub may_prune: bool,
 }
 
 impl History {
@@ -71,6 +72,7 @@ impl History {
             activity: HashMap::new(),
             activity_saved: Instant::now(),
             pruned_in: None,
+            may_prune: true,
         })
     }
 
@@ -112,7 +114,7 @@ impl History {
         }
         load.add(&sql, minute)?;
         traces::add(&sql, &unsaved.traces)?;
-        if self.pruned_in.replace(minute) != Some(minute) {
+        if self.may_prune && self.pruned_in.replace(minute) != Some(minute) {
             prune(&sql, minute, self.usage_retention)?;
         }
         sql.commit()?;

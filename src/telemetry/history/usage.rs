@@ -123,7 +123,11 @@ pub fn archive(sql: &Connection, node: u32, lines: &[UsageLine]) -> rusqlite::Re
             cache_bypasses = max(cache_bypasses, excluded.cache_bypasses),
             stream_micros = max(stream_micros, excluded.stream_micros)",
     )?;
-    for line in lines {
+    // An edge of the first release names each phone.
+    for line in lines
+        .iter()
+        .filter(|it| it.kind != Kind::Gate || !it.name.starts_with("phone-"))
+    {
         let key = [
             line.minute.into(),
             line.kind.name().to_owned().into(),

@@ -5,15 +5,6 @@ use std::fs;
 use super::*;
 use crate::recognition::photos::*;
 
-async fn offline(node: &Node, line: &str) -> Output {
-    run(menshen(&node.path("")).args(line.split(' '))).await
-}
-
-async fn stop(node: &mut Node) {
-    node.terminate().await;
-    assert!(node.exit_status().await.success());
-}
-
 #[tokio::test]
 #[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
 async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
@@ -86,7 +77,7 @@ async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
         assert!(!node.path("data").exists());
     }
 
-    let restored = offline(node, restore).await;
+    let restored = offline(node, &format!("{restore} --accept-stale")).await;
     assert!(
         restored.success && !node.path("data/master.key").exists(),
         "{restored:?}"

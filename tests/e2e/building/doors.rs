@@ -64,6 +64,7 @@ async fn a_face_a_card_and_a_code_meet_the_same_rules_and_the_check_foretells_th
         ),
         ("people set ann --status blocked", "blocked"),
         ("people set ann --status active", "matched"),
+        ("people groups --add guards", "matched"),
         (
             "zones set default --groups guards --group-schedules=",
             "not_in_group",
@@ -141,7 +142,7 @@ async fn anti_passback_lets_one_entry_through_until_they_leave_or_are_forgiven()
     command(&node, "people add ann --name Ann --cards 1").await;
     command(&node, "zones set default --anti-passback-minutes 600").await;
     let entrance = gate(&node, "a --direction in").await;
-    command(&node, "gates add b --token-file b.token").await;
+    command(&node, "gates add b --direction in --token-file b.token").await;
     let pass = async |node: &Node, way| {
         let url = format!("https://localhost:{}", node.address(Protocol::H3).port());
         let flags = format!(
@@ -169,7 +170,7 @@ async fn anti_passback_lets_one_entry_through_until_they_leave_or_are_forgiven()
     let hour_ago = Timestamp::now() - SignedDuration::from_hours(1);
     let old_exit = format!("card=1&purpose=attendance&direction=out&captured_at={hour_ago}");
     assert_eq!(
-        present(&gate(&node, "c").await, &old_exit, "").await,
+        present(&gate(&node, "c --direction in").await, &old_exit, "").await,
         "matched ann"
     );
     assert_eq!(pass(&node, "in").await, "passback");
@@ -182,6 +183,7 @@ async fn a_visitor_goes_where_their_host_may_take_them_and_is_erased_at_the_end(
     let node = without_models().await;
     command(&node, "people add ann --name Ann --groups lab").await;
     command(&node, "zones set lab --groups lab").await;
+    command(&node, "people groups --add guards").await;
     command(&node, "zones set vault --groups guards").await;
     let (lobby, lab) = (
         gate(&node, "lobby").await,

@@ -36,10 +36,9 @@ async fn each_sample_gives_the_same_people_and_a_second_run_changes_nothing() {
     };
     assert_eq!(run("workbook.xlsx").await.json()["photos"]["added"], 12);
     let state = async || {
-        [
-            json_of(&node, "people list").await,
-            json_of(&node, "audit verify").await,
-        ]
+        let mut log = json_of(&node, "audit list").await;
+        (log.as_array_mut().unwrap()).retain(|entry| entry["person"].is_object());
+        [json_of(&node, "people list").await, log]
     };
     let before = state().await;
     assert_eq!(
@@ -47,6 +46,13 @@ async fn each_sample_gives_the_same_people_and_a_second_run_changes_nothing() {
         ["00001 4", "00002 4", "00003 4", "00004 0"]
     );
 
+    assert!(
+        run("chinese-excel.csv")
+            .await
+            .complaint()
+            .contains("--encoding")
+    );
+    command(&node, "campuses set default --encoding gbk").await;
     for name in [
         "clean.csv",
         "chinese-excel.csv",
@@ -239,7 +245,9 @@ async fn a_dry_run_names_what_is_easy_to_get_wrong() {
     )
     .unwrap();
 
-    let said = command(&node, "people import r.csv --dry-run").await.stdout;
+    let said = command(&node, "people import r.csv --dry-run --overwrite")
+        .await
+        .stdout;
 
     assert!(
         said.contains("C2: this withdraws the consent of \"ann\" and erases their face"),
@@ -249,8 +257,9 @@ async fn a_dry_run_names_what_is_easy_to_get_wrong() {
         said.contains("D3: \"a，b\" is taken as one group"),
         "{said}"
     );
+    command(&node, "people groups --add empty").await;
     assert!(
-        command(&node, "zones set z --groups typo")
+        command(&node, "zones set z --groups empty")
             .await
             .stderr
             .contains("nobody is in the group")

@@ -3,8 +3,13 @@
 mod backups;
 mod console;
 mod doors;
+mod edits;
 mod importing;
+mod leaving;
+mod names;
+mod nightly;
 mod privacy;
+mod restoring;
 mod roles;
 mod walk;
 
@@ -17,7 +22,7 @@ use crate::harness::*;
 use crate::recognition::support::*;
 
 /// A node with the gate API whose engine never comes up.
-async fn without_models() -> Node {
+pub async fn without_models() -> Node {
     let site = "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/v1/\"\nservice = \"gates\"";
     let setup = Node::with_sites(site).recognition("models = 'nowhere'");
     setup.start_unready().await
@@ -59,6 +64,22 @@ pub fn columns(list: &Value, fields: &[&str]) -> Vec<String> {
     let cell = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
     let row = |row: &Value| Vec::from_iter(fields.iter().map(|it| cell(&row[it]))).join(" ");
     list.as_array().unwrap().iter().map(row).collect()
+}
+
+/// The day that is this many from today.
+pub fn day(from_today: i64) -> jiff::civil::Date {
+    let then = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24 * from_today);
+    jiff::tz::TimeZone::UTC.to_datetime(then).date()
+}
+
+/// A command that needs no running node.
+pub async fn offline(node: &Node, line: &str) -> Output {
+    run(menshen(&node.path("")).args(line.split(' '))).await
+}
+
+async fn stop(node: &mut Node) {
+    node.terminate().await;
+    assert!(node.exit_status().await.success());
 }
 
 fn zip_of(files: &[(&str, &[u8])]) -> Vec<u8> {

@@ -30,7 +30,7 @@ const ROUTES: &str = "
     op*   DELETE zones/{id}, PUT schedules/{id}, DELETE schedules/{id}, PUT calendars/{id}
     op*   DELETE calendars/{id}, PUT shifts/{id}, DELETE shifts/{id}, POST purge, POST explain, POST reload
     op    POST gates/{id}/certificate, DELETE gates/{id}/certificate
-    opa*  GET nodes, GET changes, GET campuses, GET rollout, GET embedder, GET recognition
+    opa*  GET nodes, GET changes, GET clock, GET retention, GET rollout, GET embedder, GET recognition
     o     POST nodes, DELETE nodes/{id}, PUT campuses/{id}, POST rollout, DELETE rollout
     o     PUT embedder, POST embedder/files, POST embedder/rollback
     op    POST gates/{id}/door, GET gates/{id}/code
@@ -39,6 +39,11 @@ const ROUTES: &str = "
     opeas GET session, DELETE session, POST session/links
     ope   POST photos/check, DELETE people/{id}/learned
     opa*  GET timeline
+    opea  GET campuses
+    ope   POST people/{id}/discard
+    op    GET people/{id}/archive
+    op*   PUT groups/{id}, DELETE groups/{id}, POST clock
+    o     POST retention
     opas  GET events, POST tickets
     oa*   GET audit, GET audit/verify
     o     GET tokens, POST tokens, DELETE tokens/{id}, POST backup, POST upgrade";
@@ -127,6 +132,7 @@ async fn every_route_takes_its_roles_and_no_other() {
 async fn a_token_that_is_limited_to_a_zone_sees_and_gives_nothing_of_another() {
     let node = without_models().await;
     for zone in ["lab", "vault"] {
+        command(&node, &format!("people groups --add {zone}")).await;
         command(&node, &format!("zones set {zone} --groups {zone}")).await;
         command(
             &node,
@@ -283,6 +289,10 @@ async fn each_change_and_export_is_in_the_audit_log_under_its_token() {
             "attendance correct ann 2026-01-05 --excused --note ill",
             "attendance.correct",
         ),
+        ("attendance", "attendance.report"),
+        ("people list", "people.list"),
+        ("events", "events.search"),
+        ("people archive ann", "person.archive"),
         ("attendance --out a.csv", "attendance.export"),
         ("people export p.xlsx", "people.export"),
         ("people erase ann", "person.erase"),

@@ -37,7 +37,7 @@ async fn a_manager_gets_from_a_spreadsheet_to_a_report() {
         .start()
         .await;
 
-    let import = "people import staff.csv --photos photos.zip";
+    let import = "people import staff.csv --photos photos.zip --encoding gbk";
     let dry = try_command(&node, &format!("{import} --dry-run")).await;
     assert!(
         dry.stdout.contains("Row 8, cell F8: rejected") && !dry.success,

@@ -2,11 +2,14 @@
 
 mod down;
 mod embedder;
+mod erasure;
 mod faces;
 mod isolation;
 mod joining;
+mod model;
 mod recognition;
 mod rollout;
+mod streams;
 pub mod support;
 mod up;
 mod warm_up;

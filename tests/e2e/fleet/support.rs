@@ -88,6 +88,9 @@ impl Nats {
             .current_dir(&self.folder)
             .stdin(Stdio::null())
             .kill_on_drop(true);
+        if self.hosts.len() > 1 {
+            command.args(["--cluster", &format!("nats://{}:6222", self.host)]);
+        }
         self.process = Some(
             command
                 .spawn()
@@ -115,15 +118,12 @@ impl Nats {
 
     /// Whether any file of its streams has these bytes.
     pub fn holds(&self, bytes: &[u8]) -> bool {
-        fn under(path: &std::path::Path, bytes: &[u8]) -> bool {
-            match fs::read_dir(path) {
-                Ok(entries) => entries.flatten().any(|it| under(&it.path(), bytes)),
-                Err(_) => {
-                    memchr::memmem::find(&fs::read(path).unwrap_or_default(), bytes).is_some()
-                }
-            }
-        }
-        under(&self.folder.path().join("streams"), bytes)
+        !files_with(&self.folder.path().join("streams"), bytes).is_empty()
+    }
+
+    /// The centre's view of its streams.
+    pub async fn jetstream(&self) -> async_nats::jetstream::Context {
+        async_nats::jetstream::new(self.client("centre", "_INBOX").await)
     }
 
     pub async fn client(&self, user: &str, inbox: &str) -> async_nats::Client {
@@ -139,7 +139,7 @@ impl Nats {
             .unwrap()
     }
 
-    fn node(&self, role: &str, user: &str) -> Setup {
+    pub fn node(&self, role: &str, user: &str) -> Setup {
         let urls = Vec::from_iter(self.hosts.iter().map(|host| format!("tls://{host}:4222")));
         let ca = self.folder.path().join("nats-ca.pem");
         let login = format!(
@@ -165,6 +165,19 @@ impl Nats {
         self.edge_with(campus, &invite(centre, id, campus).await)
             .start()
             .await
+    }
+}
+
+pub fn files_with(path: &std::path::Path, bytes: &[u8]) -> Vec<std::path::PathBuf> {
+    match fs::read_dir(path) {
+        Ok(entries) => entries
+            .flatten()
+            .flat_map(|it| files_with(&it.path(), bytes))
+            .collect(),
+        Err(_) => Vec::from_iter(
+            memchr::memmem::find(&fs::read(path).unwrap_or_default(), bytes)
+                .map(|_| path.to_owned()),
+        ),
     }
 }
 
@@ -269,6 +282,7 @@ pub async fn restore(node: &mut Node, backup: &str) {
         "key",
         "--data-dir",
         "data",
+        "--accept-stale",
     ]))
     .await;
     assert!(restored.success, "{restored:?}");

@@ -30,7 +30,18 @@ async fn forty_gates_get_their_files_and_one_mistake_adds_none() {
         "{refused:?}"
     );
 
-    std::fs::write(node.path("g.csv"), encoding_rs::GBK.encode(&file).0).unwrap();
+    std::fs::write(
+        node.path("g.csv"),
+        encoding_rs::GBK.encode(&format!("```\n{file}\n```")).0,
+    )
+    .unwrap();
+    assert!(
+        try_command(&node, &line)
+            .await
+            .complaint()
+            .contains("--encoding")
+    );
+    let line = format!("{line} --encoding gbk");
     assert_eq!(
         json_of(&node, &line).await["added"]
             .as_array()

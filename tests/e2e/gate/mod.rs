@@ -1,6 +1,7 @@
 //! The program on a gate, on its own and unattended, and people's phones.
 
 mod commissioning;
+mod faults;
 mod nodes;
 mod offline;
 mod phones;

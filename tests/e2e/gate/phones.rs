@@ -113,6 +113,7 @@ async fn clocking_out_by_phone_does_not_clear_anti_passback() {
     let building = Building::new(Protocol::H3).await;
     let (node, door) = (&building.node, building.gate());
     command(node, "people set ann --cards 9").await;
+    command(node, "gates set lobby --direction in").await;
     command(node, "zones set default --anti-passback-minutes 720").await;
     let anns = phone(node, "ann").await;
     assert_eq!(

@@ -192,8 +192,8 @@ async fn changes_and_orders_reach_a_running_gate_and_hold_when_the_node_has_gone
 async fn a_program_that_is_stopped_leaves_no_door_held() {
     let node = office(Node::with_gates()).await;
     let device = Device::at(&node, &[], RELAY).await;
-    let unheard = command(&node, "gates hold door --minutes 5").await;
-    assert!(unheard.stderr.contains("not reporting"), "{unheard:?}");
+    let unheard = try_command(&node, "gates hold door --minutes 5").await;
+    assert!(unheard.complaint().contains("has not confirmed"));
     let mut gate = device.run("--reader -").await;
     assert_eq!(gate.next().await["order"], "hold");
 
@@ -289,14 +289,14 @@ async fn the_library_decides_and_hears_orders() {
     use menshen::gate::{Gate, Order, Request, Settings};
     let node = office(Node::with_gates()).await;
     let device = Device::at(&node, &[], "").await;
-    command(&node, "gates hold door --minutes 1").await;
+    try_command(&node, "gates hold door --minutes 1").await;
     let settings = Settings::load(device.path("gate.toml")).unwrap();
 
     let used = tokio::task::spawn_blocking(move || {
         let gate = Gate::start(&settings).unwrap();
         assert_eq!(gate.next_order(ms(15_000)), Some(Order::Hold));
         let answer = gate
-            .decide(Request::credential("7").entering(false).for_attendance())
+            .decide(Request::card("7").entering(false).for_attendance())
             .unwrap();
         assert!(answer.opens_door() && answer.name() == Some("Robert") && !answer.is_offline());
         assert!(

@@ -75,6 +75,30 @@ async fn on_a_full_disk_no_door_opens_unrecorded_the_proxy_serves_and_all_recove
     })
     .await;
     assert_eq!(gate.get("/").await.text(), "up");
+    let hint = ask(&gate, "card=1", "").await.json()["hint"].to_string();
+    assert!(
+        hint.contains("Ask a guard: the node's disk is full"),
+        "{hint}"
+    );
+    let admin = building.node.admin();
+    let refused = put(&admin, "/v1/people/bo", serde_json::json!({ "name": "Bo" })).await;
+    assert_eq!(
+        (refused.status.as_u16(), &refused.json()["code"]),
+        (507, &"disk_full".into())
+    );
+    building
+        .node
+        .edit_config("reply = \"up\"", "reply = \"new\"");
+    within(60, async {
+        while !admin
+            .post("/v1/reload", "")
+            .await
+            .text()
+            .contains("is not in the audit log")
+        {}
+    })
+    .await;
+    assert_eq!(gate.get("/").await.text(), "new");
     assert_eq!(
         ask(&gate, "purpose=attendance", photo(ANN, 2)).await.status,
         503

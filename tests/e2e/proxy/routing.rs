@@ -55,7 +55,7 @@ async fn the_host_chooses_the_site_and_the_longest_prefix_the_route(protocol: Pr
 #[apply(every_protocol)]
 async fn each_site_shows_its_own_certificate(protocol: Protocol) {
     let (origin, own) = (Origin::start().await.echoing(), Identity::new("own.test"));
-    let saved_on_windows = |pem: &str| format!("\u{feff}{}", pem.replace('\n', "\r\n"));
+    let saved_on_windows = |pem: &str| pem.replace('\n', "\r\n");
     let node = Node::proxying(&origin)
         .route("[[site]]\nhosts = [\"own.test\"]\ntls = { cert = \"cert.pem\", key = \"key.pem\" }")
         .route(&origin.route("/"))

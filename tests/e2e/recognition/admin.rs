@@ -32,13 +32,13 @@ async fn records_keep_their_ids_and_fields_across_a_kill() {
     (gate["lockdown"], gate["held_until"]) = (json!(false), json!(null));
     (gate["direction"], gate["certified_until"]) = (json!(null), json!(null));
     let change = full(r#"{"direction": null}"#);
-    assert_eq!(
-        admin
-            .call(Method::PATCH, "/v1/gates/007", change)
-            .await
-            .json(),
-        gate
-    );
+    let changed = admin
+        .call(Method::PATCH, "/v1/gates/007", change)
+        .await
+        .json();
+    (gate["door"], gate["order"], gate["version"]) =
+        (json!(null), json!(null), changed["version"].clone());
+    assert_eq!(changed, gate);
 
     node.restart().await;
 
@@ -47,6 +47,7 @@ async fn records_keep_their_ids_and_fields_across_a_kill() {
         "id": "00/张", "name": "Wei", "consent": true, "photos": 0, "learning_consent": false, "learned": [],
         "campuses": ["default"], "groups": ["lab", "night"], "cards": [], "status": "active",
         "valid_from": null, "valid_until": null, "shift": null, "visit": null,
+        "lost_cards": [], "version": admin.get("/v1/people/00%2F%E5%BC%A0").await.json()["version"],
         "consented_at": created.json()["consented_at"],
     });
     assert_eq!(admin.get(path).await.json(), person);
@@ -64,17 +65,14 @@ async fn records_keep_their_ids_and_fields_across_a_kill() {
             "peak_liveness": null, "peak_false_accept_target": floor, "keep_attempts_days": 0,
             "schedule": "always", "group_schedules": {}, "anti_passback_minutes": 0,
             "card_and_face": false, "max_stale_seconds": 259_200, "when_stale": "exit_only",
-            "pass_first": false,
+            "pass_first": false, "time_zone": null,
         })
     };
     let zones = [
         zone("default", "balanced", 0.5, None),
         zone("lab", "strict", 0.8, Some(0.01)),
     ];
-    assert_eq!(
-        admin.get("/v1/zones").await.json(),
-        json!({ "zones": zones })
-    );
+    assert_eq!(admin.get("/v1/zones").await.json()["zones"], json!(zones));
 
     assert_eq!(delete(&admin, path).await.json()["id"], "00/张");
     assert_eq!(admin.get(path).await.problem(), (404, "not_found".into()));
@@ -83,6 +81,9 @@ async fn records_keep_their_ids_and_fields_across_a_kill() {
 #[tokio::test]
 async fn a_mistake_is_a_problem_that_names_its_cause_and_changes_nothing() {
     let node = admin_only().await;
+    for group in ["b", "c"] {
+        put(&node.admin(), &format!("/v1/groups/{group}"), json!({})).await;
+    }
     let admin = node.admin();
     add_gate(&node, json!({ "id": "lobby" })).await;
     let state = async || {
@@ -119,6 +120,12 @@ async fn a_mistake_is_a_problem_that_names_its_cause_and_changes_nothing() {
             400,
             "not among",
         ),
+        (
+            "PUT zones/a",
+            r#"{"time_zone": "UTC"}"#,
+            400,
+            "a whole campus's",
+        ),
         ("DELETE zones/default", "", 409, "built in"),
         (
             "PUT schedules/a",
@@ -143,7 +150,7 @@ async fn a_mistake_is_a_problem_that_names_its_cause_and_changes_nothing() {
             "PUT calendars/a",
             r#"{"holidays": ["1/2/2027"]}"#,
             400,
-            "not a date",
+            "the day or the month first",
         ),
         ("DELETE calendars/default", "", 409, "is used by"),
         (

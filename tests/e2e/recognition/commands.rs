@@ -134,18 +134,21 @@ async fn a_gates_token_goes_to_a_private_file_that_is_never_overwritten() {
     let mut gate = json!({
         "id": "a", "zone": "lab", "rights": ["events"], "purpose": "access",
         "direction": null, "counts_attendance": false, "region": null, "certified_until": null,
-        "lockdown": false, "held_until": null,
+        "lockdown": false, "held_until": null, "door": null, "order": null,
+        "version": added.json()["version"],
     });
     assert_eq!(added.json(), gate);
     let set = "gates set a --direction out --counts-attendance --region 0,0,0.5,1";
     assert!(command(&node, set).await.success);
     (gate["direction"], gate["counts_attendance"]) = (json!("out"), json!(true));
-    assert_eq!(
-        command(&node, "gates set a --region none --json")
-            .await
-            .json(),
-        gate
+    let changed = command(&node, "gates set a --region none --json")
+        .await
+        .json();
+    assert_ne!(
+        std::mem::replace(&mut gate["version"], changed["version"].clone()),
+        changed["version"]
     );
+    assert_eq!(changed, gate);
     let mode = node.path("a").metadata().unwrap().permissions().mode();
     assert_eq!(mode & 0o777, 0o600);
     assert_complains(

@@ -59,6 +59,7 @@ async fn a_stream_needs_the_right_and_ends_with_revocation_or_a_drain(protocol: 
         (403, "forbidden".into())
     );
     let mut denials = Subscription::open(&display, "?decision=deny&gate=lobby", "").await;
+    put(&admin, "/v1/zones/elsewhere", json!({})).await;
     let mut owners = Subscription::open(&admin, "?zone=elsewhere", "").await;
 
     decide(&gate, photo(ANN, 2)).await;

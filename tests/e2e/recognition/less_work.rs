@@ -129,6 +129,7 @@ async fn a_repeated_frame_costs_no_inference_and_obeys_every_change() {
     let again = recognize(&gate, photo(ANN, 2)).await;
     assert_eq!(gist(&again.json()), "allow ann");
     assert!(!again.header("server-timing").contains("decode"));
+    put(&admin, "/v1/groups/lab", json!({})).await;
     put(&admin, "/v1/zones/default", json!({ "groups": ["lab"] })).await;
     assert_eq!(reason(photo(ANN, 2)).await, "not_in_group");
     put(&admin, "/v1/people/ann", json!({ "groups": ["lab"] })).await;

@@ -131,6 +131,7 @@ async fn repeats_and_the_hot_set_never_outlast_a_change_of_rights_or_an_erasure(
     };
     turn_hot().await;
 
+    put(&admin, "/v1/groups/lab", json!({})).await;
     set_zone(&building, json!({ "groups": ["lab"] })).await;
     assert_eq!(
         recognize(&gate, photo(ANN, 1)).await.json()["reason"],
@@ -138,6 +139,7 @@ async fn repeats_and_the_hot_set_never_outlast_a_change_of_rights_or_an_erasure(
     );
     put(&admin, "/v1/people/ann", json!({ "groups": ["lab"] })).await;
     turn_hot().await;
+    put(&admin, "/v1/campuses/north", json!({})).await;
     put(&admin, "/v1/people/ann", json!({ "campuses": ["north"] })).await;
     assert_eq!(decide(&gate, photo(ANN, 1)).await, "deny unknown");
     set_zone(&building, json!({ "campus": "north" })).await;

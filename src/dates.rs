@@ -1,10 +1,8 @@
 //! Dates as people spell them. One that could be two days is refused.
 
-use jiff::civil::{Date, DateTime, Time};
+use jiff::civil::{Date, Time};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-
-use crate::store::Moment;
 
 const MONTHS: [&str; 12] = [
     "january",
@@ -21,6 +19,9 @@ const MONTHS: [&str; 12] = [
     "december",
 ];
 
+/// 15-Jan-20 is in this century. From here on it could be a hiring in the last, or a far end in this.
+const DOUBTFUL_YEARS: i16 = 50;
+
 /// How to read 03/04/2099.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -29,35 +30,33 @@ pub enum DateOrder {
     Mdy,
 }
 
-/// Midnight and the day's last minute both stand for the whole day.
-pub fn of_clock(clock: DateTime) -> Moment {
-    match (clock.hour(), clock.minute()) {
-        (0, 0) | (23, 59) => Moment::Day(clock.date()),
-        _ => Moment::Clock(clock),
+/// A day with no time.
+pub fn day(text: &str) -> Result<Date, String> {
+    match parse(text, None)? {
+        (day, None) => Ok(day),
+        _ => Err(format!("{text:?} has a time; write the day alone")),
     }
 }
 
-pub fn parse(text: &str, order: Option<DateOrder>) -> Result<Moment, String> {
-    if let Ok(instant @ Moment::Instant(_)) = text.parse() {
-        return Ok(instant);
-    }
+/// The day, and the time if one is written.
+pub fn parse(text: &str, order: Option<DateOrder>) -> Result<(Date, Option<Time>), String> {
     // Chinese keyboards give digits and marks of full width.
     let narrow = |c: char| match c {
         '！'..='～' => char::from_u32(c as u32 - 0xfee0).unwrap_or(c),
         _ => c.to_ascii_lowercase(),
     };
-    let plain: String = text.chars().map(narrow).collect();
+    let plain: String = text.trim().chars().map(narrow).collect();
     let unreadable = || format!("{text:?} is not a date; write it like 2099-01-31");
     let Some(colon) = plain.find(':') else {
         return date(&plain, text, order)?
-            .map(Moment::Day)
+            .map(|day| (day, None))
             .ok_or_else(unreadable);
     };
     let day = plain[..colon].trim_end_matches(|c: char| c.is_ascii_digit());
     let time = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"];
     let time = (time.iter()).find_map(|form| Time::strptime(form, &plain[day.len()..]).ok());
     let clock = date(day.trim_end_matches('t'), text, order)?.zip(time);
-    (clock.map(|(date, time)| of_clock(date.to_datetime(time)))).ok_or_else(unreadable)
+    (clock.map(|(date, time)| (date, Some(time)))).ok_or_else(unreadable)
 }
 
 fn date(plain: &str, text: &str, order: Option<DateOrder>) -> Result<Option<Date>, String> {
@@ -73,6 +72,7 @@ fn date(plain: &str, text: &str, order: Option<DateOrder>) -> Result<Option<Date
             .find_map(|end| part.strip_suffix(end));
         ordinal.unwrap_or(part).parse::<i8>().ok()
     };
+    let short_year = || format!("{text:?} has a year of two digits; write it like 2099-01-31");
     let (year, month, day) = match parts[..] {
         [all] if all.len() == 8 && all.is_ascii() => {
             (&all[..4], small(&all[4..6]), small(&all[6..]))
@@ -85,10 +85,10 @@ fn date(plain: &str, text: &str, order: Option<DateOrder>) -> Result<Option<Date
         [year, month, day] if year.len() == 4 && year.parse::<i16>().is_ok() => {
             (year, named(month).or(small(month)), small(day))
         }
-        [_, _, year] if year.len() == 2 => {
-            return Err(format!(
-                "{text:?} has a year of two digits; write it like 2099-01-31"
-            ));
+        [first, second, year]
+            if year.len() == 2 && order.is_none() && named(first).or(named(second)).is_none() =>
+        {
+            return Err(short_year());
         }
         [month, day, year] | [day, month, year] if named(month).is_some() => {
             (year, named(month), small(day))
@@ -105,13 +105,17 @@ fn date(plain: &str, text: &str, order: Option<DateOrder>) -> Result<Option<Date
                 None => {
                     return Err(format!(
                         "{text:?} could have the day or the month first; write it like \
-                         2099-01-31, or give the date order, dmy or mdy"
+                         2099-01-31, or give a roster's date order, dmy or mdy"
                     ));
                 }
             }
         }
         _ => return Ok(None),
     };
-    let year = year.parse().ok().filter(|year| *year >= 1900);
+    let year = match (year.len(), year.parse::<i16>().ok()) {
+        (2, Some(DOUBTFUL_YEARS..)) => return Err(short_year()),
+        (2, Some(year)) => Some(2000 + year),
+        (_, year) => year.filter(|year| *year >= 1900),
+    };
     Ok((|| Date::new(year?, month?, day?).ok())())
 }

@@ -1,0 +1,107 @@
+//! `/v1/groups`.
+
+use std::collections::BTreeMap;
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use http::StatusCode;
+use serde::Serialize;
+use serde_json::json;
+use utoipa::ToSchema;
+
+use super::input::Id;
+use super::problems::in_use;
+use super::{By, Shared, created_or_ok, log};
+use crate::exchange::Problem;
+use crate::store::{Db, GroupId, Shift};
+
+#[derive(Serialize, ToSchema)]
+pub struct Groups {
+    groups: Vec<Group>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Group {
+    id: GroupId,
+    people: usize,
+}
+
+/// List the groups
+#[utoipa::path(get, path = "/v1/groups", responses((status = 200, body = Groups)))]
+pub async fn list(State(admin): Shared, Extension(by): By) -> Result<Json<Groups>, Problem> {
+    let known = admin.store.read_bulk(Db::group_names).await?;
+    let mut counts = BTreeMap::from_iter(
+        known
+            .iter()
+            .filter(|_| by.zones.is_empty())
+            .map(|id| (id.clone(), 0)),
+    );
+    for person in admin.everyone(&by, |it| !it.groups.is_empty()).await? {
+        for group in person.profile.groups {
+            *counts.entry(group).or_default() += 1;
+        }
+    }
+    let groups = counts.into_iter().map(|(id, people)| Group { id, people });
+    Ok(Json(Groups {
+        groups: groups.collect(),
+    }))
+}
+
+/// Add a group before anyone is in it, or one whose name is nearly another's
+#[utoipa::path(put, path = "/v1/groups/{id}", responses((status = 200), (status = 201)))]
+pub async fn add(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<GroupId>,
+) -> Result<(StatusCode, Json<serde_json::Value>), Problem> {
+    let added = admin.store.write(move |db| {
+        db.check_licence()?;
+        let is_new = db.group_names()?.find(&id).is_none();
+        if is_new {
+            db.group_names()?.check_room()?;
+            db.add_groups([&id].into_iter())?;
+            log(db, &by, "group.add", None, json!({ "id": id }))?;
+        }
+        Ok((created_or_ok(is_new), Json(json!({ "id": id }))))
+    });
+    added.await
+}
+
+/// Delete a group that has nobody in it, and that no rule names
+#[utoipa::path(delete, path = "/v1/groups/{id}", responses((status = 204)))]
+pub async fn delete(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<GroupId>,
+) -> Result<StatusCode, Problem> {
+    let wanted = id.clone();
+    if let Some(member) = admin
+        .everyone(&by, move |it| it.groups.contains(&wanted))
+        .await?
+        .first()
+    {
+        return Err(in_use(format!("{} is in group {id}", member.profile.id)));
+    }
+    let deleted = admin.store.write(move |db| {
+        db.check_licence()?;
+        db.group_names()?.existing(&id)?;
+        let zones = db
+            .zones()?
+            .into_iter()
+            .filter(|it| it.groups.contains(&id) || it.group_schedules.contains_key(&id));
+        let shifts = db
+            .rules::<Shift>()?
+            .into_iter()
+            .filter(|it| it.groups.contains(&id));
+        let mut users = zones
+            .map(|it| format!("zone {}", it.id))
+            .chain(shifts.map(|it| format!("shift {}", it.id)));
+        if let Some(user) = users.next() {
+            return Err(in_use(format!("group {id} is named by {user}")));
+        }
+        db.delete_group(&id)?;
+        log(db, &by, "group.delete", None, json!({ "id": id }))?;
+        Ok(StatusCode::NO_CONTENT)
+    });
+    deleted.await
+}

@@ -1,0 +1,42 @@
+//! Puts reads of many people's data in the audit log.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::Admin;
+use crate::store::{Grant, StoreError, TokenId};
+
+/// One entry stands for a token's reads of one kind for this long: its further pages, and a console's refreshes.
+const COVERS: Duration = Duration::from_secs(60);
+
+type Logged = HashMap<(TokenId, &'static str), Instant>;
+
+#[derive(Default)]
+pub struct Reads(Mutex<Logged>);
+
+impl Reads {
+    fn recent(&self) -> MutexGuard<'_, Logged> {
+        let mut logged = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        logged.retain(|_, at| at.elapsed() < COVERS);
+        logged
+    }
+}
+
+impl Admin {
+    /// Before anything is sent.
+    pub(super) async fn log_read(
+        &self,
+        by: &Grant,
+        action: &'static str,
+    ) -> Result<(), StoreError> {
+        let key = (by.id.clone(), action);
+        if !self.reads.recent().contains_key(&key) {
+            self.log(by.clone(), action, None, json!({})).await?;
+            self.reads.recent().insert(key, Instant::now());
+        }
+        Ok(())
+    }
+}

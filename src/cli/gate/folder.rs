@@ -1,0 +1,113 @@
+//! A folder into which a camera writes its frames.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Result, anyhow};
+use notify::{RecursiveMode, Watcher};
+
+use crate::cli::photo;
+
+const LOOK_EVERY: Duration = Duration::from_millis(40);
+/// A file that is older shows someone who has gone: a camera's backlog, or a share that is back.
+const MAX_AGE: Duration = Duration::from_secs(10);
+/// The system tells of no file that another machine writes to a share, so the folder is listed too:
+/// with this much rest for the time that a listing takes, which keeps it to 1% of a core.
+const REST: u32 = 100;
+/// Past this, news of a file is left to the next listing.
+const NOTICES: usize = 1024;
+
+/// When a file was last changed, and its size.
+type Stamp = (SystemTime, u64);
+
+fn stamp(path: &Path) -> Option<Stamp> {
+    let name = path.file_name()?.to_string_lossy().to_lowercase();
+    let is_draft =
+        name.starts_with('.') || [".tmp", ".part", "~"].iter().any(|end| name.ends_with(end));
+    let about = fs::metadata(path)
+        .ok()
+        .filter(|it| it.is_file() && it.len() > 0 && !is_draft)?;
+    Some((about.modified().ok()?, about.len()))
+}
+
+fn list(folder: &Path) -> Result<HashMap<PathBuf, Stamp>> {
+    let paths = fs::read_dir(folder)?.flatten().map(|entry| entry.path());
+    Ok(paths
+        .filter_map(|path| stamp(&path).map(|it| (path, it)))
+        .collect())
+}
+
+/// Only pictures are deleted, whatever else the folder has.
+fn delete(path: &Path) -> Result<()> {
+    let ending = path.extension().unwrap_or_default().to_ascii_lowercase();
+    if ["jpg", "jpeg", "png", "webp", "bmp", "heic"]
+        .iter()
+        .any(|it| ending == *it)
+    {
+        fs::remove_file(path).map_err(|cause| anyhow!("cannot delete a frame: {cause}"))?;
+    }
+    Ok(())
+}
+
+/// Gives each file that is new or rewritten, once it has stopped growing, or why it is skipped. It
+/// passes over what was there at the start.
+pub fn watch(
+    folder: &Path,
+    deletes: bool,
+    mut take: impl FnMut(Result<Vec<u8>>) -> bool,
+) -> Result<()> {
+    let (folder, (tell, told)) = (folder.canonicalize()?, mpsc::sync_channel(NOTICES));
+    let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
+        let changed = event
+            .into_iter()
+            .filter(|it| it.kind.is_create() || it.kind.is_modify());
+        changed
+            .flat_map(|it| it.paths)
+            .for_each(|path| drop(tell.try_send(path)));
+    })?;
+    watcher.watch(&folder, RecursiveMode::NonRecursive)?;
+    let (mut taken, mut growing) = (list(&folder)?, HashMap::<PathBuf, Stamp>::new());
+    if deletes {
+        taken.retain(|path, _| delete(path).is_err());
+    }
+    let mut list_at = Instant::now();
+    loop {
+        std::thread::sleep(LOOK_EVERY);
+        let mut changed = BTreeSet::from_iter(told.try_iter().chain(growing.keys().cloned()));
+        if Instant::now() >= list_at {
+            let began = Instant::now();
+            let all = list(&folder)?;
+            taken.retain(|path, _| all.contains_key(path));
+            changed.extend(
+                all.into_iter()
+                    .filter(|(path, it)| taken.get(path) != Some(it))
+                    .map(|(path, _)| path),
+            );
+            list_at = began + began.elapsed() * REST;
+        }
+        let stamped = changed
+            .into_iter()
+            .filter_map(|path| Some((stamp(&path)?, path)));
+        let new = stamped.filter(|(it, path)| taken.get(path) != Some(it));
+        let (mut ready, rest): (Vec<_>, Vec<_>) =
+            new.partition(|(it, path)| growing.get(path) == Some(it));
+        growing = rest.into_iter().map(|(it, path)| (path, it)).collect();
+        ready.sort();
+        for (it, path) in ready {
+            let frame = match it.0.elapsed().ok().filter(|age| *age > MAX_AGE) {
+                Some(_) => Err(anyhow!(
+                    "a frame was skipped, as its file is over 10 s old; if the camera has just written it, its clock is wrong"
+                )),
+                None => photo::read(&path),
+            };
+            let deleted = if deletes { delete(&path) } else { Ok(()) };
+            taken.insert(path, it);
+            if !take(frame) || deleted.is_err_and(|error| !take(Err(error))) {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! What a gate knows of its own door and parts, for its reports.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::api::Order;
+use super::wire::{DoorState, Obeyed, Part};
+
+#[derive(Default)]
+pub struct Condition {
+    pub door: Option<DoorState>,
+    pub obeyed: Option<Obeyed>,
+    /// The latest order that was passed on, and when a node gave it.
+    pub awaited: Option<(Order, Timestamp)>,
+    /// By part, and by its name where there are several.
+    faults: BTreeMap<(Part, String), String>,
+}
+
+impl Condition {
+    pub fn confirm(&mut self, order: Order, outcome: Result<(), String>) {
+        let failure = outcome.err();
+        self.door = match (order, &failure) {
+            (Order::Open, _) => self.door,
+            (_, Some(_)) => None,
+            (Order::Hold, _) => Some(DoorState::Held),
+            (Order::Lockdown, _) => Some(DoorState::LockedDown),
+            (Order::Release, _) => Some(DoorState::Normal),
+        };
+        if let Some((_, ordered_at)) = self.awaited.filter(|(awaited, _)| *awaited == order) {
+            self.obeyed = Some(Obeyed {
+                ordered_at,
+                failure,
+            });
+        }
+    }
+
+    pub fn note(&mut self, part: (Part, String), fault: Option<String>) {
+        match fault {
+            Some(cause) => self.faults.insert(part, cause),
+            None => self.faults.remove(&part),
+        };
+    }
+
+    pub fn faults(&self) -> BTreeMap<Part, String> {
+        let short = |cause: &String| cause[..cause.floor_char_boundary(200)].to_owned();
+        self.faults
+            .iter()
+            .map(|((part, _), cause)| (*part, short(cause)))
+            .collect()
+    }
+}

@@ -1,0 +1,76 @@
+//! Who has access, and is not in the roster.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::Roster;
+use super::report::Missing;
+use crate::people::{PersonUpdate, Plan, Reach};
+use crate::store::{
+    CampusId, Db, Grant, Moment, PeopleCursor, PersonId, Profile, Status, Store, StoreError,
+};
+
+const PAGE: usize = 2000;
+/// In one write.
+const ENDED_AT_ONCE: usize = 32;
+
+/// `listed` are the ids of its rows, as they are stored.
+pub async fn find(
+    store: &Store,
+    by: &Grant,
+    (roster, listed, campuses): (&Roster, &BTreeSet<PersonId>, BTreeSet<CampusId>),
+) -> Result<Vec<Missing>, StoreError> {
+    let now = Timestamp::now();
+    let (mut missing, mut next) = (Vec::new(), Some(PeopleCursor::default()));
+    while let Some(after) = next {
+        let by = by.clone();
+        let read = store.read_bulk(move |db| {
+            let reach = Reach::of(db, &by)?;
+            db.people(after, PAGE, |it| {
+                it.visit.is_none() && reach.check_change(it).is_ok()
+            })
+        });
+        let people;
+        (people, next) = read.await?;
+        let is_missing = |it: &Profile| {
+            it.status == Status::Active
+                && it
+                    .valid_until
+                    .is_none_or(|end| end.end(store.time_zone()) > now)
+                && !it.campuses.is_disjoint(&campuses)
+                && !listed.contains(&it.id)
+                && !roster.may_mention(it)
+        };
+        let absent = people.into_iter().map(|it| it.profile).filter(is_missing);
+        missing.extend(absent.map(|it| Missing {
+            was_listed: it.listing.is_some(),
+            id: it.id,
+            name: it.name,
+            ended: false,
+        }));
+    }
+    Ok(missing)
+}
+
+pub async fn end_access(store: &Store, by: &Grant, ids: Vec<PersonId>) -> Result<(), StoreError> {
+    for batch in ids.chunks(ENDED_AT_ONCE) {
+        let (by, batch) = (by.clone(), batch.to_vec());
+        store
+            .write(move |db| batch.iter().try_for_each(|id| end(db, &by, id)))
+            .await?;
+    }
+    Ok(())
+}
+
+fn end(db: &Db, by: &Grant, id: &PersonId) -> Result<(), StoreError> {
+    let mut plan = Plan::of(db, id, PersonUpdate::default())?;
+    let Some(listing) = plan.new.listing.as_mut() else {
+        return Ok(());
+    };
+    let now = Timestamp::from_second(db.at_the_earliest(Timestamp::now()).as_second())
+        .unwrap_or_default();
+    let ended = Moment::Instant(now);
+    listing.missed = Some((ended, plan.new.valid_until.replace(ended)));
+    plan.commit(db, &by.id).map(drop)
+}

@@ -1,0 +1,47 @@
+//! The encoding of a file that is not UTF-8, which someone must name: none can be told from the bytes.
+
+use std::fmt;
+use std::str::FromStr;
+
+use encoding_rs::UTF_8;
+use proxy_config::{NotText, decode_text};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Encoding(&'static encoding_rs::Encoding);
+
+crate::store::json_text!(
+    Encoding,
+    "A WHATWG label, such as gbk, big5, shift_jis, euc-kr or windows-1252"
+);
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Encodings {
+    /// For this file.
+    pub named: Option<Encoding>,
+    /// For any of the campus's files that is not UTF-8.
+    pub usual: Option<Encoding>,
+}
+
+impl Encodings {
+    pub fn decode(self, bytes: &[u8]) -> Result<String, NotText> {
+        let usual = self.usual.filter(|_| str::from_utf8(bytes).is_err());
+        decode_text(bytes, self.named.or(usual).map_or(UTF_8, |it| it.0))
+    }
+}
+
+impl FromStr for Encoding {
+    type Err = String;
+
+    fn from_str(label: &str) -> Result<Self, String> {
+        let known = encoding_rs::Encoding::for_label_no_replacement(label.as_bytes());
+        known.map(Self).ok_or_else(|| {
+            format!("{label:.64?} is not an encoding; use one such as gbk, big5, shift_jis, euc-kr or windows-1252")
+        })
+    }
+}
+
+impl fmt::Display for Encoding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.name().to_ascii_lowercase())
+    }
+}

@@ -1,0 +1,191 @@
+//! Notices when the system's clock is stepped, or differs at a start from the store's latest time.
+//! Nobody here can tell which of the two times is right, so the store takes the more careful: nothing
+//! is deleted early, and nothing that has ended or is yet to begin lets anyone in.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::ids::Millis;
+use super::{Db, Store, StoreError};
+
+/// Less is a correction.
+const LEAST_STEP: SignedDuration = SignedDuration::from_mins(1);
+/// A node may be off for this long, and no question is asked.
+const LONG_WEEKEND: SignedDuration = SignedDuration::from_hours(4 * 24);
+/// A step forward of up to a long weekend, or back of up to this, is believed after a day.
+const SMALL_STEP_BACK: SignedDuration = SignedDuration::from_hours(1);
+const DAY: Duration = Duration::from_secs(86_400);
+/// The start of 2026. A clock before it has not been set yet, as on a board with no battery.
+const PLAUSIBLE: Timestamp = Timestamp::constant(1_767_225_600, 0);
+/// How far the stored time may lag: while the store is written anyway, and while it is idle.
+const SAVE_EVERY: [SignedDuration; 2] = [LEAST_STEP, SignedDuration::from_hours(1)];
+
+#[derive(Clone, Copy)]
+pub(super) struct ClockWatch {
+    trusted: (Timestamp, Instant),
+    /// How far ahead of that the clock may be.
+    slack: SignedDuration,
+    doubted_since: Option<Instant>,
+}
+
+impl ClockWatch {
+    /// At a start, when nobody knows how long the node has been off.
+    pub fn resuming(latest: Timestamp, now: Instant) -> Self {
+        Self {
+            slack: LONG_WEEKEND,
+            ..Self::trusting(latest, now)
+        }
+    }
+
+    fn trusting(wall: Timestamp, now: Instant) -> Self {
+        Self {
+            trusted: (wall, now),
+            slack: LEAST_STEP,
+            doubted_since: None,
+        }
+    }
+
+    /// How far the clock is ahead of the trusted time, while that is in doubt.
+    fn step(&self, wall: Timestamp, now: Instant) -> Option<SignedDuration> {
+        let (then, since) = self.trusted;
+        let step = wall.duration_since(then.checked_add(now - since).unwrap_or(wall));
+        let has_lasted = self.doubted_since.is_some_and(|at| now - at > DAY);
+        let is_believed = (-LEAST_STEP..self.slack).contains(&step)
+            || has_lasted && (-SMALL_STEP_BACK..LONG_WEEKEND).contains(&step)
+            || then < PLAUSIBLE;
+        (!is_believed).then_some(step)
+    }
+
+    fn advanced(self, wall: Timestamp, now: Instant) -> Self {
+        match self.step(wall, now) {
+            None => Self::trusting(wall, now),
+            Some(_) => Self {
+                doubted_since: self.doubted_since.or(Some(now)),
+                ..self
+            },
+        }
+    }
+}
+
+/// What an operator is told of a step.
+pub fn describe_step(step: SignedDuration) -> String {
+    let size = match step.abs().as_mins() {
+        minutes @ ..120 => format!("{minutes} minutes"),
+        minutes @ ..2880 => format!("{} hours", minutes / 60),
+        minutes => format!("{} days", minutes / 1440),
+    };
+    let way = if step.is_negative() {
+        "behind"
+    } else {
+        "ahead of"
+    };
+    format!(
+        "the clock is {size} {way} the store's latest time, so nothing is deleted early, and \
+         whoever enters must be valid by both"
+    )
+}
+
+impl Store {
+    /// How far the clock is ahead of the store's own time, while that is in doubt. It takes no lock.
+    pub fn clock_step(&self) -> Option<SignedDuration> {
+        self.0.clock.load().step(Timestamp::now(), Instant::now())
+    }
+}
+
+impl Db {
+    /// What `now` would be without a step of the clock that is in doubt.
+    pub(super) fn unstepped(&self, now: Timestamp) -> Option<Timestamp> {
+        let step = self.clock.load().step(Timestamp::now(), Instant::now())?;
+        now.checked_sub(step).ok()
+    }
+
+    /// For a time that a retention will be counted from.
+    pub(super) fn at_the_latest(&self, now: Timestamp) -> Timestamp {
+        self.unstepped(now).map_or(now, |other| other.max(now))
+    }
+
+    /// For judging that something is over.
+    pub fn at_the_earliest(&self, now: Timestamp) -> Timestamp {
+        self.unstepped(now).map_or(now, |other| other.min(now))
+    }
+
+    pub(super) fn latest_time(&self) -> Result<Timestamp, StoreError> {
+        self.one("SELECT latest FROM clock", [], |row| {
+            Ok(row.get::<_, Millis>(0)?.0)
+        })
+    }
+
+    /// The writer calls it all the time.
+    pub(super) fn watch_clock(&self, is_idle: bool) -> Result<(), StoreError> {
+        let (before, wall, now) = (**self.clock.load(), Timestamp::now(), Instant::now());
+        let watch = before.advanced(wall, now);
+        self.clock.store(Arc::new(watch));
+        let step = watch.step(wall, now);
+        if let (None, Some(step)) = (before.doubted_since, step) {
+            let doubt = describe_step(step);
+            tracing::error!(
+                "{doubt}; set the clock, or if it is right, run `menshen clock --confirm`"
+            );
+        }
+        let trusted = step
+            .and_then(|it| wall.checked_sub(it).ok())
+            .unwrap_or(wall);
+        let latest = self.latest_time()?;
+        match trusted.duration_since(latest).abs() >= SAVE_EVERY[usize::from(is_idle)] {
+            true => self.save_time(trusted),
+            false => Ok(()),
+        }
+    }
+
+    /// On an operator's word that the clock is right.
+    pub fn trust_clock(&self) -> Result<(), StoreError> {
+        let wall = Timestamp::now();
+        self.save_time(wall)?;
+        self.clock
+            .store(Arc::new(ClockWatch::trusting(wall, Instant::now())));
+        Ok(())
+    }
+
+    pub(super) fn save_time(&self, time: Timestamp) -> Result<(), StoreError> {
+        self.run("UPDATE clock SET latest = ?", [Millis(time)])
+            .map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each reading is the hour that the clock shows, and the hours that have passed.
+    fn steps<const N: usize>(latest: Timestamp, readings: [(i64, u64); N]) -> [Option<i64>; N] {
+        let start = Instant::now();
+        let mut watch = ClockWatch::resuming(latest, start);
+        readings.map(|(shown, passed)| {
+            let wall = PLAUSIBLE + SignedDuration::from_hours(shown);
+            let now = start + Duration::from_secs(3600 * passed);
+            watch = watch.advanced(wall, now);
+            watch.step(wall, now).map(|step| step.as_hours())
+        })
+    }
+
+    #[test]
+    fn a_small_step_is_doubted_for_a_day_and_a_large_one_until_it_is_undone() {
+        let small = steps(PLAUSIBLE, [(1, 1), (12, 2), (36, 26), (37, 27)]);
+        assert_eq!(small, [None, Some(10), Some(10), None]);
+        let far = steps(PLAUSIBLE, [(1, 1), (202, 2), (300, 100), (101, 101)]);
+        assert_eq!(far, [None, Some(200), Some(200), None]);
+        let back = steps(PLAUSIBLE, [(1, 1), (2, 10), (92, 100), (101, 101)]);
+        assert_eq!(back, [None, Some(-8), Some(-8), None]);
+    }
+
+    #[test]
+    fn a_start_may_follow_a_weekend_but_not_a_year_or_the_future() {
+        assert_eq!(steps(PLAUSIBLE, [(90, 0)]), [None]);
+        assert_eq!(steps(PLAUSIBLE, [(9000, 0), (9100, 100)]), [Some(9000); 2]);
+        // The network's time comes an hour after the start, and the node was off for a night.
+        assert_eq!(steps(PLAUSIBLE, [(-9000, 0), (11, 1)]), [Some(-9000), None]);
+        assert_eq!(steps(Timestamp::UNIX_EPOCH, [(5, 0)]), [None]);
+    }
+}

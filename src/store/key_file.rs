@@ -1,0 +1,74 @@
+//! Where the master key is, if the config does not say: in the data folder, or where that says it has gone.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use super::lock::FolderLock;
+use super::{StoreError, StoreSettings, read_secret, write_secret};
+
+pub(super) const NAME: &str = "master.key";
+/// It holds a path, and no secret. A link would be followed by whatever copies the folder.
+const POINTER: &str = "master.key.path";
+
+pub(super) fn of(folder: &Path) -> PathBuf {
+    let moved = read_secret(&folder.join(POINTER)).ok().flatten();
+    let own = folder.join(NAME);
+    moved
+        .filter(|_| !own.exists())
+        .map_or(own, |path| path.as_str().into())
+}
+
+pub(super) fn is_inside(settings: &StoreSettings) -> bool {
+    let [key, folder] = [&settings.master_key, &settings.folder].map(fs::canonicalize);
+    key.is_ok_and(|key| folder.is_ok_and(|folder| key.starts_with(folder)))
+}
+
+/// Moves the data folder's key, and those of earlier rotations, into `to`, where a new store will
+/// make its own. Each is on disk there before it is taken from here, so a crash loses none.
+pub fn move_key(folder: &Path, to: &Path) -> Result<PathBuf, StoreError> {
+    let _lock = FolderLock::shared(folder)?;
+    let to = fs::canonicalize(to).map_err(|cause| StoreError::file(to, cause))?;
+    let (current, target) = (of(folder), to.join(NAME));
+    let place = current.parent().unwrap_or(folder);
+    if fs::canonicalize(place).is_ok_and(|place| place == to) {
+        return Ok(target);
+    }
+    let is_key = |name: &OsStr| {
+        let rest = name.to_str().and_then(|name| name.strip_prefix(NAME));
+        rest.is_some_and(|rest| ["", ".next"].contains(&rest) || rest.starts_with(".until-"))
+    };
+    let entries = fs::read_dir(place).into_iter().flatten().flatten();
+    let mut names = Vec::from_iter(entries.map(|it| it.file_name()).filter(|it| is_key(it)));
+    // The one in use first, so that nothing is copied if another is in its way.
+    names.sort();
+    for name in &names {
+        let (key, copy) = (
+            read_secret(&place.join(name))?.unwrap_or_default(),
+            to.join(name),
+        );
+        match read_secret(&copy)? {
+            Some(other) if other != key => return Err(StoreError::KeyInTheWay(copy)),
+            Some(_) => {}
+            None => write_secret(&copy, &key)?,
+        }
+    }
+    write_secret(&folder.join(POINTER), &target.to_string_lossy())?;
+    for old in names.iter().map(|name| place.join(name)) {
+        let destroy = || {
+            let mut file = File::options().write(true).open(&old)?;
+            fs::remove_file(&old)?;
+            file.write_all(&[0; 65]).and(file.sync_all())
+        };
+        destroy().map_err(|cause| StoreError::file(&old, cause))?;
+    }
+    Ok(target)
+}
+
+/// For each start of a node that is given a folder for its key. If the key cannot move, it stays in use.
+pub fn keep_key_in(folder: &Path, to: &Path) {
+    if let Err(error) = move_key(folder, to) {
+        tracing::warn!("the master key stays where it is: {error}");
+    }
+}

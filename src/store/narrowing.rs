@@ -1,0 +1,79 @@
+//! Takes away from a restored record whatever a later version of it had taken away, and gives nothing.
+
+use super::photos::PhotoKey;
+use super::{Db, Door, Gate, Person, Profile, Status, StoreError};
+
+impl Db {
+    /// `photos` are those that they had later, if that is known.
+    pub(super) fn narrow_person(
+        &self,
+        Person {
+            key, mut profile, ..
+        }: Person,
+        later: Profile,
+        photos: Option<&[PhotoKey]>,
+    ) -> Result<(), StoreError> {
+        if later.status != Status::Active && profile.status != Status::Blocked {
+            profile.status = later.status;
+        }
+        if later.consented_at.is_none() {
+            (profile.consented_at, profile.withdrawn_at) = (None, later.withdrawn_at);
+        }
+        if later.learning_consented_at != profile.learning_consented_at {
+            profile.learning_consented_at = None;
+        }
+        let zone = self.time_zone();
+        let starts = [profile.valid_from, later.valid_from].into_iter().flatten();
+        profile.valid_from = starts.max_by_key(|start| start.start(zone));
+        let ends = [profile.valid_until, later.valid_until]
+            .into_iter()
+            .flatten();
+        profile.valid_until = ends.min_by_key(|end| end.end(zone));
+        profile.groups.retain(|group| later.groups.contains(group));
+        profile.cards.retain(|card| card.is_among(&later.cards));
+        for card in later.lost_cards {
+            if self.card_holder(&card)?.is_none_or(|holder| holder == key) {
+                profile.lost_cards.insert(card);
+            }
+        }
+        profile.former_cards = later.former_cards;
+        profile.code_serial = profile.code_serial.max(later.code_serial);
+        self.put_person(profile)?;
+        let is_gone = |own: &PhotoKey| photos.is_some_and(|later| !later.contains(own));
+        if self.learned_keys(key)?.iter().any(is_gone) {
+            self.erase_learned(key)?;
+        }
+        if self.photo_keys(key)?.iter().any(is_gone) {
+            self.erase_face(key)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn narrow_gate(&self, gate: Gate, later: &Gate) -> Result<(), StoreError> {
+        let narrowed = Gate {
+            certificate: gate
+                .certificate
+                .filter(|own| Some(*own) == later.certificate),
+            rights: &gate.rights & &later.rights,
+            door: Door {
+                lockdown: gate.door.lockdown || later.door.lockdown,
+                held_until: None,
+                ..later.door
+            },
+            ..gate
+        };
+        self.put_gate(&narrowed).map(drop)
+    }
+
+    pub(super) fn photo_keys(&self, person: super::PersonKey) -> Result<Vec<PhotoKey>, StoreError> {
+        self.all("SELECT key FROM photos WHERE person = ?", [person], |row| {
+            row.get(0)
+        })
+    }
+
+    fn learned_keys(&self, person: super::PersonKey) -> Result<Vec<PhotoKey>, StoreError> {
+        let sql =
+            "SELECT key FROM photos WHERE person = ? AND key IN (SELECT photo FROM learned_photos)";
+        self.all(sql, [person], |row| row.get(0))
+    }
+}

@@ -1,0 +1,132 @@
+//! When two names look the same to a person, and when one is probably a slip for the other.
+
+use unicode_normalization::UnicodeNormalization;
+
+/// Shorter names differ by one letter on purpose.
+const LEAST_LETTERS_FOR_A_SLIP: usize = 4;
+
+fn is_invisible(c: char) -> bool {
+    matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}')
+}
+
+/// With characters of the usual width and composition, single spaces, and nothing invisible.
+pub fn tidy(name: &str) -> String {
+    let usual: String = name.chars().filter(|c| !is_invisible(*c)).nfkc().collect();
+    Vec::from_iter(usual.split_whitespace()).join(" ")
+}
+
+/// Equal for names that look the same, as with a Cyrillic А for an A. It is not for showing.
+pub fn appearance(name: &str) -> String {
+    let mut shapes = String::new();
+    for c in tidy(name).chars() {
+        match c {
+            // Unicode takes 1 for l and 0 for O, and a keyboard does not.
+            _ if c.is_ascii() => shapes.push(c),
+            '—' | '―' => shapes.push('-'),
+            _ => shapes.extend(unicode_security::skeleton(c.encode_utf8(&mut [0; 4]))),
+        }
+    }
+    shapes
+}
+
+/// Equal for names that differ only in case, spaces and punctuation.
+pub fn letters(name: &str) -> String {
+    let lower = appearance(&tidy(name).to_lowercase());
+    lower.replace(|c: char| c.is_whitespace() || c.is_ascii_punctuation(), "")
+}
+
+/// Whether a new name is more likely a slip for a known one than meant. `floor-1` and `floor-2` are
+/// meant, as are `team a` and `team b`, and 华东部 and 华南部.
+pub fn is_slip(new: &str, known: &str) -> bool {
+    let labels = |name: &str| {
+        let words = name.split(|c: char| !c.is_alphabetic());
+        let short = words
+            .filter(|word| (1..=2).contains(&word.len()))
+            .map(str::to_lowercase);
+        let numbers = name
+            .split(|c: char| !c.is_ascii_digit())
+            .filter(|it| !it.is_empty());
+        (
+            Vec::from_iter(short),
+            Vec::from_iter(numbers.map(str::to_owned)),
+        )
+    };
+    let ([a, b], [of_a, of_b]) = ([new, known].map(letters), [new, known].map(labels));
+    let is_long = |it: &str| it.is_ascii() && it.len() >= LEAST_LETTERS_FOR_A_SLIP;
+    a == b && of_a.1 == of_b.1
+        || is_long(&a) && is_long(&b) && of_a == of_b && strsim::osa_distance(&a, &b) == 1
+}
+
+/// The one to suggest, if any is near.
+pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let wanted = letters(name);
+    let distances = known.map(|it| (strsim::osa_distance(&wanted, &letters(it)), it));
+    let most = wanted.chars().count().div_ceil(3);
+    distances
+        .min()
+        .filter(|(distance, _)| *distance <= most)
+        .map(|(_, it)| it)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn what_looks_the_same_is_the_same_and_nothing_else() {
+        for (a, b) in [
+            ("００１２", "0012"),
+            ("Zoe\u{308}", "Zoë"),
+            ("R\u{200b}&D", "R&D"),
+            ("a\u{a0} b", "a b"),
+            ("E‑7", "E-7"),
+            ("\u{410}17", "A17"),
+            ("研发（一）", "研发(一)"),
+        ] {
+            assert_eq!(appearance(a), appearance(b));
+        }
+        for (a, b) in [
+            ("12", "012"),
+            ("l1", "11"),
+            ("e7", "E7"),
+            ("Zoe", "Zoë"),
+            ("O", "0"),
+        ] {
+            assert_ne!(appearance(a), appearance(b));
+        }
+    }
+
+    #[test]
+    fn a_slip_is_told_from_a_sibling() {
+        for (new, known) in [
+            ("nroth", "north"),
+            ("contractor", "contractors"),
+            ("hr", "HR"),
+            ("R & D", "R&D"),
+        ] {
+            assert!(is_slip(new, known), "{new}");
+        }
+        for (new, known) in [
+            ("floor-1", "floor-2"),
+            ("room 1-12", "room 11-2"),
+            ("team a", "team b"),
+            ("east", "west"),
+            ("north", "south"),
+            ("lab", "law"),
+            ("华东销售部", "华南销售部"),
+        ] {
+            assert!(!is_slip(new, known), "{new}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn tidying_changes_no_appearance(name in "[a-zＡ-Ｚ０-９é张 \u{3000}\u{200b}\u{301}‑-]{0,12}") {
+            prop_assert_eq!(appearance(&tidy(&name)), appearance(&name));
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! HR's file, imported every night over what operators do by hand.
+
+use std::fs;
+
+use rust_xlsxwriter::Workbook;
+
+use super::*;
+use crate::recognition::photos::*;
+
+async fn import(node: &Node, rows: &str, flags: &str) -> Output {
+    fs::write(node.path("hr.csv"), rows).unwrap();
+    try_command(node, format!("people import hr.csv {flags}").trim()).await
+}
+
+async fn cards(door: &Client, cards: &str) -> String {
+    let mut reasons = Vec::new();
+    for card in cards.split(' ') {
+        reasons.push(present(door, &format!("card={card}"), "").await);
+    }
+    reasons.join(", ")
+}
+
+#[tokio::test]
+async fn an_unchanged_roster_undoes_nothing_that_was_done_by_hand() {
+    let node = without_models().await;
+    let rows = "id,name,department,card,valid_until,status\na,A,Sales,1,,active\nb,B,Sales,2,,active\n\
+        c,C,Sales,3,,active\nd,D,Sales,4,,active\ne,E,Sales,5,,active";
+    assert!(
+        import(&node, rows, "")
+            .await
+            .stderr
+            .contains("the group \"Sales\" is new")
+    );
+    for line in [
+        "people set a --status blocked",
+        &format!("people set b --valid-until {}", day(-3)),
+        "people lost-card c 3",
+        "people set d --groups Sales,lab",
+        "people set e --cards 55",
+    ] {
+        command(&node, line).await;
+    }
+    let (door, before) = (
+        gate(&node, "door").await,
+        json_of(&node, "people list").await,
+    );
+
+    for flags in ["", "--allow-widening"] {
+        let again = import(&node, rows, flags).await;
+        assert!(again.success, "{again:?}");
+        assert!(again.stdout.contains("\"a\": kept status \"blocked\", as set by hand; the roster would make it \"active\""), "{again:?}");
+        assert_eq!(json_of(&node, "people list").await, before);
+        assert_eq!(
+            cards(&door, "1 2 3 4 5 55").await,
+            "blocked a, expired b, revoked c, matched d, unknown_card, matched e"
+        );
+    }
+    let stolen = import(&node, "id,name,card\nf,F,003", "").await;
+    assert!(
+        stolen
+            .stdout
+            .contains("C2: rejected: the card 003 is marked as lost"),
+        "{stolen:?}"
+    );
+
+    assert!(import(&node, rows, "--overwrite").await.success);
+    assert_eq!(
+        cards(&door, "1 2 3 5 55").await,
+        "matched a, matched b, revoked c, matched e, unknown_card"
+    );
+    command(&node, "people lost-card c 3 --found").await;
+    assert_eq!(cards(&door, "3").await, "matched c");
+}
+
+#[tokio::test]
+async fn news_narrows_at_once_and_widens_only_when_that_is_agreed() {
+    let node = without_models().await;
+    let (head, past) = ("id,name,department,card,Termination Date\n", day(-3));
+    let monday = format!("{head}a,A,Sales,1,\nb,B,Sales,2,{past}\nc,C,Lab,3,\nd,D,Sales,4,");
+    let tuesday = format!("{head}a,A,lab,1,\nb,B,Sales,2,\nc,C,Lab,3,{past}\nd,D,Legal,44,");
+    import(&node, &monday, "").await;
+    command(&node, "zones set lab --groups Lab").await;
+    command(&node, "people set d --groups Sales,guards").await;
+    let (lobby, lab) = (
+        gate(&node, "lobby").await,
+        gate(&node, "lab --zone lab").await,
+    );
+
+    let preview = import(&node, &tuesday, "--dry-run").await;
+    assert!(
+        preview
+            .stdout
+            .contains("\"d\": would change cards from \"4\" to \"44\""),
+        "{preview:?}"
+    );
+    assert_eq!(cards(&lobby, "3 44").await, "matched c, unknown_card");
+    for _ in 0..2 {
+        let held = import(&node, &tuesday, "").await;
+        assert!(
+            !held.success && held.stderr.contains("2 of the rows would widen"),
+            "{held:?}"
+        );
+        assert!(
+            held.stdout.contains(&format!(
+                "widens access: valid_until from \"{past}\" to none"
+            )),
+            "{held:?}"
+        );
+        assert_eq!(cards(&lab, "1").await, "not_in_group a");
+        assert_eq!(
+            cards(&lobby, "2 3 4 44").await,
+            "expired b, expired c, unknown_card, matched d"
+        );
+    }
+    assert_eq!(
+        json_of(&node, "people show d").await["groups"].to_string(),
+        r#"["Legal","guards"]"#
+    );
+
+    assert!(import(&node, &tuesday, "--allow-widening").await.success);
+    assert_eq!(
+        [cards(&lab, "1").await, cards(&lobby, "2").await],
+        ["matched a", "matched b"]
+    );
+    // Monday's file comes again by mistake.
+    assert!(!import(&node, &monday, "").await.success);
+    assert_eq!(cards(&lobby, "3 4").await, "expired c, unknown_card");
+}
+
+#[tokio::test]
+async fn the_missing_are_listed_and_no_hidden_or_refused_row_is_among_them() {
+    let node = without_models().await;
+    import(
+        &node,
+        "id,name,card\n01,A,1\n02,B,2\n03,C,3\n04,D,4\n05,E,5",
+        "",
+    )
+    .await;
+    command(&node, "people add guard --name G --cards 9").await;
+    let door = gate(&node, "door").await;
+    let mut book = Workbook::new();
+    let sheet = book.add_worksheet();
+    let rows = [
+        ["id", "name", "card"],
+        ["01", "A", "1"],
+        ["02", "B", "2"],
+        ["3", "C", "3"],
+        ["04", "D", "no card!"],
+        ["06", "F", "6"],
+    ];
+    sheet.write_row_matrix(0, 0, rows).unwrap();
+    sheet.set_row_hidden(2).unwrap().set_row_hidden(5).unwrap();
+    book.save(node.path("hr.xlsx")).unwrap();
+
+    let report = try_command(&node, "people import hr.xlsx --json")
+        .await
+        .stdout;
+    let report: Value = serde_json::from_str(&report).unwrap();
+    assert_eq!(
+        columns(&report["rows"], &["outcome"]),
+        ["unchanged", "hidden", "rejected", "rejected", "hidden"]
+    );
+    assert_eq!(
+        columns(&report["missing"], &["id", "was_listed", "ended"]),
+        ["05 true false", "guard false false"]
+    );
+    assert_eq!(cards(&door, "5 6").await, "matched 05, unknown_card");
+
+    let said = try_command(&node, "people import hr.xlsx --end-missing")
+        .await
+        .stdout;
+    assert!(
+        said.contains("Row 6, \"06\": hidden")
+            && said.contains("\"05\" \"E\"; their access has ended"),
+        "{said}"
+    );
+    assert_eq!(
+        cards(&door, "2 3 4 5 9").await,
+        "matched 02, matched 03, matched 04, expired 05, matched guard"
+    );
+
+    let cut_short = import(&node, "id,name,card", "--end-missing").await;
+    assert!(
+        cut_short.stderr.contains("may be cut short"),
+        "{cut_short:?}"
+    );
+    assert!(!import(&node, "id,name,card\n05,E,5", "").await.success);
+    assert_eq!(cards(&door, "1 5").await, "matched 01, expired 05");
+    assert!(
+        import(&node, "id,name,card\n05,E,5", "--allow-widening")
+            .await
+            .success
+    );
+    assert_eq!(cards(&door, "5").await, "matched 05");
+}
+
+#[tokio::test]
+async fn a_leavers_card_does_not_pass_to_whoever_gets_their_id() {
+    let node = without_models().await;
+    command(&node, "people add 7 --name Leaver --cards 1").await;
+
+    let refused = import(&node, "id,name\n7,New Hire", "").await;
+
+    assert!(
+        refused.stdout.contains("has a card under another name"),
+        "{refused:?}"
+    );
+    assert_eq!(json_of(&node, "people show 7").await["name"], "Leaver");
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn an_old_roster_neither_erases_a_face_nor_enrols_one_that_was_erased() {
+    let node = Building::new(Protocol::H3).await.node;
+    fs::create_dir(node.path("photos")).unwrap();
+    fs::write(node.path("photos/ann.jpg"), photo(ANN, 1)).unwrap();
+    let photos = async || json_of(&node, "people show ann").await["photos"].clone();
+
+    assert!(
+        import(&node, "id,name,consent\nann,Name of ann,no", "")
+            .await
+            .success
+    );
+    assert_eq!(photos().await, 1);
+    command(&node, "people photos ann --none").await;
+    assert!(
+        import(
+            &node,
+            "id,name,consent\nann,Name of ann,yes",
+            "--photos photos"
+        )
+        .await
+        .success
+    );
+    assert_eq!(photos().await, 0);
+}
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn an_addition_that_fails_leaves_nothing_for_a_roster_to_trip_on() {
+    let node = Building::new(Protocol::H3).await.node;
+    fs::write(node.path("x.jpg"), &photo(BOB, 1)[..900]).unwrap();
+
+    let failed = try_command(&node, "people add 9 --name New --cards 9 --consent x.jpg").await;
+
+    assert!(failed.complaint().contains("was not added"));
+    assert!(
+        try_command(&node, "people receipts 9")
+            .await
+            .complaint()
+            .contains("no receipt")
+    );
+    assert!(import(&node, "id,name,card\n9,New,9", "").await.success);
+    assert_eq!(
+        node.admin().post("/v1/people/ann/discard", "").await.status,
+        409
+    );
+}

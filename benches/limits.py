@@ -191,6 +191,11 @@ async def main() -> bool:
     is_good = True
     with Node(gates=True, extra=more) as node, capped(node):
         tokens = {PLAIN: node.add_gate()["authorization"], ADMIN: node.admin.headers["authorization"]}
+        for kind, count in (("groups", 256), ("campuses", 16)):
+            for name in names(count):
+                node.admin.put(f"/v1/{kind}/{name}", json={}).raise_for_status()
+        for name in names(256):
+            node.admin.post("/v1/gates", json={"id": name}).raise_for_status()
         for name, under, over, port, make in LIMITS:
             taken, too_much = await send(port, tokens[port], make(under)), make(over)
             began, refused = time.monotonic(), await send(port, tokens[port], too_much)

@@ -1,4 +1,4 @@
-"""Makes this release's VERSION.zip, once: `python tests/released/freeze.py BINARY`.
+"""Makes this release's VERSION.zip and VERSION-gate.zip, once: `python tests/released/freeze.py BINARY`.
 
 Then add the version to `RELEASES` in tests/e2e/promises/stored.rs.
 """
@@ -12,6 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -35,10 +37,10 @@ DAY = datetime.timedelta(days=1)
 CHANGES = f"""calendars set default --holidays 2027-02-05..2027-02-12 --workdays 2027-02-20
 schedules set office --hours 'mon-fri 07:30-20:00'
 shifts set default --hours 09:00-18:00 --grace-minutes 5
+people add 00123 --name 张伟 --cards 7 --groups 研发
+people add bob --name Bob --cards 8 --groups guards
 zones set lab --groups 研发,guards --schedule office --group-schedules guards=always --anti-passback-minutes 60
 gates add lab --zone lab --direction in --rights offline,events
-people add 00123 --name 张伟 --cards 7 --groups 研发
-people add bob --name Bob --cards 8
 people set bob --status blocked
 people add gone --name Gone --cards 9
 attendance correct 00123 {TODAY - 2 * DAY} --in 09:00 --out 18:00 --note Forgot"""
@@ -46,47 +48,80 @@ SPAN = f"--since {TODAY - DAY} --until {TODAY + DAY}"
 LOOKS = ["people list", "people show 00123", "people show p0", "people receipts gone", "gates list", "zones list"]
 LOOKS += ["schedules list", "calendars list", "shifts list", f"events {SPAN}"]
 LOOKS += [f"attendance --person 00123 --from {TODAY - 2 * DAY} --to {TODAY - 2 * DAY}"]
+GATE_CHANGES = """zones set default --max-stale-seconds 2000000000
+people add ann --name Ann --cards 7
+people add bob --name Bob --cards 8
+people set bob --status blocked
+people add 0012 --name Narrow --cards 12"""
+# Only the first release takes these.
+SLIPS = """people add ００１２ --name Wide --cards 13
+zones set lab --groups nobody"""
+GATE_CONFIG = """ca = "data/ca.pem"
+token_file = "gate.token"
+state_dir = "state"
+models = "none"
+deadline_ms = 1500
+"""
 
 
-def fill(folder: Path, banner: dict) -> None:
-    def run(line: str):
-        words = [
-            BINARY,
-            *shlex.split(line),
-            "--json",
-            *([] if line.startswith("gate ") else ["--admin", banner["admin"]]),
-        ]
-        return json.loads(subprocess.check_output(words, cwd=folder))
+@contextmanager
+def serving(folder: Path) -> Iterator[Callable]:
+    """Gives a way to run commands, a gate's too, which lasts after the node has stopped."""
+    words = [BINARY, "serve", "--json", "--config", "menshen.toml"]
+    with subprocess.Popen(words, cwd=folder, stdout=subprocess.PIPE) as node:
 
-    for line in CHANGES.splitlines():
-        run(line)
-    token = run("gates add lobby --counts-attendance")["token"]
-    (folder / "gate.token").write_text(token)
-    shutil.copy(folder / "data/ca.pem", folder)
-    for card in (7, 8, 9, 10):
-        run(
-            f"gate --node https://{banner['listeners'][0]['address']} --ca ca.pem --token-file gate.token --card {card}"
-        )
-    run("people erase gone")
-    time.sleep(4)
-    shown = {line: run(line) for line in LOOKS}
-    usage = f"usage --by gate {SPAN}"
-    shown[usage] = {"total": {"requests": run(usage)["total"]["requests"]}}
-    run("backup backup")
+        def run(line: str):
+            at_gate = ["--node", f"https://{banner['listeners'][0]['address']}"]
+            where = at_gate if line.startswith("gate ") else ["--admin", banner["admin"]]
+            return json.loads(subprocess.check_output([BINARY, *shlex.split(line), "--json", *where], cwd=folder))
+
+        try:
+            banner = json.loads(node.stdout.readline())
+            yield run
+        finally:
+            node.terminate()
+
+
+def fill_node(folder: Path) -> None:
+    (folder / "data").mkdir()
+    subprocess.run([*POPULATE, folder / "menshen.toml", "3", "2"], cwd=HERE, check=True)
+    with serving(folder) as run:
+        for line in CHANGES.splitlines():
+            run(line)
+        token = run("gates add lobby --counts-attendance")["token"]
+        (folder / "gate.token").write_text(token)
+        shutil.copy(folder / "data/ca.pem", folder)
+        for card in (7, 8, 9, 10):
+            run(f"gate --ca ca.pem --token-file gate.token --card {card}")
+        run("people erase gone")
+        time.sleep(4)
+        shown = {line: run(line) for line in LOOKS}
+        usage = f"usage --by gate {SPAN}"
+        shown[usage] = {"total": {"requests": run(usage)["total"]["requests"]}}
+        run("backup backup")
     (folder / "shown.json").write_text(json.dumps({"gate": token, "commands": shown}))
 
 
-with tempfile.TemporaryDirectory() as name:
-    folder = Path(name)
-    (folder / "menshen.toml").write_text(CONFIG)
-    (folder / "data").mkdir()
-    subprocess.run([*POPULATE, folder / "menshen.toml", "3", "2"], cwd=HERE, check=True)
-    words = [BINARY, "serve", "--json", "--config", "menshen.toml"]
-    with subprocess.Popen(words, cwd=folder, stdout=subprocess.PIPE) as node:
-        try:
-            fill(folder, json.loads(node.stdout.readline()))
-        finally:
-            node.terminate()
-    version = subprocess.check_output([BINARY, "--version"], text=True).split()[1]
-    assert not (HERE / f"{version}.zip").exists(), "a release's fixture never changes"
-    shutil.make_archive(str(HERE / version), "zip", folder)
+def fill_gate(folder: Path) -> None:
+    """A gate with a copy and two events in its outbox, and its node."""
+    (folder / "gate.toml").write_text(GATE_CONFIG)
+    with serving(folder) as run:
+        for line in GATE_CHANGES.splitlines():
+            run(line)
+        for line in SLIPS.splitlines():
+            with suppress(subprocess.CalledProcessError):
+                run(line)
+        (folder / "gate.token").write_text(run("gates add door --rights offline --counts-attendance")["token"])
+        run("gate sync --config gate.toml")
+    for card in (7, 8):
+        assert run(f"gate --config gate.toml --card {card}")["offline"]
+
+
+version = subprocess.check_output([BINARY, "--version"], text=True).split()[1]
+for name, fill in ((version, fill_node), (f"{version}-gate", fill_gate)):
+    # A release's fixture never changes.
+    if not (HERE / f"{name}.zip").exists():
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "menshen.toml").write_text(CONFIG)
+            fill(Path(folder))
+            shutil.make_archive(str(HERE / name), "zip", folder)

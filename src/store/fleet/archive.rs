@@ -371,7 +371,7 @@ impl Db {
         frames: Spooled,
         storage: usize,
     ) -> Result<(), StoreError> {
-        let sql = "SELECT EXISTS (SELECT 1 FROM captures WHERE kept = 1 AND trace_id = ? AND captured_at = ?)";
+        let sql = "SELECT EXISTS (SELECT 1 FROM captures INDEXED BY captures_by_trace WHERE kept = 1 AND trace_id = ? AND captured_at = ?)";
         let is_known = self.one(sql, (kept.trace_id, Millis(kept.captured_at)), |row| {
             row.get(0)
         })?;

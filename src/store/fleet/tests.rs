@@ -1,3 +1,6 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use proptest::prelude::*;
 
 use super::*;
@@ -21,6 +24,18 @@ fn node(is_edge: bool) -> Node {
     Node {
         db,
         _folder: folder,
+    }
+}
+
+fn member(campus: CampusId) -> Member {
+    Member {
+        serial: 1,
+        id: "e".parse().unwrap(),
+        campus,
+        names: Vec::new(),
+        invitation: ([0; 32], jiff::Timestamp::MAX),
+        public_key: None,
+        revoked: false,
     }
 }
 
@@ -132,16 +147,7 @@ fn an_edge_cannot_report_another_campuss_doors() {
         jiff::Timestamp::now(),
     );
     let archive = |campus| {
-        let invitation = ([0; 32], jiff::Timestamp::MAX);
-        let from = Member {
-            serial: 1,
-            id: "e".parse().unwrap(),
-            campus,
-            names: Vec::new(),
-            invitation,
-            public_key: None,
-            revoked: false,
-        };
+        let from = member(campus);
         let (rows, _) = forger.db.rows_after(Journal::Events, 0).unwrap().unwrap();
         (
             centre.db.archive_events(&from, rows).unwrap(),
@@ -154,4 +160,43 @@ fn an_edge_cannot_report_another_campuss_doors() {
         [archive(CampusId::default()), archive(CampusId::default())],
         [(0, 1); 2]
     );
+}
+
+/// The steps of SQLite's machine, as an edge takes one gate's burst of events and as its centre does.
+fn steps_for(events: u32) -> [u64; 2] {
+    let [mut edge, mut centre] = [false; 2].map(node);
+    let gate = add_gate(&edge.db, "lobby", "default");
+    let campus = centre.db.campus_or_new(&CampusId::default()).unwrap();
+    centre.db.put_campus(&campus).unwrap();
+    add_gate(&centre.db, "lobby", "default");
+    publish(&centre.db);
+    let steps = [&mut edge, &mut centre].map(|node| {
+        let steps = Arc::new(AtomicU64::new(0));
+        let count = steps.clone();
+        let step = move || count.fetch_add(1, Ordering::Relaxed) == u64::MAX;
+        node.db.sql.progress_handler(1, Some(step)).unwrap();
+        steps
+    });
+
+    for number in 0..events {
+        let occasion = attempt(&edge.db, &gate, None).occasion;
+        let key = Digest::of([&number.to_le_bytes()[..]]);
+        let event = OfflineEvent::of(&occasion, key, Reason::Unknown);
+        (edge.db.record_offline(&gate, event, occasion.captured_at)).unwrap();
+    }
+    let (from, mut after) = (member(CampusId::default()), 0);
+    while let Some((rows, through)) = edge.db.rows_after(Journal::Events, after).unwrap() {
+        centre.db.archive_events(&from, rows).unwrap();
+        after = through.number;
+    }
+
+    assert_eq!(centre.db.kept_events().unwrap().last.0, i64::from(events));
+    steps.map(|it| it.load(Ordering::Relaxed))
+}
+
+#[test]
+fn the_work_for_one_gates_events_grows_no_faster_than_their_number() {
+    for (few, many) in steps_for(100).into_iter().zip(steps_for(800)) {
+        assert!(many < few * 9, "{few} steps, and then {many}");
+    }
 }

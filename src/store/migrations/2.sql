@@ -49,6 +49,7 @@ CREATE TABLE event_gaps (
 ) STRICT;
 
 CREATE INDEX events_by_trace ON events (trace_id, captured_at);
+CREATE INDEX captures_by_trace ON captures (trace_id, captured_at);
 
 DROP INDEX replicas_unsent;
 CREATE INDEX replicas_unsent ON replicas (campus, unsent DESC, version) WHERE unsent > 0;

@@ -178,3 +178,30 @@ async fn an_edge_and_a_centre_go_on_through_an_upgrade() {
     assert_eq!(swipe(&pair.gate(), "8").await, "matched cy");
     eventually(async || events(&pair.centre).await.len() == 1).await;
 }
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn an_edge_that_was_given_no_time_zone_goes_by_its_centres() {
+    let nats = Nats::single().await;
+    let centre = (nats.node("centre", "centre")).recognition("time_zone = 'Asia/Shanghai'");
+    let centre = centre.start_unready().await;
+    let hour = jiff::Timestamp::now()
+        .in_tz("Asia/Shanghai")
+        .unwrap()
+        .hour();
+    let hours = format!("schedules set now --hours {hour}:00-{}:00", (hour + 2) % 24);
+    for line in [
+        &hours,
+        "zones set default --schedule now",
+        "people add ann --name Ann --cards 1",
+    ] {
+        command(&centre, line).await;
+    }
+    let token = add_gate(&centre, json!({ "id": "door" })).await;
+
+    let edge = nats.edge(&centre, "one", "default").await;
+
+    let ca = Some(centre.path("data/ca.pem"));
+    let gate = Client::new(Protocol::H3, edge.address(Protocol::H3), ca).bearer(&token);
+    assert_eq!(present(&gate, "card=1", "").await, "matched ann");
+}

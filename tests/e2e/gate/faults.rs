@@ -231,3 +231,40 @@ async fn one_gates_unfinished_uploads_hold_up_no_other_gate_and_no_card() {
     assert_eq!(present(&stuck, "card=7", "").await, "matched ann");
     assert_eq!(decide(&building.gate(), photo(ANN, 2)).await, "allow ann");
 }
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn an_offline_gate_follows_daylight_saving() {
+    let start = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(12);
+    let at = jiff::tz::TimeZone::UTC.to_datetime(start);
+    let day = at.day_of_year() - 1;
+    // A zone with no name, whose clocks go forward by an hour at `start`.
+    let zone = format!(
+        "AAA0BBB,{day}/{},{}/0",
+        at.strftime("%T"),
+        (day + 100) % 365
+    );
+    let mut node = office(Node::with_gates().env("TZ", &zone)).await;
+    let [opens, closes] = [-180, 20].map(|it| {
+        (at + jiff::SignedDuration::from_mins(it))
+            .strftime("%R")
+            .to_string()
+    });
+    command(
+        &node,
+        &format!("schedules set day --hours {opens}-{closes}"),
+    )
+    .await;
+    command(&node, "zones set default --schedule day").await;
+    let device = Device::at(&node, &["offline"], "deadline_ms = 500").await;
+    device.sync().await;
+    node.kill().await;
+
+    eventually(async || jiff::Timestamp::now() > start).await;
+
+    let answer = device.command("--card 7").await.json();
+    assert_eq!(
+        columns(&json!([answer]), &["reason", "offline"]),
+        ["outside_schedule true"]
+    );
+}

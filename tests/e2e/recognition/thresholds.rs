@@ -100,3 +100,27 @@ async fn people_who_resemble_each_other_raise_the_threshold_and_are_named_in_pai
             .contains("Give both a card")
     );
 }
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn nobody_who_is_blocked_gets_in_under_a_new_id() {
+    let building = Building::new(Protocol::H2).await;
+    let (node, gate) = (&building.node, building.gate());
+    let mut refused = 0;
+    for number in 100..140 {
+        let (old, new) = (format!("00{number}"), format!("new-{number}"));
+        add_person(node, &old).await;
+        let path = format!("/v1/people/{old}/photos?twin=true");
+        assert_eq!(node.admin().post(&path, photo(&old, 1)).await.status, 201);
+        command(node, &format!("people set {old} --status blocked")).await;
+        add_person(node, &new).await;
+
+        let path = format!("/v1/people/{new}/photos");
+        let again = node.admin().post(&path, photo(&old, 2)).await;
+
+        refused += usize::from(again.json()["code"] == "duplicate_face");
+        let answer = decide(&gate, photo(&old, 3)).await;
+        assert!(!answer.starts_with("allow"), "{old}: {answer}");
+    }
+    assert!(refused >= 39, "{refused}");
+}

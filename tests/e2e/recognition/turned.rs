@@ -29,3 +29,24 @@ async fn a_turned_photo_is_enrolled_upright_and_a_turned_frame_is_never_matched(
         assert_eq!(decide(&gate, photo(&id, 1)).await, format!("allow {id}"));
     }
 }
+
+#[tokio::test]
+#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+async fn the_templates_of_an_earlier_format_are_made_again_from_their_photos() {
+    let mut building = Building::new(Protocol::H2).await;
+    building.node.kill().await;
+    let store = rusqlite::Connection::open(building.node.path("data/menshen.db")).unwrap();
+    let templates = || -> Vec<Vec<u8>> {
+        let mut all = store.prepare("SELECT vector FROM templates").unwrap();
+        let rows = all.query_map([], |row| row.get(0)).unwrap();
+        rows.map(Result::unwrap).collect()
+    };
+    let before = templates();
+    (store.execute("INSERT INTO unchecked_photos SELECT key FROM photos", [])).unwrap();
+
+    building.node.restart().await;
+
+    eventually(async || templates().iter().all(|it| !before.contains(it))).await;
+    assert_eq!(templates().len(), before.len());
+    assert_eq!(decide(&building.gate(), photo(ANN, 2)).await, "allow ann");
+}

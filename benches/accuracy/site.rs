@@ -88,6 +88,7 @@ pub fn enrolled(people: impl IntoIterator<Item = (usize, Vec<Template>)>) -> Sna
         templates,
         campuses: [CampusId::default()].into(),
         groups: [].into(),
+        is_barred: false,
     };
     let mut snapshot = Snapshot::default();
     snapshot.apply(Changes {

@@ -46,6 +46,8 @@ fn template_owner(photo: &PhotoKey, model: &Fingerprint) -> Vec<u8> {
     [photo, model.0.as_bytes()].concat()
 }
 
+type Jpeg = Zeroizing<Vec<u8>>;
+
 impl Db {
     /// Whether they have a photo from the file with this hash, and a template of it from any of these models.
     pub fn has_photo(
@@ -180,11 +182,8 @@ impl Db {
         Ok(())
     }
 
-    /// Each photo that this node has of them, as a JPEG, with when it was added.
-    pub fn crops(
-        &self,
-        person: PersonKey,
-    ) -> Result<Vec<(Timestamp, Zeroizing<Vec<u8>>)>, StoreError> {
+    /// Each photo that this node has of them, with when it was added.
+    pub fn crops(&self, person: PersonKey) -> Result<Vec<(Timestamp, Jpeg)>, StoreError> {
         let secret = self
             .secret(person)?
             .ok_or(StoreError::Damaged("person key"))?;

@@ -94,6 +94,10 @@ pub async fn put(
     let put = admin.store.write(move |db| {
         let known = db.zone(&id)?;
         condition.check(known.as_ref().map(version))?;
+        let notice = match known {
+            None => db.zone_names()?.resemblance(&id)?,
+            Some(_) => None,
+        };
         let old = known.clone().unwrap_or_else(|| Zone::new(id.clone()));
         let mut zone = overlay(&old, id.as_str(), fields.clone())?;
         if zone.campus != old.campus && !by.zones.is_empty() {
@@ -101,7 +105,11 @@ pub async fn put(
                 "a token that is limited to zones cannot change their campus",
             ));
         }
-        let notices = Vec::from_iter(place_on_campus(db, &old, &mut zone)?);
+        let notices = Vec::from_iter(
+            place_on_campus(db, &old, &mut zone)?
+                .into_iter()
+                .chain(notice),
+        );
         check(db, &old, &mut zone)?;
         if known.as_ref() != Some(&zone) {
             db.put_zone(&zone)?;

@@ -26,7 +26,7 @@ pub struct BackupArgs {
 pub struct RestoreArgs {
     /// The backup
     file: PathBuf,
-    /// The master key that it was made under [default: the node's]
+    /// The master key that it was made under [default: that of --later, or the node's]
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
     /// The old data folder, whose erasures, revocations, blocks and rules still hold [default: the key's folder]
@@ -100,7 +100,12 @@ pub fn backup(BackupArgs { file, target }: BackupArgs) -> Result<()> {
 
 pub fn restore(args: RestoreArgs) -> Result<()> {
     let (file, settings) = (&args.file, args.node.settings()?);
-    let key = args.key.as_ref().unwrap_or(&settings.master_key);
+    let of_later = (args.later.as_deref()).map(|it| StoreSettings::in_folder(it).master_key);
+    let key = (args
+        .key
+        .as_ref()
+        .or(of_later.as_ref().filter(|it| it.exists())))
+    .unwrap_or(&settings.master_key);
     let beside_key = std::path::absolute(key)?.with_file_name("");
     let later = Later {
         folder: Some(args.later.as_deref().unwrap_or(&beside_key)),
@@ -113,7 +118,9 @@ pub fn restore(args: RestoreArgs) -> Result<()> {
         true => {
             "Every erasure, revocation, block, lockdown and change of rule since the backup is undone: make those again."
         }
-        false => "Whatever was taken away since the backup stays away.",
+        false => {
+            "Whatever was taken away since the backup stays away, and the events and the audit log go on. Whatever else was added since is only in the old folder."
+        }
     };
     let reply = json!({ "data_dir": folder.to_string_lossy(), "stale": is_stale });
     args.node

@@ -7,7 +7,16 @@ const SEPARATORS: [u8; 4] = [b',', b'\t', b';', b'|'];
 pub fn read(text: &str, is_header: &dyn Fn(&[Cell]) -> bool) -> Result<Table, SheetError> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     for separator in SEPARATORS {
-        if let Some(table) = table(lines(&text, separator), is_header)? {
+        if let Some(mut table) = table(lines(&text, separator), is_header)? {
+            let width = table.header.cells.iter().rposition(|it| !it.is_blank());
+            let last_line = text.matches('\n').count() + 1;
+            let is_cut =
+                |row: &&mut Line| row.number == last_line && width >= Some(row.cells.len());
+            if let Some(row) = table.rows.last_mut().filter(is_cut) {
+                let why = "the file ends before this cell, and may be cut short; if it is whole, end its last line";
+                row.cells
+                    .resize(table.header.cells.len(), Cell::Unclear(why.into()));
+            }
             return Ok(table);
         }
     }

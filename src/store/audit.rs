@@ -202,6 +202,30 @@ impl Db {
         Ok(self.audit_ends()?.1)
     }
 
+    /// Whether this log is one that went on from that place.
+    pub(super) fn audit_has_passed(&self, place: Link) -> Result<bool, StoreError> {
+        let (expired, ..) = self.audit_ends()?;
+        let sql = "SELECT EXISTS (SELECT 1 FROM audit WHERE number = ? AND mac = ?)";
+        Ok(expired.number >= place.number
+            || self.one(sql, (place.number, place.mac), |row| row.get(0))?)
+    }
+
+    /// Once this log has the entries of a later one. Ends that were tampered with stay as evidence.
+    pub(super) fn end_audit_as(&self, later: &Db) -> Result<(), StoreError> {
+        let (expired, last, are_whole) = later.audit_ends()?;
+        if are_whole {
+            let own = self.audit_ends()?.0;
+            let expired = if expired.number > own.number {
+                expired
+            } else {
+                own
+            };
+            self.run("DELETE FROM audit WHERE number <= ?", [expired.number])?;
+            self.set_audit_ends(expired, last)?;
+        }
+        Ok(())
+    }
+
     fn link(&self, before: Link, entry: &Written) -> Link {
         let mac = self.keys.audit_mac([
             &before.mac.0[..],

@@ -20,6 +20,16 @@ pub(super) fn of(folder: &Path) -> PathBuf {
         .map_or(own, |path| path.as_str().into())
 }
 
+/// Where a folder says that this key has gone, if it is there.
+pub(super) fn moved_from(folder: &Path, key: &str) -> Option<PathBuf> {
+    let file = of(folder);
+    (file != folder.join(NAME) && read_secret(&file).ok()??.as_str() == key).then_some(file)
+}
+
+pub(super) fn point_to(folder: &Path, key: &Path) -> Result<(), StoreError> {
+    write_secret(&folder.join(POINTER), &key.to_string_lossy())
+}
+
 pub(super) fn is_inside(settings: &StoreSettings) -> bool {
     let [key, folder] = [&settings.master_key, &settings.folder].map(fs::canonicalize);
     key.is_ok_and(|key| folder.is_ok_and(|folder| key.starts_with(folder)))
@@ -54,7 +64,7 @@ pub fn move_key(folder: &Path, to: &Path) -> Result<PathBuf, StoreError> {
             None => write_secret(&copy, &key)?,
         }
     }
-    write_secret(&folder.join(POINTER), &target.to_string_lossy())?;
+    point_to(folder, &target)?;
     for old in names.iter().map(|name| place.join(name)) {
         let destroy = || {
             let mut file = File::options().write(true).open(&old)?;

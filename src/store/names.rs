@@ -25,7 +25,7 @@ pub enum NameError {
     },
     #[error(
         "the {kind} {name:?} would be new, and is nearly {nearest:?}; if it is meant, {}",
-        how_to_add(kind)
+        if *kind == "zone" { "give it an id that differs more".to_owned() } else { how_to_add(kind) }
     )]
     Nearly {
         kind: &'static str,
@@ -137,6 +137,29 @@ impl<T: AsRef<str> + Clone + Ord> Names<T> {
         }
         self.known.insert(name.clone(), forms);
         Ok((name.clone(), Some(format!("the {kind} {text:?} is new"))))
+    }
+
+    /// For a new name of a kind that has no other way in. Only one that is another's but for case or
+    /// punctuation is refused; one that is near gets a notice.
+    pub fn resemblance(&self, name: &T) -> Result<Option<String>, NameError> {
+        let (kind, text) = (self.kind, name.as_ref());
+        let forms = Forms::of(text);
+        let distance = |it: &Forms| strsim::osa_distance(&it.letters, &forms.letters);
+        let Some((near, known)) = self.known.iter().min_by_key(|(_, it)| distance(it)) else {
+            return Ok(None);
+        };
+        let [name, nearest] = [text, near.as_ref()].map(str::to_owned);
+        match distance(known) {
+            0 if !forms.letters.is_empty() => Err(NameError::Nearly {
+                kind,
+                name,
+                nearest,
+            }),
+            1 => Ok(Some(format!(
+                "the {kind} {name:?} is new, and is not {nearest:?}"
+            ))),
+            _ => Ok(None),
+        }
     }
 
     /// For one more.

@@ -154,7 +154,7 @@ def test_an_import_previews_its_errors_and_then_enrols_the_rest(node, page, tmp_
 
     page.get_by_label("Roster", exact=True).set_input_files(tmp_path / "staff.csv")
     page.get_by_label("Folder of photos").set_input_files(photos)
-    page.get_by_label("Encoding of a CSV file").select_option("gbk")
+    page.get_by_label("Encoding of a CSV file").select_option("gb18030")
     press(page, "Preview")
     expect(rows(page, "Rows")).to_contain_text([re.compile("009.*Rejected.*D4"), "No consent", "007", "008"])
     assert node.run("people", "list") == []

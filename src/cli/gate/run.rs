@@ -140,6 +140,13 @@ fn stop_at_signal(work: mpsc::SyncSender<Work>) -> Result<()> {
     Ok(())
 }
 
+/// The action, and the line that tells of it.
+fn words_of(order: Order) -> (String, String) {
+    let action = format!("{order:?}").to_lowercase();
+    let line = json!({ "order": action }).to_string();
+    (action, line)
+}
+
 fn release(relay: &Relay) {
     relay
         .call("release", r#"{"order":"release"}"#)
@@ -153,7 +160,8 @@ fn work_the_relay(
     queue: &mpsc::Receiver<Work>,
     has_ended: &AtomicBool,
 ) {
-    let mut is_held = false;
+    // With a lockdown or release that the relay has yet to carry out, and when it was last tried.
+    let (mut is_held, mut owed) = (false, None);
     let is_signalled = loop {
         let is_last = has_ended.load(Ordering::Relaxed);
         match queue.recv_timeout(if is_last { Duration::ZERO } else { LOOK_EVERY }) {
@@ -164,14 +172,22 @@ fn work_the_relay(
                 }
             }
             Ok(Work::Order(order)) => {
+                let _ = print_line(&words_of(order).1);
+                let is_done = post.obey(relay, order);
                 if order != Order::Open {
-                    is_held = order == Order::Hold;
+                    is_held = order == Order::Hold || is_held && !is_done;
+                    owed = (!is_done && order != Order::Hold).then(|| (order, Instant::now()));
                 }
-                post.obey(relay, order);
             }
             Ok(Work::Stop) => break true,
             Err(_) if is_last => break false,
             Err(_) => {}
+        }
+        if let Some((order, _)) = owed.take_if(|(_, at)| at.elapsed() > AFTER_FAILURE) {
+            match post.obey(relay, order) {
+                true => is_held = false,
+                false => owed = Some((order, Instant::now())),
+            }
         }
     };
     if is_held {
@@ -201,11 +217,11 @@ impl Post {
         }
     }
 
-    fn obey(&self, relay: &Relay, order: Order) {
-        let action = format!("{order:?}").to_lowercase();
-        let line = json!({ "order": action }).to_string();
-        let _ = print_line(&line);
+    /// Whether the relay did as it was told.
+    fn obey(&self, relay: &Relay, order: Order) -> bool {
+        let (action, line) = words_of(order);
         let done = relay.call(&action, &line);
+        let is_done = done.is_ok();
         let outcome = match &done {
             Err(error) => Err(format!("{error:#}")),
             _ if order == Order::Hold
@@ -220,6 +236,7 @@ impl Post {
             self.note(Part::Relay, "", done);
         }
         self.gate.confirm(order, outcome);
+        is_done
     }
 
     /// An input that has been unplugged is opened again and again.

@@ -96,6 +96,12 @@ pub fn run(node: &AdminClient, command: Command) -> Result<()> {
         ids.extend(own.filter_map(|gate| gate["id"].as_str()?.parse().ok()));
         ensure!(!ids.is_empty(), "zone {zone} has no gates");
     }
+    // The node cannot shut a door that is held open, whatever it says to attempts.
+    let is_held = |id| {
+        node.get(&path(id))
+            .is_ok_and(|it| !it["held_until"].is_null())
+    };
+    let held = Vec::from_iter(ids.iter().filter(|id| is_held(id)));
     // One that fails must not leave the others unlocked.
     let order = json!({ "action": action, "minutes": minutes });
     let outcomes = Vec::from_iter(
@@ -131,7 +137,7 @@ pub fn run(node: &AdminClient, command: Command) -> Result<()> {
     }
     let (mut lines, mut faults) = (Vec::new(), Vec::new());
     for (id, gate) in ids.iter().zip(&gates) {
-        match outcome(gate, action) {
+        match outcome(gate, action, held.contains(&id)) {
             Ok(done) => lines.push(format!("Gate {id} {done}.")),
             Err(fault) => faults.push(format!("gate {id} {fault}")),
         }
@@ -143,7 +149,7 @@ pub fn run(node: &AdminClient, command: Command) -> Result<()> {
     Ok(())
 }
 
-fn outcome(gate: &Value, action: &str) -> Result<String, String> {
+fn outcome(gate: &Value, action: &str, was_held: bool) -> Result<String, String> {
     let decides_alone = gate["rights"]
         .as_array()
         .is_some_and(|it| it.contains(&"offline".into()));
@@ -155,7 +161,7 @@ fn outcome(gate: &Value, action: &str) -> Result<String, String> {
         )),
         // Every one of its attempts comes to the node.
         _ if gate["health"].is_null()
-            && !decides_alone
+            && !(decides_alone || was_held)
             && matches!(action, "lockdown" | "release") =>
         {
             Ok(format!(

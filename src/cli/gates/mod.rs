@@ -133,7 +133,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Door(command) => doors::run(&node, command),
         Command::List => {
             let (fields, gates) = (
-                [&FIELDS[..], &["certified_until", "lockdown", "held_until"]].concat(),
+                [
+                    &FIELDS[..],
+                    &["certified_until", "lockdown", "held_until", "order"],
+                ]
+                .concat(),
                 node.get("gates")?["gates"].take(),
             );
             node.print_table(&gates, &fields)?;

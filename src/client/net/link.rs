@@ -274,6 +274,12 @@ async fn dial(
     Err(match timeout(CONNECT_TIMEOUT, raced).await {
         Ok(Ok(connection)) => return Ok(Rc::new(connection)),
         Ok(Err(Failure::Dns)) => "the name does not resolve; add it to DNS or to /etc/hosts".into(),
+        Ok(Err(Failure::Tls { cause }))
+            if cause.contains("expired") || cause.contains("not valid yet") =>
+        {
+            format!("{cause}; is the clock right, here and at the node?")
+        }
+        Ok(Err(Failure::Tls { cause })) if !cause.contains("certificate") => cause,
         Ok(Err(Failure::Tls { cause })) => {
             format!("{cause}; --ca must be the node's ca.pem, and --node a name in its certificate")
         }

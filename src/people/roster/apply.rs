@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::columns::Column;
 use super::merge::{Authority, Merge, Merged, left_to_a_namesake};
-use super::report::{Outcome, Report, RowReport};
+use super::report::{Effect, Outcome, Report, RowReport};
 use super::rows::{Entry, Fault, Row};
 use super::{Roster, missing};
 use crate::people::{MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, PeopleError, PersonUpdate, Plan, Reach};
@@ -34,6 +34,16 @@ pub struct Terms {
     pub most_missing: Option<usize>,
     /// Of people whose rows name none.
     pub campus: CampusId,
+}
+
+impl Terms {
+    fn authority(&self) -> Authority {
+        match (self.overwrite, self.allow_widening) {
+            (true, _) => Authority::Overwrite,
+            (_, true) => Authority::Widen,
+            _ => Authority::Narrow,
+        }
+    }
 }
 
 struct Import {
@@ -195,7 +205,7 @@ impl Import {
             photos: 0,
             photo_files: Vec::new(),
         };
-        let fault = match (&row.entry, &row.id) {
+        let mut fault = match (&row.entry, &row.id) {
             _ if row.is_hidden => None,
             (Ok(entry), Some(id)) => match self.take(context, id, entry, &mut report) {
                 Ok(remark) => remark,
@@ -204,11 +214,65 @@ impl Import {
             },
             (entry, _) => entry.as_ref().err().cloned(),
         };
+        let is_untaken = matches!(report.outcome, Outcome::Rejected | Outcome::Hidden);
+        if is_untaken && let Some(id) = &row.id {
+            match self.let_leave(context, id, row, &mut report) {
+                Ok(remark) => fault = remark.or(fault),
+                Err(PeopleError::Store(error)) => return Err(error),
+                Err(_) => {}
+            }
+        }
         if let Some(Fault { column, problem }) = fault {
             report.cell = column.map(|column| cell_name(row.number, column));
             report.problem = Some(problem);
         }
         Ok(report)
+    }
+
+    /// A leaver leaves though the rest of their row is refused. A hidden row changes nothing, but is
+    /// refused if it would have.
+    fn let_leave(
+        &self,
+        context: &Context<'_>,
+        id: &PersonId,
+        row: &Row,
+        report: &mut RowReport,
+    ) -> Result<Option<Fault>, PeopleError> {
+        // Another row of theirs may be the later, as for someone who was hired again.
+        let has_another =
+            (self.ids.get(id)).is_some_and(|it| self.roster.rows[*it].number != row.number);
+        let old = context.db.person_by_id(id)?;
+        let Some(old) = old.filter(|it| !has_another && it.profile.visit.is_none()) else {
+            return Ok(None);
+        };
+        let merged = self.merge(
+            context,
+            id,
+            Some(&old),
+            row.leaving.clone(),
+            Authority::Narrow,
+        )?;
+        let mut changes = merged.differences;
+        changes.retain(|it| it.effect == Effect::Applied);
+        if changes.is_empty() {
+            return Ok(None);
+        } else if row.is_hidden {
+            report.outcome = Outcome::Rejected;
+            let why =
+                format!("it would end the access of {id}, but is hidden; show it, or delete it");
+            return Ok(Some(Fault {
+                column: None,
+                problem: why,
+            }));
+        }
+        let mut plan = Plan::of(context.db, id, merged.update)?;
+        plan.new.listing = Some(merged.listing.into());
+        plan.check(context.db, &context.reach, |_, _| Ok(false))?;
+        report.changes = changes;
+        if !self.terms.dry_run {
+            plan.commit(context.db, &self.by.id)?;
+        }
+        Ok(None)
     }
 
     /// The row with its names spelt as they are stored.
@@ -268,20 +332,11 @@ impl Import {
         id: &PersonId,
         old: Option<&Person>,
         said: PersonUpdate,
+        authority: Authority,
     ) -> Result<Merged, StoreError> {
         let unrecorded = old.filter(|it| it.profile.former_cards.is_empty());
         let merge = Merge {
-            authority: match self.terms {
-                _ if old.is_none() => Authority::Overwrite,
-                Terms {
-                    overwrite: true, ..
-                } => Authority::Overwrite,
-                Terms {
-                    allow_widening: true,
-                    ..
-                } => Authority::Widen,
-                _ => Authority::Narrow,
-            },
+            authority: old.map_or(Authority::Overwrite, |_| authority),
             zones: &context.zones,
             now: context.db.at_the_earliest(Timestamp::now()),
             time_zone: context.db.time_zone(),
@@ -324,14 +379,31 @@ impl Import {
             update,
             listing,
             differences,
-        } = self.merge(context, id, old.as_ref(), said.clone())?;
+        } = self.merge(
+            context,
+            id,
+            old.as_ref(),
+            said.clone(),
+            self.terms.authority(),
+        )?;
         let mut plan = Plan::of(db, id, update)?;
         plan.new.listing = Some(listing.into());
         plan.check(db, &context.reach, |card, holder| {
             self.gives_up(context, card, holder)
         })?;
         if let Some(old) = &old {
-            if let Some(what) = left_to_a_namesake(old, &plan.new, &said) {
+            let is_last = self
+                .roster
+                .rows
+                .last()
+                .is_some_and(|it| it.number == report.row);
+            if let Some(card) = cut_card(old, &plan.new).filter(|_| is_last) {
+                let why =
+                    format!("{card} is only the start of their card, so the file may be cut short");
+                return Ok(Some(self.roster.fault(Column::Card, why)));
+            }
+            let has_phone = !db.phones_of(old.key)?.is_empty();
+            if let Some(what) = left_to_a_namesake(old, has_phone, &plan.new, &said) {
                 let why = format!(
                     "{id} has {what} under another name; if this is the same person, rename them with \
                      `menshen people set`, and if not, erase the old one first"
@@ -432,12 +504,29 @@ impl Import {
             &holder.profile.id,
             Some(&holder),
             entry.update.clone(),
+            self.terms.authority(),
         )?;
         Ok(merged
             .update
             .cards
             .is_some_and(|cards| !card.is_among(&cards)))
     }
+}
+
+/// A new card that is the start of the one whose place it takes.
+fn cut_card<'a>(old: &'a Person, new: &'a Profile) -> Option<&'a Card> {
+    /// Shorter numbers begin alike by chance.
+    const LEAST_LENGTH: usize = 5;
+    let gone = Vec::from_iter(
+        old.profile
+            .cards
+            .difference(&new.cards)
+            .map(Card::to_string),
+    );
+    let mut come = new.cards.difference(&old.profile.cards);
+    come.find(|card| {
+        (gone.iter()).any(|it| it.len() >= LEAST_LENGTH && it.starts_with(&card.to_string()))
+    })
 }
 
 fn column_of(error: &PeopleError) -> Column {

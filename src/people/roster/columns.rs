@@ -19,11 +19,13 @@ pub enum Column {
     Campus,
     Shift,
     Status,
+    /// A status as yes or no.
+    IsActive,
     Photo,
 }
 
 /// In lower case, and with only their letters and digits.
-const HEADINGS: [(Column, &str); 13] = [
+const HEADINGS: [(Column, &str); 14] = [
     (
         Column::Id,
         "id employeeid employeeno employeenumber empid empno staffid staffno staffnumber personid \
@@ -64,10 +66,11 @@ const HEADINGS: [(Column, &str); 13] = [
         "accessstatus status employmentstatus employeestatus 通行状态 状态 在职状态 员工状态 人员状态 \
          狀態 在職狀態",
     ),
+    (Column::IsActive, "active isactive 是否在职 是否在職"),
     (Column::Photo, "photo photos picture 照片 相片"),
 ];
 const FIELDS: &str = "id, name, first_name, last_name, group, card, consent, valid_from, \
-    valid_until, campus, shift, status, photo or ignore";
+    valid_until, campus, shift, status, active, photo or ignore";
 
 fn word(heading: &str) -> String {
     tidy(heading)

@@ -101,6 +101,7 @@ impl Fields {
         widens: impl Fn(&T, &T) -> bool,
     ) -> Option<T> {
         let said = said?;
+        let was_narrowed = listed.as_ref().is_some_and(|listed| widens(&own, listed));
         let (is_by_hand, widens) = (
             own != *listed.as_ref().unwrap_or(&blank),
             widens(&own, &said),
@@ -108,7 +109,10 @@ impl Fields {
         let is_news = listed.as_ref() != Some(&said);
         let effect = self.effect(!is_news || is_by_hand && (widens || said == blank), widens);
         self.note(field, &own, &said, effect);
-        if effect != Effect::Held {
+        // What a hand took away is still a hand's doing when the roster comes to agree.
+        if effect != Effect::Held
+            && !(was_narrowed && own == said && self.authority != Authority::Overwrite)
+        {
             *listed = Some(said.clone());
         }
         (effect == Effect::Applied).then_some(said)
@@ -331,6 +335,7 @@ fn campuses(
 /// HR may have given a leaver's id to a new hire. What the leaver would then pass with, or hand on.
 pub fn left_to_a_namesake(
     old: &crate::store::Person,
+    has_phone: bool,
     new: &Profile,
     said: &PersonUpdate,
 ) -> Option<&'static str> {
@@ -347,6 +352,8 @@ pub fn left_to_a_namesake(
         None
     } else if old.photos > 0 {
         Some("a face")
+    } else if has_phone {
+        Some("a phone")
     } else if new
         .cards
         .iter()

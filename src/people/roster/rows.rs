@@ -77,6 +77,8 @@ pub struct Row {
     pub id: Option<PersonId>,
     pub entry: Result<Entry, Fault>,
     pub is_hidden: bool,
+    /// What its status and its end say, whatever is wrong with its other cells.
+    pub leaving: PersonUpdate,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -185,7 +187,19 @@ impl Roster {
             .clone()
             .map_err(|problem| self.fault(Column::Id, problem)))
         .and_then(|_| self.entry(line, order));
+        let mut leaving = Entry::default();
+        for (column, cell) in self.columns.iter().zip(&line.cells) {
+            if let Some(column @ (Column::Status | Column::IsActive | Column::ValidUntil)) = column
+            {
+                let _ = leaving.take(*column, cell, order);
+            }
+        }
         Row {
+            leaving: PersonUpdate {
+                status: leaving.update.status.filter(|it| *it != Status::Active),
+                valid_until: leaving.update.valid_until.filter(Option::is_some),
+                ..PersonUpdate::default()
+            },
             number: line.number,
             id: id.ok(),
             is_hidden: line.is_hidden,
@@ -306,9 +320,8 @@ impl Entry {
                 .groups
                 .get_or_insert_default()
                 .extend(list(cell, parse)?),
-            Column::Card => (update.cards.get_or_insert_default())
-                .extend(list(cell, |card| parse(intact(card)?))?),
-            Column::Consent => update.consent = value(cell)?.map(consent).transpose()?,
+            Column::Card => (update.cards.get_or_insert_default()).extend(list(cell, card)?),
+            Column::Consent => update.consent = value(cell)?.map(yes_or_no).transpose()?,
             Column::ValidFrom => {
                 let starts = update
                     .valid_from
@@ -329,6 +342,17 @@ impl Entry {
             Column::Shift => update.shift = Some(value(cell)?.map(parse).transpose()?),
             Column::Status => {
                 update.status = update.status.max(value(cell)?.map(status).transpose()?)
+            }
+            Column::IsActive => {
+                let is_active = value(cell)?.map(yes_or_no).transpose()?;
+                let status = is_active.map(|it| {
+                    if it {
+                        Status::Active
+                    } else {
+                        Status::Suspended
+                    }
+                });
+                update.status = update.status.max(status);
             }
             Column::Photo => self.photos = list::<String>(cell, parse)?.into_iter().collect(),
         }
@@ -392,6 +416,17 @@ fn intact(text: &str) -> Result<&str, String> {
     }
 }
 
+fn card(text: &str) -> Result<Card, String> {
+    match tidy(text).contains(|c: char| c.is_ascii_digit())
+        || text.chars().all(|c| c.is_ascii_hexdigit())
+    {
+        true => parse(intact(text)?),
+        false => Err(format!(
+            "{text:?} has no digit; leave it blank until they have a card"
+        )),
+    }
+}
+
 fn id(text: &str) -> Result<PersonId, String> {
     match text.trim_end_matches([':', '：']) {
         "" => Err("the id is missing".to_owned()),
@@ -417,7 +452,7 @@ fn status(text: &str) -> Result<Status, String> {
     })
 }
 
-fn consent(text: &str) -> Result<bool, String> {
+fn yes_or_no(text: &str) -> Result<bool, String> {
     match (is_among(&YES, text), is_among(&NO, text)) {
         (false, false) => Err(format!("{text:?} is not yes or no (是 or 否)")),
         (yes, _) => Ok(yes),

@@ -1,10 +1,13 @@
 //! The store that a backup was made from, as it was last. What it had taken away stays away.
 
+use std::fs::DirEntry;
 use std::path::Path;
+
+use rusqlite::types::Value;
 
 use crate::store::error::unless_damaged;
 use crate::store::{
-    Calendar, Db, ErasureCause, Gate, PersonKey, Rule, Schedule, StoreError, StoreSettings,
+    Calendar, Db, ErasureCause, Gate, PersonKey, Rule, Schedule, Status, StoreError, StoreSettings,
     TokenId, db,
 };
 
@@ -46,11 +49,22 @@ impl Db {
                 opened.or_else(|first| open(key).map_err(|_| first))
             })
         };
+        // As after `mv data old`, when there was an `old` already.
+        let mut inner = std::fs::read_dir(folder).into_iter().flatten().flatten();
+        let is_data = |it: &DirEntry| {
+            !it.file_name().as_encoded_bytes().starts_with(b".")
+                && it.path().join(db::FILE).exists()
+        };
+        if let Some(inner) = inner.find(is_data) {
+            let [folder, inner] = [folder, &inner.path()].map(|it| it.display().to_string());
+            return Err(format!(
+                "{folder} holds another data folder, {inner}, which may be later"
+            ));
+        }
         let later = copy().map_err(|error| error.to_string())?;
-        let is_later =
-            || Ok::<_, StoreError>(later.audit_head()?.number >= self.audit_head()?.number);
+        let has_passed = || later.audit_has_passed(self.audit_head()?);
         match later.secret_for("identity") == self.secret_for("identity")
-            && is_later().unwrap_or(false)
+            && has_passed().unwrap_or(false)
         {
             true => Ok(later),
             false => Err(format!(
@@ -66,10 +80,15 @@ impl Db {
         for key in self.all::<PersonKey>("SELECT key FROM people", [], |row| row.get(0))? {
             self.narrow_as(later, key)?;
         }
+        for key in later.all::<PersonKey>("SELECT key FROM people", [], |row| row.get(0))? {
+            self.remember_barred(later, key)?;
+        }
         let sql = "SELECT id, lookup, erased_at, receipt FROM receipts";
         for row in later.all::<(String, Vec<u8>, i64, String)>(sql, [], |row| row.try_into())? {
             self.run("INSERT OR IGNORE INTO receipts VALUES (?, ?, ?, ?)", row)?;
         }
+        let sql = "UPDATE events SET person = NULL WHERE person NOT IN (SELECT key FROM people)";
+        self.run(sql, [])?;
         self.save_time(later.latest_time()?)?;
         self.take_rules::<Calendar>(later)?;
         self.take_rules::<Schedule>(later)?;
@@ -108,6 +127,56 @@ impl Db {
         Ok(())
     }
 
+    /// The audit log and the events go on from the backup's. Call it before either is written to.
+    pub(super) fn take_history(&self, later: &Db) -> Result<(), StoreError> {
+        self.append_from(later, "audit", self.audit_head()?.number)?;
+        self.end_audit_as(later)?;
+        let last = self.kept_events()?.last.0;
+        if let Err(error) = self.append_from(later, "events", last) {
+            tracing::warn!("not all the events since the backup could be read: {error}");
+        }
+        Ok(())
+    }
+
+    fn append_from(&self, later: &Db, table: &str, after: i64) -> Result<(), StoreError> {
+        let sql = format!("SELECT * FROM {table} WHERE number > ? ORDER BY number");
+        let mut reading = later.sql.prepare(&sql)?;
+        let columns = reading.column_count();
+        let insert = format!(
+            "INSERT INTO {table} VALUES ({})",
+            vec!["?"; columns].join(",")
+        );
+        let mut rows = reading.query([after])?;
+        while let Some(row) = rows.next()? {
+            let values = (0..columns).map(|column| row.get::<_, Value>(column));
+            let values = values.collect::<Result<Vec<_>, _>>()?;
+            self.run(&insert, rusqlite::params_from_iter(values))?;
+        }
+        Ok(())
+    }
+
+    /// Someone who is new since the backup, and from whom something was taken, comes with nothing
+    /// that opens a door. Or the next roster would add them afresh.
+    fn remember_barred(&self, later: &Db, key: PersonKey) -> Result<(), StoreError> {
+        let Some(mut profile) = unless_damaged(later.person(key))?.map(|it| it.profile) else {
+            return Ok(());
+        };
+        let listed_end = profile.listing.as_ref().and_then(|it| it.valid_until?.0);
+        let has_lost = profile.status != Status::Active
+            || !(profile.lost_cards.is_empty() && profile.former_cards.is_empty())
+            || profile.withdrawn_at.is_some()
+            || profile.valid_until != listed_end;
+        if !has_lost || profile.visit.is_some() || self.person_key(&profile.id)?.is_some() {
+            return Ok(());
+        }
+        if profile.status == Status::Active {
+            profile.cards.clear();
+            profile.listing.iter_mut().for_each(|it| it.cards = None);
+        }
+        profile.code_serial = profile.code_serial.wrapping_add(1);
+        self.put_person_as(key, profile).map(drop)
+    }
+
     fn narrow_as(&self, later: &Db, key: PersonKey) -> Result<(), StoreError> {
         let last = match later.person(key) {
             // Damage may be why the backup is needed.
@@ -115,8 +184,10 @@ impl Db {
             other => other?,
         };
         let Some(last) = last else {
+            // The later store has the receipt.
+            let receipt = self.erase_person(key, ErasureCause::Request, &TokenId::node())?;
             return self
-                .erase_person(key, ErasureCause::Request, &TokenId::node())
+                .run("DELETE FROM receipts WHERE id = ?", [receipt.receipt])
                 .map(drop);
         };
         let photos = later.photo_keys(key)?;

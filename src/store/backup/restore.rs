@@ -13,8 +13,8 @@ use super::{Later, SCRATCH_PREFIX};
 use crate::store::keys::Key;
 use crate::store::lock::FolderLock;
 use crate::store::{
-    Db, Deed, Door, EventNumber, Gate, StoreError, StoreSettings, TokenId, db, read_secret,
-    write_secret,
+    Db, Deed, Door, EventNumber, Gate, StoreError, StoreSettings, TokenId, db, key_file,
+    read_secret, write_secret,
 };
 
 /// Event numbers skip one for each millisecond since the backup, and this many more.
@@ -44,7 +44,8 @@ pub enum RestoreError {
     Io(#[from] io::Error),
 }
 
-/// `key` is the backup's master key, which is copied to where the settings expect it. `secrets` are
+/// `key` is the backup's master key, which is copied to where the settings expect it, unless the later
+/// folder kept it apart. `secrets` are
 /// files that stay as the later folder has them. Returns whether the store is stale.
 pub fn restore(
     (backup, key): (&Path, &Path),
@@ -98,8 +99,11 @@ pub fn restore(
     let names = fs::read_dir(scratch.path())?.map(|entry| Ok(entry?.file_name()));
     let mut names = names.collect::<io::Result<Vec<_>>>()?;
     refuse_existing(folder, &names)?;
-    if placed.is_none() {
-        write_secret(&settings.master_key, &text)?;
+    let moved = later.folder.and_then(|it| key_file::moved_from(it, &text));
+    match moved.filter(|_| settings.master_key == folder.join(key_file::NAME)) {
+        _ if placed.is_some() => {}
+        Some(moved) => key_file::point_to(folder, &moved)?,
+        None => write_secret(&settings.master_key, &text)?,
     }
     // With the store last, a folder that has one has everything.
     names.sort_by_key(|name| name == db::FILE);
@@ -149,7 +153,10 @@ fn settle(db: &Db, last: Option<&Db>, is_stale: bool) -> Result<(), StoreError> 
         .as_millis();
     let transaction = db.sql.unchecked_transaction()?;
     if !db.is_of_an_edge()? {
-        last.map_or(Ok(()), |last| db.take_away_as(last))?;
+        if let Some(last) = last {
+            db.take_history(last)?;
+            db.take_away_as(last)?;
+        }
         for gate in db
             .gates()?
             .into_iter()

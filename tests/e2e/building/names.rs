@@ -30,6 +30,7 @@ async fn a_name_that_refers_to_nothing_is_refused_with_the_nearest() {
     let before = state().await;
 
     for (line, cause) in [
+        ("zones set Lab --liveness strict", "\"lab\""),
         (
             "zones set default --group-schedules contractor=day",
             "did you mean \"contractors\"?",

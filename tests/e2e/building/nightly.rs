@@ -256,3 +256,46 @@ async fn an_addition_that_fails_leaves_nothing_for_a_roster_to_trip_on() {
         409
     );
 }
+
+#[tokio::test]
+async fn a_leaver_leaves_whatever_else_is_wrong_with_their_row() {
+    let node = without_models().await;
+    let rows =
+        "id,name,card,active,termination date\na,A,1,Y,\nb,B,2,Y,\nc,C,3,Y,\nd,D,4,Y,\ne,E,5,Y,\n";
+    assert!(import(&node, rows, "").await.success);
+    command(&node, "people set d --status suspended").await;
+    let later = "id,name,card,active,termination date\nn,New,1,Y,\na,A,1,N,\nb,B,2,N,12/01/2020\n\
+        c,C,3.0E+00,Y,2020-01-15\nd,D,4,N,\ne,E,TBD,Y,\n";
+
+    let told = import(&node, later, "").await;
+
+    assert!(
+        !told.success && told.stdout.contains("has no digit"),
+        "{told:?}"
+    );
+    let door = gate(&node, "door").await;
+    let left = "suspended a, suspended b, expired c, suspended d, matched e";
+    assert_eq!(cards(&door, "1 2 3 4 5").await, left);
+    import(&node, rows, "--allow-widening").await;
+    assert_eq!(cards(&door, "1 4").await, "matched a, suspended d");
+}
+
+#[tokio::test]
+async fn a_file_that_is_cut_in_its_last_row_changes_no_card() {
+    let node = without_models().await;
+    import(&node, "id,name,card\na,A,90031234\n", "").await;
+
+    for cut in ["id,name,card\na,A,900", "id,name,card,status\nb,B,900"] {
+        let told = import(&node, cut, "").await;
+        assert!(
+            !told.success && told.stdout.contains("cut short"),
+            "{told:?}"
+        );
+    }
+
+    let door = gate(&node, "door").await;
+    assert_eq!(
+        cards(&door, "90031234 900").await,
+        "matched a, unknown_card"
+    );
+}

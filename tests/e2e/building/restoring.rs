@@ -227,3 +227,64 @@ async fn a_folder_for_the_key_is_used_only_if_it_will_last() {
         assert_eq!(has_key, ["keys", "data"].map(|it| it == place));
     }
 }
+
+#[tokio::test]
+async fn a_restore_keeps_the_history_the_keys_place_and_the_blocks_of_newcomers() {
+    let mut node = without_models().await;
+    let lobby = json_of(&node, "gates add lobby").await;
+    fs::write(node.path("hr.csv"), "id,name,card\na,A,1\nb,B,2\nc,C,3\n").unwrap();
+    assert!(
+        offline(&node, "move-key keys --config menshen.toml")
+            .await
+            .success
+    );
+    for line in [
+        "backup b.bak",
+        "people import hr.csv",
+        "people set a --status blocked",
+        "people lost-card b 2",
+    ] {
+        command(&node, line).await;
+    }
+    present(&door(&node, &lobby).await, "card=3", "").await;
+    stop(&mut node).await;
+    fs::rename(node.path("data"), node.path("old")).unwrap();
+
+    let restored = offline(&node, "restore b.bak --config menshen.toml --later old").await;
+
+    assert!(
+        restored.success && !node.path("data/master.key").exists(),
+        "{restored:?}"
+    );
+    node.restart_unready().await;
+    assert_eq!(
+        columns(&json_of(&node, "events").await, &["reason"]),
+        ["matched"]
+    );
+    assert!(
+        command(&node, "audit list")
+            .await
+            .stdout
+            .contains("people.import")
+    );
+    command(&node, "audit verify").await;
+    command(&node, "people import hr.csv").await;
+    let lobby = door(&node, &lobby).await;
+    for (card, answer) in [(1, "blocked a"), (2, "revoked b"), (3, "matched c")] {
+        assert_eq!(present(&lobby, &format!("card={card}"), "").await, answer);
+    }
+
+    command(&node, "backup c.bak").await;
+    stop(&mut node).await;
+    for (from, place, backup, why) in [
+        ("data", "aside", "c", "older than the backup"),
+        ("aside", "old/data", "b", "may be later"),
+    ] {
+        fs::rename(node.path(from), node.path(place)).unwrap();
+        let line = format!("restore {backup}.bak --config menshen.toml --later old");
+        assert!(
+            offline(&node, &line).await.complaint().contains(why),
+            "{why}"
+        );
+    }
+}

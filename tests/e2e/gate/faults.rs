@@ -48,6 +48,12 @@ async fn an_order_is_done_only_when_the_gate_says_so() {
     command(&node, "gates hold door --minutes 5").await;
     assert_eq!(health(&node).await["faults"], json!({}));
 
+    fs::remove_file(device.path("works")).unwrap();
+    assert!(!try_command(&node, "gates release door").await.success);
+    fs::write(device.path("works"), "").unwrap();
+    eventually(async || shown(&node).await == "normal confirmed").await;
+    command(&node, "gates hold door --minutes 5").await;
+
     gate.process.kill().await.unwrap();
     node.admin()
         .post("/v1/gates/door/door", r#"{"action": "lockdown"}"#)

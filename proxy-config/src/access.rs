@@ -1,6 +1,7 @@
 //! Who may use a site or a route: by address, by API key, or by another server's word.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
@@ -16,29 +17,50 @@ use crate::{Invalid, Origin, OriginHost, Upstream, secret};
 /// Tells the origin which API key a request had.
 pub const KEY_NAME: HeaderName = HeaderName::from_static("x-key-name");
 
+/// Each list is in order, and no two of its ranges overlap.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct AddressRules {
     /// Empty for everyone.
-    pub allow: Vec<IpNet>,
-    pub deny: Vec<IpNet>,
+    allow: Arc<[IpNet]>,
+    deny: Arc<[IpNet]>,
 }
 
 impl AddressRules {
+    /// The unspecified address stands for a client that is not known, whom no list admits.
     pub fn admit(&self, client: IpAddr) -> bool {
-        let lists = |list: &[IpNet]| list.iter().any(|range| range.contains(&client));
-        !lists(&self.deny) && (self.allow.is_empty() || lists(&self.allow))
+        let lists = |list: &[IpNet]| {
+            let after = list.partition_point(|range| range.network() <= client);
+            list[..after]
+                .last()
+                .is_some_and(|range| range.contains(&client))
+        };
+        self.is_empty()
+            || !client.is_unspecified()
+                && !lists(&self.deny)
+                && (self.allow.is_empty() || lists(&self.allow))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.allow.is_empty() && self.deny.is_empty()
+    }
+
+    /// Whether it admits only those whom it lists.
+    pub fn has_allow(&self) -> bool {
+        !self.allow.is_empty()
     }
 
     pub(crate) fn read(section: &mut Section<'_>) -> Self {
+        let mut merged = |key| IpNet::aggregate(&section.list(key)).into();
         Self {
-            allow: section.list("allow"),
-            deny: section.list("deny"),
+            allow: merged("allow"),
+            deny: merged("deny"),
         }
     }
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Auth {
+    /// With none, it admits nobody.
     Keys(Vec<ApiKey>),
     Forward(Box<ForwardAuth>),
 }
@@ -71,6 +93,10 @@ impl Auth {
     pub(crate) fn read(route: &mut Section<'_>) -> Option<Self> {
         let mut hashes = std::collections::HashSet::new();
         let example = "{ shop = \"sha256:…\" }, from `menshen api-key shop`";
+        if route.is_empty_table("api_keys") && !route.has("forward_auth") {
+            route.skip("api_keys");
+            return Some(Self::Keys(Vec::new()));
+        }
         let keys = route.entries("api_keys", example, |name, value, folder| {
             let key = ApiKey::read(name, &secret::read(value, folder)?)?;
             match hashes.insert(key.sha256) {

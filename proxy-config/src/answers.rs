@@ -101,6 +101,10 @@ impl Value for Location {
 
     fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
         let text = quoted::<Self>("a URL", value)?;
+        crate::foreign::check_text(
+            text,
+            "leave it out: the rest of the path, and the query, are added",
+        )?;
         let url = text.parse::<Uri>().ok().filter(|_| text.is_ascii());
         match url.as_ref().map(Uri::scheme_str) {
             // Without the slash, a request's path would run on into the host's name.

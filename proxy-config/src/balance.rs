@@ -9,7 +9,7 @@ use toml::de::DeValue;
 use crate::headers::field_name;
 use crate::section::Section;
 use crate::value::{Value, choice, quoted};
-use crate::{Invalid, Origin};
+use crate::{HeaderEdits, Invalid, Origin};
 
 /// A request keeps the ones that it has tried in one word.
 pub const MAX_ORIGINS: usize = 64;
@@ -21,6 +21,8 @@ pub struct Member {
     pub weight: usize,
     /// Used only while none of the others can be.
     pub backup: bool,
+    /// After the route's own.
+    pub request_headers: HeaderEdits,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -64,6 +66,7 @@ impl Member {
             origin,
             weight: 1,
             backup: false,
+            request_headers: HeaderEdits::default(),
         }
     }
 
@@ -73,6 +76,7 @@ impl Member {
             Some(Self {
                 weight: section.count("weight", 1..=1000).unwrap_or(1),
                 backup: section.get("backup").unwrap_or(false),
+                request_headers: HeaderEdits::read(section, "site.route.origins.request_headers"),
                 origin: section.get("url")?,
             })
         });

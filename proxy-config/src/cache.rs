@@ -66,6 +66,10 @@ pub struct CacheRules {
     pub key_headers: Vec<HeaderName>,
     /// Query parameters that are dropped. A final `*` matches the rest of a name.
     pub ignore_query: Vec<String>,
+    /// Cookies that are dropped, named likewise.
+    pub ignore_cookies: Vec<String>,
+    /// A client cannot demand a fresh response.
+    pub ignore_no_cache: bool,
     /// Tells the route from others that may take the same URL. Empty for one with no conditions.
     pub route: String,
 }
@@ -81,6 +85,8 @@ impl CacheRules {
             stale_if_error: section.get("stale_if_error"),
             key_headers: section.list("cache_key_headers"),
             ignore_query: section.list("cache_ignore_query"),
+            ignore_cookies: section.list("cache_ignore_cookies"),
+            ignore_no_cache: section.get("cache_ignore_no_cache").unwrap_or(false),
             route: String::new(),
         };
         if !section.has("cache") && rules != Self::default() {

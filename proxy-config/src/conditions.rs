@@ -12,6 +12,8 @@ use crate::value::{Value, quoted};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Conditions {
+    /// The only whole paths that it takes. Empty for any.
+    pub paths: Vec<String>,
     /// Empty for any.
     pub methods: Vec<Method>,
     /// `None` for any value.
@@ -20,7 +22,7 @@ pub struct Conditions {
 
 impl Conditions {
     pub fn is_empty(&self) -> bool {
-        self.methods.is_empty() && self.headers.is_empty()
+        self.paths.is_empty() && self.methods.is_empty() && self.headers.is_empty()
     }
 
     /// `GET` stands for `HEAD` too.
@@ -32,6 +34,25 @@ impl Conditions {
     pub fn are_met_by(&self, method: &Method, headers: &HeaderMap) -> bool {
         let has = |(name, wanted): &(HeaderName, Option<HeaderValue>)| {
             (headers.get_all(name).iter()).any(|value| wanted.as_ref().is_none_or(|it| it == value))
+        };
+        self.allow(method) && self.headers.iter().all(has)
+    }
+
+    /// The same, as an origin may read the fields: with `_` for `-`, in lists, and in any case.
+    pub fn may_be_met_by(&self, method: &Method, headers: &HeaderMap) -> bool {
+        let has = |(name, wanted): &(HeaderName, Option<HeaderValue>)| {
+            let is_named = |it: &HeaderName| {
+                it.as_str()
+                    .split(['-', '_'])
+                    .eq(name.as_str().split(['-', '_']))
+            };
+            let says = |value: &HeaderValue, wanted: &HeaderValue| {
+                let items = value.as_bytes().split(|byte| *byte == b',');
+                (items.chain([value.as_bytes()]))
+                    .any(|it| it.trim_ascii().eq_ignore_ascii_case(wanted.as_bytes()))
+            };
+            (headers.iter())
+                .any(|(it, value)| is_named(it) && wanted.as_ref().is_none_or(|it| says(value, it)))
         };
         self.allow(method) && self.headers.iter().all(has)
     }
@@ -52,7 +73,11 @@ impl Conditions {
             Ok((field_name(name)?, wanted))
         });
         headers.sort_by(|(a, _), (b, _)| a.as_str().cmp(b.as_str()));
-        Self { methods, headers }
+        Self {
+            paths: Vec::new(),
+            methods,
+            headers,
+        }
     }
 }
 

@@ -17,6 +17,9 @@ use crate::{Fleet, FleetRole, WarmUp};
 
 const A_SITE: &str = "at least one [[site]], with hosts and a [[site.route]]";
 
+/// The rest of `/v1/` may be an origin's, as a language model's is.
+const GATE_CALLS: [&str; 6] = ["recognize", "events", "tickets", "hello", "watch", "outbox"];
+
 pub const DEFAULT_DATA_DIR: &str = "data";
 pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9901);
 pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8443);
@@ -92,7 +95,11 @@ impl Config {
                 ..Upstream::of(origin)
             }))
         });
-        let routes = vec![Route::new("/v1/", Service::Gates), Route::new("/", rest)];
+        let mut gates = Route::new("/v1/", Service::Gates);
+        if rest != Service::Welcome {
+            gates.conditions.paths = GATE_CALLS.map(|call| format!("/v1/{call}")).into();
+        }
+        let routes = vec![gates, Route::new("/", rest)];
         let listen = if flags.listen.is_empty() {
             vec![DEFAULT_LISTEN]
         } else {

@@ -1,9 +1,10 @@
 //! The header fields that a route sets and removes.
 
+use http::header::COOKIE;
 use http::{HeaderName, HeaderValue};
 
 use crate::section::Section;
-use crate::{Invalid, secret};
+use crate::{Invalid, foreign, secret};
 
 /// They frame a message or describe one connection, so the node alone writes them.
 const FRAMING: [&str; 8] = [
@@ -28,17 +29,55 @@ impl HeaderEdits {
         self.set.is_empty() && self.remove.is_empty()
     }
 
+    /// A field that it sets, and that is for one recipient alone.
+    pub(crate) fn secret(&self) -> Option<&HeaderName> {
+        let mut set = self.set.iter();
+        let found =
+            set.find(|(name, value)| value.is_sensitive() || is_credential(name) || name == COOKIE);
+        found.map(|(name, _)| name)
+    }
+
     pub(crate) fn read(route: &mut Section<'_>, name: &'static str) -> Self {
-        let read = |section: &mut Section<'_>| Self {
+        let read = |section: &mut Section<'_>| {
+            Self {
             set: section.entries("set", "{ x-name = \"value\" }", |name, value, folder| {
+                let instead = "leave it out: the origin is told the client in X-Forwarded-For, -Host and -Proto";
+                foreign::check_text(value.as_str().unwrap_or_default(), instead)?;
                 let mut text = field_value(&secret::read(value, folder)?)?;
                 text.set_sensitive(value.as_str().is_none());
                 Ok((editable(field_name(name)?)?, text))
             }),
             remove: editable_list(section, "remove"),
+        }
         };
         route.table(name, read).unwrap_or_default()
     }
+}
+
+/// Whether a field's name says that it proves who is asking, as `Authorization` and `X-API-Key` do.
+pub fn is_credential(name: &HeaderName) -> bool {
+    let says = |word| {
+        matches!(
+            word,
+            "apikey"
+                | "auth"
+                | "authentication"
+                | "authorization"
+                | "credential"
+                | "credentials"
+                | "jwt"
+                | "key"
+                | "password"
+                | "secret"
+                | "session"
+                | "sessionid"
+                | "signature"
+                | "token"
+                | "accesstoken"
+                | "authtoken"
+        )
+    };
+    name != "idempotency-key" && name.as_str().split(['-', '_']).any(says)
 }
 
 pub(crate) fn editable_list(section: &mut Section<'_>, key: &'static str) -> Vec<HeaderName> {

@@ -20,7 +20,7 @@ pub struct Limits {
     pub min_read_rate: usize,
     /// How long a connection with no request in progress stays open.
     pub idle_timeout: Duration,
-    /// How often a quiet peer is probed. One that misses two probes is gone.
+    /// How often a quiet peer is probed. An origin that misses two probes is gone.
     pub keep_alive: Duration,
     pub streams: usize,
     pub resets_per_minute: usize,
@@ -42,7 +42,7 @@ impl Default for Limits {
             head_fields: 128,
             head_timeout: Duration::from_secs(10),
             body_timeout: Duration::from_secs(60),
-            write_timeout: Duration::from_secs(30),
+            write_timeout: Duration::from_secs(60),
             min_read_rate: 1 << 10,
             idle_timeout: Duration::from_secs(300),
             // Under the 30 s after which QUIC peers and many NATs forget a quiet connection.
@@ -60,6 +60,18 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// How long a client may be out of reach, as in a lift or a tunnel, before it is gone.
+    pub fn outage(&self) -> Duration {
+        10 * self.keep_alive
+    }
+
+    /// Unread bytes of a connection: room for all its streams at once, so that none starves another.
+    pub fn connection_window(&self, stream_window: u32) -> u32 {
+        (self.streams as u32)
+            .saturating_mul(stream_window)
+            .min(1 << 30)
+    }
+
     /// The head limit as HTTP/2 and HTTP/3 count it, with 32 bytes on top of each field. It only
     /// bounds memory; the exact limits are applied to the decoded head.
     pub fn field_section_size(&self) -> usize {

@@ -20,7 +20,7 @@ pub struct Origin {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum OriginProtocol {
-    /// HTTP/2 if the origin offers it over TLS, else HTTP/1.1.
+    /// HTTP/2 if the origin offers it over TLS, or for a gRPC call, else HTTP/1.1.
     Auto,
     H1,
     H2,
@@ -82,6 +82,27 @@ impl FromStr for Origin {
 impl Origin {
     pub fn scheme(&self) -> &'static str {
         if self.tls { "https" } else { "http" }
+    }
+
+    /// The domain that its owner has registered. An address or an internal name has none.
+    pub(crate) fn owner(&self) -> Option<&str> {
+        const INTERNAL: [&str; 11] = [
+            "arpa",
+            "consul",
+            "corp",
+            "home",
+            "internal",
+            "intranet",
+            "lan",
+            "local",
+            "localdomain",
+            "localhost",
+            "svc",
+        ];
+        let name = self.host.trim_end_matches('.');
+        let (_, last) = name.rsplit_once('.')?;
+        let is_own = INTERNAL.contains(&last) || name.parse::<std::net::IpAddr>().is_ok();
+        psl::domain_str(name).filter(|_| !is_own)
     }
 
     /// As in a `Host` field, which leaves out the scheme's own port.

@@ -6,7 +6,7 @@ use crate::section::Section;
 use crate::value::{Value, choice, quoted};
 use crate::{
     AddressRules, Auth, Conditions, Cors, HeaderEdits, Invalid, Quota, Redirect, Reply, Uplink,
-    Upstream, quota,
+    Upstream, foreign, quota,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -18,6 +18,8 @@ pub struct Route {
     pub quotas: Vec<Quota>,
     pub addresses: AddressRules,
     pub auth: Option<Auth>,
+    /// It is meant to have no guard, though it may have had one.
+    pub public: bool,
     pub max_body: Option<usize>,
     pub cors: Option<Cors>,
     pub response_headers: HeaderEdits,
@@ -42,6 +44,7 @@ impl Route {
             quotas: Vec::new(),
             addresses: AddressRules::default(),
             auth: None,
+            public: true,
             max_body: None,
             cors: None,
             response_headers: HeaderEdits::default(),
@@ -51,6 +54,32 @@ impl Route {
     /// Its path and conditions, which no other route of its site has.
     pub fn name(&self) -> String {
         format!("{}{}", self.path, self.conditions)
+    }
+
+    /// Whether it admits only those whom it knows.
+    pub fn is_guarded(&self) -> bool {
+        self.auth.is_some() || self.addresses.has_allow()
+    }
+
+    /// Whether it answers everything with an error.
+    pub fn is_closed(&self) -> bool {
+        matches!(&self.service, Service::Reply(reply) if reply.status.as_u16() >= 400)
+    }
+
+    /// Whether it refuses any request at all.
+    pub fn restricts(&self) -> bool {
+        self.auth.is_some()
+            || !(self.addresses.is_empty() && self.quotas.is_empty())
+            || self.max_body.is_some()
+            || self.is_closed()
+    }
+
+    /// Whether it is sure to refuse everyone whom the other does.
+    pub fn is_as_strict_as(&self, other: &Self) -> bool {
+        self.is_closed()
+            || !other.is_closed()
+                && (other.auth.is_none() || self.auth == other.auth)
+                && (other.addresses.is_empty() || self.addresses == other.addresses)
     }
 
     /// Each set of servers that it calls.
@@ -82,11 +111,17 @@ impl Route {
             }),
             _ => {}
         }
+        let (addresses, public) = (AddressRules::read(section), section.get("public"));
+        if public == Some(true) && (auth.is_some() || addresses.has_allow()) {
+            let suggestion = "remove this line, or its api_keys, forward_auth and allow";
+            section.reject("public", "this route has a guard", suggestion);
+        }
         Some(Self {
             conditions,
             auth,
+            addresses,
+            public: public.unwrap_or(false),
             quotas: Quota::read_all(section, quota::OF_ROUTE),
-            addresses: AddressRules::read(section),
             max_body: section.size("max_body", 0..=1 << 50),
             cors: section.table("site.route.cors", Cors::read),
             response_headers: HeaderEdits::read(section, "site.route.response_headers"),
@@ -141,6 +176,7 @@ impl Value for Prefix {
 
     fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
         let path = quoted::<Self>("a path", value)?;
+        foreign::check_path(path)?;
         let suggestion = if !path.starts_with('/') {
             "start it with a slash"
         } else if path.contains('*') {

@@ -149,6 +149,11 @@ impl<'a> Section<'a> {
         self.table.contains_key(key)
     }
 
+    pub fn is_empty_table(&self, key: &str) -> bool {
+        let table = self.table.get(key).and_then(|it| it.get_ref().as_table());
+        table.is_some_and(|it| it.is_empty())
+    }
+
     /// Notes a mistake at the key's value, or at the table's header if the key is absent.
     pub fn reject(
         &mut self,

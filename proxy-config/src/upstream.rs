@@ -38,6 +38,8 @@ pub struct Upstream {
     /// What takes the place of the route's prefix.
     pub rewrite: Option<String>,
     pub request_headers: HeaderEdits,
+    /// Its origins understand `Early-Data`, so a request need not wait for the handshake.
+    pub early_data: bool,
     pub protocol: OriginProtocol,
     /// Trusted for these origins in place of the system's roots.
     pub ca: Option<PathBuf>,
@@ -67,7 +69,7 @@ impl Upstream {
         Self::new(vec![Member::new(origin)])
     }
 
-    pub fn origins(&self) -> impl Iterator<Item = &Origin> {
+    pub fn origins(&self) -> impl Iterator<Item = &Origin> + Clone {
         self.members.iter().map(|member| &member.origin)
     }
 
@@ -95,11 +97,13 @@ impl Upstream {
             client_certificate: None,
             rewrite: None,
             request_headers: HeaderEdits::default(),
+            early_data: false,
             protocol: OriginProtocol::Auto,
             ca: None,
             connect_timeout: Duration::from_secs(5),
-            response_timeout: Duration::from_secs(60),
-            read_timeout: Duration::from_secs(10),
+            // As long as the SDKs of language models wait for a whole answer.
+            response_timeout: Duration::from_secs(600),
+            read_timeout: STREAM_IDLE_FLOOR,
             stream_idle_timeout: STREAM_IDLE_FLOOR,
             stream_types: Vec::new(),
             sse_heartbeat: None,
@@ -121,6 +125,24 @@ impl Upstream {
                 "HTTP/3 needs TLS",
                 "give https:// origins",
             );
+        }
+        let request_headers = HeaderEdits::read(section, "site.route.request_headers");
+        if let Some(name) = request_headers.secret() {
+            let gets_it = |it: &&Member| {
+                let own = &it.request_headers;
+                !own.remove.contains(name) && own.set.iter().all(|(set, _)| set != name)
+            };
+            let mut owners =
+                (default.members.iter().filter(gets_it)).filter_map(|it| it.origin.owner());
+            if let Some(first) = owners.next()
+                && let Some(second) = owners.find(|it| *it != first)
+            {
+                section.reject(
+                    "request_headers",
+                    format!("{name} would go to both {first} and {second}"),
+                    format!("give each origin its own, as {{ url = \"…\", request_headers.set.{name} = … }}"),
+                );
+            }
         }
         let read_timeout = section.get("read_timeout").unwrap_or(default.read_timeout);
         Self {
@@ -170,7 +192,8 @@ impl Upstream {
             client_certificate: (section.table("site.route.origin_cert", CertificateFiles::read))
                 .flatten(),
             rewrite: section.get("rewrite").map(|Prefix(path)| path),
-            request_headers: HeaderEdits::read(section, "site.route.request_headers"),
+            request_headers,
+            early_data: section.get("early_data").unwrap_or(default.early_data),
             members: default.members,
         }
     }

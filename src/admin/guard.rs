@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::problems::forbidden;
 use super::{Admin, Shared, browser};
-use crate::auth::{Caller, Proof, SessionKey, Unauthorized};
+use crate::auth::{Authenticator, Caller, Proof, SessionKey, Unauthorized};
 use crate::exchange::Problem;
 use crate::store::{Grant, Role, ZoneId};
 
@@ -103,5 +103,23 @@ pub fn check_zone(by: &Grant, zone: &ZoneId) -> Result<(), Problem> {
     match by.reaches(zone) {
         true => Ok(()),
         false => Err(forbidden(format!("this token is not for zone {zone}"))),
+    }
+}
+
+/// Metrics name keys and origins, so off loopback they need a token.
+pub fn may_scrape(auth: &Authenticator, request: &Request) -> Result<(), Problem> {
+    if request.extensions().get::<super::OverTls>().is_none() {
+        return Ok(());
+    }
+    let by = staff(auth.caller(Proof::of(request)))?;
+    let may = matches!(
+        by.role,
+        Role::Owner | Role::Operator | Role::Auditor | Role::Monitor
+    );
+    match may && by.zones.is_empty() {
+        true => Ok(()),
+        false => Err(forbidden(
+            "make a token for metrics with `menshen tokens add ID --role monitor`",
+        )),
     }
 }

@@ -51,6 +51,7 @@ use tokio::sync::{Semaphore, mpsc};
 
 pub use self::browser::OverTls;
 pub use self::changes::{Order, Reloaded, Upgraded};
+pub use self::guard::may_scrape;
 use crate::auth::Authenticator;
 use crate::exchange::Problem;
 use crate::fleet::{Centre, Fleet};

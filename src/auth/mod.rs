@@ -80,7 +80,7 @@ pub enum Caller {
 impl Caller {
     pub fn may_follow_events(&self) -> bool {
         match self {
-            Self::Staff(grant) => grant.role != Role::Enroller,
+            Self::Staff(grant) => !matches!(grant.role, Role::Enroller | Role::Monitor),
             Self::Gate(gate) => gate.rights.contains(&Right::Events),
         }
     }

@@ -35,7 +35,7 @@ enum Command {
 struct Add {
     /// The audit log names its holder by this
     id: TokenId,
-    /// owner, operator, enroller, auditor or subscriber
+    /// owner, operator, enroller, auditor, subscriber or monitor
     #[arg(long)]
     role: Role,
     /// Limit it to these zones

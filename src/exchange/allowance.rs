@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use bytes::Bytes;
+
 #[derive(Clone)]
 pub struct Allowance(Arc<AtomicUsize>);
 
@@ -65,6 +67,23 @@ impl Share {
             Err(_) => self.release_holder(more),
         }
         taken.is_ok()
+    }
+
+    /// The same bytes, which hold this share for as long as any part of them lives.
+    pub fn counting(self, bytes: Bytes) -> Bytes {
+        struct Counted {
+            bytes: Bytes,
+            _share: Share,
+        }
+        impl AsRef<[u8]> for Counted {
+            fn as_ref(&self) -> &[u8] {
+                &self.bytes
+            }
+        }
+        Bytes::from_owner(Counted {
+            bytes,
+            _share: self,
+        })
     }
 
     fn release_holder(&self, amount: usize) {

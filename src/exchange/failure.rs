@@ -25,6 +25,11 @@ pub enum Failure {
     UnknownHost,
     #[error("no route has this path")]
     NoRoute,
+    /// With those that are.
+    #[error("this method is not allowed here")]
+    MethodNotAllowed(String),
+    #[error("the request lacks a field that this path's route asks for (match_headers)")]
+    ConditionUnmet,
     #[error("the request has come through this route before, or through too many proxies")]
     Loop,
     #[error("the request says only-if-cached, and no usable response is stored")]

@@ -15,6 +15,10 @@ pub trait Fetch {
     ) -> LocalBoxFuture<'a, Result<Response, Failure>>;
 }
 
+/// In the extensions of a request that is to go to this one of its route's origins.
+#[derive(Clone)]
+pub struct FromOrigin(pub usize);
+
 /// In the extensions of a 200 whose body is a cached object's, or is about to become one.
 #[derive(Clone)]
 pub struct Stored(pub Arc<dyn Renditions>);

@@ -6,7 +6,8 @@ use http::header::{
     ACCEPT, ACCESS_CONTROL_REQUEST_METHOD, AUTHORIZATION, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE,
     EXPECT, HOST, ORIGIN,
 };
-use http::{HeaderMap, HeaderName, Method};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use proxy_config::HeaderEdits;
 use smallvec::SmallVec;
 
 pub const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
@@ -75,6 +76,43 @@ pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
+/// Whether it signs in a whole connection, and not one request (RFC 4559).
+pub fn signs_in_connection(headers: &HeaderMap) -> bool {
+    let is_it = |scheme: &[u8]| {
+        ["ntlm", "negotiate", "kerberos"]
+            .iter()
+            .any(|it| scheme.eq_ignore_ascii_case(it.as_bytes()))
+    };
+    scheme(headers).is_some_and(is_it)
+}
+
+fn scheme(headers: &HeaderMap) -> Option<&[u8]> {
+    (headers
+        .get(AUTHORIZATION)?
+        .as_bytes()
+        .split(|byte| *byte == b' '))
+    .next()
+}
+
+/// Whether a signature may cover its fields, as those of S3, Azure and RFC 9421 do, so that none may change.
+pub fn is_signed<B>(request: &http::Request<B>) -> bool {
+    let headers = request.headers();
+    let is_plain = |scheme: &[u8]| {
+        [&b"bearer"[..], b"basic", b"token"]
+            .iter()
+            .any(|it| scheme.eq_ignore_ascii_case(it))
+    };
+    let has_parameters = |it: &HeaderValue| it.as_bytes().contains(&b' ');
+    let signs_more_than_host = |query: &str| {
+        let mut pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+        pairs.any(|(name, value)| name.ends_with("SignedHeaders") && value != "host")
+    };
+    scheme(headers)
+        .is_some_and(|it| !is_plain(it) && headers.get(AUTHORIZATION).is_some_and(has_parameters))
+        || headers.keys().any(|name| name.as_str() == "signature")
+        || request.uri().query().is_some_and(signs_more_than_host)
+}
+
 /// The method that a CORS preflight asks about.
 pub fn preflight_for<B>(request: &http::Request<B>) -> Option<Method> {
     let headers = request.headers();
@@ -92,6 +130,13 @@ pub fn remove_any_spelling(headers: &mut HeaderMap, name: &HeaderName) {
     while let Some(found) = headers.keys().find(is_it).cloned() {
         headers.remove(found);
     }
+}
+
+pub fn edit(headers: &mut HeaderMap, edits: &HeaderEdits) {
+    for name in edits.set.iter().map(|(name, _)| name).chain(&edits.remove) {
+        remove_any_spelling(headers, name);
+    }
+    headers.extend(edits.set.iter().cloned());
 }
 
 pub fn expects_continue(headers: &HeaderMap) -> bool {
@@ -176,7 +221,13 @@ pub fn is_stream(headers: &HeaderMap, added: &[String]) -> bool {
                     | "application/x-ndjson"
                     | "application/ndjson"
                     | "application/jsonl"
+                    | "application/x-jsonlines"
+                    | "application/json-seq"
+                    | "application/stream+json"
+                    | "application/vnd.amazon.eventstream"
+                    | "multipart/x-mixed-replace"
             )
+            || name.starts_with("application/connect+")
             || added.iter().any(|added| added == name)
     })
 }

@@ -3,15 +3,20 @@
 use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
+use tokio_util::sync::CancellationToken;
 
 use super::fields::expects_continue;
-use super::{Body, Head, Link, Pace, Request, Response, Trail};
+use super::{Body, Failure, Head, Link, Pace, Request, Response, Trail};
 
 /// Interim replies are only hints, so those past this many are dropped.
 const MAX_INTERIM: usize = 16;
+
+/// By then its connection has given up on the handshake too.
+const HANDSHAKE_WAIT: Duration = Duration::from_secs(10);
 
 pub trait Handler {
     /// Dropping the future, or the response's body, cancels the exchange.
@@ -33,8 +38,9 @@ pub struct Caller {
     /// The peer, or whom the trusted proxies before it name.
     pub client: Cell<IpAddr>,
     pub tls: bool,
-    /// The request came before the handshake ended, so it may be a replay.
-    pub early: bool,
+    /// For a request that came before the handshake ended, and so may be a replay or have a forged
+    /// address. It is cancelled when the handshake ends.
+    pub early: Option<CancellationToken>,
     /// The request is a `GET` that opens a WebSocket. Status 101 accepts it, and the two bodies
     /// then carry its two directions.
     pub websocket: bool,
@@ -50,7 +56,7 @@ impl Caller {
             address: SocketAddr::new(address.ip().to_canonical(), address.port()),
             client: address.ip().to_canonical().into(),
             tls,
-            early: false,
+            early: None,
             websocket: false,
             trail: Rc::new(Trail::start()),
             link: None,
@@ -60,10 +66,32 @@ impl Caller {
 
     /// For a fetch that this request sets off, and that may outlive it.
     pub fn detached(&self) -> Self {
-        let detached = Self::new(self.address, self.tls);
+        let mut detached = Self::new(self.address, self.tls);
+        detached.early = self.early.clone();
+        detached.trail.payer.replace(Some(self.trail.clone()));
         detached.client.set(self.client.get());
         detached.trail.context.set(self.trail.context.get());
         detached
+    }
+
+    pub fn is_unproven(&self) -> bool {
+        self.early.as_ref().is_some_and(|it| !it.is_cancelled())
+    }
+
+    /// Holds an early request until the handshake has ended.
+    pub async fn prove(&self) -> Result<(), Failure> {
+        let Some(ended) = self.early.as_ref().filter(|it| !it.is_cancelled()) else {
+            return Ok(());
+        };
+        let wait = Box::pin(tokio::time::timeout(HANDSHAKE_WAIT, ended.cancelled()));
+        wait.await.map_err(|_| Failure::TooEarly)
+    }
+
+    /// Whether an origin knows this client by its connection, as with NTLM.
+    pub fn is_signed_in(&self) -> bool {
+        self.link
+            .as_ref()
+            .is_some_and(|link| link.is_signed_in.get())
     }
 
     pub fn scheme(&self) -> &'static str {

@@ -19,6 +19,7 @@ pub struct LinkSample {
 /// The requests of one connection share it.
 pub struct Link {
     pub certificate: Cell<Option<ClientCertificate>>,
+    pub is_signed_in: Cell<bool>,
     /// Gives the packets since the connection began, and `None` once it has closed.
     read: Box<dyn Fn() -> Option<LinkSample>>,
     next: Cell<Option<Instant>>,
@@ -31,6 +32,7 @@ impl Link {
     pub fn new(read: impl Fn() -> Option<LinkSample> + 'static) -> Rc<Self> {
         Rc::new(Self {
             certificate: None.into(),
+            is_signed_in: false.into(),
             read: Box::new(read),
             next: None.into(),
             counted: (0, 0).into(),

@@ -22,7 +22,7 @@ pub use allowance::{Allowance, Holding, Share};
 pub use body::{Body, CollectError, Throttled, collect, detach_small};
 pub use declared::Declared;
 pub use failure::Failure;
-pub use fetch::{Fetch, Renditions, Stored};
+pub use fetch::{Fetch, FromOrigin, Renditions, Stored};
 pub use handler::{Caller, ClientCertificate, Handler};
 pub use legs::{Leg, Legs};
 pub use link::{Link, LinkSample};

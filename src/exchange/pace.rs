@@ -186,7 +186,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_a_declared_length_is_judged_by_its_rate() {
-        assert_eq!(lasts(declared(), 10 * SECOND, 1).await, 30);
+        assert_eq!(lasts(declared(), 10 * SECOND, 1).await, 60);
         assert_eq!(lasts(declared(), 10 * SECOND, 10 << 10).await, 3600);
         assert_eq!(lasts(streamed(), 10 * SECOND, 1).await, 3600);
     }
@@ -195,13 +195,13 @@ mod tests {
     async fn no_credit_stretches_a_single_wait() {
         let mut pace = declared();
         pace.moved(1 << 30);
-        assert_eq!(lasts(pace, 31 * SECOND, 1 << 30).await, 30);
+        assert_eq!(lasts(pace, 61 * SECOND, 1 << 30).await, 60);
     }
 
     #[tokio::test(start_paused = true)]
     async fn time_with_nothing_to_send_is_not_counted() {
         let pace = declared();
         sleep(600 * SECOND).await;
-        assert_eq!(lasts(pace, 31 * SECOND, 0).await, 30);
+        assert_eq!(lasts(pace, 61 * SECOND, 0).await, 60);
     }
 }

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::header::{ALLOW, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use http_body::{Body as HttpBody, Frame};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -58,6 +58,9 @@ impl Dialect {
         let text = format!("menshen; error={proxy_error}; details=\"{details}\"");
         if let Ok(value) = HeaderValue::try_from(text) {
             response.headers_mut().insert(PROXY_STATUS, value);
+        }
+        if let Failure::MethodNotAllowed(others) = failure {
+            (response.headers_mut()).extend(others.parse().map(|others| (ALLOW, others)));
         }
         if let Failure::BadKey(_) = failure {
             let challenge = HeaderValue::from_static("Bearer");
@@ -116,6 +119,8 @@ fn classify(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
         TooEarly => (425, "too_early", REQUEST),
         UnknownHost => (421, "unknown_host", "destination_not_found"),
         NoRoute => (404, "no_route", "destination_not_found"),
+        MethodNotAllowed(_) => (405, "method_not_allowed", "http_request_denied"),
+        ConditionUnmet => (404, "no_route", "destination_not_found"),
         Loop => (508, "loop", "proxy_loop_detected"),
         NotCached => (504, "not_cached", "proxy_internal_response"),
         Limited { .. } => (429, "rate_limited", REQUEST),
@@ -151,9 +156,9 @@ fn grpc_status(failure: &Failure) -> HeaderMap {
         AddressDenied => 7,                                                   // PERMISSION_DENIED
         BadKey(_) => 16,                                                      // UNAUTHENTICATED
         HeadTooLarge(_) | TooManyFields(_) | BodyTooLarge(_) | Limited { .. } => 8, // RESOURCE_EXHAUSTED
-        UnknownHost | NoRoute | Unsupported(_) => 12,                               // UNIMPLEMENTED
-        Malformed(_) | OriginMalformed(_) | Loop => 13,                             // INTERNAL
-        _ => 14,                                                                    // UNAVAILABLE
+        UnknownHost | NoRoute | ConditionUnmet | MethodNotAllowed(_) | Unsupported(_) => 12, // UNIMPLEMENTED
+        Malformed(_) | OriginMalformed(_) | Loop => 13, // INTERNAL
+        _ => 14,                                        // UNAVAILABLE
     };
     let mut fields = grpc_fields(status, &failure.to_string());
     if let Limited { retry_after, .. } = failure {

@@ -1,6 +1,7 @@
 //! What the stages note about one exchange as it passes, for its one final record.
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::rc::Rc;
 use std::time::Instant;
 
 use super::{Leg, Legs, Timings, TraceContext, TraceId};
@@ -15,6 +16,10 @@ pub struct Trail {
     pub cache: Cell<Option<CacheOutcome>>,
     /// The bytes of the request's body that have been read.
     pub received: Cell<u64>,
+    /// Bytes from origins that its key has yet to be charged for.
+    pub fetched: Cell<u64>,
+    /// For a fetch that another request set off.
+    pub(super) payer: RefCell<Option<Rc<Trail>>>,
     /// The response has begun, so the rest of an upload delays nothing.
     pub answered: Cell<bool>,
     /// The listener gave up on a client that read too slowly.
@@ -50,9 +55,18 @@ impl Trail {
             legs: RefCell::default(),
             cache: None.into(),
             received: 0.into(),
+            fetched: 0.into(),
+            payer: None.into(),
             answered: false.into(),
             stalled: false.into(),
             decisions: RefCell::default(),
+        }
+    }
+
+    pub fn count_fetched(&self, bytes: u64) {
+        match &*self.payer.borrow() {
+            Some(payer) => payer.count_fetched(bytes),
+            None => self.fetched.update(|sum| sum + bytes),
         }
     }
 

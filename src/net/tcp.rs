@@ -30,13 +30,14 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
 /// A connection, with or without TLS.
 pub type Io = Box<dyn Duplex>;
 
-pub fn tune(stream: &TcpStream, keep_alive: Duration) -> io::Result<()> {
+/// The peer is gone once it has missed this many probes.
+pub fn tune(stream: &TcpStream, keep_alive: Duration, misses: u32) -> io::Result<()> {
     // The kernel counts these in whole seconds, up to about nine hours.
     let every = keep_alive.clamp(Duration::from_secs(1), Duration::from_secs(32_767));
     let probes = TcpKeepalive::new()
         .with_time(every)
         .with_interval(every)
-        .with_retries(2);
+        .with_retries(misses);
     SockRef::from(stream).set_tcp_keepalive(&probes)?;
     stream.set_nodelay(true)
 }
@@ -90,9 +91,10 @@ impl Control {
 
 impl ClientSocket {
     pub fn new(stream: TcpStream, limits: &Limits) -> io::Result<(Self, Rc<Control>)> {
-        tune(&stream, limits.keep_alive)?;
+        let misses = limits.outage().div_duration_f32(limits.keep_alive) as u32 - 1;
+        tune(&stream, limits.keep_alive, misses)?;
         // Keep-alive stops while data is unacknowledged, so that needs a bound of its own.
-        let unanswered = (3 * limits.keep_alive).max(limits.write_timeout);
+        let unanswered = limits.outage().max(limits.write_timeout);
         platform::bound_tcp(
             &SockRef::from(&stream),
             UNSENT,

@@ -1,4 +1,4 @@
-//! What the admin address answers: health and metrics without a token, the admin API and the console.
+//! What the admin address answers: health, metrics, the admin API and the console.
 
 use std::cell::LazyCell;
 use std::future::poll_fn;
@@ -19,7 +19,7 @@ use tower_service::Service;
 
 use super::kin::Kin;
 use super::services::Services;
-use crate::admin::OverTls;
+use crate::admin::{OverTls, may_scrape};
 use crate::exchange::fields::expects_continue;
 use crate::exchange::{Body, Caller, Failure, Handler, Pace, Problem, Request, Response};
 use crate::fleet::Fleet;
@@ -43,7 +43,7 @@ impl Control {
         certificates: Arc<Certificates>,
     ) -> Self {
         let telemetry = services.telemetry.clone();
-        let api = services.admin_routes();
+        let (api, auth) = (services.admin_routes(), services.auth.clone());
         let (gates, its_telemetry) = (services.gate_api(), telemetry.clone());
         // A site that a rollout adds is no reason to take the node's other traffic away.
         let was_certified = Arc::new(AtomicBool::new(false));
@@ -68,11 +68,11 @@ impl Control {
                 |(code, detail)| Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, code, detail));
             std::future::ready(obstacle().map_or(Ok("ready\n"), not_ready))
         };
-        let scrape = move || {
-            std::future::ready((
-                [(CONTENT_TYPE, "text/plain; version=0.0.4")],
-                telemetry.scrape(),
-            ))
+        let scrape = move |request: axum::extract::Request| {
+            let text = may_scrape(&auth, &request).map(|()| telemetry.scrape());
+            std::future::ready(
+                text.map(|text| ([(CONTENT_TYPE, "text/plain; version=0.0.4")], text)),
+            )
         };
         let wrong_method = async || {
             Problem::new(

@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::proxy::ValidKeys;
 use crate::store::{Store, StoreError};
 
 /// A process that takes longer to catch up does so by itself, within a quarter of a second of running again.
@@ -35,6 +36,8 @@ pub enum Word {
     /// Asks the other to take in every change that is in the store.
     CatchUp(u64),
     CaughtUp(u64),
+    /// From the newest: all other API keys are revoked.
+    Keys(ValidKeys),
 }
 
 pub fn say(mut socket: &UnixStream, word: &Word) -> io::Result<()> {
@@ -46,6 +49,7 @@ struct Heard {
     /// The last word that was not about catching up.
     word: Option<Word>,
     caught_up: u64,
+    keys: Option<ValidKeys>,
 }
 
 pub struct Relative {
@@ -73,6 +77,7 @@ impl Relative {
                         let _ = say(&writer, &Word::CaughtUp(number));
                     }
                     Ok(Word::CaughtUp(number)) => hear.send_modify(|it| it.caught_up = number),
+                    Ok(Word::Keys(keys)) => hear.send_modify(|it| it.keys = Some(keys)),
                     Ok(word) => hear.send_modify(|it| it.word = Some(word)),
                     Err(_) => {}
                 }
@@ -99,6 +104,20 @@ impl Relative {
             .wait_for(|heard| heard.word.as_ref().is_some_and(&wanted))
             .await;
         found.ok()?.word.clone()
+    }
+
+    /// Calls `take` with each word of which keys hold. It never returns.
+    pub async fn follow_keys(&self, mut take: impl AsyncFnMut(ValidKeys)) {
+        let (mut heard, mut last) = (self.heard.clone(), None);
+        while let Ok(keys) = heard
+            .wait_for(|it| it.keys != last)
+            .await
+            .map(|it| it.keys.clone())
+        {
+            last = keys.clone();
+            take(keys.unwrap_or_default()).await;
+        }
+        std::future::pending().await
     }
 
     fn lives(&self) -> bool {
@@ -139,6 +158,27 @@ impl Kin {
 
     pub fn set_heir(&self, heir: &Rc<Relative>) {
         self.0.heir.replace(Rc::downgrade(heir));
+    }
+
+    /// The list may be more than a socket takes at once.
+    pub async fn tell_keys(&self, keys: ValidKeys) {
+        let line = serde_json::to_string(&Word::Keys(keys)).unwrap_or_default() + "\n";
+        for elder in self.elders() {
+            let telling = async {
+                let mut socket = tokio::net::UnixStream::from_std(elder.socket.try_clone()?)?;
+                socket.write_all(line.as_bytes()).await
+            };
+            if !matches!(
+                tokio::time::timeout(AGREE_TIMEOUT, telling).await,
+                Ok(Ok(()))
+            ) && elder.lives()
+            {
+                tracing::warn!(
+                    "process {} has not heard which API keys hold",
+                    elder.process
+                );
+            }
+        }
     }
 
     /// Ready once every process acts on all that this one has written, such as a revocation.

@@ -1,6 +1,7 @@
 //! Threads, sockets, signals, reloads, upgrades and the drain: wiring only.
 
 mod control;
+mod guards;
 mod inheritance;
 mod kin;
 mod ports;

@@ -7,12 +7,14 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use proxy_config::{Config, Route};
 
+use super::guards::Guards;
 use super::start::State;
 use super::worker::Worker;
 use crate::admin::Reloaded;
 use crate::fleet::sites;
 use crate::net::tls::SiteCertificates;
 use crate::net::uplink;
+use crate::proxy::ValidKeys;
 
 /// What is valid, but will not do what the operator may expect on this machine.
 pub fn warnings(config: &Config) -> Vec<String> {
@@ -78,6 +80,7 @@ impl State {
                 "only a new process can take a change of {}; use `menshen upgrade`",
                 fixed.join(", ")
             );
+            Guards::of(&old.config).check(&config)?;
             let certificates = SiteCertificates::new(&config, &authority, Some(&served))?;
             let reloaded = Reloaded {
                 changes: old.config.changes(&config),
@@ -107,6 +110,8 @@ impl State {
             move |worker: &mut Worker| worker.reload(&blueprint)
         });
         switched.await?;
+        self.kin.tell_keys(ValidKeys::of(&config)).await;
+        tokio::task::spawn_blocking(move || Guards::save(&config)).await?;
         self.explainer.follow(blueprint.clone());
         self.renewal
             .iter()

@@ -183,7 +183,15 @@ impl State {
         self.admin = None;
         self.ports.0.clear();
         let admin = self.admin_connections.part(Parting::HandOver);
+        let revoking = heir.follow_keys(async |valid| {
+            let job = || {
+                let valid = valid.clone();
+                move |worker: &mut super::worker::Worker| worker.keep_only(&valid)
+            };
+            let _ = self.workers.each(job).await;
+        });
         tokio::select! {
+            () = revoking => {}
             _ = async { tokio::join!(admin, self.workers.hand_over()) } => {}
             _ = heir.says(|word| *word == Word::Stop) => {}
             () = stop.signalled() => {}

@@ -42,7 +42,7 @@ pub struct Services {
     enroller: Arc<Enroller>,
     gate_photos: Arc<tokio::sync::Mutex<mpsc::Receiver<GatePhoto>>>,
     admin_routes: axum::Router,
-    auth: Authenticator,
+    pub(super) auth: Authenticator,
 }
 
 impl Services {

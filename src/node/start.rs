@@ -16,6 +16,7 @@ use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 
 use super::control::Control;
+use super::guards::Guards;
 use super::inheritance::Inheritance;
 use super::kin::Kin;
 use super::ports::{self, Bound, Fittings, Ports};
@@ -29,7 +30,7 @@ use crate::decide::Recognizer;
 use crate::fleet::{Running, sites};
 use crate::net::tls::{self, Authority, Certificates, Credentials, SiteCertificates};
 use crate::proxy::listener::{Connections, Listener};
-use crate::proxy::{Blueprint, Explainer, Lookout};
+use crate::proxy::{Blueprint, Explainer, Lookout, ValidKeys};
 use crate::telemetry::{DRAINING_PROCESSES, ENGINE_THREADS, Gauge, Telemetry};
 use crate::vital::vital;
 
@@ -87,11 +88,16 @@ impl Node {
         let events = runtime.block_on(async { Events::new(ordered, adopted) })?;
         let own = source()?;
         Recognizer::check_device(&own.recognition)?;
-        let config = Arc::new(sites::in_force(own.clone()).or_else(|error| {
+        let config = sites::in_force(own.clone()).or_else(|error| {
             // Or the centre could never send it better ones.
             tracing::error!("the sites from the centre cannot be used, so this edge starts with its own: {error:#}");
             sites::keep(&own.data_dir, None).map(|()| own)
-        })?);
+        })?;
+        let guards = Guards::read(&config)?;
+        let config = Arc::new(match inheritance {
+            Some(_) => guards.check(&config).map(|()| config)?,
+            None => guards.shut(config),
+        });
         warnings(&config)
             .iter()
             .for_each(|warning| tracing::warn!("{warning}"));
@@ -298,6 +304,8 @@ impl State {
                 .clone()
                 .run_until_cancelled_owned(vital(self.services.clone().attend())),
         );
+        Guards::save(&config);
+        self.kin.tell_keys(ValidKeys::of(&config)).await;
         match serving {
             Some(tell_old_process) => tell_old_process(),
             None => systemd::ready(),

@@ -22,7 +22,7 @@ use super::services::Services;
 use crate::net::quic;
 use crate::net::steering::Seat;
 use crate::proxy::listener::{Connections, Listener, Parting};
-use crate::proxy::{Blueprint, Proxy};
+use crate::proxy::{Blueprint, Proxy, ValidKeys};
 use crate::telemetry::{Gauge, TASKS};
 use crate::vital::Vital;
 
@@ -203,6 +203,10 @@ impl Worker {
 
     pub fn reload(&mut self, blueprint: &Blueprint) {
         self.proxy.reload(blueprint);
+    }
+
+    pub fn keep_only(&mut self, valid: &ValidKeys) {
+        self.proxy.keep_only(valid);
     }
 
     pub fn warm(&mut self) {

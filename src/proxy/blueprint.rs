@@ -8,15 +8,15 @@ use aws_lc_rs::hmac;
 use proxy_config::{Auth, By, Config, HostMap, Service};
 
 use super::answers::Fixed;
-use super::cache::{Cache, Recent, Storage};
+use super::cache::{Cache, Invalidation, Recent, Storage};
 use super::encoding::{Census, Encoding, Pool};
-use super::forwarding::{Introducing, Mark};
-use super::guard::{Forward, Guard, Keys};
+use super::forwarding::{self, Introducing, Mark};
+use super::guard::{Forward, Guard, Keys, Revocations, ValidKeys};
 use super::limit::{Limiters, Plan, Rule};
 use super::meter::{Account, Meter, OriginMeter};
 use super::pipeline::{Pipeline, Route, Site, Switch, Target};
 use super::rewrite::Rewriting;
-use super::route::{Detour, Routes};
+use super::route::SiteRoutes;
 use super::upstream::{Atlas, Upstreams, auth_name, origins_name};
 use crate::exchange::{Fetch, Handler};
 use crate::gates::GateApi;
@@ -79,6 +79,7 @@ struct Parts {
     meter: Rc<Meter>,
     limiters: Limiters,
     upstreams: Upstreams,
+    revocations: Revocations,
     cache: Rc<Recent>,
     gates: GateApi,
     metrics: Metrics,
@@ -99,6 +100,7 @@ impl Proxy {
             meter: Meter::start(telemetry, sample),
             limiters: Limiters::new(worker, metrics),
             upstreams: Upstreams::new(config.limits, metrics),
+            revocations: Revocations::default(),
             cache: Recent::new(cache),
             metrics: metrics.clone(),
             gates,
@@ -116,7 +118,13 @@ impl Proxy {
         self.parts.upstreams.warm();
     }
 
+    /// Ends the requests of every other key, and takes no more from them.
+    pub fn keep_only(&mut self, valid: &ValidKeys) {
+        self.parts.revocations.keep_only(valid);
+    }
+
     pub fn reload(&mut self, blueprint: &Blueprint) {
+        self.keep_only(&ValidKeys::of(&blueprint.config));
         drop(self.switch.0.replace(self.parts.pipeline(blueprint)));
         self.parts.limiters.forget_unused();
         self.parts.upstreams.forget_unused();
@@ -127,16 +135,18 @@ impl Parts {
     fn pipeline(&mut self, blueprint: &Blueprint) -> Rc<Pipeline> {
         let Blueprint { config, plan, .. } = blueprint;
         let sites = config.sites.iter().zip(&plan.sites).map(|(site, rules)| {
-            let account = self.meter.site(&site.name());
+            let of_site = (
+                self.meter.site(&site.name()),
+                Invalidation::of(site, &self.cache),
+            );
             let routes = (site.routes.iter().zip(&rules.routes))
-                .map(|(route, rules)| self.route(blueprint, site, route, rules, &account));
+                .map(|(route, rules)| self.route(blueprint, site, route, rules, &of_site));
             Site {
-                routes: Routes::of_site(routes),
+                routes: SiteRoutes::new(site, routes),
                 https_only: site.https_only,
                 addresses: site.addresses.clone(),
-                detour: Detour::of(site),
                 limiter: self.limiters.of(plan, &rules.site, &site.name()),
-                account,
+                account: of_site.0,
             }
         });
         Rc::new(Pipeline {
@@ -147,6 +157,7 @@ impl Parts {
             gates: self.gates.clone(),
             config: config.clone(),
             tls_port: blueprint.tls_port,
+            vouched: forwarding::vouched(config),
         })
     }
 
@@ -156,17 +167,19 @@ impl Parts {
         site: &proxy_config::Site,
         route: &proxy_config::Route,
         rules: &[Arc<Rule>],
-        account: &Rc<Account>,
+        of_site: &(Rc<Account>, Invalidation),
     ) -> Route {
         let target = match &route.service {
-            Service::Proxy(settings) => self.origins(blueprint, (site, route), settings, account),
+            Service::Proxy(settings) => self.origins(blueprint, (site, route), settings, of_site),
             Service::Gates => Target::Gates,
             Service::Redirect(to) => Target::Redirect(to.clone()),
             Service::Reply(reply) => Target::Reply(Fixed::new(reply.clone())),
             Service::Welcome => Target::Welcome,
         };
         let guard = route.auth.as_ref().map(|auth| match auth {
-            Auth::Keys(keys) => Guard::Keys(Keys::new(keys)),
+            Auth::Keys(keys) => {
+                Guard::Keys(Keys::new(keys, |key| self.revocations.of(site, route, key)))
+            }
             Auth::Forward(auth) => {
                 let name = auth_name(site, route);
                 Guard::Forward(Box::new(Forward {
@@ -194,7 +207,7 @@ impl Parts {
         blueprint: &Blueprint,
         (site, route): (&proxy_config::Site, &proxy_config::Route),
         settings: &proxy_config::Upstream,
-        account: &Rc<Account>,
+        (account, invalidation): &(Rc<Account>, Invalidation),
     ) -> Target {
         let name = origins_name(site, route);
         let mark = Mark::new(&blueprint.identity, &name);
@@ -202,16 +215,18 @@ impl Parts {
             origins: self.upstreams.build(&blueprint.atlas, name, settings),
             site: account.clone(),
         });
+        let labels = [("site", &*site.name()), ("route", &route.name())];
         if settings.compress {
-            let labels = [("site", &*site.name()), ("route", &route.name())];
             stages = Rc::new(Census::new(stages, settings, &self.metrics, &labels));
         }
         stages = Rewriting::layer(&route.path, settings, stages);
         let introducing = |next| Rc::new(Introducing(next, mark.clone()));
+        let caching = |next| Cache::layer(settings, &self.cache, next, (&self.metrics, &labels));
         stages = match Cache::keys_on_client(settings) {
-            true => introducing(Cache::layer(settings, &self.cache, stages)),
-            false => Cache::layer(settings, &self.cache, introducing(stages)),
+            true => introducing(caching(stages)),
+            false => caching(introducing(stages)),
         };
+        stages = invalidation.layer(stages);
         Target::Origins {
             stages: Encoding::layer(settings, &blueprint.codecs, stages),
             stream_types: settings.stream_types.clone(),

@@ -23,7 +23,7 @@ use super::encoding::Encoding;
 use super::forwarding::Mark;
 use super::guard::Keys;
 use super::limit::{Rule, Sender, client_address};
-use super::route::{self, Detour, Routes};
+use super::route::{self, SiteRoutes};
 use super::upstream::origins_name;
 use super::{Blueprint, answers, cache, forwarding, normalise};
 use crate::exchange::fields::{Grpc, grpc_timeout, lists};
@@ -171,15 +171,16 @@ impl Blueprint {
         }
 
         let routes = site.routes.iter().zip(&plan.routes);
-        let routes = Routes::of_site(routes.map(|(route, rules)| Ruled(route, rules)));
-        let (_, &Ruled(route, route_rules)) =
-            routes.select_with(&Detour::of(site), &mut request, |_| is_gate)?;
+        let routes = SiteRoutes::new(site, routes.map(|(route, rules)| Ruled(route, rules)));
+        let &Ruled(route, route_rules) = routes.select(&mut request, |_| is_gate)?;
         (found.route, *rules) = (Some(route.name()), route_rules);
         admit(&route.addresses)?;
-        forwarding::outbound(&mut request, caller, trusted);
+        forwarding::outbound(&mut request, caller, trusted, &forwarding::vouched(config));
         match &route.auth {
             Some(Auth::Keys(keys)) => {
-                found.key = Some(Keys::new(keys).check(request.headers_mut())?.to_string())
+                let (name, _) =
+                    Keys::new(keys, |_| Default::default()).check(request.headers_mut())?;
+                found.key = Some(name.to_string())
             }
             Some(Auth::Forward(auth)) => {
                 found.timeout("forward_auth.timeout", auth.server.response_timeout)
@@ -193,6 +194,7 @@ impl Blueprint {
         found.service = Some(match &route.service {
             Service::Proxy(settings) => {
                 Mark::new(&self.identity, &origins_name(site, route)).check(request.headers())?;
+                forwarding::last_hop(&mut request)?;
                 if cache::Cache::keys_on_client(settings) {
                     forwarding::introduce(request.headers_mut(), caller);
                 }

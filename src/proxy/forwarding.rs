@@ -7,17 +7,34 @@ use std::rc::Rc;
 use aws_lc_rs::hmac;
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
-use http::header::{Entry, FORWARDED, HOST, TE, VIA};
-use http::{HeaderMap, HeaderName, HeaderValue, Version};
+use http::header::{ALLOW, AUTHORIZATION, COOKIE, Entry, FORWARDED, HOST, MAX_FORWARDS, TE, VIA};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use ipnet::IpNet;
+use proxy_config::{Auth, Config, KEY_NAME};
 
 use crate::exchange::fields::{
     FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO, items, lists, remove_hop_by_hop,
 };
 use crate::exchange::{Caller, Failure, Fetch, Request, Response};
 
-const EARLY_DATA: HeaderName = HeaderName::from_static("early-data");
 static CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
+
+/// Origins take these for the client's address, for their own proxy, or for the path, and a balancer
+/// passes them on as the client wrote them.
+const NEVER_PASSED: [&str; 5] = [
+    "true-client-ip",
+    "client-ip",
+    "proxy",
+    "x-original-url",
+    "x-rewrite-url",
+];
+/// Other proxies' names for `X-Real-IP`.
+const ADDRESSES: [&str; 4] = [
+    "x-client-ip",
+    "x-cluster-client-ip",
+    "cf-connecting-ip",
+    "fastly-client-ip",
+];
 
 /// More proxies than this in `Via` are taken for a loop.
 const MAX_HOPS: usize = 16;
@@ -52,24 +69,69 @@ impl Mark {
 }
 
 /// Leaves only what may be passed on, and adds this hop.
-pub fn outbound(request: &mut Request, caller: &Caller, trusted: &[IpNet]) {
+pub fn outbound(request: &mut Request, caller: &Caller, trusted: &[IpNet], vouched: &[HeaderName]) {
     let (via, headers) = (via(request.version()), request.headers_mut());
     let takes_trailers = lists(headers, TE, "trailers");
     remove_hop_by_hop(headers);
     let client = caller.address.ip();
-    if !trusted.iter().any(|network| network.contains(&client)) {
-        while let Some(claim) = headers.keys().find(|name| is_claim(name)).cloned() {
-            headers.remove(claim);
-        }
+    let is_trusted = trusted.iter().any(|network| network.contains(&client));
+    let is_forged = |name: &&HeaderName| {
+        let ours = vouched.iter().map(HeaderName::as_str);
+        ours.chain(NEVER_PASSED).any(|it| is_spelt(name, it)) || !is_trusted && is_claim(name)
+    };
+    while let Some(claim) = headers.keys().find(is_forged).cloned() {
+        headers.remove(claim);
     }
     headers.append(VIA, via);
     if takes_trailers {
         // gRPC servers insist on it.
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }
-    if caller.early {
-        headers.insert(EARLY_DATA, HeaderValue::from_static("1"));
+}
+
+/// The fields in which some route tells its origin who is calling, and which no client may fill.
+pub fn vouched(config: &Config) -> Vec<HeaderName> {
+    let told = config
+        .routes()
+        .flat_map(|route| &route.auth)
+        .flat_map(Auth::told);
+    let mut names = Vec::from_iter(
+        told.chain([KEY_NAME])
+            .filter(|it| ![AUTHORIZATION, COOKIE].contains(it)),
+    );
+    names.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
+    names.dedup();
+    names
+}
+
+/// Our own answer, to a request that is not to go further (RFC 9110 §7.6.2). An origin's answer to
+/// `TRACE` would show the client the route's secrets.
+pub fn last_hop(request: &mut Request) -> Result<Option<Response>, Failure> {
+    const USUAL: &str = "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS";
+    let method = request.method().as_str();
+    if method.eq_ignore_ascii_case("TRACE") || method.eq_ignore_ascii_case("TRACK") {
+        return Err(Failure::MethodNotAllowed(USUAL.into()));
     }
+    let left = (request.method() == Method::OPTIONS).then(|| request.headers().get(MAX_FORWARDS));
+    match left
+        .flatten()
+        .and_then(|left| left.to_str().ok()?.parse::<u64>().ok())
+    {
+        Some(0) => {
+            let mut response = Response::default();
+            response
+                .headers_mut()
+                .insert(ALLOW, HeaderValue::from_static(USUAL));
+            return Ok(Some(response));
+        }
+        Some(left) => drop(
+            request
+                .headers_mut()
+                .insert(MAX_FORWARDS, (left - 1).into()),
+        ),
+        None => {}
+    }
+    Ok(None)
 }
 
 /// Tells the next stage who the client is. It stands behind the cache, so that a hit is spared it.
@@ -140,13 +202,23 @@ pub fn inbound(response: &mut Response) {
     headers.append(VIA, via);
 }
 
-/// A statement about who the client is. Many origins read `_` in a name as `-`.
+/// A statement about who the client is.
 fn is_claim(name: &HeaderName) -> bool {
-    let starts = |prefix: &str| {
-        let same = |(a, b): (u8, u8)| a == b || (a, b) == (b'_', b'-');
-        name.as_str().len() >= prefix.len() && name.as_str().bytes().zip(prefix.bytes()).all(same)
-    };
-    name == FORWARDED || starts("x-forwarded-") || starts("x-real-ip")
+    name == FORWARDED
+        || ["x-forwarded-", "x-real-ip"]
+            .iter()
+            .any(|it| starts(name, it))
+        || ADDRESSES.iter().any(|it| is_spelt(name, it))
+}
+
+fn is_spelt(name: &HeaderName, other: &str) -> bool {
+    name.as_str().len() == other.len() && starts(name, other)
+}
+
+/// Many origins read `_` in a name as `-`.
+fn starts(name: &HeaderName, prefix: &str) -> bool {
+    let same = |(a, b): (u8, u8)| a == b || b"-_".contains(&a) && b"-_".contains(&b);
+    name.as_str().len() >= prefix.len() && name.as_str().bytes().zip(prefix.bytes()).all(same)
 }
 
 /// Adds an item to a list, on one line, since many origins read only the first.

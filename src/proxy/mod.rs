@@ -21,6 +21,7 @@ mod welcome;
 
 pub use blueprint::{Blueprint, Proxy};
 pub use explain::{Explainer, Explanation, Question};
+pub use guard::ValidKeys;
 pub use meter::FirstData;
 pub use side_door::SideDoor;
 pub use upstream::Lookout;

@@ -23,7 +23,7 @@ pub fn request<'a>(
         ));
     }
     // RFC 8470 §5.2.
-    if caller.early && (!request.method().is_safe() || caller.websocket) {
+    if caller.early.is_some() && (!request.method().is_safe() || caller.websocket) {
         return Err(Failure::TooEarly);
     }
     let target = std::mem::take(request.uri_mut()).into_parts();

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
-use http::HeaderValue;
+use http::{HeaderName, HeaderValue};
 use proxy_config::{AddressRules, Config, HostMap, Redirect};
 
 use super::answers::{self, Fixed};
@@ -15,7 +15,7 @@ use super::forwarding::{self, Mark};
 use super::guard::{self, Guard, Verdict};
 use super::limit::{Limiter, Pass, Sender, client_address};
 use super::meter::{Account, Meter, Tab};
-use super::route::{self, Detour, Routes};
+use super::route::{self, SiteRoutes};
 use super::{cors, normalise, welcome};
 use crate::exchange::fields::preflight_for;
 use crate::exchange::{Caller, Dialect, Failure, Fetch, Handler, Pace, Request, Response};
@@ -31,14 +31,15 @@ pub struct Pipeline {
     pub(super) meter: Rc<Meter>,
     pub(super) gates: GateApi,
     pub(super) tls_port: Option<u16>,
+    /// The fields in which any route vouches for a client.
+    pub(super) vouched: Vec<HeaderName>,
 }
 
 pub(super) struct Site {
     pub account: Rc<Account>,
     pub https_only: bool,
     pub addresses: AddressRules,
-    pub routes: Routes<Route>,
-    pub detour: Option<Detour>,
+    pub routes: SiteRoutes<Route>,
     /// For requests that no route has.
     pub limiter: Option<Limiter>,
 }
@@ -103,6 +104,9 @@ impl Pipeline {
             return Err(Failure::UnknownHost);
         };
         tab.charge(&site.account);
+        if !site.addresses.is_empty() || self.trusts(caller.address.ip()) {
+            caller.prove().await?;
+        }
         if !site.addresses.admit(caller.client.get()) {
             return Err(Failure::AddressDenied);
         }
@@ -111,8 +115,8 @@ impl Pipeline {
         }
 
         let is_gate = |request: &_| self.gates.identify(request).is_some();
-        let selected = site.routes.select_with(&site.detour, request, is_gate);
-        let (prefix, route) = selected.or_else(|failure| {
+        let selected = site.routes.select(request, is_gate);
+        let route = selected.or_else(|failure| {
             (self.admit(&site.limiter, None, None, request, caller)).and(Err(failure))
         })?;
         let Route {
@@ -124,6 +128,13 @@ impl Pipeline {
             route,
             allowed_page,
         });
+        // Nothing is judged or charged by an address that may be forged.
+        if caller.is_unproven()
+            && (settings.restricts() || route.limiter.is_some() || matches!(target, Target::Gates))
+        {
+            caller.prove().await?;
+        }
+        let prefix = &*settings.path;
         if !settings.addresses.admit(caller.client.get()) {
             return Err(Failure::AddressDenied);
         }
@@ -134,19 +145,24 @@ impl Pipeline {
         }
 
         match target {
-            Target::Origins { mark, .. } => mark.check(request.headers())?,
+            Target::Origins { mark, .. } => {
+                mark.check(request.headers())?;
+                if let Some(response) = forwarding::last_hop(request)? {
+                    return Ok(response);
+                }
+            }
             Target::Gates => {
                 let gate = self.gates.charge(request);
                 tab.at_gate(gate.as_ref().map(|gate| gate.as_str()), request);
             }
             _ => {}
         }
-        let (mut pass, mut key) = (None, None);
+        let (mut pass, mut key, mut revoked) = (None, None, None);
         if let Some((guard, by_client)) = &route.guard {
             pass = self.admit(by_client, None, None, request, caller)?;
-            forwarding::outbound(request, caller, trusted);
-            key = match Box::pin(guard.check(request, caller)).await? {
-                Verdict::Pass(key) => key.inspect(|key| tab.with_key(key)),
+            forwarding::outbound(request, caller, trusted, &self.vouched);
+            (key, revoked) = match Box::pin(guard.check(request, caller)).await? {
+                Verdict::Pass(key, revoked) => (key.inspect(|key| tab.with_key(key)), revoked),
                 Verdict::Refuse(response) => return Ok(response),
             };
         }
@@ -173,9 +189,13 @@ impl Pipeline {
         let response = match target {
             Target::Origins { stages, .. } => {
                 if route.guard.is_none() {
-                    forwarding::outbound(request, caller, trusted);
+                    forwarding::outbound(request, caller, trusted, &self.vouched);
                 }
-                let mut response = stages.fetch(std::mem::take(request), caller).await?;
+                let fetching = stages.fetch(std::mem::take(request), caller);
+                let mut response = match revoked {
+                    Some(revoked) => Box::pin(revoked.bound(fetching)).await?,
+                    None => fetching.await?,
+                };
                 forwarding::inbound(&mut response);
                 response
             }
@@ -190,6 +210,13 @@ impl Pipeline {
             Some(pass) => pass.download(response),
             None => response,
         })
+    }
+
+    fn trusts(&self, peer: IpAddr) -> bool {
+        self.config
+            .trusted_proxies
+            .iter()
+            .any(|range| range.contains(&peer))
     }
 
     async fn ask_gates(
@@ -292,7 +319,6 @@ impl Handler for Switch {
     }
 
     fn trusts(&self, peer: IpAddr) -> bool {
-        let trusted = &self.0.borrow().config.trusted_proxies;
-        trusted.iter().any(|range| range.contains(&peer))
+        self.0.borrow().trusts(peer)
     }
 }

@@ -6,37 +6,29 @@ use std::rc::Rc;
 use futures_util::future::LocalBoxFuture;
 use http::header::{HOST, LOCATION};
 use http::{HeaderValue, Uri};
-use proxy_config::{HeaderEdits, Origin, OriginHost, Upstream};
+use proxy_config::{HeaderEdits, Upstream};
 
 use super::route::{escape_path, rewritten};
-use crate::exchange::fields::remove_any_spelling;
+use crate::exchange::fields::edit;
 use crate::exchange::{Caller, Failure, Fetch, Request, Response};
 
 pub struct Rewriting {
     next: Rc<dyn Fetch>,
     /// The route's, and the origin's.
     prefixes: Option<(String, String)>,
-    /// The hosts that origins are told in place of the client's.
-    hosts: Vec<String>,
     headers: HeaderEdits,
 }
 
 impl Rewriting {
     /// `next` alone, on a route that changes nothing.
     pub fn layer(path: &str, settings: &Upstream, next: Rc<dyn Fetch>) -> Rc<dyn Fetch> {
-        let hosts = match &settings.host {
-            OriginHost::Client => Vec::new(),
-            OriginHost::Origin => settings.origins().map(Origin::authority).collect(),
-            OriginHost::Named(host) => vec![host.to_string()],
-        };
         let prefixes = (settings.rewrite.as_deref()).map(|to| (escape_path(path), escape_path(to)));
         let headers = settings.request_headers.clone();
-        match prefixes.is_none() && hosts.is_empty() && headers.is_empty() {
+        match prefixes.is_none() && headers.is_empty() {
             true => next,
             false => Rc::new(Self {
                 next,
                 prefixes,
-                hosts,
                 headers,
             }),
         }
@@ -48,16 +40,12 @@ impl Rewriting {
             *request.uri_mut() = target.map_err(|_| Failure::Malformed("the path is too long"))?;
         }
         let headers = request.headers_mut();
-        let set = self.headers.set.iter().map(|(name, _)| name);
-        for name in set.chain(&self.headers.remove) {
-            remove_any_spelling(headers, name);
-        }
-        headers.extend(self.headers.set.iter().cloned());
+        edit(headers, &self.headers);
         let host = headers.get(HOST).cloned();
 
         let mut response = self.next.fetch(request, caller).await?;
         if let Some(location) = response.headers_mut().get_mut(LOCATION)
-            && let Some(public) = host.and_then(|host| self.public(location, &host, caller))
+            && let Some(public) = host.and_then(|host| self.public(location, &host))
         {
             *location = public;
         }
@@ -65,36 +53,16 @@ impl Rewriting {
     }
 
     /// `None` for a place that is not the origin's own.
-    fn public(
-        &self,
-        location: &HeaderValue,
-        host: &HeaderValue,
-        caller: &Caller,
-    ) -> Option<HeaderValue> {
+    fn public(&self, location: &HeaderValue, host: &HeaderValue) -> Option<HeaderValue> {
         let (text, host) = (location.to_str().ok()?, host.to_str().ok()?);
         let url: Uri = text.parse().ok()?;
         let (start, mut path) = match url.authority().map(|it| it.as_str()) {
             None if text.starts_with('/') && !text.starts_with("//") => {
                 (String::new(), text.to_owned())
             }
-            Some(named)
-                if self
-                    .hosts
-                    .iter()
-                    .map(String::as_str)
-                    .chain([host])
-                    .any(|it| it.eq_ignore_ascii_case(named)) =>
-            {
-                let (_, rest) = text.split_once("://")?;
-                let scheme = if named == host {
-                    url.scheme_str()?
-                } else {
-                    caller.scheme()
-                };
-                (
-                    format!("{scheme}://{host}"),
-                    rest.get(named.len()..)?.to_owned(),
-                )
+            Some(named) if named.eq_ignore_ascii_case(host) => {
+                let (start, path) = text.split_at(text.find("://")? + "://".len() + named.len());
+                (start.to_owned(), path.to_owned())
             }
             _ => return None,
         };

@@ -205,6 +205,7 @@ words! {
         Enroller = "enroller",
         Auditor = "auditor",
         Subscriber = "subscriber",
+        Monitor = "monitor",
     }
 }
 

@@ -61,6 +61,9 @@ families! {
     counter ORIGIN_UNCOMPRESSED "origin_uncompressed_total"
         "Compressible responses that an origin sent plain, though it was asked to compress."
 
+    counter COOKIE_MISSES "cache_cookie_misses_total"
+        "Responses that a cache would have stored, had their requests had no cookie."
+
     gauge ORIGIN_HEALTHY "origin_healthy"
         "1 while an origin passes its route's health_check."
     counter BREAKER_OPENED "origin_breaker_opened_total"

@@ -67,7 +67,7 @@ impl Telemetry {
             recorder.access_log = Some(Outlet::start("access log", dropped("access_log"), write)?);
         }
         if let Some(otlp) = &settings.otlp {
-            let exporter = Exporter::new(otlp, trust())?;
+            let exporter = Exporter::new(otlp, trust(), dropped("otlp"))?;
             let export = move |records: &[_]| exporter.export(records);
             recorder.exporter = Some(Outlet::start("OTLP", dropped("otlp"), export)?);
         }

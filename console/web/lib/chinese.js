@@ -50,6 +50,7 @@ export const chinese = {
   Enroller: "录入员",
   Auditor: "审计员",
   Subscriber: "订阅者",
+  Monitor: "监控",
   Active: "正常",
   Suspended: "已停用",
   Blocked: "黑名单",

@@ -1,6 +1,7 @@
 //! Configs as operators write them.
 
 mod examples;
+mod guards;
 mod mistakes;
 mod peak;
 mod quotas;

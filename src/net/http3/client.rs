@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::control::{Control, Side};
@@ -23,11 +24,13 @@ pub struct Client {
     connection: Rc<dyn Handle>,
     head_limit: usize,
     usable: Rc<Cell<bool>>,
+    /// The first request that the server will not serve.
+    unserved: watch::Receiver<u64>,
     _control: AbortOnDropHandle<()>,
 }
 
 /// An open stream on which nothing has been sent.
-pub struct Slot(Outbox, Inbox);
+pub struct Slot(Outbox, Reply);
 
 impl Client {
     /// `head_limit` bounds a response's head. The caller bounds the wait.
@@ -55,10 +58,11 @@ impl Client {
         );
         let mut control = control.await.ok_or(Failure::OriginAborted)?;
         let usable = Rc::new(Cell::new(true));
-        let told = usable.clone();
+        let (told, (leaving, unserved)) = (usable.clone(), watch::channel(u64::MAX));
         let attending = poll_fn(move |cx| {
             let ended = control.poll_ended(cx);
-            told.set(ended.is_pending() && !control.is_peer_leaving());
+            told.set(ended.is_pending() && control.first_unserved().is_none());
+            control.first_unserved().map(|id| leaving.send(id));
             ended
         });
         Ok(Self {
@@ -66,6 +70,7 @@ impl Client {
             connection: connection.handle,
             head_limit,
             usable,
+            unserved,
             _control: AbortOnDropHandle::new(tokio::task::spawn_local(attending)),
         })
     }
@@ -85,7 +90,15 @@ impl Client {
         let (tx, rx) = self.opener.try_open()?;
         let cancelled = Code::RequestCancelled;
         let inbox = Inbox::new(rx, self.connection.clone(), self.head_limit, cancelled);
-        Some(Slot(Outbox::new(tx, cancelled), inbox))
+        let (id, unserved) = (tx.id(), self.unserved.clone());
+        Some(Slot(
+            Outbox::new(tx, cancelled),
+            Reply {
+                inbox,
+                id,
+                unserved,
+            },
+        ))
     }
 }
 
@@ -98,20 +111,32 @@ impl Drop for Client {
 impl Slot {
     /// Queues the head. It leaves with the body, which the caller sends into the outbox.
     pub fn request(self, head: &http::Request<()>) -> (Outbox, Reply) {
-        let Self(mut outbox, inbox) = self;
+        let Self(mut outbox, reply) = self;
         outbox.push(heads::encode_request(head));
-        (outbox, Reply { inbox })
+        (outbox, reply)
     }
 }
 
 pub struct Reply {
     inbox: Inbox,
+    id: u64,
+    unserved: watch::Receiver<u64>,
 }
 
 impl Reply {
     /// The next head, interim or final.
     pub async fn head(&mut self) -> Result<Head, Failure> {
-        poll_fn(|cx| self.poll_head(cx)).await
+        let (id, mut unserved) = (self.id, self.unserved.clone());
+        let head = tokio::select! {
+            biased;
+            head = poll_fn(|cx| self.poll_head(cx)) => head,
+            true = async { unserved.wait_for(|first| *first <= id).await.is_ok() } => Err(Failure::OriginAborted),
+        };
+        // RFC 9114 §5.2.
+        match head {
+            Err(Failure::OriginAborted) if *unserved.borrow() <= id => Err(Failure::OriginRefused),
+            head => head,
+        }
     }
 
     fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Head, Failure>> {

@@ -84,8 +84,9 @@ impl Control {
         self.send(GOAWAY, &[id]);
     }
 
-    pub fn is_peer_leaving(&self) -> bool {
-        self.peer.goaway.is_some()
+    /// Once the peer is leaving: the first request that it will not serve.
+    pub fn first_unserved(&self) -> Option<u64> {
+        self.peer.goaway
     }
 
     fn send(&mut self, kind: u64, fields: &[u64]) {

@@ -20,10 +20,8 @@ use super::tls::{self, Credentials};
 use crate::exchange::{ClientCertificate, Closed, LinkSample};
 use crate::telemetry::Metrics;
 
-/// Unread bytes that a client may have with us: on one stream, and on all of a connection's.
-/// A stream's window fills 80 Mbit/s at a round trip of 100 ms.
+/// Unread bytes that a client may have with us on one stream. It fills 80 Mbit/s at a round trip of 100 ms.
 const STREAM_WINDOW: u32 = 1 << 20;
-const CONNECTION_WINDOW: u32 = 8 << 20;
 /// Bytes that we hold until the peer acknowledges them.
 const SEND_BUFFER: u32 = 2 << 20;
 /// HTTP/3 needs three; the rest are for extensions that we ignore.
@@ -76,7 +74,9 @@ pub trait Handle {
     /// Ready once the peer has acknowledged every response that has been finished. Ask it only when
     /// no request is being served.
     fn poll_delivered(&self, cx: &mut Context<'_>) -> Poll<()>;
-    /// The peer's present address.
+    /// Ready once the handshake has ended well.
+    fn poll_established(&self, cx: &mut Context<'_>) -> Poll<()>;
+    /// The last address at which the peer has proved that it is (RFC 9000 §8.2), or until then its first.
     fn peer(&self) -> SocketAddr;
     fn client_certificate(&self) -> Option<ClientCertificate>;
     /// With the packets since the connection began.

@@ -1,16 +1,18 @@
 //! Each site's certificate, chosen by the name that the client asks for.
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwap;
+use jiff::Timestamp;
 use proxy_config::{CertificateSource, Config, FleetRole, HostMap, HostPattern, Site};
 use rustls::pki_types::DnsName;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
+use x509_parser::extensions::GeneralName;
 
 use super::{ACME, Authority, Identity, Validity, acme, pem, write_whole};
 
@@ -30,6 +32,9 @@ pub struct Certificates {
 pub struct SiteCertificates {
     hosts: HostMap,
     pub all: Vec<Arc<SiteCertificate>>,
+    /// While a site waits for its own: those that were issued for other lists of hosts, by whether they
+    /// are public and by each of their names.
+    earlier: HashMap<(bool, String), (Arc<CertifiedKey>, Timestamp)>,
 }
 
 #[derive(Debug)]
@@ -60,7 +65,7 @@ impl SiteCertificate {
             .context("the site keeps no certificate")?;
         let issued = pem::parse_kept(file, text)?;
         ensure!(
-            Validity::of(&issued).until > jiff::Timestamp::now(),
+            Validity::of(&issued).until > Timestamp::now(),
             "it came expired; is the clock right?"
         );
         self.identity.replace(issued);
@@ -137,10 +142,25 @@ impl SiteCertificates {
                 identity,
             }))
         };
+        let all: Vec<_> = sites.iter().map(certificate).collect::<Result<_>>()?;
+        let waiting = all.iter().filter(|it| it.is_own.load(Ordering::Relaxed));
+        let folders = BTreeSet::from_iter(waiting.filter_map(|it| it.kept_file.as_ref()?.parent()));
         Ok(Arc::new(Self {
             hosts: HostMap::new(sites),
-            all: sites.iter().map(certificate).collect::<Result<_>>()?,
+            earlier: kept_in(folders),
+            all,
         }))
+    }
+
+    fn earlier_for(&self, site: &SiteCertificate, name: &str) -> Option<Arc<CertifiedKey>> {
+        let wildcard = format!("*.{}", name.split_once('.').unwrap_or_default().1);
+        let kept = [name.to_ascii_lowercase(), wildcard]
+            .map(|name| self.earlier.get(&(site.is_public(), name)));
+        let valid = kept
+            .into_iter()
+            .flatten()
+            .find(|(_, until)| *until > Timestamp::now());
+        valid.map(|(key, _)| key.clone())
     }
 }
 
@@ -196,8 +216,45 @@ impl ResolvesServerCert for Certificates {
         }
         let sites = self.sites.load();
         let site = sites.all.get(sites.hosts.site_of(name).unwrap_or(0))?;
-        Some(site.identity.key())
+        let is_waiting = site.kept_file.is_some() && site.is_own.load(Ordering::Relaxed);
+        let earlier = is_waiting.then(|| sites.earlier_for(site, name));
+        earlier.flatten().or_else(|| Some(site.identity.key()))
     }
+}
+
+/// For each name, the one that lasts longest.
+fn kept_in(folders: BTreeSet<&Path>) -> HashMap<(bool, String), (Arc<CertifiedKey>, Timestamp)> {
+    let files = folders
+        .into_iter()
+        .flat_map(std::fs::read_dir)
+        .flatten()
+        .flatten();
+    let mut kept = Vec::from_iter(files.filter_map(|file| {
+        let is_of_centre = file.path().parent()?.ends_with(FLEET_FOLDER)
+            && file.file_name().as_encoded_bytes().starts_with(b"own-");
+        let key = pem::read_kept(&file.path()).ok()?;
+        Some((Validity::of(&key).until, !is_of_centre, Arc::new(key)))
+    }));
+    kept.sort_by_key(|(until, ..)| *until);
+    let mut by_name = HashMap::new();
+    for (until, is_public, key) in &kept {
+        let own = key
+            .cert
+            .first()
+            .and_then(|der| x509_parser::parse_x509_certificate(der).ok());
+        let listed = own
+            .iter()
+            .filter_map(|(_, own)| own.subject_alternative_name().ok()?);
+        for name in listed.flat_map(|it| &it.value.general_names) {
+            if let GeneralName::DNSName(name) = name {
+                by_name.insert(
+                    (*is_public, name.to_ascii_lowercase()),
+                    (key.clone(), *until),
+                );
+            }
+        }
+    }
+    by_name
 }
 
 fn names(hosts: &[HostPattern]) -> Vec<String> {

@@ -6,23 +6,24 @@ mod certificates;
 mod clients;
 mod identity;
 mod pem;
+mod roots;
 mod stream;
 
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoClientAuth, ServerSessionMemoryCache};
-use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion};
+use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
 
 pub use authority::{AUTHORITY_FILES, Authority, write_whole};
 pub use certificates::{Certificates, FLEET_FOLDER, SiteCertificate, SiteCertificates};
 pub use clients::fingerprint;
 pub use identity::{Identity, Validity};
 pub use pem::{read_identity, read_kept};
+pub use roots::{Roots, roots};
 pub use stream::Sealed;
 
 pub const HTTP1: &[u8] = b"http/1.1";
@@ -81,34 +82,21 @@ pub fn quic_server(credentials: Credentials, early_data: bool) -> Result<Arc<Ser
     Ok(Arc::new(config))
 }
 
-/// Trusts the certificates in `ca`, or else the system's.
-pub fn roots(ca: Option<&Path>) -> Result<Arc<RootCertStore>> {
-    let mut roots = RootCertStore::empty();
-    if let Some(file) = ca {
-        for certificate in pem::read_certificates(file)? {
-            let unusable = || format!("{} holds an unusable certificate", file.display());
-            roots.add(certificate).with_context(unusable)?;
-        }
-    } else {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    }
-    Ok(Arc::new(roots))
-}
-
-pub fn client(roots: Arc<RootCertStore>, protocols: &[&[u8]]) -> Arc<ClientConfig> {
+pub fn client(roots: Arc<Roots>, protocols: &[&[u8]]) -> Arc<ClientConfig> {
     client_as(roots, protocols, None)
 }
 
 /// It shows `identity` to a server that asks.
 pub fn client_as(
-    roots: Arc<RootCertStore>,
+    roots: Arc<Roots>,
     protocols: &[&[u8]],
     identity: Option<Arc<Identity>>,
 ) -> Arc<ClientConfig> {
     let mut config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .expect("aws-lc-rs has suites for the default versions")
-        .with_root_certificates(roots)
+        .dangerous()
+        .with_custom_certificate_verifier(roots)
         .with_no_client_auth();
     if let Some(identity) = identity {
         config.client_auth_cert_resolver = identity;

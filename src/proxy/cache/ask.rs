@@ -12,8 +12,8 @@ use proxy_config::CacheRules;
 
 use super::key::{Key, drop_ignored_query};
 use super::object::Object;
-use super::policy::Directives;
-use crate::exchange::fields::accepts_events;
+use super::policy::{Credentials, Directives};
+use crate::exchange::fields::{accepts_events, is_signed};
 use crate::exchange::{Caller, Request};
 
 #[derive(Clone)]
@@ -22,6 +22,7 @@ pub struct Ask {
     pub is_head: bool,
     pub headers: HeaderMap,
     pub wish: Directives,
+    pub credentials: Credentials,
     pub arrived: SystemTime,
     pub target: Uri,
 }
@@ -34,11 +35,14 @@ impl Ask {
         rules: &CacheRules,
     ) -> Result<Self, Box<Request>> {
         let (headers, is_head) = (request.headers(), request.method() == Method::HEAD);
-        let wish = Directives::of_request(headers);
+        let mut wish = Directives::of_request(headers);
+        if rules.ignore_no_cache {
+            (wish.no_cache, wish.max_age, wish.min_fresh) = (false, None, None);
+        }
         // A body reaches the origin but is not in the key.
         let plain = (is_head || request.method() == Method::GET)
             && request.body().is_end_stream()
-            && !caller.websocket;
+            && !(caller.websocket || caller.is_signed_in() || is_signed(&request));
         if !plain
             || wish.no_store
             || headers.contains_key(IF_MATCH)
@@ -60,6 +64,7 @@ impl Ask {
         Ok(Self {
             key,
             is_head,
+            credentials: Credentials::of(&head.headers, rules),
             headers: head.headers,
             wish,
             arrived: SystemTime::now(),
@@ -72,7 +77,16 @@ impl Ask {
     }
 
     pub fn may_have(&self, object: &Object) -> bool {
-        object.head.matches(&self.headers) && object.lifetime.is_shared_with(&self.headers)
+        object.head.matches(&self.headers) && object.lifetime.may_go_to(self.credentials)
+    }
+
+    /// Whether the origin may come to refuse the same request, as it does a signed URL.
+    pub fn may_expire(&self) -> bool {
+        let query = self.target.query().unwrap_or_default().to_ascii_lowercase();
+        self.credentials.token
+            || ["sig", "token", "expir", "auth", "key", "md5"]
+                .iter()
+                .any(|it| query.contains(it))
     }
 
     /// Whether it wants all of the response, with no condition.

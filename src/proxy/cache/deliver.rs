@@ -14,6 +14,7 @@ use super::Stage;
 use super::ask::Ask;
 use super::object::{Content, Object};
 use super::policy::conditions::{Wanted, is_not_modified};
+use super::run::Run;
 use super::slices::Slices;
 use super::status::{Reason, Status};
 use super::storage::StoredBody;
@@ -24,7 +25,7 @@ impl Stage {
         self: &Rc<Self>,
         ask: &Ask,
         caller: &Caller,
-        object: Arc<Object>,
+        (object, run): (Arc<Object>, Option<Run>),
         mut status: Status,
     ) -> Result<Response, Failure> {
         let (head, now) = (&object.head, SystemTime::now());
@@ -79,7 +80,7 @@ impl Stage {
             _ if ask.is_head => {}
             Content::Sliced { length } => {
                 let slices = Slices::new(self, ask, caller, &object, length);
-                match Box::pin(slices.read(range.unwrap_or(0..length))).await {
+                match Box::pin(slices.read(range.unwrap_or(0..length), run)).await {
                     Ok(body) => *response.body_mut() = body,
                     // Nothing has been sent yet, so the origin can still answer in its own way.
                     Err(Failure::OriginMalformed(_)) => {

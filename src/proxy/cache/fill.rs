@@ -1,37 +1,140 @@
 //! One body on its way into the cache, which any number of readers on any worker follow as it arrives.
 
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body::Body as _;
 use http_body_util::BodyExt;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce};
+use tokio::sync::Notify;
 
+use super::spill::{Spill, SpillRoom};
 use crate::exchange::{Body, Failure, Share};
 
-/// Once a body will not be kept, the origin is read at most this many pieces ahead of the slowest reader.
-const READ_AHEAD: usize = 6;
+/// Of a body that will not be kept, how much stays in memory for readers that are behind the first.
+const WINDOW: u64 = 1 << 20;
 /// A smaller piece is copied, so that it does not keep a connection's whole buffer alive.
 const COPIED_UNDER: usize = 16 << 10;
+/// What a piece costs besides its bytes.
+const PIECE_COST: usize = 128;
 
-/// A piece of the body. Readers each hold their own place, so the chain is freed behind the slowest.
 #[derive(Default)]
-struct Link {
-    data: Bytes,
-    next: SetOnce<Result<Option<Arc<Link>>, Failure>>,
-    _credit: Option<(OwnedSemaphorePermit, Option<Share>)>,
+struct Shared {
+    state: Mutex<State>,
+    arrived: Notify,
+    /// Wakes a fill that goes at its readers' pace.
+    advanced: Notify,
 }
 
-impl Drop for Link {
-    /// In a loop, as a long chain would overflow the stack.
-    fn drop(&mut self) {
-        let take_next = |link: &mut Self| std::mem::take(&mut link.next).into_inner()?.ok()?;
-        let mut next = take_next(self);
-        while let Some(mut link) = next.and_then(Arc::into_inner) {
-            next = take_next(&mut link);
+#[derive(Default)]
+struct State {
+    /// Each with its offset. What lies before the first is in the spill, or nobody needs it.
+    pieces: VecDeque<(u64, Bytes)>,
+    end: u64,
+    outcome: Option<Result<(), Failure>>,
+    /// Each reader's offset.
+    places: HashMap<u64, u64>,
+    places_made: u64,
+    /// A reader has had all that there is.
+    is_wanted: bool,
+    spill: Option<Arc<Spill>>,
+    memory: Option<Share>,
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state());
+        self.arrived.notify_waiters();
+    }
+}
+
+impl State {
+    fn start(&self) -> u64 {
+        self.pieces.front().map_or(self.end, |(offset, _)| *offset)
+    }
+
+    /// Drops what every reader has passed. False if there is no reader.
+    fn trim(&mut self) -> bool {
+        let Some(slowest) = self.places.values().min().copied() else {
+            return false;
+        };
+        self.drop_before(slowest);
+        true
+    }
+
+    fn drop_before(&mut self, offset: u64) {
+        while (self
+            .pieces
+            .pop_front_if(|(at, data)| *at + data.len() as u64 <= offset))
+        .is_some()
+        {}
+        if self.end - self.start() <= WINDOW {
+            self.memory = None;
         }
+    }
+}
+
+/// Keeps the body from its offset on.
+struct Place(Arc<Shared>, u64);
+
+impl Place {
+    fn new(shared: &Arc<Shared>, offset: u64) -> Self {
+        let mut state = shared.state();
+        state.places_made += 1;
+        let number = state.places_made;
+        state.places.insert(number, offset);
+        Self(shared.clone(), number)
+    }
+
+    /// Some bytes from this offset, or `None` at the end.
+    async fn read(&self, offset: u64) -> Result<Option<Bytes>, Failure> {
+        let Self(shared, number) = self;
+        loop {
+            let arrived = shared.arrived.notified();
+            let spilt = {
+                let mut state = shared.state();
+                state.places.insert(*number, offset);
+                shared.advanced.notify_one();
+                let after = state.pieces.partition_point(|(at, _)| *at <= offset);
+                match (
+                    after.checked_sub(1).map(|index| &state.pieces[index]),
+                    &state.outcome,
+                ) {
+                    (Some((at, data)), _) if offset < state.end => {
+                        return Ok(Some(data.slice((offset - at) as usize..)));
+                    }
+                    _ if offset < state.end => Some((state.spill.clone(), state.start())),
+                    (_, Some(outcome)) => return outcome.clone().map(|()| None),
+                    (_, None) => {
+                        state.is_wanted = true;
+                        None
+                    }
+                }
+            };
+            match spilt {
+                Some((spill, until)) => {
+                    return spill
+                        .ok_or(Failure::OriginAborted)?
+                        .read(offset..until)
+                        .await
+                        .map(Some);
+                }
+                None => arrived.await,
+            }
+        }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.state().places.remove(&self.1);
+        self.0.advanced.notify_one();
     }
 }
 
@@ -39,9 +142,7 @@ impl Drop for Link {
 #[derive(Clone)]
 pub struct Arriving {
     pub length: Option<u64>,
-    first: Arc<Link>,
-    /// Set when the body is complete. Readers move over to it, which frees the chain.
-    whole: Arc<SetOnce<Bytes>>,
+    start: Arc<Place>,
 }
 
 impl Arriving {
@@ -52,142 +153,166 @@ impl Arriving {
             .map(|range| range.end - range.start)
             .or(self.length);
         let Range { start, end } = range.unwrap_or(0..u64::MAX);
-        let place = (Some(self.first.clone()), self.whole.clone(), 0);
-        let pieces = stream::try_unfold(
-            place,
-            move |(link, whole, offset): (Option<Arc<Link>>, Arc<SetOnce<Bytes>>, u64)| async move {
-                let Some(link) = link.filter(|_| offset < end) else {
-                    return Ok(None);
-                };
-                let (data, link) = match whole.get() {
-                    Some(whole) => (whole.slice(offset as usize..), None),
-                    None => match link.next.wait().await.clone()? {
-                        Some(next) => (next.data.clone(), Some(next)),
-                        None => return Ok(None),
-                    },
-                };
-                let within = |at: u64| at.saturating_sub(offset).min(data.len() as u64) as usize;
-                Ok(Some((
-                    data.slice(within(start)..within(end)),
-                    (link, whole, offset + data.len() as u64),
-                )))
-            },
-        );
+        let first = (Place::new(&self.start.0, start), start);
+        let pieces = stream::try_unfold(first, move |(place, offset): (Place, u64)| async move {
+            if offset >= end {
+                return Ok(None);
+            }
+            Ok(place.read(offset).await?.map(|mut data| {
+                data.truncate(usize::try_from(end - offset).unwrap_or(usize::MAX));
+                let next = offset + data.len() as u64;
+                (data, (place, next))
+            }))
+        });
         Body::of_pieces(pieces.boxed_local(), length)
     }
 }
 
 pub struct Fill {
     body: Body,
-    last: Arc<Link>,
-    whole: Arc<SetOnce<Bytes>>,
+    shared: Arc<Shared>,
 }
 
 impl Fill {
     pub fn new(body: Body) -> (Self, Arriving) {
+        let shared = Arc::default();
         let arriving = Arriving {
             length: body.size_hint().exact(),
-            first: Arc::default(),
-            whole: Arc::default(),
+            start: Place::new(&shared, 0).into(),
         };
-        (
-            Self {
-                body,
-                last: arriving.first.clone(),
-                whole: arriving.whole.clone(),
-            },
-            arriving,
-        )
+        (Self { body, shared }, arriving)
     }
 
     /// Reads the body on its own task, which no reader's leaving stops. `keep` is called only with
     /// a body that is proven whole, and before any reader sees its end. Otherwise it is dropped: on
     /// a failure, or as soon as the body outgrows `largest` or the `memory` that can be had.
-    pub fn start(self, largest: usize, memory: Share, keep: impl FnOnce(Bytes) + 'static) {
-        tokio::task::spawn_local(self.run(largest, memory, keep));
+    pub fn start(
+        self,
+        largest: usize,
+        memory: Share,
+        room: SpillRoom,
+        keep: impl FnOnce(Bytes) + 'static,
+    ) {
+        tokio::task::spawn_local(self.run(largest, memory, room, keep));
     }
 
     async fn run(
         mut self,
         largest: usize,
         mut memory: Share,
+        room: SpillRoom,
         keep: impl FnOnce(Bytes),
-    ) -> Option<()> {
-        let (mut pieces, mut size) = (Vec::new(), 0);
+    ) {
+        let (mut size, mut count) = (0, 0);
         let mut reserve =
             |total: usize| total <= largest && memory.grow(total.saturating_sub(memory.held()));
         // Taken at once if it is known, so that a crowd of fills does not starve each other halfway.
         let mut fits =
             reserve(usize::try_from(self.body.size_hint().lower()).unwrap_or(usize::MAX));
         while fits {
-            let piece = self.next_piece().await?;
-            let ended = piece.is_none() || self.body.is_end_stream();
-            if let Some(piece) = &piece {
-                size += piece.len();
-                pieces.push(piece.clone());
-            }
-            if ended && size <= largest {
-                let whole = Bytes::from(pieces.concat());
+            let piece = self.next_piece().await;
+            let ended = matches!(piece, Ok(None)) || piece.is_ok() && self.body.is_end_stream();
+            let last = piece.clone().ok().flatten().unwrap_or_default();
+            (size, count) = (size + last.len(), count + 1);
+            // Only a dribble is charged for its pieces, so that an object of just the largest size fits.
+            fits = reserve(if ended {
+                size
+            } else {
+                size.max(count * PIECE_COST)
+            });
+            if ended && fits {
+                let mut whole = Vec::with_capacity(size);
+                let pieces = self.shared.state().pieces.clone();
+                for piece in pieces.into_iter().map(|(_, data)| data).chain([last]) {
+                    whole.extend_from_slice(&piece);
+                }
+                let whole = memory.counting(whole.into());
                 keep(whole.clone());
-                let _ = self.whole.set(whole);
-                piece.into_iter().for_each(|piece| self.push(piece, None));
-                return self.last.next.set(Ok(None)).ok();
+                return self.shared.change(|state| {
+                    (state.pieces, state.end, state.outcome) =
+                        ([(0, whole)].into(), size as u64, Some(Ok(())))
+                });
             }
-            piece.into_iter().for_each(|piece| self.push(piece, None));
-            // Only a dribble is charged for its links, so that an object of just the largest size fits.
-            fits = reserve(size.max(pieces.len() * 2 * size_of::<Link>()));
+            if !self.take(piece) {
+                self.shared.state().memory = Some(memory);
+                return;
+            }
         }
-        drop((keep, pieces));
-        self.pass_on(memory).await
+        drop(keep);
+        self.shared.state().memory = Some(memory);
+        self.pass_on(room).await
     }
 
-    /// The memory stays counted until the slowest reader has passed what was read ahead.
-    async fn pass_on(mut self, memory: Share) -> Option<()> {
-        let (credits, mut memory) = (Arc::new(Semaphore::new(READ_AHEAD)), Some(memory));
+    /// At the pace of the fastest reader. What the others still need goes to a file, and only if
+    /// there is no room for that are they waited for.
+    async fn pass_on(mut self, room: SpillRoom) {
         loop {
-            let credit = credits.clone().acquire_owned().await.ok()?;
-            if Arc::strong_count(&self.last) == 1 {
-                return None;
-            }
-            match self.next_piece().await? {
-                Some(piece) => self.push(piece, Some((credit, memory.take()))),
-                None => return self.last.next.set(Ok(None)).ok(),
-            }
-        }
-    }
-
-    /// `None` after a failure, which the readers have then been told. Trailers are dropped.
-    async fn next_piece(&mut self) -> Option<Option<Bytes>> {
-        match self.body.frame().await.transpose() {
-            Ok(frame) => {
-                Some(
-                    frame
-                        .and_then(|frame| frame.into_data().ok())
-                        .map(|data| match data.len() {
-                            ..COPIED_UNDER => Bytes::copy_from_slice(&data),
-                            _ => data,
-                        }),
+            let (is_wanted, behind) = {
+                let mut state = self.shared.state();
+                if !state.trim() {
+                    return;
+                }
+                let is_over = state.is_wanted && state.end - state.start() > WINDOW;
+                (
+                    state.is_wanted,
+                    is_over.then(|| (state.spill.clone(), state.pieces.clone(), state.end)),
                 )
+            };
+            if let Some((spill, pieces, end)) = behind {
+                match room.write(spill, pieces).await {
+                    Some(spill) => self.shared.change(|state| {
+                        state.spill = Some(spill);
+                        state.drop_before(end);
+                    }),
+                    None => self.shared.advanced.notified().await,
+                }
+            } else if !is_wanted {
+                self.shared.advanced.notified().await;
+            } else {
+                let piece = self.next_piece().await;
+                if !self.take(piece) {
+                    return;
+                }
             }
-            Err(failure) => self.last.next.set(Err(failure)).ok().and(None),
         }
     }
 
-    fn push(&mut self, data: Bytes, _credit: Option<(OwnedSemaphorePermit, Option<Share>)>) {
-        let link = Arc::new(Link {
-            data,
-            next: SetOnce::new(),
-            _credit,
+    /// Trailers are dropped.
+    async fn next_piece(&mut self) -> Result<Option<Bytes>, Failure> {
+        let data = self
+            .body
+            .frame()
+            .await
+            .transpose()?
+            .and_then(|frame| frame.into_data().ok());
+        Ok(data.map(|data| match data.len() {
+            ..COPIED_UNDER => Bytes::copy_from_slice(&data),
+            _ => data,
+        }))
+    }
+
+    /// Whether more may come.
+    fn take(&self, piece: Result<Option<Bytes>, Failure>) -> bool {
+        let goes_on = matches!(piece, Ok(Some(_)));
+        self.shared.change(|state| match piece {
+            Ok(Some(data)) if data.is_empty() => {}
+            Ok(Some(data)) => {
+                let offset = state.end;
+                (state.end, state.is_wanted) = (offset + data.len() as u64, false);
+                state.pieces.push_back((offset, data));
+            }
+            end => state.outcome = Some(end.map(drop)),
         });
-        let _ = self.last.next.set(Ok(Some(link.clone())));
-        self.last = link;
+        goes_on
     }
 }
 
 impl Drop for Fill {
     /// A fill that ends with its worker must not leave readers on other workers waiting.
     fn drop(&mut self) {
-        let _ = self.last.next.set(Err(Failure::OriginAborted));
+        (self.shared).change(|state| {
+            state.outcome.get_or_insert(Err(Failure::OriginAborted));
+        });
     }
 }
 
@@ -222,7 +347,7 @@ mod tests {
                 let (fill, arriving) = Fill::new(Body::of_pieces(stream::iter(pieces).boxed_local(), None));
                 let readers = (arriving.read(None), arriving.read(Some(range.start as u64..range.end as u64)));
                 let keep = kept.clone();
-                fill.start(largest, memory.share(), move |whole| *keep.borrow_mut() = Some(whole));
+                fill.start(largest, memory.share(), SpillRoom::new(std::env::temp_dir(), 0), move |whole| *keep.borrow_mut() = Some(whole));
                 drop(arriving);
                 tokio::join!(readers.0.collect_up_to(usize::MAX), readers.1.collect_up_to(usize::MAX))
             });
@@ -230,12 +355,12 @@ mod tests {
 
             prop_assert_eq!(everything.ok(), (!cut).then(|| all.clone()));
             prop_assert_eq!(part.unwrap(), all.slice(range));
-            let surely_fits = all.len().max(sizes.len() * 2 * size_of::<Link>()) <= largest;
+            let surely_fits = all.len().max(sizes.len() * PIECE_COST) <= largest;
             match kept.take() {
                 Some(whole) => prop_assert!(whole == all && !cut && all.len() <= largest),
                 None => prop_assert!(cut || !surely_fits),
             }
-            prop_assert!(memory.share().grow(1 << 20));
+            prop_assert_eq!(memory.left(), 1 << 20);
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use http::header::HOST;
-use http::{HeaderMap, Uri};
+use http::header::{COOKIE, HOST};
+use http::{HeaderMap, HeaderValue, Uri};
 use percent_encoding::percent_decode_str;
 use proxy_config::CacheRules;
 use smallvec::SmallVec;
@@ -12,7 +12,7 @@ use crate::exchange::fields::FORWARDED_PROTO;
 
 /// Fields that frameworks obey in place of the request's own host, path or method, and never name
 /// in `Vary`. Outside the key, one client could use them to choose what everyone else is served.
-const STEERING: [&str; 17] = [
+const STEERING: [&str; 15] = [
     "x-forwarded-host",
     "x-forwarded-port",
     "x-forwarded-prefix",
@@ -27,8 +27,6 @@ const STEERING: [&str; 17] = [
     "x-http-method-override",
     "x-method-override",
     "x-original-host",
-    "x-original-url",
-    "x-rewrite-url",
     "x-url-scheme",
 ];
 
@@ -101,6 +99,35 @@ pub fn without_port(authority: &str) -> &str {
     port.map_or(authority, |(host, _)| host)
 }
 
+fn is_listed(list: &[String], name: &[u8]) -> bool {
+    (list.iter()).any(|it| {
+        it.strip_suffix('*').map_or(it.as_bytes() == name, |start| {
+            name.starts_with(start.as_bytes())
+        })
+    })
+}
+
+pub fn drop_ignored_cookies(headers: &mut HeaderMap, rules: &CacheRules) {
+    let Some(line) = headers
+        .get(COOKIE)
+        .filter(|_| !rules.ignore_cookies.is_empty())
+    else {
+        return;
+    };
+    let crumbs = line
+        .as_bytes()
+        .split(|byte| *byte == b';')
+        .map(<[u8]>::trim_ascii);
+    let is_kept = |crumb: &&[u8]| {
+        let name = crumb.split(|byte| *byte == b'=').next().unwrap_or_default();
+        !crumb.is_empty() && !is_listed(&rules.ignore_cookies, name)
+    };
+    match HeaderValue::try_from(Vec::from_iter(crumbs.filter(is_kept)).join(&b"; "[..])) {
+        Ok(kept) if !kept.is_empty() => headers.insert(COOKIE, kept),
+        _ => headers.remove(COOKIE),
+    };
+}
+
 /// Drops the ignored parameters from the request itself, so that the origin cannot act on them.
 pub fn drop_ignored_query(target: &mut Uri, rules: &CacheRules) {
     let Some(query) = target.query().filter(|_| !rules.ignore_query.is_empty()) else {
@@ -109,11 +136,7 @@ pub fn drop_ignored_query(target: &mut Uri, rules: &CacheRules) {
     let is_kept = |pair: &&str| {
         let name =
             percent_decode_str(pair.split('=').next().unwrap_or_default()).decode_utf8_lossy();
-        !rules.ignore_query.iter().any(|ignored| {
-            ignored
-                .strip_suffix('*')
-                .map_or(*ignored == name, |start| name.starts_with(start))
-        })
+        !is_listed(&rules.ignore_query, name.as_bytes())
     };
     let kept = query
         .split('&')

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
-use http::header::AUTHORIZATION;
 use tokio::time::timeout;
 
 use super::Stage;
@@ -68,13 +67,18 @@ impl Stage {
                         self.refresh(&ask, caller, object);
                     }
                     let response = self
-                        .deliver(&ask, caller, object.clone(), Status::default())
+                        .deliver(&ask, caller, (object.clone(), None), Status::default())
                         .await?;
                     if from_disk.is_none() {
                         self.recent.offer(&ask, (object, edition), now, &response);
                     }
                     return Ok(response);
                 }
+            }
+            // Others would otherwise wait for a client that may never prove itself.
+            if caller.is_unproven() && !self.takes_early_data {
+                caller.prove().await?;
+                continue;
             }
             let reason = match &stored {
                 Some(object)
@@ -93,7 +97,7 @@ impl Stage {
             }
             let alone = match &stored {
                 Some(object) => object.lifetime.is_checked_each_time(),
-                None => unchanged || ask.headers.contains_key(AUTHORIZATION),
+                None => unchanged || ask.credentials.token,
             };
 
             if lead.is_none()
@@ -150,8 +154,8 @@ impl Stage {
         );
         match refill.run_unchanged().await? {
             Refilled::Unshared(response) => Ok(status.add_to(response, caller)),
-            Refilled::Object(object, said) => {
-                Box::pin(self.deliver(&ask, caller, object, status.stored(said))).await
+            Refilled::Object(object, said, run) => {
+                Box::pin(self.deliver(&ask, caller, (object, run), status.stored(said))).await
             }
         }
     }
@@ -188,7 +192,7 @@ impl Stage {
             Followed::Again(selector) => return Waited::Again(selector),
             Followed::ServerError(_) | Followed::GoAlone => return Waited::GoAlone,
         };
-        Waited::Answer(self.deliver(ask, caller, object, status).await)
+        Waited::Answer(self.deliver(ask, caller, (object, None), status).await)
     }
 
     async fn follow(&self, ask: &Ask, flight: Follow<FlightKey, Landing>) -> Followed {
@@ -239,8 +243,9 @@ impl Stage {
             }
         };
         match fetched {
-            Ok(Refilled::Object(object, said)) => {
-                self.deliver(ask, caller, object, status.stored(said)).await
+            Ok(Refilled::Object(object, said, run)) => {
+                self.deliver(ask, caller, (object, run), status.stored(said))
+                    .await
             }
             Ok(Refilled::Unshared(response)) => {
                 self.stand_in(ask, caller, stored, status, Ok(response))
@@ -274,7 +279,7 @@ impl Stage {
                 self.deliver(
                     ask,
                     caller,
-                    stored,
+                    (stored, None),
                     Status {
                         origin_said,
                         ..status

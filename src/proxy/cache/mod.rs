@@ -4,6 +4,7 @@ mod ask;
 mod deliver;
 mod fill;
 mod flights;
+mod invalidation;
 mod key;
 mod lookup;
 mod object;
@@ -11,7 +12,9 @@ pub mod policy;
 mod recent;
 mod refill;
 mod refresh;
+mod run;
 mod slices;
+mod spill;
 mod status;
 mod storage;
 
@@ -19,18 +22,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
-use http::header::{CONTENT_LOCATION, HOST, LOCATION};
-use http::{HeaderMap, Method, Uri};
+use http::{Method, Uri};
 use proxy_config::{CacheRules, Upstream};
 
 use self::ask::Ask;
-use self::key::{Key, drop_ignored_query};
+pub use self::invalidation::Invalidation;
+use self::key::drop_ignored_cookies;
 pub use self::recent::Recent;
 use self::status::{Reason, Status};
 pub use self::storage::{Purge, PurgeOrder, Storage};
 use crate::exchange::fields::introduces_client;
 use crate::exchange::{Caller, Failure, Fetch, Request, Response};
 use crate::telemetry::log::Throttle;
+use crate::telemetry::{COOKIE_MISSES, Counter, Metrics};
 
 pub struct Cache(Rc<Stage>);
 
@@ -39,9 +43,13 @@ struct Stage {
     recent: Rc<Recent>,
     /// Whether a stage in front makes other forms of a body, and so needs to keep them.
     has_renditions: bool,
+    takes_early_data: bool,
     rules: CacheRules,
     stream_types: Vec<String>,
     next: Rc<dyn Fetch>,
+    /// How many the route has.
+    origins: usize,
+    cookie_misses: Counter,
     log: Throttle,
 }
 
@@ -52,7 +60,12 @@ impl Cache {
     }
 
     /// `next` alone, on a route that does not cache.
-    pub fn layer(route: &Upstream, recent: &Rc<Recent>, next: Rc<dyn Fetch>) -> Rc<dyn Fetch> {
+    pub fn layer(
+        route: &Upstream,
+        recent: &Rc<Recent>,
+        next: Rc<dyn Fetch>,
+        (metrics, labels): (&Metrics, &[(&str, &str)]),
+    ) -> Rc<dyn Fetch> {
         let Some(rules) = route.cache.clone() else {
             return next;
         };
@@ -61,9 +74,12 @@ impl Cache {
             storage: recent.storage.clone(),
             recent: recent.clone(),
             has_renditions: route.compress || !route.replace.is_empty(),
+            takes_early_data: route.early_data,
             rules,
             stream_types,
             next,
+            origins: route.members.len(),
+            cookie_misses: metrics.counter(COOKIE_MISSES, labels),
             log: Throttle::default(),
         })))
     }
@@ -71,10 +87,11 @@ impl Cache {
 
 /// For `explain`: the target that the origin would get, and the lines of the key if there is one.
 pub fn describe(
-    request: Request,
+    mut request: Request,
     caller: &Caller,
     rules: &CacheRules,
 ) -> (Uri, Option<Vec<String>>) {
+    drop_ignored_cookies(request.headers_mut(), rules);
     match Ask::new(request, caller, rules) {
         Ok(ask) => {
             let key = String::from_utf8_lossy(ask.key.bytes());
@@ -87,9 +104,10 @@ pub fn describe(
 impl Fetch for Cache {
     fn fetch<'a>(
         &'a self,
-        request: Request,
+        mut request: Request,
         caller: &'a Caller,
     ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
+        drop_ignored_cookies(request.headers_mut(), &self.0.rules);
         match Ask::new(request, caller, &self.0.rules) {
             Ok(ask) => match self.0.recent.answer(&ask, caller) {
                 Some(response) => Box::pin(std::future::ready(Ok(response))),
@@ -98,7 +116,18 @@ impl Fetch for Cache {
                 }
                 None => Box::pin(self.0.answer(ask, caller)),
             },
-            Err(request) => Box::pin(self.0.write_through(*request, caller)),
+            Err(request) => {
+                let is_read = [Method::GET, Method::HEAD].contains(request.method());
+                Box::pin(self.0.pass(
+                    *request,
+                    caller,
+                    if is_read {
+                        Reason::Bypass
+                    } else {
+                        Reason::Method
+                    },
+                ))
+            }
         }
     }
 }
@@ -112,41 +141,4 @@ impl Stage {
     ) -> Result<Response, Failure> {
         Ok(Status::forwarded(reason).add_to(self.next.fetch(request, caller).await?, caller))
     }
-
-    /// A successful unsafe request makes what is stored for its URL out of date (RFC 9111 §4.4).
-    async fn write_through(&self, request: Request, caller: &Caller) -> Result<Response, Failure> {
-        let reason = if [Method::GET, Method::HEAD].contains(request.method()) {
-            Reason::Bypass
-        } else {
-            Reason::Method
-        };
-        if request.method().is_safe() {
-            return self.pass(request, caller, reason).await;
-        }
-        let (target, headers) = (request.uri().clone(), request.headers().clone());
-        let response = self.pass(request, caller, reason).await?;
-        if response.status().is_success() || response.status().is_redirection() {
-            let named = [LOCATION, CONTENT_LOCATION]
-                .map(|name| on_same_host(response.headers().get(name)?.as_bytes(), &headers));
-            for mut target in named.into_iter().flatten().chain([target]) {
-                drop_ignored_query(&mut target, &self.rules);
-                let target = target
-                    .path_and_query()
-                    .map_or("/", |target| target.as_str());
-                self.storage
-                    .invalidate(&Key::new(caller.scheme(), target, &headers, &self.rules));
-            }
-        }
-        Ok(response)
-    }
-}
-
-fn on_same_host(location: &[u8], request: &HeaderMap) -> Option<Uri> {
-    let location = Uri::try_from(location).ok()?;
-    let host = request.get(HOST)?;
-    let same = location.authority().is_none_or(|authority| {
-        host.as_bytes()
-            .eq_ignore_ascii_case(authority.as_str().as_bytes())
-    });
-    same.then_some(location)
 }

@@ -19,15 +19,16 @@ use super::flights::Lead;
 use super::key::Key;
 use super::object::{BodyId, Content, Head, Object};
 use super::policy::conditions::{Wanted, opaque, strong_validator};
-use super::policy::{Directives, Freshness, Selector, born_at};
+use super::policy::{Credentials, Directives, Freshness, Selector, born_at};
+use super::run::Run;
 use super::slices::{self, SLICE, Slices};
-use super::storage::{Landing, Part, Stamp};
+use super::storage::{Landing, Stamp};
 use crate::exchange::fields::{is_stream, lists};
 use crate::exchange::{Caller, Failure, Request, Response};
 
 pub enum Refilled {
-    /// Stored, or on its way to being. With the status that the origin sent.
-    Object(Arc<Object>, StatusCode),
+    /// Stored, or on its way to being. With the status that the origin sent, and any slices that came.
+    Object(Arc<Object>, StatusCode, Option<Run>),
     /// For this request alone.
     Unshared(Response),
 }
@@ -68,16 +69,16 @@ impl<'a> Refill<'a> {
         }
         let (mut request, slice) = (
             self.ask.for_storing(self.stored.as_deref()),
-            self.first_slice(),
+            self.bytes_wanted(),
         );
         slice
             .into_iter()
-            .for_each(|index| slices::ask_for_slice(request.headers_mut(), index));
+            .for_each(|(first, last)| slices::ask_for_slices(request.headers_mut(), first, last));
         let response = self.send(request).await?;
         let refilled = match (response.status(), slice) {
             (StatusCode::NOT_MODIFIED, _) => self.take_validation(response).await?,
-            (StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE, Some(index)) => {
-                self.take_slice(response, index).await?
+            (StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE, Some((first, _))) => {
+                self.take_slices(response, first)?
             }
             _ => Some(self.take_whole(response)),
         };
@@ -113,15 +114,15 @@ impl<'a> Refill<'a> {
         Ok(response)
     }
 
-    /// The slice to ask for in place of the whole, if the object is or may be large.
-    fn first_slice(&self) -> Option<u64> {
+    /// The first and the last, to ask for in place of the whole, if the object is or may be large.
+    fn bytes_wanted(&self) -> Option<(u64, u64)> {
         let wanted = Wanted::of(&self.ask.headers).map(|wanted| match wanted {
-            Wanted::From { first, .. } => first / SLICE,
-            Wanted::Last(_) => 0,
+            Wanted::From { first, last } => (first, last),
+            Wanted::Last(_) => (0, 0),
         });
         match self.stored.as_ref().map(|stored| &stored.content) {
             None => wanted,
-            Some(Content::Sliced { .. }) => wanted.or(Some(0)),
+            Some(Content::Sliced { .. }) => wanted,
             Some(_) => None,
         }
     }
@@ -159,8 +160,19 @@ impl<'a> Refill<'a> {
             born,
             sliced_length,
         };
-        Object::from_record(head.encode(), content, &self.stage.rules)
-            .filter(|object| object.lifetime.is_shared_with(&self.ask.headers))
+        let object = Object::from_record(head.encode(), content, &self.stage.rules)?;
+        let (lifetime, asker) = (&object.lifetime, self.ask.credentials);
+        // A validation brings no new bytes.
+        if lifetime.may_come_from(asker) || self.replaced() == Some(id) && lifetime.may_go_to(asker)
+        {
+            return Some(object);
+        }
+        let but_for_cookie = lifetime.may_come_from(Credentials {
+            cookie: false,
+            ..asker
+        });
+        (self.stage.cookie_misses).add((but_for_cookie && !lifetime.is_checked_each_time()).into());
+        None
     }
 
     fn publish(&self, landing: Landing) {
@@ -240,8 +252,17 @@ impl<'a> Refill<'a> {
             return Refilled::Unshared(response);
         };
         if large.is_some() || response.body().is_end_stream() {
-            return Refilled::Object(self.keep(object), status);
+            let run = large.and_then(|length| Run::new(response.into_body(), 0..length).ok());
+            return Refilled::Object(self.keep(object), status, run);
         }
+        let Some(memory) = self
+            .stage
+            .storage
+            .reserve(response.body().size_hint().lower() as usize)
+        else {
+            self.give_up(false);
+            return Refilled::Unshared(response);
+        };
 
         let (fill, arriving) = Fill::new(response.into_body());
         let mut whole = object.clone();
@@ -255,12 +276,12 @@ impl<'a> Refill<'a> {
             self.replaced(),
         );
         let lead = self.lead.take();
-        self.stage.storage.fill(fill, move |bytes| {
+        self.stage.storage.fill(fill, memory, move |bytes| {
             whole.content = Content::Whole(bytes);
             storage.put(&key, &Arc::new(whole), stamp, replaced);
             drop(lead);
         });
-        Refilled::Object(object, status)
+        Refilled::Object(object, status, None)
     }
 
     fn is_marked(&self) -> bool {
@@ -299,6 +320,7 @@ impl<'a> Refill<'a> {
             return Ok(Some(Refilled::Object(
                 self.keep(object),
                 StatusCode::NOT_MODIFIED,
+                None,
             )));
         }
         // It has become personal, perhaps by a new cookie, which this client must still get.
@@ -306,7 +328,7 @@ impl<'a> Refill<'a> {
         let mut response = Response::new(match stored.content {
             Content::Sliced { length } => {
                 Slices::new(self.stage, self.ask, self.caller, &stored, length)
-                    .read(0..length)
+                    .read(0..length, None)
                     .await?
             }
             ref content => content.read(None),
@@ -315,22 +337,22 @@ impl<'a> Refill<'a> {
         Ok(Some(Refilled::Unshared(response)))
     }
 
-    /// `None` if this is not a slice that can be kept.
-    async fn take_slice(
+    /// `None` if these are not slices that can be kept.
+    fn take_slices(
         &mut self,
         mut response: Response,
-        index: u64,
+        first: u64,
     ) -> Result<Option<Refilled>, Failure> {
-        let Some(length) = slices::length_if_slice(&response, index) else {
+        let Some((holds, length)) = slices::slices_in(&response, first) else {
             return Ok(None);
         };
         response.headers_mut().remove(CONTENT_RANGE);
         response.headers_mut().insert(CONTENT_LENGTH, length.into());
         let mut whole = Response::default();
         *whole.headers_mut() = std::mem::take(response.headers_mut());
-        let body = slices::slice_body(response, index, length)?;
+        let run = Run::new(response.into_body(), holds)?;
         if length <= SLICE {
-            *whole.body_mut() = body;
+            *whole.body_mut() = run.take(0..length);
             let shared = self
                 .object(
                     BodyId::new(),
@@ -352,14 +374,10 @@ impl<'a> Refill<'a> {
         let Some(object) = object else {
             return Ok(None);
         };
-        // Before anyone knows of the object, so that nobody fetches this slice again.
-        self.stage
-            .storage
-            .part(object.head.id, Part::Slice(index), async || Ok(body))
-            .await?;
         Ok(Some(Refilled::Object(
             self.keep(object),
             StatusCode::PARTIAL_CONTENT,
+            Some(run),
         )))
     }
 }

@@ -43,7 +43,7 @@ impl Stage {
             let refilled = Refill::new(&stage, &ask, &caller, Some(stale.clone()), Some(lead))
                 .run(false)
                 .await;
-            if let Ok(Refilled::Object(object, _)) = refilled
+            if let Ok(Refilled::Object(object, ..)) = refilled
                 && matches!(object.content, Content::Arriving(_))
             {
                 let mut body = object.content.read(None);

@@ -1,11 +1,12 @@
-//! An object too large to keep whole, read through slices that are each fetched by `Range`.
+//! An object too large to keep whole, read through slices. Those that are missing come in one
+//! response, so that a download depends no more on its origin than it would with no cache.
 
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_ENCODING, IF_RANGE, RANGE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body_util::BodyExt;
@@ -14,40 +15,31 @@ use super::Stage;
 use super::ask::Ask;
 use super::object::Object;
 use super::policy::conditions::{content_range, strong_validator};
+use super::run::Run;
 use super::storage::Part;
-use crate::exchange::{Body, Caller, Declared, Failure, Response};
+use crate::exchange::{Body, Caller, Failure, FromOrigin, Response};
 
 pub const SLICE: u64 = 1 << 20;
 const CHANGED: Failure =
     Failure::OriginMalformed("it did not send the range asked for, of the same object");
 
-pub fn ask_for_slice(request: &mut HeaderMap, index: u64) {
-    let first = index * SLICE;
-    request.extend(
-        HeaderValue::try_from(format!("bytes={first}-{}", first + (SLICE - 1)))
-            .map(|value| (RANGE, value)),
+/// For the whole slices that hold these bytes. `last` may be past any end.
+pub fn ask_for_slices(request: &mut HeaderMap, first: u64, last: u64) {
+    let end = (last < i64::MAX as u64).then(|| (last | (SLICE - 1)).to_string());
+    let range = format!(
+        "bytes={}-{}",
+        first - first % SLICE,
+        end.unwrap_or_default()
     );
+    request.extend(HeaderValue::try_from(range).map(|value| (RANGE, value)));
 }
 
-/// The length of the whole object, if the response holds exactly this slice of it.
-pub fn length_if_slice(response: &Response, index: u64) -> Option<u64> {
+/// The bytes that a response holds and the length of the whole, if they are whole slices from the one with this byte.
+pub fn slices_in(response: &Response, first: u64) -> Option<(Range<u64>, u64)> {
     let (range, length) = content_range(response.headers())?;
-    (response.status() == StatusCode::PARTIAL_CONTENT && range == bounds(index, length))
-        .then_some(length)
-}
-
-fn bounds(index: u64, length: u64) -> Range<u64> {
-    index * SLICE..(index * SLICE).saturating_add(SLICE).min(length)
-}
-
-/// Holds the body to the length of its slice.
-pub fn slice_body(response: Response, index: u64, length: u64) -> Result<Body, Failure> {
-    let Range { start, end } = bounds(index, length);
-    Declared::hold(
-        response.into_body(),
-        Some(end - start),
-        Failure::OriginMalformed,
-    )
+    let is_whole =
+        range.start == first - first % SLICE && (range.end % SLICE == 0 || range.end == length);
+    (response.status() == StatusCode::PARTIAL_CONTENT && is_whole).then_some((range, length))
 }
 
 pub struct Slices {
@@ -58,6 +50,17 @@ pub struct Slices {
     length: u64,
 }
 
+/// One client's way through the object.
+struct Download {
+    slices: Slices,
+    left: Range<u64>,
+    /// Of the present slice.
+    body: Body,
+    run: Option<Run>,
+    /// The origin may refuse another request, so a run goes on through slices that are stored.
+    keeps_run: bool,
+}
+
 impl Slices {
     pub fn new(
         stage: &Rc<Stage>,
@@ -65,78 +68,128 @@ impl Slices {
         caller: &Caller,
         object: &Arc<Object>,
         length: u64,
-    ) -> Rc<Self> {
-        let caller = caller.detached();
-        Rc::new(Self {
+    ) -> Self {
+        Self {
             stage: stage.clone(),
             ask: ask.clone(),
-            caller,
+            caller: caller.detached(),
             object: object.clone(),
             length,
-        })
-    }
-
-    /// Returns once the first slice has begun. One more is fetched ahead of the reader.
-    pub async fn read(self: Rc<Self>, range: Range<u64>) -> Result<Body, Failure> {
-        let (first, last, length) = (
-            range.start / SLICE,
-            (range.end - 1) / SLICE,
-            range.end - range.start,
-        );
-        let opened = self.clone().open(first, range.clone()).await?;
-        let rest = stream::iter(first + 1..=last)
-            .map(move |index| self.clone().open(index, range.clone()));
-        let bodies = stream::iter([Ok(opened)]).chain(rest.buffered(2));
-        Ok(Body::of_pieces(
-            bodies
-                .map_ok(BodyExt::into_data_stream)
-                .try_flatten()
-                .boxed_local(),
-            Some(length),
-        ))
-    }
-
-    /// The bytes of this slice that lie in the range.
-    async fn open(self: Rc<Self>, index: u64, range: Range<u64>) -> Result<Body, Failure> {
-        let content = self
-            .stage
-            .storage
-            .part(self.object.head.id, Part::Slice(index), async || {
-                self.fetch(index).await
-            })
-            .await?;
-        let Range { start, end } = bounds(index, self.length);
-        Ok(content.read(Some(
-            range.start.max(start) - start..range.end.min(end) - start,
-        )))
-    }
-
-    async fn fetch(&self, index: u64) -> Result<Body, Failure> {
-        let (stored, mut request) = (&self.object.head, self.ask.for_storing(None));
-        ask_for_slice(request.headers_mut(), index);
-        request.headers_mut().extend(
-            strong_validator(&stored.headers).map(|validator| (IF_RANGE, validator.clone())),
-        );
-        let response = self.stage.next.fetch(request, &self.caller).await?;
-        if response.status().is_server_error() {
-            return Err(Failure::OriginAborted);
         }
-        let headers = response.headers();
-        let same = strong_validator(headers) == strong_validator(&stored.headers)
-            && headers.get(CONTENT_ENCODING) == stored.headers.get(CONTENT_ENCODING);
-        if same && length_if_slice(&response, index) == Some(self.length) {
-            return slice_body(response, index, self.length);
+    }
+
+    /// Returns once the first slice has begun. `run` is a response that has already been had.
+    pub async fn read(self, range: Range<u64>, mut run: Option<Run>) -> Result<Body, Failure> {
+        let (length, keeps_run) = (range.end - range.start, self.ask.may_expire());
+        let last = Part::Slice((range.end - 1) / SLICE);
+        if keeps_run
+            && run.is_none()
+            && !self.stage.storage.has_part(self.object.head.id, last).await
+        {
+            run = Some(self.fetch(range.clone()).await?);
+        }
+        let mut download = Download {
+            slices: self,
+            left: range,
+            body: Body::empty(),
+            run,
+            keeps_run,
+        };
+        download.open().await?;
+        let pieces = stream::try_unfold(download, async |mut download: Download| {
+            let mut may_break = true;
+            while !download.left.is_empty() {
+                match download.body.frame().await.transpose() {
+                    Ok(Some(frame)) => {
+                        let data = frame.into_data().unwrap_or_default();
+                        download.left.start += data.len() as u64;
+                        return Ok(Some((data, download)));
+                    }
+                    Ok(None) => {}
+                    // An origin closes a response that has waited long for its reader.
+                    Err(Failure::OriginAborted) if std::mem::take(&mut may_break) => {
+                        download.run = None
+                    }
+                    Err(failure) => return Err(failure),
+                }
+                download.open().await?;
+            }
+            Ok(None)
+        });
+        Ok(Body::of_pieces(pieces.boxed_local(), Some(length)))
+    }
+
+    /// From whichever origin has this very object, since each may give the same file its own `ETag`.
+    async fn fetch(&self, range: Range<u64>) -> Result<Run, Failure> {
+        let (stored, others) = (
+            &self.object.head,
+            (0..self.stage.origins).filter(|_| self.stage.origins > 1),
+        );
+        let (mut failure, mut ignores_ranges) = (None, false);
+        for origin in [None].into_iter().chain(others.map(Some)) {
+            let mut request = self.ask.for_storing(None);
+            ask_for_slices(request.headers_mut(), range.start, range.end - 1);
+            (request.headers_mut())
+                .extend(strong_validator(&stored.headers).map(|it| (IF_RANGE, it.clone())));
+            origin.map(|index| request.extensions_mut().insert(FromOrigin(index)));
+            let response = match self.stage.next.fetch(request, &self.caller).await {
+                Ok(response) if !response.status().is_server_error() => response,
+                other => {
+                    failure = Some(other.err().unwrap_or(Failure::OriginAborted));
+                    continue;
+                }
+            };
+            let headers = response.headers();
+            let same = strong_validator(headers) == strong_validator(&stored.headers)
+                && headers.get(CONTENT_ENCODING) == stored.headers.get(CONTENT_ENCODING);
+            match slices_in(&response, range.start) {
+                Some((holds, length)) if same && length == self.length => {
+                    return Run::new(response.into_body(), holds);
+                }
+                _ => (failure, ignores_ranges) = (None, ignores_ranges || same),
+            }
+        }
+        if let Some(failure) = failure {
+            return Err(failure);
         }
         if self.stage.log.allows() {
             tracing::warn!(path = self.ask.path(), "dropped a sliced object: {CHANGED}");
         }
         self.stage.storage.remove(&self.ask.key, stored.id);
-        if same {
-            // It offers ranges and does not serve them.
-            self.stage
-                .storage
-                .mark_uncacheable(&self.ask.key, SystemTime::now());
+        if ignores_ranges {
+            (self.stage.storage).mark_uncacheable(&self.ask.key, SystemTime::now());
         }
         Err(CHANGED)
+    }
+}
+
+impl Download {
+    /// The slice that has the next byte.
+    async fn open(&mut self) -> Result<(), Failure> {
+        let Self { slices, left, .. } = &*self;
+        let (index, id) = (left.start / SLICE, slices.object.head.id);
+        let slice = index * SLICE..((index + 1) * SLICE).min(slices.length);
+        let (at_hand, mut used) = (self.run.take().filter(|run| run.is_at(&slice)), None);
+        let (storage, part) = (&self.slices.stage.storage, Part::Slice(index));
+        let content = match at_hand {
+            Some(run) if self.keeps_run => {
+                storage.fill_part(id, part, used.insert(run).clone().take(slice.clone()), None)
+            }
+            at_hand => {
+                let make = async || {
+                    let run = match at_hand {
+                        Some(run) => run,
+                        None => self.slices.fetch(self.left.clone()).await?,
+                    };
+                    Ok(used.insert(run).clone().take(slice.clone()))
+                };
+                storage.part(id, part, make).await?
+            }
+        };
+        self.run = used;
+        self.body = content.read(Some(
+            self.left.start - slice.start..self.left.end.min(slice.end) - slice.start,
+        ));
+        Ok(())
     }
 }

@@ -185,6 +185,9 @@ impl Fetch for Encoding {
         mut request: Request,
         caller: &'a Caller,
     ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
+        if crate::exchange::fields::is_signed(&request) {
+            return self.inner.fetch(request, caller);
+        }
         if Grpc::of(request.headers()).is_some() || caller.websocket {
             // Both frame their own messages, and have their own compression.
             let plain = Accepted::PLAIN.field();

@@ -69,6 +69,7 @@ impl Forward {
         let name = name.map(|name| &name[..name.floor_char_boundary(MAX_NAME)]);
         Ok(Verdict::Pass(
             name.filter(|name| !name.is_empty()).map(Into::into),
+            None,
         ))
     }
 

@@ -2,6 +2,7 @@
 
 mod body;
 mod forward;
+mod revocation;
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -13,7 +14,9 @@ use proxy_config::{ApiKey, KEY_NAME};
 
 pub use self::body::bound;
 pub use self::forward::Forward;
-use crate::exchange::fields::{bearer, remove_any_spelling};
+use self::revocation::{REVOKED, Revocation};
+pub use self::revocation::{Revocations, ValidKeys};
+use crate::exchange::fields::bearer;
 use crate::exchange::{Caller, Failure, Request, Response};
 
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
@@ -25,7 +28,7 @@ pub enum Guard {
 
 pub enum Verdict {
     /// With the caller's name, if it is known.
-    Pass(Option<Rc<str>>),
+    Pass(Option<Rc<str>>, Option<Revocation>),
     Refuse(Response),
 }
 
@@ -33,26 +36,29 @@ impl Guard {
     /// The request's hop-by-hop fields must be gone, or it could name ours among them.
     pub async fn check(&self, request: &mut Request, caller: &Caller) -> Result<Verdict, Failure> {
         match self {
-            Self::Keys(keys) => Ok(Verdict::Pass(Some(keys.check(request.headers_mut())?))),
+            Self::Keys(keys) => {
+                let (name, revocation) = keys.check(request.headers_mut())?;
+                Ok(Verdict::Pass(Some(name), Some(revocation)))
+            }
             Self::Forward(forward) => forward.check(request, caller).await,
         }
     }
 }
 
-pub struct Keys(HashMap<[u8; 32], Rc<str>>);
+pub struct Keys(HashMap<[u8; 32], (Rc<str>, Revocation)>);
 
 impl Keys {
-    pub fn new(keys: &[ApiKey]) -> Self {
+    pub fn new(keys: &[ApiKey], mut revocation: impl FnMut(&ApiKey) -> Revocation) -> Self {
         Self(
             keys.iter()
-                .map(|key| (key.sha256, key.name[..].into()))
+                .map(|key| (key.sha256, (key.name[..].into(), revocation(key))))
                 .collect(),
         )
     }
 
     /// Leaves the key's name in the place of the key. Only hashes are compared, so the time that it
     /// takes says nothing of a key.
-    pub fn check(&self, headers: &mut HeaderMap) -> Result<Rc<str>, Failure> {
+    pub fn check(&self, headers: &mut HeaderMap) -> Result<(Rc<str>, Revocation), Failure> {
         let (field, key) = match (headers.get(API_KEY), bearer(headers)) {
             (Some(key), _) => (API_KEY, key.as_bytes()),
             (None, Some(key)) => (AUTHORIZATION, key.as_bytes()),
@@ -62,10 +68,12 @@ impl Keys {
             }
         };
         let name = self.0.get(digest(&SHA256, key).as_ref());
-        let name = name.ok_or(Failure::BadKey("this API key is not valid here"))?;
+        let (name, revocation) = name.ok_or(Failure::BadKey("this API key is not valid here"))?;
+        if revocation.has_come() {
+            return Err(REVOKED);
+        }
         headers.remove(field);
-        remove_any_spelling(headers, &KEY_NAME);
         headers.extend(HeaderValue::from_str(name).map(|name| (KEY_NAME, name)));
-        Ok(name.clone())
+        Ok((name.clone(), revocation.clone()))
     }
 }

@@ -1,10 +1,12 @@
 //! Serves one HTTP/3 connection.
 
 use std::future::poll_fn;
+use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::Listener;
 use super::answer::{Responder, begin, well_formed};
@@ -18,6 +20,8 @@ struct Shared {
     listener: Rc<Listener>,
     connection: Rc<dyn Handle>,
     link: Rc<Link>,
+    /// Cancelled when the handshake has ended.
+    established: CancellationToken,
 }
 
 pub async fn serve(listener: Rc<Listener>, connection: Connection) {
@@ -32,6 +36,7 @@ pub async fn serve(listener: Rc<Listener>, connection: Connection) {
         listener: listener.clone(),
         connection: handle.clone(),
         link: Link::new(move || handle.link()),
+        established: CancellationToken::new(),
     });
     let serving = async {
         poll_fn(|cx| shared.poll_serve(cx, &mut server, &mut session)).await;
@@ -56,7 +61,13 @@ impl Shared {
         session: &mut Session,
     ) -> Poll<()> {
         let worn_out = self.connection.poll_worn_out(cx).is_ready();
+        if !self.established.is_cancelled() && self.connection.poll_established(cx).is_ready() {
+            self.established.cancel();
+        }
         loop {
+            if session.is_shut() {
+                server.go_away();
+            }
             while let Poll::Ready(accepted) = server.poll_accept(cx) {
                 let Some(accepted) = accepted else {
                     return Poll::Ready(());
@@ -67,7 +78,11 @@ impl Shared {
                 );
             }
             let gentle = self.listener.connections.is_gentle();
-            match ready!(session.poll_turn(cx, worn_out, gentle)) {
+            let turn = ready!(session.poll_turn(cx, worn_out, gentle));
+            if session.take_flood() {
+                self.listener.connections.reset_floods.increment();
+            }
+            match turn {
                 Turn::GoAway if gentle => server.give_notice(),
                 Turn::GoAway => server.go_away(),
                 Turn::Close => {
@@ -75,7 +90,6 @@ impl Shared {
                     return Poll::Ready(());
                 }
                 Turn::Flooded => {
-                    self.listener.connections.reset_floods.increment();
                     Server::refuse(&*self.connection);
                     return Poll::Ready(());
                 }
@@ -96,10 +110,19 @@ impl Shared {
         if self.listener.client_certificates && self.link.certificate.get().is_none() {
             (self.link.certificate).set(self.connection.client_certificate());
         }
-        let mut caller = Caller::new(self.connection.peer(), true);
-        (caller.early, caller.link) = (early, Some(self.link.clone()));
+        let mut peer = self.connection.peer();
+        // Such a balancer cannot clean the client's fields, and QUIC has no header in which it names the client.
+        if self.listener.proxy_protocol && self.listener.handler.trusts(peer.ip().to_canonical()) {
+            peer.set_ip(Ipv4Addr::UNSPECIFIED.into());
+        }
+        let mut caller = Caller::new(peer, true);
+        (caller.early, caller.link) = (
+            early.then(|| self.established.clone()),
+            Some(self.link.clone()),
+        );
+        let trail = caller.trail.clone();
         if let Err(Cut::Cancelled) = self.listener.answer(request, caller, outbox).await {
-            open.count_reset();
+            open.count_cancel(&trail);
         }
     }
 }

@@ -12,10 +12,12 @@ use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use super::connections::GRACE;
-use crate::exchange::Timer;
+use crate::exchange::{Timer, Trail};
 
 /// After GOAWAY and the last stream: time for the client to hear of it, and of refused requests.
 const FAREWELL: Duration = Duration::from_millis(500);
+/// A stream that is cancelled later than this, or once it has been answered, was wanted.
+const HASTY: Duration = Duration::from_millis(100);
 const MINUTE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, PartialEq)]
@@ -23,7 +25,7 @@ pub enum Turn {
     /// Ask the client to start no more requests here.
     GoAway,
     Close,
-    /// The client has cancelled more streams than `limits.resets_per_minute`.
+    /// The client was asked to leave for `limits.resets_per_minute`, and has gone on.
     Flooded,
 }
 
@@ -33,6 +35,7 @@ pub struct Session {
     draining: Pin<Box<WaitForCancellationFutureOwned>>,
     /// It is to leave, once its first request has come.
     is_parting: bool,
+    is_flood_counted: bool,
     check_at: Instant,
     timer: Timer,
 }
@@ -43,7 +46,10 @@ struct Streams {
     /// When the present minute began, and the resets in it.
     resets: Cell<(Instant, usize)>,
     resets_per_minute: usize,
-    going_away: Cell<bool>,
+    /// Past it, a client that was asked to leave is cut off.
+    flood: usize,
+    /// When it was asked to leave.
+    going_away: Cell<Option<Instant>>,
     has_begun: Cell<bool>,
     session: AtomicWaker,
 }
@@ -57,13 +63,15 @@ impl Session {
                 idle_since: now.into(),
                 resets: (now, 0).into(),
                 resets_per_minute: limits.resets_per_minute,
-                going_away: false.into(),
+                flood: 2 * limits.resets_per_minute + limits.streams,
+                going_away: None.into(),
                 has_begun: false.into(),
                 session: AtomicWaker::new(),
             }),
             idle_timeout: limits.idle_timeout,
             draining: Box::pin(draining.cancelled_owned()),
             is_parting: false,
+            is_flood_counted: false,
             check_at: now + limits.idle_timeout,
             timer: Timer::default(),
         }
@@ -77,14 +85,30 @@ impl Session {
         OpenStream(self.streams.clone())
     }
 
+    /// Whether a new stream is to be refused: it left the client after our GOAWAY had come.
+    pub fn is_shut(&self) -> bool {
+        self.is_hasty()
+            || (self.streams.going_away.get()).is_some_and(|since| since.elapsed() > GRACE)
+    }
+
+    /// True once, for a client that has passed `limits.resets_per_minute`.
+    pub fn take_flood(&mut self) -> bool {
+        self.is_hasty() && !std::mem::replace(&mut self.is_flood_counted, true)
+    }
+
+    fn is_hasty(&self) -> bool {
+        self.streams.resets.get().1 > self.streams.resets_per_minute
+    }
+
     /// `retire` asks for a GOAWAY for the caller's own reason. Each `Close` restarts its wait.
     pub fn poll_turn(&mut self, cx: &mut Context<'_>, retire: bool, gentle: bool) -> Poll<Turn> {
         let streams = &self.streams;
         streams.session.register(cx.waker());
-        if streams.resets.get().1 > streams.resets_per_minute {
+        if streams.resets.get().1 > streams.flood {
             return Poll::Ready(Turn::Flooded);
         }
-        let turn = if streams.going_away.get() {
+        let retire = retire || self.is_hasty();
+        let turn = if streams.going_away.get().is_some() {
             if streams.open.get() > 0 {
                 return Poll::Pending;
             }
@@ -103,7 +127,7 @@ impl Session {
             }
             Turn::GoAway
         };
-        self.streams.going_away.set(true);
+        (self.streams.going_away).update(|since| since.or_else(|| Some(Instant::now())));
         self.streams.idle_since.set(Instant::now());
         Poll::Ready(turn)
     }
@@ -130,7 +154,14 @@ impl Session {
 pub struct OpenStream(Rc<Streams>);
 
 impl OpenStream {
-    /// The client ended this stream early, or made us end it.
+    /// Only a request that was never wanted counts against the client.
+    pub fn count_cancel(&self, trail: &Trail) {
+        if !trail.answered.get() && trail.started.elapsed() < HASTY {
+            self.count_reset();
+        }
+    }
+
+    /// The client made us end this stream.
     pub fn count_reset(&self) {
         let (minute, count) = match self.0.resets.get() {
             (minute, count) if minute.elapsed() < MINUTE => (minute, count + 1),
@@ -148,7 +179,7 @@ impl Drop for OpenStream {
         self.0.open.update(|open| open - 1);
         if self.0.open.get() == 0 {
             self.0.idle_since.set(Instant::now());
-            if self.0.going_away.get() {
+            if self.0.going_away.get().is_some() {
                 self.0.session.wake();
             }
         }
@@ -188,6 +219,13 @@ mod tests {
         assert_eq!(turn_within(&mut session, 60).await, None);
 
         (0..200).for_each(|_| stream.count_reset());
+        assert_eq!(turn_within(&mut session, 1).await, None);
+        assert!(!session.take_flood());
+        stream.count_reset();
+        assert_eq!(turn_within(&mut session, 1).await, Some(Turn::GoAway));
+        assert_eq!([session.take_flood(), session.take_flood()], [true, false]);
+
+        (0..199 + Limits::default().streams).for_each(|_| stream.count_reset());
         assert_eq!(turn_within(&mut session, 1).await, None);
         stream.count_reset();
         assert_eq!(turn_within(&mut session, 1).await, Some(Turn::Flooded));

@@ -27,7 +27,7 @@ impl Account {
     }
 
     #[inline]
-    pub(super) fn count_head(&self, status: StatusCode, cache: Option<CacheOutcome>) {
+    pub(super) fn count_status(&self, status: StatusCode) {
         let class = match status.as_u16() {
             ..200 => Count::Status1xx,
             200..300 => Count::Status2xx,
@@ -36,6 +36,10 @@ impl Account {
             _ => Count::Status5xx,
         };
         self.tally.add(class, 1);
+    }
+
+    #[inline]
+    pub(super) fn count_cache(&self, cache: Option<CacheOutcome>) {
         match cache {
             Some(CacheOutcome::Hit) => self.tally.add(Count::CacheHits, 1),
             Some(CacheOutcome::Stale) => self.tally.add(Count::CacheStale, 1),

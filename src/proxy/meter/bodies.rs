@@ -77,6 +77,12 @@ impl HttpBody for Download {
             {
                 Some(Ok(Ok(data))) => *rest = data,
                 last => {
+                    if let Some(Ok(Err(trailers))) = &last {
+                        trailers
+                            .trailers_ref()
+                            .into_iter()
+                            .for_each(|it| tab.read_call_status(it));
+                    }
                     tab.ended(last.as_ref().and_then(|frame| frame.as_ref().err()));
                     return Poll::Ready(last.map(|frame| {
                         frame.map(|kind| kind.map_or_else(|other| other, Frame::data))

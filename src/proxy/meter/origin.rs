@@ -40,6 +40,7 @@ impl<F: Fetch> Fetch for OriginMeter<F> {
 #[inline(never)]
 fn count(body: &mut Body, site: &Rc<Account>, trail: &Rc<Trail>) {
     if let Some(length) = body.in_memory() {
+        trail.count_fetched(length as u64);
         return site.tally.add(Count::OriginBytes, length as u64);
     }
     *body = Body::new(FromOrigin {
@@ -73,6 +74,7 @@ impl FromOrigin {
             .and_then(|frame| frame.as_ref().ok()?.data_ref())
         {
             self.site.tally.add(Count::OriginBytes, data.len() as u64);
+            self.trail.count_fetched(data.len() as u64);
         }
         self.head = None;
         self.end_wait();

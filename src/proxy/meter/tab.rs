@@ -5,14 +5,14 @@ use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
-use http::{Method, StatusCode, Version};
+use http::{HeaderMap, Method, StatusCode, Version};
 use http_body::Body as _;
 
 use super::account::Payers;
 use super::bodies::{Download, PIECE, Upload};
 use super::first_data::FirstData;
 use super::{Account, Meter, gate_fields};
-use crate::exchange::fields::is_stream;
+use crate::exchange::fields::{GRPC_STATUS, Grpc, is_stream};
 use crate::exchange::{
     Body, Caller, Decided, Failure, Leg, Legs, Link, Request, Response, TraceContext, Trail,
 };
@@ -31,6 +31,8 @@ pub struct Tab {
     /// When the response began, if its body had to be waited for.
     answered: Option<u64>,
     stream: Option<Stream>,
+    /// For a gRPC call, which is counted at its end: the HTTP status that its own amounts to.
+    call: Option<Option<StatusCode>>,
 }
 
 enum Stream {
@@ -57,6 +59,7 @@ impl Tab {
             own: false,
             answered: None,
             stream: None,
+            call: None,
         }
     }
 
@@ -129,7 +132,14 @@ impl Tab {
         let status = response.status();
         self.record.status = Some(status);
         self.trail.answered.set(true);
-        self.payers.site.count_head(status, self.trail.cache.get());
+        self.payers.site.count_cache(self.trail.cache.get());
+        let may_be_call = status == StatusCode::OK && self.record.method == Method::POST;
+        if may_be_call && Grpc::of(response.headers()) == Some(Grpc::Native) {
+            self.call = Some(None);
+            self.read_call_status(response.headers());
+        } else {
+            self.payers.site.count_status(status);
+        }
         let bodiless = self.record.method == Method::HEAD
             || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
         let at_hand = response
@@ -190,7 +200,40 @@ impl Tab {
         }
     }
 
+    pub(super) fn read_call_status(&mut self, fields: &HeaderMap) {
+        if let Some((call, code)) = self.call.as_mut().zip(fields.get(GRPC_STATUS)) {
+            *call = Some(match code.as_bytes() {
+                b"0" => StatusCode::OK,
+                // The caller's doing, as google.rpc.Code maps them.
+                b"1" | b"3" | b"5" | b"6" | b"7" | b"8" | b"9" | b"10" | b"11" | b"16" => {
+                    StatusCode::BAD_REQUEST
+                }
+                _ => StatusCode::INTERNAL_SERVER_ERROR,
+            });
+        }
+    }
+
+    fn count_call(&mut self, said: Option<StatusCode>) {
+        let status = said.unwrap_or(match self.record.outcome {
+            Outcome::Cancelled | Outcome::Stalled => StatusCode::BAD_REQUEST,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        });
+        if status.is_server_error() && self.record.outcome == Outcome::Completed {
+            self.record.outcome = Outcome::Failed;
+        }
+        self.payers.site.count_status(status);
+    }
+
+    fn count_fetched(&self) {
+        if let Some(holder) = &self.payers.holder {
+            holder
+                .tally
+                .add(Count::OriginBytes, self.trail.fetched.take());
+        }
+    }
+
     fn count_out(&mut self, bytes: usize) {
+        self.count_fetched();
         self.record.bytes_out += bytes as u64;
         self.payers.add(Count::BytesOut, bytes as u64);
     }
@@ -311,6 +354,10 @@ impl Drop for Tab {
         }
         if self.trail.stalled.get() {
             self.record.outcome = Outcome::Stalled;
+        }
+        self.count_fetched();
+        if let Some(said) = self.call {
+            self.count_call(said);
         }
         match self.stream.take() {
             Some(stream) => self.close_stream(stream, now),

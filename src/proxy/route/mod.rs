@@ -3,12 +3,14 @@
 mod detour;
 mod path;
 mod rest;
+mod site;
+mod spelling;
 
 use http::Uri;
 
-pub use self::detour::Detour;
 use self::path::Reading;
 pub use self::rest::{escape_path, rewritten};
+pub use self::site::SiteRoutes;
 use crate::exchange::Failure;
 
 pub struct Routes<T> {
@@ -79,6 +81,12 @@ impl<T> Routes<T> {
             path,
             fits,
         )
+    }
+
+    /// Every route that the path is under, from the longest prefix.
+    fn outwards<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a (String, T)> {
+        let indices = std::iter::successors(self.find(path, |_| true), |index| self.outer[*index]);
+        indices.map(|index| &self.routes[index])
     }
 
     /// Any prefix of a path is a prefix of the route that sorts just before `place`, where the path would go.

@@ -21,6 +21,16 @@ pub fn rewritten(target: &Uri, prefix: &str, to: &str) -> Result<String, Failure
     );
     let rest = (written.strip_prefix(prefix).filter(|rest| !climbs(rest)))
         .or_else(|| canonical.strip_prefix(prefix))
+        // A route that restricts takes other spellings of its path too.
+        .or_else(|| {
+            let (start, rest) = canonical
+                .split_at_checked(prefix.len())
+                .unwrap_or((&canonical, ""));
+            (start
+                .trim_end_matches('/')
+                .eq_ignore_ascii_case(prefix.trim_end_matches('/')))
+            .then_some(rest)
+        })
         .ok_or(LEAVES)?;
     let mut joined = match to.ends_with('/') {
         true => format!("{to}{}", rest.trim_start_matches('/').replace('\\', "%5C")),

@@ -2,7 +2,6 @@
 //! over, and with it each worker's connections.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,10 +11,10 @@ use proxy_config::{
     Auth, CertificateFiles, Config, HostPattern, Origin, OriginProtocol, Route, Service, Site,
     Upstream,
 };
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
 
 use super::lookout::{Checkup, Duty, Lookout, Way, WayKey};
-use crate::net::tls::{self, Identity};
+use crate::net::tls::{self, Identity, Roots};
 
 /// One origin of one route.
 pub struct Target {
@@ -48,7 +47,7 @@ pub struct Atlas {
     targets: HashMap<TargetKey, Arc<Target>>,
     ways: HashMap<WayKey, (Arc<Way>, Arc<Duty>)>,
     checkups: HashMap<(String, Origin), (Arc<Checkup>, Arc<Duty>)>,
-    roots: HashMap<Option<PathBuf>, (Arc<RootCertStore>, u64)>,
+    roots: HashMap<Option<PathBuf>, (Arc<Roots>, u64)>,
     identities: HashMap<CertificateFiles, Arc<Identity>>,
 }
 
@@ -165,9 +164,8 @@ impl Atlas {
             before.ways.get(key).cloned().unwrap_or_else(new)
         });
         let target = before.targets.get(&key).cloned().unwrap_or_else(|| {
-            let client = |roots: &Arc<RootCertStore>, offer| {
-                tls::client_as(roots.clone(), offer, identity.clone())
-            };
+            let client =
+                |roots: &Arc<Roots>, offer| tls::client_as(roots.clone(), offer, identity.clone());
             Arc::new(Target {
                 way: way.clone(),
                 protocol: key.protocol,
@@ -181,12 +179,12 @@ impl Atlas {
         Ok(target)
     }
 
-    fn roots(&mut self, ca: &Option<PathBuf>) -> Result<(Arc<RootCertStore>, u64)> {
+    fn roots(&mut self, ca: &Option<PathBuf>) -> Result<(Arc<Roots>, u64)> {
         if let Some(known) = self.roots.get(ca) {
             return Ok(known.clone());
         }
         let roots = tls::roots(ca.as_deref())?;
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&roots.roots);
+        let hash = roots.digest();
         self.roots.insert(ca.clone(), (roots.clone(), hash));
         Ok((roots, hash))
     }

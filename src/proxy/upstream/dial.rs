@@ -26,6 +26,16 @@ pub struct Dialler {
     keep_alive: Duration,
 }
 
+/// What a request needs of its connection.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Any,
+    /// A WebSocket, or a sign-in of the connection.
+    Http1,
+    /// A gRPC call.
+    Http2,
+}
+
 pub enum Dialled {
     Http1(Io, RawFd),
     Multiplexed(Transport),
@@ -49,18 +59,18 @@ impl Dialler {
     }
 
     /// Few servers take a WebSocket over HTTP/2, so it goes that way only where the route says so.
-    pub fn may_multiplex(&self, websocket: bool) -> bool {
-        match self.target.protocol {
-            OriginProtocol::H1 => false,
-            OriginProtocol::H2 => true,
-            OriginProtocol::H3 => !websocket,
-            OriginProtocol::Auto => !websocket && self.has_tls(),
+    pub fn may_multiplex(&self, need: Need) -> bool {
+        match (self.target.protocol, need) {
+            (OriginProtocol::H2, _) => true,
+            (OriginProtocol::H1, _) | (_, Need::Http1) => false,
+            (OriginProtocol::H3, _) | (_, Need::Http2) => true,
+            (OriginProtocol::Auto, Need::Any) => self.has_tls(),
         }
     }
 
     /// The caller bounds the wait.
-    pub async fn dial(&self, websocket: bool) -> Result<Dialled, Failure> {
-        let (dialled, way) = (self.connect(websocket).await, &self.target.way);
+    pub async fn dial(&self, need: Need) -> Result<Dialled, Failure> {
+        let (dialled, way) = (self.connect(need).await, &self.target.way);
         // The link may have just died. The probes will soon say so, and move the request to another.
         if let Err(Failure::Unreachable(kind)) = &dialled
             && *kind != ErrorKind::ConnectionRefused
@@ -72,18 +82,24 @@ impl Dialler {
         dialled
     }
 
-    async fn connect(&self, websocket: bool) -> Result<Dialled, Failure> {
+    async fn connect(&self, need: Need) -> Result<Dialled, Failure> {
         let (target, addresses) = (&self.target, self.addresses().await?);
         let (name, protocol) = (&target.server_name, target.protocol);
-        let config = (target.tls.as_ref()).map(|configs| &configs[usize::from(websocket)]);
-        if let Some(config) = config.filter(|_| protocol == OriginProtocol::H3 && !websocket) {
+        let config =
+            (target.tls.as_ref()).map(|configs| &configs[usize::from(need == Need::Http1)]);
+        if let Some(config) =
+            config.filter(|_| protocol == OriginProtocol::H3 && need != Need::Http1)
+        {
             let connect = async |address| {
                 let way_out = (self.uplink(), None);
                 let made = quinn::connect(address, name, config.clone(), self.keep_alive, way_out);
                 http3::Client::over(made.await?, HEAD_SIZE).await
             };
             let client = race::first_to_connect(addresses, connect).await?;
-            return Ok(Dialled::Multiplexed(Transport::Http3(client)));
+            return Ok(Dialled::Multiplexed(Transport::http3(
+                client,
+                self.keep_alive,
+            )));
         }
 
         let stream = race::first_to_connect(addresses, |address| self.connect_tcp(address)).await?;
@@ -103,10 +119,15 @@ impl Dialler {
                 (Box::new(stream), chose_http2)
             }
         };
-        Ok(match chose_http2 || protocol == OriginProtocol::H2 {
-            true => Dialled::Multiplexed(Transport::http2(io).await?),
-            false => Dialled::Http1(io, descriptor),
-        })
+        Ok(
+            match chose_http2
+                || protocol == OriginProtocol::H2
+                || config.is_none() && self.may_multiplex(need)
+            {
+                true => Dialled::Multiplexed(Transport::http2(io, self.keep_alive).await?),
+                false => Dialled::Http1(io, descriptor),
+            },
+        )
     }
 
     /// It waits only for a name's first lookup.
@@ -124,7 +145,7 @@ impl Dialler {
     async fn connect_tcp(&self, address: SocketAddr) -> Result<TcpStream, Failure> {
         let stream = uplink::connect_tcp(address, self.uplink()).await;
         let stream = stream.map_err(Failure::of_dialling)?;
-        tcp::tune(&stream, self.keep_alive).map_err(Failure::of_dialling)?;
+        tcp::tune(&stream, self.keep_alive, 2).map_err(Failure::of_dialling)?;
         Ok(stream)
     }
 }

@@ -5,6 +5,8 @@ mod balance;
 mod dial;
 pub mod heartbeat;
 pub mod http1;
+mod liveness;
+mod location;
 mod lookout;
 mod member;
 mod multiplexed;
@@ -27,13 +29,14 @@ use std::task::Poll;
 use futures_util::future::LocalBoxFuture;
 use http::header::HOST;
 use http::request::Parts;
-use http::{HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use proxy_config::{Limits, OriginHost};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
 pub use self::atlas::{Atlas, Target, auth_name, origins_name};
 use self::balance::Candidate;
+use self::dial::Need;
 pub use self::lookout::Lookout;
 use self::member::{Member, Members, Turn};
 use self::patience::{Deadline, HeadWait};
@@ -41,10 +44,14 @@ use self::pool::Lease;
 use self::retry::{Again, Budget, Cause, Counters, Miss};
 use self::standing::Fitness;
 use self::upload::Upload;
-use crate::exchange::fields::{expects_continue, remove_hop_by_hop};
-use crate::exchange::{Caller, Failure, Fetch, Head, Request, Response};
+use crate::exchange::fields::{
+    Grpc, edit, expects_continue, remove_hop_by_hop, signs_in_connection,
+};
+use crate::exchange::{Caller, Failure, Fetch, FromOrigin, Head, Request, Response};
 use crate::telemetry::log::Throttle;
 use crate::telemetry::{BREAKER_OPENED, Counter, Metrics};
+
+const EARLY_DATA: HeaderName = HeaderName::from_static("early-data");
 
 /// One route's origins on one worker.
 pub struct Upstream {
@@ -53,6 +60,8 @@ pub struct Upstream {
     /// For each member, its breaker's count. Empty where there is nothing to choose.
     opened: Vec<Counter>,
     host: Option<HeaderValue>,
+    /// Whether some origin has `request_headers` of its own.
+    has_edits: bool,
     budget: Budget,
 }
 
@@ -150,10 +159,25 @@ struct Outgoing<'a> {
     head: Parts,
     upload: Upload,
     deadline: Option<Deadline>,
+    signs_in: bool,
+    /// Its fields as they came, on a route whose origins have their own.
+    common: Option<Box<HeaderMap>>,
     caller: &'a Caller,
 }
 
 impl Outgoing<'_> {
+    fn need(&self) -> Need {
+        if self.caller.websocket || self.signs_in {
+            Need::Http1
+        } else if self.head.version >= Version::HTTP_2
+            && Grpc::of(&self.head.headers) == Some(Grpc::Native)
+        {
+            Need::Http2
+        } else {
+            Need::Any
+        }
+    }
+
     fn head(&self) -> http::Request<()> {
         let mut head = http::Request::new(());
         *head.method_mut() = self.head.method.clone();
@@ -192,6 +216,7 @@ impl Upstream {
                 OriginHost::Named(host) => host.as_str().try_into().ok(),
                 _ => None,
             },
+            has_edits: (route.settings.members.iter()).any(|it| !it.request_headers.is_empty()),
             budget: Budget::new(&route.settings, retries),
             route: Rc::new(route),
             members,
@@ -201,7 +226,10 @@ impl Upstream {
 
     /// This one origin, whatever is known of it.
     fn for_checks(settings: &proxy_config::Upstream, target: &Arc<Target>, limits: Limits) -> Self {
-        let (settings, name) = (settings.clone(), String::new());
+        let (mut settings, name) = (settings.clone(), String::new());
+        settings
+            .members
+            .retain(|it| it.origin == target.way.key.origin);
         let members = vec![Member::new(target, limits.keep_alive)];
         let route = Route {
             settings,
@@ -213,11 +241,23 @@ impl Upstream {
     }
 
     async fn fetch_from_any(&self, request: Request, caller: &Caller) -> Result<Response, Failure> {
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
+        // RFC 8470 §6.1.
+        if caller.is_unproven() && self.route.settings.early_data {
+            head.headers
+                .insert(EARLY_DATA, HeaderValue::from_static("1"));
+        } else {
+            caller.prove().await?;
+        }
+        // It is about to be replaced.
+        let public = (self.route.settings.host != OriginHost::Client)
+            .then(|| head.headers.get(HOST).cloned());
         let held = caller.websocket || expects_continue(&head.headers);
         let mut request = Outgoing {
             upload: Upload::new(body, held, &self.route.limits),
             deadline: Deadline::of(&head.headers),
+            signs_in: signs_in_connection(&head.headers),
+            common: self.has_edits.then(|| head.headers.clone().into()),
             head,
             caller,
         };
@@ -227,22 +267,29 @@ impl Upstream {
         );
         // A bit for each origin that has had its turn.
         let (mut tried, mut fresh) = (0u64, false);
-        let mut index = self.choose(&request, tried).ok_or(Failure::OriginsDown)?;
+        let mut index = (self.bound_to(&request))
+            .or_else(|| self.choose(&request, tried))
+            .ok_or(Failure::OriginsDown)?;
         loop {
             tried |= 1 << index;
             let (turn, began) = self.begin(index, &mut request);
-            let Miss { failure, cause } =
-                match Self::attempt(&turn, &request, &mut wait, fresh).await {
-                    Ok((response, lease)) => {
-                        self.note(
-                            index,
-                            began,
-                            !matches!(response.status().as_u16(), 502..=504),
-                        );
-                        return Ok(reply::watch(response, request, lease, turn));
+            let Miss { failure, cause } = match Self::attempt(&turn, &request, &mut wait, fresh)
+                .await
+            {
+                Ok((mut response, lease)) => {
+                    if response.status() != StatusCode::OK {
+                        let origins = self.route.settings.origins();
+                        location::make_public(&mut response, &request, public.flatten(), origins);
                     }
-                    Err(miss) => miss,
-                };
+                    self.note(
+                        index,
+                        began,
+                        !matches!(response.status().as_u16(), 502..=504),
+                    );
+                    return Ok(reply::watch(response, request, lease, turn));
+                }
+                Err(miss) => miss,
+            };
             if let Some(clients_own) = request.upload.failure() {
                 return Err(clients_own);
             }
@@ -274,6 +321,17 @@ impl Upstream {
                 _ => return Err(logged()),
             };
             request.upload.rewind();
+        }
+    }
+
+    /// The origin that it must go to, if any.
+    fn bound_to(&self, request: &Outgoing<'_>) -> Option<usize> {
+        match request.head.extensions.get() {
+            Some(FromOrigin(index)) => Some(*index).filter(|index| *index < self.members.len()),
+            None if request.caller.is_signed_in() => {
+                (self.members.iter()).position(|it| it.pool.borrow().has_signed_in(request.caller))
+            }
+            None => None,
         }
     }
 
@@ -309,6 +367,13 @@ impl Upstream {
     /// With the time, where the outcome is to be noted.
     fn begin(&self, index: usize, request: &mut Outgoing<'_>) -> (Turn, Option<Instant>) {
         let (member, settings) = (&self.members[index], &self.route.settings);
+        if let Some(common) = &request.common {
+            request.head.headers.clone_from(common);
+            edit(
+                &mut request.head.headers,
+                &settings.members[index].request_headers,
+            );
+        }
         let host = match settings.host {
             OriginHost::Origin => &member.authority,
             _ => &self.host,
@@ -346,7 +411,11 @@ impl Upstream {
         let mut sending = pin!(async {
             let leased = turn
                 .pool
-                .lease(request.caller, fresh, &turn.route.settings)
+                .lease(
+                    (request.caller, request.need()),
+                    fresh,
+                    &turn.route.settings,
+                )
                 .await;
             let mut lease = leased.map_err(|failure| miss(Cause::Unsent, failure))?;
             let reused = lease.is_reused();

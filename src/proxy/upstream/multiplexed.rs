@@ -20,6 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Outgoing;
 use super::http1::HEAD_SIZE;
+use super::liveness::Liveness;
 use super::places::Place;
 use crate::exchange::fields::{self, GRPC_STATUS};
 use crate::exchange::{Body, Declared, Failure, Response};
@@ -32,14 +33,28 @@ use crate::net::tcp::Io;
 const STREAM_WINDOW: u32 = 512 << 10;
 const MAX_STREAMS: usize = 1024;
 
-pub enum Transport {
+pub struct Transport {
+    wire: Wire,
+    liveness: Rc<Liveness>,
+    keep_alive: Duration,
+}
+
+enum Wire {
     Http2(SendRequest<Bytes>),
     Http3(Client),
 }
 
 impl Transport {
+    pub fn http3(client: Client, keep_alive: Duration) -> Self {
+        Self {
+            wire: Wire::Http3(client),
+            liveness: Rc::default(),
+            keep_alive,
+        }
+    }
+
     /// Waits for the origin's settings, since a stream opened past its limit would queue.
-    pub async fn http2(io: Io) -> Result<Self, Failure> {
+    pub async fn http2(io: Io, keep_alive: Duration) -> Result<Self, Failure> {
         const NOT_HTTP2: Failure = Failure::OriginMalformed("it does not speak HTTP/2");
         let handshake = Builder::new()
             .enable_push(false)
@@ -59,8 +74,23 @@ impl Transport {
         })
         .await?;
         // It ends by itself, once the sender and every stream are gone.
-        tokio::task::spawn_local(connection);
-        Ok(Self::Http2(sender))
+        let (liveness, pings) = (
+            Rc::<Liveness>::default(),
+            connection.ping_pong().ok_or(NOT_HTTP2)?,
+        );
+        let watched = liveness.clone();
+        tokio::task::spawn_local(async move {
+            tokio::select! {
+                biased;
+                _ = connection => {}
+                () = watched.watch(pings, keep_alive) => {}
+            }
+        });
+        Ok(Self {
+            wire: Wire::Http2(sender),
+            liveness,
+            keep_alive,
+        })
     }
 }
 
@@ -85,16 +115,22 @@ impl Connection {
         })
     }
 
-    /// False once it has failed or the origin has sent GOAWAY.
+    /// False once it has failed or gone silent, or the origin has sent GOAWAY.
     pub fn is_usable(&self) -> bool {
-        match &self.transport {
-            Transport::Http2(sender) => {
+        let Transport {
+            wire,
+            liveness,
+            keep_alive,
+        } = &self.transport;
+        match wire {
+            _ if liveness.is_retired.get() => false,
+            Wire::Http2(sender) => {
                 let ready = sender
                     .clone()
                     .poll_ready(&mut Context::from_waker(Waker::noop()));
                 !matches!(ready, Poll::Ready(Err(_)))
             }
-            Transport::Http3(client) => client.is_usable(),
+            Wire::Http3(client) => client.is_usable() && !liveness.is_unanswered(*keep_alive),
         }
     }
 
@@ -106,11 +142,11 @@ impl Connection {
     /// `None` if the origin allows no more streams for now.
     pub fn open(self: &Rc<Self>) -> Option<Stream> {
         let open = self.streams.get();
-        let slot = match &self.transport {
+        let slot = match &self.transport.wire {
             _ if open >= MAX_STREAMS => return None,
-            Transport::Http2(sender) if open >= sender.current_max_send_streams() => return None,
-            Transport::Http2(_) => None,
-            Transport::Http3(client) => Some(Box::new(client.try_open()?)),
+            Wire::Http2(sender) if open >= sender.current_max_send_streams() => return None,
+            Wire::Http2(_) => None,
+            Wire::Http3(client) => Some(Box::new(client.try_open()?)),
         };
         self.streams.set(open + 1);
         let reused = open > 0 || self.last_used.get().is_some();
@@ -134,11 +170,13 @@ impl Stream {
     pub async fn send(&mut self, request: &Outgoing<'_>) -> Result<Response, Failure> {
         let connection = self.connection.clone();
         let head = with_authority(request.head(), &connection.scheme)?;
-        let (mut head, body) = match &connection.transport {
-            Transport::Http2(sender) => self.send_http2(sender.clone(), head, request).await?,
-            Transport::Http3(_) => self.send_http3(head, request).await?,
+        connection.transport.liveness.ask();
+        let (mut head, body) = match &connection.transport.wire {
+            Wire::Http2(sender) => self.send_http2(sender.clone(), head, request).await?,
+            Wire::Http3(_) => self.send_http3(head, request).await?,
         }
         .into_parts();
+        connection.transport.liveness.hear();
 
         let length = fields::content_length(&mut head.headers);
         let length = length.map_err(|_| Failure::OriginMalformed("its length is invalid"))?;

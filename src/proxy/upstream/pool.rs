@@ -1,6 +1,7 @@
 //! One worker's connections to one origin.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
@@ -8,11 +9,11 @@ use proxy_config::Upstream;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::dial::{Dialled, Dialler};
+use super::dial::{Dialled, Dialler, Need};
 use super::multiplexed::{self, Stream};
 use super::places::Places;
 use super::{Outgoing, http1};
-use crate::exchange::{Caller, Failure, Leg, Response};
+use crate::exchange::{Caller, Failure, Leg, Link, Response};
 
 /// How long a connection with nothing on it is kept, and how often that is checked.
 const IDLE_LIFE: Duration = Duration::from_secs(60);
@@ -27,6 +28,8 @@ pub struct Pool {
     dialler: Dialler,
     /// The most recently used is last and is taken first, so that the surplus ages out.
     idle: RefCell<Vec<(Instant, http1::Connection)>>,
+    /// Those that a client has signed in on, by its own connection. Nobody else is given one.
+    owned: RefCell<HashMap<*const Link, Vec<http1::Connection>>>,
     shared: RefCell<Vec<Rc<multiplexed::Connection>>>,
     places: Rc<Places>,
     /// Whether a connection that everyone may be able to share is being made.
@@ -75,6 +78,7 @@ impl Pool {
             cut: dialler.uplink().map(|_| CancellationToken::new()),
             dialler,
             idle: RefCell::default(),
+            owned: RefCell::default(),
             shared: RefCell::default(),
             places: Rc::default(),
             dialling: false.into(),
@@ -94,19 +98,27 @@ impl Pool {
     /// `fresh` passes over idle HTTP/1.1 connections, which tend to go stale together.
     pub async fn lease(
         &self,
-        caller: &Caller,
+        (caller, need): (&Caller, Need),
         fresh: bool,
         settings: &Upstream,
     ) -> Result<Lease, Failure> {
-        let websocket = caller.websocket;
+        if let Some(own) = self.owned.borrow_mut().get_mut(&link_of(caller))
+            && let Some(connection) = std::iter::from_fn(|| own.pop()).find(|it| it.is_quiet())
+        {
+            return Ok(Lease::Http1(connection));
+        }
         let has_room = || self.places.taken() < settings.pool_size;
-        match self.take(websocket, fresh && has_room()) {
+        match self.take(need, fresh && has_room()) {
             Some(lease) => Ok(lease),
             None => {
                 let _connecting = caller.trail.enter(Leg::OriginConnect);
-                Box::pin(self.wait_or_dial(websocket, settings)).await
+                Box::pin(self.wait_or_dial(need, settings)).await
             }
         }
+    }
+
+    pub fn has_signed_in(&self, caller: &Caller) -> bool {
+        (self.owned.borrow().get(&link_of(caller))).is_some_and(|own| !own.is_empty())
     }
 
     pub async fn warm(&self, settings: &Upstream) {
@@ -114,7 +126,7 @@ impl Pool {
             if !self.shared.borrow().is_empty() {
                 break;
             }
-            match self.wait_or_dial(false, settings).await {
+            match self.wait_or_dial(Need::Any, settings).await {
                 Ok(Lease::Http1(connection)) => self.put_back(connection),
                 _ => break,
             }
@@ -123,12 +135,20 @@ impl Pool {
 
     pub fn put_back(&self, mut connection: http1::Connection) {
         connection.reused = true;
+        if let Some(owner) = &connection.owner {
+            let mut owned = self.owned.borrow_mut();
+            let own = (owner.strong_count() > 0).then(|| owned.entry(owner.as_ptr()).or_default());
+            return own
+                .into_iter()
+                .zip([connection])
+                .for_each(|(own, it)| own.push(it));
+        }
         self.idle.borrow_mut().push((Instant::now(), connection));
         self.places.changed.notify_one();
     }
 
-    fn take(&self, websocket: bool, fresh: bool) -> Option<Lease> {
-        if self.dialler.may_multiplex(websocket) {
+    fn take(&self, need: Need, fresh: bool) -> Option<Lease> {
+        if self.dialler.may_multiplex(need) {
             let mut shared = self.shared.borrow_mut();
             shared.retain(|connection| connection.is_usable());
             if let Some(stream) = shared.iter().find_map(multiplexed::Connection::open) {
@@ -146,14 +166,14 @@ impl Pool {
     }
 
     /// A connection whose streams are all in use is never waited for while another may be made.
-    async fn wait_or_dial(&self, websocket: bool, settings: &Upstream) -> Result<Lease, Failure> {
+    async fn wait_or_dial(&self, need: Need, settings: &Upstream) -> Result<Lease, Failure> {
         let (start, too_slow) = (
             Instant::now(),
             Failure::ConnectTimeout(settings.connect_timeout),
         );
         let mut connect_by = start + settings.connect_timeout;
         let to_share = loop {
-            let to_share = self.dialler.may_multiplex(websocket) && !self.prefers_http1.get();
+            let to_share = self.dialler.may_multiplex(need) && !self.prefers_http1.get();
             let changed = self.places.changed.notified();
             if to_share && self.dialling.get() {
                 timeout_at(connect_by, changed)
@@ -168,17 +188,17 @@ impl Pool {
                     .map_err(|_| full)?;
                 connect_by = Instant::now() + settings.connect_timeout;
             }
-            if let Some(lease) = self.take(websocket, false) {
+            if let Some(lease) = self.take(need, false) {
                 return Ok(lease);
             }
         };
 
         let place = self.places.take();
         let _dialling = to_share.then(|| Dialling::begin(self));
-        let dialled = timeout_at(connect_by, self.dialler.dial(websocket))
+        let dialled = timeout_at(connect_by, self.dialler.dial(need))
             .await
             .map_err(|_| too_slow)??;
-        if self.dialler.may_multiplex(websocket) {
+        if self.dialler.may_multiplex(need) {
             self.prefers_http1
                 .set(matches!(dialled, Dialled::Http1(..)));
         }
@@ -202,10 +222,20 @@ impl Pool {
             let Some(pool) = pool.upgrade() else { return };
             let mut idle = pool.idle.borrow_mut();
             idle.retain(|(since, connection)| since.elapsed() < IDLE_LIFE && connection.is_quiet());
+            pool.owned.borrow_mut().retain(|_, own| {
+                own.retain(|it| {
+                    it.is_quiet() && it.owner.as_ref().is_some_and(|it| it.strong_count() > 0)
+                });
+                !own.is_empty()
+            });
             let mut shared = pool.shared.borrow_mut();
             shared.retain(|connection| connection.idle_for() < IDLE_LIFE && connection.is_usable());
         }
     }
+}
+
+fn link_of(caller: &Caller) -> *const Link {
+    caller.link.as_ref().map_or(std::ptr::null(), Rc::as_ptr)
 }
 
 /// Makes other requests wait for this connection, however the attempt ends.

@@ -8,11 +8,21 @@ pub const CLOCK: &str = "Run NTP there. A gate judges an answer's expires_at by 
     attendance is recorded by the time of capture.";
 pub const LIMITED: &str = "People there are sent to their cards. `menshen explain` shows the limits \
     on the gates route: raise them, or count them by gate.";
-pub const LOSS: &str = "Look for a full uplink or weak Wi-Fi: wire the gates or give them a 5 GHz \
-    network of their own, and have the routers honour recognition.dscp. Where loss is random, \
-    try congestion = \"bbr\" on the listener.";
-pub const JITTER: &str = "A queue on the path fills and empties. Turn on fq_codel or CAKE at the \
-    uplink, keep bulk transfers off it, and turn off Wi-Fi power saving on gates.";
+pub const FAILING: &str = "`menshen trace` lists the latest failures with their causes, and the log \
+    names the origin of each.";
+pub const COOKIES: &str = "List the cookies that the origin does not need in the route's \
+    cache_ignore_cookies, or have the origin send Cache-Control: public where all get the same.";
+pub const LOSS: [&str; 2] = [
+    "Look for a full uplink or weak Wi-Fi: wire the gates or give them a 5 GHz network of their own, \
+     and have the routers honour recognition.dscp. Where loss is random, try congestion = \"bbr\" on the listener.",
+    "Look for a full uplink at the node. Where loss is random, as on mobile networks, try \
+     congestion = \"bbr\" on the listener.",
+];
+pub const JITTER: [&str; 2] = [
+    "A queue on the path fills and empties. Turn on fq_codel or CAKE at the uplink, keep bulk \
+     transfers off it, and turn off Wi-Fi power saving on gates.",
+    "A queue on the path fills and empties. If it is at the node's uplink, turn on fq_codel or CAKE there.",
+];
 pub const ROUND_TRIP: &str = "Serve these clients from a nearer node, and keep their connections \
     warm over HTTP/3, so that a request costs one round trip.";
 pub const COMPRESSION: &str = "Turn compression on at the origin. Many servers stop when they see a \
@@ -23,8 +33,8 @@ pub const FLEET: &str =
 pub const UDP_BUFFERS: &str = "Bursts of HTTP/3 packets will be dropped. Run `sysctl -w \
     net.core.rmem_max=4194304 net.core.wmem_max=4194304`, remove any udp_buffer from the listener, \
     and restart the node.";
-pub const CERTIFICATE: &str = "Renew it, replace the files that the site's tls names, and restart \
-    the node.";
+pub const CERTIFICATE: &str = "Replace the files that the site's tls names, which the node then takes \
+    by itself. With ACME, the log says why the renewal fails.";
 
 /// For when this stage is most of a long wait.
 pub fn for_stage(stage: Stage) -> &'static str {

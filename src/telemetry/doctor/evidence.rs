@@ -10,7 +10,8 @@ use crate::telemetry::activity::Activity;
 use crate::telemetry::history;
 use crate::telemetry::history::load::{self, Compression, EngineMinute};
 use crate::telemetry::{
-    CERTIFICATE_EXPIRY, FLEET_NODES, FLEET_STALENESS, Kind, Metrics, Period, UDP_BUFFER,
+    CERTIFICATE_EXPIRY, COOKIE_MISSES, FLEET_NODES, FLEET_STALENESS, Kind, Metrics, Period,
+    UDP_BUFFER,
 };
 
 /// Fewer requests than this show no pattern.
@@ -26,6 +27,8 @@ pub struct Evidence {
     pub engine: BTreeMap<i64, EngineMinute>,
     /// Each route's latest responses, and the last minute in which it compressed one.
     pub compression: Vec<(String, Compression, Option<i64>)>,
+    /// By route, since the node started.
+    pub cookie_misses: Vec<(String, i64)>,
     /// By listener.
     pub udp_buffers: Vec<(String, i64)>,
     /// By site.
@@ -53,6 +56,7 @@ impl Evidence {
         let mut evidence = Self {
             now,
             engine: load::engine(sql, period)?,
+            cookie_misses: gauges(COOKIE_MISSES).collect(),
             udp_buffers: gauges(UDP_BUFFER).collect(),
             certificates: ends.collect(),
             stale_seconds: gauges(FLEET_STALENESS)

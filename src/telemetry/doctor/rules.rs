@@ -26,6 +26,7 @@ const ROUND_TRIP_MS: f64 = 20.0;
 const LINK_SAMPLES: u64 = 3;
 const LOSS: f64 = 0.01;
 const LOSS_SAMPLE_PACKETS: u64 = 200;
+const FAILING_SHARE: f64 = 0.05;
 const RETRY_SHARE: f64 = 0.3;
 /// `Date` counts whole seconds, and an answer opens a door for five.
 const SKEW_SECONDS: u64 = 3;
@@ -40,9 +41,10 @@ type Seen = (String, String, &'static str);
 type Rule = fn(&Evidence) -> Vec<Seen>;
 
 /// The most urgent first.
-const RULES: [(&str, Rule); 13] = [
+const RULES: [(&str, Rule); 15] = [
     ("fleet_cut_off", fleet_cut_off),
     ("certificate_expiring", certificate_expiring),
+    ("site_failing", site_failing),
     ("engine_saturated", engine_saturated),
     ("engine_idle_while_slow", engine_idle_while_slow),
     ("clock_skewed", clock_skewed),
@@ -53,6 +55,7 @@ const RULES: [(&str, Rule); 13] = [
     ("high_jitter", high_jitter),
     ("high_round_trip", high_round_trip),
     ("origin_not_compressing", origin_not_compressing),
+    ("cookies_defeat_cache", cookies_defeat_cache),
     ("small_udp_buffers", small_udp_buffers),
 ];
 
@@ -99,6 +102,37 @@ fn origin_slow(evidence: &Evidence) -> Vec<Seen> {
             .then(|| (subject, detail, advice::for_stage(most)))
     };
     evidence.of(Kind::Site).filter_map(check).collect()
+}
+
+fn site_failing(evidence: &Evidence) -> Vec<Seen> {
+    let check = |(subject, activity): (String, &Activity)| {
+        let (failed, all) = (activity.failed, activity.latency.count());
+        let detail = format!("{failed} of {all} requests failed");
+        (all >= ENOUGH && failed as f64 / all as f64 > FAILING_SHARE).then_some((
+            subject,
+            detail,
+            advice::FAILING,
+        ))
+    };
+    evidence.of(Kind::Site).filter_map(check).collect()
+}
+
+fn cookies_defeat_cache(evidence: &Evidence) -> Vec<Seen> {
+    let costly = (evidence.cookie_misses.iter()).filter(|(_, count)| *count >= ENOUGH as i64);
+    let seen = costly.map(|(route, count)| {
+        let detail = format!("since the node started, {count} responses were not stored because their requests had cookies");
+        (format!("route {route}"), detail, advice::COOKIES)
+    });
+    seen.collect()
+}
+
+/// The first for a gate, and the second for a site's clients.
+fn advice_for(subject: &str, [gate, site]: [&'static str; 2]) -> &'static str {
+    if subject.starts_with(Kind::Gate.name()) {
+        gate
+    } else {
+        site
+    }
 }
 
 fn engine_saturated(evidence: &Evidence) -> Vec<Seen> {
@@ -216,7 +250,8 @@ fn packet_loss(evidence: &Evidence) -> Vec<Seen> {
             "{:.1}% of {sent} packets had to be sent again",
             share * 100.0
         );
-        (sent >= LOSS_SAMPLE_PACKETS && share > LOSS).then_some((subject, detail, advice::LOSS))
+        let advice = advice_for(&subject, advice::LOSS);
+        (sent >= LOSS_SAMPLE_PACKETS && share > LOSS).then_some((subject, detail, advice))
     };
     evidence.all().filter_map(check).collect()
 }
@@ -237,7 +272,7 @@ fn high_round_trip(evidence: &Evidence) -> Vec<Seen> {
         ROUND_TRIP_MS,
         |of| &of.round_trip,
         "round trip",
-        advice::ROUND_TRIP,
+        [advice::ROUND_TRIP; 2],
     )
 }
 
@@ -246,11 +281,12 @@ fn median_over(
     limit_ms: f64,
     times: fn(&Activity) -> &Sketch,
     what: &str,
-    advice: &'static str,
+    advice: [&'static str; 2],
 ) -> Vec<Seen> {
     let check = |(subject, activity): (String, &Activity)| {
         let (median, samples) = (times(activity).percentile_ms(50), times(activity).count());
         let detail = format!("the median {what} is {median:.0} ms, over {limit_ms} ms");
+        let advice = advice_for(&subject, advice);
         (median > limit_ms && samples >= LINK_SAMPLES).then_some((subject, detail, advice))
     };
     evidence.all().filter_map(check).collect()

@@ -2,31 +2,40 @@
 
 mod spans;
 
+use std::cell::Cell;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use http::HeaderValue;
+use http::header::RETRY_AFTER;
 use prost::Message;
 use proxy_config::Otlp;
 use ureq::Agent;
 use ureq::tls::TlsConfig;
 
-use super::Record;
+use self::spans::ExportResponse;
+use super::log::Throttle;
+use super::{Counter, Record};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The waits before a batch is sent again.
 const BACKOFF: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
+
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 pub(super) struct Exporter {
     agent: Agent,
     url: String,
     authorization: Option<HeaderValue>,
     host: String,
+    not_before: Cell<Instant>,
+    rejected: Counter,
+    log: Throttle,
 }
 
 impl Exporter {
-    pub fn new(settings: &Otlp, trust: TlsConfig) -> Result<Self> {
+    pub fn new(settings: &Otlp, trust: TlsConfig, rejected: Counter) -> Result<Self> {
         let bearer = |file: &std::path::PathBuf| {
             let read = || -> Result<HeaderValue> {
                 let token = proxy_config::read_text(file)?;
@@ -42,6 +51,9 @@ impl Exporter {
             .timeout_global(Some(TIMEOUT));
         Ok(Self {
             agent: config.build().new_agent(),
+            not_before: Instant::now().into(),
+            rejected,
+            log: Throttle::default(),
             url: settings.url.clone(),
             authorization: settings.token_file.as_ref().map(bearer).transpose()?,
             host: gethostname::gethostname().to_string_lossy().into_owned(),
@@ -55,7 +67,7 @@ impl Exporter {
             let answer = self.post(&body);
             let worth_retrying = matches!(answer, Err(_) | Ok(429 | 502..=504));
             match (backoff.next().filter(|_| worth_retrying), answer) {
-                (Some(wait), _) => thread::sleep(wait),
+                (Some(wait), _) => self.not_before.update(|at| at.max(Instant::now() + wait)),
                 (None, Ok(200..300)) => return Ok(()),
                 (None, Ok(status)) => bail!("the collector answered {status} (telemetry.otlp)"),
                 (None, Err(error)) => {
@@ -66,13 +78,46 @@ impl Exporter {
     }
 
     fn post(&self, body: &[u8]) -> Result<u16, ureq::Error> {
+        thread::sleep(
+            self.not_before
+                .get()
+                .saturating_duration_since(Instant::now()),
+        );
         let mut request = (self.agent.post(&self.url)).content_type("application/x-protobuf");
         if let Some(authorization) = &self.authorization {
             request = request.header("authorization", authorization);
         }
         let mut response = request.send(body)?;
-        // Read so that the connection can be used again.
-        let _ = response.body_mut().read_to_vec();
+        if let Some(wait) = response.headers().get(RETRY_AFTER).and_then(wait_asked) {
+            self.not_before.set(Instant::now() + wait.min(LONGEST_WAIT));
+        }
+        let reply = response.body_mut().read_to_vec().unwrap_or_default();
+        if response.status().is_success()
+            && let Ok(ExportResponse {
+                partial_success: Some(it),
+            }) = ExportResponse::decode(&reply[..])
+            && let Ok(count @ 1..) = u64::try_from(it.rejected_spans)
+        {
+            self.rejected.add(count);
+            if self.log.allows() {
+                tracing::warn!(
+                    "the collector rejected {count} spans (telemetry.otlp): {:.200?}",
+                    it.error_message
+                );
+            }
+        }
         Ok(response.status().as_u16())
     }
+}
+
+/// RFC 9110 §10.2.3.
+fn wait_asked(retry_after: &HeaderValue) -> Option<Duration> {
+    let text = retry_after.to_str().ok()?;
+    let until = || {
+        httpdate::parse_http_date(text)
+            .ok()?
+            .duration_since(SystemTime::now())
+            .ok()
+    };
+    text.parse().ok().map(Duration::from_secs).or_else(until)
 }

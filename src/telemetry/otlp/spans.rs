@@ -17,6 +17,20 @@ pub struct ExportRequest {
 }
 
 #[derive(Message)]
+pub struct ExportResponse {
+    #[prost(message, optional, tag = "1")]
+    pub partial_success: Option<PartialSuccess>,
+}
+
+#[derive(Message)]
+pub struct PartialSuccess {
+    #[prost(int64, tag = "1")]
+    pub rejected_spans: i64,
+    #[prost(string, tag = "2")]
+    pub error_message: String,
+}
+
+#[derive(Message)]
 struct ResourceSpans {
     #[prost(message, required, tag = "1")]
     resource: Resource,

@@ -30,7 +30,8 @@ async fn a_range_of_a_cold_2_gb_object_fetches_only_its_slices_and_only_once(pro
         .client(protocol)
         .with("range", &format!("bytes={}-{}", range.start, range.end - 1));
 
-    for expected in [vec![slice(1499), slice(1500)], vec![]] {
+    let both = format!("bytes={}-{}", 1499 * MIB, 1501 * MIB - 1);
+    for expected in [vec![both], vec![]] {
         let reply = soon(client.get(path)).await;
         assert_eq!(
             (reply.status.as_u16(), &reply.body[..]),
@@ -53,7 +54,7 @@ async fn a_large_object_is_served_whole_from_its_slices(protocol: Protocol) {
     let length = 3 * MIB + 5;
     let (path, client) = (format!("/{length}"), node.client(protocol));
 
-    for fetches in [5, 0] {
+    for fetches in [1, 0] {
         let reply = client.get(&path).await;
         assert!(reply.status == 200 && reply.body == Files::bytes(0, 0..length));
         assert_eq!(files.take_requests().len(), fetches);

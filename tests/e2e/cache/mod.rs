@@ -1,13 +1,16 @@
 //! The cache, seen from clients and from an origin.
 
 mod collapsing;
+mod cookies;
 mod disk;
 mod freshness;
 mod hot;
 mod large;
 mod privacy;
 mod purging;
+mod readers;
 mod stale;
+mod transparency;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -98,7 +101,8 @@ impl Files {
                     .and_then(|range| range.split_once('-'));
                 let asked = asked.filter(|_| ["", &tag].contains(&&*visit.header("if-range")));
                 let range = asked.map_or(0..length, |(first, last)| {
-                    first.parse().unwrap()..length.min(last.parse::<u64>().unwrap() + 1)
+                    first.parse().unwrap()
+                        ..length.min(last.parse::<u64>().map_or(length, |it| it + 1))
                 });
                 let (size, part) = (
                     range.end.saturating_sub(range.start).to_string(),

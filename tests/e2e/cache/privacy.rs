@@ -13,7 +13,7 @@ fn with(client: &Client, fields: Fields) -> Client {
 }
 
 /// What the first client sends, and what the origin answers it with.
-const PERSONAL: [(Fields, Fields); 19] = [
+const PERSONAL: [(Fields, Fields); 20] = [
     (&[], &[("cache-control", "max-age=600, private")]),
     (&[], &[("cache-control", "max-age=600, private=\"x-user\"")]),
     (&[], &[("cache-control", "max-age=600, no-store")]),
@@ -38,8 +38,9 @@ const PERSONAL: [(Fields, Fields); 19] = [
     (&[("cookie", "session=alice")], &[]),
     (&[("host", "alice.test")], &[FRESH]),
     (&[("host", "localhost:1")], &[FRESH]),
-    (&[("x-original-url", "/admin")], &[FRESH]),
-    (&[("x_rewrite_url", "/admin")], &[FRESH]),
+    (&[("x-api-key", "alice")], &[FRESH]),
+    (&[("private_token", "alice")], &[FRESH]),
+    (&[("cookie", "session=alice")], &[FRESH]),
     (&[("x-http-method-override", "DELETE")], &[FRESH]),
     (&[("x-forwarded-host", "alice.test")], &[FRESH]),
 ];

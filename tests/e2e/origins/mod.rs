@@ -3,6 +3,7 @@
 mod balancing;
 mod failing;
 mod names;
+mod ordinary;
 mod tls;
 
 use crate::harness::*;

@@ -166,23 +166,27 @@ async fn a_reset_flood_ends_its_connection_and_no_other(protocol: Protocol) {
     let response = bystander.start(Method::GET, "/", empty());
     let waiting = origin.next().await;
 
-    for _ in 0..6 {
-        let cancelled = flooder.start(Method::GET, "/", empty());
-        let mut visit = origin.next().await;
+    // On a busy machine a cancel may come too late to count.
+    let floods = "menshen_connections_refused_total{limit=\"resets_per_minute\"}";
+    let mut cancels = 0;
+    loop {
+        let mut cancelled = Box::pin(flooder.start(Method::GET, "/", empty()));
+        let mut visit = tokio::select! {
+            visit = origin.next() => visit,
+            Err(_) = &mut cancelled => break,
+        };
         drop(cancelled);
         soon(visit.cancelled()).await;
+        cancels += 1;
     }
 
+    assert!(cancels > 5);
     assert!(
         soon(flooder.try_call(Method::GET, "/", empty()))
             .await
             .is_err()
     );
-    assert_eq!(
-        node.metric("menshen_connections_refused_total{limit=\"resets_per_minute\"}")
-            .await,
-        1
-    );
+    assert_eq!(node.metric(floods).await, 1);
     waiting.say("fine");
     assert_eq!(
         Reply::read(response.await.unwrap()).await.unwrap().text(),

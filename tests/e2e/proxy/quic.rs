@@ -137,7 +137,8 @@ async fn bbr_carries_a_download(protocol: Protocol) {
 #[tokio::test]
 async fn a_session_resumes_on_any_worker_with_early_data_for_safe_methods_only() {
     let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).workers(4).start().await;
+    let node = Node::proxying(&origin).route("early_data = true");
+    let node = node.workers(4).start().await;
     let (address, config) = (
         node.address(Protocol::H3),
         tls::trusting(&node.path("data/ca.pem"), "h3"),
@@ -173,6 +174,36 @@ async fn a_session_resumes_on_any_worker_with_early_data_for_safe_methods_only()
         pause(100).await;
     }
     assert!(!origin.was_visited());
+}
+
+#[tokio::test]
+async fn early_data_waits_for_the_handshake_unless_its_origin_understands_it() {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin).start().await;
+    let (address, config) = (
+        node.address(Protocol::H3),
+        tls::trusting(&node.path("data/ca.pem"), "h3"),
+    );
+    let (_endpoint, first) = quic::dial(address, "localhost", config.clone());
+    let _first = first.await.unwrap();
+    let (_endpoint, release, connection) = within(30, async {
+        loop {
+            let (relay, release) = relay(address, 0).await;
+            let (endpoint, connecting) = quic::dial(relay, "localhost", config.clone());
+            match connecting.into_0rtt() {
+                Ok((connection, _)) => break (endpoint, release, connection),
+                Err(_) => pause(20).await,
+            }
+        }
+    })
+    .await;
+    let (mut send, _receive) = connection.open_bi().await.unwrap();
+    send.write_all(&frame(1, GET)).await.unwrap();
+    send.finish().unwrap();
+
+    assert!(tokio::time::timeout(ms(500), origin.wait()).await.is_err());
+    drop(release);
+    assert_eq!(origin.next().await.header("early-data"), "");
 }
 
 #[apply(both_quic_stacks)]

@@ -3,17 +3,6 @@
 use super::*;
 use crate::harness::raw::Wire;
 
-/// The key, and the line for the config.
-async fn api_key(name: &str) -> (String, String) {
-    let made = run(menshen(&std::env::temp_dir()).args(["api-key", name, "--json"]))
-        .await
-        .json();
-    (
-        made["key"].as_str().unwrap().into(),
-        format!("api_keys.{name} = {}", made["hash"]),
-    )
-}
-
 #[apply(every_protocol)]
 async fn a_key_is_needed_is_kept_from_the_origin_and_has_its_own_limit_cache_and_usage(
     protocol: Protocol,

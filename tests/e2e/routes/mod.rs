@@ -1,6 +1,8 @@
 //! What a route does besides proxying.
 
 mod access;
+mod guards;
+mod secrets;
 mod shaping;
 
 use http::Method;
@@ -25,4 +27,15 @@ async fn through(
 
 fn route(path: &str, keys: &str) -> String {
     format!("[[site.route]]\npath = \"{path}\"\n{keys}")
+}
+
+/// The key, and the line for the config.
+async fn api_key(name: &str) -> (String, String) {
+    let made = run(menshen(&std::env::temp_dir()).args(["api-key", name, "--json"]))
+        .await
+        .json();
+    (
+        made["key"].as_str().unwrap().into(),
+        format!("api_keys.{name} = {}", made["hash"]),
+    )
 }

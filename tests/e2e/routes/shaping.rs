@@ -154,12 +154,8 @@ async fn redirects_keep_the_path_and_never_lead_to_a_host_of_the_clients_choosin
 
     for (client, path, status, to) in [
         (&secure, "/old/x?y", 308, "https://new.test/x?y"),
-        (
-            &secure,
-            "/old.evil.test",
-            308,
-            "https://new.test/.evil.test",
-        ),
+        (&secure, "/old.evil.test", 404, ""),
+        (&secure, "/older-posts", 404, ""),
         (&secure, "/in//evil.test", 302, "/evil.test"),
         (&secure, "/gone/x?y", 308, "/home"),
         (&plain, "/old/x?y", 308, "https://localhost/old/x?y"),

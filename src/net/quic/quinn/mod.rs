@@ -4,6 +4,7 @@
 
 mod endpoint;
 mod jitter;
+mod path;
 mod peer;
 mod socket;
 mod streams;
@@ -31,9 +32,7 @@ use self::endpoint::{Door, Endpoint, Listening};
 use self::peer::{Peer, Wait};
 use self::socket::Socket;
 use self::streams::{Owner, adapt, halves};
-use super::{
-    CONNECTION_WINDOW, Connection, ONE_WAY_STREAMS, Rx, SEND_BUFFER, STREAM_WINDOW, Settings, Tx,
-};
+use super::{Connection, ONE_WAY_STREAMS, Rx, SEND_BUFFER, STREAM_WINDOW, Settings, Tx};
 use crate::exchange::Failure;
 use crate::net::steering::{ID_LENGTH, Seat};
 use crate::net::uplink;
@@ -52,7 +51,8 @@ pub(super) fn listen(
     let mut transport = transport(limits.keep_alive);
     transport
         .max_concurrent_bidi_streams(VarInt::try_from(limits.streams)?)
-        .receive_window(CONNECTION_WINDOW.into());
+        .max_idle_timeout(limits.outage().try_into().ok())
+        .receive_window(limits.connection_window(STREAM_WINDOW).into());
     let controller = jitter::Measuring(match settings.listener.congestion {
         Congestion::Cubic => Arc::new(CubicConfig::default()),
         Congestion::Bbr => Arc::new(BbrConfig::default()),

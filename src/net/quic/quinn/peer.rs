@@ -14,6 +14,7 @@ use quinn_proto::{
 };
 
 use super::endpoint::Endpoint;
+use super::path::ProvenPath;
 use crate::exchange::Timer;
 
 /// Bytes that a connection sends before others have their turn.
@@ -30,6 +31,7 @@ pub struct Peer {
 
 pub struct State {
     pub machine: quinn_proto::Connection,
+    pub path: ProvenPath,
     /// Why it has ended.
     pub ended: Option<ConnectionError>,
     /// Until a client's handshake has ended, when it must have.
@@ -109,6 +111,7 @@ impl Peer {
             endpoint: endpoint.clone(),
             handle,
             state: RefCell::new(State {
+                path: ProvenPath::new(&machine),
                 machine,
                 ended: None,
                 handshake_by,
@@ -131,15 +134,16 @@ impl Peer {
 
     /// The readers are woken before the sender, so that their answers leave with the acknowledgement.
     pub fn receive(self: &Rc<Self>, event: ConnectionEvent) {
-        let mut state = self.state();
+        let state = &mut *self.state();
         let before = state.machine.remote_address();
         state.machine.handle_event(event);
+        state.path.received(&mut state.machine);
         if let Some(door) = &self.endpoint.door
             && state.machine.remote_address() != before
         {
             door.migrations.increment();
         }
-        self.announce(&mut state);
+        self.announce(state);
         state.next_packet.take().into_iter().for_each(Waker::wake);
         state.nudge();
     }
@@ -228,6 +232,7 @@ impl Peer {
             }
             let batch = socket.batch_of(state.machine.current_mtu());
             packets.clear();
+            let unproven = state.path.before_sending(&state.machine);
             let Some(transmit) = state.machine.poll_transmit(now, batch, &mut packets) else {
                 // Asking may itself end the connection, as when its packet numbers run out.
                 if state.machine.is_drained() {
@@ -246,6 +251,9 @@ impl Peer {
                 state.sender = Some(cx.waker().clone());
                 return Poll::Pending;
             };
+            if let Some(before) = unproven {
+                state.path.after_sending(&state.machine, before, &transmit);
+            }
             if !socket.try_send(&transmit, &packets) {
                 return Poll::Ready(Some(Box::new((transmit, packets.clone()))));
             }

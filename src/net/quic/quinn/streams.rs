@@ -111,7 +111,15 @@ impl Handle for Owner {
     }
 
     fn peer(&self) -> SocketAddr {
-        self.0.state().machine.remote_address()
+        self.0.state().path.address
+    }
+
+    fn poll_established(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut state = self.0.state();
+        match state.machine.is_handshaking() || state.machine.is_closed() {
+            true => state.wait(Wait::Handshake, cx),
+            false => Poll::Ready(()),
+        }
     }
 
     fn poll_worn_out(&self, _: &mut Context<'_>) -> Poll<()> {

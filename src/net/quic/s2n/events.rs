@@ -4,7 +4,9 @@
 use std::collections::HashMap;
 use std::task::Waker;
 
-use s2n_quic::provider::event::events::{self, DatagramDropReason, Frame, MigrationDenyReason};
+use s2n_quic::provider::event::events::{
+    self, DatagramDropReason, Frame, MigrationDenyReason, PathChallengeStatus,
+};
 use s2n_quic::provider::event::{ConnectionInfo, ConnectionMeta, Subscriber};
 
 use crate::exchange::{ClientCertificate, LinkSample};
@@ -37,10 +39,17 @@ pub(super) struct Watchers {
     pub connection: Option<Waker>,
     pub worn_out: bool,
     pub link: LinkSample,
+    /// The path in use, and a bit for each that has answered a challenge. The handshake proves the first.
+    paths: (u64, u64),
     pub certificate: Option<ClientCertificate>,
 }
 
 impl Watchers {
+    pub fn is_path_proven(&self) -> bool {
+        let (active, proven) = self.paths;
+        active == 0 || proven >> (active % 64) & 1 == 1
+    }
+
     fn wake_streams(&mut self) {
         self.streams.drain().for_each(|(_, waker)| waker.wake());
     }
@@ -144,9 +153,21 @@ impl Subscriber for Events {
         event: &events::ActivePathUpdated,
     ) {
         self.migrations.increment();
+        watchers.paths.0 = event.active.id;
         watchers.worn_out |= event.active.id + 1 >= PATHS_BEFORE_GOAWAY;
         if let Some(waker) = watchers.connection.take() {
             waker.wake();
+        }
+    }
+
+    fn on_path_challenge_updated(
+        &mut self,
+        watchers: &mut Watchers,
+        _: &ConnectionMeta,
+        event: &events::PathChallengeUpdated,
+    ) {
+        if let PathChallengeStatus::Validated { .. } = event.path_challenge_status {
+            watchers.paths.1 |= 1 << (event.path.id % 64);
         }
     }
 

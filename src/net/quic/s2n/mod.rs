@@ -6,6 +6,7 @@ mod streams;
 
 use std::net::UdpSocket;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use aws_lc_rs::hmac;
@@ -20,14 +21,17 @@ use s2n_quic::provider::{io, limits, stateless_reset_token, tls};
 use s2n_quic_core::stateless_reset::Token;
 
 use super::{
-    CONNECTION_WINDOW, Connection, HANDSHAKES_BEFORE_RETRY, ONE_WAY_STREAMS, SEND_BUFFER,
-    STREAM_WINDOW, Settings,
+    Connection, HANDSHAKES_BEFORE_RETRY, ONE_WAY_STREAMS, SEND_BUFFER, STREAM_WINDOW, Settings,
 };
 use crate::net::steering::{ID_LENGTH, Seat};
 use crate::telemetry::{Counter, RETRIES};
 
 /// The packet queues between the socket and the endpoint, in each direction.
 const QUEUE: usize = 2 << 20;
+
+/// This stack acknowledges every tenth packet. A sender whose window loss has made smaller than that
+/// waits this long for each round.
+const ACK_DELAY: Duration = Duration::from_millis(2);
 
 pub(super) fn listen(
     settings: &Settings,
@@ -76,12 +80,13 @@ fn connection_limits(
         .with_max_open_remote_bidirectional_streams(limits.streams as u64)?
         .with_max_open_remote_unidirectional_streams(ONE_WAY_STREAMS.into())?
         .with_bidirectional_remote_data_window(STREAM_WINDOW.into())?
-        .with_data_window(CONNECTION_WINDOW.into())?
+        .with_data_window(limits.connection_window(STREAM_WINDOW).into())?
+        .with_max_ack_delay(ACK_DELAY)?
         // This stack bounds each stream's buffer, not the connection's.
         .with_max_send_buffer_size(SEND_BUFFER / 4)?
         .with_max_handshake_duration(limits.head_timeout)?
         .with_max_keep_alive_period(limits.keep_alive)?
-        .with_max_idle_timeout(2 * limits.keep_alive)
+        .with_max_idle_timeout(limits.outage())
 }
 
 impl connection_id::Generator for Seat {

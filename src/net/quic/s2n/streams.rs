@@ -53,7 +53,7 @@ fn code(code: u64) -> application::Error {
 
 struct S2nHandle {
     handle: s2n_quic::connection::Handle,
-    /// The last address known, for after the connection has closed.
+    /// The last address that was proven.
     peer: Cell<SocketAddr>,
     delivering: Delivering,
 }
@@ -88,9 +88,20 @@ impl Handle for S2nHandle {
     }
 
     fn peer(&self) -> SocketAddr {
-        self.peer
-            .set(self.handle.remote_addr().unwrap_or(self.peer.get()));
+        let is_proven =
+            || (self.handle).query_event_context(|watchers: &Watchers| watchers.is_path_proven());
+        if let Ok(now) = self.handle.remote_addr()
+            && now != self.peer.get()
+            && is_proven().unwrap_or(false)
+        {
+            self.peer.set(now);
+        }
         self.peer.get()
+    }
+
+    /// This stack hands on no connection before that.
+    fn poll_established(&self, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Ready(())
     }
 
     fn link(&self) -> Option<LinkSample> {

@@ -2,18 +2,18 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::header::{
-    AGE, AUTHORIZATION, COOKIE, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE, VARY,
-};
+use http::header::{AGE, COOKIE, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE, VARY};
 use http::{HeaderMap, StatusCode};
 use proxy_config::CacheRules;
 
 use super::directives::seconds;
-use super::{Directives, date};
-use crate::exchange::fields::{items, lists};
+use super::{Credentials, Directives, date};
+use crate::exchange::fields::{has_type, items, lists};
 
 /// With no stated lifetime, a response is fresh for a tenth of the time since it changed, up to this.
 const LONGEST_GUESS: Duration = Duration::from_secs(3600);
+/// The same for an error, which a deployment may be about to mend.
+const LONGEST_ERROR: Duration = Duration::from_secs(10);
 /// How long a stale response stands in for an origin that cannot be reached, if nobody has said.
 const OUTAGE_WINDOW: Duration = Duration::from_secs(60);
 
@@ -36,7 +36,9 @@ pub struct Lifetime {
     outage_window: Duration,
     may_be_stale: bool,
     shared_with_authorized: bool,
-    shared_with_cookies: bool,
+    /// It is the same for everyone, so one who has a cookie may supply it, or be given it.
+    from_cookies: bool,
+    to_cookies: bool,
 }
 
 /// RFC 9111 §4.2.3.
@@ -52,6 +54,23 @@ pub fn born_at(headers: &HeaderMap, sent: SystemTime, received: SystemTime) -> S
         .checked_sub(age)
         .unwrap_or(SystemTime::UNIX_EPOCH)
         .max(SystemTime::UNIX_EPOCH)
+}
+
+/// A style, a script or a font.
+fn is_code(kind: &str) -> bool {
+    matches!(
+        kind,
+        "text/css" | "application/wasm" | "application/vnd.ms-fontobject"
+    ) || kind.ends_with("javascript")
+        || ["font/", "application/font-", "application/x-font-"]
+            .iter()
+            .any(|it| kind.starts_with(it))
+}
+
+fn is_media(kind: &str) -> bool {
+    ["image/", "audio/", "video/"]
+        .iter()
+        .any(|it| kind.starts_with(it))
 }
 
 fn since(earlier: SystemTime, later: SystemTime) -> Duration {
@@ -91,9 +110,13 @@ impl Lifetime {
             date(headers, LAST_MODIFIED)
                 .map(|changed| (since(changed, made) / 10).min(LONGEST_GUESS))
         };
-        let fresh_for = stated
-            .or(rules.ttl)
+        let is_error = status.as_u16() >= 400;
+        let assumed = rules
+            .ttl
             .or_else(guess)
+            .map(|it| if is_error { it.min(LONGEST_ERROR) } else { it });
+        let fresh_for = stated
+            .or(assumed)
             .filter(|_| !said.no_cache)
             .unwrap_or_default();
 
@@ -102,10 +125,16 @@ impl Lifetime {
         let may_be_stale = !strict && said.s_maxage.is_none();
         let window = |stated: Option<Duration>, configured: Option<Duration>| {
             stated
-                .or(configured.filter(|_| may_be_stale && !fresh_for.is_zero()))
+                .or(configured.filter(|_| may_be_stale && !is_error && !fresh_for.is_zero()))
                 .filter(|_| !strict)
                 .unwrap_or_default()
         };
+        // Anything else may have a cookie's owner in it, or be what is shown to those who have none.
+        let is_public = said.public
+            || said.s_maxage.is_some()
+            || lists(headers, VARY, "cookie")
+            || rules.key_headers.contains(&COOKIE);
+        let (is_code, is_media) = (has_type(headers, is_code), has_type(headers, is_media));
         let lifetime = Self {
             born,
             fresh_for: fresh_for.min(rules.max_ttl.unwrap_or(Duration::MAX)),
@@ -118,21 +147,22 @@ impl Lifetime {
             may_be_stale,
             // §3.5.
             shared_with_authorized: said.public || said.must_revalidate || said.s_maxage.is_some(),
-            // An origin that has not thought about caches may have written a cookie's owner into the page.
-            shared_with_cookies: said.public
-                || (stated.is_some() && !fresh_for.is_zero())
-                || lists(headers, VARY, "cookie")
-                || rules.key_headers.contains(&COOKIE),
+            from_cookies: is_public
+                || is_code && !is_error && stated.is_some() && !fresh_for.is_zero(),
+            to_cookies: is_public || (is_code || is_media) && status.is_success(),
         };
         let can_be_validated = headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED);
         (can_be_validated || !(lifetime.is_checked_each_time() && lifetime.error_window.is_zero()))
             .then_some(lifetime)
     }
 
-    /// Whether this request's credentials allow it to supply the response, or to be given it.
-    pub fn is_shared_with(&self, request: &HeaderMap) -> bool {
-        (self.shared_with_authorized || !request.contains_key(AUTHORIZATION))
-            && (self.shared_with_cookies || !request.contains_key(COOKIE))
+    /// Whether it may be stored, when it was the answer to these.
+    pub fn may_come_from(&self, asker: Credentials) -> bool {
+        (self.shared_with_authorized || !asker.token) && (self.from_cookies || !asker.cookie)
+    }
+
+    pub fn may_go_to(&self, asker: Credentials) -> bool {
+        (self.shared_with_authorized || !asker.token) && (self.to_cookies || !asker.cookie)
     }
 
     pub fn is_checked_each_time(&self) -> bool {

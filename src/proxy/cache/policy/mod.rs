@@ -1,10 +1,12 @@
 //! RFC 9111 for a shared cache. Nothing here does I/O or reads a clock.
 
 pub mod conditions;
+mod credentials;
 mod directives;
 mod lifetime;
 mod selector;
 
+pub use credentials::Credentials;
 pub use directives::Directives;
 pub use lifetime::{Freshness, Lifetime, born_at};
 pub use selector::Selector;

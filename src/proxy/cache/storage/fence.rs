@@ -4,7 +4,6 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
 use crate::proxy::cache::key::{Key, host_of};
 use crate::proxy::cache::object::Head;
@@ -18,7 +17,6 @@ pub struct Fence {
     clock: AtomicU64,
     raised_at: Box<[AtomicU64]>,
     hasher: RandomState,
-    purging: RwLock<()>,
 }
 
 impl Default for Fence {
@@ -27,7 +25,6 @@ impl Default for Fence {
             clock: 0.into(),
             raised_at: (0..FENCES).map(|_| 0.into()).collect(),
             hasher: RandomState::new(),
-            purging: RwLock::default(),
         }
     }
 }
@@ -46,29 +43,12 @@ impl Fence {
             .fetch_max(self.clock.fetch_add(1, SeqCst) + 1, SeqCst);
     }
 
-    pub fn raise_key(&self, key: &Key) {
-        self.raise(url_of(key.bytes()));
-    }
-
     pub fn was_raised(&self, key: &Key, head: &Head, Stamp(since): Stamp) -> bool {
         // A purge of everything has no name.
         let mut names = [url_of(key.bytes()), host_of(key.bytes()), b""]
             .into_iter()
             .chain(head.tags());
         self.clock.load(SeqCst) > since && names.any(|name| self.at(name).load(SeqCst) > since)
-    }
-
-    /// Held while storing. A worker never waits for it: during a purge it stores nothing.
-    pub fn enter(&self) -> Option<RwLockReadGuard<'_, ()>> {
-        self.purging.try_read().ok()
-    }
-
-    /// Runs a purge with nothing being stored, and then raises its fence.
-    pub fn purge<T>(&self, name: &[u8], purge: impl FnOnce() -> T) -> T {
-        let _alone = self.purging.write().unwrap_or_else(PoisonError::into_inner);
-        let result = purge();
-        self.raise(name);
-        result
     }
 }
 

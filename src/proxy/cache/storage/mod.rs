@@ -2,12 +2,13 @@
 
 mod disk;
 mod fence;
+mod index;
 mod parts;
 mod purge;
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwapOption;
@@ -20,6 +21,7 @@ use proxy_config::{CacheRules, Config};
 use self::disk::Disk;
 use self::fence::Fence;
 pub use self::fence::Stamp;
+use self::index::{Index, Listing};
 pub use self::parts::{Part, StoredBody};
 pub use self::purge::{Purge, PurgeOrder, Target};
 use super::fill::Fill;
@@ -27,7 +29,8 @@ use super::flights::Flights;
 use super::key::Key;
 use super::object::{BodyId, Content, Head, Object};
 use super::policy::Selector;
-use crate::exchange::{Allowance, Failure};
+use super::spill::SpillRoom;
+use crate::exchange::{Allowance, Failure, Share};
 
 /// Responses kept for one key, by `Vary`.
 const MAX_VARIANTS: usize = 32;
@@ -72,6 +75,7 @@ enum Entry {
 pub struct Slot {
     /// The newest first.
     pub variants: Vec<Arc<Object>>,
+    listings: Vec<(BodyId, Arc<Listing>)>,
     uncacheable_until: Option<SystemTime>,
 }
 
@@ -87,11 +91,15 @@ pub struct Storage {
     disk: ArcSwapOption<Disk>,
     /// Another process has the disk, where a purge would not reach.
     handed_over: AtomicBool,
+    /// Held by an operator's purge, and never by a worker.
+    purging: Mutex<()>,
     fence: Fence,
+    index: Arc<Index>,
     changes: Box<[AtomicU64]>,
     hasher: foldhash::fast::RandomState,
-    /// For bodies that are still arriving.
-    filling: Allowance,
+    /// For every body that lives: stored, arriving, or evicted and still being read.
+    bodies: Allowance,
+    spill: SpillRoom,
     /// The largest body that is kept whole.
     pub largest: usize,
     pub flights: Flights<(Key, Selector), Landing>,
@@ -99,8 +107,8 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// Of `cache.memory`, five eighths hold responses, an eighth bodies that are arriving, and a
-    /// sixteenth what waits for the disk. The rest is for the buffers that those bodies arrive in,
+    /// Of `cache.memory`, five eighths hold responses, and three sixteenths more the bodies that are
+    /// arriving, that wait for the disk or that slow readers keep. The rest is for the buffers that those bodies arrive in,
     /// and for the allocator's rounding.
     pub fn new(config: &Config) -> Arc<Self> {
         let sixteenth = config.cache.memory / 16;
@@ -113,10 +121,13 @@ impl Storage {
                 .build(),
             disk: ArcSwapOption::empty(),
             handed_over: false.into(),
+            purging: Mutex::default(),
             fence: Fence::default(),
+            index: Arc::default(),
             changes: (0..CHANGE_COUNTS).map(|_| 0.into()).collect(),
             hasher: Default::default(),
-            filling: Allowance::new(2 * sixteenth),
+            bodies: Allowance::new(13 * sixteenth),
+            spill: SpillRoom::new(config.data_dir.clone(), config.cache.disk),
             largest: sixteenth.min(256 << 20),
             flights: Flights::default(),
             part_flights: Flights::default(),
@@ -146,8 +157,10 @@ impl Storage {
     /// Blocks until what was waiting for the disk is on it, and its file is closed.
     pub fn release_disk(&self) {
         // So that a purge has either reached the disk or is refused.
-        self.fence
-            .purge(b"", || self.handed_over.store(true, Ordering::SeqCst));
+        let purging = self.purging.lock();
+        self.handed_over.store(true, Ordering::SeqCst);
+        self.fence.raise(b"");
+        drop(purging);
         self.disk.swap(None).iter().for_each(|disk| disk.close());
     }
 
@@ -213,7 +226,7 @@ impl Storage {
         })?;
         let content = match head.sliced_length {
             Some(length) => Content::Sliced { length },
-            None => Content::Whole(disk.part(head.id, disk::BODY).await?),
+            None => Content::Whole(self.counted(disk.part(head.id, disk::BODY).await?)?),
         };
         let mut object = Object::from_record(kept.record, content, rules)?;
         if let Some(moment) = kept.expired_at {
@@ -234,8 +247,23 @@ impl Storage {
         self.admit(key, object, stamp, replaced, write);
     }
 
-    pub fn fill(&self, fill: Fill, keep: impl FnOnce(Bytes) + 'static) {
-        fill.start(self.largest, self.filling.share(), keep);
+    /// `None` while slow readers keep all that there is.
+    pub fn reserve(&self, size: usize) -> Option<Share> {
+        let mut share = self.bodies.share();
+        if !share.grow(size) {
+            // What has been evicted may still be waiting to be dropped.
+            self.memory.run_pending_tasks();
+            share.grow(size).then_some(())?;
+        }
+        Some(share)
+    }
+
+    fn counted(&self, body: Bytes) -> Option<Bytes> {
+        Some(self.reserve(body.len())?.counting(body))
+    }
+
+    pub fn fill(&self, fill: Fill, memory: Share, keep: impl FnOnce(Bytes) + 'static) {
+        fill.start(self.largest, memory, self.spill.clone(), keep);
     }
 
     fn admit(
@@ -246,16 +274,18 @@ impl Storage {
         replaced: Option<BodyId>,
         also: impl FnOnce(),
     ) {
-        let Some(_no_purge) = self.fence.enter() else {
-            return;
-        };
         self.change(key, |slot| {
+            // Either a purge finds the listing, or this finds its fence.
+            let listing = self.index.list(key, &object.head);
+            std::sync::atomic::fence(Ordering::SeqCst);
             if !self.was_purged(key, &object.head, stamp) {
                 slot.variants.retain(|old| {
                     old.head.selector != object.head.selector && Some(old.head.id) != replaced
                 });
                 slot.variants.truncate(MAX_VARIANTS - 1);
                 slot.variants.insert(0, object.clone());
+                slot.listings.retain(|(id, _)| *id != object.head.id);
+                slot.listings.push((object.head.id, listing.into()));
                 slot.uncacheable_until = None;
                 also();
             }
@@ -283,15 +313,6 @@ impl Storage {
         });
     }
 
-    /// Forgets every variant, those on their way included.
-    pub fn invalidate(&self, key: &Key) {
-        self.change(key, |slot| {
-            slot.variants.clear();
-            self.disk().iter().for_each(|disk| disk.forget_key(key));
-            self.fence.raise_key(key);
-        });
-    }
-
     /// Changes to one key run one at a time, so what each queues for the disk keeps their order.
     fn change(&self, key: &Key, change: impl FnOnce(&mut Slot)) {
         self.memory
@@ -302,6 +323,10 @@ impl Storage {
                     _ => Slot::default(),
                 };
                 change(&mut slot);
+                let Slot {
+                    variants, listings, ..
+                } = &mut slot;
+                listings.retain(|(id, _)| variants.iter().any(|it| it.head.id == *id));
                 match slot.variants.is_empty() && slot.uncacheable_until.is_none() {
                     true => Op::Remove,
                     false => Op::Put(Entry::Url(Arc::new(slot))),
@@ -325,7 +350,10 @@ fn weight(address: &Address, entry: &Entry) -> usize {
         Address::Part(_, name) => name.len(),
     };
     let held = match entry {
-        Entry::Url(slot) => slot.variants.iter().map(|object| object.weight()).sum(),
+        Entry::Url(slot) => {
+            let listings = slot.listings.iter().map(|(_, it)| it.weight());
+            (slot.variants.iter().map(|it| it.weight()).chain(listings)).sum()
+        }
         Entry::Part(bytes) => bytes.len(),
     };
     OVERHEAD + name + held

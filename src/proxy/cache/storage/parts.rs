@@ -6,10 +6,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 
+use super::fence::url_of;
 use super::{Address, Entry, Storage};
 use crate::exchange::{Body, Failure, Renditions};
 use crate::proxy::cache::fill::Fill;
-use crate::proxy::cache::flights::Role;
+use crate::proxy::cache::flights::{Lead, Role};
 use crate::proxy::cache::key::Key;
 use crate::proxy::cache::object::{BodyId, Content};
 
@@ -19,7 +20,23 @@ pub enum Part<'a> {
     Rendition(&'a str),
 }
 
+impl Part<'_> {
+    fn name(self) -> Box<str> {
+        match self {
+            Self::Slice(index) => format!("slice {index}").into(),
+            Self::Rendition(name) => format!("as {name}").into(),
+        }
+    }
+}
+
+type PartLead = Lead<(BodyId, Box<str>), Result<Content, Failure>>;
+
 impl Storage {
+    pub async fn has_part(&self, id: BodyId, part: Part<'_>) -> bool {
+        let on_disk = async || self.disk()?.part(id, &part.name()).await;
+        self.memory.contains_key(&Address::Part(id, part.name())) || on_disk().await.is_some()
+    }
+
     /// From memory, from whoever is getting it already, from the disk, or else from `make`.
     pub async fn part(
         self: &Arc<Self>,
@@ -27,10 +44,7 @@ impl Storage {
         part: Part<'_>,
         make: impl AsyncFnOnce() -> Result<Body, Failure>,
     ) -> Result<Content, Failure> {
-        let name: Box<str> = match part {
-            Part::Slice(index) => format!("slice {index}").into(),
-            Part::Rendition(name) => format!("as {name}").into(),
-        };
+        let name = part.name();
         let address = Address::Part(id, name.clone());
         let kept = || match self.memory.get(&address)? {
             Entry::Part(bytes) => Some(Content::Whole(bytes)),
@@ -55,6 +69,7 @@ impl Storage {
         }
         if let Some(disk) = self.disk()
             && let Some(bytes) = disk.part(id, &name).await
+            && let Some(bytes) = self.counted(bytes)
         {
             self.remember(address, bytes.clone());
             lead.publish(Ok(Content::Whole(bytes.clone())));
@@ -64,20 +79,37 @@ impl Storage {
         let body = make()
             .await
             .inspect_err(|failure| lead.publish(Err(failure.clone())))?;
-        let (fill, arriving) = Fill::new(body);
-        lead.publish(Ok(Content::Arriving(arriving.clone())));
+        Ok(self.fill_part(id, part, body, Some(lead)))
+    }
+
+    /// It is kept if there is memory for it.
+    pub fn fill_part(
+        self: &Arc<Self>,
+        id: BodyId,
+        part: Part<'_>,
+        body: Body,
+        lead: Option<PartLead>,
+    ) -> Content {
+        let ((fill, arriving), name) = (Fill::new(body), part.name());
+        let memory = self.reserve(arriving.length.unwrap_or(0) as usize);
+        lead.iter()
+            .for_each(|lead| lead.publish(Ok(Content::Arriving(arriving.clone()))));
         // A slice earns memory by being asked for again, so that one download cannot empty it.
         let (storage, disk_first) = (self.clone(), matches!(part, Part::Slice(_)));
-        self.fill(fill, move |bytes| {
-            let queued = storage
-                .disk()
-                .is_some_and(|disk| disk.put_part(id, &name, &bytes));
-            if !(queued && disk_first) {
-                storage.remember(address, bytes);
-            }
-            drop(lead);
-        });
-        Ok(Content::Arriving(arriving))
+        self.fill(
+            fill,
+            memory.unwrap_or_else(|| self.bodies.share()),
+            move |bytes| {
+                let queued = storage
+                    .disk()
+                    .is_some_and(|disk| disk.put_part(id, &name, &bytes));
+                if !(queued && disk_first) {
+                    storage.remember(Address::Part(id, name), bytes);
+                }
+                drop(lead);
+            },
+        );
+        Content::Arriving(arriving)
     }
 
     fn remember(&self, address: Address, bytes: Bytes) {
@@ -95,9 +127,10 @@ pub struct StoredBody {
 }
 
 impl Renditions for StoredBody {
-    /// By its key, since that also stops a fill which has yet to end.
+    /// By its URL, since that also stops a fill which has yet to end.
     fn discard(&self) {
-        self.storage.invalidate(&self.key);
+        self.storage
+            .invalidate_url(&String::from_utf8_lossy(url_of(self.key.bytes())));
     }
 
     fn get_or_make(

@@ -7,10 +7,11 @@ use std::time::SystemTime;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
+use super::Storage;
+use super::disk::Disk;
 use super::fence::url_of;
-use super::{Address, Entry, Storage};
 use crate::proxy::cache::key::{Key, host_of, without_port};
-use crate::proxy::cache::object::Object;
+use crate::proxy::cache::object::{BodyId, Object};
 
 /// What a browser escapes, besides all that is not ASCII, in a URL that it is given.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ');
@@ -40,7 +41,7 @@ impl Target {
         }
     }
 
-    fn covers(&self, key: &Key, object: &Object) -> bool {
+    pub(super) fn covers(&self, key: &Key, object: &Object) -> bool {
         match self {
             Self::Keys(start) => key.bytes().starts_with(start),
             Self::Tag(tag) => object.head.tags().any(|has| has == tag),
@@ -124,46 +125,65 @@ impl PurgeOrder {
 }
 
 impl Storage {
-    /// Blocks, for a pass over everything in memory. Returns how many objects it reached, or `None`
-    /// if another process has taken over.
+    /// Blocks until it is on disk. Returns how many objects it reached, or `None` if another process
+    /// has taken over.
     pub fn purge(&self, purge: &Purge) -> Option<usize> {
-        let mut reached = HashSet::new();
-        let on_disk = self.fence.purge(purge.target.fence(), || {
-            if self.handed_over.load(Ordering::SeqCst) {
-                return None;
-            }
-            let on_disk = self.disk().map(|disk| disk.purge(purge.clone()));
-            for (address, entry) in &self.memory {
-                let (Address::Url(key), Entry::Url(slot)) = (&*address, entry) else {
-                    continue;
-                };
-                if slot
-                    .variants
-                    .iter()
-                    .any(|object| purge.target.covers(key, object))
-                {
-                    self.change(key, |slot| {
-                        slot.variants.retain_mut(|object| {
-                            if !purge.target.covers(key, object) {
-                                return true;
-                            }
-                            reached.insert(object.head.id);
-                            if let Some(moment) = purge.soft {
-                                Arc::make_mut(object).lifetime = object.lifetime.expired_at(moment);
-                            }
-                            purge.soft.is_some()
-                        });
-                    });
-                }
-            }
-            Some(on_disk)
-        })?;
+        let (purging, mut reached) = (self.purging.lock(), HashSet::new());
+        if self.handed_over.load(Ordering::SeqCst) {
+            return None;
+        }
+        let on_disk = self.around_disk(purge, &mut reached, |disk| disk.purge(purge.clone()));
+        drop(purging);
         reached.extend(
             on_disk
                 .and_then(|done| done.blocking_recv().ok())
                 .unwrap_or_default(),
         );
         Some(reached.len())
+    }
+
+    /// Forgets every response to this URL, those on their way included. It does not block.
+    pub fn invalidate_url(&self, url: &str) {
+        let purge = Purge {
+            target: Target::Keys(format!("{url}\n").into()),
+            soft: None,
+        };
+        self.around_disk(&purge, &mut HashSet::new(), |disk| {
+            disk.forget(purge.clone())
+        });
+    }
+
+    /// The first pass waits out the stores that were under way, so that the disk hears of them before
+    /// it does of the purge. The second takes what was read from the disk until then.
+    fn around_disk<T>(
+        &self,
+        purge: &Purge,
+        reached: &mut HashSet<BodyId>,
+        tell: impl FnOnce(&Disk) -> T,
+    ) -> Option<T> {
+        self.purge_memory(purge, reached);
+        let told = tell(&*self.disk()?);
+        self.purge_memory(purge, reached);
+        Some(told)
+    }
+
+    fn purge_memory(&self, purge: &Purge, reached: &mut HashSet<BodyId>) {
+        self.fence.raise(purge.target.fence());
+        std::sync::atomic::fence(Ordering::SeqCst);
+        for key in self.index.keys(&purge.target) {
+            self.change(&key, |slot| {
+                slot.variants.retain_mut(|object| {
+                    if !purge.target.covers(&key, object) {
+                        return true;
+                    }
+                    reached.insert(object.head.id);
+                    if let Some(moment) = purge.soft {
+                        Arc::make_mut(object).lifetime = object.lifetime.expired_at(moment);
+                    }
+                    purge.soft.is_some()
+                });
+            });
+        }
     }
 }
 

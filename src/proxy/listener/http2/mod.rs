@@ -25,19 +25,18 @@ use crate::exchange::{Caller, Closed, Cut, Failure, Head, Link};
 use crate::net::http2::{self, SEND_BUFFER, Sender};
 use crate::net::tcp::Io;
 
-/// Unread bytes that a client may have with us: on one stream, and on all of a connection's.
+/// Unread bytes that a client may have with us on one stream.
 const STREAM_WINDOW: u32 = 1 << 20;
-const CONNECTION_WINDOW: u32 = 8 << 20;
 
 pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, link: Rc<Link>) {
     let (limits, batch) = (&listener.limits, Batch::new(io));
     let handshake = Builder::new()
         .initial_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
+        .initial_connection_window_size(limits.connection_window(STREAM_WINDOW))
         .max_send_buffer_size(SEND_BUFFER)
         .max_concurrent_streams(limits.streams as u32)
         .max_header_list_size(limits.field_section_size() as u32)
-        .max_pending_accept_reset_streams(limits.resets_per_minute)
+        .max_pending_accept_reset_streams(limits.resets_per_minute.max(limits.streams))
         .enable_connect_protocol()
         .handshake::<_, Bytes>(HeadWatch::new(batch.clone(), limits.head_timeout));
     let Ok(Ok(mut connection)) = Box::pin(timeout(limits.head_timeout, handshake)).await else {
@@ -50,22 +49,29 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, link: Rc<Li
             && let Poll::Ready(turn) =
                 session.poll_turn(cx, false, listener.connections.is_gentle())
         {
+            if session.take_flood() {
+                listener.connections.reset_floods.increment();
+            }
             match turn {
                 Turn::GoAway => connection.graceful_shutdown(),
                 // The last bytes of a response may still be on their way out.
                 Turn::Close if connection.has_streams() => {}
                 Turn::Close => return Poll::Ready(()),
                 Turn::Flooded => {
-                    listener.connections.reset_floods.increment();
                     connection.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
                     flooded = true;
                 }
             }
         }
         while let Poll::Ready(accepted) = connection.poll_accept(cx) {
-            let Some(Ok((request, respond))) = accepted else {
+            let Some(Ok((request, mut respond))) = accepted else {
                 return Poll::Ready(());
             };
+            if session.is_shut() {
+                respond.send_reset(Reason::REFUSED_STREAM);
+                session.open_stream().count_reset();
+                continue;
+            }
             begin(stream(
                 listener.clone(),
                 (peer, link.clone()),
@@ -108,8 +114,9 @@ async fn stream(
         respond,
         websocket: caller.websocket,
     };
+    let trail = caller.trail.clone();
     if let Err(Cut::Cancelled) = listener.answer(request, caller, responder).await {
-        open.count_reset();
+        open.count_cancel(&trail);
     }
 }
 

@@ -121,7 +121,16 @@ pub fn field_map(
     let mut fields = HeaderMap::with_capacity(parsed.len() + spare);
     for field in parsed {
         let name = HeaderName::from_bytes(field.name.as_bytes()).ok()?;
-        let value = HeaderValue::from_maybe_shared(source.slice_ref(field.value)).ok()?;
+        // A value that is folded over several lines gets a space for each break.
+        let unfolded = |_| {
+            let lines = field
+                .value
+                .split(|byte| *byte == b'\n')
+                .map(<[u8]>::trim_ascii);
+            HeaderValue::try_from(Vec::from_iter(lines).join(&b' '))
+        };
+        let value = HeaderValue::from_maybe_shared(source.slice_ref(field.value));
+        let value = value.or_else(unfolded).ok()?;
         fields.try_append(name, value).ok()?;
     }
     Some(fields)

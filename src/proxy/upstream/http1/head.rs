@@ -11,9 +11,7 @@ use super::{HEAD_FIELDS, HEAD_SIZE};
 use crate::exchange::fields::{self, items, lists};
 use crate::exchange::{Failure, Head};
 
-const NOT_HTTP: Failure = Failure::OriginMalformed(
-    "its head is too large or is not HTTP/1.1; a TLS origin needs https://",
-);
+const NOT_HTTP: Failure = Failure::OriginMalformed("its head is not HTTP/1.1");
 /// The fields that later stages add to a response.
 const ADDED_FIELDS: usize = 4;
 
@@ -84,12 +82,21 @@ impl HeadReader {
 fn parse(input: &mut Bytes) -> Result<Option<Head>, Failure> {
     let mut room = [const { MaybeUninit::uninit() }; HEAD_FIELDS];
     let (mut parsed, most) = (httparse::Response::new(&mut []), input.len().min(HEAD_SIZE));
-    let parser = httparse::ParserConfig::default();
+    // RFC 9112 §4, §5.1 and §5.2.
+    let mut parser = httparse::ParserConfig::default();
+    (parser.allow_multiple_spaces_in_response_status_delimiters(true))
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true);
     let length =
         match parser.parse_response_with_uninit_headers(&mut parsed, &input[..most], &mut room) {
             Ok(httparse::Status::Complete(length)) => length,
             Ok(httparse::Status::Partial) if most < HEAD_SIZE => return Ok(None),
-            _ => return Err(NOT_HTTP),
+            Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
+                return Err(Failure::OriginMalformed(
+                    "its head is over 64 KiB or 256 fields",
+                ));
+            }
+            Err(_) => return Err(other_protocol(input)),
         };
     let mut head = Head::default();
     *head.status_mut() = StatusCode::from_u16(parsed.code.unwrap_or(0)).map_err(|_| NOT_HTTP)?;
@@ -99,6 +106,19 @@ fn parse(input: &mut Bytes) -> Result<Option<Head>, Failure> {
     *head.headers_mut() = field_map(parsed.headers, input, ADDED_FIELDS).ok_or(NOT_HTTP)?;
     input.advance(length);
     Ok(Some(head))
+}
+
+fn other_protocol(input: &[u8]) -> Failure {
+    match input {
+        [0x15 | 0x16, 3, ..] => {
+            Failure::OriginMalformed("it speaks TLS, so its URL needs https://")
+        }
+        // SETTINGS or GOAWAY, on no stream.
+        [0, _, _, 4 | 7, _, 0, 0, 0, 0, ..] => Failure::OriginMalformed(
+            "it speaks only HTTP/2, so its route needs origin_protocol = h2",
+        ),
+        _ => NOT_HTTP,
+    }
 }
 
 /// Where the body ends (§6.3), and whether the connection may be used after it (§9.3).
@@ -113,7 +133,8 @@ pub fn framing(head: &mut Head, method: &Method) -> Result<(Framing, bool), Fail
     let mut persists = !lists(headers, CONNECTION, "close")
         && (!is_old || lists(headers, CONNECTION, "keep-alive"));
     let is_chunked = {
-        let mut codings = items(headers, TRANSFER_ENCODING);
+        let is_coding = |it: &&[u8]| !(it.is_empty() || it.eq_ignore_ascii_case(b"identity"));
+        let mut codings = items(headers, TRANSFER_ENCODING).filter(is_coding);
         match (codings.next(), codings.next()) {
             (None, _) => false,
             (Some(only), None) if only.eq_ignore_ascii_case(b"chunked") && !is_old => true,
@@ -213,7 +234,8 @@ mod tests {
     #[test]
     fn a_head_that_never_ends_is_refused_at_its_limit() {
         let endless = [&b"HTTP/1.1 200 OK\r\na: "[..], &[b'x'; HEAD_SIZE]].concat();
-        assert_eq!(read(&endless, 7).err(), Some(NOT_HTTP));
+        let refusal = Failure::OriginMalformed("its head is over 64 KiB or 256 fields");
+        assert_eq!(read(&endless, 7).err(), Some(refusal));
     }
 
     proptest! {

@@ -10,7 +10,7 @@ use std::future::poll_fn;
 use std::io::IoSlice;
 use std::os::fd::RawFd;
 use std::pin::Pin;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -25,7 +25,7 @@ use self::bodies::{Inbound, Outbound};
 use self::head::HeadReader;
 use super::Outgoing;
 use super::places::Place;
-use crate::exchange::{Closed, Failure, Head, Response, Sink};
+use crate::exchange::{Closed, Failure, Head, Link, Response, Sink};
 use crate::net::inflow::Inflow;
 use crate::net::tcp::{self, Io};
 use crate::net::tunnel;
@@ -39,6 +39,8 @@ const MAX_INTERIM: usize = 1000;
 
 pub struct Connection {
     pub reused: bool,
+    /// The client's connection, once that has signed in on this one.
+    pub owner: Option<Weak<Link>>,
     wire: Rc<Wire>,
     /// The wire's socket, until it becomes a WebSocket.
     descriptor: RawFd,
@@ -95,6 +97,7 @@ impl Connection {
         Self {
             descriptor,
             reused: false,
+            owner: None,
             wire: Rc::new(Wire {
                 io: (io, Inflow::default()).into(),
                 write_failed: false.into(),
@@ -127,6 +130,14 @@ impl Connection {
     }
 
     pub(super) async fn send(&mut self, request: &Outgoing<'_>) -> Result<Response, Failure> {
+        if request.signs_in {
+            let link = request
+                .caller
+                .link
+                .as_ref()
+                .inspect(|it| it.is_signed_in.set(true));
+            self.owner = Some(link.map(Rc::downgrade).unwrap_or_default());
+        }
         if request.caller.websocket {
             return Box::pin(self.open_websocket(request)).await;
         }

@@ -61,7 +61,20 @@ impl Resolvers {
 
     /// The addresses, and how long they hold.
     async fn resolve(&self, way: &Way) -> Result<(Vec<IpAddr>, Duration)> {
-        let name = way.key.origin.host.as_str();
+        let found = self.ask_dns(way).await;
+        if found.is_err() && way.key.dns_servers.is_empty() {
+            // NSS or mDNS may know it.
+            let asking = tokio::net::lookup_host((way.key.origin.host.as_str(), 0));
+            if let Ok(Ok(known)) = tokio::time::timeout(QUERY_TIMEOUT, asking).await {
+                return Ok((known.map(|it| it.ip()).collect(), RESOLVER_LIFE));
+            }
+        }
+        found
+    }
+
+    async fn ask_dns(&self, way: &Way) -> Result<(Vec<IpAddr>, Duration)> {
+        // As it is: the rules of international names would refuse an underscore.
+        let name = &Name::from_ascii(&way.key.origin.host)?;
         let listed = Hosts::from_system()
             .map(|hosts| listed(&hosts, name))
             .unwrap_or_default();
@@ -69,7 +82,7 @@ impl Resolvers {
             return Ok((listed, RESOLVER_LIFE));
         }
         let resolver = self.asking(&way.key.dns_servers)?;
-        let found = resolver.lookup_ip(name).await?;
+        let found = resolver.lookup_ip(name.clone()).await?;
         let mut addresses = Vec::from_iter(found.iter());
         // One family's failure is passed over, which would take away the addresses that are in use.
         let had_ipv4 = way
@@ -80,7 +93,7 @@ impl Resolvers {
             .flatten()
             .any(IpAddr::is_ipv4);
         if had_ipv4 && !addresses.iter().any(IpAddr::is_ipv4) {
-            match resolver.lookup(name, RecordType::A).await {
+            match resolver.lookup(name.clone(), RecordType::A).await {
                 Ok(again) => {
                     addresses.extend(again.answers().iter().filter_map(|it| it.data.ip_addr()))
                 }
@@ -98,8 +111,8 @@ impl Resolvers {
 }
 
 /// The resolver would ask DNS for the family that the hosts file leaves out.
-fn listed(hosts: &Hosts, name: &str) -> Vec<IpAddr> {
-    let look = |kind| hosts.lookup_static_host(&Query::query(Name::from_utf8(name).ok()?, kind));
+fn listed(hosts: &Hosts, name: &Name) -> Vec<IpAddr> {
+    let look = |kind| hosts.lookup_static_host(&Query::query(name.clone(), kind));
     let found = [RecordType::A, RecordType::AAAA].map(look);
     found
         .iter()
@@ -155,9 +168,9 @@ mod tests {
             .unwrap();
 
         assert_eq!(
-            listed(&hosts, "www.example.com"),
+            listed(&hosts, &Name::from_ascii("www.example.com").unwrap()),
             [IpAddr::from([10, 0, 0, 5])]
         );
-        assert!(listed(&hosts, "example.com").is_empty());
+        assert!(listed(&hosts, &Name::from_ascii("example.com").unwrap()).is_empty());
     }
 }

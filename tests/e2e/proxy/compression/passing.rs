@@ -74,7 +74,7 @@ async fn an_answer_that_cannot_be_shared_is_asked_for_as_its_client_needs_it(pro
         (Method::GET, ("range", "bytes=0-9"), "identity"),
         (
             Method::POST,
-            ("content-type", "application/grpc"),
+            ("content-type", "application/grpc-web"),
             "identity",
         ),
     ] {

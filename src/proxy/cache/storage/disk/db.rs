@@ -16,7 +16,7 @@ use crate::proxy::cache::key::Key;
 use crate::proxy::cache::object::{BodyId, Object, millis};
 
 const FILE: &str = "cache.db";
-const FORMAT: i64 = 1;
+const FORMAT: i64 = 2;
 const PAGE: usize = 4096;
 /// The write-ahead log is emptied at this size.
 const LOG: usize = 4 << 20;
@@ -224,13 +224,6 @@ impl Db {
             .map(drop)
     }
 
-    pub fn forget_key(&self, key: &Key) -> Result<()> {
-        let sql =
-            "DELETE FROM entries WHERE body_id IN (SELECT body_id FROM entries WHERE key = ?)";
-        self.run(sql, [key.bytes()]).map(drop)
-    }
-
-    /// It is synced, unlike other writes: an object may be lost to a power cut, but not a purge.
     pub fn purge(&mut self, purge: &Purge) -> Result<Vec<BodyId>> {
         let (sql, values) = match &purge.target {
             // A URL is UTF-8, in which the byte 0xff never occurs; nor does it begin a field's name.
@@ -256,7 +249,6 @@ impl Db {
                 None => db.forget_body(*id),
             })
         })?;
-        self.sync()?;
         Ok(ids)
     }
 

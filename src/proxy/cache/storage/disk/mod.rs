@@ -38,7 +38,7 @@ enum Job {
     /// These run after the writes before them.
     Purge(Purge, oneshot::Sender<Vec<BodyId>>),
     Close(oneshot::Sender<()>),
-    ForgetKey(Key),
+    Forget(Purge),
     ForgetBody(BodyId),
 }
 
@@ -128,8 +128,8 @@ impl Disk {
         }
     }
 
-    pub fn forget_key(&self, key: &Key) {
-        self.insist(Job::ForgetKey(key.clone()));
+    pub fn forget(&self, purge: Purge) {
+        self.insist(Job::Forget(purge));
     }
 
     pub fn forget_body(&self, id: BodyId) {
@@ -198,9 +198,9 @@ impl Keeper {
                 });
                 Ok(())
             }),
-            Job::ForgetKey(key) => self.attempt(|db, writes| {
-                writes.retain(|(write, _)| !matches!(write, Write::Head(of, _) if *of == key));
-                db.forget_key(&key)
+            Job::Forget(purge) => self.attempt(|db, writes| {
+                writes.retain(|(write, _)| !matches!(write, Write::Head(key, it) if purge.target.covers(key, it)));
+                db.purge(&purge).map(drop)
             }),
             Job::ForgetBody(id) => self.attempt(|db, writes| {
                 writes.retain(
@@ -211,7 +211,8 @@ impl Keeper {
             Job::Purge(purge, reply) => {
                 self.write_all();
                 let mut reached = Vec::new();
-                self.attempt(|db, _| db.purge(&purge).map(|ids| reached = ids));
+                // An object may be lost to a power cut, but not a purge.
+                self.attempt(|db, _| db.purge(&purge).map(|ids| reached = ids).and_then(|()| db.sync()));
                 let _ = reply.send(reached);
             }
             Job::Close(reply) => {

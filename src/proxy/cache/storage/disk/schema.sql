@@ -29,4 +29,4 @@ CREATE TABLE tags (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX tags_by_entry ON tags (entry);
 
-PRAGMA user_version = 1;
+PRAGMA user_version = 2;

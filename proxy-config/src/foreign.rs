@@ -1,0 +1,70 @@
+//! Other proxies' variables and patterns, which would pass here as plain text.
+
+use crate::Invalid;
+
+/// How nginx's variables begin.
+const NGINX: [&str; 18] = [
+    "arg",
+    "connection_",
+    "cookie_",
+    "document_",
+    "host",
+    "http",
+    "is_args",
+    "msec",
+    "proxy_",
+    "query_",
+    "realip_",
+    "remote_",
+    "request",
+    "scheme",
+    "server_",
+    "ssl_",
+    "upstream_",
+    "uri",
+];
+const OTHERS: [(&str, &str); 6] = [
+    ("{http.", "Caddy"),
+    ("{remote", "Caddy"),
+    ("{host}", "Caddy"),
+    ("{uri}", "Caddy"),
+    ("%[", "HAProxy"),
+    ("%{", "Apache"),
+];
+
+/// `instead` says what takes a variable's place.
+pub(crate) fn check_text(text: &str, instead: &str) -> Result<(), Invalid> {
+    let is_nginx = text.split('$').skip(1).any(|name| {
+        let name = name.trim_start_matches('{');
+        NGINX.iter().any(|start| name.starts_with(start))
+    });
+    let other = OTHERS.iter().find(|(start, _)| text.contains(start));
+    match other
+        .map(|(_, proxy)| *proxy)
+        .or(is_nginx.then_some("nginx"))
+    {
+        None => Ok(()),
+        Some(proxy) => Err(Invalid::new(
+            format!("this has a variable of {proxy}'s, which would be sent as it is written"),
+            instead,
+        )),
+    }
+}
+
+pub(crate) fn check_path(path: &str) -> Result<(), Invalid> {
+    let instead = "a path is a plain prefix: end it before that part";
+    check_text(path, instead)?;
+    let has_group = (path.split('$').skip(1)).any(|rest| rest.starts_with(['1', '2', '3']));
+    let is_pattern = path.starts_with(['^', '~', '='])
+        || path.ends_with('$')
+        || ["/:", "/{", "/<", "/[", "(.", "(?"]
+            .iter()
+            .any(|it| path.contains(it));
+    match has_group || is_pattern {
+        true => Err(Invalid::new(
+            format!("{path:?} is another server's pattern"),
+            instead,
+        )),
+        false => Ok(()),
+    }
+}

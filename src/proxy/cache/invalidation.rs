@@ -1,0 +1,88 @@
+//! A successful unsafe request makes all that is stored for its URL out of date, whichever route took
+//! it and whoever sent it (RFC 9111 §4.4).
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::LocalBoxFuture;
+use http::header::{CONTENT_LOCATION, HOST, LOCATION};
+use http::{HeaderValue, Uri};
+use proxy_config::{CacheRules, Service, Site};
+
+use super::key::{drop_ignored_query, without_port};
+use super::{Recent, Storage};
+use crate::exchange::{Caller, Failure, Fetch, Request, Response};
+
+/// The path and the rules of each route of a site that caches.
+#[derive(Clone)]
+pub struct Invalidation(Rc<[(String, CacheRules)]>, Arc<Storage>);
+
+struct Invalidating(Invalidation, Rc<dyn Fetch>);
+
+impl Invalidation {
+    pub fn of(site: &Site, recent: &Recent) -> Self {
+        let caching = site.routes.iter().filter_map(|route| match &route.service {
+            Service::Proxy(upstream) => Some((route.path.clone(), upstream.cache.clone()?)),
+            _ => None,
+        });
+        Self(caching.collect(), recent.storage.clone())
+    }
+
+    /// `next` alone, on a site that caches nothing.
+    pub fn layer(&self, next: Rc<dyn Fetch>) -> Rc<dyn Fetch> {
+        match self.0.is_empty() {
+            true => next,
+            false => Rc::new(Invalidating(self.clone(), next)),
+        }
+    }
+
+    fn forget(&self, host: &str, target: &Uri) {
+        let path = percent_encoding::percent_decode_str(target.path()).decode_utf8_lossy();
+        let covering = self.0.iter().filter(|(prefix, _)| path.starts_with(prefix));
+        let mut urls = Vec::from_iter(covering.map(|(_, rules)| {
+            let mut target = target.clone();
+            drop_ignored_query(&mut target, rules);
+            let target = target.path_and_query().map_or("/", |it| it.as_str());
+            format!("{}{target}", without_port(host).to_ascii_lowercase())
+        }));
+        urls.dedup();
+        urls.iter().for_each(|url| self.1.invalidate_url(url));
+    }
+}
+
+impl Fetch for Invalidating {
+    fn fetch<'a>(
+        &'a self,
+        request: Request,
+        caller: &'a Caller,
+    ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
+        let Some(host) = request
+            .headers()
+            .get(HOST)
+            .filter(|_| !request.method().is_safe())
+            .cloned()
+        else {
+            return self.1.fetch(request, caller);
+        };
+        let target = request.uri().clone();
+        let fetching = self.1.fetch(request, caller);
+        Box::pin(async move {
+            let response = fetching.await?;
+            if response.status().is_success() || response.status().is_redirection() {
+                let named = [LOCATION, CONTENT_LOCATION]
+                    .map(|name| on_same_host(response.headers().get(name)?, &host));
+                for target in named.into_iter().flatten().chain([target]) {
+                    self.0.forget(host.to_str().unwrap_or_default(), &target);
+                }
+            }
+            Ok(response)
+        })
+    }
+}
+
+fn on_same_host(location: &HeaderValue, host: &HeaderValue) -> Option<Uri> {
+    let location = Uri::try_from(location.as_bytes()).ok()?;
+    let same = (location.authority())
+        .is_none_or(|it| host.as_bytes().eq_ignore_ascii_case(it.as_str().as_bytes()));
+    same.then_some(location)
+}

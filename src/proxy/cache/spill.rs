@@ -1,0 +1,71 @@
+//! A file with no name, for the part of a shared body that only its slower readers still need.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::Bytes;
+use tokio::task::spawn_blocking;
+
+use crate::exchange::{Allowance, Failure, Share};
+
+const READ: u64 = 64 << 10;
+
+/// Where such files go, and what they may add up to.
+#[derive(Clone)]
+pub struct SpillRoom(Arc<Path>, Allowance);
+
+/// Each byte is at its offset in the body.
+pub struct Spill(File, Mutex<Share>);
+
+impl SpillRoom {
+    pub fn new(folder: PathBuf, size: usize) -> Self {
+        Self(folder.into(), Allowance::new(size))
+    }
+
+    /// The file, which is made if there is none. `None` if there is no room.
+    pub async fn write(
+        &self,
+        spill: Option<Arc<Spill>>,
+        pieces: VecDeque<(u64, Bytes)>,
+    ) -> Option<Arc<Spill>> {
+        let (Self(folder, room), size) = (
+            self.clone(),
+            pieces.iter().map(|(_, data)| data.len()).sum(),
+        );
+        if room.left() < size {
+            return None;
+        }
+        let write = move || {
+            let new =
+                || Some(Spill(tempfile::tempfile_in(folder).ok()?, room.share().into()).into());
+            let spill: Arc<Spill> = spill.or_else(new)?;
+            let fits = (spill.1.lock().unwrap_or_else(PoisonError::into_inner)).grow(size);
+            (fits
+                && pieces
+                    .iter()
+                    .all(|(offset, data)| spill.0.write_all_at(data, *offset).is_ok()))
+            .then_some(spill)
+        };
+        spawn_blocking(write).await.ok()?
+    }
+}
+
+impl Spill {
+    /// The start of the range.
+    pub async fn read(self: Arc<Self>, range: Range<u64>) -> Result<Bytes, Failure> {
+        let read = spawn_blocking(move || {
+            let mut data = vec![0; READ.min(range.end - range.start) as usize];
+            self.0
+                .read_exact_at(&mut data, range.start)
+                .map(|()| data.into())
+        });
+        read.await
+            .ok()
+            .and_then(Result::ok)
+            .ok_or(Failure::OriginAborted)
+    }
+}

@@ -1,0 +1,65 @@
+//! Finds the keys in memory by their starts and by their tags, so that a purge costs by what it removes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crossbeam_skiplist::SkipMap;
+
+use super::Target;
+use crate::proxy::cache::key::Key;
+use crate::proxy::cache::object::Head;
+
+/// A key's bytes, or a tag between two bytes that no key has; and the number of its listing.
+type Name = (Box<[u8]>, u64);
+
+#[derive(Default)]
+pub struct Index {
+    names: SkipMap<Name, Key>,
+    listed: AtomicU64,
+}
+
+/// One object's place in the index, for as long as this lives. So an eviction needs no notice.
+pub struct Listing(Arc<Index>, Vec<Name>);
+
+fn tagged(tag: &[u8]) -> Vec<u8> {
+    [b"\0", tag, b"\0"].concat()
+}
+
+impl Index {
+    pub fn list(self: &Arc<Self>, key: &Key, head: &Head) -> Listing {
+        let number = self.listed.fetch_add(1, Ordering::Relaxed);
+        let names = head.tags().map(tagged).chain([key.bytes().to_vec()]);
+        let names = Vec::from_iter(names.map(|name| (name.into(), number)));
+        for name in &names {
+            self.names.insert(name.clone(), key.clone());
+        }
+        Listing(self.clone(), names)
+    }
+
+    /// A key may come twice, or have gone since.
+    pub fn keys(&self, target: &Target) -> Vec<Key> {
+        let start = match target {
+            Target::Keys(start) => start.clone(),
+            Target::Tag(tag) => tagged(tag),
+        };
+        let from = self.names.range((Box::from(&*start), 0)..);
+        from.take_while(|entry| entry.key().0.starts_with(&start))
+            .map(|entry| entry.value().clone())
+            .collect()
+    }
+}
+
+impl Listing {
+    /// Its memory.
+    pub fn weight(&self) -> usize {
+        self.1.iter().map(|(name, _)| 2 * name.len() + 128).sum()
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        self.1
+            .iter()
+            .for_each(|name| drop(self.0.names.remove(name)));
+    }
+}

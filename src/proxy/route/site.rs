@@ -1,0 +1,309 @@
+//! One site's routes: which takes a request, so that no spelling and no condition leads past a guard.
+
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
+
+use http::Method;
+use proxy_config::{Route, Service, Site};
+
+use super::Routes;
+use super::detour::Detour;
+use super::path::{self, Reading};
+use super::spelling::{fold, other_methods};
+use crate::exchange::fields::preflight_for;
+use crate::exchange::{Failure, Request};
+
+const AMBIGUOUS: Failure = Failure::Malformed("servers disagree on which route this request is in");
+/// More than any client sends, and each costs a choice of route.
+const MOST_METHODS: usize = 4;
+
+pub struct SiteRoutes<T> {
+    /// Each with the length of its folded path.
+    all: Vec<(T, usize)>,
+    by_path: Routes<usize>,
+    /// By folded path, the routes of each at which some route restricts, in the order in which they are tried.
+    restricting: Routes<Vec<usize>>,
+    detour: Option<Detour>,
+    /// Whether some route asks more of a path than its prefix, and whether a method may avoid a restriction.
+    looks_at_paths: bool,
+    looks_at_methods: bool,
+}
+
+/// A request, as some origin may read it.
+#[derive(Clone, Copy)]
+struct Asked<'a> {
+    request: &'a Request,
+    method: &'a Method,
+    /// Canonical, if the site looks at it.
+    path: Option<&'a [u8]>,
+}
+
+impl<T: Borrow<Route>> SiteRoutes<T> {
+    /// Those with conditions are tried before the one without.
+    pub fn new(site: &Site, routes: impl IntoIterator<Item = T>) -> Self {
+        let mut all = Vec::from_iter(routes.into_iter().map(|route| (route, 0)));
+        all.sort_by_key(|(route, _)| route.borrow().conditions.is_empty());
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (index, (route, length)) in all.iter_mut().enumerate() {
+            let folded = fold(Borrow::<Route>::borrow(route).path.as_bytes(), false);
+            *length = folded.len();
+            groups
+                .entry(String::from_utf8_lossy(&folded).into_owned())
+                .or_default()
+                .push(index);
+        }
+        let route = |index: usize| -> &Route { all[index].0.borrow() };
+        groups.retain(|path, group| {
+            group.iter().any(|index| route(*index).restricts()) && (path != "/" || group.len() > 1)
+        });
+        let any = |test: fn(&Route) -> bool| site.routes.iter().any(test);
+        Self {
+            by_path: Routes::new((0..all.len()).map(|index| (route(index).path.clone(), index))),
+            restricting: Routes::new(groups),
+            detour: Detour::of(site),
+            looks_at_paths: any(|it| ends_at_segment(it) || !it.conditions.paths.is_empty()),
+            looks_at_methods: any(Route::restricts) && any(|it| !it.conditions.methods.is_empty()),
+            all,
+        }
+    }
+
+    fn route(&self, index: usize) -> &Route {
+        self.all[index].0.borrow()
+    }
+
+    /// The target stays as the client wrote it, unless some origin would read that as a path of
+    /// another route.
+    pub fn select(
+        &self,
+        request: &mut Request,
+        is_gate: impl FnOnce(&Request) -> bool,
+    ) -> Result<&T, Failure> {
+        let (method, path) = (request.method().clone(), None);
+        if let Some(to) = self
+            .detour
+            .as_ref()
+            .and_then(|it| it.leads_to(request, is_gate))
+        {
+            let asked = Asked {
+                request,
+                method: &method,
+                path,
+            };
+            if let Some((_, index)) = self.by_path.named(to, |it| asked.fits(self.route(*it))) {
+                return Ok(&self.all[*index].0);
+            }
+        }
+        let path = self
+            .looks_at_paths
+            .then(|| Reading::CANONICAL.of(request.uri().path()));
+        let (path, mut target) = (path.transpose()?, std::mem::take(request.uri_mut()));
+        let asked = Asked {
+            request,
+            method: &method,
+            path: path.as_deref(),
+        };
+        let exact = self
+            .by_path
+            .select(&mut target, |it| asked.fits(self.route(*it)));
+        let exact = exact.map(|(_, index)| *index);
+        *request.uri_mut() = target;
+
+        let asked = Asked {
+            request,
+            method: &method,
+            path: path.as_deref(),
+        };
+        let mut chosen = self.in_any_spelling(exact?, asked)?;
+        if self.looks_at_methods {
+            for (count, method) in other_methods(request).enumerate() {
+                let (asked, mut target) = (
+                    Asked {
+                        method: &method,
+                        ..asked
+                    },
+                    request.uri().clone(),
+                );
+                match self
+                    .by_path
+                    .select(&mut target, |it| asked.fits(self.route(*it)))
+                {
+                    Ok((_, other)) if count < MOST_METHODS => {
+                        chosen = self.stricter(chosen, self.in_any_spelling(*other, asked)?)?
+                    }
+                    Err(failure) => return Err(failure),
+                    Ok(_) => return Err(AMBIGUOUS),
+                }
+            }
+        }
+        Ok(&self.all[chosen].0)
+    }
+
+    /// `exact`, or the route whose restrictions the request would escape by taking that.
+    fn in_any_spelling(&self, exact: usize, asked: Asked<'_>) -> Result<usize, Failure> {
+        let (own, written) = (self.route(exact), asked.request.uri().path());
+        let serves_nothing = own.is_closed() || matches!(own.service, Service::Redirect(_));
+        if self.restricting.routes.is_empty() || serves_nothing {
+            return Ok(exact);
+        } else if path::is_plain(written) {
+            return self.restricted(exact, exact, written.as_bytes(), asked);
+        }
+        Reading::all_of(written).try_fold(exact, |chosen, reading| {
+            self.restricted(exact, chosen, &reading.of(written)?, asked)
+        })
+    }
+
+    fn restricted(
+        &self,
+        exact: usize,
+        mut chosen: usize,
+        path: &[u8],
+        asked: Asked<'_>,
+    ) -> Result<usize, Failure> {
+        let (own, length, folded) = (self.route(exact), self.all[exact].1, fold(path, true));
+        let groups = self.restricting.outwards(&folded);
+        let mut found = false;
+        for (prefix, group) in groups.take_while(|(prefix, _)| prefix.len() >= length) {
+            // A path that differs only in case, and has a route of its own, is meant to be apart.
+            let rivals = (group.iter().map(|index| (*index, self.route(*index))))
+                .filter(|(_, it)| prefix.len() > length || it.path == own.path);
+            let mut is_taken = false;
+            for (index, route) in rivals.clone() {
+                let may_fit = asked.fits(route)
+                    || route
+                        .conditions
+                        .may_be_met_by(asked.method, asked.request.headers())
+                        && asked.fits_path(route);
+                // As for any request, a restricting route stands in for those around it.
+                if may_fit && route.restricts() && !found {
+                    (chosen, found) = (self.stricter(chosen, index)?, true);
+                }
+                is_taken |= asked.fits(route);
+                if is_taken && group.iter().all(|it| self.route(*it).path == route.path) {
+                    break;
+                }
+            }
+            let is_dodged =
+                |route: &Route| route.is_guarded() && !self.route(chosen).is_as_strict_as(route);
+            if !is_taken && rivals.clone().any(|(_, route)| is_dodged(route)) {
+                return Err(refusal(rivals.map(|(_, route)| route), asked.method));
+            }
+        }
+        Ok(chosen)
+    }
+
+    fn stricter(&self, first: usize, second: usize) -> Result<usize, Failure> {
+        let (one, other) = (self.route(first), self.route(second));
+        match () {
+            () if first == second || !other.restricts() => Ok(first),
+            () if other.is_as_strict_as(one) => Ok(second),
+            () if one.is_as_strict_as(other) => Ok(first),
+            () => Err(AMBIGUOUS),
+        }
+    }
+}
+
+impl Asked<'_> {
+    /// A browser asks first, with none of the headers that it will send.
+    fn fits(self, route: &Route) -> bool {
+        let conditions = &route.conditions;
+        let is_preflight = || preflight_for(self.request).is_some_and(|it| conditions.allow(&it));
+        self.fits_path(route)
+            && (conditions.are_met_by(self.method, self.request.headers())
+                || route.cors.is_some() && is_preflight())
+    }
+
+    fn fits_path(self, route: &Route) -> bool {
+        let Some(path) = self.path else { return true };
+        let whole = &route.conditions.paths;
+        (whole.is_empty() || whole.iter().any(|it| it.as_bytes() == path))
+            && (!ends_at_segment(route) || matches!(path.get(route.path.len()), None | Some(b'/')))
+    }
+}
+
+/// A redirect of `/old` is not one of `/older`.
+fn ends_at_segment(route: &Route) -> bool {
+    matches!(route.service, Service::Redirect(_)) && route.path.ends_with(char::is_alphanumeric)
+}
+
+/// For a request that none of a guarded path's routes takes.
+fn refusal<'a>(routes: impl Iterator<Item = &'a Route> + Clone, method: &Method) -> Failure {
+    if routes.clone().any(|route| route.conditions.allow(method)) {
+        return Failure::ConditionUnmet;
+    }
+    let allowed = routes
+        .flat_map(|route| &route.conditions.methods)
+        .map(Method::as_str);
+    Failure::MethodNotAllowed(Vec::from_iter(allowed).join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use percent_encoding::percent_decode_str;
+    use proptest::prelude::*;
+    use proxy_config::Config;
+
+    use super::*;
+
+    /// As an origin that forgives the most reads a target.
+    fn lenient(path: &str) -> String {
+        let (mut seen, plain) = (
+            Vec::new(),
+            percent_decode_str(path).decode_utf8_lossy().to_lowercase(),
+        );
+        for segment in plain
+            .split(['/', '\\'])
+            .filter_map(|it| it.split(';').next())
+        {
+            match segment {
+                ".." => drop(seen.pop()),
+                "" | "." => {}
+                _ => seen.push(
+                    Some(segment.trim_end_matches('.'))
+                        .filter(|it| !it.is_empty())
+                        .unwrap_or(segment),
+                ),
+            }
+        }
+        seen.iter().map(|it| format!("/{it}")).collect::<String>() + "/"
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn whatever_an_origin_takes_for_a_guarded_path_meets_a_guard(
+            table in prop::collection::btree_map(("/([ab]/){1,2}", prop::option::of("GET|DELETE")), any::<bool>(), 1..5),
+            asks in prop::collection::vec(("(/(a|b|A|B|%61|%42|a\\.|a;x|\\.\\.|%2e|a%2f|b%5c|)){1,4}", "GET|DELETE|delete|POST", any::<bool>()), 40),
+        ) {
+            let mut text = "[[site]]\nhosts = ['*']\n[[site.route]]\npath = '/'\nreply = 'open'\n".to_owned();
+            for ((path, method), is_guarded) in &table {
+                text += &format!("[[site.route]]\npath = '{path}'\nreply = 'x'\n");
+                text.extend(method.iter().map(|it| format!("methods = ['{it}']\n")));
+                text.extend(is_guarded.then_some("api_keys = {}\n"));
+            }
+            let site = Config::parse(&text, Path::new("")).unwrap().sites.remove(0);
+            let routes = SiteRoutes::new(&site, &site.routes);
+
+            for (target, method, overrides) in asks {
+                let mut request = http::Request::builder().method(&*method).uri(&target);
+                if overrides {
+                    request = request.header("x-http-method-override", "DELETE");
+                }
+                let mut request = request.body(Default::default()).unwrap();
+                let Ok(chosen) = routes.select(&mut request, |_| false) else { continue };
+
+                let (path, method) = (lenient(request.uri().path()), if overrides { "DELETE".into() } else { method.to_uppercase() });
+                let mut under = Vec::from_iter(table.iter().filter(|((prefix, _), _)| path.starts_with(prefix)));
+                under.sort_by_key(|((prefix, only), _)| std::cmp::Reverse((prefix.len(), only.is_some())));
+                let own = under.iter().position(|((_, only), _)| only.as_ref().is_none_or(|it| *it == method));
+                let passed_over = |((prefix, _), is_guarded): &(&(String, _), &bool)| {
+                    **is_guarded && own.is_none_or(|own| under[own].0.0 != *prefix)
+                };
+                let needs_guard = own.is_some_and(|own| *under[own].1) || under[..own.unwrap_or(under.len())].iter().any(passed_over);
+                prop_assert!(chosen.is_guarded() || !needs_guard, "{method} {target} took {}", chosen.name());
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Cookies cost no hit that is safe to give.
+
+use super::*;
+
+#[tokio::test]
+async fn an_asset_is_served_whatever_the_cookies_and_a_page_is_not() {
+    let mut origin = Origin::start().await;
+    let node = caching(&origin).route("cache_ttl = \"1h\"").start().await;
+    let (anyone, tracked) = (
+        node.client(Protocol::H2),
+        node.client(Protocol::H2).with("cookie", "_ga=1"),
+    );
+    for kind in [
+        "text/css",
+        "text/javascript",
+        "font/woff2",
+        "image/png",
+        "video/mp4",
+    ] {
+        let path = format!("/{kind}");
+        miss(
+            &anyone,
+            &mut origin,
+            &path,
+            &[("content-type", kind)],
+            "asset",
+        )
+        .await;
+        assert_eq!(hit(&tracked, &path).await.text(), "asset");
+    }
+    for (path, fields) in [
+        ("/page", [("content-type", "text/html"), FRESH]),
+        (
+            "/avatar",
+            [("content-type", "image/png"), ("vary", "cookie")],
+        ),
+    ] {
+        miss(&anyone, &mut origin, path, &fields, "anyone's").await;
+        assert_eq!(
+            miss(&tracked, &mut origin, path, &fields, "own")
+                .await
+                .text(),
+            "own"
+        );
+    }
+    miss(
+        &tracked,
+        &mut origin,
+        "/scan",
+        &[("content-type", "image/png"), FRESH],
+        "own",
+    )
+    .await;
+    assert_eq!(
+        miss(&anyone, &mut origin, "/scan", &[], "none")
+            .await
+            .text(),
+        "none"
+    );
+}
+
+#[tokio::test]
+async fn a_route_can_ignore_cookies_and_no_cache() {
+    let mut origin = Origin::start().await;
+    let node = caching(&origin)
+        .route("cache_ignore_cookies = [\"_ga*\"]\ncache_ignore_no_cache = true")
+        .start()
+        .await;
+    let client = node.client(Protocol::H2);
+
+    miss(
+        &client.with("cookie", "_ga=1; _gat=2"),
+        &mut origin,
+        "/",
+        &[FRESH],
+        "page",
+    )
+    .await;
+    hit(
+        &client
+            .with("cookie", "_ga=3")
+            .with("cache-control", "no-cache"),
+        "/",
+    )
+    .await;
+    let _asked = client
+        .with("cookie", "_ga=1; id=alice")
+        .start(Method::GET, "/", empty());
+    assert_eq!(origin.next().await.header("cookie"), "id=alice");
+}

@@ -1,0 +1,89 @@
+//! The cache changes speed, and never the result.
+
+use super::*;
+
+#[tokio::test]
+async fn a_signed_request_reaches_the_origin_as_it_was_signed() {
+    let mut origin = Origin::start().await;
+    let node = caching(&origin).route("compress = true").start().await;
+    let client = node
+        .client(Protocol::H2)
+        .with("range", "bytes=5-9")
+        .with("accept-encoding", "identity");
+    let signature =
+        "AWS4-HMAC-SHA256 Credential=a, SignedHeaders=accept-encoding;host;range, Signature=b";
+
+    let _asked = client
+        .with("authorization", signature)
+        .start(Method::GET, "/", empty());
+
+    let visit = origin.next().await;
+    assert_eq!(
+        [visit.header("range"), visit.header("accept-encoding")],
+        ["bytes=5-9", "identity"]
+    );
+}
+
+#[tokio::test]
+async fn a_write_invalidates_its_url_from_any_route_and_for_every_key() {
+    let mut origin = Origin::start().await;
+    let node = caching(&origin).route("cache_key_headers = [\"x-tenant\"]");
+    let node = node
+        .route(&origin.route("/"))
+        .route("methods = [\"PUT\"]")
+        .start()
+        .await;
+    let client = node.client(Protocol::H2);
+    let reader = client.with("x-tenant", "a");
+    miss(&reader, &mut origin, "/doc", &[FRESH], "old").await;
+    hit(&reader, "/doc").await;
+
+    let written = client.start(Method::PUT, "/doc", full("new"));
+    origin.next().await.say("");
+    written.await.unwrap();
+
+    assert_eq!(
+        miss(&reader, &mut origin, "/doc", &[FRESH], "new")
+            .await
+            .text(),
+        "new"
+    );
+}
+
+#[tokio::test]
+async fn cache_ttl_keeps_an_error_for_seconds() {
+    let mut origin = Origin::start().await;
+    let node = caching(&origin).route("cache_ttl = \"7d\"").start().await;
+    let asked = node.client(Protocol::H2).start(Method::GET, "/", empty());
+    origin.next().await.respond(404, &[], full("not yet"));
+
+    let reply = Reply::read(asked.await.unwrap()).await.unwrap();
+
+    let ttl = reply
+        .header("cache-status")
+        .split("; ")
+        .find_map(|it| it.strip_prefix("ttl="));
+    assert!(
+        (1..=10).contains(&ttl.unwrap().parse::<u32>().unwrap()),
+        "{reply:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_download_needs_one_request_so_no_later_one_can_cut_it() {
+    let origin = Origin::start().await;
+    let node = caching(&origin)
+        .top("cache.memory = \"16MiB\"")
+        .start()
+        .await;
+    let files = Files::serve(origin);
+
+    let reply = node
+        .client(Protocol::H2)
+        .with("range", "bytes=0-")
+        .get("/5000000")
+        .await;
+
+    assert!(reply.body == Files::bytes(0, 0..5_000_000));
+    assert_eq!(files.take_requests().len(), 1);
+}

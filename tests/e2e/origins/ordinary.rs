@@ -1,0 +1,120 @@
+//! Origins as people really run them work on default settings.
+
+use http::Method;
+
+use crate::harness::raw::RawOrigin;
+use crate::harness::*;
+
+#[tokio::test]
+async fn without_a_config_the_origin_has_all_of_v1_but_the_gates_calls() {
+    let origin = Origin::start().await.echoing();
+    let url = format!("http://{}", origin.address);
+    let arguments = [
+        "--listen",
+        "127.0.0.1:0",
+        "--admin",
+        "127.0.0.1:0",
+        "--origin",
+        &url,
+    ];
+    let node = Node::serve(tempfile::TempDir::new().unwrap(), &arguments).await;
+    let client = node.client(Protocol::H2);
+
+    for path in ["/v1/chat/completions", "/v1/events/7"] {
+        assert_eq!(client.post(path, "{}").await.header("x-target"), path);
+    }
+    assert_eq!(client.get("/v1/events").await.status, 401);
+}
+
+#[tokio::test]
+async fn a_plain_text_grpc_origin_needs_no_setting_and_its_failures_are_counted() {
+    let mut origin = Origin::speaking(Speaks::H2).await;
+    let node = Node::routing(&format!("origins = [\"http://{}\"]", origin.address))
+        .start()
+        .await;
+    let client = node
+        .client(Protocol::H2)
+        .with("content-type", "application/grpc");
+
+    let call = client.start(Method::POST, "/a.B/C", empty());
+    origin
+        .next()
+        .await
+        .stream("application/grpc")
+        .end_with("grpc-status", "13")
+        .await;
+
+    assert_eq!(
+        Reply::read(call.await.unwrap()).await.unwrap().trailers["grpc-status"],
+        "13"
+    );
+    eventually(async || {
+        let metrics = node.anonymous_admin().get("/metrics").await;
+        metrics
+            .text()
+            .lines()
+            .any(|it| it.contains("5xx") && it.ends_with(" 1"))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_head_is_repaired_and_a_redirect_does_not_name_the_origin() {
+    let origin = RawOrigin::start().await;
+    let node = origin.node().start().await;
+    let response = node
+        .client(Protocol::H2)
+        .start(Method::GET, "/docs", empty());
+
+    let (mut wire, _) = origin.next().await;
+    let head = "HTTP/1.1 301 Moved\r\nx-folded: a\r\n b\r\nx-spaced : c\r\ncontent-length: 0\r\n";
+    wire.send(format!(
+        "{head}location: http://{}/docs/\r\n\r\n",
+        origin.address()
+    ))
+    .await;
+
+    let reply = Reply::read(response.await.unwrap()).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(reply.header("x-folded").split_whitespace()),
+        ["a", "b"]
+    );
+    assert_eq!(
+        [reply.header("x-spaced"), reply.header("location")],
+        ["c", "https://localhost/docs/"]
+    );
+}
+
+#[tokio::test]
+async fn a_silent_http2_connection_is_retired() {
+    let mut origin = Origin::speaking(Speaks::H2).await;
+    let relay = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let keys = format!(
+        "origins = [\"http://{}\"]\norigin_protocol = \"h2\"\nresponse_timeout = \"3s\"",
+        relay.local_addr().unwrap()
+    );
+    let node = Node::routing(&keys)
+        .limit("keep_alive = \"1s\"")
+        .start()
+        .await;
+    let (client, address) = (node.client(Protocol::H2), origin.address);
+    let first = client.start(Method::GET, "/", empty());
+    let mut near = soon(relay.accept()).await.unwrap().0;
+    let mut far = tokio::net::TcpStream::connect(address).await.unwrap();
+    tokio::select! {
+        _ = tokio::io::copy_bidirectional(&mut near, &mut far) => panic!("the connection closed"),
+        _ = async { origin.next().await.say(""); first.await } => {}
+    }
+    let _origin = origin.echoing();
+    tokio::spawn(async move {
+        let mut near = relay.accept().await.unwrap().0;
+        let mut far = tokio::net::TcpStream::connect(address).await.unwrap();
+        tokio::io::copy_bidirectional(&mut near, &mut far).await
+    });
+
+    let mut failures = 0;
+    while client.get("/").await.status != 200 {
+        failures += 1;
+        assert!(failures < 3);
+    }
+}

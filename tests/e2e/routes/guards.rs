@@ -1,0 +1,162 @@
+//! No spelling, reload, upgrade or start gets a request past a guard.
+
+use http_body_util::BodyExt;
+
+use super::*;
+
+#[tokio::test]
+async fn a_route_loses_its_last_guard_only_by_saying_that_it_is_public() {
+    let (origin, (key, line)) = (Origin::start().await.echoing(), api_key("shop").await);
+    let mut node = Node::proxying(&origin)
+        .route(&line)
+        .route(&route("/other", "reply = \"up\""))
+        .start()
+        .await;
+    let statuses = async |node: &Node| {
+        let client = node.client(Protocol::H2);
+        [
+            client.get("/").await,
+            client.bearer(&key).get("/").await,
+            client.get("/other").await,
+        ]
+        .map(|it| it.status.as_u16())
+    };
+
+    node.edit_config(&line, "# no keys");
+    for command in ["reload", "upgrade"] {
+        assert!(!node.run(&[command]).await.success, "{command}");
+        assert_eq!(statuses(&node).await, [401, 200, 200]);
+    }
+    for _ in 0..2 {
+        node.restart().await;
+        assert_eq!(statuses(&node).await, [401, 401, 200]);
+    }
+    node.logs("had a guard, and would now be open to anyone")
+        .await;
+
+    node.reload("# no keys", "api_keys = {}").await;
+    assert_eq!(statuses(&node).await, [401, 401, 200]);
+    node.reload("api_keys = {}", "public = true").await;
+    assert_eq!(statuses(&node).await, [200, 200, 200]);
+}
+
+#[apply(every_protocol)]
+async fn a_guard_covers_each_spelling_of_its_path_and_no_method_falls_past_it(protocol: Protocol) {
+    let (origin, (key, line)) = (Origin::start().await.echoing(), api_key("shop").await);
+    let node = Node::proxying(&origin)
+        .route(&origin.route("/admin/"))
+        .route(&line);
+    let node = node
+        .route(&origin.route("/api/"))
+        .route(&line)
+        .route("methods = [\"GET\"]")
+        .start()
+        .await;
+    let client = node.client(protocol);
+
+    for path in [
+        "/admin",
+        "/ADMIN/users",
+        "/Admin?x",
+        "/%41dmin/",
+        "/admin./users",
+        "/x/../aDmin/",
+    ] {
+        assert_eq!(client.get(path).await.status, 401, "{path}");
+    }
+    assert_eq!(
+        client
+            .bearer(&key)
+            .get("/ADMIN/users")
+            .await
+            .header("x-target"),
+        "/ADMIN/users"
+    );
+    assert_eq!(client.get("/administrators").await.status, 200);
+    let fallen = client.call(Method::DELETE, "/api/x", empty()).await;
+    assert_eq!(fallen.problem(), (405, "method_not_allowed".into()));
+}
+
+#[apply(every_protocol)]
+async fn a_client_cannot_vouch_for_itself_on_an_open_route(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let guard = "forward_auth = { url = \"http://127.0.0.1:1/\", copy_headers = [\"x-user\"] }";
+    let node = Node::proxying(&origin)
+        .route(&origin.route("/in/"))
+        .route(guard)
+        .start()
+        .await;
+    for name in [
+        "x-key-name",
+        "x_key_name",
+        "x-user",
+        "true-client-ip",
+        "client-ip",
+        "proxy",
+        "x-original-url",
+        "x_rewrite_url",
+        "cf-connecting-ip",
+    ] {
+        let client = node
+            .client(protocol)
+            .with(name, "forged")
+            .with("x-own", "kept");
+        let (head, _) = through(&client, "/", &mut origin, &[]).await;
+        assert!(
+            !head.headers.contains_key(name) && head.headers["x-own"] == "kept",
+            "{name}"
+        );
+    }
+}
+
+#[apply(both_quic_stacks)]
+async fn a_balancer_that_cannot_name_a_quic_client_gets_it_past_no_list(protocol: Protocol) {
+    let origin = Origin::start().await.echoing();
+    let node = Node::proxying(&origin)
+        .route(&origin.route("/in/"))
+        .route("allow = [\"10.0.0.0/8\", \"127.0.0.1\"]");
+    let node = node
+        .top("trusted_proxies = [\"127.0.0.1\"]")
+        .listener("proxy_protocol = true")
+        .start()
+        .await;
+    let client = node.client(protocol).with("x-forwarded-for", "10.0.0.1");
+
+    assert_eq!(
+        client.get("/in/").await.problem(),
+        (403, "address_denied".into())
+    );
+    assert_eq!(client.get("/").await.status, 200);
+}
+
+#[apply(every_protocol)]
+async fn revoking_a_key_ends_its_streams_and_no_others_in_every_process(protocol: Protocol) {
+    let (mut origin, (shop, shop_line), (app, app_line)) = (
+        Origin::start().await,
+        api_key("shop").await,
+        api_key("app").await,
+    );
+    let node = Node::proxying(&origin)
+        .route(&shop_line)
+        .route(&app_line)
+        .start()
+        .await;
+    let mut open = async |key: &str| {
+        let client = node.client(protocol).bearer(key);
+        let response = client.start(Method::GET, "/", empty());
+        let feed = origin.next().await.stream("text/event-stream");
+        (feed, response.await.unwrap().into_body(), client)
+    };
+    let (old, mut other) = (open(&shop).await, open(&app).await);
+    node.upgrade().await;
+    let new = open(&shop).await;
+
+    node.reload(&shop_line, "").await;
+
+    for (feed, body, _client) in [old, new] {
+        assert!(soon(body.collect()).await.is_err());
+        soon(feed.cancelled()).await;
+    }
+    other.0.send("data: on\n\n").await;
+    assert_eq!(next_chunk(&mut other.1).await, "data: on\n\n");
+}

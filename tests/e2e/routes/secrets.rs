@@ -1,0 +1,97 @@
+//! A credential, or a connection that one has signed in, serves only whom it is for.
+
+use super::*;
+use crate::harness::raw::{RawOrigin, Wire};
+
+#[apply(every_protocol)]
+async fn trace_is_refused_and_max_forwards_obeyed(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin).start().await;
+    let client = node.client(protocol);
+
+    assert_eq!(
+        soon(client.call(Method::TRACE, "/", empty())).await.status,
+        405
+    );
+    let last = client.with("max-forwards", "0");
+    assert!(
+        soon(last.call(Method::OPTIONS, "/", empty()))
+            .await
+            .status
+            .is_success()
+    );
+    assert!(!origin.was_visited());
+    let _asked = client
+        .with("max-forwards", "3")
+        .start(Method::OPTIONS, "/", empty());
+    assert_eq!(origin.next().await.header("max-forwards"), "2");
+}
+
+#[tokio::test]
+async fn each_origin_gets_its_own_credential_and_never_anothers() {
+    let mut backup = Origin::start().await;
+    let node = Node::routing(&format!(
+        "origins = [\n{{ url = \"http://127.0.0.1:1\", request_headers.set.x-api-key = \"a\" }},\n\
+         {{ url = \"http://{}\", backup = true, request_headers.set.authorization = \"b\" }}]",
+        backup.address
+    ));
+    let node = node.start().await;
+
+    let (head, _) = through(&node.client(Protocol::H2), "/", &mut backup, &[]).await;
+
+    assert_eq!(head.headers["authorization"], "b");
+    assert!(!head.headers.contains_key("x-api-key"));
+}
+
+#[tokio::test]
+async fn a_connection_that_has_been_signed_in_belongs_to_one_client() {
+    const OK: &str = "HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n";
+    let origin = RawOrigin::start().await;
+    let node = origin.node().start().await;
+    for scheme in ["NTLM", "Negotiate"] {
+        let mut alice = Wire::to(node.plain_address()).await;
+        alice
+            .send(format!(
+                "GET /in HTTP/1.1\r\nhost: a\r\nauthorization: {scheme} TlRM\r\n\r\n"
+            ))
+            .await;
+        let (mut hers, _) = origin.next().await;
+        hers.send(OK).await;
+        alice.head().await;
+
+        let mut bob = Wire::to(node.plain_address()).await;
+        bob.send("GET /bob HTTP/1.1\r\nhost: a\r\n\r\n").await;
+        let (_his, head) = origin.next().await;
+        assert!(head.starts_with("GET /bob "));
+        alice.send("GET /mail HTTP/1.1\r\nhost: a\r\n\r\n").await;
+        assert!(hers.head().await.starts_with("GET /mail "));
+    }
+}
+
+#[tokio::test]
+async fn off_loopback_metrics_need_a_token_that_reads_nothing_else() {
+    let node = Node::serve(
+        tempfile::TempDir::new().unwrap(),
+        &["--listen", "127.0.0.1:0", "--admin", "0.0.0.0:0"],
+    )
+    .await;
+    let address = ([127, 0, 0, 1], node.admin_address().port()).into();
+    let anyone = Client::new(Protocol::H2, address, Some(node.path("data/ca.pem")));
+    let owner = anyone.bearer(
+        std::fs::read_to_string(node.path("data/admin.token"))
+            .unwrap()
+            .trim(),
+    );
+    let made = owner
+        .with("content-type", "application/json")
+        .post("/v1/tokens", r#"{"id": "prometheus", "role": "monitor"}"#)
+        .await
+        .json();
+    let monitor = anyone.bearer(made["token"].as_str().unwrap_or_else(|| panic!("{made}")));
+
+    assert_eq!(anyone.get("/metrics").await.status, 401);
+    assert!(monitor.get("/metrics").await.text().contains("menshen_"));
+    for path in ["/v1/people", "/v1/gates", "/v1/usage", "/v1/tokens"] {
+        assert_eq!(monitor.get(path).await.status, 403, "{path}");
+    }
+}

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import time
 import urllib.request
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -26,6 +26,32 @@ expect.set_options(timeout=20_000)
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def openssl(folder, words):
+    subprocess.run(["openssl", *words.split()], cwd=folder, check=True, capture_output=True)
+
+
+def eventually(look):
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        with suppress(OSError):
+            if found := look():
+                return found
+        time.sleep(0.1)
+    raise TimeoutError
+
+
+@pytest.fixture
+def start(tmp_path):
+    with ExitStack() as stack:
+
+        def run(*command, **options):
+            process = stack.enter_context(subprocess.Popen(command, cwd=tmp_path, **options))
+            stack.callback(process.kill)
+            return process
+
+        yield run
 
 
 @pytest.fixture

@@ -6,29 +6,13 @@ import socket
 import ssl
 import subprocess
 import sys
-import time
 import urllib.request
-from contextlib import ExitStack, suppress
 from functools import partial
 
 import pytest
-from conftest import BINARY, free_port
+from conftest import BINARY, eventually, free_port, openssl
 
 ROUTE = '[[site.route]]\npath = "/"\nreply = "up"\n'
-
-
-def openssl(folder, words):
-    subprocess.run(["openssl", *words.split()], cwd=folder, check=True, capture_output=True)
-
-
-def eventually(look):
-    deadline = time.monotonic() + 60
-    while time.monotonic() < deadline:
-        with suppress(OSError):
-            if found := look():
-                return found
-        time.sleep(0.1)
-    raise TimeoutError
 
 
 def shown(port, name, ca):
@@ -37,18 +21,6 @@ def shown(port, name, ca):
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     with socket.create_connection(("127.0.0.1", port), 5) as tcp, context.wrap_socket(tcp, server_hostname=name) as tls:
         return tls.getpeercert()["serialNumber"]
-
-
-@pytest.fixture
-def start(tmp_path):
-    with ExitStack() as stack:
-
-        def run(*command, **options):
-            process = stack.enter_context(subprocess.Popen(command, cwd=tmp_path, **options))
-            stack.callback(process.kill)
-            return process
-
-        yield run
 
 
 def serve(start, config="a.toml"):
@@ -159,6 +131,25 @@ def test_acme_issues_keeps_renews_and_outlasts_its_authority(tmp_path, start):
     _, root = authority()
     eventually(lambda: shown(port, "a.test", root))
     eventually(lambda: not is_failing())
+
+
+def test_a_certificate_serves_on_while_that_for_an_added_host_cannot_be_had(tmp_path, start):
+    port, acme, _, authority = pebble_for(tmp_path, start, life=86400)
+    pebble, root = authority()
+    config = f'{acme}[[listener]]\naddress = "127.0.0.1:{port}"\n[[site]]\nhosts = ["a.test"]\ntls = "acme"\n{ROUTE}'
+    (tmp_path / "a.toml").write_text(config)
+    node, admin = serve(start)
+    first = eventually(lambda: shown(port, "a.test", root))
+    pebble.kill()
+
+    (tmp_path / "a.toml").write_text(config.replace('"a.test"', '"b.test", "a.test"'))
+    subprocess.run([BINARY, "reload", "--admin", admin], cwd=tmp_path, check=True)
+    assert shown(port, "a.test", root) == first
+
+    node.terminate()
+    node.wait()
+    serve(start)
+    assert shown(port, "a.test", root) == first
 
 
 HOOK = """#!{python}

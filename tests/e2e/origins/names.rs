@@ -93,3 +93,33 @@ async fn a_name_is_followed_by_its_ttl_and_its_last_answer_outlasts_the_dns_serv
         .await;
     assert_eq!(client.get("/").await.text(), "b");
 }
+
+#[tokio::test]
+async fn a_name_may_have_an_underscore() {
+    let (app, socket) = (
+        Named::start("app").await,
+        UdpSocket::bind("127.0.0.1:0").await.unwrap(),
+    );
+    let node = Node::routing(&format!(
+        "origins = [\"http://my_app.test:{}\"]",
+        app.address.port()
+    ));
+    let node = node.top(&format!(
+        "dns_servers = [\"{}\"]",
+        socket.local_addr().unwrap()
+    ));
+    let _server = AbortOnDropHandle::new(tokio::spawn(dns_server(
+        Arc::new(Mutex::new((Some(1), 0))),
+        socket,
+    )));
+
+    assert_eq!(
+        node.start()
+            .await
+            .client(Protocol::H2)
+            .get("/")
+            .await
+            .text(),
+        "app"
+    );
+}

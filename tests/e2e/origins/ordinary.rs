@@ -118,3 +118,40 @@ async fn a_silent_http2_connection_is_retired() {
         assert!(failures < 3);
     }
 }
+
+#[tokio::test]
+async fn a_post_that_crosses_an_http3_origins_goaway_is_sent_again() {
+    const SETTINGS: &[u8] = &[0, 4, 0];
+    const GOAWAY: &[u8] = &[7, 1, 0];
+    const STATUS_200: &[u8] = &[1, 3, 0, 0, 0xd9];
+    let identity = tls::Identity::new("127.0.0.1");
+    let crypto = quinn::crypto::rustls::QuicServerConfig::try_from(identity.server("h3")).unwrap();
+    let config = quinn::ServerConfig::with_crypto(std::sync::Arc::new(crypto));
+    let origin = quinn::Endpoint::server(config, ([127, 0, 0, 1], 0).into()).unwrap();
+    let keys = format!(
+        "origins = [\"https://{}\"]\norigin_protocol = \"h3\"\norigin_ca = \"origin.pem\"",
+        origin.local_addr().unwrap()
+    );
+    let node = Node::routing(&keys)
+        .file("origin.pem", &identity.cert)
+        .start()
+        .await;
+    let response = node
+        .client(Protocol::H2)
+        .start(Method::POST, "/", full("order"));
+    let next = async || {
+        let connection = origin.accept().await.unwrap().await.unwrap();
+        let mut control = connection.open_uni().await.unwrap();
+        control.write_all(SETTINGS).await.unwrap();
+        (control, connection.accept_bi().await.unwrap())
+    };
+
+    let (mut control, _unread) = soon(next()).await;
+    control.write_all(GOAWAY).await.unwrap();
+    let (_control, (mut send, mut receive)) = soon(next()).await;
+
+    assert!(receive.read_to_end(9999).await.unwrap().ends_with(b"order"));
+    send.write_all(STATUS_200).await.unwrap();
+    send.finish().unwrap();
+    assert_eq!(soon(response).await.unwrap().status(), 200);
+}

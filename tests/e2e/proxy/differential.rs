@@ -142,19 +142,26 @@ fn result(reply: Reply) -> (u16, Vec<String>, usize, u64) {
     )
 }
 
-async fn compare(protocol: Protocol, keys: &str) {
+async fn through_node(protocol: Protocol, keys: &str) {
     let origin = Origin::start().await;
     let node = Node::proxying(&origin)
         .route(keys)
         .top("cache.memory = \"16MiB\"")
         .start()
         .await;
-    let (direct, proxied) = (
-        Client::new(Protocol::H1, origin.address, None),
+    compare(
+        origin,
         node.client(protocol),
-    );
+        protocol as u64,
+        keys.contains("cache"),
+    )
+    .await;
+}
+
+async fn compare(origin: Origin, proxied: Client, seed: u64, is_cached: bool) {
+    let direct = Client::new(Protocol::H1, origin.address, None);
     let _origin = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(serve(origin)));
-    let mut rng = Rng::with_seed(protocol as u64);
+    let mut rng = Rng::with_seed(seed);
 
     for step in 0..400 {
         let mut path = format!("/{}", rng.u8(..50));
@@ -209,7 +216,7 @@ async fn compare(protocol: Protocol, keys: &str) {
 
         let (ours, mut theirs) = (ask(with(&proxied)).await, ask(with(&direct).anew()).await);
         // A miss asks for the whole, to store it. If it cannot be stored, the client gets that.
-        if keys.contains("cache") && (ours.0, theirs.0) == (200, 304) {
+        if is_cached && (ours.0, theirs.0) == (200, 304) {
             theirs = ask(direct.anew()).await;
         }
         assert_eq!(ours, theirs, "step {step}: {method} {path} {fields:?}");
@@ -218,10 +225,47 @@ async fn compare(protocol: Protocol, keys: &str) {
 
 #[apply(every_protocol)]
 async fn without_the_cache(protocol: Protocol) {
-    compare(protocol, "").await;
+    through_node(protocol, "").await;
 }
 
 #[apply(every_protocol)]
 async fn with_the_cache(protocol: Protocol) {
-    compare(protocol, "cache = true\ncompress = true").await;
+    through_node(protocol, "cache = true\ncompress = true").await;
+}
+
+/// The same exchanges, to show that they ask nothing of us that the peer does not do.
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn through_nginx() {
+    let folder = tempfile::TempDir::new().unwrap();
+    for seed in 0..4 {
+        let origin = Origin::start().await;
+        let address = std::net::TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap();
+        let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|it| format!("{it}_temp_path {it};"));
+        let config = format!(
+            "daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {} server {{ listen {address}; \
+             location / {{ proxy_pass http://{}; proxy_http_version 1.1; }} }} }}",
+            paths.concat(),
+            origin.address
+        );
+        std::fs::write(folder.path().join("nginx.conf"), config).unwrap();
+        let mut nginx = tokio::process::Command::new("nginx");
+        nginx
+            .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
+            .arg(folder.path());
+        let _nginx = nginx.kill_on_drop(true).spawn().unwrap();
+        eventually(async || tokio::net::TcpStream::connect(address).await.is_ok()).await;
+
+        compare(
+            origin,
+            Client::new(Protocol::H1, address, None),
+            seed,
+            false,
+        )
+        .await;
+    }
 }

@@ -44,3 +44,31 @@ async fn cancelling_responses_that_have_begun_is_no_flood(protocol: Protocol) {
 
     assert_eq!(node.metric("menshen_connections_refused_total").await, 0);
 }
+
+#[tokio::test]
+async fn small_messages_wait_within_their_window() {
+    let (origin, mut judge) = (Origin::start().await.echoing(), Origin::start().await);
+    let guard = format!(
+        "forward_auth = {{ url = \"http://{}/\", timeout = \"60s\" }}",
+        judge.address
+    );
+    let node = Node::proxying(&origin).route(&guard).start().await;
+    let (upload, body) = feed();
+    let response = node.client(Protocol::H2).start(Method::POST, "/", body);
+    let asked = judge.next().await;
+
+    for _ in 0..30_000 {
+        assert!(soon(upload.send(vec![b'm'; 32])).await);
+    }
+    drop(upload);
+    asked.say("");
+
+    assert_eq!(
+        Reply::read(response.await.unwrap())
+            .await
+            .unwrap()
+            .body
+            .len(),
+        960_000
+    );
+}

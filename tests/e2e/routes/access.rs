@@ -58,6 +58,7 @@ async fn a_key_is_needed_is_kept_from_the_origin_and_has_its_own_limit_cache_and
         usage[0]["name"] == "app" && usage[1]["name"] == "shop" && usage[1]["requests"] == 3,
         "{usage}"
     );
+    assert_eq!(usage[0]["origin_bytes"], "from the origin".len());
 
     node.reload(&shop_line, "").await;
     assert_eq!(client.bearer(&shop).get("/").await.status, 401);

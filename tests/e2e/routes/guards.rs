@@ -160,3 +160,50 @@ async fn revoking_a_key_ends_its_streams_and_no_others_in_every_process(protocol
     other.0.send("data: on\n\n").await;
     assert_eq!(next_chunk(&mut other.1).await, "data: on\n\n");
 }
+
+#[apply(both_quic_stacks)]
+async fn an_address_that_the_client_has_not_proved_is_on_no_list(protocol: Protocol) {
+    let node = Node::routing("reply = \"secret\"\nallow = [\"127.0.0.2\"]")
+        .start()
+        .await;
+    let bind = async |address| tokio::net::UdpSocket::bind(address).await.unwrap();
+    let (near, own, deaf) = (
+        bind("127.0.0.1:0").await,
+        bind("127.0.0.1:0").await,
+        bind("127.0.0.2:0").await,
+    );
+    let client = Client::new(
+        protocol,
+        near.local_addr().unwrap(),
+        Some(node.path("data/ca.pem")),
+    );
+    let is_forging = std::cell::Cell::new(false);
+    let relay = async {
+        let (mut up, mut down, mut sender) = ([0; 2000], [0; 2000], None);
+        loop {
+            tokio::select! {
+                Ok((length, from)) = near.recv_from(&mut up) => {
+                    sender = Some(from);
+                    let socket = if is_forging.get() { &deaf } else { &own };
+                    socket.send_to(&up[..length], node.address(protocol)).await.unwrap();
+                }
+                Ok(length) = own.recv(&mut down) => drop(near.send_to(&down[..length], sender.unwrap()).await),
+            }
+        }
+    };
+    let asking = async {
+        for _ in 0..3 {
+            assert_eq!(client.get("/").await.status, 403);
+        }
+        is_forging.set(true);
+        let _asked = client.start(Method::GET, "/", empty());
+        node.metric_reaches("menshen_responses_total", 4).await;
+    };
+    tokio::select! { () = asking => {}, () = relay => {} }
+
+    assert_eq!(
+        node.metric("menshen_responses_total{site=\"*\",status=\"4xx\"")
+            .await,
+        4
+    );
+}

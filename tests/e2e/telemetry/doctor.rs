@@ -260,3 +260,24 @@ async fn a_saturated_engine_is_found() {
     };
     assert!(said.contains("recognition.threads"), "{said}");
 }
+
+#[tokio::test]
+async fn a_failing_site_is_found() {
+    let node = Node::routing("origins = [\"http://127.0.0.1:1\"]")
+        .start()
+        .await;
+    let client = node.client(Protocol::H2);
+    let said = diagnosis(&node, "site_failing", async || drop(client.get("/").await));
+    assert!(said.await.contains("requests failed"));
+}
+
+#[tokio::test]
+async fn cookies_that_cost_a_route_its_hits_are_found() {
+    let mut origin = Origin::start().await;
+    let node = crate::cache::caching(&origin).start().await;
+    let client = node.client(Protocol::H2).with("cookie", "_ga=1");
+    let said = diagnosis(&node, "cookies_defeat_cache", async || {
+        crate::cache::miss(&client, &mut origin, "/", &[crate::cache::FRESH], "page").await;
+    });
+    assert!(said.await.contains("cache_ignore_cookies"));
+}

@@ -134,3 +134,20 @@ async fn only_sampled_traces_are_exported_and_a_busy_collector_is_tried_again() 
     reaches(&node, "menshen_telemetry_dropped_total{output=\"otlp\"}", 1).await;
     node.logs("the collector answered 400").await;
 }
+
+#[tokio::test]
+async fn a_collectors_retry_after_is_obeyed_and_its_rejected_spans_are_counted() {
+    const THREE_REJECTED: &[u8] = &[0x0a, 2, 0x08, 3];
+    let (origin, mut collector) = (Origin::start().await.echoing(), Origin::start().await);
+    let otlp = format!("telemetry.otlp.url = \"http://{}\"", collector.address);
+    let node = Node::proxying(&origin).top(&otlp).start().await;
+    traced(&node.client(Protocol::H2)).get("/").await;
+
+    let mut visit = collector.next().await;
+    let refused = std::time::Instant::now();
+    visit.respond(429, &[("retry-after", "3")], empty());
+    collector.next().await.say(THREE_REJECTED);
+
+    assert!(refused.elapsed() >= ms(3000));
+    reaches(&node, "menshen_telemetry_dropped_total{output=\"otlp\"}", 3).await;
+}

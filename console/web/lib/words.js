@@ -58,7 +58,14 @@ export const WORDS = {
     queued: "Stored, to be matched later",
   },
   /** @satisfies {Record<Api["Role"], string>} */
-  role: { owner: "Owner", operator: "Operator", enroller: "Enroller", auditor: "Auditor", subscriber: "Subscriber", monitor: "Monitor" },
+  role: {
+    owner: "Owner",
+    operator: "Operator",
+    enroller: "Enroller",
+    auditor: "Auditor",
+    subscriber: "Subscriber",
+    monitor: "Monitor",
+  },
   /** @satisfies {Record<Api["Status"], string>} */
   status: { active: "Active", suspended: "Suspended", blocked: "Blocked" },
   /** @satisfies {Record<Api["Purpose"], string>} */

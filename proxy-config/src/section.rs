@@ -286,7 +286,11 @@ impl<'a> Section<'a> {
             return Vec::new();
         };
         let problem = match value.get_ref() {
-            DeValue::Array(items) if items.is_empty() => "the list is empty".to_owned(),
+            DeValue::Array(items) if items.is_empty() => {
+                let suggestion = format!("list at least one entry, like {}", T::EXAMPLE);
+                self.reject(key, "the list is empty", suggestion);
+                return Vec::new();
+            }
             DeValue::Array(items) => {
                 return items
                     .iter()

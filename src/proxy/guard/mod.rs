@@ -59,9 +59,12 @@ impl Keys {
     /// Leaves the key's name in the place of the key. Only hashes are compared, so the time that it
     /// takes says nothing of a key.
     pub fn check(&self, headers: &mut HeaderMap) -> Result<(Rc<str>, Revocation), Failure> {
-        let (field, key) = match (headers.get(API_KEY), bearer(headers)) {
-            (Some(key), _) => (API_KEY, key.as_bytes()),
-            (None, Some(key)) => (AUTHORIZATION, key.as_bytes()),
+        if self.0.is_empty() {
+            return Err(Failure::BadKey("this route admits nobody"));
+        }
+        let key = match (headers.get(API_KEY), bearer(headers)) {
+            (Some(key), _) => key.as_bytes(),
+            (None, Some(key)) => key.as_bytes(),
             (None, None) => {
                 let how = "send an API key, as \"Authorization: Bearer KEY\" or \"X-API-Key: KEY\"";
                 return Err(Failure::BadKey(how));
@@ -72,7 +75,13 @@ impl Keys {
         if revocation.has_come() {
             return Err(REVOKED);
         }
-        headers.remove(field);
+        // Some clients send it both ways. Any other bearer token is the origin's.
+        if bearer(headers)
+            .is_some_and(|it| self.0.contains_key(digest(&SHA256, it.as_bytes()).as_ref()))
+        {
+            headers.remove(AUTHORIZATION);
+        }
+        headers.remove(API_KEY);
         headers.extend(HeaderValue::from_str(name).map(|name| (KEY_NAME, name)));
         Ok((name.clone(), revocation.clone()))
     }

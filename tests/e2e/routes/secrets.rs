@@ -95,3 +95,18 @@ async fn off_loopback_metrics_need_a_token_that_reads_nothing_else() {
         assert_eq!(monitor.get(path).await.status, 403, "{path}");
     }
 }
+
+#[tokio::test]
+async fn a_key_that_is_sent_both_ways_reaches_the_origin_in_neither() {
+    let (mut origin, (key, line)) = (Origin::start().await, api_key("shop").await);
+    let node = Node::proxying(&origin).route(&line).start().await;
+    let client = node.client(Protocol::H2).with("x-api-key", &key);
+
+    for (token, passes) in [(&key[..], false), ("the-origins-own", true)] {
+        let (head, _) = through(&client.bearer(token), "/", &mut origin, &[]).await;
+        assert_eq!(
+            ["authorization", "x-api-key"].map(|it| head.headers.contains_key(it)),
+            [passes, false]
+        );
+    }
+}

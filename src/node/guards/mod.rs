@@ -1,0 +1,79 @@
+//! Remembers which routes had a guard, so that none becomes public unless its config says so.
+
+mod opened;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use proxy_config::{Auth, Config};
+
+use self::opened::{SiteRecord, opened};
+use crate::net::tls::write_whole;
+
+const FILE: &str = "guards.json";
+
+/// A config's routes, if any had a guard.
+#[derive(Debug, Default, PartialEq)]
+pub struct Guards(Vec<SiteRecord>);
+
+fn file(config: &Config) -> PathBuf {
+    config.data_dir.join(FILE)
+}
+
+impl Guards {
+    pub fn of(config: &Config) -> Self {
+        let sites = Vec::from_iter(config.sites.iter().map(SiteRecord::of));
+        match sites.iter().any(SiteRecord::has_guard) {
+            true => Self(sites),
+            false => Self::default(),
+        }
+    }
+
+    /// Those of the last config that this data folder served.
+    pub fn read(config: &Config) -> Result<Self> {
+        let file = file(config);
+        let read = || Ok::<_, anyhow::Error>(Self(serde_json::from_slice(&std::fs::read(&file)?)?));
+        match file.exists() {
+            true => read().map_err(|error| {
+                error.context(format!(
+                    "cannot read {file:?}; delete it, if the config has every guard that it should"
+                ))
+            }),
+            false => Ok(Self::default()),
+        }
+    }
+
+    /// A full disk must not stop a reload, which may be what revokes a key.
+    pub fn save(config: &Config) {
+        let now = Self::of(config);
+        if Self::read(config).ok().as_ref() != Some(&now) {
+            let text = serde_json::to_string(&now.0).unwrap_or_default();
+            if let Err(error) = write_whole(&file(config), &text, 0o600) {
+                tracing::warn!("cannot note which routes are guarded: {error}");
+            }
+        }
+    }
+
+    /// For a reload or an upgrade.
+    pub fn check(&self, config: &Config) -> Result<()> {
+        match opened(&self.0, config).into_iter().next() {
+            Some(opened) => bail!(opened.reason),
+            None => Ok(()),
+        }
+    }
+
+    /// For a start, at which the other routes must serve.
+    pub fn shut(&self, mut config: Config) -> Config {
+        for opened in opened(&self.0, &config) {
+            tracing::error!("{}; until then it admits nobody", opened.reason);
+            let routes = &mut config.sites[opened.site].routes;
+            let mut shut = routes[opened.route].clone();
+            (shut.path, shut.auth) = (opened.path, Some(Auth::Keys(Vec::new())));
+            match routes.iter_mut().find(|it| it.name() == shut.name()) {
+                Some(own) => *own = shut,
+                None => routes.push(shut),
+            }
+        }
+        config
+    }
+}

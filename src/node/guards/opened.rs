@@ -1,0 +1,283 @@
+//! Which routes of a new config would take, from anyone, requests that needed a key or an address.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use proxy_config::{Config, HostMap, Route, Service, Site};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct SiteRecord {
+    hosts: Vec<String>,
+    routes: Vec<RouteRecord>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct RouteRecord {
+    path: String,
+    name: String,
+    has_conditions: bool,
+    origins: Vec<String>,
+    access: Access,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Access {
+    Guarded,
+    /// It gives nothing away, or has tokens of its own as the gate API does.
+    NeedsNone,
+    Public,
+    Open,
+}
+
+pub struct Opened {
+    pub site: usize,
+    pub route: usize,
+    /// How much of that route is to be shut.
+    pub path: String,
+    pub reason: String,
+}
+
+impl SiteRecord {
+    pub fn of(site: &Site) -> Self {
+        Self {
+            hosts: site.hosts.iter().map(ToString::to_string).collect(),
+            routes: (site.routes.iter().map(|route| RouteRecord::of(site, route))).collect(),
+        }
+    }
+
+    pub fn has_guard(&self) -> bool {
+        self.routes.iter().any(RouteRecord::is_guarded)
+    }
+
+    /// The length of the longest prefix that takes every request for this path.
+    fn nearest(&self, path: &str) -> usize {
+        let around =
+            (self.routes.iter()).filter(|it| !it.has_conditions && path.starts_with(&it.path));
+        around.map(|it| it.path.len()).max().unwrap_or(0)
+    }
+}
+
+impl RouteRecord {
+    fn of(site: &Site, route: &Route) -> Self {
+        let access = if route.is_closed()
+            || matches!(route.service, Service::Gates | Service::Redirect(_))
+        {
+            Access::NeedsNone
+        } else if route.is_guarded() || site.addresses.has_allow() {
+            Access::Guarded
+        } else if route.public {
+            Access::Public
+        } else {
+            Access::Open
+        };
+        let name = |origin: &proxy_config::Origin| match &origin.host[..] {
+            "127.0.0.1" | "::1" => format!("localhost:{}", origin.port),
+            host => format!("{host}:{}", origin.port),
+        };
+        Self {
+            path: route.path.clone(),
+            name: route.name(),
+            has_conditions: !route.conditions.is_empty(),
+            origins: match &route.service {
+                Service::Proxy(upstream) => upstream.origins().map(name).collect(),
+                _ => Vec::new(),
+            },
+            access,
+        }
+    }
+
+    fn is_guarded(&self) -> bool {
+        self.access == Access::Guarded
+    }
+
+    fn shares_origin_with(&self, other: &Self) -> bool {
+        self.origins.iter().any(|it| other.origins.contains(it))
+    }
+}
+
+pub fn opened(before: &[SiteRecord], config: &Config) -> Vec<Opened> {
+    let (now, hosts) = (
+        Vec::from_iter(config.sites.iter().map(SiteRecord::of)),
+        HostMap::new(&config.sites),
+    );
+    let listed = now
+        .iter()
+        .enumerate()
+        .flat_map(|(index, site)| site.hosts.iter().map(move |host| (host, index)));
+    let listed = HashMap::<_, _>::from_iter(listed);
+    let known = HashSet::<_>::from_iter(before.iter().flat_map(|site| &site.hosts));
+    let named_anew = Vec::from_iter(
+        (0..now.len()).filter(|it| now[*it].hosts.iter().any(|host| !known.contains(host))),
+    );
+
+    let mut found = Vec::new();
+    for old in before.iter().filter(|it| it.has_guard()) {
+        // Those that may have its requests now, and whether each has one of its names.
+        let mut heirs = BTreeMap::new();
+        for host in &old.hosts {
+            if host.starts_with('*') || !listed.contains_key(host) {
+                for site in named_anew.iter().copied().chain(hosts.site_of(host)) {
+                    heirs.entry(site).or_insert(false);
+                }
+            }
+            heirs.extend(listed.get(host).map(|site| (*site, true)));
+        }
+        for (site, is_same) in heirs
+            .into_iter()
+            .filter(|(site, _)| now[*site].routes != old.routes)
+        {
+            for (was, route) in opened_in(old, &now[site], is_same) {
+                let open = &now[site].routes[route];
+                let how = match open.access {
+                    Access::Public => format!(
+                        "give {} itself public = true, and reload, before you remove it",
+                        was.name
+                    ),
+                    _ => format!(
+                        "give route {} a guard, or api_keys = {{}} to admit nobody, or public = true",
+                        open.name
+                    ),
+                };
+                let name = config.sites[site].name();
+                found.push(Opened {
+                    site,
+                    route,
+                    path: if was.path.starts_with(&open.path) {
+                        &was.path
+                    } else {
+                        &open.path
+                    }
+                    .clone(),
+                    reason: format!(
+                        "{} had a guard, and would now be open to anyone on site {name}; {how}",
+                        was.name
+                    ),
+                });
+            }
+        }
+    }
+    found
+}
+
+/// Each guarded route of `old`, with the place of each route of `new` that opens some of it.
+fn opened_in<'a>(
+    old: &'a SiteRecord,
+    new: &SiteRecord,
+    is_same: bool,
+) -> Vec<(&'a RouteRecord, usize)> {
+    let earlier = HashMap::<_, _>::from_iter(old.routes.iter().map(|it| (&it.name, it)));
+    let names = HashSet::<_>::from_iter(new.routes.iter().map(|it| &it.name));
+    let mut found = Vec::new();
+    for was in old.routes.iter().filter(|it| it.is_guarded()) {
+        let nearest = (!names.contains(&was.name)).then(|| new.nearest(&was.path));
+        for (index, route) in new.routes.iter().enumerate() {
+            let before = earlier.get(&route.name);
+            let itself = before.filter(|_| is_same);
+            let shares = route.shares_origin_with(was)
+                || itself.is_some_and(|it| it.shares_origin_with(was));
+            // It has the paths of one that is gone.
+            let inherits = shares
+                && nearest
+                    .is_some_and(|it| route.path.len() >= it && was.path.starts_with(&route.path));
+            let opens = match route.access {
+                Access::Guarded | Access::NeedsNone => false,
+                // That word was for something else, if it was there already.
+                Access::Public => inherits && itself.is_some_and(|it| it.access == Access::Public),
+                Access::Open if !(is_same || shares) => false,
+                Access::Open if route.name == was.name || inherits => true,
+                Access::Open
+                    if before.is_some_and(|it| !it.origins.is_empty())
+                        || route.origins.is_empty() =>
+                {
+                    false
+                }
+                Access::Open => {
+                    let is_within = route.path.starts_with(&was.path)
+                        && old.nearest(&route.path) <= was.path.len();
+                    let was_open =
+                        |it: &RouteRecord| !it.is_guarded() && it.shares_origin_with(was);
+                    is_within || shares && nearest.is_some() && !old.routes.iter().any(was_open)
+                }
+            };
+            found.extend(opens.then_some((was, index)));
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Routes are parted by `,`. Each has a path, and then its origin's port and its other keys. `@` begins a site.
+    fn config(routes: &str) -> Config {
+        let table = |text: &str| {
+            let mut words = text.split_whitespace();
+            let first = words.next().unwrap();
+            if let Some(host) = first.strip_prefix('@') {
+                return format!("[[site]]\nhosts = [{host:?}]\n");
+            }
+            let line = |word| match word {
+                "key" => "api_keys = {}\n".into(),
+                "public" => "public = true\n".into(),
+                "canary" => "match_headers.x-canary = true\n".into(),
+                "text" => "reply = \"up\"\n".into(),
+                "local" => "origins = [\"http://localhost:1\"]\n".into(),
+                port => format!("origins = [\"http://127.0.0.1:{port}\"]\n"),
+            };
+            format!(
+                "[[site.route]]\npath = {first:?}\n{}",
+                String::from_iter(words.map(line))
+            )
+        };
+        let text = String::from_iter(routes.split(',').map(table));
+        Config::parse(&text, "/".as_ref()).unwrap()
+    }
+
+    #[test]
+    fn an_edit_opens_exactly_what_it_takes_from_a_guard() {
+        for (old, new, shut) in [
+            ("@*, /api/ 1 key", "@*, /api/ 2", "/api/"),
+            ("@*, /api/ 1 key", "@*, /api/ 1 public", ""),
+            ("@*, /api/ 1 key", "@*, /api/a/ 1 key, /api/b/ 1", "/api/b/"),
+            ("@*, /api/ 1 key", "@*, /v2/ 1", "/v2/"),
+            ("@*, /api/ 1 key", "@*, /v2/ 1 key, /site/ 2", ""),
+            (
+                "@*, /api/ 1 key",
+                "@*, /api/ 1 key, /api/ 2 canary",
+                "/api/",
+            ),
+            (
+                "@*, /api/ 1 key",
+                "@*, /api/ 1 key, /api/docs/ 1",
+                "/api/docs/",
+            ),
+            (
+                "@*, /api/ 1 key",
+                "@*, /api/ 1 key, /api/docs/ 1 public, /api/up text, /up 1",
+                "",
+            ),
+            (
+                "@*, / 1 key, /docs/ 1",
+                "@*, / 1 key, /docs/ 2, /docs/img/ 1",
+                "",
+            ),
+            ("@*, / 1, /in/ 1 key", "@*, / 1", "/in/"),
+            ("@*, / 1, /in/ 1 key", "@*, / 2", "/in/"),
+            ("@*, / local, /in/ 1 key", "@*, / local", "/in/"),
+            ("@*, / 1, /in/ 2 key", "@*, / 1", ""),
+            ("@*, / 1, /in/ 1 key", "@*, / 1 public", ""),
+            ("@*, / 1 public, /in/ 1 key", "@*, / 1 public", "/in/"),
+            ("@*, / 1, /in/ 1 key", "@*, / 1, /in/ 1 key canary", "/in/"),
+            ("@a.test, / 1, /in/ 1 key", "@b.test, / 1, /in/ 1", "/in/"),
+            ("@a.test, / 1, /in/ 1 key", "@b.test, / 1, /in/ 1 key", ""),
+            ("@*, / 1 key", "@*, / 1 key, @a.test, / 1", "/"),
+            ("@*, / 1 key", "@*, / 1 key, @a.test, / 2", ""),
+            ("@*, / 2, @a.test, / 1 key", "@*, / 2", ""),
+        ] {
+            let before = Vec::from_iter(config(old).sites.iter().map(SiteRecord::of));
+            let found = Vec::from_iter(opened(&before, &config(new)).into_iter().map(|it| it.path));
+            assert_eq!(found.join(" "), shut, "from {old} to {new}");
+        }
+    }
+}

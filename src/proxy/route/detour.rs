@@ -60,6 +60,14 @@ impl Detour {
     }
 }
 
+/// Most plain-text origins are web servers, so one keeps reflection only if its route names HTTP/2.
 fn may_serve_grpc(route: &Route) -> bool {
-    matches!(&route.service, Service::Proxy(upstream) if upstream.protocol != OriginProtocol::H1)
+    let Service::Proxy(upstream) = &route.service else {
+        return false;
+    };
+    match upstream.protocol {
+        OriginProtocol::H1 => false,
+        OriginProtocol::Auto => upstream.origins().any(|origin| origin.tls),
+        OriginProtocol::H2 | OriginProtocol::H3 => true,
+    }
 }

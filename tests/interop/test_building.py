@@ -65,6 +65,7 @@ def test_the_document_is_valid_and_the_node_keeps_to_it(api):
         ("PUT", "calendars/{id}", {"holidays": ["2026-10-01..2026-10-07"], "workdays": ["2026-10-10"]}),
         ("PUT", "schedules/{id}", {"hours": ["mon-fri 08:00-19:00"], "calendar": None}),
         ("PUT", "shifts/{id}", {"hours": ["09:00-18:00"]}),
+        ("PUT", "people/{id}", {"name": "Ann", "groups": ["guards"]}),
         ("PUT", "zones/{id}", {"schedule": "a", "group_schedules": {"guards": "always"}}),
         ("PUT", "people/{id}", {"name": "Ann", "consent": True, "cards": ["1"], "shift": "a", "valid_until": None}),
         ("POST", "gates", {"id": "a", "region": {"x": 0, "y": 0, "width": 1, "height": 1}}),

@@ -226,6 +226,8 @@ def test_names_made_of_markup_stay_text_and_erasing_asks_first(node, page):
 
 def test_a_manager_sets_up_rules_a_gate_people_and_a_visitor_and_exports_attendance(node, page):
     node.start()
+    for group in ("研发", "guards"):
+        node.run("people", "groups", "--add", group)
     enter(page, node)
     dialog = page.get_by_role("dialog")
     for tab, add, fields in [

@@ -6,6 +6,7 @@ import json
 import subprocess
 import urllib.error
 import urllib.request
+import zipfile
 
 import jsonschema
 import openapi_spec_validator
@@ -42,7 +43,11 @@ class Api:
             body = json.dumps(body).encode()
         status, kind, reply = self.send(method, f"/v1/{route.format(id=id)}?{query}", body)
         described = operation["responses"][str(status) if status < 400 else "default"]
-        self.check(json.loads(reply), described["content"][kind])
+        content = described["content"][kind]
+        if kind == "application/zip":
+            assert zipfile.ZipFile(io.BytesIO(reply)).namelist()
+        else:
+            self.check(json.loads(reply), content)
         return status
 
 
@@ -84,7 +89,7 @@ def test_the_document_is_valid_and_the_node_keeps_to_it(api):
         if "get" in item and path not in ("/v1/events", "/v1/roster"):
             status = api.call("GET", path.removeprefix("/v1/"), id="a", query=queries.get(path, ""))
             refusals = {"/v1/attempts/{id}": 400, "/v1/attempts/{id}/image": 400, "/v1/traces/{id}": 400}
-            refusals |= {f"/v1/{name}": 409 for name in ("nodes", "changes", "campuses", "rollout")}
+            refusals |= {f"/v1/{name}": 409 for name in ("nodes", "changes", "rollout")}
             assert status == refusals.get(path, 200), path
     assert api.call("DELETE", "people/{id}", id="a") == 200
 

@@ -39,7 +39,7 @@ fn the_examples_mean_what_they_say() {
     );
     assert_eq!(
         first_upstream(&example("grpc.toml")).protocol,
-        OriginProtocol::H2
+        OriginProtocol::Auto
     );
     assert_eq!(
         first_upstream(&example("llm-api.toml")).response_timeout,

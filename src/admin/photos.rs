@@ -98,9 +98,7 @@ pub async fn delete(
     condition: IfMatch,
 ) -> Result<Json<Shown>, Problem> {
     let erased = admin.store.write(move |db| {
-        check_version(db, &id, &condition)?;
-        let person = Reach::of(db, &by)?.to_change(db, &id)?;
-        check_kept_here(db, &person)?;
+        let person = whose_face_to_erase(db, &by, &id, &condition)?;
         db.erase_face(person.key)?;
         log(
             db,
@@ -129,9 +127,7 @@ pub async fn delete_learned(
     condition: IfMatch,
 ) -> Result<Json<Shown>, Problem> {
     let erased = admin.store.write(move |db| {
-        check_version(db, &id, &condition)?;
-        let mut person = Reach::of(db, &by)?.to_change(db, &id)?;
-        check_kept_here(db, &person)?;
+        let mut person = whose_face_to_erase(db, &by, &id, &condition)?;
         if !db.enrols()? {
             return Err(StoreError::Managed.into());
         }
@@ -149,7 +145,15 @@ pub async fn delete_learned(
     erased.await
 }
 
-fn check_kept_here(db: &Db, person: &Person) -> Result<(), Problem> {
+/// The person, if the caller may change them as they now are and their face is kept here.
+fn whose_face_to_erase(
+    db: &Db,
+    by: &Grant,
+    id: &PersonId,
+    condition: &IfMatch,
+) -> Result<Person, Problem> {
+    check_version(db, id, condition)?;
+    let person = Reach::of(db, by)?.to_change(db, id)?;
     for campus in &person.profile.campuses {
         if db
             .campus(campus)?
@@ -161,7 +165,7 @@ fn check_kept_here(db: &Db, person: &Person) -> Result<(), Problem> {
             return Err(Problem::new(StatusCode::CONFLICT, "campus_pinned", detail));
         }
     }
-    Ok(())
+    Ok(person)
 }
 
 #[derive(Serialize, ToSchema)]

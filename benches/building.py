@@ -1,4 +1,4 @@
-"""A building's jobs on the release binary: an import, a search among ten million events, and a report.
+"""A building's jobs on the release binary: an import, and a search among ten million events.
 
 docs/performance.md has the method. It needs two cores, 4 GB of disk, and the Python that
 ../shared/acceptance/peers/install.sh brings. Exits 1 if a target is missed.
@@ -76,7 +76,8 @@ def fill(node: Node, start: datetime) -> None:
     node.stop()
     with closing(sqlite3.connect(node.data / "menshen.db", isolation_level=None)) as store:
         store.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -500000")
-        indexes = store.execute("SELECT name, sql FROM sqlite_schema WHERE name LIKE 'events_by_%'").fetchall()
+        own = "SELECT name, sql FROM sqlite_schema WHERE type = 'index' AND tbl_name = 'events' AND sql NOT NULL"
+        indexes = store.execute(own).fetchall()
         for name, _ in indexes:
             store.execute(f"DROP INDEX {name}")
         times = {"start": int(start.timestamp() * 1000), "step": DAYS * 86_400_000 // EVENTS}
@@ -96,7 +97,6 @@ def searching() -> bool:
     with Node() as node:
         roster = "id,name\n" + "".join(f"p{each},Person {each}\n" for each in range(STAFF))
         node.admin.post("/v1/roster", content=roster).raise_for_status()
-        node.admin.put("/v1/shifts/default", json={"hours": ["mon-fri 09:00-18:00"]}).raise_for_status()
         fill(node, start)
         print(f"{EVENTS:,} events in {(node.data / 'menshen.db').stat().st_size / 1e9:.1f} GB")
         for case in ("A gate in one minute", "A person in one day", "Everything in one minute"):
@@ -113,11 +113,6 @@ def searching() -> bool:
                 found += len(reply.json()["events"])
             slowest[case] = max(times)
             print(f"{case}: median {median(times):.1f} ms, slowest {max(times):.1f}; {found} events in 200 answers")
-        month = {"month": f"{start + timedelta(days=100):%Y-%m}", "format": "xlsx"}
-        reply = node.admin.get("/v1/attendance", params=month, timeout=300).raise_for_status()
-        print(
-            f"A month of {STAFF:,} people as xlsx: {reply.elapsed.total_seconds():.1f} s, {len(reply.content):,} bytes"
-        )
         print(f"Erasing a person: {node.admin.delete('/v1/people/p7').elapsed.total_seconds() * 1000:.0f} ms")
     return max(slowest.values()) < 100
 

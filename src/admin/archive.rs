@@ -89,15 +89,21 @@ pub async fn export(
 
 fn records(db: &Db, person: Person) -> Result<Files, StoreError> {
     let (key, profile) = (person.key, person.profile.clone());
+    let corrections = attendance::corrections::all_of(db, &person)?;
     let mut record = json!(people::show(db, person)?);
     record["consent_withdrawn_at"] = json!(profile.withdrawn_at);
     record["learning_consented_at"] = json!(profile.learning_consented_at);
     record["former_cards"] = json!(profile.former_cards);
     record["last_roster"] = json!(profile.listing);
-    let corrections = db
-        .corrections(key, &(Date::ZERO..=Date::MAX))?
-        .into_iter()
-        .map(attendance::show);
+    record["history"] = json!(super::history::of(&profile))["history"].take();
+    let mut closed = Vec::new();
+    for month in db.months_naming(&profile.id)? {
+        closed.extend(
+            db.timesheet::<Value>(month, key)?
+                .map(|it| json!({ "month": month, "timesheet": it })),
+        );
+    }
+    let days = db.day_records(key, &(Date::ZERO..=Date::MAX))?;
     let own = db
         .phones_of(key)?
         .into_iter()
@@ -112,7 +118,9 @@ fn records(db: &Db, person: Person) -> Result<Files, StoreError> {
     let mut files = vec![
         json_file("person", record),
         json_file("events", events(db, key)?.into()),
-        json_file("corrections", json!(Vec::from_iter(corrections))),
+        json_file("corrections", json!(corrections)),
+        json_file("leave-and-rota", json!(days)),
+        json_file("closed-months", closed.into()),
         json_file("phones", json!(phones)),
         json_file("templates", templates.collect()),
         json_file("audit", audit_entries(db, key)?.into()),

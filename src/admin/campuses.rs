@@ -2,19 +2,23 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
+use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::input::{Id, JsonBody};
+use super::attendance::dating::{Dating, Noted, refuse_if_any};
+use super::input::{Id, JsonBody, Params};
 use super::problems::{bad_request, in_use};
 use super::{By, Shared, log};
 use crate::exchange::Problem;
 use crate::fleet::centre::nats_name;
 use crate::sheet::Encoding;
 use crate::store::fleet::Campus;
-use crate::store::{CampusId, CampusSettings, Db, Faces, StoreError, nullable};
+use crate::store::{
+    CampusId, CampusSettings, Dated, Db, Faces, Period, StoreError, named_time_zone, nullable,
+};
 
 /// Fields left out keep their values.
 #[derive(Deserialize, ToSchema)]
@@ -36,7 +40,7 @@ pub struct Update {
 pub struct Shown {
     id: CampusId,
     faces: Faces,
-    /// That its doors go by, such as Asia/Shanghai. Null: each node's own.
+    /// That its doors and its attendance go by, such as Asia/Shanghai.
     time_zone: Option<String>,
     /// Of its rosters, and the names in its zips, where they are not UTF-8.
     encoding: Option<String>,
@@ -49,6 +53,7 @@ fn show(db: &Db, id: &CampusId) -> Result<Shown, StoreError> {
         id,
         time_zone,
         encoding,
+        ..
     } = db.campus_settings(id)?;
     Ok(Shown {
         faces: db.campus_or_new(&id)?.faces,
@@ -78,35 +83,93 @@ pub async fn list(State(admin): Shared) -> Result<Json<Campuses>, Problem> {
 }
 
 /// Add a campus, or set its time zone, the encoding of its files, or where its faces are kept
-#[utoipa::path(put, path = "/v1/campuses/{id}", request_body = Update, responses((status = 200, body = Shown)))]
+#[utoipa::path(put, path = "/v1/campuses/{id}", params(Dating), request_body = Update, responses((status = 200, body = Shown)))]
 pub async fn put(
     State(admin): Shared,
     Extension(by): By,
     Id(id): Id<CampusId>,
+    Params(dating): Params<Dating>,
     JsonBody(update): JsonBody<Update>,
-) -> Result<Json<Shown>, Problem> {
+) -> Result<Json<Noted<Shown>>, Problem> {
     if update.faces.is_some() {
         admin.centre()?;
     }
+    let named = update
+        .time_zone
+        .map(|it| it.map(known_time_zone).transpose())
+        .transpose()?;
+    if let Some((from, name)) = dating
+        .from
+        .filter(|_| !dating.is_confirmed())
+        .zip(named.clone())
+    {
+        let own = id.clone();
+        let new = admin
+            .store
+            .read_bulk(move |db| with_time_zone(db, &own, name, dating))
+            .await?;
+        let names = new.earlier_time_zones.or(new.time_zone.map(Dated::new));
+        if let Some(zones) = names
+            .map(|it| it.try_map(|name| named_time_zone(name)))
+            .transpose()?
+        {
+            let adopt = move |rules: &mut crate::attendance::Rulebook| {
+                drop(rules.time_zones.insert(new.id.clone(), zones.clone()))
+            };
+            refuse_if_any(admin.alterations(from, adopt).await?)?;
+        }
+    }
     let saved = admin.store.write(move |db| {
         let old = db.campus_settings(&id)?;
-        db.put_campus_settings(&CampusSettings {
-            time_zone: update
-                .time_zone
-                .map_or(Ok(old.time_zone), |it| it.map(known_time_zone).transpose())?,
-            encoding: update
-                .encoding
-                .map_or(old.encoding, |it| it.map(|it| it.to_string())),
-            ..old
-        })?;
+        let mut new = named.map_or(Ok(old.clone()), |name| with_time_zone(db, &id, name, dating))?;
+        let is_from_today = new.earlier_time_zones != old.earlier_time_zones && dating.from.is_none();
+        let notices = is_from_today.then(|| "the days before today keep the time zone that they had; --from names an earlier day".to_owned());
+        if let Some(encoding) = update.encoding {
+            new.encoding = encoding.map(|it| it.to_string());
+        }
+        db.put_campus_settings(&new)?;
+        db.store_time_zones()?;
+        dating.from.map_or(Ok(()), |from| db.mark_revised(None, from..=Date::MAX))?;
         update
             .faces
             .map_or(Ok(()), |faces| place_faces(db, &id, faces))?;
         let shown = show(db, &id)?;
         log(db, &by, "campus.put", None, json!(shown))?;
-        Ok(Json(shown))
+        Ok(Json(Noted { record: shown, notices: Vec::from_iter(notices) }))
     });
     saved.await
+}
+
+/// With no name it takes the node's. Until it has had a punch, the zone has always held.
+fn with_time_zone(
+    db: &Db,
+    id: &CampusId,
+    name: Option<String>,
+    dating: Dating,
+) -> Result<CampusSettings, Problem> {
+    let (old, today) = (db.campus_settings(id)?, db.today_at(id)?);
+    let period = dating.period(today)?.unwrap_or(Period::starting(today));
+    if period.from > today || period.until.is_some() {
+        return Err(bad_request(
+            "doors change their time zone at once, so it takes no `until`, and no `from` after today",
+        ));
+    }
+    let (is_assumed, time_zone) = (name.is_none(), name.or(db.node_time_zone_name()));
+    let earlier = old
+        .earlier_time_zones
+        .clone()
+        .or(old.time_zone.clone().map(Dated::new));
+    let earlier = db.punched_span(id)?.and(earlier).zip(time_zone.clone());
+    let earlier_time_zones = earlier.and_then(|(mut names, name)| {
+        names.set(period, today, name);
+        names.if_changed()
+    });
+    Ok(CampusSettings {
+        time_zone,
+        is_assumed,
+        earlier_time_zones,
+        ..old
+    })
 }
 
 fn known_time_zone(name: String) -> Result<String, Problem> {

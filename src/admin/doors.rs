@@ -115,9 +115,11 @@ pub async fn order(
 #[derive(Serialize, ToSchema)]
 pub struct DoorCode {
     code: String,
+    /// When the next comes. This one is taken for 90 s more.
+    changes_at: Timestamp,
 }
 
-/// Show the code that phones scan at this door
+/// Show the code that phones scan at this door now
 #[utoipa::path(get, path = "/v1/gates/{id}/code", responses((status = 200, body = DoorCode)))]
 pub async fn code(
     State(admin): Shared,
@@ -128,7 +130,6 @@ pub async fn code(
         .store
         .read_bulk(move |db| find_gate(db, &by, &id))
         .await?;
-    Ok(Json(DoorCode {
-        code: gate.door_code(),
-    }))
+    let (code, changes_at) = gate.door_code(Timestamp::now());
+    Ok(Json(DoorCode { code, changes_at }))
 }

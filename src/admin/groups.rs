@@ -13,7 +13,7 @@ use super::input::Id;
 use super::problems::in_use;
 use super::{By, Shared, created_or_ok, log};
 use crate::exchange::Problem;
-use crate::store::{Db, GroupId, Shift};
+use crate::store::{Db, GroupId, ShiftRecord};
 
 #[derive(Serialize, ToSchema)]
 pub struct Groups {
@@ -89,9 +89,12 @@ pub async fn delete(
             .zones()?
             .into_iter()
             .filter(|it| it.groups.contains(&id) || it.group_schedules.contains_key(&id));
-        let shifts = db
-            .rules::<Shift>()?
-            .into_iter()
+        let (records, today) = (
+            db.rules::<ShiftRecord>()?,
+            super::attendance::dating::today(db)?,
+        );
+        let shifts = (records.iter().flat_map(|it| it.since(today)))
+            .map(|(_, it)| it)
             .filter(|it| it.groups.contains(&id));
         let mut users = zones
             .map(|it| format!("zone {}", it.id))

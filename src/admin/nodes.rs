@@ -156,6 +156,7 @@ pub async fn add(
             names,
         };
         db.put_campus(&db.campus_or_new(&member.campus)?)?;
+        db.store_time_zones()?;
         db.put_member(&member)?;
         log(
             db,

@@ -14,10 +14,10 @@ use super::problems::in_use;
 use super::versions::{IfMatch, Tagged, version_of_person};
 use super::{Admin, By, Shared, created_or_ok};
 use crate::exchange::Problem;
-use crate::people::{Invitation, PeopleError, PersonUpdate, Plan, Reach};
+use crate::people::{Invitation, PersonUpdate, Plan, Reach};
 use crate::store::{
-    CampusId, Card, Db, ErasureCause, Grant, GroupId, LearnedPhoto, Moment, PeopleCursor, Person,
-    PersonId, Profile, Receipt, RuleId, Status, StoreError, ZoneId, letters,
+    CampusId, Card, Db, Grant, GroupId, LearnedPhoto, Moment, PeopleCursor, Person, PersonId,
+    Profile, RuleId, Status, StoreError, ZoneId, letters,
 };
 
 #[derive(Serialize, ToSchema)]
@@ -44,7 +44,7 @@ pub struct Shown {
     visit: Option<Visit>,
     /// For `If-Match`.
     version: String,
-    /// Only after a change that has begun a group.
+    /// Only after a change that has begun a group, or altered past days.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     notices: Vec<String>,
@@ -208,6 +208,12 @@ pub async fn get(
 pub struct Adding {
     /// Refuse if the id is taken.
     only_new: Option<bool>,
+    /// The first day of a change of shift, groups or campuses. Left out: today.
+    from: Option<jiff::civil::Date>,
+    /// Its last. Left out: it has no end.
+    until: Option<jiff::civil::Date>,
+    /// Make it even though it alters past days.
+    confirm: Option<bool>,
 }
 
 /// Add or change a person
@@ -217,18 +223,29 @@ pub async fn put(
     State(admin): Shared,
     Extension(by): By,
     Id(id): Id<PersonId>,
-    Params(Adding { only_new }): Params<Adding>,
+    Params(Adding {
+        only_new,
+        from,
+        until,
+        confirm,
+    }): Params<Adding>,
     condition: IfMatch,
     JsonBody(update): JsonBody<PersonUpdate>,
 ) -> Result<(StatusCode, Json<Shown>), Problem> {
     let put = admin.store.write(move |db| {
         check_version(db, &id, &condition)?;
-        let mut plan = Plan::of(db, &id, update)?;
-        let notices = plan.resolve_names(db)?;
+        let mut plan = Plan::of(db, &id, update.clone())?;
+        let mut notices = plan.resolve_names(db)?;
         plan.check(db, &Reach::of(db, &by)?, |_, _| Ok(false))?;
         if only_new == Some(true) && plan.old.is_some() {
             return Err(crate::people::PeopleError::Exists(id).into());
         }
+        let dating = super::attendance::dating::Dating {
+            from,
+            until,
+            confirm,
+        };
+        notices.extend(super::history::date(db, &mut plan, &update, dating)?);
         let status = created_or_ok(plan.old.is_none());
         let shown = show(db, plan.commit(db, &by.id)?)?;
         Ok((status, Json(Shown { notices, ..shown })))
@@ -267,47 +284,4 @@ pub async fn invite(
         Ok((StatusCode::CREATED, Json(show(db, visitor)?)))
     });
     invited.await
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Erased {
-    id: PersonId,
-    #[serde(flatten)]
-    receipt: Receipt,
-}
-
-/// Erase a person for good
-#[utoipa::path(delete, path = "/v1/people/{id}", responses((status = 200, body = Erased)))]
-pub async fn erase(
-    State(admin): Shared,
-    Extension(by): By,
-    Id(id): Id<PersonId>,
-    condition: IfMatch,
-) -> Result<Json<Erased>, Problem> {
-    let erased = admin.store.write(move |db| {
-        check_version(db, &id, &condition)?;
-        // Without a limit nothing is read, so a damaged record can be erased too.
-        if !by.zones.is_empty() {
-            Reach::of(db, &by)?.to_change(db, &id)?;
-        }
-        let key = (db.person_key(&id)?).ok_or_else(|| PeopleError::NotFound(id.clone()))?;
-        let receipt = db.erase_person(key, ErasureCause::Request, &by.id)?;
-        Ok(Json(Erased { id, receipt }))
-    });
-    erased.await
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Receipts {
-    receipts: Vec<Receipt>,
-}
-
-/// List the receipts for the erasure of whoever had this id
-#[utoipa::path(get, path = "/v1/people/{id}/receipts", responses((status = 200, body = Receipts)))]
-pub async fn receipts(
-    State(admin): Shared,
-    Id(id): Id<PersonId>,
-) -> Result<Json<Receipts>, Problem> {
-    let receipts = admin.store.read_bulk(move |db| db.receipts(&id)).await?;
-    Ok(Json(Receipts { receipts }))
 }

@@ -29,13 +29,16 @@ pub struct PhoneOrder {
     person: PersonId,
     /// Whose rules apply. Left out: `default`.
     zone: Option<ZoneId>,
-    /// Such as 10.20.0.0/16. Left out: from anywhere.
+    /// Such as 10.20.0.0/16.
     #[serde(default)]
     #[schema(value_type = Vec<String>)]
     networks: Vec<IpNet>,
-    /// It must send the code of a door in that zone.
+    /// It must send the code that a door in that zone shows.
     #[serde(default)]
     needs_door_code: bool,
+    /// In place of those two: it may be anywhere, and its punches are marked.
+    #[serde(default)]
+    remote: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -48,6 +51,7 @@ pub struct Shown {
     #[schema(value_type = Vec<String>)]
     networks: Vec<IpNet>,
     needs_door_code: bool,
+    remote: bool,
     /// Only when it is added.
     #[serde(skip_serializing_if = "Option::is_none")]
     token: Option<String>,
@@ -58,6 +62,7 @@ pub fn show(db: &Db, gate: Gate, phone: Phone) -> Result<Shown, StoreError> {
     Ok(Shown {
         id: gate.id,
         zone: gate.zone,
+        remote: phone.networks.is_empty() && !phone.needs_door_code,
         networks: phone.networks,
         needs_door_code: phone.needs_door_code,
         person,
@@ -115,6 +120,13 @@ pub async fn add(
         return Err(bad_request(format!(
             "a phone has at most {MAX_NETWORKS} networks"
         )));
+    }
+    // A range of every address lists no network.
+    let is_held = order.needs_door_code || !order.networks.is_empty();
+    if is_held == order.remote || order.networks.iter().any(|it| it.prefix_len() == 0) {
+        return Err(bad_request(
+            "hold a phone to the site with --networks or --needs-door-code, or else let it punch from anywhere with --remote",
+        ));
     }
     let (token, key) = (Token::generate()?, GateKey(random()?));
     let id = format!("{PHONE_PREFIX}{}", hex::encode(&key.0[..6]))

@@ -113,6 +113,8 @@ pub async fn put(
         check(db, &old, &mut zone)?;
         if known.as_ref() != Some(&zone) {
             db.put_zone(&zone)?;
+            db.store_time_zones()?;
+            zone = db.zone(&id)?.unwrap_or(zone);
             log(
                 db,
                 &by,

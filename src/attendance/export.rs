@@ -1,33 +1,21 @@
 //! A report as tables: a row for each day of each person, or one for each person.
 
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
+use std::collections::BTreeSet;
+
+use serde::Serialize;
 use serde_json::json;
 
 use super::Attendance;
-use super::day::Day;
+use super::day::{Day, LocalTime};
+use super::minutes::{Figures, MINUTES};
+use super::timesheet::Adjustment;
 use crate::sheet::{Sheet, Value};
-use crate::store::GroupId;
+use crate::store::{GroupId, RuleId};
 
-const DAYS: &[&str] = &[
-    "id",
-    "name",
-    "group",
-    "shift",
-    "date",
-    "status",
-    "first_in",
-    "last_out",
-    "late_minutes",
-    "early_minutes",
-    "worked_minutes",
-    "correction",
-];
-const TOTALS: &[&str] = &[
-    "id",
-    "name",
-    "group",
-    "shift",
+/// The columns of the first release keep their places, and these many of the minutes were among them.
+const FIRST_MINUTES: usize = 3;
+const WHO: [&str; 4] = ["id", "name", "group", "shift"];
+const COUNTS: [&str; 7] = [
     "days_due",
     "days_present",
     "days_absent",
@@ -35,57 +23,193 @@ const TOTALS: &[&str] = &[
     "days_missing_punch",
     "days_late",
     "days_early",
-    "late_minutes",
-    "early_minutes",
-    "worked_minutes",
 ];
 
-fn who(person: &Attendance) -> Vec<Value> {
-    vec![
-        Value::text(person.id.as_str()),
-        Value::text(&person.name),
-        Value::text(Vec::from_iter(person.groups.iter().map(GroupId::as_str)).join("; ")),
-        (person.shift.as_ref()).map_or(Value::Blank, |shift| Value::text(shift.as_str())),
-    ]
+pub fn sheets<'a>(
+    people: &'a [Attendance],
+    notices: &'a [String],
+    has_days: bool,
+) -> Vec<Sheet<'a>> {
+    let notes = (!notices.is_empty()).then(|| Sheet {
+        name: "Notes",
+        head: vec!["note".to_owned()],
+        rows: Box::new(notices.iter().map(|it| vec![Value::text(it)])),
+    });
+    has_days
+        .then(|| days_sheet(people))
+        .into_iter()
+        .chain([totals_sheet(people)])
+        .chain(notes)
+        .collect()
 }
 
-pub fn days_sheet<'a>(people: &'a [Attendance], zone: &'a TimeZone) -> Sheet<'a> {
-    let clock = move |time: Option<Timestamp>| {
-        let whole = time.and_then(|time| Timestamp::from_second(time.as_second()).ok());
-        whole.map_or(Value::Blank, |time| Value::Clock(zone.to_datetime(time)))
+fn who(person: &Attendance, groups: &[GroupId], shift: Option<&RuleId>) -> Vec<Value> {
+    let mut row = Vec::with_capacity(32);
+    row.extend([
+        Value::text(person.id.as_str()),
+        Value::text(&person.name),
+        Value::text(Vec::from_iter(groups.iter().map(GroupId::as_str)).join("; ")),
+        shift.map_or(Value::Blank, |shift| Value::text(shift.as_str())),
+    ]);
+    row
+}
+
+fn word(value: impl Serialize) -> Value {
+    json!(value).as_str().map_or(Value::Blank, Value::text)
+}
+
+fn add_figures(row: &mut Vec<Value>, figures: &impl Figures, note: Value) {
+    let mut minutes = figures.minutes().into_iter().map(Value::Number);
+    row.extend(minutes.by_ref().take(FIRST_MINUTES));
+    row.push(note);
+    row.extend(minutes);
+    let leave = figures
+        .leave()
+        .iter()
+        .map(|(kind, taken)| format!("{kind} {}", taken.days));
+    row.push(if figures.leave().is_empty() {
+        Value::Blank
+    } else {
+        Value::text(Vec::from_iter(leave).join("; "))
+    });
+}
+
+fn day_row(person: &Attendance, day: &Day) -> Vec<Value> {
+    let clock = |time: Option<LocalTime>| time.map_or(Value::Blank, |it| Value::Clock(it.clock()));
+    let count = |count| {
+        if count == 0 {
+            Value::Blank
+        } else {
+            Value::Number(count)
+        }
     };
-    let row = move |person: &Attendance, day: &Day| {
-        let mut row = who(person);
-        row.extend([
-            Value::Date(day.date),
-            Value::text(json!(day.status).as_str().unwrap_or_default()),
-            clock(day.first_in),
-            clock(day.last_out),
-            Value::Number(day.late_minutes),
-            Value::Number(day.early_minutes),
-            Value::Number(day.worked_minutes),
-            day.correction.as_ref().map_or(Value::Blank, Value::text),
-        ]);
-        row
-    };
-    let rows = (people.iter()).flat_map(move |it| it.days.iter().map(move |day| row(it, day)));
+    let mut row = who(person, &day.groups, day.shift.as_ref());
+    row.extend([
+        Value::Date(day.date),
+        word(day.status),
+        clock(day.first_in),
+        clock(day.last_out),
+    ]);
+    add_figures(
+        &mut row,
+        day,
+        day.correction.as_ref().map_or(Value::Blank, Value::text),
+    );
+    row.extend([
+        Value::text(day.campus.as_str()),
+        word(day.kind),
+        word(day.doubt),
+        word(day.check),
+        count(day.unpaired_punches),
+        count(day.remote_punches),
+    ]);
+    row
+}
+
+fn adjustment_row(person: &Attendance, change: &Adjustment) -> Vec<Value> {
+    let [was, is] =
+        [change.was, change.is].map(|it| json!(it).as_str().unwrap_or("not due").to_owned());
+    let mut row = who(person, &change.groups, None);
+    row.extend([
+        Value::Date(change.date),
+        Value::text("adjustment"),
+        Value::Blank,
+        Value::Blank,
+    ]);
+    add_figures(&mut row, change, Value::text(format!("was {was}, is {is}")));
+    row.extend([
+        Value::text(change.campus.as_str()),
+        Value::Blank,
+        Value::Blank,
+        Value::Blank,
+        Value::Blank,
+        Value::Blank,
+    ]);
+    row
+}
+
+fn days_sheet(people: &[Attendance]) -> Sheet<'_> {
+    let head = [
+        &WHO[..],
+        &["date", "status", "first_in", "last_out"],
+        &MINUTES[..FIRST_MINUTES],
+        &["correction"],
+        &MINUTES[FIRST_MINUTES..],
+        &[
+            "leave",
+            "campus",
+            "kind",
+            "doubt",
+            "check",
+            "unpaired_punches",
+            "remote_punches",
+        ],
+    ];
+    let rows = people.iter().flat_map(|it| {
+        let changes = it
+            .adjustments
+            .iter()
+            .map(move |change| adjustment_row(it, change));
+        changes.chain(it.days.iter().map(move |day| day_row(it, day)))
+    });
     Sheet {
         name: "Days",
-        head: DAYS,
+        head: head.concat().into_iter().map(str::to_owned).collect(),
         rows: Box::new(rows),
     }
 }
 
-pub fn totals_sheet(people: &[Attendance]) -> Sheet<'_> {
-    let row = |person: &Attendance| {
-        let (mut row, totals) = (who(person), json!(person.totals));
-        let numbers = TOTALS[row.len()..].iter().map(|name| totals[name].as_i64());
-        row.extend(numbers.map(|number| number.map_or(Value::Blank, Value::Number)));
+/// The last columns are for the types of leave that anyone took.
+fn totals_sheet(people: &[Attendance]) -> Sheet<'_> {
+    let kinds = BTreeSet::from_iter(
+        people
+            .iter()
+            .flat_map(|it| it.totals.leave.keys().chain(it.adjusted.leave.keys())),
+    );
+    let own = [
+        &COUNTS[..],
+        &MINUTES,
+        &["days_unknown", "days_to_check", "remote_punches"],
+    ]
+    .concat();
+    let adjusted = [&["days_absent"][..], &MINUTES].concat();
+    let mut head = Vec::from_iter(WHO.iter().chain(&own).map(ToString::to_string));
+    head.extend(
+        adjusted
+            .iter()
+            .map(|it| format!("adjusted_{it}"))
+            .chain(["remark".to_owned()]),
+    );
+    head.extend(kinds.iter().flat_map(|kind| {
+        ["leave_days", "leave_minutes", "adjusted_leave_days"].map(|it| format!("{it}:{kind}"))
+    }));
+    let row = move |person: &Attendance| {
+        let mut row = who(person, &person.groups, person.shift.as_ref());
+        for (names, figures) in [
+            (&own, json!(person.totals)),
+            (&adjusted, json!(person.adjusted)),
+        ] {
+            row.extend(
+                names
+                    .iter()
+                    .map(|name| figures[name].as_i64().map_or(Value::Blank, Value::Number)),
+            );
+        }
+        row.push(word(&person.remark));
+        for kind in &kinds {
+            let [taken, changed] = [&person.totals.leave, &person.adjusted.leave]
+                .map(|it| it.get(*kind).copied().unwrap_or_default());
+            row.extend([
+                Value::Decimal(taken.days),
+                Value::Number(taken.minutes),
+                Value::Decimal(changed.days),
+            ]);
+        }
         row
     };
     Sheet {
         name: "Totals",
-        head: TOTALS,
+        head,
         rows: Box::new(people.iter().map(row)),
     }
 }

@@ -1,5 +1,6 @@
-//! A person's days over a period, and their totals.
+//! Gathers a person's records, and puts together their closed months and their open ones.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
@@ -7,131 +8,380 @@ use jiff::civil::Date;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::add_days;
 use super::day::{Day, DayStatus};
-use super::frame::Frame;
-use crate::store::{Db, GroupId, Person, PersonId, Profile, RuleId, Shift, StoreError, Timetable};
+use super::gaps::{Doubt, Gap};
+use super::month::Facts;
+use super::plan::Rulebook;
+use super::timesheet::{Adjustment, Attendance, Totals, adjustments};
+use crate::store::{
+    Calendar, CampusId, ClosedMonth, Db, GroupId, Leaver, Moment, Month, Person, PersonId,
+    ShiftRecord, StoreError, home_campus,
+};
 
-#[derive(Serialize, ToSchema)]
-pub struct Attendance {
-    pub id: PersonId,
-    pub name: String,
-    pub groups: Vec<GroupId>,
-    pub shift: Option<RuleId>,
-    pub totals: Totals,
-    /// Those on which they were due or came.
-    pub days: Vec<Day>,
+/// How old a punch can be when a gate delivers it.
+const LATEST_DELIVERY_DAYS: i64 = 31;
+
+/// Which days a report has.
+#[derive(Clone)]
+pub struct Filter {
+    pub dates: RangeInclusive<Date>,
+    pub group: Option<GroupId>,
+    pub campus: Option<CampusId>,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, ToSchema)]
-pub struct Totals {
-    pub days_due: i64,
-    /// With any punch.
-    pub days_present: i64,
-    pub days_absent: i64,
-    pub days_excused: i64,
-    pub days_missing_punch: i64,
-    pub days_late: i64,
-    pub days_early: i64,
-    pub late_minutes: i64,
-    pub early_minutes: i64,
-    pub worked_minutes: i64,
+impl Filter {
+    pub fn takes(&self, campus: &CampusId, groups: &[GroupId]) -> bool {
+        self.campus.as_ref().is_none_or(|it| it == campus)
+            && self.group.as_ref().is_none_or(|it| groups.contains(it))
+    }
+
+    /// A month's adjustments go with its first day.
+    fn apply(&self, month: Month, mut sheet: Attendance) -> Attendance {
+        (sheet.days)
+            .retain(|it| self.dates.contains(&it.date) && self.takes(&it.campus, &it.groups));
+        (sheet.adjustments)
+            .retain(|it| self.dates.contains(&month.first()) && self.takes(&it.campus, &it.groups));
+        sheet
+    }
+
+    fn is_of_everyone(&self) -> bool {
+        self.group.is_none() && self.campus.is_none()
+    }
 }
 
-/// The shifts, with their working days laid out once for everyone.
+/// A past day that a change would alter.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Alteration {
+    id: PersonId,
+    name: String,
+    date: Date,
+    was: String,
+    becomes: String,
+}
+
 pub struct Reporter<'a> {
     db: &'a Db,
-    dates: RangeInclusive<Date>,
-    shifts: Vec<(Shift, Vec<Frame>)>,
-    without_shift: Vec<Frame>,
+    pub rules: Rulebook,
+    pub closed: Vec<ClosedMonth>,
+    pub now: Timestamp,
 }
 
 impl<'a> Reporter<'a> {
-    pub fn new(db: &'a Db, dates: RangeInclusive<Date>) -> Result<Self, StoreError> {
-        let frames = |hours: &Timetable| {
-            let all = dates.start().series(jiff::Span::new().days(1));
-            let all = all.take_while(|date| dates.contains(date));
-            all.map(|date| Frame::of(date, hours, db.time_zone()))
-                .collect()
+    /// `silences` are the gaps that only the running node knows of.
+    pub fn new(db: &'a Db, silences: &[Gap]) -> Result<Self, StoreError> {
+        let mut rules = Rulebook {
+            shifts: db
+                .rules::<ShiftRecord>()?
+                .into_iter()
+                .map(|it| (it.id().clone(), it))
+                .collect(),
+            calendars: db
+                .rules::<Calendar>()?
+                .into_iter()
+                .map(|it| (it.id.clone(), it))
+                .collect(),
+            campuses: db.former_campuses()?.into_iter().collect(),
+            gaps: [&Gap::all_in(db)?, silences].concat(),
+            ..Rulebook::default()
         };
-        let mut shifts = Vec::new();
-        for shift in db.rules::<Shift>()? {
-            let hours = db.timetable(shift.hours.clone(), shift.calendar.as_ref())?;
-            shifts.push((shift, frames(&hours)));
+        for zone in db.zones()? {
+            rules
+                .campuses
+                .entry(zone.id)
+                .or_default()
+                .push((Timestamp::MAX, zone.campus));
+        }
+        for campus in db.campus_names()?.iter() {
+            rules
+                .time_zones
+                .insert(campus.clone(), db.campus_time_zones(campus)?);
+            let began = db
+                .counting_periods(campus)?
+                .first()
+                .map(|it| (campus.clone(), it.start));
+            rules.counting_began.extend(began);
         }
         Ok(Self {
-            without_shift: frames(&Timetable::default()),
             db,
-            dates,
-            shifts,
+            rules,
+            closed: db.closed_months()?,
+            now: Timestamp::now(),
         })
     }
 
-    /// Their own shift, else their group's, else the one called `default`; and its working days.
-    pub fn shift_of(&self, person: &Profile) -> (Option<&Shift>, &[Frame]) {
-        let find = |is_it: &dyn Fn(&Shift) -> bool| self.shifts.iter().find(|(it, _)| is_it(it));
-        let found = find(&|shift| Some(&shift.id) == person.shift.as_ref())
-            .or_else(|| find(&|shift| !shift.groups.is_disjoint(&person.groups)))
-            .or_else(|| find(&|shift| shift.id == RuleId::default()));
-        found.map_or((None, &self.without_shift), |(it, frames)| {
-            (Some(it), frames)
+    pub fn is_closed(&self, month: Month) -> bool {
+        self.closed.iter().any(|it| it.month == month)
+    }
+
+    /// The closed months whose adjustments go to this one.
+    pub fn settled_in(&self, month: Month) -> Vec<Month> {
+        let before = |it: &Month| Some(Month::of(add_days(it.first(), -1)));
+        let mut months = Vec::from_iter(
+            std::iter::successors(before(&month), before).take_while(|it| self.is_closed(*it)),
+        );
+        months.reverse();
+        months
+    }
+
+    pub fn facts(&self, person: &Person, month: Month) -> Result<Facts, StoreError> {
+        let (db, key, dates, time) = (self.db, person.key, Facts::dates(month), Facts::time(month));
+        let may_travel =
+            person.profile.campuses.len() > 1 || person.profile.history.campuses.is_some();
+        Ok(Facts {
+            month,
+            profile: person.profile.clone(),
+            added_at: db.added_at(key)?,
+            first_punch: db.punch_span(key)?.map(|(first, _)| first),
+            zone_before: if may_travel {
+                db.zone_of_last_punch(key, time.start)?
+            } else {
+                None
+            },
+            punches: db.punches(key, time)?,
+            corrections: db.corrections(key, &dates)?,
+            records: db.day_records(key, &dates)?,
         })
     }
 
-    pub fn attendance(&self, person: Person, now: Timestamp) -> Result<Attendance, StoreError> {
-        let (shift, frames) = self.shift_of(&person.profile);
-        let grace = shift.map_or(0, |shift| shift.grace_minutes.into());
-        let corrections = self.db.corrections(person.key, &self.dates)?;
-        let whole = frames.first().zip(frames.last());
-        let whole = whole.map(|(first, last)| first.bounds.start..last.bounds.end);
-        let punches = self.db.punches(person.key, whole.unwrap_or_default())?;
-        let (mut rest, mut days) = (&punches[..], Vec::new());
-        for frame in frames {
-            let own;
-            (own, rest) = rest.split_at(rest.partition_point(|it| it.at < frame.bounds.end));
-            let correction = corrections.iter().rfind(|it| it.date == frame.date);
-            let due =
-                (frame.due.clone()).filter(|due| self.is_expected(&person.profile, due.start));
-            let frame = Frame {
-                due,
-                ..frame.clone()
+    /// `None` if the filter leaves them out, or all of the period was closed before they were added.
+    pub fn attendance(
+        &self,
+        person: &Person,
+        filter: &Filter,
+    ) -> Result<Option<Attendance>, StoreError> {
+        let mut whole = None::<Attendance>;
+        for month in Month::all_of(&filter.dates) {
+            let sheet = match self.is_closed(month) {
+                true => self.db.timesheet(month, person.key)?,
+                false => Some(self.open_month(person, month, *filter.dates.end())?),
             };
-            days.extend(Day::judge(&frame, own, correction, grace, now));
+            if let Some(sheet) = sheet.map(|it| filter.apply(month, it)) {
+                whole = Some(match whole {
+                    Some(earlier) => earlier.followed_by(sheet),
+                    None => sheet,
+                });
+            }
         }
+        let campus = home_campus(person.profile.campuses_on(*filter.dates.end()));
+        let is_wanted = |it: &Attendance| {
+            !(it.days.is_empty() && it.adjustments.is_empty()) || filter.takes(&campus, &it.groups)
+        };
+        Ok(whole.filter(is_wanted).map(Attendance::summed))
+    }
+
+    /// Their groups and shift are as on the `last` day that is wanted.
+    pub fn open_month(
+        &self,
+        person: &Person,
+        month: Month,
+        last: Date,
+    ) -> Result<Attendance, StoreError> {
+        let (facts, profile) = (self.facts(person, month)?, &person.profile);
+        let campus = home_campus(&profile.campuses);
+        let last = last
+            .min(month.last())
+            .min(month.first().max(self.rules.date_at(&campus, self.now)));
+        let joined = self.rules.date_at(&campus, facts.known_since());
+        let is_new = joined > month.first() && profile.employment_on(month.first()).0.is_none();
         Ok(Attendance {
-            shift: shift.map(|shift| shift.id.clone()),
-            id: person.profile.id,
-            name: person.profile.name,
-            groups: person.profile.groups.into_iter().collect(),
-            totals: Totals::of(&days),
-            days,
+            groups: profile.groups_on(last).iter().cloned().collect(),
+            shift: self.rules.shift_of(profile, last).map(|it| it.id.clone()),
+            remark: is_new.then(|| {
+                format!("not due before {joined}, their first punch or the day they were added")
+            }),
+            days: facts.days(&self.rules, self.now),
+            adjustments: self.adjustments(person, month)?,
+            ..Attendance::new(profile.id.clone(), profile.name.clone())
         })
     }
 
-    /// Only their dates count: a status has none, and says nothing of the past.
-    fn is_expected(&self, person: &Profile, at: Timestamp) -> bool {
-        let zone = self.db.time_zone();
-        person.valid_from.is_none_or(|from| from.start(zone) <= at)
-            && person.valid_until.is_none_or(|until| at < until.end(zone))
+    /// The first day of which no event has expired.
+    pub fn whole_since(&self) -> Date {
+        let expired = self
+            .rules
+            .gaps
+            .iter()
+            .filter(|it| it.doubt == Doubt::Expired)
+            .map(|it| it.time.end)
+            .max();
+        add_days(
+            self.rules
+                .date_at(&CampusId::default(), expired.unwrap_or_default()),
+            2,
+        )
     }
-}
 
-impl Totals {
-    fn of(days: &[Day]) -> Self {
-        let sum = |of: fn(&Day) -> i64| days.iter().map(of).sum();
-        let count = |is: fn(&Day) -> bool| days.iter().filter(|day| is(day)).count() as i64;
-        Self {
-            days_due: count(|day| day.due_in.is_some()),
-            days_present: count(|day| day.first_in.or(day.last_out).is_some()),
-            days_absent: count(|day| day.status == DayStatus::Absent),
-            days_excused: count(|day| day.status == DayStatus::Excused),
-            days_missing_punch: count(|day| {
-                matches!(day.status, DayStatus::MissingIn | DayStatus::MissingOut)
-            }),
-            days_late: count(|day| day.late_minutes > 0),
-            days_early: count(|day| day.early_minutes > 0),
-            late_minutes: sum(|day| day.late_minutes),
-            early_minutes: sum(|day| day.early_minutes),
-            worked_minutes: sum(|day| day.worked_minutes),
+    fn adjustments(&self, person: &Person, open: Month) -> Result<Vec<Adjustment>, StoreError> {
+        let (closed, mut all) = (self.settled_in(open), Vec::new());
+        if closed.is_empty() {
+            return Ok(all);
         }
+        let whole_since = self.whole_since();
+        for month in self
+            .db
+            .revised_months(person.key)?
+            .into_iter()
+            .filter(|it| closed.contains(it))
+        {
+            let (mut days, mut settled) = (Vec::new(), Vec::new());
+            for later in closed.iter().filter(|it| **it >= month) {
+                match self.db.timesheet::<Attendance>(*later, person.key)? {
+                    Some(sheet) if *later == month => days = sheet.days,
+                    Some(sheet) => settled.extend(
+                        sheet
+                            .adjustments
+                            .into_iter()
+                            .filter(|it| Month::of(it.date) == month),
+                    ),
+                    None => {}
+                }
+            }
+            let now = self.facts(person, month)?.days(&self.rules, self.now);
+            all.extend(
+                adjustments(&days, &settled, &now)
+                    .into_iter()
+                    .filter(|it| it.date >= whole_since),
+            );
+        }
+        Ok(all)
+    }
+
+    /// Those who are in its closed months, and no longer in the store.
+    pub fn leavers(&self, filter: &Filter) -> Result<Vec<Attendance>, StoreError> {
+        let (mut named, mut erased) = (BTreeMap::<PersonId, Attendance>::new(), Vec::new());
+        for month in Month::all_of(&filter.dates) {
+            let is_whole =
+                filter.dates.contains(&month.first()) && filter.dates.contains(&month.last());
+            for (number, leaver) in self.db.leavers::<Attendance, Totals>(month)? {
+                match leaver {
+                    Leaver::Named(sheet) => {
+                        let sheet = filter.apply(month, sheet);
+                        let earlier = named.remove(&sheet.id);
+                        let whole = earlier
+                            .into_iter()
+                            .fold(sheet, |sheet, earlier| earlier.followed_by(sheet));
+                        named.insert(whole.id.clone(), whole);
+                    }
+                    Leaver::Erased(totals) if is_whole && filter.is_of_everyone() => {
+                        let id = format!("erased-{number}")
+                            .parse()
+                            .map_err(|_| StoreError::Damaged("timesheet"))?;
+                        let remark = Some(format!("erased on request after {month} was closed"));
+                        erased.push(Attendance {
+                            totals,
+                            remark,
+                            ..Attendance::new(id, String::new())
+                        });
+                    }
+                    Leaver::Erased(_) => {}
+                }
+            }
+        }
+        let is_wanted = |it: &Attendance| filter.is_of_everyone() || !it.days.is_empty();
+        Ok(named
+            .into_values()
+            .filter(is_wanted)
+            .map(Attendance::summed)
+            .chain(erased)
+            .collect())
+    }
+
+    /// The gaps that touch the open months among these days.
+    pub fn gaps(&self, filter: &Filter) -> Vec<&Gap> {
+        let touches = |gap: &Gap, first: Date, last: Date| {
+            let zone = self
+                .rules
+                .time_zone(gap.campus.as_ref().unwrap_or(&CampusId::default()), first);
+            let is_silent = matches!(gap.doubt, Doubt::EdgeSilent | Doubt::GateSilent);
+            let last = add_days(last, LATEST_DELIVERY_DAYS * i64::from(is_silent));
+            let (start, end) = (
+                Moment::Day(first).start(&zone),
+                Moment::Day(last).end(&zone),
+            );
+            let shared = gap
+                .time
+                .end
+                .min(end)
+                .duration_since(gap.time.start.max(start));
+            // The hours before a day's first punch are no gap worth a word.
+            shared.as_hours() >= 20 * i64::from(gap.doubt == Doubt::NoGate) && !shared.is_negative()
+        };
+        let is_wanted = |gap: &&Gap| {
+            let mut open = Month::all_of(&filter.dates).filter(|it| !self.is_closed(*it));
+            gap.campus
+                .as_ref()
+                .zip(filter.campus.as_ref())
+                .is_none_or(|(own, wanted)| own == wanted)
+                && open.any(|it| {
+                    touches(
+                        gap,
+                        it.first().max(*filter.dates.start()),
+                        it.last().min(*filter.dates.end()),
+                    )
+                })
+        };
+        self.rules.gaps.iter().filter(is_wanted).collect()
+    }
+
+    /// What the report does not know, for people.
+    pub fn notices(&self, filter: &Filter) -> Vec<String> {
+        let open = self
+            .gaps(filter)
+            .into_iter()
+            .filter_map(|it| it.notice.clone());
+        let closed = self
+            .closed
+            .iter()
+            .filter(|it| Month::all_of(&filter.dates).any(|month| month == it.month));
+        let then = closed.flat_map(|it| {
+            it.unknown
+                .iter()
+                .map(|notice| format!("when {} was closed, {notice}", it.month))
+        });
+        open.chain(then).collect()
+    }
+
+    /// Their days from `from` until yesterday that would differ under other rules, or with other facts.
+    pub fn alterations(
+        &self,
+        person: &Person,
+        from: Date,
+        rules: &Rulebook,
+        edit: impl Fn(&mut Facts),
+    ) -> Result<Vec<Alteration>, StoreError> {
+        let (campus, mut all) = (home_campus(&person.profile.campuses), Vec::new());
+        let Some(began) = self.db.attendance_began()? else {
+            return Ok(all);
+        };
+        let began = add_days(
+            self.rules
+                .date_at(&campus, began.max(self.db.expired_before()?)),
+            -1,
+        );
+        let dates = from.max(began)..=add_days(self.rules.date_at(&campus, self.now), -1);
+        for month in Month::all_of(&dates).filter(|_| !dates.is_empty()) {
+            let mut facts = self.facts(person, month)?;
+            let before = facts.days(&self.rules, self.now);
+            edit(&mut facts);
+            let after = facts.days(rules, self.now);
+            for date in super::each_day(&month.dates()).filter(|it| dates.contains(it)) {
+                let is_told = |it: &&Day| {
+                    it.date == date && (it.status != DayStatus::Unknown || it.has_punch())
+                };
+                let [was, becomes] =
+                    [&before, &after].map(|days| Day::summary(days.iter().find(is_told)));
+                if was != becomes {
+                    all.push(Alteration {
+                        id: person.profile.id.clone(),
+                        name: person.profile.name.clone(),
+                        date,
+                        was,
+                        becomes,
+                    });
+                }
+            }
+        }
+        Ok(all)
     }
 }

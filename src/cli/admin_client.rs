@@ -236,6 +236,13 @@ impl AdminClient {
                 notices.flat_map(Value::as_str).for_each(warn);
                 Ok((status.as_u16(), reply))
             }
+            (Some("alters_the_past"), Some(detail)) => {
+                match self.json {
+                    true => self.print(&reply, "")?,
+                    false => self.print_table(&reply["days"], &super::dating::ALTERED)?,
+                }
+                Err(anyhow!("{} (alters_the_past)", printable(detail)))
+            }
             (Some(code), Some(detail)) => Err(anyhow!(Refused {
                 status: status.as_u16(),
                 code: code.to_owned(),

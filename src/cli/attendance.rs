@@ -1,4 +1,4 @@
-//! `menshen attendance`: the report, and corrections.
+//! `menshen attendance`: the report, corrections, and closing a month.
 
 use std::path::PathBuf;
 
@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 
 use super::admin_client::{AdminClient, Target, query};
 use super::files::sheet_format;
-use super::output::warn;
+use super::output::cell;
 use super::people::path;
 use super::setting::describe;
-use crate::store::{GroupId, PersonId};
+use crate::store::{CampusId, GroupId, Month, PersonId};
 
-const DAYS: [&str; 10] = [
+const DAYS: [&str; 14] = [
     "id",
     "name",
     "date",
@@ -24,9 +24,13 @@ const DAYS: [&str; 10] = [
     "late_minutes",
     "early_minutes",
     "worked_minutes",
+    "due",
+    "on_site",
+    "overtime",
+    "leave",
     "correction",
 ];
-const TOTALS: [&str; 10] = [
+const TOTALS: [&str; 17] = [
     "id",
     "name",
     "days_due",
@@ -37,9 +41,23 @@ const TOTALS: [&str; 10] = [
     "days_late",
     "days_early",
     "worked_minutes",
+    "days_unknown",
+    "days_to_check",
+    "due",
+    "overtime",
+    "leave",
+    "adjusted",
+    "remark",
 ];
-const CORRECTIONS: [&str; 7] = [
-    "date", "first_in", "last_out", "excused", "note", "by", "made_at",
+const CORRECTIONS: [&str; 8] = [
+    "date",
+    "first_in",
+    "last_out",
+    "excused",
+    "note",
+    "by",
+    "made_at",
+    "throughout",
 ];
 
 #[derive(clap::Args)]
@@ -48,6 +66,9 @@ pub struct Args {
     command: Option<Command>,
     #[command(flatten)]
     scope: Scope,
+    /// A row for each person, and not for each day
+    #[arg(long)]
+    totals: bool,
     /// Save the report as this new .xlsx or .csv file
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
@@ -56,7 +77,7 @@ pub struct Args {
 }
 
 #[derive(clap::Args, Serialize)]
-struct Scope {
+pub struct Scope {
     /// Such as 2026-12 [default: this month]
     #[arg(long, conflicts_with_all = ["from", "to"])]
     month: Option<String>,
@@ -72,17 +93,33 @@ struct Scope {
     /// Only this group
     #[arg(long, value_name = "ID")]
     group: Option<GroupId>,
-    /// A row for each person, and not for each day
-    #[arg(long)]
-    totals: bool,
+    /// Only this campus
+    #[arg(long, value_name = "ID")]
+    campus: Option<CampusId>,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Correct a person's day, in place of any earlier correction of it
+    /// Correct what is named of a person's day; with only a note, undo its corrections
     Correct(Correct),
     /// List every correction of a person's attendance
     Corrections { id: PersonId },
+    /// Close a month for payroll; it then never changes, and what comes later is an adjustment in the next
+    Close {
+        month: Month,
+        /// Though it is not over, or punches may still come
+        #[arg(long)]
+        force: bool,
+    },
+    /// Open a closed month again
+    Reopen {
+        month: Month,
+        /// Why, for the audit log
+        #[arg(long)]
+        note: String,
+    },
+    /// List the closed months
+    Months,
 }
 
 #[derive(clap::Args, Serialize)]
@@ -92,15 +129,18 @@ struct Correct {
     /// The day on which the shift starts
     #[arg(value_parser = crate::dates::day)]
     date: Date,
-    /// When they came, such as 08:55
+    /// When they came, such as 08:55, or none for their punch
     #[arg(long = "in", value_name = "TIME")]
     first_in: Option<String>,
     /// When they left; on a night shift, 06:00 is the next morning
     #[arg(long = "out", value_name = "TIME")]
     last_out: Option<String>,
     /// They were away with leave
-    #[arg(long)]
-    excused: bool,
+    #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    excused: Option<bool>,
+    /// They were there from the first entry to the last exit, whatever was punched between
+    #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    throughout: Option<bool>,
     /// Why
     #[arg(long)]
     note: String,
@@ -108,6 +148,7 @@ struct Correct {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let (node, mut scope) = (AdminClient::new(&args.target)?, json!(args.scope));
+    scope["totals"] = args.totals.into();
     match (args.command, args.out) {
         (Some(Command::Correct(correct)), _) => {
             let route = format!("{}/corrections", path(&correct.id));
@@ -116,8 +157,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             node.print(
                 &made,
                 &format!(
-                    "Corrected {}: {what}. It replaces any earlier correction of that day.",
-                    correct.id
+                    "Corrected {}: {what}.\nThe day is now {}.",
+                    correct.id,
+                    cell(&made["becomes"])
                 ),
             )
         }
@@ -125,8 +167,32 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             let all = node.get(&format!("{}/corrections", path(&id)))?;
             node.print_table(&all["corrections"], &CORRECTIONS)
         }
+        (Some(Command::Close { month, force }), _) => {
+            let (_, closed) = node.send_json(
+                Method::POST,
+                &format!("months/{month}/close"),
+                &json!({ "force": force }),
+            )?;
+            node.print(&closed, &format!("Closed {month}."))
+        }
+        (Some(Command::Reopen { month, note }), _) => {
+            node.send_json(
+                Method::POST,
+                &format!("months/{month}/reopen"),
+                &json!({ "note": note }),
+            )?;
+            node.print(
+                &json!({ "month": month }),
+                &format!("{month} is open again."),
+            )
+        }
+        (Some(Command::Months), _) => node.print_table(
+            &node.get("months")?["months"],
+            &["month", "closed_at", "closed_by", "unknown"],
+        ),
         (None, Some(file)) => {
-            warn_of_pending(&node.get(&query("attendance", scope.clone()))?);
+            // For its notices, which are printed.
+            node.get(&query("attendance", scope.clone()))?;
             scope["format"] = sheet_format(&file)?.into();
             let bytes = node.download(Method::GET, &query("attendance", scope), &file)?;
             node.print(
@@ -143,43 +209,70 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                         .into_iter()
                         .flat_map(std::mem::take),
                 );
-                report = page;
+                if report.is_null() {
+                    report = page;
+                }
             })?;
             people.sort_by(|a, b| a["id"].as_str().cmp(&b["id"].as_str()));
-            warn_of_pending(&report);
             if node.json {
-                report["people"] = people.into();
+                (report["people"], report["next"]) = (people.into(), Value::Null);
                 return node.print(&report, "");
             }
-            let rows = people
-                .iter()
-                .flat_map(|person| rows(person, args.scope.totals));
-            node.print_table(
-                &rows.collect(),
-                if args.scope.totals { &TOTALS } else { &DAYS },
-            )
+            let rows = people.iter().flat_map(|person| rows(person, args.totals));
+            node.print_table(&rows.collect(), if args.totals { &TOTALS } else { &DAYS })
         }
     }
 }
 
-fn warn_of_pending(report: &Value) {
-    if let Some(count @ 1..) = report["pending"].as_u64() {
-        warn(&format!(
-            "{count} captures still wait for their match, and are not in this report"
-        ));
-    }
-}
-
+/// A file has a column for each figure. Here some are put together, to fit a terminal.
 fn rows(person: &Value, totals: bool) -> Vec<Value> {
-    let mut rows = match person["days"].as_array() {
-        Some(days) if !totals => days.clone(),
-        _ => vec![person["totals"].clone()],
+    let list = |name: &str| person[name].as_array().into_iter().flatten().cloned();
+    let mut rows = match totals {
+        true => vec![person["totals"].clone()],
+        false => list("adjustments").chain(list("days")).collect(),
     };
     for row in &mut rows {
-        (row["id"], row["name"]) = (person["id"].clone(), person["name"].clone());
-        for end in ["first_in", "last_out"] {
-            row[end] = json!(row[end].as_str().and_then(|time| time.get(11..16)));
+        for name in ["id", "name", "remark"] {
+            row[name] = person[name].clone();
         }
+        for end in ["first_in", "last_out"] {
+            let clock = |time: &str| {
+                let date = time.get(..10).filter(|date| row["date"] != *date);
+                Some(format!(
+                    "{}{}",
+                    time.get(11..16)?,
+                    date.map_or(String::new(), |it| format!(" on {}", &it[5..]))
+                ))
+            };
+            row[end] = json!(row[end].as_str().and_then(clock));
+        }
+        if let Some(doubt) = row["doubt"].as_str() {
+            row["status"] = format!("unknown ({doubt})").into();
+        } else if let Some(check) = row["check"].as_str() {
+            row["status"] = format!("present (check: {check})").into();
+        } else if !totals && row["status"].is_null() {
+            (row["status"], row["correction"]) = (
+                "adjustment".into(),
+                format!("was {}, is {}", cell(&row["was"]), cell(&row["is"])).into(),
+            );
+        }
+        let kinds = [
+            ("", "overtime_minutes"),
+            (" rest day", "rest_day_overtime_minutes"),
+            (" holiday", "holiday_overtime_minutes"),
+        ];
+        let overtime = kinds
+            .iter()
+            .filter(|(_, name)| row[name] != 0)
+            .map(|(kind, name)| format!("{}{kind}", row[name]));
+        let leave = row["leave"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(kind, it)| format!("{kind} {}", it["days"].as_f64().unwrap_or(0.0)));
+        (row["overtime"], row["leave"]) = (overtime.collect(), leave.collect());
+        (row["due"], row["on_site"]) = (row["due_minutes"].clone(), row["on_site_minutes"].clone());
+        row["adjusted"] = person["adjusted"]["worked_minutes"].clone();
     }
     rows
 }

@@ -4,6 +4,7 @@ use http::Method;
 use serde::Serialize;
 
 use super::admin_client::{AdminClient, Target, segment};
+use super::dating::Dating;
 use super::setting::{OrNone, describe};
 use crate::sheet::Encoding;
 use crate::store::{CampusId, Faces, appearance};
@@ -33,7 +34,7 @@ struct Set {
     /// In a fleet, before it has edges: everywhere, pinned (only at the edge that enrols them) or centre (only there)
     #[arg(long)]
     faces: Option<Faces>,
-    /// That its doors go by, such as Asia/Shanghai; none at first, for each node's own
+    /// That its doors and attendance go by, such as Asia/Shanghai; the node's at first, or with none
     #[arg(long, value_name = "NAME")]
     #[serde(skip_serializing_if = "Option::is_none")]
     time_zone: Option<OrNone<String>>,
@@ -41,6 +42,9 @@ struct Set {
     #[arg(long, value_name = "LABEL")]
     #[serde(skip_serializing_if = "Option::is_none")]
     encoding: Option<OrNone<Encoding>>,
+    #[command(flatten)]
+    #[serde(skip)]
+    dating: Dating,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -49,7 +53,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::List => node.print_table(&node.get("campuses")?["campuses"], &FIELDS),
         Command::Set(set) => {
             let path = format!("campuses/{}", segment(set.id.as_str()));
-            let (_, campus) = node.send_json(Method::PUT, &path, &set)?;
+            let (_, campus) = node.send_json(Method::PUT, &set.dating.route(&path), &set)?;
             node.print(
                 &campus,
                 &format!("Campus {}: {}.", set.id, describe(&campus, &FIELDS[1..])),

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use super::output::print_line;
 use crate::decide::Recognizer;
 use crate::net::tls;
+use crate::node::Guards;
 use crate::proxy::Blueprint;
 use crate::store::site_time_zone;
 
@@ -53,6 +54,8 @@ pub fn run(args: Args) -> Result<()> {
 fn check(args: &Args) -> Result<Vec<String>> {
     let config = Arc::new(Config::load(&args.file)?);
     let mut warnings = crate::node::warnings(&config);
+    // Whoever checks a file may have no right to the data folder.
+    warnings.extend(Guards::read(&config).unwrap_or_default().warnings(&config));
     let origins = config.routes().flat_map(Route::upstreams);
     for files in origins.filter_map(|upstream| upstream.client_certificate.as_ref()) {
         warnings.extend(certificate(files, &[])?);

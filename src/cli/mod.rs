@@ -10,6 +10,7 @@ mod campuses;
 mod change;
 mod check;
 mod console;
+mod dating;
 #[cfg(test)]
 mod docs;
 mod embedder;
@@ -18,6 +19,8 @@ mod explain;
 mod files;
 mod gate;
 mod gates;
+mod import;
+mod leave;
 mod manual;
 mod models;
 mod nodes;
@@ -28,10 +31,12 @@ mod photo;
 mod purge;
 mod reports;
 mod rollout;
+mod rota;
 mod rules;
 mod safeguards;
 mod serve;
 mod setting;
+mod shifts;
 mod tokens;
 mod tour;
 mod visitors;
@@ -87,8 +92,12 @@ enum Command {
     /// Manage holidays and make-up workdays
     Calendars(rules::Args<rules::CalendarSettings>),
     /// Manage the hours at which people are due at work
-    Shifts(rules::Args<rules::ShiftSettings>),
-    /// Report attendance, or correct a day
+    Shifts(rules::Args<shifts::ShiftSettings>),
+    /// List who works when, swap days, or import a rota
+    Rota(rota::Args),
+    /// Record, list or import leave
+    Leave(leave::Args),
+    /// Report attendance, correct a day, or close a month
     Attendance(attendance::Args),
     /// Find what happened, by person, gate and time
     Events(events::Args),
@@ -151,6 +160,8 @@ pub fn main() -> ExitCode {
         Command::Schedules(args) => rules::run("schedules", args),
         Command::Calendars(args) => rules::run("calendars", args),
         Command::Shifts(args) => rules::run("shifts", args),
+        Command::Rota(args) => rota::run(args),
+        Command::Leave(args) => leave::run(args),
         Command::Attendance(args) => attendance::run(args),
         Command::Events(args) => events::run(args),
         Command::Tokens(args) => tokens::run(args),

@@ -40,9 +40,12 @@ struct Add {
     /// Take it only from these, such as 10.20.0.0/16
     #[arg(long, value_name = "RANGE,…", value_delimiter = ',')]
     networks: Vec<ipnet::IpNet>,
-    /// Take it only with the code of a door in that zone, from `menshen gates code`
+    /// Take it only with the code that a door in that zone shows, from `menshen gates code`
     #[arg(long)]
     needs_door_code: bool,
+    /// In place of those two: take it from anywhere, and mark its punches
+    #[arg(long)]
+    remote: bool,
     /// Write the token to this new file instead of showing it
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
@@ -65,7 +68,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             let phones = node.get(&query("phones", json!({ "person": person })))?;
             node.print_table(
                 &phones["phones"],
-                &["id", "person", "zone", "networks", "needs_door_code"],
+                &[
+                    "id",
+                    "person",
+                    "zone",
+                    "networks",
+                    "needs_door_code",
+                    "remote",
+                ],
             )
         }
         Command::Revoke { id } => {

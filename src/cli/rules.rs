@@ -2,14 +2,28 @@
 
 use http::Method;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::admin_client::{AdminClient, Target, segment};
+use super::dating::Dating;
+use super::import::Import;
 use super::setting::{List, OrNone, describe};
-use crate::store::{GroupId, Holiday, Hours, RuleId, Workday};
+use crate::store::{Holiday, Hours, RuleId, Workday};
 
 pub trait Settings: clap::Args + Serialize {
     const FIELDS: &[&str];
+    /// The commands of this kind alone.
+    type More: clap::Subcommand;
+
+    fn dating(&self) -> Option<&Dating> {
+        None
+    }
+
+    fn run_more(node: &AdminClient, more: Self::More) -> anyhow::Result<()>;
+
+    fn describe(rule: &Value) -> String {
+        describe(rule, &Self::FIELDS[1..])
+    }
 }
 
 #[derive(clap::Args)]
@@ -32,6 +46,8 @@ enum Command<S: Settings> {
     List,
     /// Delete one that nothing uses
     Delete { id: RuleId },
+    #[command(flatten)]
+    More(S::More),
 }
 
 #[derive(clap::Args, Serialize)]
@@ -48,7 +64,7 @@ pub struct ScheduleSettings {
 
 #[derive(clap::Args, Serialize)]
 pub struct CalendarSettings {
-    /// All its holidays, such as 2027-01-01,2027-02-05..2027-02-12
+    /// All its holidays from today on, such as 2027-01-01,2027-02-05..2027-02-12
     #[arg(long, value_name = "DATE,…")]
     #[serde(skip_serializing_if = "Option::is_none")]
     holidays: Option<List<Holiday>>,
@@ -56,33 +72,57 @@ pub struct CalendarSettings {
     #[arg(long, value_name = "DATE,…")]
     #[serde(skip_serializing_if = "Option::is_none")]
     workdays: Option<List<Workday>>,
+    #[command(flatten)]
+    #[serde(skip)]
+    dating: Dating,
 }
 
-#[derive(clap::Args, Serialize)]
-pub struct ShiftSettings {
-    #[command(flatten)]
-    #[serde(flatten)]
-    schedule: ScheduleSettings,
-    /// Whose shift it is; the shift called "default" is for everyone else
-    #[arg(long, value_name = "ID,…")]
-    #[serde(skip_serializing_if = "Option::is_none")]
-    groups: Option<List<GroupId>>,
-    /// Coming late or leaving early by no more than this is not counted; 0 at first
-    #[arg(long, value_name = "MINUTES")]
-    #[serde(skip_serializing_if = "Option::is_none")]
-    grace_minutes: Option<u8>,
+#[derive(clap::Subcommand)]
+pub enum NoMore {}
+
+#[derive(clap::Subcommand)]
+pub enum CalendarCommand {
+    /// Add holidays and make-up workdays from a CSV, xlsx or iCalendar file
+    Import {
+        id: RuleId,
+        #[command(flatten)]
+        import: Import,
+        /// Take it even though it alters past days, which are otherwise only shown
+        #[arg(long)]
+        confirm: bool,
+    },
 }
 
 impl Settings for ScheduleSettings {
     const FIELDS: &[&str] = &["id", "hours", "calendar"];
+    type More = NoMore;
+
+    fn run_more(_: &AdminClient, more: NoMore) -> anyhow::Result<()> {
+        match more {}
+    }
 }
 
 impl Settings for CalendarSettings {
     const FIELDS: &[&str] = &["id", "holidays", "workdays"];
-}
+    type More = CalendarCommand;
 
-impl Settings for ShiftSettings {
-    const FIELDS: &[&str] = &["id", "hours", "calendar", "groups", "grace_minutes"];
+    fn dating(&self) -> Option<&Dating> {
+        Some(&self.dating)
+    }
+
+    fn run_more(node: &AdminClient, more: CalendarCommand) -> anyhow::Result<()> {
+        let CalendarCommand::Import {
+            id,
+            import,
+            confirm,
+        } = more;
+        import.send(
+            node,
+            &format!("calendars/{}/import", segment(id.as_str())),
+            confirm,
+            None,
+        )
+    }
 }
 
 pub fn run<S: Settings>(route: &str, args: Args<S>) -> anyhow::Result<()> {
@@ -90,11 +130,21 @@ pub fn run<S: Settings>(route: &str, args: Args<S>) -> anyhow::Result<()> {
     let path = |id: &RuleId| format!("{route}/{}", segment(id.as_str()));
     match args.command {
         Command::Set { id, settings } => {
-            let (status, rule) = node.send_json(Method::PUT, &path(&id), &settings)?;
+            let undated = Dating::default();
+            let dating = settings.dating().unwrap_or(&undated);
+            let (status, rule) =
+                node.send_json(Method::PUT, &dating.route(&path(&id)), &settings)?;
             let done = if status == 201 { "Created" } else { "Changed" };
-            let settings = describe(&rule, &S::FIELDS[1..]);
-            node.print(&rule, &format!("{done} {kind} {id}: {settings}."))
+            node.print(
+                &rule,
+                &format!(
+                    "{done} {kind} {id}{}: {}.",
+                    dating.days(),
+                    S::describe(&rule)
+                ),
+            )
         }
+        Command::More(more) => S::run_more(&node, more),
         Command::List => node.print_table(&node.get(route)?[route], S::FIELDS),
         Command::Delete { id } => {
             node.call(Method::DELETE, &path(&id), &[])?;

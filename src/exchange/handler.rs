@@ -10,7 +10,7 @@ use http::StatusCode;
 use tokio_util::sync::CancellationToken;
 
 use super::fields::expects_continue;
-use super::{Body, Failure, Head, Link, Pace, Request, Response, Trail};
+use super::{Body, Failure, Head, Link, Pace, Request, Response, Throughput, Trail};
 
 /// Interim replies are only hints, so those past this many are dropped.
 const MAX_INTERIM: usize = 16;
@@ -46,6 +46,8 @@ pub struct Caller {
     pub websocket: bool,
     pub trail: Rc<Trail>,
     pub link: Option<Rc<Link>>,
+    /// That of the client which set off a detached fetch.
+    throughput: Option<Rc<Throughput>>,
     interim: RefCell<(Vec<Head>, usize)>,
 }
 
@@ -60,6 +62,7 @@ impl Caller {
             websocket: false,
             trail: Rc::new(Trail::start()),
             link: None,
+            throughput: None,
             interim: RefCell::default(),
         }
     }
@@ -68,10 +71,16 @@ impl Caller {
     pub fn detached(&self) -> Self {
         let mut detached = Self::new(self.address, self.tls);
         detached.early = self.early.clone();
+        detached.throughput = self.throughput().cloned();
         detached.trail.payer.replace(Some(self.trail.clone()));
         detached.client.set(self.client.get());
         detached.trail.context.set(self.trail.context.get());
         detached
+    }
+
+    pub fn throughput(&self) -> Option<&Rc<Throughput>> {
+        let own = self.link.as_ref().map(|link| &link.throughput);
+        own.or(self.throughput.as_ref())
     }
 
     pub fn is_unproven(&self) -> bool {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::ClientCertificate;
+use super::{ClientCertificate, Throughput};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct LinkSample {
@@ -20,6 +20,7 @@ pub struct LinkSample {
 pub struct Link {
     pub certificate: Cell<Option<ClientCertificate>>,
     pub is_signed_in: Cell<bool>,
+    pub throughput: Rc<Throughput>,
     /// Gives the packets since the connection began, and `None` once it has closed.
     read: Box<dyn Fn() -> Option<LinkSample>>,
     next: Cell<Option<Instant>>,
@@ -29,10 +30,14 @@ pub struct Link {
 impl Link {
     const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 
-    pub fn new(read: impl Fn() -> Option<LinkSample> + 'static) -> Rc<Self> {
+    pub fn new(
+        throughput: Rc<Throughput>,
+        read: impl Fn() -> Option<LinkSample> + 'static,
+    ) -> Rc<Self> {
         Rc::new(Self {
             certificate: None.into(),
             is_signed_in: false.into(),
+            throughput,
             read: Box::new(read),
             next: None.into(),
             counted: (0, 0).into(),

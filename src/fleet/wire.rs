@@ -87,6 +87,10 @@ pub struct Ping {
     pub version: String,
     pub tally: Tally,
     pub unarchived: i64,
+    /// Captures that wait for their match.
+    pub pending: i64,
+    /// Its own, and empty if it has none.
+    pub time_zone: Option<String>,
     /// `None` for its own file's.
     pub sites: Option<Digest>,
     pub refused_sites: Option<(Option<Digest>, String)>,
@@ -114,6 +118,7 @@ pub struct Pong {
     pub key: [u8; 32],
     pub faces: Faces,
     pub code_key: Vec<u8>,
+    /// The campus's.
     #[serde(default)]
     pub time_zone: Option<String>,
     pub archived: [Mark; 4],

@@ -68,6 +68,8 @@ pub struct Published {
     late: bool,
     /// The gate decided, and told the node afterwards.
     offline: bool,
+    /// From a phone that may be anywhere.
+    remote: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     ran: Option<Ran>,
     /// On a centre, the edge that decided.
@@ -131,6 +133,7 @@ impl Published {
             attendance: event.attendance,
             late: event.late,
             offline: event.offline,
+            remote: event.remote,
             ran: event.ran.clone().filter(|_| with_ran),
             node: event.node.clone(),
         }

@@ -18,8 +18,11 @@ pub fn admit(
             Err(Refusal::BadRequest("only a phone sends `door`".to_owned()))
         });
     };
+    let now = jiff::Timestamp::now();
     let is_door = |door: &Gate| {
-        door.phone.is_none() && door.zone == gate.zone && Some(&*door.door_code()) == code
+        door.phone.is_none()
+            && door.zone == gate.zone
+            && code.is_some_and(|code| door.takes_door_code(code, now))
     };
     if !(phone.networks.is_empty()
         || phone
@@ -33,7 +36,9 @@ pub fn admit(
     } else if (phone.needs_door_code || code.is_some())
         && !snapshot.read(|now| now.gates().any(is_door))
     {
-        Err(Refusal::Forbidden("scan the code at a door of this zone"))
+        Err(Refusal::Forbidden(
+            "scan the code that a door of this zone shows now",
+        ))
     } else {
         Ok(())
     }

@@ -1,14 +1,18 @@
 //! An HTTP/2 stream as a body and a sink, for clients and origins alike.
 
 use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use futures_util::task::AtomicWaker;
 use h2::{Reason, RecvStream, SendStream};
 use http::HeaderMap;
 use http_body::{Body as HttpBody, Frame};
 
-use crate::exchange::{Body, Closed, Failure, Flushed, Sink};
+use crate::exchange::{Body, Closed, Failure, Flushed, Sink, Throughput};
 
 /// Bytes of one stream that may wait for the connection.
 pub const SEND_BUFFER: usize = 128 << 10;
@@ -47,8 +51,33 @@ impl HttpBody for Receiver {
     }
 }
 
+/// The bytes of one stream that h2 still holds, which it has no call to tell.
+#[derive(Default)]
+struct Unsent {
+    bytes: AtomicUsize,
+    sender: AtomicWaker,
+}
+
+struct Piece(Bytes, Arc<Unsent>);
+
+impl AsRef<[u8]> for Piece {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Piece {
+    fn drop(&mut self) {
+        self.1.bytes.fetch_sub(self.0.len(), Ordering::Relaxed);
+        self.1.sender.wake();
+    }
+}
+
 pub struct Sender {
     stream: SendStream<Bytes>,
+    /// A client's, by which its stream may have less waiting than `SEND_BUFFER`.
+    pub throughput: Option<Rc<Throughput>>,
+    unsent: Option<Arc<Unsent>>,
     ended: bool,
     /// What the peer is told if this is dropped before its end.
     reason: Reason,
@@ -59,6 +88,8 @@ impl Sender {
     pub fn new(stream: SendStream<Bytes>, ended: bool, reason: Reason) -> Self {
         Self {
             stream,
+            throughput: None,
+            unsent: None,
             ended,
             reason,
         }
@@ -72,14 +103,26 @@ impl Sink for Sender {
         data: &mut Bytes,
         last: bool,
     ) -> Poll<Result<(), Closed>> {
+        if let Some((unsent, throughput)) = self.unsent.as_ref().zip(self.throughput.as_ref())
+            && 2 * unsent.bytes.load(Ordering::Relaxed) > throughput.piece()
+        {
+            unsent.sender.register(cx.waker());
+            return self.poll_closed(cx).map(|()| Err(Closed));
+        }
         self.stream.reserve_capacity(data.len().min(SEND_BUFFER));
         while self.stream.capacity() == 0 {
             if !matches!(ready!(self.stream.poll_capacity(cx)), Some(Ok(_))) {
                 return Poll::Ready(Err(Closed));
             }
         }
-        let piece = data.split_to(data.len().min(self.stream.capacity()));
+        let mut piece = data.split_to(data.len().min(self.stream.capacity()));
         self.ended = last && data.is_empty();
+        // The rest of a last piece is in memory already.
+        if self.throughput.is_some() && !last {
+            let unsent = self.unsent.get_or_insert_default();
+            unsent.bytes.fetch_add(piece.len(), Ordering::Relaxed);
+            piece = Bytes::from_owner(Piece(piece, unsent.clone()));
+        }
         Poll::Ready(self.stream.send_data(piece, self.ended).map_err(|_| Closed))
     }
 

@@ -7,8 +7,10 @@ use std::task::{Context, Poll, ready};
 use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-const SMALLEST: usize = 16 << 10;
-const LARGEST: usize = 256 << 10;
+use crate::exchange::Throughput;
+
+const SMALLEST: usize = Throughput::SMALLEST_PIECE;
+const LARGEST: usize = Throughput::LARGEST_PIECE;
 
 /// The size of the next buffer, which follows what reads have brought.
 pub struct Inflow(usize);
@@ -20,13 +22,17 @@ impl Default for Inflow {
 }
 
 impl Inflow {
-    /// Empty at the end. What fills under an eighth of its buffer is copied out, since it would keep
-    /// all of that alive for as long as it is queued behind a slow peer.
+    /// Reads no more than `reader` has earned. Empty at the end. What fills under an eighth of its buffer
+    /// is copied out, since it would keep all of that alive for as long as it is queued behind a slow peer.
     pub fn poll_read(
         &mut self,
         cx: &mut Context<'_>,
         io: &mut (impl AsyncRead + Unpin),
+        reader: Option<&Throughput>,
     ) -> Poll<io::Result<Bytes>> {
+        if let Some(reader) = reader.filter(|_| self.0 > SMALLEST) {
+            self.0 = self.0.min(reader.piece());
+        }
         let mut buffer = BytesMut::with_capacity(self.0);
         let length = ready!(pin!(io.read_buf(&mut buffer)).poll(cx))?;
         let is_sparse = length < self.0 / 8;

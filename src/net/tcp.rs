@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::proxy_protocol;
-use crate::exchange::{ClientCertificate, Link, Pace};
+use crate::exchange::{ClientCertificate, Link, Pace, Throughput};
 use crate::platform;
 
 /// Unsent bytes that the kernel takes. Its default of megabytes would hide a stalled reader, and
@@ -65,6 +65,7 @@ pub struct ClientSocket {
 /// Reaches the socket underneath TLS and HTTP.
 pub struct Control {
     pub pace: RefCell<Pace>,
+    pub throughput: Rc<Throughput>,
     /// Close with a reset, for a client that would take a plain close as the body's end.
     pub reset: Cell<bool>,
     /// `None` once it is closed, since its number may then be another connection's.
@@ -75,7 +76,7 @@ pub struct Control {
 impl Control {
     pub fn link(self: Rc<Self>) -> Rc<Link> {
         let certificate = self.certificate.get();
-        let link = Link::new(move || {
+        let link = Link::new(self.throughput.clone(), move || {
             let info = platform::tcp_info(self.descriptor.get()?)?;
             Some(crate::exchange::LinkSample {
                 round_trip: info.round_trip,
@@ -102,6 +103,7 @@ impl ClientSocket {
         )?;
         let control = Rc::new(Control {
             pace: Pace::new(limits.write_timeout).into(),
+            throughput: Rc::default(),
             reset: false.into(),
             certificate: None.into(),
             descriptor: Some(stream.as_raw_fd()).into(),
@@ -195,6 +197,7 @@ impl AsyncWrite for ClientSocket {
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         };
         pace.moved(written);
+        self.control.throughput.add(written);
         Poll::Ready(Ok(written))
     }
 

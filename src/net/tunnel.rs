@@ -15,7 +15,7 @@ use tokio::io::{AsyncWrite, WriteHalf};
 
 use super::inflow::Inflow;
 use super::tcp::Io;
-use crate::exchange::{Body, Closed, Failure, Flushed, Sink};
+use crate::exchange::{Body, Closed, Failure, Flushed, Sink, Throughput};
 
 /// The answer to a `Sec-WebSocket-Key` (RFC 6455 §4.2.2).
 pub fn accept_key(key: &[u8]) -> Option<HeaderValue> {
@@ -33,9 +33,13 @@ pub fn add_upgrade_fields(headers: &mut HeaderMap) {
 pub fn split(io: Io, unread: &[u8], broken: Failure) -> (Body, TunnelSink) {
     let (mut reader, writer) = tokio::io::split(io);
     let (mut unread, mut inflow) = (Bytes::copy_from_slice(unread), Inflow::default());
+    // The other side takes these bytes as fast as they are read.
+    let taken = Throughput::default();
     let frames = stream::poll_fn(move |cx| {
         if unread.is_empty() {
-            unread = ready!(inflow.poll_read(cx, &mut reader)).map_err(|_| broken.clone())?;
+            unread = ready!(inflow.poll_read(cx, &mut reader, Some(&taken)))
+                .map_err(|_| broken.clone())?;
+            taken.add(unread.len());
         }
         let data = std::mem::take(&mut unread);
         Poll::Ready((!data.is_empty()).then(|| Ok(Frame::data(data))))

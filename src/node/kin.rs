@@ -14,6 +14,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::services::Services;
 use crate::proxy::ValidKeys;
 use crate::store::{Store, StoreError};
 
@@ -38,6 +39,8 @@ pub enum Word {
     CaughtUp(u64),
     /// From the newest: all other API keys are revoked.
     Keys(ValidKeys),
+    /// From an older one: it has finished an unsafe request for this URL.
+    Written(String),
 }
 
 pub fn say(mut socket: &UnixStream, word: &Word) -> io::Result<()> {
@@ -61,7 +64,8 @@ pub struct Relative {
 }
 
 impl Relative {
-    pub fn new(process: u32, socket: UnixStream, store: Store) -> io::Result<Rc<Self>> {
+    pub fn new(process: u32, socket: UnixStream, services: &Services) -> io::Result<Rc<Self>> {
+        let (store, cache) = (services.store.clone(), services.cache.clone());
         socket.set_nonblocking(true)?;
         let (reader, writer) = (
             tokio::net::UnixStream::from_std(socket.try_clone()?)?,
@@ -78,6 +82,7 @@ impl Relative {
                     }
                     Ok(Word::CaughtUp(number)) => hear.send_modify(|it| it.caught_up = number),
                     Ok(Word::Keys(keys)) => hear.send_modify(|it| it.keys = Some(keys)),
+                    Ok(Word::Written(url)) => cache.invalidate_url(&url),
                     Ok(word) => hear.send_modify(|it| it.word = Some(word)),
                     Err(_) => {}
                 }
@@ -95,6 +100,19 @@ impl Relative {
     /// One that has gone hears nothing.
     pub fn tell(&self, word: &Word) {
         let _ = say(&self.socket, word);
+    }
+
+    /// For words that may be more than the socket takes at once. False if it is too slow to take them.
+    pub async fn tell_patiently(&self, word: &Word) -> bool {
+        let telling = async {
+            let line = serde_json::to_string(word)? + "\n";
+            let mut socket = tokio::net::UnixStream::from_std(self.socket.try_clone()?)?;
+            socket.write_all(line.as_bytes()).await
+        };
+        matches!(
+            tokio::time::timeout(AGREE_TIMEOUT, telling).await,
+            Ok(Ok(()))
+        )
     }
 
     /// The word, or `None` if the process ends first.
@@ -160,19 +178,10 @@ impl Kin {
         self.0.heir.replace(Rc::downgrade(heir));
     }
 
-    /// The list may be more than a socket takes at once.
     pub async fn tell_keys(&self, keys: ValidKeys) {
-        let line = serde_json::to_string(&Word::Keys(keys)).unwrap_or_default() + "\n";
+        let word = Word::Keys(keys);
         for elder in self.elders() {
-            let telling = async {
-                let mut socket = tokio::net::UnixStream::from_std(elder.socket.try_clone()?)?;
-                socket.write_all(line.as_bytes()).await
-            };
-            if !matches!(
-                tokio::time::timeout(AGREE_TIMEOUT, telling).await,
-                Ok(Ok(()))
-            ) && elder.lives()
-            {
+            if !elder.tell_patiently(&word).await && elder.lives() {
                 tracing::warn!(
                     "process {} has not heard which API keys hold",
                     elder.process

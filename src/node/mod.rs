@@ -15,6 +15,7 @@ mod upgrade;
 mod warm_up;
 mod worker;
 
+pub use guards::Guards;
 pub use inheritance::Inheritance;
 pub use reload::warnings;
 pub use services::Services;

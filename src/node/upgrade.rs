@@ -56,7 +56,7 @@ impl State {
         (self.kin.elders().iter()).try_for_each(|it| bequest.add_elder(it.process, &it.socket))?;
 
         let (mut candidate, process, socket) = spawn_blocking(|| launch(bequest)).await??;
-        let heir = Relative::new(process, socket, self.services.store.clone())?;
+        let heir = Relative::new(process, socket, &self.services)?;
         let version = match next(&heir, &mut candidate, READY_TIMEOUT, |it| {
             matches!(it, Word::Ready { .. })
         })
@@ -66,6 +66,7 @@ impl State {
             other => bail!("the new process said {other:?}"),
         };
 
+        let mut writes = self.services.cache.follow_writes();
         let services = self.services.clone();
         spawn_blocking(move || services.give_up_ownership()).await?;
         self.kin.set_heir(&heir);
@@ -83,6 +84,12 @@ impl State {
             return Err(self.services.take_ownership(&config).err().unwrap_or(error));
         }
         candidate.0 = None;
+        let told = heir.clone();
+        tokio::task::spawn_local(async move {
+            while let Some(url) = writes.recv().await {
+                told.tell_patiently(&Word::Written(url)).await;
+            }
+        });
         Ok((
             Upgraded {
                 pid: process,
@@ -98,7 +105,7 @@ impl State {
         inheritance: Inheritance,
     ) -> Result<impl FnOnce() + use<>> {
         let (store, kin) = (self.services.store.clone(), self.kin.clone());
-        let old = Relative::new(inheritance.list.process, inheritance.socket, store.clone())?;
+        let old = Relative::new(inheritance.list.process, inheritance.socket, &self.services)?;
         old.tell(&Word::Ready {
             version: env!("CARGO_PKG_VERSION").to_owned(),
         });
@@ -108,7 +115,7 @@ impl State {
         kin::catch_up(&store).await;
         kin.add_elder(old.clone());
         for (process, socket) in inheritance.elders {
-            kin.add_elder(Relative::new(process, socket, store.clone())?);
+            kin.add_elder(Relative::new(process, socket, &self.services)?);
         }
         Ok(move || old.tell(&Word::Serving))
     }

@@ -14,7 +14,7 @@ use super::{
 use super::{PeopleError, Reach};
 use crate::store::{
     CampusId, Card, Db, Deed, GroupId, Moment, Person, PersonId, PersonKey, Profile, Role, RuleId,
-    Shift, Status, StoreError, TokenId, nullable,
+    ShiftRecord, Status, StoreError, TokenId, nullable,
 };
 
 /// Fields left out keep their values, so a change of name can never withdraw consent.
@@ -115,7 +115,7 @@ impl Plan {
             .as_mut()
             .filter(|it| Some(&**it) != old.shift.as_ref())
         {
-            *shift = db.rule_names::<Shift>()?.existing(shift)?;
+            *shift = db.rule_names::<ShiftRecord>()?.existing(shift)?;
         }
         let mut notices = Vec::new();
         for group in &new.groups - &old.groups {
@@ -222,6 +222,7 @@ impl Plan {
             ("valid_until", old.valid_until != new.valid_until),
             ("shift", old.shift != new.shift),
             ("visit", old.visit != new.visit),
+            ("history", old.history != new.history),
         ];
         let differing = fields.into_iter().filter(|(_, differs)| *differs);
         differing.map(|(name, _)| name).collect()

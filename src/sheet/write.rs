@@ -8,7 +8,7 @@ use rust_xlsxwriter::{Format, Workbook, XlsxError};
 
 pub struct Sheet<'a> {
     pub name: &'static str,
-    pub head: &'static [&'static str],
+    pub head: Vec<String>,
     /// Made one at a time, as they are written.
     pub rows: Box<dyn Iterator<Item = Vec<Value>> + 'a>,
 }
@@ -17,6 +17,7 @@ pub enum Value {
     Blank,
     Text(String),
     Number(i64),
+    Decimal(f64),
     Date(Date),
     Clock(DateTime),
 }
@@ -54,15 +55,20 @@ fn for_excel(text: &str) -> Cow<'_, str> {
 
 /// With the mark by which Excel knows UTF-8.
 pub fn csv(sheet: Sheet<'_>) -> csv::Result<Vec<u8>> {
-    let mut writer = csv::WriterBuilder::new()
+    let mut builder = csv::WriterBuilder::new();
+    let mut head = builder
         .terminator(csv::Terminator::CRLF)
+        .from_writer(Vec::from("\u{feff}"));
+    head.write_record(&sheet.head)?;
+    let mut writer = builder
         .quote_style(csv::QuoteStyle::NonNumeric)
-        .from_writer(format!("\u{feff}{}\r\n", sheet.head.join(",")).into_bytes());
+        .from_writer(head.into_inner().map_err(|error| error.into_error())?);
     for row in sheet.rows {
         writer.write_record(row.iter().map(|value| match value {
             Value::Blank => String::new(),
             Value::Text(text) => for_excel(text).into_owned(),
             Value::Number(number) => number.to_string(),
+            Value::Decimal(number) => number.to_string(),
             Value::Date(date) => date.to_string(),
             Value::Clock(clock) => clock.strftime("%F %T").to_string(),
         }))?;
@@ -75,11 +81,11 @@ pub fn xlsx(sheets: Vec<Sheet<'_>>, scratch: &Path) -> Result<Vec<u8>, XlsxError
     let [as_text, as_date, as_clock] =
         ["@", "yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"].map(|code| Format::new().set_num_format(code));
     let mut book = Workbook::new();
-    book.set_tempdir(scratch)?;
+    book.set_tempdir(scratch)?.set_zip_compression_level(2);
     for Sheet { name, head, rows } in sheets {
         let sheet = book.add_worksheet_with_constant_memory()?.set_name(name)?;
         let mut last_row = 0;
-        sheet.write_row_with_format(0, 0, head.iter().copied(), &Format::new().set_bold())?;
+        sheet.write_row_with_format(0, 0, &head, &Format::new().set_bold())?;
         for (values, row) in rows.zip(1..) {
             last_row = row;
             for (value, column) in values.iter().zip(0..) {
@@ -89,6 +95,7 @@ pub fn xlsx(sheets: Vec<Sheet<'_>>, scratch: &Path) -> Result<Vec<u8>, XlsxError
                         sheet.write_string_with_format(row, column, text, &as_text)
                     }
                     Value::Number(number) => sheet.write_number(row, column, *number as f64),
+                    Value::Decimal(number) => sheet.write_number(row, column, *number),
                     Value::Date(date) => sheet.write_with_format(row, column, date, &as_date),
                     Value::Clock(clock) => sheet.write_with_format(row, column, clock, &as_clock),
                 }?;

@@ -129,12 +129,12 @@ impl Db {
             INSERT INTO events (
                 id, captured_at, recorded_at, expires_at, trace_id, gate, zone, purpose, direction,
                 decision, reason, person, attendance, late, input, credential, as_of, model, liveness,
-                live_score, quality, score, threshold, peak, detector_side, heavy_pass, search, cached
+                live_score, quality, score, threshold, peak, detector_side, heavy_pass, search, cached, remote
             ) VALUES (
                 :id, :captured_at, :recorded_at, :expires_at, :trace_id, :gate, :zone, :purpose,
                 :direction, :decision, :reason, :person, :attendance, :late, :input, :credential, :as_of, :model,
                 :liveness, :live_score, :quality, :score, :threshold, :peak, :detector_side,
-                :heavy_pass, :search, :cached
+                :heavy_pass, :search, :cached, EXISTS (SELECT 1 FROM remote_phones WHERE id = :gate)
             )";
         let values = named_params! {
             ":id": uuid_v7(now)?,

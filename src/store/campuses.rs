@@ -1,10 +1,13 @@
 //! What is set once for a whole campus.
 
 use jiff::Timestamp;
+use jiff::civil::Date;
 use jiff::tz::TimeZone;
+use rusqlite::{Transaction, TransactionBehavior};
 use serde::{Deserialize, Serialize};
 
-use super::{CampusId, Db, Profile, StoreError, Zone};
+use super::settings::is_utc;
+use super::{CampusId, Dated, Db, Profile, StoreError, Zone, named_time_zone};
 
 const FOLDER: &str = "campus settings";
 
@@ -12,8 +15,12 @@ const FOLDER: &str = "campus settings";
 #[serde(default)]
 pub struct CampusSettings {
     pub id: CampusId,
-    /// Its zones carry it to its edges and gates. `None`: each node's own.
+    /// Its zones carry it to its edges and gates. `None` only where the node's has no name.
     pub time_zone: Option<String>,
+    /// Nobody has named it: it was the node's.
+    pub is_assumed: bool,
+    /// With the present one, if it has changed since there were punches.
+    pub earlier_time_zones: Option<Dated<String>>,
     /// The label of the encoding of its files that are not UTF-8.
     pub encoding: Option<String>,
 }
@@ -44,20 +51,111 @@ impl Db {
 
     /// The wall clock that its doors go by.
     pub fn time_zone_of(&self, zone: &Zone) -> Result<TimeZone, StoreError> {
-        let footing = self
-            .settings
-            .lacks_time_zone
-            .then(|| self.footing())
-            .transpose()?
-            .flatten();
-        match zone
-            .time_zone
-            .clone()
-            .or(footing.and_then(|it| it.time_zone))
-        {
-            Some(name) => TimeZone::get(&name).map_err(|_| StoreError::NoTimeZone(name)),
-            None => Ok(self.time_zone().clone()),
+        (zone.time_zone.as_deref())
+            .map_or_else(|| self.campus_time_zone(&zone.campus), named_time_zone)
+    }
+
+    pub fn campus_time_zone(&self, campus: &CampusId) -> Result<TimeZone, StoreError> {
+        let name = match self.footing()? {
+            Some(footing) => footing.time_zone,
+            None => self.campus_settings(campus)?.time_zone,
+        };
+        name.as_deref()
+            .map_or(Ok(self.time_zone().clone()), named_time_zone)
+    }
+
+    /// With those that it has had.
+    pub fn campus_time_zones(&self, campus: &CampusId) -> Result<Dated<TimeZone>, StoreError> {
+        match self.campus_settings(campus)?.earlier_time_zones {
+            Some(names) => names.try_map(|name| named_time_zone(name)),
+            None => self.campus_time_zone(campus).map(Dated::new),
         }
+    }
+
+    pub fn today_at(&self, campus: &CampusId) -> Result<Date, StoreError> {
+        Ok(self
+            .campus_time_zone(campus)?
+            .to_datetime(Timestamp::now())
+            .date())
+    }
+
+    pub fn node_time_zone_name(&self) -> Option<String> {
+        self.settings.time_zone_name.clone()
+    }
+
+    /// Gives each campus that has none the default campus's, or else the node's.
+    pub fn store_time_zones(&self) -> Result<(), StoreError> {
+        let usual = self
+            .campus_settings(&CampusId::default())?
+            .time_zone
+            .or(self.node_time_zone_name());
+        for id in self.campus_names()?.iter().filter(|_| usual.is_some()) {
+            let old = self.campus_settings(id)?;
+            if old.time_zone.is_none() {
+                self.put_campus_settings(&CampusSettings {
+                    time_zone: usual.clone(),
+                    is_assumed: true,
+                    ..old
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// At a node's start. UTC, which a first start may have had by chance, gives way to the node's own
+    /// zone until anything has happened by it.
+    pub(super) fn settle_time_zones(&self) -> Result<(), StoreError> {
+        let transaction = Transaction::new_unchecked(&self.sql, TransactionBehavior::Immediate)?;
+        let sql =
+            "SELECT NOT EXISTS (SELECT 1 FROM events) AND NOT EXISTS (SELECT 1 FROM corrections)";
+        let (is_unused, own) = (
+            self.one(sql, [], |row| row.get(0))?,
+            self.node_time_zone_name(),
+        );
+        for old in self.all_campus_settings()? {
+            let Some(name) = old
+                .time_zone
+                .as_ref()
+                .filter(|_| old.is_assumed && self.settings.has_own_time_zone)
+            else {
+                continue;
+            };
+            if is_unused && is_utc(name) && own.is_some() {
+                self.put_campus_settings(&CampusSettings {
+                    time_zone: own.clone(),
+                    ..old
+                })?;
+            } else if old.time_zone != own {
+                tracing::warn!(
+                    "campus {} goes by {name}, and not by this node's time zone; `menshen campuses set` changes that",
+                    old.id
+                );
+            }
+        }
+        self.store_time_zones()?;
+        Ok(transaction.commit()?)
+    }
+
+    /// A campus whose zone nobody has named takes that of its first edge, by which its doors have gone,
+    /// unless the centre has doors there too.
+    pub fn take_time_zone_of_edge(&self, campus: &CampusId, name: &str) -> Result<(), StoreError> {
+        let old = self.campus_settings(campus)?;
+        let sql = "
+            SELECT EXISTS (
+                SELECT 1 FROM (SELECT zone, node FROM events ORDER BY number DESC LIMIT 10000) JOIN zones ON zone = id
+                WHERE node IS NULL AND coalesce(settings ->> 'campus', 'default') = ?
+            )";
+        if !old.is_assumed {
+            return Ok(());
+        }
+        let is_taken =
+            named_time_zone(name).is_ok() && !self.one::<bool>(sql, [campus], |row| row.get(0))?;
+        let time_zone = is_taken.then(|| name.to_owned()).or(old.time_zone);
+        self.put_campus_settings(&CampusSettings {
+            time_zone,
+            is_assumed: false,
+            ..old
+        })
     }
 
     /// When their validity is over at the last of their doors.

@@ -24,6 +24,12 @@ pub fn site_time_zone(config: &Recognition) -> Result<TimeZone, UnknownTimeZone>
     }
 }
 
+/// By its IANA name, or a POSIX rule such as `CST-8` that a node's `TZ` had.
+pub fn named_time_zone(name: &str) -> Result<TimeZone, super::StoreError> {
+    (TimeZone::get(name).or_else(|_| TimeZone::posix(name)))
+        .map_err(|_| super::StoreError::NoTimeZone(name.to_owned()))
+}
+
 pub(super) fn tell_times_in(zone: &TimeZone) {
     SITE.get_or_init(|| zone.clone());
 }

@@ -7,7 +7,10 @@ use utoipa::ToSchema;
 
 use super::changes::Subject;
 use super::ids::{Json, Millis};
-use super::{Db, Deed, ErasureCause, PersonId, PersonKey, StoreError, TokenId, random};
+use super::{
+    Db, Deed, ErasureCause, Moment, Month, Person, PersonId, PersonKey, Profile, StoreError,
+    TokenId, random,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Receipt {
@@ -25,6 +28,22 @@ pub struct Receipt {
     pub events: usize,
 }
 
+impl Receipt {
+    fn blank(now: Timestamp, cause: ErasureCause, by: &TokenId) -> Result<Self, StoreError> {
+        Ok(Self {
+            receipt: hex::encode(random::<8>()?),
+            erased_at: Timestamp::from_second(now.as_second()).unwrap_or(now),
+            cause,
+            by: by.clone(),
+            photos: 0,
+            cards: 0,
+            corrections: 0,
+            kept_attempts: 0,
+            events: 0,
+        })
+    }
+}
+
 impl Db {
     /// It decrypts nothing, so it works on a damaged record too.
     pub fn erase_person(
@@ -33,19 +52,96 @@ impl Db {
         cause: ErasureCause,
         by: &TokenId,
     ) -> Result<Receipt, StoreError> {
+        if cause == ErasureCause::Request {
+            self.anonymise_timesheets("person = ?", [key])?;
+        }
+        self.erase_all_but_timesheets(key, cause, by)
+    }
+
+    /// Takes their face, cards, codes and phones, and ends their access. The rest goes when that month is closed.
+    pub fn erase_after_closing(&self, person: Person, month: Month) -> Result<(), StoreError> {
+        let (key, old, now) = (person.key, person.profile, Timestamp::now());
+        let has_ended = self.end_of(&old)?.is_some_and(|end| end <= now);
+        self.forget_attempts(key)?;
+        self.put_person(Profile {
+            consented_at: None,
+            learning_consented_at: None,
+            withdrawn_at: Some(now),
+            cards: Default::default(),
+            lost_cards: Default::default(),
+            former_cards: Vec::new(),
+            listing: None,
+            code_serial: old.code_serial.wrapping_add(1),
+            valid_until: old
+                .valid_until
+                .filter(|_| has_ended)
+                .or(Some(Moment::Instant(now))),
+            ..old
+        })?;
+        // A new key, so that no earlier copy of their cards can be read.
+        self.erase_face(key)?;
+        self.run(
+            "UPDATE people SET erase_after = ? WHERE key = ?",
+            (month, key),
+        )
+        .map(drop)
+    }
+
+    /// Those who were to be erased once this month was closed, unless they have come back.
+    pub fn take_waiting_leavers(&self, month: Month) -> Result<Vec<Person>, StoreError> {
+        let (sql, mut all) = (
+            "UPDATE people SET erase_after = NULL WHERE erase_after <= ? RETURNING key",
+            Vec::new(),
+        );
+        for key in self.all::<PersonKey>(sql, [month], |row| row.get(0))? {
+            if let Some(person) = super::error::unless_damaged(self.person(key))?
+                && self
+                    .end_of(&person.profile)?
+                    .is_some_and(|end| end <= Timestamp::now())
+            {
+                all.push(person);
+            }
+        }
+        Ok(all)
+    }
+
+    /// For someone who is in closed months and nowhere else.
+    pub fn erase_from_closed_months(
+        &self,
+        id: &PersonId,
+        by: &TokenId,
+    ) -> Result<Option<Receipt>, StoreError> {
+        if self.months_naming(id)?.is_empty() {
+            return Ok(None);
+        }
+        let now = Timestamp::now();
+        let receipt = Receipt::blank(now, ErasureCause::Request, by)?;
+        let lookup = self.id_lookup(id);
+        self.anonymise_timesheets("lookup = ?", [&lookup])?;
+        self.run(
+            "INSERT INTO receipts VALUES (?, ?, ?, ?)",
+            (&receipt.receipt, &lookup, Millis(now), Json(&receipt)),
+        )?;
+        self.audit_erasure(receipt).map(Some)
+    }
+
+    pub fn erase_all_but_timesheets(
+        &self,
+        key: PersonKey,
+        cause: ErasureCause,
+        by: &TokenId,
+    ) -> Result<Receipt, StoreError> {
         let now = Timestamp::now();
         self.forget_attempts(key)?;
+        self.run("DELETE FROM revised_months WHERE person = ?", [key])?;
         let receipt = Receipt {
-            receipt: hex::encode(random::<8>()?),
-            erased_at: Timestamp::from_second(now.as_second()).unwrap_or(now),
-            cause,
-            by: by.clone(),
             kept_attempts: self.destroy_secret(key)?,
             photos: self.run("DELETE FROM photos WHERE person = ?", [key])?,
             cards: self.run("DELETE FROM cards WHERE person = ?", [key])?,
             corrections: self.run("DELETE FROM corrections WHERE person = ?", [key])?,
             // Even under an opaque key, one person's comings and goings could tell who it was.
             events: self.run("UPDATE events SET person = NULL WHERE person = ?", [key])?,
+            ..Receipt::blank(now, cause, by)?
         };
         let sql = "INSERT INTO receipts SELECT ?, lookup, ?, ? FROM people WHERE key = ?";
         self.run(
@@ -59,12 +155,16 @@ impl Db {
         )?;
         self.run("DELETE FROM people WHERE key = ?", [key])?;
         self.log_tombstone(Subject::Person(key))?;
+        self.audit_erasure(receipt)
+    }
+
+    fn audit_erasure(&self, receipt: Receipt) -> Result<Receipt, StoreError> {
         let deed = Deed {
             action: "person.erase",
             person: None,
-            detail: json!({ "receipt": receipt.receipt, "cause": cause }),
+            detail: json!({ "receipt": receipt.receipt, "cause": receipt.cause }),
         };
-        self.audit(by, deed).map(|()| receipt)
+        self.audit(&receipt.by, deed).map(|()| receipt)
     }
 
     /// What would tie attempts to someone who is being erased, besides their events.

@@ -29,6 +29,9 @@ pub struct Gate {
     pub phone: Option<Phone>,
 }
 
+/// How often a door's code changes.
+const CODE_SECONDS: i64 = 30;
+
 /// How a phone's id starts, and no other gate's.
 pub const PHONE_PREFIX: &str = "phone-";
 /// Stands for a phone's id wherever that would outlast its holder.
@@ -52,7 +55,7 @@ pub struct Door {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Phone {
     pub holder: [u8; 16],
-    /// Empty: from anywhere.
+    /// With none, and no door code, its punches are remote.
     pub networks: Vec<ipnet::IpNet>,
     pub needs_door_code: bool,
 }
@@ -84,9 +87,23 @@ impl Gate {
         }
     }
 
-    /// For a sticker that phones scan. Every node that has the gate can check it.
-    pub fn door_code(&self) -> String {
-        hex::encode(&Digest::of([&b"door code"[..], &self.token_hash.0]).0[..12])
+    /// What phones scan at the door now, and when the next comes. Every node that has the gate can check it.
+    pub fn door_code(&self, now: Timestamp) -> (String, Timestamp) {
+        let step = now.as_second().div_euclid(CODE_SECONDS);
+        let next = Timestamp::from_second((step + 1) * CODE_SECONDS).unwrap_or(now);
+        (self.code_of(step), next)
+    }
+
+    /// It allows for the time that taking a photo needs, and for a clock that is a little ahead.
+    pub fn takes_door_code(&self, code: &str, now: Timestamp) -> bool {
+        let step = now.as_second().div_euclid(CODE_SECONDS);
+        (step - 3..=step + 1).any(|step| self.code_of(step) == code)
+    }
+
+    fn code_of(&self, step: i64) -> String {
+        hex::encode(
+            &Digest::of([&b"door code"[..], &self.token_hash.0, &step.to_be_bytes()]).0[..12],
+        )
     }
 
     fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
@@ -159,6 +176,7 @@ impl Db {
         let put = self.run(sql, values)? > 0;
         if put {
             self.log_change(Subject::Gate(gate.key))?;
+            self.note_counting()?;
         }
         Ok(put)
     }
@@ -194,6 +212,10 @@ impl Db {
             return Ok(false);
         };
         self.log_tombstone(Subject::Gate(key))?;
+        if !id.as_str().starts_with(PHONE_PREFIX) {
+            self.run("INSERT OR IGNORE INTO former_gates VALUES (?)", [id])?;
+        }
+        self.note_counting()?;
         Ok(true)
     }
 }

@@ -49,6 +49,8 @@ pub struct Event {
     pub node: Option<NodeId>,
     /// The gate decided.
     pub offline: bool,
+    /// From a phone that may be anywhere.
+    pub remote: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, utoipa::ToSchema)]
@@ -117,6 +119,7 @@ fn read(row: &Row<'_>) -> rusqlite::Result<(Event, Option<PersonKey>)> {
         ran,
         node: row.get("node")?,
         offline: row.get("offline")?,
+        remote: row.get::<_, Option<_>>("remote")?.unwrap_or(false),
     };
     Ok((event, row.get("person")?))
 }
@@ -216,6 +219,7 @@ impl Db {
         if let Some(last) = self.last_expired(oldest, now, retention)? {
             let last = last.min(EventNumber(self.archived_through(Journal::Events)?));
             if last > self.kept_events()?.expired {
+                self.note_expiry(now.checked_sub(retention).unwrap_or(Timestamp::UNIX_EPOCH))?;
                 self.run("DELETE FROM events WHERE number <= ?", [last])?;
             }
         }

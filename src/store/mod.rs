@@ -9,6 +9,7 @@ mod captures;
 mod changes;
 mod clock;
 mod clock_watch;
+mod coverage;
 mod credentials;
 mod db;
 mod erasure;
@@ -25,11 +26,13 @@ mod keys;
 mod learned;
 mod lock;
 mod migrations;
+mod months;
 mod names;
 mod narrowing;
 mod notes;
 mod offline;
 mod people;
+mod person_history;
 mod photos;
 mod pool;
 mod punches;
@@ -64,7 +67,7 @@ pub use backup::{Later, restore};
 pub use campuses::CampusSettings;
 pub use captures::{Capture, CaptureNumber, Shelf};
 pub use changes::{Change, ChangeNumber, Changes};
-pub use clock::{UnknownTimeZone, local_time, site_time_zone};
+pub use clock::{UnknownTimeZone, local_time, named_time_zone, site_time_zone};
 pub use clock_watch::describe_step;
 pub use credentials::{CODE_PREFIX, Card, Credential};
 pub use db::Db;
@@ -83,18 +86,20 @@ pub use kept::KeptAttempt;
 pub use key_file::{keep_key_in, move_key};
 pub use keys::{Key, random};
 pub use learned::LearnedPhoto;
+pub use months::{ClosedMonth, Leaver, Month, pack_timesheet};
 pub use names::{Name, NameError, Names};
 pub use offline::{CopyItem, OfflineEvent, Sieve};
 pub use people::{Listing, PeopleCursor, Person, Profile, Visit};
+pub use person_history::{DatedFields, History, home_campus};
 pub use photos::{Photo, PhotoCursor, Template};
 pub use pool::{Pool, PoolError};
-pub use punches::{Correction, Punch};
+pub use punches::{Assignment, Correction, DayRecord, DayRecords, Leave, Punch};
 pub use region::Region;
 pub use retention::Shortening;
 pub use rotation::rotate;
 pub use rules::{
-    Calendar, EXIT_GRACE, Holiday, Hours, Moment, Passage, Rule, Schedule, Shift, Timetable,
-    Workday,
+    AMBIGUOUS, Break, BreakTime, Calendar, Dated, EXIT_GRACE, Holiday, Hours, Moment, Part,
+    Passage, Period, Rota, Rule, Schedule, Shift, ShiftHours, ShiftRecord, Workday, write_parts,
 };
 pub use secret_file::{read_secret, write_secret};
 pub use settings::StoreSettings;
@@ -139,6 +144,9 @@ impl Store {
     ) -> Result<Self, StoreError> {
         let _lock = FolderLock::shared(&settings.folder)?;
         let db = Db::open(&settings)?;
+        if !settings.is_edge {
+            db.settle_time_zones()?;
+        }
         clock::tell_times_in(&settings.time_zone);
         backup::remove_scratch(&settings.folder);
         Ok(Self(Arc::new(Threads {
@@ -159,6 +167,16 @@ impl Store {
 
     pub fn time_zone(&self) -> &TimeZone {
         &self.0.settings.time_zone
+    }
+
+    /// What an edge offers its campus. Empty if it has none of its own.
+    pub fn own_time_zone_name(&self) -> String {
+        let settings = &self.0.settings;
+        (settings
+            .time_zone_name
+            .clone()
+            .filter(|_| settings.has_own_time_zone))
+        .unwrap_or_default()
     }
 
     pub fn folder(&self) -> &std::path::Path {

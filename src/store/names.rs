@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::error::unless_damaged;
 use super::spelling::{appearance, is_slip, letters, nearest};
 use super::{
-    CampusId, Db, GateId, GroupId, NodeId, PersonId, PersonKey, Profile, Rule, RuleId, Shift,
+    CampusId, Db, GateId, GroupId, NodeId, PersonId, PersonKey, Profile, Rule, RuleId, ShiftRecord,
     StoreError, TokenId, ZoneId,
 };
 
@@ -254,7 +254,7 @@ impl Db {
     }
 
     pub fn rule_names<R: Rule>(&self) -> Result<Names<RuleId>, StoreError> {
-        let sql = "SELECT id FROM rules WHERE kind = ?";
+        let sql = "SELECT id FROM rules WHERE kind = ? AND NOT coalesce(settings ->> 'retired', 0)";
         Ok(Names::of(
             R::KIND,
             self.all(sql, [R::KIND], |row| row.get(0))?,
@@ -364,7 +364,7 @@ impl Db {
             self.gate_names()?.collisions(),
             self.rule_names::<super::Schedule>()?.collisions(),
             self.rule_names::<super::Calendar>()?.collisions(),
-            self.rule_names::<Shift>()?.collisions(),
+            self.rule_names::<ShiftRecord>()?.collisions(),
             self.token_names()?.collisions(),
         ];
         Ok(all.concat())

@@ -298,6 +298,7 @@ impl Profile {
     fn for_a_gate(self) -> Self {
         Self {
             listing: None,
+            history: Box::default(),
             former_cards: Vec::new(),
             ..self
         }

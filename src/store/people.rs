@@ -11,8 +11,8 @@ use super::error::unless_damaged;
 use super::ids::{Millis, sql_newtype};
 use super::keys::Key;
 use super::{
-    CampusId, Card, Db, GroupId, Moment, PersonId, PersonKey, RuleId, Status, StoreError, ZoneId,
-    random,
+    CampusId, Card, DatedFields, Db, GroupId, History, Moment, PersonId, PersonKey, RuleId, Status,
+    StoreError, ZoneId, random,
 };
 
 /// People read for one page, however few of them are wanted, so that no listing holds up another.
@@ -49,6 +49,12 @@ pub struct Profile {
     pub visit: Option<Visit>,
     #[serde(default)]
     pub listing: Option<Box<Listing>>,
+    #[serde(default, skip_serializing_if = "has_none")]
+    pub history: Box<History>,
+}
+
+fn has_none(history: &History) -> bool {
+    *history == History::default()
 }
 
 /// What rosters last said of someone, with `None` where none has. What differs from it was done by hand.
@@ -96,6 +102,7 @@ impl Profile {
             lost_cards: BTreeSet::new(),
             former_cards: Vec::new(),
             listing: None,
+            history: Box::default(),
             code_serial: 0,
             shift: None,
             visit: None,
@@ -169,14 +176,32 @@ impl Db {
         self.put_person_as(PersonKey(random()?), profile)
     }
 
-    /// `key` is for someone new.
+    /// `key` is for someone new. A change that the caller has not dated holds from today.
     pub(super) fn put_person_as(
         &self,
         key: PersonKey,
-        profile: Profile,
+        mut profile: Profile,
     ) -> Result<Person, StoreError> {
         let known = self.person_by_id(&profile.id)?;
         let key = known.as_ref().map_or(key, |known| known.key);
+        if let Some(Person { profile: old, .. }) = &known
+            && old.history == profile.history
+            && !self.settings.is_edge
+        {
+            let fields = DatedFields::differing(old, &profile);
+            if let Some(from) = self.date_changes(Some(key), (old, &mut profile), fields, None)? {
+                self.mark_revised(Some(key), from..=jiff::civil::Date::MAX)?;
+            }
+        }
+        self.write_person(key, known, profile)
+    }
+
+    pub(super) fn write_person(
+        &self,
+        key: PersonKey,
+        known: Option<Person>,
+        profile: Profile,
+    ) -> Result<Person, StoreError> {
         if let Some(known) = &known
             && known.photos > 0
             && profile.consented_at.is_none()
@@ -197,18 +222,21 @@ impl Db {
         };
         let json = serde_json::to_vec(&profile).map_err(|_| StoreError::Damaged("profile"))?;
         let sql = "
-            INSERT INTO people (key, lookup, slot, profile, ends_at, visitor, appearance)
-            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
-            ON CONFLICT (key) DO UPDATE SET profile = ?4, ends_at = ?5, visitor = ?6, has_lapsed = 0";
+            INSERT INTO people (key, lookup, slot, profile, ends_at, visitor, appearance, changes_at, added_at)
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+            ON CONFLICT (key) DO UPDATE SET profile = ?4, ends_at = ?5, visitor = ?6, has_lapsed = 0, changes_at = ?8";
         let (lookup, sealed) = (
             self.id_lookup(&profile.id),
             secret.seal("profile", &key.0, &json)?,
         );
         let (ends_at, visitor) = (self.ends_at(&profile)?, profile.visit.is_some());
         let appearance = self.appearance_lookup(&profile.id);
+        let (changes_at, now) = (self.changes_at(&profile)?, Millis(Timestamp::now()));
         self.run(
             sql,
-            (key, lookup, slot, sealed, ends_at, visitor, appearance),
+            (
+                key, lookup, slot, sealed, ends_at, visitor, appearance, changes_at, now,
+            ),
         )?;
         let change = self.log_change(Subject::Person(key))?;
 
@@ -226,6 +254,11 @@ impl Db {
             )?;
         }
         self.with_photos(key, profile)
+    }
+
+    pub fn added_at(&self, person: PersonKey) -> Result<Timestamp, StoreError> {
+        let sql = "SELECT added_at FROM people WHERE key = ?";
+        self.one(sql, [person], |row| Ok(row.get::<_, Millis>(0)?.0))
     }
 
     /// Whether a card or their codes have ever been taken from them.
@@ -284,7 +317,7 @@ impl Db {
         let sealed = new.seal("profile", &key.0, &old.open("profile", &key.0, &sealed)?)?;
         let sql = "UPDATE people SET slot = ?, profile = ? WHERE key = ?";
         self.run(sql, (slot, sealed, key))?;
-        self.reseal_corrections(key, &old, &new)?;
+        self.reseal_days(key, &old, &new)?;
         self.log_face(key).map(drop)
     }
 

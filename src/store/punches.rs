@@ -1,18 +1,29 @@
-//! What attendance is made of: the events that count, and corrections, which are only ever added.
+//! What attendance is made of: the events that count, corrections, leave, and hours given for a day.
+
+use std::collections::BTreeMap;
+use std::ops::{Range, RangeInclusive};
 
 use jiff::Timestamp;
 use jiff::civil::Date;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use std::ops::{Range, RangeInclusive};
 
 use super::ids::Millis;
 use super::keys::Key;
-use super::{Db, Direction, PersonKey, StoreError, TokenId};
+use super::{Db, Direction, Part, PersonKey, Purpose, RuleId, StoreError, TokenId, ZoneId};
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+/// Each table that is sealed under a person's key, with what its rows are sealed as.
+const CORRECTIONS: (&str, &str) = ("corrections", "correction");
+const DAYS: (&str, &str) = ("person_days", "day");
+
+#[derive(Debug, Clone, PartialEq)]
 pub struct Punch {
     pub at: Timestamp,
     pub direction: Option<Direction>,
+    /// It was made to clock in or out, and not to open a door.
+    pub is_clocked: bool,
+    pub is_remote: bool,
+    pub zone: ZoneId,
 }
 
 /// Stored as JSON. The latest of a day is the one that holds.
@@ -22,10 +33,46 @@ pub struct Correction {
     pub first_in: Option<Timestamp>,
     pub last_out: Option<Timestamp>,
     pub excused: bool,
+    /// The punches between the first and the last do not count.
+    #[serde(default)]
+    pub throughout: bool,
     pub note: String,
     pub by: TokenId,
     pub made_at: Timestamp,
 }
+
+impl Correction {
+    /// One that does not only undoes the earlier ones.
+    pub fn changes_any(&self) -> bool {
+        self.first_in.or(self.last_out).is_some() || self.excused || self.throughout
+    }
+}
+
+/// What is planned for one person on one day. Stored as JSON.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DayRecord {
+    /// For the first half, and the second.
+    pub leave: [Option<Leave>; 2],
+    pub assignment: Option<Assignment>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Leave {
+    pub kind: String,
+    pub note: Option<String>,
+}
+
+/// A day that differs from their shift's.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    /// Whose breaks and grace apply. `None`: their own.
+    pub shift: Option<RuleId>,
+    /// Empty on a day off. `None`: that shift's.
+    pub parts: Option<Vec<Part>>,
+}
+
+pub type DayRecords = BTreeMap<Date, DayRecord>;
 
 impl Db {
     /// In the order of their capture.
@@ -35,13 +82,58 @@ impl Db {
         time: Range<Timestamp>,
     ) -> Result<Vec<Punch>, StoreError> {
         let sql = "
-            SELECT captured_at, direction FROM events INDEXED BY events_by_person
+            SELECT captured_at, direction, purpose, coalesce(remote, 0), zone FROM events INDEXED BY punches
             WHERE person = ? AND captured_at >= ? AND captured_at < ? AND attendance
             ORDER BY captured_at";
         self.all(sql, (person, Millis(time.start), Millis(time.end)), |row| {
-            let (Millis(at), direction) = row.try_into()?;
-            Ok(Punch { at, direction })
+            let (Millis(at), direction, purpose, is_remote, zone): (_, _, Purpose, _, _) =
+                row.try_into()?;
+            Ok(Punch {
+                at,
+                direction,
+                is_clocked: purpose == Purpose::Attendance,
+                is_remote,
+                zone,
+            })
         })
+    }
+
+    /// Their first and their last.
+    pub fn punch_span(
+        &self,
+        person: PersonKey,
+    ) -> Result<Option<(Timestamp, Timestamp)>, StoreError> {
+        let sql = "
+            SELECT (SELECT min(captured_at) FROM events INDEXED BY punches WHERE person = ?1 AND attendance),
+                   (SELECT max(captured_at) FROM events INDEXED BY punches WHERE person = ?1 AND attendance)";
+        let (first, last): (Option<Millis>, Option<Millis>) =
+            self.one(sql, [person], |row| row.try_into())?;
+        Ok(first.zip(last).map(|(first, last)| (first.0, last.0)))
+    }
+
+    pub fn zone_of_last_punch(
+        &self,
+        person: PersonKey,
+        before: Timestamp,
+    ) -> Result<Option<ZoneId>, StoreError> {
+        let sql = "
+            SELECT zone FROM events INDEXED BY punches WHERE person = ? AND captured_at < ? AND attendance
+            ORDER BY captured_at DESC LIMIT 1";
+        self.find(sql, (person, Millis(before)), |row| row.get(0))
+    }
+
+    /// Whether any that was captured before then was recorded after that event.
+    pub fn has_punched_since(
+        &self,
+        person: PersonKey,
+        event: i64,
+        before: Timestamp,
+    ) -> Result<bool, StoreError> {
+        let sql = "
+            SELECT EXISTS (
+                SELECT 1 FROM events INDEXED BY punches WHERE person = ? AND captured_at < ? AND attendance AND number > ?
+            )";
+        self.one(sql, (person, Millis(before), event), |row| row.get(0))
     }
 
     pub fn add_correction(
@@ -49,18 +141,14 @@ impl Db {
         person: PersonKey,
         correction: &Correction,
     ) -> Result<(), StoreError> {
-        self.check_licence()?;
-        let secret = self
-            .secret(person)?
-            .ok_or(StoreError::Damaged("person key"))?;
-        let json = serde_json::to_vec(correction).map_err(|_| StoreError::Damaged("correction"))?;
-        let sealed = secret.seal("correction", &person.0, &json)?;
+        let sealed = self.seal_row(CORRECTIONS, person, correction)?;
         let sql = "INSERT INTO corrections (person, date, made_at, sealed) VALUES (?, ?, ?, ?)";
         let (date, made_at) = (
-            correction.date.to_string(),
+            correction.date,
             Millis(self.at_the_latest(correction.made_at)),
         );
-        self.run(sql, (person, date, made_at, sealed)).map(drop)
+        self.run(sql, (person, date.to_string(), made_at, sealed))?;
+        self.mark_revised(Some(person), date..=date)
     }
 
     /// In the order that they were made.
@@ -69,38 +157,119 @@ impl Db {
         person: PersonKey,
         dates: &RangeInclusive<Date>,
     ) -> Result<Vec<Correction>, StoreError> {
-        let sql = "
-            SELECT sealed FROM corrections WHERE person = ? AND date BETWEEN ? AND ?
-            ORDER BY number";
+        let rows = self.open_rows(CORRECTIONS, person, dates)?;
+        Ok(rows.into_iter().map(|(_, it)| it).collect())
+    }
+
+    pub fn day_records(
+        &self,
+        person: PersonKey,
+        dates: &RangeInclusive<Date>,
+    ) -> Result<DayRecords, StoreError> {
+        Ok(self.open_rows(DAYS, person, dates)?.into_iter().collect())
+    }
+
+    pub fn put_day_records(
+        &self,
+        person: PersonKey,
+        records: &DayRecords,
+    ) -> Result<(), StoreError> {
+        self.check_licence()?;
+        for (date, record) in records {
+            let date = date.to_string();
+            if *record == DayRecord::default() {
+                self.run(
+                    "DELETE FROM person_days WHERE person = ? AND date = ?",
+                    (person, date),
+                )?;
+            } else {
+                let sealed = self.seal_row(DAYS, person, record)?;
+                self.run(
+                    "INSERT OR REPLACE INTO person_days VALUES (?, ?, ?)",
+                    (person, date, sealed),
+                )?;
+            }
+        }
+        match records.keys().next().zip(records.keys().next_back()) {
+            Some((first, last)) => self.mark_revised(Some(person), *first..=*last),
+            None => Ok(()),
+        }
+    }
+
+    fn seal_row(
+        &self,
+        (_, what): (&str, &'static str),
+        person: PersonKey,
+        row: &impl Serialize,
+    ) -> Result<Vec<u8>, StoreError> {
+        self.check_licence()?;
+        let secret = self
+            .secret(person)?
+            .ok_or(StoreError::Damaged("person key"))?;
+        let json = serde_json::to_vec(row).map_err(|_| StoreError::Damaged(what))?;
+        secret.seal(what, &person.0, &json)
+    }
+
+    fn open_rows<T: DeserializeOwned>(
+        &self,
+        (table, what): (&str, &'static str),
+        person: PersonKey,
+        dates: &RangeInclusive<Date>,
+    ) -> Result<Vec<(Date, T)>, StoreError> {
+        let sql = format!(
+            "SELECT date, sealed FROM {table} WHERE person = ? AND date BETWEEN ? AND ? ORDER BY rowid"
+        );
         let (first, last) = (dates.start().to_string(), dates.end().to_string());
-        let rows: Vec<Vec<u8>> = self.all(sql, (person, first, last), |row| row.get(0))?;
+        let rows: Vec<(String, Vec<u8>)> =
+            self.all(&sql, (person, first, last), |row| row.try_into())?;
         let Some(secret) = rows.first().map_or(Ok(None), |_| self.secret(person))? else {
             return Ok(Vec::new());
         };
-        let open = |sealed: &Vec<u8>| {
-            serde_json::from_slice(&secret.open("correction", &person.0, sealed)?)
-                .map_err(|_| StoreError::Damaged("correction"))
+        let open = |(date, sealed): &(String, Vec<u8>)| {
+            let row = serde_json::from_slice(&secret.open(what, &person.0, sealed)?);
+            date.parse()
+                .ok()
+                .zip(row.ok())
+                .ok_or(StoreError::Damaged(what))
         };
         rows.iter().map(open).collect()
     }
 
-    pub(super) fn reseal_corrections(
+    pub(super) fn reseal_days(
         &self,
         person: PersonKey,
         old: &Key,
         new: &Key,
     ) -> Result<(), StoreError> {
-        let sql = "SELECT number, sealed FROM corrections WHERE person = ?";
-        for (number, sealed) in self.all(sql, [person], |row| <(i64, Vec<u8>)>::try_from(row))? {
-            // A damaged one must not stand in the way of an erasure.
-            if let Ok(json) = old.open("correction", &person.0, &sealed) {
-                let sealed = new.seal("correction", &person.0, &json)?;
-                self.run(
-                    "UPDATE corrections SET sealed = ? WHERE number = ?",
-                    (sealed, number),
-                )?;
+        for (table, what) in [CORRECTIONS, DAYS] {
+            let sql = format!("SELECT rowid, sealed FROM {table} WHERE person = ?");
+            for (number, sealed) in
+                self.all(&sql, [person], |row| <(i64, Vec<u8>)>::try_from(row))?
+            {
+                // A damaged one must not stand in the way of an erasure.
+                if let Ok(json) = old.open(what, &person.0, &sealed) {
+                    let sql = format!("UPDATE {table} SET sealed = ? WHERE rowid = ?");
+                    self.run(&sql, (new.seal(what, &person.0, &json)?, number))?;
+                }
             }
         }
         Ok(())
+    }
+
+    /// For a restore: their corrections and planned days as the later store has them.
+    pub(super) fn take_days_from(&self, later: &Db, person: PersonKey) -> Result<(), StoreError> {
+        let always = Date::ZERO..=Date::MAX;
+        let (Ok(corrections), Ok(days)) = (
+            later.corrections(person, &always),
+            later.day_records(person, &always),
+        ) else {
+            return Ok(());
+        };
+        self.run("DELETE FROM corrections WHERE person = ?", [person])?;
+        self.run("DELETE FROM person_days WHERE person = ?", [person])?;
+        corrections
+            .iter()
+            .try_for_each(|it| self.add_correction(person, it))?;
+        self.put_day_records(person, &days)
     }
 }

@@ -142,16 +142,21 @@ impl Db {
                 OR EXISTS (SELECT 1 FROM corrections WHERE made_at <= ?3)
                 OR EXISTS (SELECT 1 FROM receipts WHERE erased_at <= ?4)
                 OR EXISTS (SELECT 1 FROM people WHERE ends_at <= ?5 AND NOT has_lapsed AND NOT visitor)
+                OR EXISTS (SELECT 1 FROM people WHERE changes_at <= ?1)
+                OR EXISTS (SELECT 1 FROM person_days WHERE date < date(?3 / 1000, 'unixepoch'))
                 OR coalesce((SELECT at FROM audit ORDER BY number LIMIT 1) < ?4, 0)";
         if !self.one(due, (&now, &people, &events, &audit, &lapsed), |row| {
             row.get::<_, bool>(0)
-        })? {
+        })? && !self.has_expired_months(now.0)?
+        {
             return Ok(());
         }
         let transaction = Transaction::new_unchecked(&self.sql, TransactionBehavior::Immediate)?;
         self.erase_ended(ErasureCause::VisitEnded, &now)?;
         self.erase_ended(ErasureCause::Retention, &people)?;
         self.note_lapses(&lapsed)?;
+        self.begin_planned_changes(&now)?;
+        self.expire_months(now.0)?;
         let sql = "SELECT id FROM tokens WHERE expires_at <= ?";
         for id in self.all(sql, [&now], |row| row.get::<_, TokenId>(0))? {
             self.revoke_grant(&id)?;
@@ -163,10 +168,28 @@ impl Db {
             self.audit(&TokenId::node(), deed)?;
         }
         self.run("DELETE FROM presence WHERE until <= ?", [&now])?;
-        self.run("DELETE FROM corrections WHERE made_at <= ?", [&events])?;
+        if self.run("DELETE FROM corrections WHERE made_at <= ?", [&events])? > 0 {
+            self.note_expiry(events.0)?;
+        }
+        if self.run(
+            "DELETE FROM person_days WHERE date < date(? / 1000, 'unixepoch')",
+            [&events],
+        )? > 0
+        {
+            self.note_expiry(events.0)?;
+        }
         self.run("DELETE FROM receipts WHERE erased_at <= ?", [&audit])?;
         self.expire_audit(audit.0)?;
         Ok(transaction.commit()?)
+    }
+
+    /// So that no report takes what has expired for an absence.
+    pub(super) fn note_expiry(&self, before: Timestamp) -> Result<(), StoreError> {
+        self.run(
+            "UPDATE clock SET expired_before = max(expired_before, ?)",
+            [Millis(before)],
+        )
+        .map(drop)
     }
 
     fn erase_ended(&self, cause: ErasureCause, before: &Millis) -> Result<(), StoreError> {

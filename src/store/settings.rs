@@ -13,8 +13,10 @@ pub struct StoreSettings {
     pub folder: PathBuf,
     pub master_key: PathBuf,
     pub time_zone: TimeZone,
-    /// It is UTC only because nobody has set one, as in a container.
-    pub lacks_time_zone: bool,
+    /// `None` where the system's has none.
+    pub time_zone_name: Option<String>,
+    /// False where it may be UTC only because nobody has set one, as in a container.
+    pub has_own_time_zone: bool,
     /// Its people and rules are a centre's.
     pub is_edge: bool,
     /// It is a gate's.
@@ -24,6 +26,10 @@ pub struct StoreSettings {
     pub expired_people_retention: Duration,
 }
 
+pub(super) fn is_utc(name: &str) -> bool {
+    matches!(name, "UTC" | "Etc/UTC")
+}
+
 impl StoreSettings {
     pub fn of(config: &Config) -> Result<Self, UnknownTimeZone> {
         let recognition = &config.recognition;
@@ -31,10 +37,8 @@ impl StoreSettings {
         Ok(Self {
             master_key: config.master_key_file.clone().unwrap_or(usual.master_key),
             is_edge: config.is(FleetRole::Edge),
-            lacks_time_zone: recognition.time_zone.is_none()
-                && std::env::var_os("TZ").is_none()
-                && matches!(usual.time_zone.iana_name(), None | Some("UTC" | "Etc/UTC"))
-                && usual.time_zone.to_offset(jiff::Timestamp::now()).is_zero(),
+            has_own_time_zone: recognition.time_zone.is_some()
+                || !usual.time_zone_name.as_deref().is_none_or(is_utc),
             ..usual
         })
     }
@@ -55,13 +59,19 @@ impl StoreSettings {
     }
 
     fn new(folder: &Path, config: &Recognition, time_zone: TimeZone) -> Self {
+        let rule = || {
+            std::env::var("TZ")
+                .ok()
+                .filter(|it| TimeZone::posix(it).is_ok())
+        };
         Self {
+            time_zone_name: time_zone.iana_name().map(str::to_owned).or_else(rule),
             folder: folder.to_owned(),
             master_key: key_file::of(folder),
             time_zone,
             is_edge: false,
             is_copy: false,
-            lacks_time_zone: false,
+            has_own_time_zone: false,
             event_retention: config.event_retention,
             audit_retention: config.audit_retention,
             expired_people_retention: config.expired_people_retention,

@@ -46,7 +46,7 @@ pub struct Zone {
     pub when_stale: WhenStale,
     /// A gate with a copy admits from it, and tells the node afterwards.
     pub pass_first: bool,
-    /// Its campus's, and set there. Null: the node's own.
+    /// Its campus's, and set there.
     #[schema(read_only)]
     pub time_zone: Option<String>,
 }
@@ -216,8 +216,10 @@ impl Db {
         let sql = "
             INSERT INTO zones (id, settings) VALUES (?1, ?2)
             ON CONFLICT (id) DO UPDATE SET settings = ?2";
+        self.note_zone_leaving(&zone.id, Some(&zone.campus))?;
         self.run(sql, (&zone.id, Json(zone)))?;
-        self.log_change(Subject::Zone(&zone.id)).map(drop)
+        self.log_change(Subject::Zone(&zone.id))?;
+        self.note_counting()
     }
 
     /// False, and nothing changes, while it has a gate or a stored capture.
@@ -226,6 +228,7 @@ impl Db {
             DELETE FROM zones WHERE id = ?1
             AND NOT EXISTS (SELECT 1 FROM gates WHERE zone = ?1)
             AND NOT EXISTS (SELECT 1 FROM captures WHERE zone = ?1)";
+        self.note_zone_leaving(id, None)?;
         let deleted = self.run(sql, [id])? > 0;
         if deleted {
             self.log_tombstone(Subject::Zone(id))?;

@@ -3,6 +3,7 @@
 #[macro_use]
 mod harness;
 
+mod attendance;
 mod building;
 mod cache;
 mod change;

@@ -84,6 +84,7 @@ export const chinese = {
   Absent: "缺勤",
   Excused: "请假",
   "Not over yet": "尚未结束",
+  "Punches may be missing": "打卡记录可能不全",
   Invited: "已邀请",
   Expired: "已过期",
   Syncing: "同步中",
@@ -412,8 +413,8 @@ export const chinese = {
   "Revoke their QR codes": "撤销二维码",
   "Every QR code of {name} will stop working.": "{name} 的所有二维码都将失效。",
   Erase: "永久删除",
-  "{name} will be erased for good, with their face and cards. Their records will name nobody.":
-    "{name} 及其人脸和卡将被永久删除。相关记录将不再显示身份。",
+  "{name} will be erased for good, with their face, cards and attendance. Their records will name nobody.":
+    "{name} 及其人脸、卡和考勤将被永久删除。相关记录将不再显示身份。",
   From: "从",
   Until: "至",
   "Oldest first. With no times, the last 24 hours.": "按时间先后排列。不填时间则为最近 24 小时。",
@@ -486,7 +487,8 @@ export const chinese = {
   "Enrol their face, or give them a card": "为其录入人脸或发卡",
   "Their host's id": "接待人编号",
   Invite: "邀请",
-  "This replaces any earlier correction of that day.": "这会取代该日此前的所有更正。",
+  "Only what you fill in changes. A reason alone undoes that day's corrections.":
+    "只更改所填写的内容。只填原因则撤销该日的所有更正。",
   "Export everyone to Excel": "导出全部人员到 Excel",
   "A day from now, if left empty": "留空则一天后失效",
   "Repeated spoofs of this person: the gate now asks for a card or a head movement":

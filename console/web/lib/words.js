@@ -110,6 +110,7 @@ export const WORDS = {
     absent: "Absent",
     excused: "Excused",
     open: "Not over yet",
+    unknown: "Punches may be missing",
   },
   /** @satisfies {Record<Api["NodeState"], string>} */
   node: {

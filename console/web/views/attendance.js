@@ -24,7 +24,7 @@ function Days({ id, month }) {
         label: t("Date"),
         type: "date",
         required: true,
-        hint: t("This replaces any earlier correction of that day."),
+        hint: t("Only what you fill in changes. A reason alone undoes that day's corrections."),
       },
       { name: "note", label: t("Why"), required: true },
       { name: "first_in", label: t("In"), type: "time" },
@@ -33,7 +33,10 @@ function Days({ id, month }) {
     ],
     submit: t("Correct a day"),
     done: t("Saved"),
-    onSubmit: (body) => call("POST /v1/people/{id}/corrections", { id, body }).then(report.reload),
+    onSubmit: (values) => {
+      const body = Object.fromEntries(Object.entries(values).filter(([, value]) => value));
+      return call("POST /v1/people/{id}/corrections", { id, body }).then(report.reload);
+    },
   });
   /** @type {Record<string, string>} */
   const tones = { present: "good", absent: "bad", missing_in: "warn", missing_out: "warn" };

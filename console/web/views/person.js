@@ -156,7 +156,7 @@ function Profile({ id }) {
         ${opener({ label: t("Could they pass?"), body: () => html`<${CouldPass} id=${id} />` })}
         ${may("GET /v1/events/search") && html`<a class="button" href=${link("records", { person: id })}>${t("Their records")}</a>`}
         ${mayEnrol && confirmed(t("Revoke their QR codes"), t("Every QR code of {name} will stop working.", { name }), revoke)}
-        ${may("DELETE /v1/people/{id}") && confirmed(t("Erase"), t("{name} will be erased for good, with their face and cards. Their records will name nobody.", { name }), erase)}
+        ${may("DELETE /v1/people/{id}") && confirmed(t("Erase"), t("{name} will be erased for good, with their face, cards and attendance. Their records will name nobody.", { name }), erase)}
       </div>`;
     return html`<div class="columns">${section(name, details)}${mayEnrol && section(t("Face"), face(person, loading.reload))}</div>`;
   });

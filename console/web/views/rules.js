@@ -125,12 +125,12 @@ function Zones() {
 }
 
 /** @param {Api["Calendar"][]} calendars @returns {Field[]} */
-const hoursFields = (calendars) => [
+const hoursFields = (calendars, required = true) => [
   {
     name: "hours",
     label: t("Hours of the week"),
     type: "lines",
-    required: true,
+    required,
     hint: t("One a line, as mon-fri 08:00-19:00"),
   },
   { name: "calendar", label: t("Calendar"), type: "select", options: orNone(ids(calendars)) },
@@ -193,12 +193,13 @@ function Shifts() {
       add: t("Add a shift"),
       empty: t("There are none yet."),
       columns: [
-        [t("Hours of the week"), (shift) => list(shift.hours)],
+        [t("Hours of the week"), (shift) => list([...shift.hours, ...(shift.rota ? [shift.rota] : [])])],
         [t("Groups"), (shift) => list(shift.groups)],
         [t("Minutes of grace"), (shift) => shift.grace_minutes, true],
       ],
       fields: [
-        ...hoursFields(calendars),
+        // A rota may have its hours in itself.
+        ...hoursFields(calendars, false),
         { name: "groups", label: t("Groups"), type: "list", hint: t("Separate them with commas") },
         { name: "grace_minutes", label: t("Minutes of grace"), type: "number" },
       ],

@@ -1,7 +1,5 @@
 //! Doors from afar.
 
-use std::io::Write;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -10,7 +8,6 @@ use serde_json::{Value, json};
 
 use super::path;
 use crate::cli::admin_client::AdminClient;
-use crate::cli::files::Draft;
 use crate::cli::output::cell;
 use crate::store::{GateId, ZoneId};
 
@@ -35,16 +32,8 @@ pub enum Command {
     Release(Which),
     /// Lift the restrictions that repeated spoofs or failed challenges have caused
     ClearSpoofs(Which),
-    /// Show the code that phones scan at a door
-    Code {
-        id: GateId,
-        /// Save it as a QR code in this new SVG file
-        #[arg(long, value_name = "FILE")]
-        svg: Option<PathBuf>,
-        /// Put it after this address, as in https://example.com/phone#door=
-        #[arg(long, value_name = "URL", default_value = "")]
-        prefix: String,
-    },
+    /// Show the code that phones scan at a door, which changes every 30 s
+    Code(super::code::Args),
 }
 
 #[derive(clap::Args)]
@@ -70,20 +59,7 @@ pub fn run(node: &AdminClient, command: Command) -> Result<()> {
         Command::Lockdown(which) => (which, "lockdown", None),
         Command::Release(which) => (which, "release", None),
         Command::ClearSpoofs(which) => (which, "clear_spoofs", None),
-        Command::Code { id, svg, prefix } => {
-            let code = prefix + &cell(&node.get(&format!("{}/code", path(&id)))?["code"]);
-            if let Some(file) = svg {
-                let mut draft = Draft::beside(&file)?;
-                draft.write_all(
-                    qrcode::QrCode::new(&code)?
-                        .render::<qrcode::render::svg::Color<'_>>()
-                        .build()
-                        .as_bytes(),
-                )?;
-                draft.keep()?;
-            }
-            return node.print(&json!({ "code": code }), &code);
-        }
+        Command::Code(code) => return super::code::run(node, &code),
     };
     let mut ids = Vec::from_iter(which.id);
     if let Some(zone) = which.zone {

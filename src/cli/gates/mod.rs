@@ -1,5 +1,6 @@
 //! `menshen gates`.
 
+mod code;
 mod doors;
 pub mod health;
 mod provision;

@@ -3,6 +3,7 @@
 mod add;
 mod album;
 mod doors;
+mod erase;
 mod import;
 mod matching;
 mod summary;
@@ -17,6 +18,7 @@ use serde_json::{Value, json};
 pub use add::enrol;
 
 use super::admin_client::{AdminClient, Target, query, segment};
+use super::dating::Dating;
 use super::files::sheet_format;
 use super::output::cell;
 use super::setting::{List, OrNone, describe};
@@ -74,6 +76,8 @@ enum Command {
     EraseLearned { id: PersonId },
     /// Show a person
     Show { id: PersonId },
+    /// List a person's shifts, groups, campuses and employment by date
+    History { id: PersonId },
     /// List everyone, or search
     List(Search),
     /// List the groups, or add or delete one
@@ -103,7 +107,7 @@ enum Command {
     /// Let in again someone whom anti-passback holds back
     ResetPassback { id: PersonId },
     /// Erase a person and their face, for good, and print the receipt
-    Erase { id: PersonId },
+    Erase(erase::Erase),
     /// List the receipts for the erasure of whoever had this id
     Receipts { id: PersonId },
 }
@@ -127,6 +131,9 @@ struct Set {
     #[command(flatten)]
     #[serde(flatten)]
     details: Details,
+    #[command(flatten)]
+    #[serde(skip)]
+    dating: Dating,
 }
 
 #[derive(clap::Args, Serialize)]
@@ -183,12 +190,25 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Check(check) => doors::check(&node, check),
         Command::Qr(qr) => doors::qr(&node, qr),
         Command::Set(set) => {
-            let person = node.change(&path(&set.id), &node.get(&path(&set.id))?, &set)?;
+            let (route, days) = (set.dating.route(&path(&set.id)), set.dating.days());
+            let person = node.change(&route, &node.get(&path(&set.id))?, &set)?;
+            let today = if days.is_empty() { "" } else { ". Today" };
             node.print(
                 &person,
-                &format!("Changed {}: {}.", set.id, described(&person)),
+                &format!("Changed {}{days}{today}: {}.", set.id, described(&person)),
             )
         }
+        Command::History { id } => node.print_table(
+            &node.get(&format!("{}/history", path(&id)))?["history"],
+            &[
+                "from",
+                "shift",
+                "groups",
+                "campuses",
+                "valid_from",
+                "valid_until",
+            ],
+        ),
         Command::Show { id } => {
             let person = node.get(&path(&id))?;
             let learned = person["learned"]
@@ -254,11 +274,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             node.call(Method::DELETE, &format!("{}/passback", path(&id)), &[])?;
             node.print(&json!({ "id": id }), &format!("{id} may enter again."))
         }
-        Command::Erase { id } => {
-            let (_, receipt) = node.call(Method::DELETE, &path(&id), &[])?;
-            let number = cell(&receipt["receipt"]);
-            node.print(&receipt, &format!("Erased {id}. The receipt is {number}."))
-        }
+        Command::Erase(erase) => erase::run(&node, &erase),
         Command::Receipts { id } => {
             let receipts = &node.get(&format!("{}/receipts", path(&id)))?["receipts"];
             ensure!(receipts[0].is_object(), "there is no receipt for {id}");

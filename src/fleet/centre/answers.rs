@@ -158,6 +158,10 @@ impl Work<'_> {
 
     async fn pong(&self, member: Member, campus: Campus, mut ping: Ping) -> Result<Pong> {
         self.relay_health(&campus, std::mem::take(&mut ping.gates));
+        let time_zone = self.time_zone_of(&campus, ping.time_zone.take()).await?;
+        if ping.unarchived == 0 && ping.pending == 0 {
+            self.centre.note_reported(&member).await;
+        }
         let (centre, at, (edge, its)) = (
             self.centre,
             Instant::now(),
@@ -186,12 +190,7 @@ impl Work<'_> {
             faces: campus.faces,
             embedder: plan.active,
             force_embedder: plan.force,
-            time_zone: centre
-                .parts
-                .store
-                .time_zone()
-                .iana_name()
-                .map(str::to_owned),
+            time_zone,
             code_key,
             archived,
             behind,
@@ -200,6 +199,23 @@ impl Work<'_> {
             purges,
             challenges,
         })
+    }
+
+    async fn time_zone_of(
+        &self,
+        campus: &Campus,
+        of_edge: Option<String>,
+    ) -> Result<Option<String>> {
+        let (store, id) = (&self.centre.parts.store, campus.id.clone());
+        let settings = store.read(move |db| db.campus_settings(&id)).await?;
+        let Some(offered) = of_edge.filter(|_| settings.is_assumed) else {
+            return Ok(settings.time_zone);
+        };
+        let taken = store.write(move |db| {
+            db.take_time_zone_of_edge(&settings.id, &offered)?;
+            db.campus_settings(&settings.id)
+        });
+        Ok(taken.await?.time_zone)
     }
 
     fn relay_health(

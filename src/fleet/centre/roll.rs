@@ -24,6 +24,8 @@ const STUCK: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(600)];
 #[derive(Default)]
 pub struct Roll {
     edges: HashMap<u32, Sighting>,
+    /// When each last had no punch that the centre lacked, and when the store was last told.
+    reported: HashMap<u32, (Timestamp, Timestamp)>,
     /// Each campus's latest tallies, and when each was last known to be whole and current.
     tallies: HashMap<CampusId, VecDeque<(Tally, Instant)>>,
 }
@@ -146,6 +148,33 @@ impl Roll {
 impl Centre {
     pub fn sighting(&self, member: &Member) -> Option<Sighting> {
         lock(&self.roll).edges.get(&member.serial).cloned()
+    }
+
+    /// Since the centre started.
+    pub fn reported_through(&self, member: &Member) -> Option<Timestamp> {
+        lock(&self.roll)
+            .reported
+            .get(&member.serial)
+            .map(|(at, _)| *at)
+    }
+
+    /// The store hears of it once a minute. If it cannot, reports only doubt more days.
+    pub(super) async fn note_reported(&self, member: &Member) {
+        let now = Timestamp::now();
+        let is_due = {
+            let reported = &mut lock(&self.roll).reported;
+            let (at, stored) = reported.entry(member.serial).or_default();
+            *at = now;
+            now.duration_since(*stored).as_mins() != 0 && std::mem::replace(stored, now) != now
+        };
+        if is_due {
+            let member = member.clone();
+            let _ = self
+                .parts
+                .store
+                .write(move |db| db.note_reported(&member, now))
+                .await;
+        }
     }
 
     pub(super) fn live(&self, members: Vec<Member>) -> Vec<(Member, Sighting)> {

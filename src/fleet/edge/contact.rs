@@ -13,7 +13,7 @@ use crate::fleet::keep_trying;
 use crate::fleet::wire::{Answer, Ask, PING_EVERY, Ping, Pong, Trial};
 use crate::people::migration::Plan;
 use crate::store::fleet::{Footing, Journal};
-use crate::store::{Db, Faces, StoreError};
+use crate::store::{Db, Faces, Shelf, StoreError};
 use crate::telemetry::{FLEET_STALENESS, FLEET_UNARCHIVED, Vitals};
 
 /// New sites are compared with between one and two of these of the old.
@@ -106,10 +106,15 @@ impl Work<'_> {
             self.identity.campus.clone(),
             Timestamp::now(),
         );
-        let read = parts
-            .store
-            .read(move |db| Ok((db.tally(&campus)?, unarchived(db)?, Plan::of(db)?.active)));
-        let (tally, unarchived, embedder) = read.await?;
+        let read = parts.store.read(move |db| {
+            Ok((
+                db.tally(&campus)?,
+                unarchived(db)?,
+                db.shelf(Shelf::Pending)?.0,
+                Plan::of(db)?.active,
+            ))
+        });
+        let (tally, unarchived, pending, embedder) = read.await?;
         let report = self.report.borrow().clone();
         let ping = Ping {
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -127,6 +132,8 @@ impl Work<'_> {
             gates: parts.monitor.local(MAX_GATES),
             tally,
             unarchived,
+            pending,
+            time_zone: Some(parts.store.own_time_zone_name()),
             embedder,
             ..report
         };

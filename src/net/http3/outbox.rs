@@ -1,5 +1,6 @@
 //! The sending half of a stream. Body bytes reach QUIC as they are, without a copy.
 
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -8,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::frames::{DATA, Prefix};
 use super::{Code, heads};
-use crate::exchange::{Closed, Flushed, Head, Sink};
+use crate::exchange::{Closed, Flushed, Head, Sink, Throughput};
 use crate::net::quic::Tx;
 
 /// Small frames are gathered up to this many bytes, and handed to QUIC in one call.
@@ -27,6 +28,8 @@ pub struct Outbox {
     state: State,
     /// What the peer is told if this is dropped before its end.
     pub(super) reset_code: Code,
+    /// Where a client's speed is noted.
+    pub throughput: Option<Rc<Throughput>>,
 }
 
 impl Outbox {
@@ -36,6 +39,7 @@ impl Outbox {
             queue: SmallVec::new(),
             state: State::Open,
             reset_code,
+            throughput: None,
         }
     }
 
@@ -75,6 +79,7 @@ impl Sink for Outbox {
         self.queue.push(Bytes::copy_from_slice(
             Prefix::new(DATA, data.len()).as_ref(),
         ));
+        self.throughput.iter().for_each(|it| it.add(data.len()));
         self.queue.push(std::mem::take(data));
         Poll::Ready(Ok(()))
     }

@@ -2,20 +2,25 @@
 
 use std::io::{self, IoSlice, Write};
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::server::TlsStream;
 
-/// Sealed bytes that may wait. An event can be behind this much of a sibling stream's download.
+use crate::exchange::Throughput;
+
+/// Sealed bytes that may wait for the fastest client. An event can be behind this much of a sibling stream's download.
 const WAITING: usize = 128 << 10;
 
-pub struct Sealed<T>(TlsStream<T>);
+/// Room for the framing around a piece, so that it goes in one call.
+const FRAMING: usize = 2 << 10;
+
+pub struct Sealed<T>(TlsStream<T>, Rc<Throughput>);
 
 impl<T> Sealed<T> {
-    pub fn new(mut stream: TlsStream<T>) -> Self {
-        stream.get_mut().1.set_buffer_limit(Some(WAITING));
-        Self(stream)
+    pub fn new(stream: TlsStream<T>, throughput: Rc<Throughput>) -> Self {
+        Self(stream, throughput)
     }
 }
 
@@ -43,6 +48,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Sealed<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        let room = self.1.piece().min(WAITING) + FRAMING;
+        self.0.get_mut().1.set_buffer_limit(Some(room));
         let taken = self.0.get_mut().1.writer().write_vectored(bufs)?;
         if taken > 0 {
             return Poll::Ready(Ok(taken));

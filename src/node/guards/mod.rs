@@ -62,6 +62,18 @@ impl Guards {
         }
     }
 
+    /// For `menshen check`.
+    pub fn warnings(&self, config: &Config) -> impl Iterator<Item = String> {
+        let opened = opened(&self.0, config).into_iter();
+        opened.map(|it| {
+            format!(
+                "the node in {} would refuse this file: {}",
+                config.data_dir.display(),
+                it.reason
+            )
+        })
+    }
+
     /// For a start, at which the other routes must serve.
     pub fn shut(&self, mut config: Config) -> Config {
         for opened in opened(&self.0, &config) {

@@ -313,7 +313,7 @@ impl Import {
             ),
         };
         if let Some(Some(shift)) = &mut said.shift {
-            let known = context.db.rule_names::<crate::store::Shift>()?;
+            let known = context.db.rule_names::<crate::store::ShiftRecord>()?;
             *shift = known.existing(&known.find_in_any_case(shift).unwrap_or(shift.clone()))?;
         }
         let own = old

@@ -24,13 +24,12 @@ pub enum Column {
     Photo,
 }
 
+pub const ID_HEADINGS: &str = "employeeid employeeno employeenumber empid empno staffid staffno staffnumber personid \
+    工号 员工号 员工工号 员工编号 人员编号 工號 員工編號 id";
+
 /// In lower case, and with only their letters and digits.
 const HEADINGS: [(Column, &str); 14] = [
-    (
-        Column::Id,
-        "id employeeid employeeno employeenumber empid empno staffid staffno staffnumber personid \
-         工号 员工号 员工工号 员工编号 人员编号 工號 員工編號",
-    ),
+    (Column::Id, ID_HEADINGS),
     (
         Column::Name,
         "name fullname employeename 姓名 名字 员工姓名 員工姓名",

@@ -42,7 +42,7 @@ pub fn sheet(people: &[Person]) -> Sheet<'_> {
     };
     Sheet {
         name: "People",
-        head: HEAD,
+        head: HEAD.iter().map(ToString::to_string).collect(),
         rows: Box::new(people.iter().map(row)),
     }
 }

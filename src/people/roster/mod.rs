@@ -11,6 +11,7 @@ mod rows;
 mod tests;
 
 pub use apply::{Terms, import};
+pub use columns::ID_HEADINGS;
 pub use export::sheet;
 pub use report::{Effect, Outcome, Report, RowReport};
 pub use rows::{Reading, Roster};

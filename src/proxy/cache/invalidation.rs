@@ -36,7 +36,7 @@ impl Invalidation {
         }
     }
 
-    fn forget(&self, host: &str, target: &Uri) {
+    async fn forget(&self, host: &str, target: &Uri) {
         let path = percent_encoding::percent_decode_str(target.path()).decode_utf8_lossy();
         let covering = self.0.iter().filter(|(prefix, _)| path.starts_with(prefix));
         let mut urls = Vec::from_iter(covering.map(|(_, rules)| {
@@ -46,7 +46,9 @@ impl Invalidation {
             format!("{}{target}", without_port(host).to_ascii_lowercase())
         }));
         urls.dedup();
-        urls.iter().for_each(|url| self.1.invalidate_url(url));
+        for url in urls {
+            self.1.note_write(url).await;
+        }
     }
 }
 
@@ -72,7 +74,9 @@ impl Fetch for Invalidating {
                 let named = [LOCATION, CONTENT_LOCATION]
                     .map(|name| on_same_host(response.headers().get(name)?, &host));
                 for target in named.into_iter().flatten().chain([target]) {
-                    self.0.forget(host.to_str().unwrap_or_default(), &target);
+                    self.0
+                        .forget(host.to_str().unwrap_or_default(), &target)
+                        .await;
                 }
             }
             Ok(response)

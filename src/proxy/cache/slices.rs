@@ -21,7 +21,7 @@ use crate::exchange::{Body, Caller, Failure, FromOrigin, Response};
 
 pub const SLICE: u64 = 1 << 20;
 const CHANGED: Failure =
-    Failure::OriginMalformed("it did not send the range asked for, of the same object");
+    Failure::OriginMalformed("the object has changed, or it did not send the range asked for");
 
 /// For the whole slices that hold these bytes. `last` may be past any end.
 pub fn ask_for_slices(request: &mut HeaderMap, first: u64, last: u64) {
@@ -81,12 +81,8 @@ impl Slices {
     /// Returns once the first slice has begun. `run` is a response that has already been had.
     pub async fn read(self, range: Range<u64>, mut run: Option<Run>) -> Result<Body, Failure> {
         let (length, keeps_run) = (range.end - range.start, self.ask.may_expire());
-        let last = Part::Slice((range.end - 1) / SLICE);
-        if keeps_run
-            && run.is_none()
-            && !self.stage.storage.has_part(self.object.head.id, last).await
-        {
-            run = Some(self.fetch(range.clone()).await?);
+        if run.is_none() {
+            run = self.check_version(&range).await?;
         }
         let mut download = Download {
             slices: self,
@@ -117,6 +113,25 @@ impl Slices {
             Ok(None)
         });
         Ok(Body::of_pieces(pieces.boxed_local(), Some(length)))
+    }
+
+    /// Fetches the first slice that is missing, so that a file which has been replaced is found out
+    /// before any of the old one is sent. Returns a response that must be read on.
+    async fn check_version(&self, range: &Range<u64>) -> Result<Option<Run>, Failure> {
+        let (storage, id) = (&self.stage.storage, self.object.head.id);
+        for index in range.start / SLICE..=(range.end - 1) / SLICE {
+            if storage.has_part(id, Part::Slice(index)).await {
+                continue;
+            } else if self.ask.may_expire() {
+                return self.fetch(range.clone()).await.map(Some);
+            } else if index > range.start / SLICE {
+                let slice = index * SLICE..((index + 1) * SLICE).min(self.length);
+                let make = async || Ok(self.fetch(slice.clone()).await?.take(slice.clone()));
+                storage.part(id, Part::Slice(index), make).await?;
+            }
+            break;
+        }
+        Ok(None)
     }
 
     /// From whichever origin has this very object, since each may give the same file its own `ETag`.

@@ -42,7 +42,7 @@ pub fn remove_digests(fields: &mut HeaderMap) {
     }
 }
 
-fn strong_tag(headers: &HeaderMap) -> Option<&[u8]> {
+pub fn strong_tag(headers: &HeaderMap) -> Option<&[u8]> {
     let tag = headers.get(ETAG)?.as_bytes();
     (!tag.starts_with(b"W/")).then_some(tag)
 }

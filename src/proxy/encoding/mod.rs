@@ -7,6 +7,7 @@ mod codec;
 mod content;
 mod deliver;
 mod head;
+mod if_match;
 mod plan;
 mod pool;
 mod pump;
@@ -18,8 +19,8 @@ mod tests;
 use std::rc::Rc;
 
 use futures_util::future::LocalBoxFuture;
-use http::header::{ACCEPT_ENCODING, IF_RANGE, RANGE};
-use http::{HeaderValue, Method, StatusCode};
+use http::header::{ACCEPT_ENCODING, COOKIE, IF_RANGE, RANGE};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body::Body as _;
 
 use self::accept::Accepted;
@@ -75,8 +76,14 @@ impl Encoding {
 
     /// The request is borrowed because each future that owned it would be larger by its size.
     async fn run(&self, request: &mut Request, caller: &Caller) -> Result<Response, Failure> {
+        if if_match::has_weak_tag(request) {
+            Box::pin(if_match::restore_tags(request, &*self.inner, caller)).await;
+        }
         let wish = Wish {
-            accepted: Accepted::of(request.headers()),
+            accepted: match may_probe_size(request.headers()) {
+                true => Accepted::PLAIN,
+                false => Accepted::of(request.headers()),
+            },
             is_head: request.method() == Method::HEAD,
             no_transform: forbids_transforms(request.headers()),
             is_repeatable: matches!(*request.method(), Method::GET | Method::HEAD)
@@ -196,6 +203,16 @@ impl Fetch for Encoding {
         }
         Box::pin(async move { self.run(&mut request, caller).await })
     }
+}
+
+/// Another site's page made the browser ask, with the visitor's cookies. From the compressed sizes of many
+/// such answers it could work out a secret in them (the BREACH attack).
+fn may_probe_size(headers: &HeaderMap) -> bool {
+    headers.contains_key(COOKIE)
+        && headers
+            .get("sec-fetch-site")
+            .is_some_and(|site| site == "cross-site")
+        && !headers.contains_key("sec-fetch-user")
 }
 
 fn counts_bytes(range: &HeaderValue) -> bool {

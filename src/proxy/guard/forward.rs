@@ -5,7 +5,7 @@ use proxy_config::ForwardAuth;
 
 use super::Verdict;
 use crate::exchange::fields::{FORWARDED_HOST, remove_any_spelling};
-use crate::exchange::{Caller, Failure, Fetch, Request};
+use crate::exchange::{Caller, CollectError, Failure, Fetch, Request};
 use crate::proxy::forwarding::{self, Mark};
 use crate::telemetry::log::Throttle;
 
@@ -35,10 +35,30 @@ impl Forward {
                 .fetch(self.question(request, caller)?, &caller.detached())
                 .await;
             let (head, body) = answer.ok()?.into_parts();
-            Some((head, body.collect_up_to(MAX_BODY).await.ok()?))
+            Some((head, body.collect_up_to(MAX_BODY).await))
         };
-        let answer = tokio::time::timeout(self.settings.server.response_timeout, asking).await;
-        let (head, body) = answer.ok().flatten().ok_or(Failure::AuthUnavailable)?;
+        let unavailable = |why: std::fmt::Arguments<'_>| {
+            if self.log.allows() {
+                tracing::warn!(trace_id = %caller.trail.trace_id(), "a forward_auth server {why}");
+            }
+            Failure::AuthUnavailable
+        };
+        let timeout = self.settings.server.response_timeout;
+        let (head, body) = match tokio::time::timeout(timeout, asking).await {
+            Ok(Some((head, Ok(body)))) => (head, body),
+            Ok(Some((_, Err(CollectError::TooLarge)))) => {
+                return Err(unavailable(format_args!(
+                    "answered with over {MAX_BODY} bytes"
+                )));
+            }
+            // The origin's own stage has logged why.
+            Ok(_) => return Err(Failure::AuthUnavailable),
+            Err(_) => {
+                return Err(unavailable(format_args!(
+                    "did not answer within {timeout:?}"
+                )));
+            }
+        };
         match head.status.as_u16() {
             200..300 => {}
             300..500 => {
@@ -47,12 +67,7 @@ impl Forward {
                     body.into(),
                 )));
             }
-            status => {
-                if self.log.allows() {
-                    tracing::warn!(trace_id = %caller.trail.trace_id(), "a forward_auth server answered {status}");
-                }
-                return Err(Failure::AuthUnavailable);
-            }
+            status => return Err(unavailable(format_args!("answered {status}"))),
         }
         for name in &self.settings.copy_headers {
             remove_any_spelling(request.headers_mut(), name);

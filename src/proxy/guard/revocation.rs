@@ -37,31 +37,44 @@ fn name(site: &Site, route: &Route) -> String {
     format!("{}{}", site.name(), route.name())
 }
 
-/// One worker's, by route and hash. They outlive reloads.
+/// One worker's. They outlive reloads.
 #[derive(Default)]
-pub struct Revocations(HashMap<(String, String), Revocation>);
+pub struct Revocations {
+    /// By route and hash.
+    current: HashMap<(String, String), Revocation>,
+    /// Those of routes that have gone, each with its hash and the routes that took over.
+    inherited: Vec<(Vec<String>, String, Revocation)>,
+    routes: BTreeSet<String>,
+}
 
 impl Revocations {
     pub fn of(&mut self, site: &Site, route: &Route, key: &ApiKey) -> Revocation {
-        (self
-            .0
-            .entry((name(site, route), hex::encode(key.sha256)))
-            .or_default())
-        .clone()
+        let route = name(site, route);
+        self.routes.insert(route.clone());
+        let entry = self.current.entry((route, hex::encode(key.sha256)));
+        entry.or_default().clone()
     }
 
-    /// The key of a route that has gone, perhaps by a new name, holds while any route has it.
+    /// A route that has gone may have been renamed, split, or merged into a shorter one. Its streams
+    /// then last while the key holds on each of those.
     pub fn keep_only(&mut self, ValidKeys(valid): &ValidKeys) {
-        let anywhere = BTreeSet::from_iter(valid.values().flatten());
-        self.0.retain(|(route, key), revocation| {
-            let holds = valid
-                .get(route)
-                .map_or(anywhere.contains(key), |keys| keys.contains(key));
-            if !holds {
-                revocation.0.cancel();
-            }
-            holds
+        let gone = (self.current).extract_if(|(route, _), _| !valid.contains_key(route));
+        (self.inherited).extend(gone.map(|((route, key), it)| (vec![route], key, it)));
+        let holds =
+            |route: &String, key: &String| valid.get(route).is_some_and(|it| it.contains(key));
+        self.current
+            .retain(|(route, key), it| it.cancel_unless(holds(route, key)));
+        self.inherited.retain_mut(|(routes, key, revocation)| {
+            let gone = Vec::from_iter(routes.extract_if(.., |it| !valid.contains_key(it)));
+            let takes_over = |route: &&String| {
+                let is_heir =
+                    |old: &String| !self.routes.contains(*route) || old.starts_with(*route);
+                gone.iter().any(is_heir) && holds(route, key)
+            };
+            routes.extend(valid.keys().filter(takes_over).cloned());
+            revocation.cancel_unless(!routes.is_empty() && routes.iter().all(|it| holds(it, key)))
         });
+        self.routes = valid.keys().cloned().collect();
     }
 }
 
@@ -69,6 +82,13 @@ impl Revocations {
 pub struct Revocation(CancellationToken);
 
 impl Revocation {
+    fn cancel_unless(&self, holds: bool) -> bool {
+        if !holds {
+            self.0.cancel();
+        }
+        holds
+    }
+
     pub fn has_come(&self) -> bool {
         self.0.is_cancelled()
     }

@@ -35,7 +35,7 @@ pub async fn serve(listener: Rc<Listener>, connection: Connection) {
     let shared = Rc::new(Shared {
         listener: listener.clone(),
         connection: handle.clone(),
-        link: Link::new(move || handle.link()),
+        link: Link::new(Rc::default(), move || handle.link()),
         established: CancellationToken::new(),
     });
     let serving = async {
@@ -99,7 +99,8 @@ impl Shared {
 
     async fn stream(self: Rc<Self>, accepted: Box<Accepted>, open: OpenStream) {
         let early = accepted.is_early();
-        let Some((request, outbox)) = accepted.read_head(self.listener.limits.head_timeout).await
+        let Some((request, mut outbox)) =
+            accepted.read_head(self.listener.limits.head_timeout).await
         else {
             return open.count_reset();
         };
@@ -120,6 +121,7 @@ impl Shared {
             early.then(|| self.established.clone()),
             Some(self.link.clone()),
         );
+        outbox.throughput = Some(self.link.throughput.clone());
         let trail = caller.trail.clone();
         if let Err(Cut::Cancelled) = self.listener.answer(request, caller, outbox).await {
             open.count_cancel(&trail);

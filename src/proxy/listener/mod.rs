@@ -142,6 +142,7 @@ impl Listener {
             .certificate
             .set(own.map(|own| tls::fingerprint(own)));
         let is_http2 = session.alpn_protocol() == Some(tls::HTTP2);
-        Ok((Box::new(tls::Sealed::new(stream)), is_http2))
+        let sealed = tls::Sealed::new(stream, control.throughput.clone());
+        Ok((Box::new(sealed), is_http2))
     }
 }

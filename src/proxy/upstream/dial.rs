@@ -114,7 +114,7 @@ impl Dialler {
                 let stream = TlsConnector::from(config.clone())
                     .connect(name, stream)
                     .await;
-                let stream = stream.map_err(|error| failure(&error))?;
+                let stream = stream.map_err(|error| failure(&with_advice(&error)))?;
                 let chose_http2 = stream.get_ref().1.alpn_protocol() == Some(tls::HTTP2);
                 (Box::new(stream), chose_http2)
             }
@@ -147,5 +147,19 @@ impl Dialler {
         let stream = stream.map_err(Failure::of_dialling)?;
         tcp::tune(&stream, self.keep_alive, 2).map_err(Failure::of_dialling)?;
         Ok(stream)
+    }
+}
+
+fn with_advice(error: &std::io::Error) -> String {
+    use rustls::CertificateError::{BadSignature, Other, UnknownIssuer};
+    use rustls::Error::{InvalidCertificate, InvalidMessage};
+    match error.get_ref().and_then(|it| it.downcast_ref()) {
+        Some(InvalidCertificate(UnknownIssuer | BadSignature | Other(_))) => format!(
+            "its certificate is not trusted; name it or its authority in origin_ca, or for forward_auth in ca ({error})"
+        ),
+        Some(InvalidMessage(rustls::InvalidMessage::InvalidContentType)) => {
+            "that port does not speak TLS, so its URL needs http://".to_owned()
+        }
+        _ => error.to_string(),
     }
 }

@@ -7,8 +7,8 @@ use rusqlite::types::Value;
 
 use crate::store::error::unless_damaged;
 use crate::store::{
-    Calendar, Db, ErasureCause, Gate, PersonKey, Rule, Schedule, Status, StoreError, StoreSettings,
-    TokenId, db,
+    Calendar, Db, ErasureCause, Gate, PersonKey, Rule, Schedule, ShiftRecord, Status, StoreError,
+    StoreSettings, TokenId, db,
 };
 
 /// What a restore knows of the time since the backup.
@@ -92,6 +92,11 @@ impl Db {
         self.save_time(later.latest_time()?)?;
         self.take_rules::<Calendar>(later)?;
         self.take_rules::<Schedule>(later)?;
+        for shift in later.rules::<ShiftRecord>()? {
+            if self.rule(shift.id())?.as_ref() != Some(&shift) {
+                self.put_rule(shift.id(), &shift)?;
+            }
+        }
         for zone in later.zones()? {
             if self.zone(&zone.id)?.as_ref() != Some(&zone) {
                 self.put_zone(&zone)?;
@@ -124,7 +129,35 @@ impl Db {
                 self.revoke_member(member)?;
             }
         }
-        Ok(())
+        self.take_attendance(later)
+    }
+
+    /// A month that was closed since the backup stays closed, and one that an erasure took a name from stays so.
+    fn take_attendance(&self, later: &Db) -> Result<(), StoreError> {
+        let tables = [
+            "timesheet_keys",
+            "timesheets",
+            "months",
+            "revised_months",
+            "counting_periods",
+        ];
+        let sql = "SELECT key, erase_after FROM people";
+        for (key, erase_after) in later.all::<(PersonKey, Value)>(sql, [], |row| row.try_into())? {
+            let is_here = self.run(
+                "UPDATE people SET erase_after = ? WHERE key = ?",
+                (erase_after, key),
+            )? > 0;
+            if is_here && unless_damaged(self.person(key))?.is_some() {
+                self.take_days_from(later, key)?;
+            }
+        }
+        for table in tables.iter().rev() {
+            self.run(&format!("DELETE FROM {table}"), [])?;
+        }
+        tables
+            .iter()
+            .try_for_each(|table| self.append_from(later, table, 0))?;
+        self.note_counting()
     }
 
     /// The audit log and the events go on from the backup's. Call it before either is written to.
@@ -139,7 +172,7 @@ impl Db {
     }
 
     fn append_from(&self, later: &Db, table: &str, after: i64) -> Result<(), StoreError> {
-        let sql = format!("SELECT * FROM {table} WHERE number > ? ORDER BY number");
+        let sql = format!("SELECT * FROM {table} WHERE rowid > ? ORDER BY rowid");
         let mut reading = later.sql.prepare(&sql)?;
         let columns = reading.column_count();
         let insert = format!(
@@ -198,6 +231,8 @@ impl Db {
                 // A group can narrow someone's hours, so leaving one out could widen them.
                 person.profile.groups = last.profile.groups.clone();
                 person.profile.campuses = last.profile.campuses.clone();
+                person.profile.shift = last.profile.shift.clone();
+                person.profile.history = last.profile.history.clone();
                 self.narrow_person(person, last.profile, Some(&photos))
             }
             _ => Ok(()),

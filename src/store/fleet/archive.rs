@@ -20,8 +20,8 @@ const PAGE: u32 = 500;
 const EVENT_COLUMNS: &str = "
     id, person, zone, gate, captured_at, recorded_at, expires_at, trace_id, purpose, direction, decision,
     reason, attendance, late, input, credential, as_of, model, liveness, live_score, quality, score,
-    threshold, peak, detector_side, heavy_pass, search, cached, offline";
-const COLUMNS: usize = 29;
+    threshold, peak, detector_side, heavy_pass, search, cached, offline, remote";
+const COLUMNS: usize = 30;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Journal {
@@ -258,9 +258,11 @@ impl Db {
             }
             let gates_zone = gate.parse().map_or(Ok(None), |id| self.gate_by_id(&id))?;
             let is_own_gate = match &gates_zone {
-                Some(it) => self
-                    .replica(&from.campus, (RecordKind::Gate, &it.key.0))?
-                    .is_some(),
+                Some(it) => {
+                    self.replica(&from.campus, (RecordKind::Gate, &it.key.0))?
+                        .is_some()
+                        || self.one("SELECT ? IN former_gates", [&it.id], |row| row.get(0))?
+                }
                 None => true,
             };
             if !(is_own_gate && self.may_be_zone_of(from, zone)?) {

@@ -17,7 +17,7 @@ pub struct Footing {
     pub fresh_at: Option<Timestamp>,
     pub faces: Faces,
     pub code_key: Vec<u8>,
-    /// The centre's, for an edge that has none.
+    /// Its campus's.
     pub time_zone: Option<String>,
     /// By journal: what the centre has confirmed.
     pub archived: [i64; 4],

@@ -60,3 +60,112 @@ CREATE TABLE erased_photos (
     source BLOB NOT NULL,
     PRIMARY KEY (person, source)
 ) STRICT, WITHOUT ROWID;
+
+-- When they were added; when their next planned change begins; and the month whose closing erases them.
+ALTER TABLE people ADD COLUMN added_at INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE people ADD COLUMN changes_at INTEGER;
+ALTER TABLE people ADD COLUMN erase_after TEXT;
+CREATE INDEX people_to_change ON people (changes_at) WHERE changes_at IS NOT NULL;
+UPDATE people SET added_at = added.at
+FROM (SELECT person, min(at) AS at FROM audit WHERE action = 'person.add' GROUP BY person) AS added
+WHERE added.person = people.key;
+
+-- A person's leave, and hours that they were given for one day. JSON, sealed under their key.
+CREATE TABLE person_days (
+    person BLOB NOT NULL REFERENCES people (key) ON DELETE CASCADE,
+    date   TEXT NOT NULL,
+    sealed BLOB NOT NULL,
+    PRIMARY KEY (person, date)
+) STRICT;
+CREATE INDEX person_days_by_date ON person_days (date);
+
+-- From a phone that may be anywhere.
+ALTER TABLE events ADD COLUMN remote INTEGER;
+CREATE VIEW remote_phones AS
+SELECT id FROM gates WHERE NOT phone ->> 'needs_door_code' AND json_array_length(phone, '$.networks') = 0;
+UPDATE events SET remote = 1 WHERE gate IN remote_phones;
+
+-- A month's report reads nothing else of the events.
+CREATE INDEX punches ON events (person, captured_at, direction, purpose, remote, zone, attendance)
+WHERE attendance AND person IS NOT NULL;
+
+-- Each zone's first and last punch, which outlast the events.
+CREATE TABLE punch_spans (
+    zone  TEXT PRIMARY KEY,
+    first INTEGER NOT NULL,
+    last  INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+INSERT INTO punch_spans
+SELECT zone, min(captured_at), max(captured_at) FROM events INDEXED BY punches
+WHERE attendance AND person IS NOT NULL GROUP BY zone;
+
+-- When a campus had a gate that counts attendance.
+CREATE TABLE counting_periods (
+    campus TEXT NOT NULL,
+    since  INTEGER NOT NULL,
+    until  INTEGER
+) STRICT;
+CREATE VIEW counting_zones AS
+SELECT id, coalesce(settings ->> 'campus', 'default') AS campus FROM zones
+WHERE id IN (SELECT zone FROM gates WHERE counts_attendance OR purpose = 'attendance');
+INSERT INTO counting_periods
+SELECT campus, coalesce(min(first), (SELECT latest FROM clock)), NULL
+FROM counting_zones LEFT JOIN punch_spans ON zone = id GROUP BY campus;
+
+-- Events that were recorded before this have expired.
+ALTER TABLE clock ADD COLUMN expired_before INTEGER NOT NULL DEFAULT 0;
+UPDATE clock SET expired_before = coalesce((
+    SELECT iif(number > 1, recorded_at, 0) FROM events ORDER BY number LIMIT 1
+), 0);
+
+-- The ids of revoked gates, whose events may still be on their way from an edge.
+CREATE TABLE former_gates (id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
+INSERT OR IGNORE INTO former_gates
+SELECT detail ->> 'id' FROM audit WHERE action = 'gate.revoke' AND detail ->> 'id' IS NOT NULL;
+
+-- Months that are closed, or with no `closed_at` are being closed. The times take in every punch
+-- that could be theirs.
+CREATE TABLE months (
+    month     TEXT PRIMARY KEY,
+    starts_at INTEGER NOT NULL,
+    ends_at   INTEGER NOT NULL,
+    closed_at INTEGER,
+    closed_by TEXT,
+    -- A JSON list of what was not known then.
+    notices   TEXT NOT NULL DEFAULT '[]'
+) STRICT;
+
+-- As `person_keys`, with one for each timesheet.
+CREATE TABLE timesheet_keys (
+    slot   INTEGER PRIMARY KEY,
+    sealed BLOB NOT NULL
+) STRICT;
+
+-- One person's closed month. It may outlast them; an erasure on request leaves only `totals`.
+CREATE TABLE timesheets (
+    month  TEXT NOT NULL,
+    person BLOB,
+    lookup BLOB,
+    slot   INTEGER PRIMARY KEY REFERENCES timesheet_keys,
+    -- JSON, with nothing that names a person.
+    totals TEXT NOT NULL,
+    sealed BLOB
+) STRICT;
+CREATE INDEX timesheets_by_person ON timesheets (person, month);
+CREATE INDEX timesheets_by_lookup ON timesheets (lookup);
+CREATE INDEX timesheets_by_month ON timesheets (month, person);
+
+-- Whose closed month may no longer be what their records give.
+CREATE TABLE revised_months (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    person BLOB NOT NULL,
+    month  TEXT NOT NULL,
+    UNIQUE (person, month)
+) STRICT;
+
+CREATE TRIGGER punch_added AFTER INSERT ON events WHEN NEW.attendance AND NEW.person IS NOT NULL BEGIN
+    INSERT INTO punch_spans VALUES (NEW.zone, NEW.captured_at, NEW.captured_at)
+    ON CONFLICT (zone) DO UPDATE SET first = min(first, NEW.captured_at), last = max(last, NEW.captured_at);
+    INSERT OR REPLACE INTO revised_months (person, month)
+    SELECT NEW.person, month FROM months WHERE NEW.captured_at BETWEEN starts_at AND ends_at;
+END;

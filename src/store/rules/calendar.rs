@@ -24,15 +24,15 @@ pub struct Calendar {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Holiday {
-    first: Date,
-    last: Date,
+    pub first: Date,
+    pub last: Date,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Workday {
-    date: Date,
+    pub date: Date,
     /// From 0 for Monday.
-    like: usize,
+    pub like: usize,
 }
 
 json_text!(Holiday, "2026-10-01, or 2026-10-01..2026-10-07");
@@ -50,6 +50,67 @@ impl Calendar {
             None if self.holidays.iter().any(is_holiday) => None,
             None => Some(date.weekday().to_monday_zero_offset() as usize),
         }
+    }
+
+    /// With the days before `from` as `old` has them.
+    pub fn since(&self, from: Date, old: &Self) -> Self {
+        let (mut joined, eve) = (old.within(Date::MIN, from), self.within(Date::MIN, from));
+        if joined.first_difference(&eve).is_none() {
+            return self.clone();
+        }
+        joined.add(&self.within(from, Date::MAX));
+        joined
+    }
+
+    /// The other's make-up workdays take the place of its own on the same days.
+    pub fn add(&mut self, other: &Self) {
+        self.holidays.extend(&other.holidays);
+        self.holidays = self.merged_holidays();
+        (self.workdays).retain(|own| other.workdays.iter().all(|it| it.date != own.date));
+        self.workdays.extend(&other.workdays);
+        self.workdays.sort_by_key(|it| it.date);
+    }
+
+    /// The entries from `start`, and before `end`.
+    pub fn within(&self, start: Date, end: Date) -> Self {
+        let clipped = self.holidays.iter().map(|it| Holiday {
+            first: it.first.max(start),
+            last: it.last.min(end.yesterday().unwrap_or(end)),
+        });
+        let workdays = self
+            .workdays
+            .iter()
+            .filter(|it| (start..end).contains(&it.date));
+        Self {
+            id: self.id.clone(),
+            holidays: clipped.filter(|it| it.first <= it.last).collect(),
+            workdays: workdays.copied().collect(),
+        }
+    }
+
+    /// The first day that the two do not treat alike.
+    pub fn first_difference(&self, other: &Self) -> Option<Date> {
+        let turns = [self, other].into_iter().flat_map(|it| {
+            let holidays = it.holidays.iter().map(|it| (it.first, it.last));
+            let all = holidays.chain(it.workdays.iter().map(|it| (it.date, it.date)));
+            all.flat_map(|(first, last)| [first, last.tomorrow().unwrap_or(last)])
+        });
+        turns
+            .filter(|date| self.day(*date) != other.day(*date))
+            .min()
+    }
+
+    fn merged_holidays(&self) -> Vec<Holiday> {
+        let mut all = self.holidays.clone();
+        all.sort_by_key(|it| it.first);
+        all.dedup_by(|later, earlier| {
+            let touches = later.first.yesterday().is_ok_and(|eve| eve <= earlier.last);
+            if touches {
+                earlier.last = earlier.last.max(later.last);
+            }
+            touches
+        });
+        all
     }
 }
 

@@ -1,8 +1,11 @@
 //! Who may pass where, and when. Nothing here but `stored.rs` reads a clock or a file.
 
 mod calendar;
+mod dated;
 mod moment;
 mod schedule;
+mod shift;
+mod shift_text;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -12,8 +15,11 @@ use std::time::Duration;
 use jiff::{Timestamp, ZonedDateTime};
 
 pub use calendar::{Calendar, Holiday, Workday};
+pub use dated::{Dated, Period};
 pub use moment::Moment;
-pub use schedule::{Hours, Schedule, Shift, Timetable};
+pub use schedule::{Hours, Schedule, Timetable};
+pub use shift::{Shift, ShiftRecord};
+pub use shift_text::{AMBIGUOUS, Break, BreakTime, Part, Rota, ShiftHours, write_parts};
 pub use stored::Rule;
 
 use super::{Direction, Profile, Reason, RuleId, Status, Zone};

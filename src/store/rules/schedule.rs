@@ -1,6 +1,5 @@
-//! Weekly hours on the site's wall clock: when a zone is open, and when people are due at work.
+//! Weekly hours on the site's wall clock, at which a zone is open.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
@@ -11,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Calendar;
+use crate::store::RuleId;
 use crate::store::ids::json_text;
-use crate::store::{GroupId, RuleId};
 
 const MINUTES_IN_DAY: u16 = 24 * 60;
 
@@ -26,37 +25,12 @@ pub struct Schedule {
     pub calendar: Option<RuleId>,
 }
 
-/// When people are due at work.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(default)]
-pub struct Shift {
-    pub id: RuleId,
-    pub hours: Vec<Hours>,
-    pub calendar: Option<RuleId>,
-    /// Whose shift it is, unless they have one of their own.
-    pub groups: BTreeSet<GroupId>,
-    /// Coming late or leaving early by no more than this is not counted.
-    pub grace_minutes: u8,
-}
-
 impl Default for Schedule {
     fn default() -> Self {
         Self {
             id: RuleId::default(),
             hours: Vec::new(),
             calendar: Some(RuleId::default()),
-        }
-    }
-}
-
-impl Default for Shift {
-    fn default() -> Self {
-        Self {
-            id: RuleId::default(),
-            hours: Vec::new(),
-            calendar: Some(RuleId::default()),
-            groups: BTreeSet::new(),
-            grace_minutes: 0,
         }
     }
 }
@@ -101,16 +75,6 @@ pub struct Timetable {
 }
 
 impl Timetable {
-    /// The hours that start on this date, in minutes from its midnight.
-    pub fn on(&self, date: Date) -> impl Iterator<Item = Range<u16>> {
-        self.under(&self.calendar, date)
-    }
-
-    /// The first hours that it names, whatever the day.
-    pub fn typical(&self) -> Option<Range<u16>> {
-        self.hours.first().map(|hours| hours.window.minutes())
-    }
-
     pub fn is_open(&self, clock: DateTime) -> bool {
         self.is_open_under(&self.calendar, clock)
     }

@@ -5,7 +5,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{
-    Calendar, EXIT_GRACE, Hours, Passage, Schedule, Shift, Timetable, verdict, verdict_at_door,
+    Calendar, EXIT_GRACE, Hours, Passage, Schedule, ShiftRecord, Timetable, verdict,
+    verdict_at_door,
 };
 use crate::store::changes::Subject;
 use crate::store::error::unless_damaged;
@@ -24,7 +25,7 @@ impl Rule for Calendar {
     const KIND: &str = "calendar";
 }
 
-impl Rule for Shift {
+impl Rule for ShiftRecord {
     const KIND: &str = "shift";
 }
 

@@ -13,6 +13,7 @@ fn days(count: i64) -> Timestamp {
 
 fn correction() -> Correction {
     Correction {
+        throughout: false,
         date: jiff::civil::date(2026, 1, 5),
         first_in: None,
         last_out: None,
@@ -69,6 +70,51 @@ fn each_kind_of_record_goes_at_its_time() {
         [ErasureCause::VisitEnded, ErasureCause::Retention]
     );
     assert_eq!(left_after(1100), (2, 0, 0, 0));
+}
+
+#[test]
+fn a_planned_change_of_group_begins_on_its_day() {
+    let (_folder, db) = connection();
+    let (ann, old) = (enrol(&db, "ann"), profile("ann"));
+    let mut new = Profile {
+        groups: ["night".parse().unwrap()].into(),
+        ..old.clone()
+    };
+    let (fields, from) = (
+        DatedFields::differing(&old, &new),
+        jiff::tz::TimeZone::UTC.to_datetime(days(5)).date(),
+    );
+    db.date_changes(
+        Some(ann),
+        (&old, &mut new),
+        fields,
+        Some(Period::starting(from)),
+    )
+    .unwrap();
+    db.put_person(new).unwrap();
+    let groups_after = |count| {
+        db.expire(days(count)).unwrap();
+        db.person(ann).unwrap().unwrap().profile.groups.len()
+    };
+
+    assert_eq!([0, 4, 5].map(groups_after), [0, 0, 1]);
+}
+
+#[test]
+fn a_doors_code_is_good_for_two_minutes_at_most() {
+    let (_folder, db) = connection();
+    let (gate, now) = (add_gate(&db, "lobby", "default"), Timestamp::now());
+    let is_taken = |seconds| {
+        gate.takes_door_code(
+            &gate.door_code(now).0,
+            now + SignedDuration::from_secs(seconds),
+        )
+    };
+
+    assert_eq!(
+        [0, 90, 120, 86_400].map(is_taken),
+        [true, true, false, false]
+    );
 }
 
 #[test]

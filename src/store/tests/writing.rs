@@ -85,7 +85,13 @@ async fn the_follower_has_a_change_before_its_writer_hears_of_it() {
     let (follower, seen) = following();
     let (_folder, store) = open(follower);
     let news = || seen.try_iter().collect::<Vec<_>>();
-    assert_eq!(news(), [Change::Zone(Zone::new(ZoneId::default()))]);
+    assert_eq!(
+        news(),
+        [Change::Zone(Zone {
+            time_zone: Some("UTC".to_owned()),
+            ..Zone::new(ZoneId::default())
+        })]
+    );
 
     let key = write(&store, |db| enrol(db, "ann")).await;
     let enrolled = Change::Person {

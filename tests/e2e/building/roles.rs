@@ -44,6 +44,11 @@ const ROUTES: &str = "
     op    GET people/{id}/archive
     op*   PUT groups/{id}, DELETE groups/{id}, POST clock
     o     POST retention
+    opea  GET people/{id}/history, GET shifts/{id}/history
+    opa   GET leave, GET rota, GET months
+    op    POST people/{id}/leave, DELETE people/{id}/leave, POST people/{id}/rota, POST people/{id}/swap
+    op    POST leave, POST rota, GET people/{id}/erasure, POST people/{id}/erasure
+    op*   POST calendars/{id}/import, POST months/{id}/close, POST months/{id}/reopen
     opas  GET events, POST tickets
     oa*   GET audit, GET audit/verify
     o     GET tokens, POST tokens, DELETE tokens/{id}, POST backup, POST upgrade";

@@ -120,16 +120,27 @@ async fn a_manager_gets_from_a_spreadsheet_to_a_report() {
         format!("008\t,'=1+1,保安,night,{first},present,{first} 21:55:00,{second} 05:30:00,0,30,455,"),
         format!("008\t,'=1+1,保安,night,{second},absent,,,0,0,0,"),
         format!("009\t,李娜,研发,default,{first},present,{first} 09:04:00,{first} 18:00:00,0,0,536,'@forgot"),
-        format!("009\t,李娜,研发,default,{second},excused,,,0,0,0,ill\r\n"),
+        format!("009\t,李娜,研发,default,{second},excused,,,0,0,0,ill"),
     ];
     let csv = std::fs::read_to_string(node.path("report.csv")).unwrap();
-    assert_eq!(csv.replace('"', ""), rows.join("\r\n"));
-    assert!(
-        command(&node, &report)
-            .await
-            .stdout
-            .contains("missing_out  09:20")
+    let first_columns = |line: &str| {
+        Vec::from_iter(line.split(',').take(12))
+            .join(",")
+            .replace('"', "")
+    };
+    assert_eq!(
+        Vec::from_iter(csv.split_terminator("\r\n").map(first_columns)),
+        rows
     );
+    let table = command(&node, &report).await.stdout;
+    let words = Vec::from_iter(table.split_whitespace()).join(" ");
+    for part in [
+        "missing_out 09:20",
+        "present (check: unpaired_punch) 08:41",
+        "21:55 05:30 on ",
+    ] {
+        assert!(words.contains(part), "{table}");
+    }
 
     command(&node, &format!("{report} --out report.xlsx")).await;
     let mut book: Xlsx<_> = open_workbook(node.path("report.xlsx")).unwrap();
@@ -144,7 +155,7 @@ async fn a_manager_gets_from_a_spreadsheet_to_a_report() {
     assert!(matches!(days[3][7], Data::DateTime(time) if time.to_ymd_hms_milli().3 == 5));
     assert!(book.worksheet_formula("Days").unwrap().is_empty());
     assert_eq!(
-        totals[1][4..],
+        totals[1][4..14],
         [2, 2, 0, 0, 1, 1, 0, 20, 0, 589].map(|it| Data::Float(it.into()))
     );
 }

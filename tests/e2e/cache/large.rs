@@ -83,15 +83,27 @@ async fn a_cold_range_of_a_small_object_stores_all_of_it_and_one_past_its_end_is
 }
 
 #[tokio::test]
-async fn slices_of_two_versions_are_never_mixed() {
+async fn a_file_that_was_replaced_while_partly_stored_is_sent_whole_and_new() {
     let (node, files) = files().await;
     let (path, client) = (format!("/{}", 3 * MIB), node.client(Protocol::H2));
     client.with("range", "bytes=0-9").get(&path).await;
 
     files.version.store(1, Ordering::SeqCst);
-    assert!(client.try_call(Method::GET, &path, empty()).await.is_err());
-    node.logs("dropped a sliced object").await;
     assert!(client.get(&path).await.body == Files::bytes(1, 0..3 * MIB));
+    node.logs("dropped a sliced object").await;
+}
+
+#[tokio::test]
+async fn slices_of_two_versions_are_never_mixed() {
+    let (node, files) = files().await;
+    let (path, client) = (format!("/{}", 40 * MIB), node.client(Protocol::H2));
+    let start = format!("bytes=0-{}", 8 * MIB - 1);
+    client.with("range", &start).get(&path).await;
+    let response = client.open(Method::GET, &path, empty()).await.unwrap();
+
+    files.version.store(1, Ordering::SeqCst);
+
+    assert!(response.into_body().collect().await.is_err());
 }
 
 #[tokio::test]

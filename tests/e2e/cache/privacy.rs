@@ -213,3 +213,31 @@ async fn a_key_may_hold_the_clients_address() {
     miss(&there, &mut origin, "/", &fields, "there").await;
     assert_eq!(hit(&here, "/").await.text(), "here");
 }
+
+#[tokio::test]
+async fn must_revalidate_does_not_share_an_answer_to_a_credential() {
+    let mut origin = Origin::start().await;
+    let node = caching(&origin).start().await;
+    let (client, strict) = (
+        node.client(Protocol::H2),
+        [("cache-control", "max-age=600, must-revalidate")],
+    );
+
+    for name in ["authorization", "x-sid"] {
+        let path = format!("/{name}");
+        miss(
+            &client.with(name, "alice"),
+            &mut origin,
+            &path,
+            &strict,
+            "hers",
+        )
+        .await;
+        assert_eq!(
+            miss(&client, &mut origin, &path, &strict, "anyone's")
+                .await
+                .text(),
+            "anyone's"
+        );
+    }
+}

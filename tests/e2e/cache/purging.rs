@@ -168,3 +168,22 @@ async fn a_purge_needs_the_token_and_one_clear_target() {
         "Purged: 0 objects.\n"
     );
 }
+
+#[tokio::test]
+async fn purging_one_url_keeps_no_other_from_being_stored() {
+    let mut origin = Origin::start().await;
+    let node = caching(&origin).start().await;
+    let client = node.client(Protocol::H2);
+
+    for index in 0..20 {
+        let path = format!("/{index}");
+        let response = client.start(Method::GET, &path, empty());
+        let mut visit = origin.next().await;
+        let order = r#"{"url": "https://localhost/other"}"#;
+        assert_eq!(node.admin().post("/v1/purge", order).await.status, 200);
+        visit.respond(200, &[FRESH], full("kept"));
+        Reply::read(response.await.unwrap()).await.unwrap();
+
+        assert_eq!(hit(&client, &path).await.text(), "kept");
+    }
+}

@@ -87,3 +87,50 @@ async fn a_download_needs_one_request_so_no_later_one_can_cut_it() {
     assert!(reply.body == Files::bytes(0, 0..5_000_000));
     assert_eq!(files.take_requests().len(), 1);
 }
+
+#[tokio::test]
+async fn origins_whosefiles_differ_only_in_their_tags_cut_no_download() {
+    let (one, other) = (Origin::start().await, Origin::start().await);
+    let keys = format!(
+        "origins = [\"http://{}\", \"http://{}\"]\ncache = true",
+        one.address, other.address
+    );
+    let node = Node::routing(&keys)
+        .top("cache.memory = \"16MiB\"")
+        .start()
+        .await;
+    let files = [Files::serve(one), Files::serve(other)];
+    // The same bytes as version 0.
+    files[1].version.store(256, Ordering::SeqCst);
+    let client = node.client(Protocol::H2);
+
+    for (range, bytes) in [
+        ("bytes=0-9", 0..10),
+        ("bytes=2500000-2500009", 2_500_000..2_500_010),
+        ("bytes=0-", 0..5_000_000),
+        ("bytes=7-", 7..5_000_000),
+    ] {
+        let reply = client.with("range", range).get("/5000000").await;
+        assert!(reply.body == Files::bytes(0, bytes), "{range}");
+    }
+}
+
+#[tokio::test]
+async fn a_write_that_an_upgraded_process_finishes_invalidates_its_url() {
+    let mut origin = Origin::start().await;
+    let node = caching(&origin).start().await;
+    let written = node
+        .client(Protocol::H2)
+        .start(Method::PUT, "/doc", full("new"));
+    let writing = origin.next().await;
+    node.upgrade().await;
+    let reader = node.client(Protocol::H2);
+    miss(&reader, &mut origin, "/doc", &[FRESH], "old").await;
+
+    writing.say("");
+    written.await.unwrap();
+
+    tokio::join!(becomes(&reader, "/doc", "new"), async {
+        origin.next().await.say("new")
+    });
+}

@@ -25,7 +25,7 @@ async fn an_archive_has_all_of_a_person_and_an_erasure_leaves_nothing() {
         &format!("attendance correct {ID} 2026-01-05 --excused --note influenza"),
     )
     .await;
-    let phone = json_of(centre, &format!("phones add {ID}")).await;
+    let phone = json_of(centre, &format!("phones add {ID} --remote")).await;
     let token = add_gate(centre, json!({ "id": "door", "rights": ["offline"] })).await;
     pair.settle().await;
     let device = Device::new(&[url(edge)], &centre.path("data/ca.pem"), &token, "");

@@ -37,8 +37,8 @@ async fn what_an_edge_records_during_an_outage_arrives_once_even_if_nats_loses_e
     let today = jiff::Timestamp::now().strftime("%Y-%m-%d");
     let line = format!("attendance --from {today} --to {today}");
     assert_eq!(
-        json_of(&pair.centre, &line).await,
-        json_of(&pair.edge, &line).await
+        json_of(&pair.centre, &line).await["people"],
+        json_of(&pair.edge, &line).await["people"]
     );
     let requests =
         async |node: &Node| get(node, "usage?by=gate").await["usage"][0]["requests"].clone();

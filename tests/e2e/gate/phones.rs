@@ -14,7 +14,7 @@ async fn a_phone_tells_only_whether_a_face_is_its_holders() {
     let building = Building::new(Protocol::H3).await;
     let node = &building.node;
     enrol(node, "bob", photo(BOB, 1)).await;
-    let anns = phone(node, "ann").await;
+    let anns = phone(node, "ann --remote").await;
     let (mut own, mut all) = (
         Subscription::open(&anns, "", "0").await,
         Subscription::open(&node.admin(), "", "0").await,
@@ -101,6 +101,20 @@ async fn a_phone_may_be_held_to_a_network_or_a_door_and_can_be_revoked() {
             "{query}"
         );
     }
+    assert!(
+        try_command(&node, "phones add ann")
+            .await
+            .complaint()
+            .contains("--remote")
+    );
+    assert_eq!(
+        present(&phone(&node, "ann --remote").await, "", photo(ANN, 2)).await,
+        "matched ann"
+    );
+    assert_eq!(
+        columns(&json_of(&node, "events").await, &["remote"]),
+        ["false", "false", "true"]
+    );
     for id in columns(&json_of(&node, "phones list").await, &["id"]) {
         command(&node, &format!("phones revoke {id}")).await;
     }
@@ -115,7 +129,7 @@ async fn clocking_out_by_phone_does_not_clear_anti_passback() {
     command(node, "people set ann --cards 9").await;
     command(node, "gates set lobby --direction in").await;
     command(node, "zones set default --anti-passback-minutes 720").await;
-    let anns = phone(node, "ann").await;
+    let anns = phone(node, "ann --remote").await;
     assert_eq!(
         present(&door, "card=9&direction=in", "").await,
         "matched ann"

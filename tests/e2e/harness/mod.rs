@@ -8,6 +8,7 @@ mod node;
 mod origin;
 pub mod quic;
 pub mod raw;
+mod relay;
 pub mod tls;
 
 use std::time::Duration;
@@ -18,6 +19,7 @@ pub use macro_rules_attribute::apply;
 pub use named::Named;
 pub use node::{Node, Output, Setup, menshen, run};
 pub use origin::{Origin, Speaks};
+pub use relay::{Packet, udp_relay};
 
 /// Turns `async fn name(protocol: Protocol)` into one test for each protocol and QUIC stack.
 macro_rules! every_protocol {

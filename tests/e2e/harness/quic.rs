@@ -33,7 +33,11 @@ pub fn dial_from(
         Arc::new(quinn::TokioRuntime),
     )
     .unwrap();
-    let config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).unwrap()));
+    let mut config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).unwrap()));
+    // The node's own then holds.
+    let mut transport = quinn::TransportConfig::default();
+    transport.max_idle_timeout(None);
+    config.transport_config(transport.into());
     let connecting = endpoint.connect_with(config, address, name).unwrap();
     (endpoint, connecting)
 }

@@ -1,5 +1,8 @@
 //! Origins as people really run them work on default settings.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use http::Method;
 
 use crate::harness::raw::RawOrigin;
@@ -126,7 +129,7 @@ async fn a_post_that_crosses_an_http3_origins_goaway_is_sent_again() {
     const STATUS_200: &[u8] = &[1, 3, 0, 0, 0xd9];
     let identity = tls::Identity::new("127.0.0.1");
     let crypto = quinn::crypto::rustls::QuicServerConfig::try_from(identity.server("h3")).unwrap();
-    let config = quinn::ServerConfig::with_crypto(std::sync::Arc::new(crypto));
+    let config = quinn::ServerConfig::with_crypto(Arc::new(crypto));
     let origin = quinn::Endpoint::server(config, ([127, 0, 0, 1], 0).into()).unwrap();
     let keys = format!(
         "origins = [\"https://{}\"]\norigin_protocol = \"h3\"\norigin_ca = \"origin.pem\"",
@@ -154,4 +157,67 @@ async fn a_post_that_crosses_an_http3_origins_goaway_is_sent_again() {
     send.write_all(STATUS_200).await.unwrap();
     send.finish().unwrap();
     assert_eq!(soon(response).await.unwrap().status(), 200);
+}
+
+#[tokio::test]
+async fn a_silent_http3_connection_is_retired() {
+    let origin = Origin::speaking(Speaks::H3).await.echoing();
+    let is_cut = Arc::new(AtomicBool::new(false));
+    let cut = is_cut.clone();
+    let fate = move |packet: Packet| (packet.flow > 0 || !cut.load(Ordering::SeqCst)).then_some(0);
+    let relay = udp_relay(origin.address, fate).await;
+    let keys = format!(
+        "origins = [\"https://{relay}\"]\norigin_protocol = \"h3\"\norigin_ca = {:?}\nresponse_timeout = \"3s\"",
+        origin.ca()
+    );
+    let node = Node::routing(&keys)
+        .limit("keep_alive = \"1s\"")
+        .start()
+        .await;
+    let client = node.client(Protocol::H2);
+    assert_eq!(client.get("/").await.status, 200);
+
+    is_cut.store(true, Ordering::SeqCst);
+
+    let mut failures = 0;
+    while client.get("/").await.status != 200 {
+        failures += 1;
+        assert!(failures < 3);
+    }
+    assert_eq!(origin.connections(), 2);
+}
+
+#[tokio::test]
+async fn the_advice_for_an_origin_of_another_protocol_names_that_protocol() {
+    for (speaks, advice) in [
+        (Speaks::H1Tls, "needs https://"),
+        (Speaks::H2, "needs origin_protocol = h2"),
+    ] {
+        let origin = Origin::speaking(speaks).await;
+        let node = Node::routing(&format!("origins = [\"http://{}\"]", origin.address))
+            .start()
+            .await;
+
+        assert_eq!(node.client(Protocol::H2).get("/").await.status, 502);
+
+        node.logs(advice).await;
+        assert_eq!(node.log().contains("TLS, so"), speaks == Speaks::H1Tls);
+    }
+}
+
+#[tokio::test]
+async fn the_advice_for_a_failed_handshake_fits_its_cause() {
+    for (speaks, advice) in [
+        (Speaks::H1Tls, "in origin_ca"),
+        (Speaks::H1, "needs http://"),
+    ] {
+        let origin = Origin::speaking(speaks).await;
+        let node = Node::routing(&format!("origins = [\"https://{}\"]", origin.address))
+            .start()
+            .await;
+
+        assert_eq!(node.client(Protocol::H2).get("/").await.status, 502);
+
+        node.logs(advice).await;
+    }
 }

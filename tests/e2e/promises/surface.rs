@@ -51,7 +51,9 @@ async fn the_commands_and_their_flags_stay() {
                 (2, "Commands:") if name != "help" => commands.push(format!("{command} {name}")),
                 (2, "Arguments:") => lines.extend([format!("{command} {name}")]),
                 (2 | 6, _) if name.starts_with('-') && !name.contains("--help") => {
-                    lines.extend([format!("{command} {name}")])
+                    // A flag whose value is optional also stands alone.
+                    let bare = name.split("[=").next().unwrap();
+                    lines.extend([name, bare].map(|it| format!("{command} {it}")))
                 }
                 _ => {}
             }

@@ -292,3 +292,19 @@ async fn a_restarted_node_tells_an_old_connection_at_once(protocol: Protocol) {
             .is_err()
     );
 }
+
+#[apply(both_quic_stacks)]
+async fn an_upload_through_loss_arrives_whole(protocol: Protocol) {
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin).start().await;
+    let mut rng = fastrand::Rng::with_seed(3);
+    let relay = udp_relay(node.address(protocol), move |_| {
+        (rng.u8(..100) >= 3).then_some(0)
+    })
+    .await;
+    let client = Client::new(protocol, relay, Some(node.path("data/ca.pem")));
+
+    let _response = client.start(Method::POST, "/", full(noise(2 << 20)));
+
+    assert!(origin.next().await.read().await.unwrap() == noise(2 << 20));
+}

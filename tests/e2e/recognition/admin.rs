@@ -65,7 +65,7 @@ async fn records_keep_their_ids_and_fields_across_a_kill() {
             "peak_liveness": null, "peak_false_accept_target": floor, "keep_attempts_days": 0,
             "schedule": "always", "group_schedules": {}, "anti_passback_minutes": 0,
             "card_and_face": false, "max_stale_seconds": 259_200, "when_stale": "exit_only",
-            "pass_first": false, "time_zone": null,
+            "pass_first": false, "time_zone": jiff::tz::TimeZone::system().iana_name().unwrap_or("UTC"),
         })
     };
     let zones = [

@@ -23,6 +23,7 @@ async fn a_subscriber_resumes_across_a_restart_with_no_gap_or_repeat(protocol: P
     let (mut expected, first) = (reply.await.json(), live.next().await);
     expected["gate"] = "lobby".into();
     expected["offline"] = false.into();
+    expected["remote"] = false.into();
     expected["direction"] = json!(null);
     expected["credential"] = json!(null);
     expected["late"] = false.into();

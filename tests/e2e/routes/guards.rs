@@ -23,6 +23,12 @@ async fn a_route_loses_its_last_guard_only_by_saying_that_it_is_public() {
     };
 
     node.edit_config(&line, "# no keys");
+    let checked = run(menshen(&node.path("")).args(["check", "--json", "menshen.toml"])).await;
+    assert!(
+        checked.json()["warnings"]
+            .to_string()
+            .contains("would refuse this file")
+    );
     for command in ["reload", "upgrade"] {
         assert!(!node.run(&[command]).await.success, "{command}");
         assert_eq!(statuses(&node).await, [401, 200, 200]);
@@ -206,4 +212,37 @@ async fn an_address_that_the_client_has_not_proved_is_on_no_list(protocol: Proto
             .await,
         4
     );
+}
+
+#[tokio::test]
+async fn a_keys_streams_outlast_a_rename_and_end_with_the_key_or_the_route() {
+    let (mut origin, (key, line)) = (Origin::start().await, api_key("shop").await);
+    let elsewhere = route("/other", &format!("reply = \"up\"\n{line}"));
+    let node = Node::routing("reply = \"home\"").route(&elsewhere);
+    let node = node
+        .route(&origin.route("/api/"))
+        .route(&format!("{line} # api"));
+    let node = node
+        .route(&origin.route("/old/"))
+        .route(&line)
+        .start()
+        .await;
+    let mut open = async |path| {
+        let client = node.client(Protocol::H2).bearer(&key);
+        let response = client.start(Method::GET, path, empty());
+        let feed = origin.next().await.stream("text/event-stream");
+        (feed, response.await.unwrap().into_body(), client)
+    };
+    let (mut renamed, deleted) = (open("/api/").await, open("/old/").await);
+
+    node.reload(&format!("{}\n{line}", origin.route("/old/")), "")
+        .await;
+    assert!(soon(deleted.1.collect()).await.is_err());
+
+    node.reload("\"/api/\"", "\"/api\"").await;
+    renamed.0.send("data: on\n\n").await;
+    assert_eq!(next_chunk(&mut renamed.1).await, "data: on\n\n");
+
+    node.reload(&format!("{line} # api"), "api_keys = {}").await;
+    assert!(soon(renamed.1.collect()).await.is_err());
 }

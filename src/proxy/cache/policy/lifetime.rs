@@ -145,8 +145,8 @@ impl Lifetime {
                 rules.stale_if_error.or(Some(OUTAGE_WINDOW)),
             ),
             may_be_stale,
-            // §3.5.
-            shared_with_authorized: said.public || said.must_revalidate || said.s_maxage.is_some(),
+            // §3.5 allows `must-revalidate` too, but applications write that to be strict, not to share.
+            shared_with_authorized: said.public || said.s_maxage.is_some(),
             from_cookies: is_public
                 || is_code && !is_error && stated.is_some() && !fresh_for.is_zero(),
             to_cookies: is_public || (is_code || is_media) && status.is_success(),

@@ -17,6 +17,7 @@ use http::{HeaderMap, StatusCode};
 use moka::ops::compute::Op;
 use moka::policy::EvictionPolicy;
 use proxy_config::{CacheRules, Config};
+use tokio::sync::mpsc;
 
 use self::disk::Disk;
 use self::fence::Fence;
@@ -91,6 +92,8 @@ pub struct Storage {
     disk: ArcSwapOption<Disk>,
     /// Another process has the disk, where a purge would not reach.
     handed_over: AtomicBool,
+    /// Takes the URLs of writes to the process that serves now.
+    late_writes: ArcSwapOption<mpsc::Sender<String>>,
     /// Held by an operator's purge, and never by a worker.
     purging: Mutex<()>,
     fence: Fence,
@@ -121,6 +124,7 @@ impl Storage {
                 .build(),
             disk: ArcSwapOption::empty(),
             handed_over: false.into(),
+            late_writes: ArcSwapOption::empty(),
             purging: Mutex::default(),
             fence: Fence::default(),
             index: Arc::default(),

@@ -7,6 +7,8 @@ use std::time::SystemTime;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
+use tokio::sync::mpsc;
+
 use super::Storage;
 use super::disk::Disk;
 use super::fence::url_of;
@@ -15,6 +17,9 @@ use crate::proxy::cache::object::{BodyId, Object};
 
 /// What a browser escapes, besides all that is not ASCII, in a URL that it is given.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ');
+
+/// Past this many that another process has yet to hear of, a write's response waits.
+const LATE_WRITES: usize = 1024;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Target {
@@ -140,6 +145,21 @@ impl Storage {
                 .unwrap_or_default(),
         );
         Some(reached.len())
+    }
+
+    /// The URL of each write from now on, for as long as the receiver lives.
+    pub fn follow_writes(&self) -> mpsc::Receiver<String> {
+        let (sender, receiver) = mpsc::channel(LATE_WRITES);
+        self.late_writes.store(Some(sender.into()));
+        receiver
+    }
+
+    /// Invalidates it here, and in any process that has taken over.
+    pub async fn note_write(&self, url: String) {
+        self.invalidate_url(&url);
+        if let Some(follower) = self.late_writes.load_full() {
+            let _ = follower.send(url).await;
+        }
     }
 
     /// Forgets every response to this URL, those on their way included. It does not block.

@@ -55,7 +55,7 @@ impl HttpBody for Upload {
 pub struct Download {
     body: Body,
     failure: Option<Failure>,
-    _busy: Busy,
+    busy: Busy,
 }
 
 impl Download {
@@ -63,7 +63,7 @@ impl Download {
         Self {
             body,
             failure: None,
-            _busy: busy,
+            busy,
         }
     }
 }
@@ -79,6 +79,9 @@ impl HttpBody for Download {
         if let Some(failure) = self.failure.take() {
             return Poll::Ready(Some(Err(failure)));
         }
+        if !self.busy.0.has_room() {
+            return Poll::Pending;
+        }
         match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
             // hyper discards its buffer on an error, so give it a turn to send what came before.
             Some(Err(failure)) => {
@@ -86,7 +89,12 @@ impl HttpBody for Download {
                 cx.waker().wake_by_ref();
                 Poll::Pending
             }
-            frame => Poll::Ready(frame),
+            Some(Ok(frame)) => {
+                let length = frame.data_ref().map_or(0, Bytes::len);
+                self.busy.0.queued.update(|queued| queued + length);
+                Poll::Ready(Some(Ok(frame)))
+            }
+            None => Poll::Ready(None),
         }
     }
 

@@ -57,7 +57,7 @@ struct Connection {
 
 pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, control: Rc<Control>) {
     let limits = &listener.limits;
-    let wire = Wire::new(io, limits);
+    let wire = Wire::new(io, control.throughput.clone(), limits);
     let connection = Rc::new(Connection {
         listener: listener.clone(),
         peer,

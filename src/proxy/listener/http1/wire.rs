@@ -13,7 +13,7 @@ use proxy_config::Limits;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
-use crate::exchange::{Head, Timer};
+use crate::exchange::{Head, Throughput, Timer};
 use crate::net::tcp::Io;
 use crate::proxy::listener::GRACE;
 
@@ -32,6 +32,11 @@ pub struct State {
     pub uploading: Cell<bool>,
     /// The next response is to be the last, and the wait for its request is short.
     pub parting: Cell<bool>,
+    /// Bytes of a body that hyper has taken since its last flush.
+    pub queued: Cell<usize>,
+    /// Whether that body waits for the next.
+    is_full: Cell<bool>,
+    throughput: Rc<Throughput>,
     scan: Cell<LengthScan>,
     /// Interim replies that are still to be written.
     interim: RefCell<Vec<u8>>,
@@ -54,6 +59,14 @@ impl State {
         }
     }
 
+    /// Whether to hand hyper more of a body. If not, the task is woken at the next flush.
+    pub fn has_room(&self) -> bool {
+        let queued = self.queued.get();
+        (self.is_full)
+            .set(queued >= Throughput::SMALLEST_PIECE / 2 && 2 * queued > self.throughput.piece());
+        !self.is_full.get()
+    }
+
     pub fn queue_interim(&self, head: &Head) {
         self.interim.borrow_mut().extend(encode_head(head));
     }
@@ -74,7 +87,7 @@ pub fn encode_head(head: &Head) -> Vec<u8> {
 }
 
 /// While one is held, the wire's timers rest.
-pub struct Busy(Rc<State>);
+pub struct Busy(pub Rc<State>);
 
 impl Busy {
     pub fn new(state: &Rc<State>) -> Self {
@@ -146,13 +159,16 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub fn new(io: Io, limits: &Limits) -> Self {
+    pub fn new(io: Io, throughput: Rc<Throughput>, limits: &Limits) -> Self {
         Self {
             io,
             state: Rc::new(State {
                 phase: Phase::Idle(Instant::now()).into(),
                 uploading: false.into(),
                 parting: false.into(),
+                queued: 0.into(),
+                is_full: false.into(),
+                throughput,
                 scan: Cell::default(),
                 interim: RefCell::default(),
                 interim_begun: false.into(),
@@ -260,6 +276,12 @@ impl AsyncWrite for Wire {
         ready!(self.poll_interim(cx))?;
         let flushed = Pin::new(&mut self.io).poll_flush(cx)?;
         self.note_blocked(flushed.is_pending());
+        if flushed.is_ready() {
+            self.state.queued.set(0);
+            if self.state.is_full.take() {
+                cx.waker().wake_by_ref();
+            }
+        }
         self.check_timers(cx)?;
         flushed.map(Ok)
     }

@@ -21,7 +21,7 @@ use self::head_watch::HeadWatch;
 use super::Listener;
 use super::answer::{Responder, begin, well_formed};
 use super::session::{OpenStream, Session, Turn};
-use crate::exchange::{Caller, Closed, Cut, Failure, Head, Link};
+use crate::exchange::{Caller, Closed, Cut, Failure, Head, Link, Throughput};
 use crate::net::http2::{self, SEND_BUFFER, Sender};
 use crate::net::tcp::Io;
 
@@ -103,6 +103,7 @@ async fn stream(
         return open.count_reset();
     };
     let mut caller = Caller::new(peer, listener.tls.is_some());
+    let throughput = link.throughput.clone();
     caller.link = Some(link);
     // RFC 8441 §5.
     let protocol = request.extensions_mut().remove::<Protocol>();
@@ -112,6 +113,7 @@ async fn stream(
     }
     let responder = Reply {
         respond,
+        throughput,
         websocket: caller.websocket,
     };
     let trail = caller.trail.clone();
@@ -122,6 +124,7 @@ async fn stream(
 
 struct Reply {
     respond: SendResponse<Bytes>,
+    throughput: Rc<Throughput>,
     websocket: bool,
 }
 
@@ -144,6 +147,8 @@ impl Responder for Reply {
             *head.status_mut() = StatusCode::BAD_GATEWAY;
         }
         let stream = self.respond.send_response(head, last).map_err(|_| Closed)?;
-        Ok(Sender::new(stream, last, Reason::INTERNAL_ERROR))
+        let mut sender = Sender::new(stream, last, Reason::INTERNAL_ERROR);
+        sender.throughput = Some(self.throughput);
+        Ok(sender)
     }
 }

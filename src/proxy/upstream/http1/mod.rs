@@ -25,7 +25,7 @@ use self::bodies::{Inbound, Outbound};
 use self::head::HeadReader;
 use super::Outgoing;
 use super::places::Place;
-use crate::exchange::{Closed, Failure, Head, Link, Response, Sink};
+use crate::exchange::{Closed, Failure, Head, Link, Response, Sink, Throughput};
 use crate::net::inflow::Inflow;
 use crate::net::tcp::{self, Io};
 use crate::net::tunnel;
@@ -51,6 +51,8 @@ pub struct Connection {
 
 struct Wire {
     io: RefCell<(Io, Inflow)>,
+    /// That of the client whose response is being read.
+    reader: RefCell<Option<Rc<Throughput>>>,
     /// An origin that refuses an upload often answers and closes, which fails our next write. The
     /// verdict is left to the reading side.
     write_failed: Cell<bool>,
@@ -63,12 +65,14 @@ impl Wire {
     /// `None` at a clean end.
     fn poll_read(&self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
         let (io, inflow) = &mut *self.io.borrow_mut();
-        Poll::Ready(match ready!(inflow.poll_read(cx, io)) {
-            Ok(input) if !input.is_empty() => Ok(Some(input)),
-            // A failed write took the socket's error, so a reset now reads as a clean end.
-            Ok(_) if !self.write_failed.get() => Ok(None),
-            _ => Err(Failure::OriginAborted),
-        })
+        Poll::Ready(
+            match ready!(inflow.poll_read(cx, io, self.reader.borrow().as_deref())) {
+                Ok(input) if !input.is_empty() => Ok(Some(input)),
+                // A failed write took the socket's error, so a reset now reads as a clean end.
+                Ok(_) if !self.write_failed.get() => Ok(None),
+                _ => Err(Failure::OriginAborted),
+            },
+        )
     }
 
     fn poll_write(
@@ -100,6 +104,7 @@ impl Connection {
             owner: None,
             wire: Rc::new(Wire {
                 io: (io, Inflow::default()).into(),
+                reader: None.into(),
                 write_failed: false.into(),
                 request_sent: false.into(),
                 response_read: false.into(),
@@ -177,6 +182,7 @@ impl Connection {
         fields: &HeaderMap,
         length: Option<u64>,
     ) -> impl Future<Output = Result<(Head, Bytes), Failure>> + use<'a> {
+        (self.wire.reader).replace(request.caller.throughput().cloned());
         self.wire.request_sent.set(false);
         self.wire.response_read.set(false);
         let head = head::encode(&request.head.method, &request.head.uri, fields, length);

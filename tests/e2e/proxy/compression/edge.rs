@@ -137,3 +137,47 @@ async fn trailers_follow_a_compressed_body_but_for_digests(protocol: Protocol) {
     assert!(reply.header("content-encoding") == "br" && unpacked(&reply) == page());
     assert_eq!(reply.trailers.keys().collect::<Vec<_>>(), ["x-rows"]);
 }
+
+#[tokio::test]
+async fn the_tag_of_a_compressed_response_serves_if_match() {
+    let mut scene = Scene::compressing(Protocol::H2).await;
+    for tag in ["\"1\"", "W/\"1\""] {
+        let read = scene.get("gzip", &[TEXT, ("etag", tag)], page()).await;
+
+        let written = scene.ask(Method::PUT, &[("if-match", read.header("etag"))]);
+        scene.answer(405, &[], "").await;
+        scene.answer(200, &[("etag", tag)], page()).await;
+
+        let visit = scene.origin.next().await;
+        assert_eq!(
+            (&visit.head.method, &*visit.header("if-match")),
+            (&Method::PUT, tag)
+        );
+        visit.say("");
+        assert_eq!(written.await.unwrap().status, 200);
+    }
+}
+
+#[tokio::test]
+async fn what_another_sites_page_asks_for_with_cookies_is_not_compressed() {
+    let mut scene = Scene::compressing(Protocol::H2).await;
+    let (cookie, foreign) = (("cookie", "id=1"), ("sec-fetch-site", "cross-site"));
+    for (fields, coding) in [
+        (vec![cookie, foreign], ""),
+        (vec![cookie, foreign, ("sec-fetch-user", "?1")], "gzip"),
+        (vec![cookie, ("sec-fetch-site", "same-origin")], "gzip"),
+        (vec![foreign], "gzip"),
+    ] {
+        let reply = scene.ask(
+            Method::GET,
+            &[&fields[..], &[("accept-encoding", "gzip")]].concat(),
+        );
+        scene.answer(200, &[TEXT], page()).await;
+
+        let reply = reply.await.unwrap();
+        assert_eq!(
+            (reply.header("content-encoding"), unpacked(&reply)),
+            (coding, page())
+        );
+    }
+}

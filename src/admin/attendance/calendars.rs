@@ -1,0 +1,161 @@
+//! Changes a calendar, whose days before the change stay as they were.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use http::StatusCode;
+use jiff::civil::Date;
+use serde_json::{Map, Value, json};
+
+use super::dating::{Dating, Noted, count, refuse_if_any, today};
+use crate::admin::input::{Id, JsonBody, Params, overlay};
+use crate::admin::problems::bad_request;
+use crate::admin::rules::check_room;
+use crate::admin::versions::{IfMatch, version};
+use crate::admin::{Admin, By, Shared, created_or_ok, log};
+use crate::attendance::{Alteration, Rulebook};
+use crate::exchange::Problem;
+use crate::store::{Calendar, Db, Grant, RuleId, StoreError};
+
+const MAX_DATES: usize = 1000;
+
+/// Create one or change it; lists left out stay, and so do the days before the change
+#[utoipa::path(put, path = "/v1/calendars/{id}", params(Dating), request_body = Calendar,
+    responses((status = 200, body = Calendar), (status = 201, body = Calendar)))]
+pub async fn put(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<RuleId>,
+    Params(dating): Params<Dating>,
+    condition: IfMatch,
+    JsonBody(fields): JsonBody<Map<String, Value>>,
+) -> Result<(StatusCode, Json<Noted<Calendar>>), Problem> {
+    let (old, today) = admin.calendar(&id).await?;
+    condition.check(old.as_ref().map(version))?;
+    let mut new = overlay(
+        &old.clone().unwrap_or_default(),
+        id.as_str(),
+        fields.clone(),
+    )?;
+    fits(&new).map_err(bad_request)?;
+    let mut notices = Vec::new();
+    match (&old, dating.period(today)?) {
+        (None, _) => {}
+        (Some(old), Some(period)) => {
+            new = new.since(period.from, old);
+            if let Some(after) = period.until.and_then(|it| it.tomorrow().ok()) {
+                new = old.since(after, &new);
+            }
+            if !dating.is_confirmed() {
+                refuse_if_any(admin.altered_by(old, &new).await?)?;
+            }
+        }
+        // Past days that it names are added where that alters no report. None is taken away.
+        (Some(old), None) => {
+            let mut with_past = old.within(Date::MIN, today);
+            with_past.add(&new);
+            let with_past = if with_past.first_difference(&new).is_none() {
+                new.clone()
+            } else {
+                with_past
+            };
+            let altered = if dating.is_confirmed() {
+                Vec::new()
+            } else {
+                admin.altered_by(old, &with_past).await?
+            };
+            new = if altered.is_empty() {
+                with_past
+            } else {
+                new.since(today, old)
+            };
+            notices.extend((!altered.is_empty()).then(|| format!(
+                "its days before today were left out, since they would alter {}; see those with --from DATE, and make the change with --confirm",
+                count(&altered)
+            )));
+        }
+    }
+    let status = created_or_ok(old.is_none());
+    admin
+        .save_calendar(by, old, new.clone(), json!(fields))
+        .await?;
+    Ok((
+        status,
+        Json(Noted {
+            record: new,
+            notices,
+        }),
+    ))
+}
+
+pub(super) fn fits(calendar: &Calendar) -> Result<(), String> {
+    match calendar.holidays.len() + calendar.workdays.len() {
+        0..=MAX_DATES => Ok(()),
+        _ => Err(format!("a calendar has at most {MAX_DATES} entries")),
+    }
+}
+
+impl Admin {
+    /// With today's date.
+    pub(super) async fn calendar(
+        &self,
+        id: &RuleId,
+    ) -> Result<(Option<Calendar>, Date), StoreError> {
+        let id = id.clone();
+        self.store
+            .read_bulk(move |db| Ok((db.check_licence().and(db.rule(&id))?, today(db)?)))
+            .await
+    }
+
+    pub(super) async fn altered_by(
+        &self,
+        old: &Calendar,
+        new: &Calendar,
+    ) -> Result<Vec<Alteration>, StoreError> {
+        let today = self.store.read_bulk(today).await?;
+        let Some(from) = old.first_difference(new).filter(|it| *it < today) else {
+            return Ok(Vec::new());
+        };
+        let new = new.clone();
+        self.alterations(from, move |rules: &mut Rulebook| {
+            drop(rules.calendars.insert(new.id.clone(), new.clone()))
+        })
+        .await
+    }
+
+    /// Only if it is still `old`.
+    pub(super) async fn save_calendar(
+        &self,
+        by: Grant,
+        old: Option<Calendar>,
+        new: Calendar,
+        set: Value,
+    ) -> Result<(), Problem> {
+        fits(&new).map_err(bad_request)?;
+        let save = move |db: &Db| {
+            if db.rule(&new.id)? != old {
+                let detail = "it was changed at the same moment; try again";
+                return Err(Problem::new(
+                    StatusCode::PRECONDITION_FAILED,
+                    "changed_meanwhile",
+                    detail,
+                ));
+            }
+            match old.as_ref().map(|it| it.first_difference(&new)) {
+                _ if old.as_ref() == Some(&new) => return Ok(()),
+                None => check_room::<Calendar>(db)?,
+                Some(from) => {
+                    from.map_or(Ok(()), |from| db.mark_revised(None, from..=Date::MAX))?
+                }
+            }
+            db.put_rule(&new.id, &new)?;
+            Ok(log(
+                db,
+                &by,
+                "calendar.set",
+                None,
+                json!({ "id": new.id, "set": set }),
+            )?)
+        };
+        self.store.write(save).await
+    }
+}

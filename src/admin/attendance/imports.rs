@@ -1,0 +1,363 @@
+//! Leave, rotas and holidays from files. Each import is worked out once as a preview, and then made.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::{Extension, Json};
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::{IntoParams, ToSchema};
+
+use super::dating::{MAX_SHOWN, refuse_if_any};
+use super::planning::Planning;
+use crate::admin::input::{self, Id, Params};
+use crate::admin::problems::internal;
+use crate::admin::{Admin, By, Shared};
+use crate::attendance::import::{
+    Fault, Outcome, PersonRow, Reading, read_holidays, read_leave, read_rota,
+};
+use crate::attendance::{Alteration, Edit, Reporter};
+use crate::dates::DateOrder;
+use crate::exchange::Problem;
+use crate::people::{PeopleError, Reach};
+use crate::sheet::{self, Encoding, Encodings};
+use crate::store::{Calendar, CampusId, Db, Grant, Month, Name, PersonId, RuleId, ShiftRecord};
+
+/// In one write, behind which a door may have to wait.
+const PEOPLE_AT_ONCE: usize = 16;
+/// Of all its rows together.
+const MAX_DAYS: i64 = 500_000;
+
+#[derive(Clone, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Options {
+    /// Say what would happen, and change nothing.
+    dry_run: Option<bool>,
+    /// Take a rota or holidays even though they alter past days.
+    confirm: Option<bool>,
+    /// Which of a workbook's sheets, if several have such a list.
+    sheet: Option<String>,
+    date_order: Option<DateOrder>,
+    /// Left out: UTF-8, or else the default campus's.
+    encoding: Option<Encoding>,
+    /// Of a rota whose columns are days of the month.
+    #[param(value_type = Option<String>)]
+    month: Option<Month>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ImportedRow {
+    /// From 1, as a spreadsheet shows it. In iCalendar, the event.
+    row: usize,
+    id: Option<PersonId>,
+    outcome: Outcome,
+    /// What it was read as, or why it was not taken.
+    detail: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Imported {
+    dry_run: bool,
+    rows: Vec<ImportedRow>,
+    /// The first 200 past days that it alters.
+    days: Vec<Alteration>,
+}
+
+impl ImportedRow {
+    fn new(
+        row: usize,
+        id: Option<PersonId>,
+        taken: Result<(bool, &[impl ToString]), Fault>,
+    ) -> Self {
+        let (outcome, detail) = match taken {
+            Err(Fault(outcome, why)) => (outcome, why),
+            Ok((is_changed, read)) => (
+                if is_changed {
+                    Outcome::Changed
+                } else {
+                    Outcome::Unchanged
+                },
+                Vec::from_iter(read.iter().map(ToString::to_string)).join("; "),
+            ),
+        };
+        Self {
+            row,
+            id,
+            outcome,
+            detail,
+        }
+    }
+}
+
+/// One person's rows, each with its number.
+type Rows = (PersonId, Vec<(usize, Vec<Edit>)>);
+
+impl Admin {
+    async fn read_file<T: Send + 'static>(
+        &self,
+        (options, request): (&Options, Request),
+        read: impl FnOnce(&[u8], &Reading) -> Result<T, String> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let file = input::read(request, sheet::MAX_BYTES, "a file").await?;
+        let campus = self
+            .store
+            .read_bulk(|db| {
+                db.check_licence()
+                    .and(db.campus_settings(&CampusId::default()))
+            })
+            .await?;
+        let reading = Reading {
+            sheet: options.sheet.clone(),
+            date_order: options.date_order,
+            encodings: Encodings {
+                named: options.encoding,
+                usual: campus.encoding.and_then(|it| it.parse().ok()),
+            },
+            month: options.month,
+        };
+        let read = tokio::task::spawn_blocking(move || read(&file, &reading))
+            .await
+            .map_err(internal)?;
+        read.map_err(|why| bad_file(format!("the file cannot be used: {why}")))
+    }
+
+    async fn import(
+        &self,
+        by: Grant,
+        action: &'static str,
+        read: Vec<PersonRow>,
+        dry_run: bool,
+        may_alter: bool,
+    ) -> Result<Imported, Problem> {
+        let edits = read
+            .iter()
+            .flat_map(|it| &it.read)
+            .flat_map(|(_, edits)| edits);
+        if edits
+            .map(|it| {
+                1 + it
+                    .dates()
+                    .end()
+                    .duration_since(*it.dates().start())
+                    .as_hours()
+                    / 24
+            })
+            .sum::<i64>()
+            > MAX_DAYS
+        {
+            return Err(bad_file(format!(
+                "a file has at most {MAX_DAYS} days of people; split it"
+            )));
+        }
+        // Its report shows people, even in a dry run.
+        self.log(
+            by.clone(),
+            "attendance.import",
+            None,
+            json!({ "rows": read.len(), "dry_run": dry_run }),
+        )
+        .await?;
+        let (people, refused) = self.store.read_bulk(move |db| by_person(db, read)).await?;
+        let batches = Vec::from_iter(people.chunks(PEOPLE_AT_ONCE).map(Arc::<[Rows]>::from));
+        let (mut rows, mut days) = (Vec::new(), Vec::new());
+        for batch in &batches {
+            let (by, batch, wants_days) = (by.clone(), batch.clone(), days.len() < MAX_SHOWN);
+            let preview = self.store.read_bulk(move |db| {
+                let ((plannings, rows), reporter, mut days) =
+                    (plan(db, &by, &batch)?, Reporter::new(db, &[])?, Vec::new());
+                for planning in plannings.iter().filter(|_| wants_days) {
+                    days.extend(planning.alterations(&reporter)?);
+                }
+                Ok::<_, Problem>((rows, days))
+            });
+            let (more_rows, more_days) = preview.await?;
+            rows.extend(more_rows);
+            days.extend(more_days);
+        }
+        days.truncate(MAX_SHOWN);
+        if !(dry_run || may_alter) {
+            refuse_if_any(std::mem::take(&mut days))?;
+        }
+        if !dry_run {
+            rows.clear();
+            for batch in batches {
+                let by = by.clone();
+                let made = self.store.write(move |db| {
+                    let (plannings, rows) = plan(db, &by, &batch)?;
+                    plannings
+                        .into_iter()
+                        .try_for_each(|it| it.commit(db, &by, action))?;
+                    Ok::<_, Problem>(rows)
+                });
+                rows.extend(made.await?);
+            }
+        }
+        rows.extend(refused);
+        rows.sort_by_key(|it| it.row);
+        Ok(Imported {
+            dry_run,
+            rows,
+            days,
+        })
+    }
+}
+
+fn bad_file(detail: String) -> Problem {
+    Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "bad_file", detail)
+}
+
+/// With the rows that could not be read.
+fn by_person(db: &Db, read: Vec<PersonRow>) -> Result<(Vec<Rows>, Vec<ImportedRow>), Problem> {
+    let (mut people, mut refused) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    for row in read {
+        match row.read {
+            Ok((id, edits)) => people
+                .entry(id.as_stored(db)?)
+                .or_default()
+                .push((row.number, edits)),
+            Err(fault) => refused.push(ImportedRow::new(
+                row.number,
+                None,
+                Err::<(_, &[Edit]), _>(fault),
+            )),
+        }
+    }
+    Ok((people.into_iter().collect(), refused))
+}
+
+fn plan(db: &Db, by: &Grant, batch: &[Rows]) -> Result<(Vec<Planning>, Vec<ImportedRow>), Problem> {
+    let (reach, mut plannings, mut report) = (Reach::of(db, by)?, Vec::new(), Vec::new());
+    for (id, rows) in batch {
+        let mut planning = match reach.to_change(db, id) {
+            Ok(person) => Ok(Planning::of(person)),
+            Err(PeopleError::Store(error)) => return Err(error.into()),
+            Err(error) => Err(Fault::rejected(match with_zeros(db, &reach, id) {
+                Some(padded) => format!(
+                    "{error}; a spreadsheet may have dropped the zeros of {padded}, so format the column as text"
+                ),
+                None => error.to_string(),
+            })),
+        };
+        for (number, edits) in rows {
+            let taken = match &mut planning {
+                Ok(planning) => planning.add(db, edits)?.map_err(Fault::rejected),
+                Err(fault) => Err(fault.clone()),
+            };
+            report.push(ImportedRow::new(
+                *number,
+                Some(id.clone()),
+                taken.map(|it| (it, &edits[..])),
+            ));
+        }
+        plannings.extend(planning);
+    }
+    Ok((plannings, report))
+}
+
+fn with_zeros(db: &Db, reach: &Reach<'_>, id: &PersonId) -> Option<PersonId> {
+    let mut padded = (id.as_str().len() + 1..=12)
+        .filter_map(|width| format!("{:0>width$}", id.as_str()).parse().ok());
+    padded.find(|it| reach.to_see(db, it).is_ok())
+}
+
+/// Record leave from a CSV, TSV or xlsx file
+#[utoipa::path(post, path = "/v1/leave", params(Options),
+    request_body(content_type = "application/octet-stream"), responses((status = 200, body = Imported)))]
+pub async fn leave(
+    State(admin): Shared,
+    Extension(by): By,
+    Params(options): Params<Options>,
+    request: Request,
+) -> Result<Json<Imported>, Problem> {
+    let _turn = admin.sheets.acquire().await;
+    let rows = admin.read_file((&options, request), read_leave).await?;
+    admin
+        .import(by, "leave.add", rows, options.dry_run == Some(true), true)
+        .await
+        .map(Json)
+}
+
+/// Give people their days from a CSV, TSV or xlsx file
+#[utoipa::path(post, path = "/v1/rota", params(Options),
+    request_body(content_type = "application/octet-stream"), responses((status = 200, body = Imported)))]
+pub async fn rota(
+    State(admin): Shared,
+    Extension(by): By,
+    Params(options): Params<Options>,
+    request: Request,
+) -> Result<Json<Imported>, Problem> {
+    let _turn = admin.sheets.acquire().await;
+    let shifts = admin.store.read_bulk(Db::rule_names::<ShiftRecord>).await?;
+    let rows = admin
+        .read_file((&options, request), move |file, reading| {
+            read_rota(file, reading, &shifts)
+        })
+        .await?;
+    admin
+        .import(
+            by,
+            "rota.set",
+            rows,
+            options.dry_run == Some(true),
+            options.confirm == Some(true),
+        )
+        .await
+        .map(Json)
+}
+
+/// Add holidays and make-up workdays from a CSV, TSV, xlsx or iCalendar file
+#[utoipa::path(post, path = "/v1/calendars/{id}/import", params(Options),
+    request_body(content_type = "application/octet-stream"), responses((status = 200, body = Imported)))]
+pub async fn holidays(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<RuleId>,
+    Params(options): Params<Options>,
+    request: Request,
+) -> Result<Json<Imported>, Problem> {
+    let _turn = admin.sheets.acquire().await;
+    let (old, today) = admin.calendar(&id).await?;
+    let base = old.clone().unwrap_or(Calendar {
+        id,
+        ..Calendar::default()
+    });
+    let mut new = base.clone();
+    let read = admin.read_file((&options, request), move |file, reading| {
+        let mut rows = Vec::new();
+        for row in read_holidays(file, reading, today)? {
+            let before = new.clone();
+            for entry in row.read.iter().flatten() {
+                entry.add_to(&mut new);
+                super::calendars::fits(&new)?;
+            }
+            let is_changed = new != before && before.first_difference(&new).is_some();
+            rows.push(ImportedRow::new(
+                row.number,
+                None,
+                row.read
+                    .as_deref()
+                    .map(|it| (is_changed, it))
+                    .map_err(Fault::clone),
+            ));
+        }
+        Ok((new, rows))
+    });
+    let ((new, rows), dry_run) = (read.await?, options.dry_run == Some(true));
+    let mut days = admin.altered_by(&base, &new).await?;
+    days.truncate(MAX_SHOWN);
+    if !dry_run {
+        if options.confirm != Some(true) {
+            refuse_if_any(std::mem::take(&mut days))?;
+        }
+        let set = json!({ "holidays": new.holidays, "workdays": new.workdays });
+        admin.save_calendar(by, old, new, set).await?;
+    }
+    Ok(Json(Imported {
+        dry_run,
+        rows,
+        days,
+    }))
+}

@@ -1,0 +1,132 @@
+//! `/v1/leave`, and a person's.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use http::StatusCode;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::planning::edit;
+use super::scope::{Scope, may_match};
+use crate::admin::input::{Id, JsonBody, Params};
+use crate::admin::problems::not_found;
+use crate::admin::{By, Shared};
+use crate::attendance::{Edit, LeaveOrder, LeaveSpan, leave_spans};
+use crate::exchange::Problem;
+use crate::people::Reach;
+use crate::store::PersonId;
+
+#[derive(Serialize, ToSchema)]
+pub struct LeaveOf {
+    id: PersonId,
+    name: String,
+    #[serde(flatten)]
+    span: LeaveSpan,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct LeavePage {
+    leave: Vec<LeaveOf>,
+    /// Null at the end. A page before that may be short, or empty.
+    next: Option<String>,
+}
+
+/// List leave; with no dates, from the start of this month on
+#[utoipa::path(get, path = "/v1/leave", params(Scope), responses((status = 200, body = LeavePage)))]
+pub async fn list(
+    State(admin): Shared,
+    Extension(by): By,
+    Params(scope): Params<Scope>,
+) -> Result<Json<LeavePage>, Problem> {
+    admin.log_read(&by, "leave.list").await?;
+    let listed = admin.store.read_bulk(move |db| {
+        let filter = scope.filter(db)?;
+        let last = if scope.month.is_some() || scope.to.is_some() {
+            *filter.dates.end()
+        } else {
+            Date::MAX
+        };
+        let (people, next) = scope.people(db, &by, &filter, |it| may_match(&filter, it))?;
+        let mut leave = Vec::new();
+        for person in people {
+            let spans = leave_spans(&db.day_records(person.key, &(*filter.dates.start()..=last))?);
+            leave.extend(spans.into_iter().map(|span| LeaveOf {
+                id: person.profile.id.clone(),
+                name: person.profile.name.clone(),
+                span,
+            }));
+        }
+        Ok(Json(LeavePage {
+            leave,
+            next: next.map(|it| it.0.to_string()),
+        }))
+    });
+    listed.await
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct LeaveList {
+    /// All that they have on those days.
+    leave: Vec<LeaveSpan>,
+}
+
+/// Record leave, past or future
+#[utoipa::path(post, path = "/v1/people/{id}/leave", request_body = LeaveOrder, responses((status = 201, body = LeaveList)))]
+pub async fn add(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+    JsonBody(order): JsonBody<LeaveOrder>,
+) -> Result<(StatusCode, Json<LeaveList>), Problem> {
+    let added = admin.store.write(move |db| {
+        let (person, change) = (Reach::of(db, &by)?.to_change(db, &id)?, Edit::Leave(order));
+        let (key, dates) = (person.key, change.dates());
+        edit(db, &by, "leave.add", vec![(person, vec![change])], true)?;
+        Ok((
+            StatusCode::CREATED,
+            Json(LeaveList {
+                leave: leave_spans(&db.day_records(key, &dates)?),
+            }),
+        ))
+    });
+    added.await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Days {
+    from: Date,
+    /// The last day. Left out: `from`.
+    to: Option<Date>,
+}
+
+/// Cancel all their leave on these days
+#[utoipa::path(delete, path = "/v1/people/{id}/leave", params(Days), responses((status = 204)))]
+pub async fn cancel(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+    Params(Days { from, to }): Params<Days>,
+) -> Result<StatusCode, Problem> {
+    let cancelled = admin.store.write(move |db| {
+        let (person, dates) = (
+            Reach::of(db, &by)?.to_change(db, &id)?,
+            from..=to.unwrap_or(from),
+        );
+        let has_none = leave_spans(&db.day_records(person.key, &dates)?).is_empty();
+        edit(
+            db,
+            &by,
+            "leave.cancel",
+            vec![(person, vec![Edit::CancelLeave(dates)])],
+            true,
+        )?;
+        match has_none {
+            true => Err(not_found(format!("{id} has no leave on those days"))),
+            false => Ok(StatusCode::NO_CONTENT),
+        }
+    });
+    cancelled.await
+}

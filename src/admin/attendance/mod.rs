@@ -1,0 +1,14 @@
+//! Attendance: the report, and all that is set or recorded for it.
+
+pub mod calendars;
+pub mod corrections;
+pub mod dating;
+pub mod imports;
+pub mod leave;
+pub mod months;
+mod planning;
+pub mod report;
+pub mod rota;
+mod scope;
+pub mod shifts;
+mod silences;

@@ -1,0 +1,275 @@
+//! `/v1/months`: closing one for payroll, and opening it again.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::{Extension, Json};
+use http::StatusCode;
+use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+
+use super::dating::today;
+use crate::admin::input::JsonBody;
+use crate::admin::problems::{bad_request, in_use, not_found};
+use crate::admin::{Admin, By, Shared, log};
+use crate::attendance::{DayStatus, Doubt, Filter, Gap, MAX_NOTE_CHARS, Reporter};
+use crate::exchange::Problem;
+use crate::store::{
+    ClosedMonth, Db, Grant, Month, PeopleCursor, Person, StoreError, pack_timesheet,
+};
+
+/// In one write, behind which a door may have to wait.
+const PEOPLE_AT_ONCE: usize = 200;
+
+#[derive(Serialize, ToSchema)]
+pub struct Months {
+    months: Vec<ClosedMonth>,
+}
+
+/// List the closed months
+#[utoipa::path(get, path = "/v1/months", responses((status = 200, body = Months)))]
+pub async fn list(State(admin): Shared) -> Result<Json<Months>, Problem> {
+    Ok(Json(Months {
+        months: admin.store.read_bulk(Db::closed_months).await?,
+    }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Closing {
+    /// Close it though it is not over, or punches may still come. Those become adjustments.
+    #[serde(default)]
+    force: bool,
+}
+
+fn incomplete(month: Month, why: &str) -> Problem {
+    let detail = format!(
+        "{month} was not closed: {why}; wait, or close it with --force, and what comes later is an adjustment"
+    );
+    Problem::new(StatusCode::CONFLICT, "month_incomplete", detail)
+}
+
+/// What a month's timesheet is stored as.
+struct Packed {
+    person: Person,
+    totals: serde_json::Value,
+    bytes: Vec<u8>,
+    has_open_day: bool,
+}
+
+impl Packed {
+    fn of(reporter: &Reporter<'_>, person: Person, month: Month) -> Result<Self, StoreError> {
+        let sheet = reporter.open_month(&person, month, month.last())?.summed();
+        let mut totals = sheet.totals.clone();
+        // What outlasts an erasure does not say why anyone was away.
+        totals.leave.clear();
+        Ok(Self {
+            has_open_day: sheet.days.iter().any(|it| it.status == DayStatus::Open),
+            bytes: pack_timesheet(&sheet)?,
+            totals: json!(totals),
+            person,
+        })
+    }
+
+    fn store(&self, db: &Db, month: Month) -> Result<(), StoreError> {
+        db.put_timesheet(month, &self.person, &self.totals, &self.bytes)
+    }
+}
+
+/// Close a month, which then never changes
+#[utoipa::path(post, path = "/v1/months/{id}/close", request_body = Closing, responses((status = 200, body = ClosedMonth)))]
+pub async fn close(
+    State(admin): Shared,
+    Extension(by): By,
+    Path(month): Path<String>,
+    JsonBody(Closing { force }): JsonBody<Closing>,
+) -> Result<Json<ClosedMonth>, Problem> {
+    let (month, _turn) = (
+        month.parse::<Month>().map_err(bad_request)?,
+        admin.sheets.acquire().await,
+    );
+    let silences = Arc::<[Gap]>::from(admin.silences().await?);
+    let gaps = silences.clone();
+    let begun = admin.store.write(move |db| {
+        db.check_licence()?;
+        let (reporter, today) = (Reporter::new(db, &gaps)?, today(db)?);
+        if reporter.is_closed(month) {
+            return Err(in_use(format!("{month} is closed already")));
+        } else if month.first() > today {
+            return Err(bad_request(format!("{month} has not begun")));
+        }
+        let gaps = reporter.gaps(&Filter {
+            dates: month.dates(),
+            group: None,
+            campus: None,
+        });
+        let notices = |is_temporary| {
+            gaps.iter()
+                .filter(move |it| it.is_temporary() == is_temporary)
+                .filter_map(|it| it.notice.clone())
+        };
+        let mut awaited =
+            Vec::from_iter((month.last() >= today).then(|| "it was not over".to_owned()));
+        awaited.extend(notices(true));
+        if !(force || awaited.is_empty()) {
+            return Err(incomplete(
+                month,
+                &awaited
+                    .join(", and ")
+                    .replace("was not over", "is not over"),
+            ));
+        }
+        awaited.extend(notices(false));
+        Ok((
+            db.begin_closing(month)?,
+            reporter.settled_in(month),
+            awaited,
+        ))
+    });
+    let (last_mark, settled, unknown) = begun.await?;
+    if let Err(problem) = store_timesheets(&admin, month, &silences, force).await {
+        admin.store.write(move |db| db.reopen_month(month)).await?;
+        return Err(problem);
+    }
+    let closed = ClosedMonth {
+        month,
+        closed_at: Timestamp::now(),
+        closed_by: by.id.clone(),
+        unknown,
+    };
+    let ended = admin.store.write(move |db| {
+        db.end_closing(&closed, &settled, last_mark)?;
+        if force {
+            // An absence that is yet to be known leaves no mark of its own.
+            db.mark_revised(None, month.dates())?;
+        }
+        log(
+            db,
+            &by,
+            "month.close",
+            None,
+            json!({ "month": month, "force": force }),
+        )?;
+        erase_leavers(db, &by, month)?;
+        Ok(Json(closed))
+    });
+    ended.await
+}
+
+async fn store_timesheets(
+    admin: &Admin,
+    month: Month,
+    silences: &Arc<[Gap]>,
+    force: bool,
+) -> Result<(), Problem> {
+    let mut next = Some(PeopleCursor::default());
+    while let Some(after) = next {
+        let silences = silences.clone();
+        let read = admin.store.read_bulk(move |db| {
+            let (reporter, (people, next)) = (
+                Reporter::new(db, &silences)?,
+                db.people(after, PEOPLE_AT_ONCE, |it| it.visit.is_none())?,
+            );
+            let sheets = people
+                .into_iter()
+                .map(|it| Packed::of(&reporter, it, month));
+            Ok::<_, StoreError>((sheets.collect::<Result<Vec<_>, _>>()?, next))
+        });
+        let sheets;
+        (sheets, next) = read.await?;
+        if let Some(open) = sheets.iter().find(|it| it.has_open_day && !force) {
+            return Err(incomplete(
+                month,
+                &format!(
+                    "the last working day of {} is not over",
+                    open.person.profile.id
+                ),
+            ));
+        }
+        admin
+            .store
+            .write(move |db| sheets.iter().try_for_each(|it| it.store(db, month)))
+            .await?;
+    }
+    Ok(())
+}
+
+/// Those whose hours were kept for this month. Any earlier one that is still open keeps theirs too.
+fn erase_leavers(db: &Db, by: &Grant, month: Month) -> Result<(), StoreError> {
+    let reporter = Reporter::new(db, &[])?;
+    for person in db.take_waiting_leavers(month)? {
+        let first = db
+            .punch_span(person.key)?
+            .map_or(month.first(), |(first, _)| {
+                reporter.rules.date_at(&Default::default(), first)
+            });
+        for open in Month::all_of(&(first..=month.last())).filter(|it| !reporter.is_closed(*it)) {
+            Packed::of(&reporter, person.clone(), open)?.store(db, open)?;
+        }
+        db.erase_all_but_timesheets(person.key, crate::store::ErasureCause::Request, &by.id)?;
+    }
+    Ok(())
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Reopening {
+    /// Why, for the audit log.
+    note: String,
+}
+
+/// Open a closed month again; its adjustments go back into it
+#[utoipa::path(post, path = "/v1/months/{id}/reopen", request_body = Reopening, responses((status = 204)))]
+pub async fn reopen(
+    State(admin): Shared,
+    Extension(by): By,
+    Path(month): Path<String>,
+    JsonBody(Reopening { note }): JsonBody<Reopening>,
+) -> Result<StatusCode, Problem> {
+    let (month, _turn) = (
+        month.parse::<Month>().map_err(bad_request)?,
+        admin.sheets.acquire().await,
+    );
+    if note.trim().is_empty() || note.chars().count() > MAX_NOTE_CHARS {
+        return Err(bad_request(format!(
+            "reopening needs a note, of 1 to {MAX_NOTE_CHARS} characters"
+        )));
+    }
+    let reopened = admin.store.write(move |db| {
+        let reporter = Reporter::new(db, &[])?;
+        let has_lost_events = |gap: &Gap| {
+            gap.doubt == Doubt::Expired
+                && gap.time.end > crate::attendance::Facts::time(month).start
+        };
+        if !reporter.is_closed(month) {
+            return Err(not_found(format!("{month} is not closed")));
+        } else if let Some(next) = month.next().filter(|it| reporter.is_closed(*it)) {
+            return Err(in_use(format!(
+                "{next} may have adjustments of {month}; reopen that first"
+            )));
+        } else if reporter.rules.gaps.iter().any(has_lost_events) {
+            return Err(in_use(format!(
+                "the events of {month} have expired, so it could not be worked out again"
+            )));
+        }
+        db.reopen_month(month)?;
+        // The adjustments that it held are to be worked out again.
+        let first = reporter
+            .settled_in(month)
+            .first()
+            .map_or(Date::MAX, |it| it.first());
+        db.mark_revised(None, first..=month.first())?;
+        log(
+            db,
+            &by,
+            "month.reopen",
+            None,
+            json!({ "month": month, "note": note }),
+        )?;
+        Ok(StatusCode::NO_CONTENT)
+    });
+    reopened.await
+}

@@ -1,0 +1,101 @@
+//! Applies edits to one person's planned days, for the routes of leave and rotas and for their imports.
+
+use serde_json::json;
+
+use super::dating::refuse_if_any;
+use crate::admin::log;
+use crate::admin::problems::bad_request;
+use crate::attendance::{Alteration, Edit, Reporter};
+use crate::exchange::Problem;
+use crate::store::{DayRecord, DayRecords, Db, Grant, Person, StoreError};
+
+pub struct Planning {
+    pub person: Person,
+    /// The days that differ from the store's.
+    changed: DayRecords,
+}
+
+impl Planning {
+    pub fn of(person: Person) -> Self {
+        Self {
+            person,
+            changed: DayRecords::new(),
+        }
+    }
+
+    /// Takes all of the edits or none, and says whether they change anything.
+    pub fn add(&mut self, db: &Db, edits: &[Edit]) -> Result<Result<bool, String>, StoreError> {
+        let mut before = DayRecords::new();
+        for dates in edits.iter().map(Edit::dates).filter(|it| !it.is_empty()) {
+            before.extend(db.day_records(self.person.key, &dates)?);
+            before.extend(
+                self.changed
+                    .range(dates)
+                    .map(|(date, it)| (*date, it.clone())),
+            );
+        }
+        let mut after = before.clone();
+        Ok(edits
+            .iter()
+            .try_for_each(|it| it.apply(&mut after))
+            .map(|()| {
+                after.retain(|date, record| *record != before.remove(date).unwrap_or_default());
+                let is_changed = !after.is_empty();
+                self.changed.append(&mut after);
+                is_changed
+            }))
+    }
+
+    pub fn alterations(&self, reporter: &Reporter<'_>) -> Result<Vec<Alteration>, StoreError> {
+        let Some(first) = self.changed.keys().next() else {
+            return Ok(Vec::new());
+        };
+        reporter.alterations(&self.person, *first, &reporter.rules, |facts| {
+            facts.records.extend(self.changed.clone());
+            facts.records.retain(|_, it| *it != DayRecord::default());
+        })
+    }
+
+    /// The type of leave may say why someone was ill, so it stays with the person.
+    pub fn commit(self, db: &Db, by: &Grant, action: &'static str) -> Result<(), StoreError> {
+        let Some((from, to)) = self
+            .changed
+            .keys()
+            .next()
+            .zip(self.changed.keys().next_back())
+        else {
+            return db.check_licence();
+        };
+        db.put_day_records(self.person.key, &self.changed)?;
+        log(
+            db,
+            by,
+            action,
+            Some(self.person.key),
+            json!({ "from": from, "to": to }),
+        )
+    }
+}
+
+/// Without `may_alter`, it is refused if it would alter past days.
+pub fn edit(
+    db: &Db,
+    by: &Grant,
+    action: &'static str,
+    edits: Vec<(Person, Vec<Edit>)>,
+    may_alter: bool,
+) -> Result<(), Problem> {
+    let (mut all, mut altered) = (Vec::new(), Vec::new());
+    for (person, edits) in edits {
+        let mut planning = Planning::of(person);
+        planning.add(db, &edits)?.map_err(bad_request)?;
+        if !may_alter {
+            altered.extend(planning.alterations(&Reporter::new(db, &[])?)?);
+        }
+        all.push(planning);
+    }
+    refuse_if_any(altered)?;
+    Ok(all
+        .into_iter()
+        .try_for_each(|it| it.commit(db, by, action))?)
+}

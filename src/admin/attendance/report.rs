@@ -1,0 +1,189 @@
+//! `/v1/attendance`.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::{IntoParams, ToSchema};
+
+use super::scope::{Scope, may_match};
+use crate::admin::files::Format;
+use crate::admin::input::Params;
+use crate::admin::problems::bad_request;
+use crate::admin::{Admin, By, Shared};
+use crate::attendance::{Attendance, Gap, Reporter, sheets};
+use crate::exchange::Problem;
+use crate::store::{CampusId, Db, Grant, GroupId, Month, PeopleCursor, PersonId, Shelf};
+
+/// All of them are in memory while a file is made.
+const MAX_FILE_DAYS: usize = 400_000;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Query {
+    /// Such as 2026-12. Left out, with `from`: this month.
+    month: Option<String>,
+    from: Option<Date>,
+    /// The last day. Left out: today.
+    to: Option<Date>,
+    person: Option<PersonId>,
+    /// Only the days on which they were in it.
+    group: Option<GroupId>,
+    /// Likewise.
+    campus: Option<CampusId>,
+    /// Leave out the days.
+    totals: Option<bool>,
+    /// A whole file, in place of a page of JSON.
+    format: Option<Format>,
+    /// The `next` of the page before.
+    #[param(value_type = Option<String>)]
+    after: Option<PeopleCursor>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct AttendancePage {
+    from: Date,
+    to: Date,
+    /// Captures that still wait for their match, and so are in no report yet.
+    pending: i64,
+    people: Vec<Attendance>,
+    /// Those of its months that are closed.
+    closed: Vec<Month>,
+    /// What the report does not know. Only the first page has them.
+    notices: Vec<String>,
+    /// Null at the end. A page before that may be short, or empty.
+    next: Option<String>,
+}
+
+#[derive(Clone)]
+struct Request {
+    by: Grant,
+    scope: Scope,
+    has_days: bool,
+    silences: Arc<[Gap]>,
+}
+
+impl Request {
+    fn page(&self, db: &Db) -> Result<(AttendancePage, Option<PeopleCursor>), Problem> {
+        let (filter, reporter) = (self.scope.filter(db)?, Reporter::new(db, &self.silences)?);
+        let closed =
+            Vec::from_iter(Month::all_of(&filter.dates).filter(|it| reporter.is_closed(*it)));
+        // A closed month may have a group that has since been taken out of someone's past.
+        let found = self.scope.people(db, &self.by, &filter, |it| {
+            !closed.is_empty() || may_match(&filter, it)
+        });
+        let mut leavers = Vec::new();
+        if self.by.zones.is_empty() && !found.as_ref().is_ok_and(|(_, next)| next.is_some()) {
+            leavers = reporter.leavers(&filter)?;
+            leavers.retain(|it| self.scope.person.as_ref().is_none_or(|id| it.id == *id));
+        }
+        // Someone who is asked for may be only in closed months.
+        let (found, next) = match found {
+            Err(_) if self.scope.person.is_some() && !leavers.is_empty() => Default::default(),
+            found => found?,
+        };
+        let mut people = Vec::new();
+        for person in &found {
+            people.extend(reporter.attendance(person, &filter)?);
+        }
+        people.append(&mut leavers);
+        if !self.has_days {
+            people.iter_mut().for_each(|it| it.days = Vec::new());
+        }
+        let page = AttendancePage {
+            from: *filter.dates.start(),
+            to: *filter.dates.end(),
+            pending: db.shelf(Shelf::Pending)?.0,
+            notices: if self.scope.after.is_none() {
+                reporter.notices(&filter)
+            } else {
+                Vec::new()
+            },
+            next: next.map(|cursor| cursor.0.to_string()),
+            closed,
+            people,
+        };
+        Ok((page, next))
+    }
+}
+
+/// Report attendance, as JSON, CSV or xlsx
+#[utoipa::path(get, path = "/v1/attendance", params(Query), responses((status = 200, body = AttendancePage)))]
+pub async fn report(
+    State(admin): Shared,
+    Extension(by): By,
+    Params(query): Params<Query>,
+) -> Result<Response, Problem> {
+    let Query {
+        month,
+        from,
+        to,
+        person,
+        group,
+        campus,
+        totals,
+        format,
+        after,
+    } = query;
+    let request = Request {
+        scope: Scope {
+            month,
+            from,
+            to,
+            person,
+            group,
+            campus,
+            after: after.filter(|_| format.is_none()),
+        },
+        has_days: totals != Some(true),
+        silences: admin.silences().await?.into(),
+        by,
+    };
+    if let Some(format) = format {
+        return export(&admin, request, format).await;
+    }
+    admin.log_read(&request.by, "attendance.report").await?;
+    let (page, _) = admin.store.read_bulk(move |db| request.page(db)).await?;
+    Ok(Json(page).into_response())
+}
+
+async fn export(admin: &Admin, mut request: Request, format: Format) -> Result<Response, Problem> {
+    let _turn = admin.sheets.acquire().await;
+    let (mut people, mut notices, mut days) = (Vec::new(), Vec::new(), 0);
+    let (from, to) = loop {
+        let own = request.clone();
+        let (page, next) = admin.store.read_bulk(move |db| own.page(db)).await?;
+        days += page.people.iter().map(|it| it.days.len()).sum::<usize>();
+        if days > MAX_FILE_DAYS {
+            return Err(bad_request(format!(
+                "a file has at most {MAX_FILE_DAYS} days of people; ask for a group, fewer days, or the totals"
+            )));
+        }
+        people.extend(page.people);
+        notices.extend(page.notices);
+        request.scope.after = next;
+        if next.is_none() {
+            break (page.from, page.to);
+        }
+    };
+    let detail = json!({ "from": from, "to": to, "format": format, "people": people.len() });
+    admin
+        .log(request.by, "attendance.export", None, detail)
+        .await?;
+    people.sort_by(|a, b| a.id.cmp(&b.id));
+    let (name, content) = (
+        format!("attendance-{from}-{to}"),
+        (people, notices, request.has_days),
+    );
+    let file = format.send(
+        (&name, &admin.store),
+        content,
+        |(people, notices, has_days)| sheets(people, notices, *has_days),
+    );
+    file.await
+}

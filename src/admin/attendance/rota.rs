@@ -1,0 +1,191 @@
+//! `/v1/rota`: who is to work when, and days that differ from someone's shift.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use http::StatusCode;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::planning::edit;
+use super::scope::{Scope, may_match};
+use crate::admin::input::{Id, JsonBody, Params};
+use crate::admin::problems::bad_request;
+use crate::admin::{By, Shared};
+use crate::attendance::{DayKind, Edit, Reporter, assignment_of};
+use crate::exchange::Problem;
+use crate::people::Reach;
+use crate::store::{Assignment, Month, Person, PersonId, RuleId, ShiftRecord, write_parts};
+
+#[derive(Serialize, ToSchema)]
+pub struct PlannedDay {
+    id: PersonId,
+    name: String,
+    date: Date,
+    kind: DayKind,
+    shift: Option<RuleId>,
+    /// Empty on a day off.
+    hours: String,
+    /// They were given this day, in place of their shift's.
+    assigned: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct RotaPage {
+    days: Vec<PlannedDay>,
+    /// Null at the end. A page before that may be short, or empty.
+    next: Option<String>,
+}
+
+/// List everyone's hours, day by day
+#[utoipa::path(get, path = "/v1/rota", params(Scope), responses((status = 200, body = RotaPage)))]
+pub async fn list(
+    State(admin): Shared,
+    Extension(by): By,
+    Params(scope): Params<Scope>,
+) -> Result<Json<RotaPage>, Problem> {
+    admin.log_read(&by, "rota.list").await?;
+    let listed = admin.store.read_bulk(move |db| {
+        let (filter, reporter, mut days) = (scope.filter(db)?, Reporter::new(db, &[])?, Vec::new());
+        let (people, next) = scope.people(db, &by, &filter, |it| may_match(&filter, it))?;
+        for (person, month) in people
+            .iter()
+            .flat_map(|it| Month::all_of(&filter.dates).map(move |month| (it, month)))
+        {
+            let facts = reporter.facts(person, month)?;
+            let plans = facts.plans(&reporter.rules).into_iter().filter(|it| {
+                let groups = Vec::from_iter(person.profile.groups_on(it.date).iter().cloned());
+                Month::of(it.date) == month
+                    && filter.dates.contains(&it.date)
+                    && filter.takes(&it.campus, &groups)
+            });
+            days.extend(plans.filter(|it| facts.is_employed(it, true)).map(|plan| {
+                PlannedDay {
+                    id: person.profile.id.clone(),
+                    name: person.profile.name.clone(),
+                    hours: write_parts(&plan.parts),
+                    assigned: facts
+                        .records
+                        .get(&plan.date)
+                        .is_some_and(|it| it.assignment.is_some()),
+                    date: plan.date,
+                    kind: plan.kind,
+                    shift: plan.shift,
+                }
+            }));
+        }
+        Ok(Json(RotaPage {
+            days,
+            next: next.map(|it| it.0.to_string()),
+        }))
+    });
+    listed.await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RotaOrder {
+    from: Date,
+    /// The last day. Left out: `from`.
+    to: Option<Date>,
+    /// A shift's id, hours such as 07:00-15:00, `off`, or `usual` to undo it.
+    work: String,
+    /// Make it even though it alters past days.
+    #[serde(default)]
+    confirm: bool,
+}
+
+/// Give a person other hours, or none, on some days
+#[utoipa::path(post, path = "/v1/people/{id}/rota", request_body = RotaOrder, responses((status = 204)))]
+pub async fn set(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+    JsonBody(order): JsonBody<RotaOrder>,
+) -> Result<StatusCode, Problem> {
+    let set = admin.store.write(move |db| {
+        let person = Reach::of(db, &by)?.to_change(db, &id)?;
+        let assignment =
+            assignment_of(&order.work, &db.rule_names::<ShiftRecord>()?).map_err(bad_request)?;
+        let change = Edit::Assign(order.from..=order.to.unwrap_or(order.from), assignment);
+        edit(
+            db,
+            &by,
+            "rota.set",
+            vec![(person, vec![change])],
+            order.confirm,
+        )
+    });
+    set.await.map(|()| StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SwapOrder {
+    date: Date,
+    /// The two exchange their hours on `date`, and on `for` too.
+    with: Option<PersonId>,
+    /// Without `with`, their own hours on the two days change places.
+    #[serde(rename = "for")]
+    other_date: Option<Date>,
+    /// Make it even though it alters past days.
+    #[serde(default)]
+    confirm: bool,
+}
+
+/// Swap a day with a colleague, or for another day
+#[utoipa::path(post, path = "/v1/people/{id}/swap", request_body = SwapOrder, responses((status = 204)))]
+pub async fn swap(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+    JsonBody(order): JsonBody<SwapOrder>,
+) -> Result<StatusCode, Problem> {
+    let swapped = admin.store.write(move |db| {
+        let (reach, reporter) = (Reach::of(db, &by)?, Reporter::new(db, &[])?);
+        let (own, other) = (
+            reach.to_change(db, &id)?,
+            order.with.map(|it| reach.to_change(db, &it)).transpose()?,
+        );
+        // What `giver` was to work on one day, as an edit of another.
+        let take = |giver: &Person, from: Date, to: Date| {
+            Edit::CancelLeave(from..=from)
+                .check()
+                .map_err(bad_request)?;
+            let plan = reporter
+                .facts(giver, Month::of(from))?
+                .plans(&reporter.rules)
+                .into_iter()
+                .find(|it| it.date == from);
+            let given = plan.map(|it| Assignment {
+                shift: it.shift.filter(|_| !it.parts.is_empty()),
+                parts: Some(it.parts),
+            });
+            Ok::<_, Problem>(Edit::Assign(to..=to, given))
+        };
+        let (date, dates) = (order.date, || {
+            [order.date].into_iter().chain(order.other_date)
+        });
+        let edits = match (other, order.other_date) {
+            (Some(other), _) if other.key != own.key => {
+                let [theirs, ours] = [&other, &own].map(|giver| {
+                    dates()
+                        .map(|it| take(giver, it, it))
+                        .collect::<Result<Vec<_>, _>>()
+                });
+                vec![(own, theirs?), (other, ours?)]
+            }
+            (None, Some(second)) if second != date => vec![(
+                own.clone(),
+                vec![take(&own, second, date)?, take(&own, date, second)?],
+            )],
+            _ => {
+                return Err(bad_request(
+                    "name a colleague to swap with, or another day to swap for",
+                ));
+            }
+        };
+        edit(db, &by, "rota.swap", edits, order.confirm)
+    });
+    swapped.await.map(|()| StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,101 @@
+//! Which people and days a request is about.
+
+use std::ops::RangeInclusive;
+
+use jiff::civil::Date;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use crate::admin::problems::bad_request;
+use crate::attendance::Filter;
+use crate::exchange::Problem;
+use crate::people::Reach;
+use crate::store::{CampusId, Db, Grant, GroupId, Month, PeopleCursor, Person, PersonId, Profile};
+
+const MAX_DAYS: i32 = 366;
+/// About as many months of people are worked out at a time.
+const PAGE_MONTHS: usize = 200;
+
+#[derive(Clone, Default, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Scope {
+    /// Such as 2026-12. Left out, with `from`: this month.
+    pub month: Option<String>,
+    pub from: Option<Date>,
+    /// The last day. Left out: today.
+    pub to: Option<Date>,
+    pub person: Option<PersonId>,
+    /// Only the days on which they were in it.
+    pub group: Option<GroupId>,
+    /// Likewise.
+    pub campus: Option<CampusId>,
+    /// The `next` of the page before.
+    #[param(value_type = Option<String>)]
+    pub after: Option<PeopleCursor>,
+}
+
+impl Scope {
+    pub fn filter(&self, db: &Db) -> Result<Filter, Problem> {
+        let campus = self
+            .campus
+            .as_ref()
+            .map(|it| Ok::<_, Problem>(db.campus_names()?.existing(it)?))
+            .transpose()?;
+        let group = self
+            .group
+            .as_ref()
+            .map(|it| Ok::<_, Problem>(db.group_names()?.existing(it)?))
+            .transpose()?;
+        let dates = self.dates(db.today_at(&campus.clone().unwrap_or_default())?)?;
+        Ok(Filter {
+            dates,
+            group,
+            campus,
+        })
+    }
+
+    fn dates(&self, today: Date) -> Result<RangeInclusive<Date>, Problem> {
+        let (first, last) = match (&self.month, self.from, self.to) {
+            (None, None, None) => return Ok(Month::of(today).dates()),
+            (None, Some(from), to) => (from, to.unwrap_or(today)),
+            (Some(name), None, None) => return name.parse().map(Month::dates).map_err(bad_request),
+            _ => return Err(bad_request("give month, or from and to")),
+        };
+        match (0..MAX_DAYS).contains(&(last - first).get_days())
+            && (1970..9000).contains(&first.year())
+        {
+            true => Ok(first..=last),
+            false => Err(bad_request(format!(
+                "a report is of 1 to {MAX_DAYS} days, since 1970, and `from` is the first"
+            ))),
+        }
+    }
+
+    /// The next page of staff whom the caller sees, and who are wanted.
+    pub fn people(
+        &self,
+        db: &Db,
+        by: &Grant,
+        filter: &Filter,
+        is_wanted: impl Fn(&Profile) -> bool,
+    ) -> Result<(Vec<Person>, Option<PeopleCursor>), Problem> {
+        let reach = Reach::of(db, by)?;
+        if let Some(id) = &self.person {
+            return Ok((vec![reach.to_see(db, id)?], None));
+        }
+        let size = PAGE_MONTHS / Month::all_of(&filter.dates).count();
+        Ok(db.people(self.after.unwrap_or_default(), size, |it| {
+            it.visit.is_none() && reach.sees(it) && is_wanted(it)
+        })?)
+    }
+}
+
+/// Whether they were in its group and on its campus at any time.
+pub fn may_match(filter: &Filter, person: &Profile) -> bool {
+    let days = || person.days_of_change().into_iter().chain([Date::MIN]);
+    (filter.group.as_ref())
+        .is_none_or(|group| days().any(|day| person.groups_on(day).contains(group)))
+        && (filter.campus.as_ref())
+            .is_none_or(|campus| days().any(|day| person.campuses_on(day).contains(campus)))
+}

@@ -1,0 +1,160 @@
+//! Erases a person, at once or when their last month has been closed.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::Serialize;
+use serde_json::json;
+use utoipa::ToSchema;
+
+use super::input::Id;
+use super::people::check_version;
+use super::problems::bad_request;
+use super::versions::IfMatch;
+use super::{By, Shared, log};
+use crate::exchange::Problem;
+use crate::people::{PeopleError, Reach};
+use crate::store::{Db, ErasureCause, Month, Person, PersonId, Receipt, StoreError, home_campus};
+
+#[derive(Serialize, ToSchema)]
+pub struct HoursAtStake {
+    /// Their punches in months that are still open.
+    punches: usize,
+    /// The open months in which they have punches, corrections or leave, or may have adjustments.
+    open_months: Vec<Month>,
+    /// Those that name them. An erasure leaves only their totals there.
+    closed_months: Vec<Month>,
+    /// The month whose closing erases them, if their hours are kept.
+    kept_until: Month,
+}
+
+fn hours(db: &Db, person: &Person) -> Result<HoursAtStake, StoreError> {
+    let (closed, always) = (db.closed_months()?, Date::ZERO..=Date::MAX);
+    let zone = db.campus_time_zone(&home_campus(&person.profile.campuses))?;
+    let month_of = |time: Timestamp| Month::of(zone.to_datetime(time).date());
+    let is_open = |month: &Month| closed.iter().all(|it| it.month != *month);
+    let punches = db.punches(person.key, Timestamp::MIN..Timestamp::MAX)?;
+    let punched = Vec::from_iter(punches.iter().map(|it| month_of(it.at)).filter(is_open));
+    let corrected = db
+        .corrections(person.key, &always)?
+        .into_iter()
+        .map(|it| it.date);
+    let planned = db.day_records(person.key, &always)?.into_keys();
+    let is_revised = |month: &Month| !is_open(month);
+    let revised = db
+        .revised_months(person.key)?
+        .into_iter()
+        .filter(is_revised);
+    let adjusted = revised
+        .filter_map(|month| std::iter::successors(Some(month), |it| it.next()).find(is_open));
+    let months = std::collections::BTreeSet::from_iter(
+        corrected
+            .chain(planned)
+            .map(Month::of)
+            .filter(is_open)
+            .chain(punched.clone())
+            .chain(adjusted),
+    );
+    let last = month_of(db.end_of(&person.profile)?.map_or(Timestamp::now(), |end| {
+        end.saturating_sub(jiff::SignedDuration::from_secs(1))
+            .unwrap_or(end)
+            .min(Timestamp::now())
+    }));
+    let last = last.max(punched.last().copied().unwrap_or(last));
+    Ok(HoursAtStake {
+        punches: punched.len(),
+        open_months: months.into_iter().collect(),
+        closed_months: db.months_of(person.key)?,
+        kept_until: std::iter::successors(Some(last), |it| it.next())
+            .find(is_open)
+            .unwrap_or(last),
+    })
+}
+
+/// Say what attendance would go with a person
+#[utoipa::path(get, path = "/v1/people/{id}/erasure", responses((status = 200, body = HoursAtStake)))]
+pub async fn preview(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+) -> Result<Json<HoursAtStake>, Problem> {
+    (admin
+        .store
+        .read_bulk(move |db| Ok(Json(hours(db, &Reach::of(db, &by)?.to_see(db, &id)?)?))))
+    .await
+}
+
+/// Erase a leaver's face, cards and phones now, and the rest when their last month is closed
+#[utoipa::path(post, path = "/v1/people/{id}/erasure", responses((status = 200, body = HoursAtStake)))]
+pub async fn keep_hours(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+    condition: IfMatch,
+) -> Result<Json<HoursAtStake>, Problem> {
+    let kept = admin.store.write(move |db| {
+        check_version(db, &id, &condition)?;
+        let person = Reach::of(db, &by)?.to_change(db, &id)?;
+        if person.profile.visit.is_some() {
+            return Err(bad_request("a visitor has no hours to keep"));
+        }
+        let (key, hours) = (person.key, hours(db, &person)?);
+        db.erase_after_closing(person, hours.kept_until)?;
+        log(
+            db,
+            &by,
+            "person.erase_later",
+            Some(key),
+            json!({ "month": hours.kept_until }),
+        )?;
+        Ok(Json(hours))
+    });
+    kept.await
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Erased {
+    id: PersonId,
+    #[serde(flatten)]
+    receipt: Receipt,
+}
+
+/// Erase a person for good
+#[utoipa::path(delete, path = "/v1/people/{id}", responses((status = 200, body = Erased)))]
+pub async fn erase(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+    condition: IfMatch,
+) -> Result<Json<Erased>, Problem> {
+    let erased = admin.store.write(move |db| {
+        check_version(db, &id, &condition)?;
+        // Without a limit nothing is read, so a damaged record can be erased too.
+        if !by.zones.is_empty() {
+            Reach::of(db, &by)?.to_change(db, &id)?;
+        }
+        let receipt = match db.person_key(&id)? {
+            Some(key) => db.erase_person(key, ErasureCause::Request, &by.id)?,
+            None => (db.erase_from_closed_months(&id, &by.id)?)
+                .ok_or_else(|| PeopleError::NotFound(id.clone()))?,
+        };
+        Ok(Json(Erased { id, receipt }))
+    });
+    erased.await
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Receipts {
+    receipts: Vec<Receipt>,
+}
+
+/// List the receipts for the erasure of whoever had this id
+#[utoipa::path(get, path = "/v1/people/{id}/receipts", responses((status = 200, body = Receipts)))]
+pub async fn receipts(
+    State(admin): Shared,
+    Id(id): Id<PersonId>,
+) -> Result<Json<Receipts>, Problem> {
+    let receipts = admin.store.read_bulk(move |db| db.receipts(&id)).await?;
+    Ok(Json(Receipts { receipts }))
+}

@@ -1,0 +1,128 @@
+//! The dates of a person's shift, groups, campuses and employment.
+
+use std::collections::BTreeSet;
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use jiff::civil::Date;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::attendance::dating::{Dating, count, refuse_if_any};
+use super::input::Id;
+use super::problems::bad_request;
+use super::{By, Shared};
+use crate::attendance::Reporter;
+use crate::exchange::Problem;
+use crate::people::{PersonUpdate, Plan, Reach};
+use crate::store::{CampusId, DatedFields, Db, GroupId, Moment, PersonId, Profile, RuleId};
+
+#[derive(Serialize, ToSchema)]
+pub struct Placement {
+    /// Null for the first, which has always held.
+    from: Option<Date>,
+    shift: Option<RuleId>,
+    groups: BTreeSet<GroupId>,
+    campuses: BTreeSet<CampusId>,
+    valid_from: Option<Moment>,
+    valid_until: Option<Moment>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct PersonHistory {
+    history: Vec<Placement>,
+}
+
+pub fn of(person: &Profile) -> PersonHistory {
+    let placement = |from: Option<Date>| {
+        let day = from.unwrap_or(Date::MIN);
+        let (valid_from, valid_until) = person.employment_on(day);
+        Placement {
+            shift: person.shift_on(day).cloned(),
+            groups: person.groups_on(day).clone(),
+            campuses: person.campuses_on(day).clone(),
+            from,
+            valid_from,
+            valid_until,
+        }
+    };
+    let days = [None]
+        .into_iter()
+        .chain(person.days_of_change().into_iter().map(Some));
+    PersonHistory {
+        history: days.map(placement).collect(),
+    }
+}
+
+/// List a person's shifts, groups, campuses and employment by date, those that are planned too
+#[utoipa::path(get, path = "/v1/people/{id}/history", responses((status = 200, body = PersonHistory)))]
+pub async fn get(
+    State(admin): Shared,
+    Extension(by): By,
+    Id(id): Id<PersonId>,
+) -> Result<Json<PersonHistory>, Problem> {
+    (admin
+        .store
+        .read_bulk(move |db| Ok(Json(of(&Reach::of(db, &by)?.to_see(db, &id)?.profile)))))
+    .await
+}
+
+/// Gives a change its dates. A first or last day that is past needs no confirmation, since doors must
+/// not wait for one, and gets a notice in its place.
+pub fn date(
+    db: &Db,
+    plan: &mut Plan,
+    update: &PersonUpdate,
+    dating: Dating,
+) -> Result<Option<String>, Problem> {
+    let blank = Profile::new(plan.new.id.clone(), String::new());
+    let old = plan.old.as_ref().map_or(&blank, |it| &it.profile);
+    let today = db.today_of(old)?;
+    let (period, mut fields) = (
+        dating.period(today)?,
+        DatedFields::differing(old, &plan.new),
+    );
+    if period.is_some() {
+        let undated = PersonUpdate {
+            shift: None,
+            groups: None,
+            campuses: None,
+            valid_from: None,
+            valid_until: None,
+            ..update.clone()
+        };
+        if plan.old.is_none() || undated != PersonUpdate::default() {
+            return Err(bad_request(
+                "only a change of shift, groups, campuses or validity takes a date; make any other by itself",
+            ));
+        }
+        fields = DatedFields {
+            shift: update.shift.is_some(),
+            groups: update.groups.is_some(),
+            campuses: update.campuses.is_some(),
+            employment: update.valid_from.or(update.valid_until).is_some(),
+        };
+    }
+    let Some(person) = plan.old.as_ref() else {
+        return Ok(None);
+    };
+    // A group that a plan names exists from now, for rules to name.
+    db.add_groups(plan.new.groups.difference(&old.groups))?;
+    let Some(from) = db.date_changes(Some(person.key), (old, &mut plan.new), fields, period)?
+    else {
+        return Ok(None);
+    };
+    db.mark_revised(Some(person.key), from..=Date::MAX)?;
+    if from >= today || dating.is_confirmed() || old.visit.is_some() {
+        return Ok(None);
+    }
+    let reporter = Reporter::new(db, &[])?;
+    let days = reporter.alterations(person, from, &reporter.rules, |facts| {
+        facts.profile = plan.new.clone()
+    })?;
+    match period {
+        Some(_) => refuse_if_any(days).map(|()| None),
+        None => Ok((!days.is_empty())
+            .then(|| format!("this has altered {} of their attendance", count(&days)))),
+    }
+}

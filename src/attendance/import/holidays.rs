@@ -1,0 +1,136 @@
+//! A list of holidays and make-up workdays.
+
+use std::fmt;
+
+use jiff::civil::Date;
+
+use super::{FROM, Fault, Reading, Row, TO, column, day, icalendar, is_one_of};
+use crate::sheet::Cell;
+use crate::store::{Calendar, Holiday, Workday};
+
+pub(super) const MAX_ROWS: usize = 2000;
+const TYPE: &str = "type kind daytype 类型 安排";
+const NAME: &str = "name holiday holidayname description summary 名称 节日 节假日 假期";
+const WORKDAY: &str = "workday workingday work makeup makeupday makeupworkday 班 上班 工作日";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Entry {
+    Holiday(Holiday),
+    Workday(Workday),
+}
+
+impl Entry {
+    /// `label` is its name or type, which may say that it is a day of work.
+    pub(super) fn all(first: Date, last: Date, label: &[&str]) -> Result<Vec<Self>, Fault> {
+        if last < first || first.year() < 1970 || last.duration_since(first).as_hours() > 24 * 366 {
+            return Err(Fault::rejected(format!(
+                "{first}..{last} is not a span of up to a year, from 1970 on"
+            )));
+        }
+        let says_work = |text: &&str| {
+            let lower = text.to_lowercase().replace('（', "(");
+            is_one_of(text, WORKDAY)
+                || ["补班", "補班", "上班", "(班", "working day", "workday"]
+                    .iter()
+                    .any(|it| lower.contains(it))
+                    && !["non-work", "non work", "not ", "no work", "不上班"]
+                        .iter()
+                        .any(|it| lower.contains(it))
+        };
+        if let Some(half) = label.iter().find(|it| {
+            ["half day", "half-day", "半天"]
+                .iter()
+                .any(|word| it.to_lowercase().contains(word))
+        }) {
+            return Err(Fault::rejected(format!(
+                "{half:.64} is half a day, and a calendar has whole ones; import it as leave"
+            )));
+        }
+        Ok(match label.iter().any(says_work) {
+            true => crate::attendance::each_day(&(first..=last))
+                .map(|date| Self::Workday(Workday { date, like: 0 }))
+                .collect(),
+            false => vec![Self::Holiday(Holiday { first, last })],
+        })
+    }
+
+    /// A make-up workday that the calendar has keeps its hours.
+    pub fn add_to(self, calendar: &mut Calendar) {
+        let mut one = Calendar::default();
+        match self {
+            Self::Holiday(holiday) => one.holidays.push(holiday),
+            Self::Workday(day) if calendar.workdays.iter().any(|it| it.date == day.date) => {}
+            Self::Workday(day) => one.workdays.push(day),
+        }
+        calendar.add(&one);
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Holiday(holiday) => write!(f, "holiday {holiday}"),
+            Self::Workday(day) => write!(f, "workday {}", day.date),
+        }
+    }
+}
+
+/// A rule that repeats each year is followed from `today`'s year for five more.
+pub fn read_holidays(
+    bytes: &[u8],
+    reading: &Reading,
+    today: Date,
+) -> Result<Vec<Row<Vec<Entry>>>, String> {
+    if let Ok(text) = reading.encodings.decode(bytes)
+        && text
+            .trim_start()
+            .get(..15)
+            .is_some_and(|it| it.eq_ignore_ascii_case("BEGIN:VCALENDAR"))
+    {
+        return icalendar::read(&text, today.year()..=today.year() + 5);
+    }
+    let dated = |cells: &[Cell]| {
+        cells.iter().position(|cell| match cell {
+            Cell::Text(text) => text
+                .split("..")
+                .all(|it| day(it, reading.date_order).is_ok()),
+            other => matches!(other, Cell::Date(_)),
+        })
+    };
+    // A bare list of dates has no header.
+    let is_header = |cells: &[Cell]| {
+        column(cells, FROM).is_some()
+            || dated(cells) == Some(0)
+                && cells
+                    .iter()
+                    .all(|it| !matches!(it, Cell::Text(text) if text.contains([';', '\t'])))
+    };
+    let mut table = reading.table(bytes, "a column date, or from and to", is_header)?;
+    let [mut from, mut to, kind, mut name] =
+        [FROM, TO, TYPE, NAME].map(|it| column(&table.header.cells, it));
+    if table.rows.len() > MAX_ROWS {
+        return Err(format!("it has over {MAX_ROWS} rows"));
+    }
+    if from.is_none() {
+        from = Some(0);
+        to = dated(&table.header.cells[1..])
+            .filter(|it| *it == 0)
+            .map(|_| 1);
+        name = Some(1 + usize::from(to.is_some()));
+        table.rows.insert(0, table.header);
+    }
+    Ok(reading.rows(&table.rows, |cells| {
+        let text = cells.text(from)?;
+        let (first, last) = (["..", "~", "～", "至", " to ", " - "]
+            .iter()
+            .find_map(|it| text.split_once(it)))
+        .unwrap_or((&text, &text));
+        let [first, last] =
+            [first, last].map(|it| day(it, cells.order).map_err(|why| cells.fault(from, why)));
+        Entry::all(
+            first?,
+            cells.date(to)?.unwrap_or(last?),
+            &[&cells.text(kind)?, &cells.text(name)?],
+        )
+    }))
+}

@@ -1,0 +1,221 @@
+//! Reads leave, rotas and holidays from the files in which people keep them.
+
+mod holidays;
+mod icalendar;
+mod leave;
+mod rota;
+
+use jiff::civil::Date;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+pub use self::holidays::read_holidays;
+pub use self::leave::read_leave;
+pub use self::rota::read_rota;
+use super::Edit;
+use crate::dates::{self, DateOrder};
+use crate::sheet::{self, Cell, Encodings, Line, SheetError, Table, cell_name};
+use crate::store::{Month, PersonId, tidy};
+
+/// Headings are in lower case, with only their letters and digits.
+const FROM: &str = "from date day start startdate fromdate datefrom firstday begin begindate starttime leavedate holidaydate \
+    日期 开始 开始日期 开始时间 起始日期 请假日期 開始日期";
+const TO: &str =
+    "to until end enddate todate dateto lastday endtime 结束 结束日期 结束时间 截止日期 結束日期";
+
+#[derive(Default)]
+pub struct Reading {
+    pub sheet: Option<String>,
+    pub date_order: Option<DateOrder>,
+    pub encodings: Encodings,
+    /// For a rota whose columns are days of the month.
+    pub month: Option<Month>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = ImportedRowOutcome)]
+pub enum Outcome {
+    Changed,
+    Unchanged,
+    Skipped,
+    Rejected,
+}
+
+/// Why a row is not taken.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Fault(pub Outcome, pub String);
+
+impl Fault {
+    pub fn rejected(why: impl ToString) -> Self {
+        Self(Outcome::Rejected, why.to_string())
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Row<T> {
+    pub number: usize,
+    pub read: Result<T, Fault>,
+}
+
+pub type PersonRow = Row<(PersonId, Vec<Edit>)>;
+
+fn word(text: &str) -> String {
+    let lower = tidy(text).to_lowercase();
+    // A heading may explain itself, as in "From (dd/mm/yyyy)".
+    lower
+        .split('(')
+        .next()
+        .unwrap_or_default()
+        .replace(|c: char| !c.is_alphanumeric(), "")
+}
+
+fn is_one_of(text: &str, words: &str) -> bool {
+    let word = word(text);
+    words.split_whitespace().any(|it| it == word)
+}
+
+/// The first column with one of these headings, in the order that they are given.
+fn column(header: &[Cell], headings: &str) -> Option<usize> {
+    let words = Vec::from_iter(header.iter().map(|it| {
+        if let Cell::Text(text) = it {
+            word(text)
+        } else {
+            String::new()
+        }
+    }));
+    headings
+        .split_whitespace()
+        .find_map(|heading| words.iter().position(|it| it == heading))
+}
+
+fn id_column(header: &[Cell]) -> Option<usize> {
+    column(header, crate::people::roster::ID_HEADINGS)
+}
+
+impl Reading {
+    /// `columns` says what the header must have.
+    fn table(
+        &self,
+        bytes: &[u8],
+        columns: &str,
+        is_header: impl Fn(&[Cell]) -> bool,
+    ) -> Result<Table, String> {
+        sheet::read(bytes, self.sheet.as_deref(), self.encodings, is_header).map_err(|error| {
+            match error {
+                SheetError::NoHeader => format!("{error}; it needs {columns}"),
+                _ => error.to_string(),
+            }
+        })
+    }
+
+    fn rows<T>(
+        &self,
+        lines: &[Line],
+        read: impl Fn(&Cells<'_>) -> Result<T, Fault>,
+    ) -> Vec<Row<T>> {
+        let row = |line: &Line| Row {
+            number: line.number,
+            read: match line.is_hidden {
+                true => Err(Fault(Outcome::Skipped, "the row is hidden".to_owned())),
+                false => read(&Cells {
+                    line,
+                    order: self.date_order,
+                }),
+            },
+        };
+        lines.iter().map(row).collect()
+    }
+}
+
+struct Cells<'a> {
+    line: &'a Line,
+    order: Option<DateOrder>,
+}
+
+impl Cells<'_> {
+    fn fault(&self, column: Option<usize>, why: impl std::fmt::Display) -> Fault {
+        Fault::rejected(format!(
+            "{}: {why}",
+            cell_name(self.line.number, column.unwrap_or(0))
+        ))
+    }
+
+    /// Empty for a column that the file lacks.
+    fn text(&self, column: Option<usize>) -> Result<String, Fault> {
+        match column.and_then(|it| self.line.cells.get(it)) {
+            None => Ok(String::new()),
+            Some(Cell::Text(text)) => Ok(text.clone()),
+            Some(Cell::Date(clock)) => Ok(clock.strftime("%F %R").to_string()),
+            Some(Cell::Unclear(why)) => Err(self.fault(column, why)),
+        }
+    }
+
+    fn person(&self, column: Option<usize>) -> Result<PersonId, Fault> {
+        self.text(column)?
+            .parse()
+            .map_err(|why| self.fault(column, why))
+    }
+
+    fn date(&self, column: Option<usize>) -> Result<Option<Date>, Fault> {
+        let text = self.text(column)?;
+        (!text.is_empty())
+            .then(|| day(&text, self.order))
+            .transpose()
+            .map_err(|why| self.fault(column, why))
+    }
+}
+
+/// A day, perhaps with its weekday. Midnight and the last minute both stand for all of it.
+fn day(text: &str, order: Option<DateOrder>) -> Result<Date, String> {
+    const WEEKDAYS: &str = "mon tue tues wed thu thur thurs fri sat sun monday tuesday wednesday thursday friday saturday sunday";
+    let text = tidy(text);
+    let is_weekday =
+        |it: &&str| is_one_of(it, WEEKDAYS) || it.starts_with("周") || it.starts_with("星期");
+    let plain = Vec::from_iter(text.split([' ', '(', ')']).filter(|it| !is_weekday(it))).join(" ");
+    match dates::parse(&plain, order)? {
+        (date, time)
+            if time.is_none_or(|it| matches!((it.hour(), it.minute()), (0, 0) | (23, 59))) =>
+        {
+            Ok(date)
+        }
+        _ => Err(format!(
+            "{text:?} has a time; write the day alone, or with am or pm after it for half a day"
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const CELL: &str = "(2027-0[12]-[0-3][0-9]|9999-12-31|1969-01-01|[0-9]{1,2}/[0-9]{1,2}/2027|am|pm|\\.\\.|至|日| |é|0\\.5|a){0,3}";
+    const LINE: &str = "(DTSTART|DTEND)(;VALUE=DATE)?:(2027|9999|0000)[01][0-2][0-3][0-9](T[0-2]30000Z?)?|DURATION:-?P[0-9]{1,12}[DW]|\
+        RRULE:FREQ=YEARLY(;(COUNT|INTERVAL|BYMONTH|BYMONTHDAY|UNTIL|BYDAY)=-?[0-9]{0,4}(TH|é)?){0,3}";
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_row_is_refused_or_gives_a_bounded_range_of_days(cells in prop::collection::vec(CELL, 3), lines in prop::collection::vec(LINE, 0..4)) {
+            let table = format!("id,type,from,to,half\n1,sick,{}\n", cells.join(","));
+            let event = format!("BEGIN:VCALENDAR\nBEGIN:VEVENT\n{}\nEND:VEVENT\nEND:VCALENDAR\n", lines.join("\n"));
+            let reading = Reading::default();
+
+            let rows = read_leave(table.as_bytes(), &reading).unwrap_or_default();
+            for edit in rows.into_iter().flat_map(|it| it.read).flat_map(|(_, edits)| edits) {
+                prop_assert_eq!(edit.check(), Ok(()));
+            }
+            for file in [table, event] {
+                let rows = read_holidays(file.as_bytes(), &reading, jiff::civil::date(2026, 1, 1)).unwrap_or_default();
+                for entry in rows.into_iter().flat_map(|it| it.read).flatten() {
+                    if let holidays::Entry::Holiday(it) = entry {
+                        prop_assert!((0..=366 * 24).contains(&it.last.duration_since(it.first).as_hours()));
+                    }
+                }
+            }
+        }
+    }
+}

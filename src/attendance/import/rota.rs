@@ -1,0 +1,113 @@
+//! A rota: a row for each person and day, or a grid with a column for each day.
+
+use jiff::civil::Date;
+
+use super::{Cells, FROM, Fault, Outcome, PersonRow, Reading, TO, column, day, id_column};
+use crate::attendance::{Edit, assignment_of};
+use crate::sheet::{Cell, cell_name};
+use crate::store::{Names, RuleId};
+
+const SHIFT: &str = "shift shifts hours duty rota 班次 排班";
+
+pub fn read_rota(
+    bytes: &[u8],
+    reading: &Reading,
+    shifts: &Names<RuleId>,
+) -> Result<Vec<PersonRow>, String> {
+    let is_list = |cells: &[Cell]| column(cells, FROM).and(column(cells, SHIFT)).is_some();
+    let is_header = |cells: &[Cell]| {
+        id_column(cells).is_some() && (is_list(cells) || cells.iter().any(names_a_day))
+    };
+    let table = reading.table(
+        bytes,
+        "the columns id, date and shift, or id and one for each day",
+        is_header,
+    )?;
+    let (header, id) = (&table.header, id_column(&table.header.cells));
+    let assign = |cells: &Cells<'_>, dates, column| {
+        let text = cells.text(column)?;
+        let assignment = (!text.is_empty())
+            .then(|| assignment_of(&text, shifts))
+            .transpose();
+        let edit = assignment
+            .map_err(|why| cells.fault(column, why))?
+            .map(|it| Edit::Assign(dates, it));
+        edit.iter()
+            .try_for_each(Edit::check)
+            .map_err(Fault::rejected)?;
+        Ok::<_, Fault>(edit)
+    };
+    if is_list(&header.cells) {
+        let [from, to, shift] = [FROM, TO, SHIFT].map(|it| column(&header.cells, it));
+        return Ok(reading.rows(&table.rows, |cells| {
+            let first = cells
+                .date(from)?
+                .ok_or_else(|| cells.fault(from, "it has no date"))?;
+            let edit = assign(cells, first..=cells.date(to)?.unwrap_or(first), shift)?;
+            Ok((cells.person(id)?, Vec::from_iter(edit)))
+        }));
+    }
+    let mut days = Vec::new();
+    for (index, cell) in header
+        .cells
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| names_a_day(it))
+    {
+        let date = day_of_heading(cell, reading)
+            .map_err(|why| format!("{}: {why}", cell_name(header.number, index)))?;
+        if days.iter().any(|(_, other)| *other == date) {
+            return Err(format!(
+                "two columns are for {date}; put each month in a file of its own"
+            ));
+        }
+        if days.last().is_some_and(|(_, before)| *before > date) {
+            return Err(format!(
+                "{} comes after a later day; put each month in a file of its own, or head the columns with dates",
+                cell_name(header.number, index)
+            ));
+        }
+        days.push((index, date));
+    }
+    Ok(reading.rows(&table.rows, |cells| {
+        // As the row of weekdays under the dates has.
+        if cells.text(id)?.is_empty() && cells.line.number == header.number + 1 {
+            return Err(Fault(Outcome::Skipped, "it has no id".to_owned()));
+        }
+        let edits = days
+            .iter()
+            .map(|(index, date)| assign(cells, *date..=*date, Some(*index)));
+        Ok((
+            cells.person(id)?,
+            edits
+                .filter_map(Result::transpose)
+                .collect::<Result<_, _>>()?,
+        ))
+    }))
+}
+
+fn names_a_day(cell: &Cell) -> bool {
+    match cell {
+        Cell::Text(text) => text.contains(char::is_numeric),
+        other => matches!(other, Cell::Date(_)),
+    }
+}
+
+fn day_of_heading(cell: &Cell, reading: &Reading) -> Result<Date, String> {
+    let text = match cell {
+        Cell::Date(clock) => return Ok(clock.date()),
+        Cell::Text(text) | Cell::Unclear(text) => text,
+    };
+    match (
+        text.trim_matches(|c: char| !c.is_ascii_digit())
+            .parse::<i8>(),
+        reading.month,
+    ) {
+        (Ok(number), Some(month)) => (month.first().with().day(number).build())
+            .map_err(|_| format!("{month} has no day {number}")),
+        (Ok(_), None) => Err(format!(
+            "{text:?} is a day of no month; name it, as in --month 2027-01"
+        )),
+        _ => day(text, reading.date_order),
+    }
+}

@@ -1,0 +1,283 @@
+//! One person's month. Days are always worked out a month at a time, with a few on either side, so
+//! that none depends on which dates a report asks for.
+
+use std::ops::{Range, RangeInclusive};
+
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+
+use super::day::{Day, DayStatus, EXCUSED};
+use super::gaps::{Doubt, Gap};
+use super::pairing::{Paired, SAME_PUNCH, Stay, pair};
+use super::plan::{DayKind, DayPlan, Rulebook};
+use super::spans::{Span, minute, moment};
+use super::{add_days, each_day};
+use crate::store::{
+    CampusId, Correction, DayRecords, Moment, Month, Profile, Punch, ZoneId, home_campus,
+};
+
+const MARGIN_DAYS: i64 = 3;
+/// Whoever is added this soon after a campus's first gate came in with its first roster.
+const FIRST_ROSTER: SignedDuration = SignedDuration::from_hours(24);
+
+/// What is recorded of one person around one month.
+#[derive(Debug, Clone)]
+pub struct Facts {
+    pub month: Month,
+    pub profile: Profile,
+    pub added_at: Timestamp,
+    pub first_punch: Option<Timestamp>,
+    /// Of their last punch before `punches`, if they have had several campuses.
+    pub zone_before: Option<ZoneId>,
+    pub punches: Vec<Punch>,
+    pub corrections: Vec<Correction>,
+    pub records: DayRecords,
+}
+
+/// A day with its stays, as corrected.
+pub struct WorkingDay<'a> {
+    pub plan: DayPlan,
+    /// The time whose punches are its own, unless they end or begin another day's stay.
+    pub bounds: Span,
+    pub paired: Paired,
+    pub correction: Option<&'a Correction>,
+}
+
+impl Facts {
+    /// The days whose records it needs.
+    pub fn dates(month: Month) -> RangeInclusive<Date> {
+        add_days(month.first(), -MARGIN_DAYS)..=add_days(month.last(), MARGIN_DAYS)
+    }
+
+    /// The time whose punches it needs.
+    pub fn time(month: Month) -> Range<Timestamp> {
+        let (first, last) = Self::dates(month).into_inner();
+        Moment::Day(first).start(&TimeZone::UTC)..Moment::Day(last).end(&TimeZone::UTC)
+    }
+
+    /// With no `valid_from`, they are due from then.
+    pub fn known_since(&self) -> Timestamp {
+        self.first_punch
+            .map_or(self.added_at, |it| it.min(self.added_at))
+    }
+
+    /// Those on which they were due, or came.
+    pub fn days(&self, rules: &Rulebook, now: Timestamp) -> Vec<Day> {
+        let judge = |working: WorkingDay<'_>| {
+            let WorkingDay {
+                plan,
+                bounds,
+                paired,
+                correction,
+            } = working;
+            let record = self.records.get(&plan.date);
+            let is_excused = correction.is_some_and(|it| it.excused);
+            let leave = [0, 1].map(|half| {
+                let taken = record.and_then(|it| it.leave[half].as_ref());
+                taken
+                    .map(|it| &it.kind[..])
+                    .or(is_excused.then_some(EXCUSED))
+            });
+            let has_record = !paired.stays.is_empty() || record.is_some() || correction.is_some();
+            let plan = if self.is_employed(&plan, has_record) {
+                plan
+            } else {
+                plan.unscheduled()
+            };
+            // Leave is of days that are due, but with no shift there is no telling which those are.
+            let leave = leave
+                .map(|it| it.filter(|_| plan.kind != DayKind::Unscheduled || plan.shift.is_none()));
+            let mut day = Day::judge(&plan, &bounds, &paired, leave, now)?;
+            day.groups = self.profile.groups_on(plan.date).iter().cloned().collect();
+            day.correction = correction.map(|it| it.note.clone());
+            day.check
+                .take_if(|_| correction.is_some_and(Correction::changes_any));
+            day.doubt = self.doubt(rules, &plan, &bounds, day.status);
+            if day.doubt.is_some() {
+                (day.status, day.short_minutes) = (DayStatus::Unknown, 0);
+            }
+            Some(day)
+        };
+        let own = self.working_days(rules).into_iter();
+        own.filter(|it| self.month.dates().contains(&it.plan.date))
+            .filter_map(judge)
+            .collect()
+    }
+
+    /// With the days on either side of the month.
+    pub fn working_days(&self, rules: &Rulebook) -> Vec<WorkingDay<'_>> {
+        let plans = self.plans(rules);
+        let mut borders = Vec::<i64>::with_capacity(plans.len());
+        for (index, plan) in plans.iter().enumerate() {
+            let border = plan.border(plans.get(index + 1).unwrap_or(plan));
+            borders.push(border.max(borders.last().copied().unwrap_or(i64::MIN)));
+        }
+        let (mut start, mut left_at) = (minute(Self::time(self.month).start), None);
+        let paired = pair(&plans, &borders, &self.punches);
+        let each = plans
+            .into_iter()
+            .zip(borders)
+            .zip(paired)
+            .map(|((plan, end), mut paired)| {
+                let correction = self.corrections.iter().rfind(|it| it.date == plan.date);
+                correction
+                    .into_iter()
+                    .for_each(|it| correct(&mut paired.stays, it));
+                // No minute is in two days, whatever has been corrected.
+                if let Some(left_at) = left_at {
+                    paired.stays.retain(|it| {
+                        it.to
+                            .is_none_or(|to| to.duration_since(left_at) >= SAME_PUNCH)
+                    });
+                    paired
+                        .stays
+                        .iter_mut()
+                        .flat_map(|it| &mut it.from)
+                        .for_each(|from| *from = left_at.max(*from));
+                }
+                left_at = paired.stays.iter().filter_map(|it| it.to).max().or(left_at);
+                WorkingDay {
+                    plan,
+                    bounds: std::mem::replace(&mut start, end)..end,
+                    paired,
+                    correction,
+                }
+            });
+        each.collect()
+    }
+
+    pub fn plans(&self, rules: &Rulebook) -> Vec<DayPlan> {
+        let seen = std::cell::LazyCell::new(|| {
+            let place = |it: &Punch| {
+                rules
+                    .campus_of(&it.zone, it.at)
+                    .map(|campus| (rules.date_at(campus, it.at), campus))
+            };
+            Vec::from_iter(self.punches.iter().filter_map(place))
+        });
+        // Someone with several campuses is at the one where they punched that day, or last.
+        let campus_on = |date: Date| {
+            let own = self.profile.campuses_on(date);
+            let found = (own.len() > 1).then(|| {
+                let here = || seen.iter().filter(|(_, campus)| own.contains(campus));
+                let punched = here()
+                    .find(|(day, _)| *day == date)
+                    .or_else(|| here().rfind(|(day, _)| *day < date));
+                let before = self
+                    .zone_before
+                    .as_ref()
+                    .and_then(|it| rules.campus_of(it, Self::time(self.month).start));
+                punched
+                    .map(|(_, campus)| *campus)
+                    .or(before.filter(|it| own.contains(it)))
+            });
+            found.flatten().cloned().unwrap_or_else(|| home_campus(own))
+        };
+        let plan = |date| {
+            let assignment = self
+                .records
+                .get(&date)
+                .and_then(|it| it.assignment.as_ref());
+            rules.plan(&self.profile, date, campus_on(date), assignment)
+        };
+        each_day(&Self::dates(self.month)).map(plan).collect()
+    }
+
+    /// `has_record`: anything is recorded of that day.
+    pub fn is_employed(&self, plan: &DayPlan, has_record: bool) -> bool {
+        let ((from, until), start) = (
+            self.profile.employment_on(plan.date),
+            moment(plan.usual.start),
+        );
+        from.map_or(has_record || self.known_since() <= start, |from| {
+            from.start(&plan.zone) <= start
+        }) && until.is_none_or(|until| start < until.end(&plan.zone))
+    }
+
+    /// Why what looks like a missed day or punch may be none.
+    fn doubt(
+        &self,
+        rules: &Rulebook,
+        plan: &DayPlan,
+        bounds: &Span,
+        status: DayStatus,
+    ) -> Option<Doubt> {
+        if !matches!(
+            status,
+            DayStatus::Absent | DayStatus::MissingIn | DayStatus::MissingOut
+        ) {
+            return None;
+        }
+        let campuses = self.profile.campuses_on(plan.date);
+        let hides = |gap: &&Gap| {
+            let span = gap.span();
+            gap.doubt != Doubt::NoGate
+                && gap.campus.as_ref().is_none_or(|it| campuses.contains(it))
+                && span.start < bounds.end
+                && bounds.start < span.end
+        };
+        let had_no_gate = |campus: &CampusId| {
+            let covers =
+                |gap: &Gap| gap.span().start <= plan.usual.start && plan.usual.end < gap.span().end;
+            (rules.gaps.iter()).any(|it| {
+                it.doubt == Doubt::NoGate && it.campus.as_ref() == Some(campus) && covers(it)
+            })
+        };
+        let came_later = |campus| {
+            rules
+                .counting_began
+                .get(campus)
+                .is_some_and(|it| self.added_at.duration_since(*it) > FIRST_ROSTER)
+        };
+        rules
+            .gaps
+            .iter()
+            .find(hides)
+            .map(|it| it.doubt)
+            .or_else(|| match status {
+                DayStatus::Absent if campuses.iter().all(had_no_gate) => Some(Doubt::NoGate),
+                DayStatus::Absent
+                    if minute(self.known_since()) > plan.usual.start
+                        && came_later(&plan.campus) =>
+                {
+                    Some(Doubt::NotEnrolled)
+                }
+                _ => None,
+            })
+    }
+}
+
+/// A corrected end takes the place of all that is beyond it.
+fn correct(stays: &mut Vec<Stay>, correction: &Correction) {
+    if let Some(from) = correction.first_in {
+        stays.retain(|it| it.to.is_none_or(|to| to > from));
+        match stays.first_mut() {
+            Some(first) => first.from = Some(from),
+            None => stays.push(Stay {
+                from: Some(from),
+                to: None,
+            }),
+        }
+    }
+    // The first release took an exit before the entry.
+    let first_in = stays.first().and_then(|it| it.from);
+    if let Some(to) = correction.last_out.filter(|to| Some(*to) > first_in) {
+        stays.retain(|it| it.from.is_none_or(|from| from < to));
+        match stays.last_mut() {
+            Some(last) => last.to = Some(to),
+            None => stays.push(Stay {
+                from: None,
+                to: Some(to),
+            }),
+        }
+    }
+    if let [first, .., last] = stays[..]
+        && correction.throughout
+    {
+        *stays = vec![Stay {
+            from: first.from,
+            to: last.to,
+        }];
+    }
+}

@@ -1,0 +1,254 @@
+//! What is asked of one person on one day, by the rules that held then.
+
+use std::collections::BTreeMap;
+
+use jiff::civil::{Date, Time};
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::gaps::Gap;
+use super::spans::{Span, Spans, minute};
+use crate::store::{
+    Assignment, BreakTime, Calendar, CampusId, Dated, Moment, Part, Profile, RuleId, Shift,
+    ShiftHours, ShiftRecord, ZoneId,
+};
+
+const DAY: i64 = 24 * 60;
+/// Where there is no shift to go by.
+const USUAL_HOURS: Part = 9 * 60..18 * 60;
+/// The least rest that is assumed beside a day off.
+const REST: i64 = 6 * 60;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DayKind {
+    Working,
+    Rest,
+    Holiday,
+    /// They had no shift, or were not employed.
+    #[default]
+    Unscheduled,
+}
+
+/// All that a report depends on, besides each person's own records.
+#[derive(Debug, Clone, Default)]
+pub struct Rulebook {
+    pub shifts: BTreeMap<RuleId, ShiftRecord>,
+    pub calendars: BTreeMap<RuleId, Calendar>,
+    pub time_zones: BTreeMap<CampusId, Dated<TimeZone>>,
+    /// Each zone's campuses, with the time until which it was on each.
+    pub campuses: BTreeMap<ZoneId, Vec<(Timestamp, CampusId)>>,
+    /// When each campus first had a gate that counts attendance.
+    pub counting_began: BTreeMap<CampusId, Timestamp>,
+    pub gaps: Vec<Gap>,
+}
+
+#[derive(Debug, Clone)]
+pub struct FloatingBreak {
+    pub minutes: i64,
+    pub after: i64,
+    pub is_paid: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct DayPlan {
+    pub date: Date,
+    pub campus: CampusId,
+    pub zone: TimeZone,
+    pub shift: Option<RuleId>,
+    pub kind: DayKind,
+    /// As they are written. Empty on a day off.
+    pub parts: Vec<Part>,
+    pub hours: Spans,
+    /// From the start of its hours to their end, or of those that a day off would have had.
+    pub usual: Span,
+    /// When they must be there.
+    pub core: Spans,
+    /// With flexible hours.
+    pub daily_minutes: Option<i64>,
+    /// With the time between the parts of a split shift.
+    pub unpaid: Spans,
+    pub paid: Spans,
+    pub floating: Vec<FloatingBreak>,
+    pub grace: i64,
+    pub overtime_after: i64,
+}
+
+impl Rulebook {
+    pub fn time_zone(&self, campus: &CampusId, date: Date) -> TimeZone {
+        let zones =
+            (self.time_zones.get(campus)).or_else(|| self.time_zones.get(&CampusId::default()));
+        zones.map_or(TimeZone::UTC, |it| it.on(date).clone())
+    }
+
+    pub fn campus_of(&self, zone: &ZoneId, time: Timestamp) -> Option<&CampusId> {
+        let all = self.campuses.get(zone)?;
+        all.iter()
+            .find(|(until, _)| time < *until)
+            .or(all.last())
+            .map(|(_, campus)| campus)
+    }
+
+    pub fn date_at(&self, campus: &CampusId, time: Timestamp) -> Date {
+        let about = TimeZone::UTC.to_datetime(time).date();
+        self.time_zone(campus, about).to_datetime(time).date()
+    }
+
+    /// Their own, else their group's, else the default.
+    pub fn shift_of(&self, person: &Profile, date: Date) -> Option<&Shift> {
+        let (groups, all) = (person.groups_on(date), || {
+            self.shifts.values().filter_map(|it| it.on(date))
+        });
+        let named = |id: &RuleId| self.shifts.get(id)?.on(date);
+        (person.shift_on(date).and_then(named))
+            .or_else(|| all().find(|it| !it.groups.is_disjoint(groups)))
+            .or_else(|| all().find(|it| it.default))
+            .or_else(|| named(&RuleId::default()))
+    }
+
+    pub fn plan(
+        &self,
+        person: &Profile,
+        date: Date,
+        campus: CampusId,
+        assignment: Option<&Assignment>,
+    ) -> DayPlan {
+        let named =
+            assignment.and_then(|it| Some(self.shifts.get(it.shift.as_ref()?)?.around(date)));
+        let shift = named.or_else(|| self.shift_of(person, date));
+        let calendar = shift.and_then(|it| self.calendars.get(it.calendar.as_ref()?));
+        let own_weekday = date.weekday().to_monday_zero_offset() as usize;
+        let weekday = calendar.map_or(Some(own_weekday), |it| it.day(date));
+        let (is_holiday, weekday) = (weekday.is_none(), weekday.unwrap_or(own_weekday));
+
+        let usual = shift.map_or_else(|| vec![USUAL_HOURS], |it| it.usual_parts(date, weekday));
+        let parts = match (assignment, shift) {
+            (Some(given), _) => given.parts.clone().unwrap_or_else(|| usual.clone()),
+            (None, Some(shift))
+                if !is_holiday || shift.works_holidays.unwrap_or(shift.rota.is_some()) =>
+            {
+                shift.parts(date, weekday)
+            }
+            _ => Vec::new(),
+        };
+        let zone = self.time_zone(&campus, date);
+        let place =
+            |parts: &[Part]| Spans::from_iter(parts.iter().map(|it| span_on(date, it, &zone)));
+        let (hours, basis) = (
+            place(&parts),
+            if parts.is_empty() { &usual } else { &parts },
+        );
+        let (pattern, begins) = (
+            place(basis),
+            basis.iter().map(|it| it.start).min().unwrap_or(0),
+        );
+
+        let (mut fixed, mut floating) = ([Vec::new(), Vec::new()], Vec::new());
+        for rest in shift
+            .iter()
+            .flat_map(|it| &it.breaks)
+            .filter(|it| it.week[weekday])
+        {
+            match rest.time {
+                BreakTime::Fixed(ref part) => {
+                    let is_after_midnight = part.end <= begins
+                        && basis.iter().any(|it| it.end > part.start + DAY as i32);
+                    let later = DAY as i32 * i32::from(is_after_midnight);
+                    fixed[usize::from(rest.is_paid)].push(part.start + later..part.end + later);
+                }
+                BreakTime::Floating { minutes, after } => floating.push(FloatingBreak {
+                    minutes: minutes.into(),
+                    after: after.into(),
+                    is_paid: rest.is_paid,
+                }),
+            }
+        }
+        let usual = pattern
+            .hull()
+            .unwrap_or_else(|| span_on(date, &USUAL_HOURS, &zone));
+        let [unpaid, paid] = fixed.map(|parts| place(&parts).within(&usual));
+        // Hours that are given for one day are fixed ones.
+        let flexible = shift.filter(|it| {
+            it.daily_minutes.is_some()
+                && !parts.is_empty()
+                && (assignment.is_none() || named.is_some())
+        });
+        DayPlan {
+            kind: match shift {
+                _ if is_holiday => DayKind::Holiday,
+                _ if !parts.is_empty() => DayKind::Working,
+                None if assignment.is_none() => DayKind::Unscheduled,
+                _ => DayKind::Rest,
+            },
+            shift: shift.map(|it| it.id.clone()),
+            core: flexible.map_or_else(
+                || hours.clone(),
+                |it| place(&ShiftHours::on(&it.core, weekday)),
+            ),
+            daily_minutes: flexible.and_then(|it| it.daily_minutes).map(Into::into),
+            unpaid: unpaid.with(&pattern.gaps()).without(&paid),
+            grace: shift.map_or(0, |it| it.grace_minutes.into()),
+            overtime_after: shift.map_or(0, |it| it.overtime_after_minutes.into()),
+            date,
+            campus,
+            parts,
+            hours,
+            usual,
+            paid,
+            floating,
+            zone,
+        }
+    }
+}
+
+fn span_on(date: Date, part: &Part, zone: &TimeZone) -> Span {
+    let at = |since_midnight: i32| {
+        let clock = date
+            .to_datetime(Time::midnight())
+            .saturating_add(SignedDuration::from_mins(since_midnight.into()));
+        minute(Moment::Clock(clock).start(zone))
+    };
+    at(part.start)..at(part.end)
+}
+
+impl DayPlan {
+    pub fn is_due(&self) -> bool {
+        self.hours.count() > 0
+    }
+
+    pub fn midpoint(&self) -> i64 {
+        self.usual.start.midpoint(self.usual.end)
+    }
+
+    /// The minute at which its punches give way to the next day's: two thirds through the rest after
+    /// it, since people stay later than they come early. A next day that starts late does not move it.
+    pub fn border(&self, next: &Self) -> i64 {
+        let before = |start: i64, end: i64| start - (start - end).max(0) / 3;
+        let own = before(
+            (self.usual.start + DAY).max(self.usual.end + REST),
+            self.usual.end,
+        );
+        match (self.is_due(), next.is_due()) {
+            (_, false) => own,
+            (true, true) => own.min(before(next.usual.start, self.usual.end)),
+            (false, true) => own.min(before(
+                next.usual.start,
+                self.usual.end.min(next.usual.start - REST),
+            )),
+        }
+    }
+
+    /// For someone who was not employed then.
+    pub fn unscheduled(self) -> Self {
+        Self {
+            kind: DayKind::Unscheduled,
+            parts: Vec::new(),
+            hours: Spans::default(),
+            core: Spans::default(),
+            daily_minutes: None,
+            ..self
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Sends a file of leave, a rota or holidays, and shows what became of its rows.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use http::Method;
+use serde::Serialize;
+use serde_json::json;
+
+use super::admin_client::{AdminClient, query};
+use super::dating::ALTERED;
+use super::output::print_line;
+use crate::dates::DateOrder;
+use crate::sheet::Encoding;
+use crate::store::Month;
+
+#[derive(clap::Args, Serialize)]
+#[group(skip)]
+pub struct Import {
+    #[serde(skip)]
+    file: PathBuf,
+    /// Show what each row is read as and the past days that it alters, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Which of a workbook's sheets, if several have such a list
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
+    /// How to read 03/04/2099
+    #[arg(long, value_enum, value_name = "ORDER")]
+    date_order: Option<DateOrder>,
+    /// Of a CSV file that is not UTF-8: gbk, big5, shift_jis, euc-kr, windows-1252… [default: the default campus's]
+    #[arg(long, value_name = "LABEL")]
+    encoding: Option<Encoding>,
+}
+
+impl Import {
+    pub fn send(
+        &self,
+        node: &AdminClient,
+        route: &str,
+        confirm: bool,
+        month: Option<Month>,
+    ) -> Result<()> {
+        let mut options = json!(self);
+        (options["confirm"], options["month"]) = (json!(confirm), json!(month));
+        let (_, report) = node.call(
+            Method::POST,
+            &query(route, options),
+            &super::photo::read(&self.file)?,
+        )?;
+        let rows = || report["rows"].as_array().into_iter().flatten();
+        let [changed, unchanged, skipped, rejected] =
+            ["changed", "unchanged", "skipped", "rejected"]
+                .map(|outcome| rows().filter(|it| it["outcome"] == outcome).count());
+        if !node.json {
+            let shown = rows().filter(|it| {
+                self.dry_run || it["outcome"] == "skipped" || it["outcome"] == "rejected"
+            });
+            for (list, fields) in [
+                (
+                    &shown.cloned().collect(),
+                    &["row", "id", "outcome", "detail"][..],
+                ),
+                (&report["days"], &ALTERED),
+            ] {
+                if !list[0].is_null() {
+                    node.print_table(list, fields).and(print_line(""))?;
+                }
+            }
+        }
+        let end = if self.dry_run {
+            " This was a dry run, and nothing was changed."
+        } else {
+            ""
+        };
+        node.print(&report, &format!("Rows: {changed} changed, {unchanged} unchanged, {skipped} skipped, {rejected} rejected.{end}"))?;
+        ensure!(
+            rejected == 0,
+            "{rejected} of the rows were refused; mend them, and run it again"
+        );
+        Ok(())
+    }
+}

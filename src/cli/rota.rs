@@ -1,0 +1,108 @@
+//! `menshen rota`.
+
+use http::Method;
+use jiff::civil::Date;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::admin_client::{AdminClient, Target, query};
+use super::attendance::Scope;
+use super::import::Import;
+use super::people::path;
+use crate::store::{Month, PersonId};
+
+const FIELDS: [&str; 7] = ["id", "name", "date", "kind", "shift", "hours", "assigned"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List everyone's hours, day by day
+    List(Scope),
+    /// Give a person other hours, or none, on some days
+    Set(Set),
+    /// Swap a day with a colleague, or for another day
+    Swap(Swap),
+    /// Give people their days from a CSV or xlsx file: id, date and shift, or a column for each day
+    Import {
+        #[command(flatten)]
+        import: Import,
+        /// If its columns are days of the month: which, such as 2027-01
+        #[arg(long)]
+        month: Option<Month>,
+        /// Take it even though it alters past days, which are otherwise only shown
+        #[arg(long)]
+        confirm: bool,
+    },
+}
+
+#[derive(clap::Args, Serialize)]
+struct Set {
+    #[serde(skip)]
+    id: PersonId,
+    #[arg(value_name = "DATE", value_parser = crate::dates::day)]
+    from: Date,
+    /// A shift's id, hours such as 07:00-15:00, off, or usual to undo it
+    work: String,
+    /// The last day [default: the first]
+    #[arg(long, value_name = "DATE", value_parser = crate::dates::day)]
+    to: Option<Date>,
+    /// Make it even though it alters past days, which are otherwise only shown
+    #[arg(long)]
+    confirm: bool,
+}
+
+#[derive(clap::Args, Serialize)]
+struct Swap {
+    #[serde(skip)]
+    id: PersonId,
+    #[arg(value_parser = crate::dates::day)]
+    date: Date,
+    /// The two exchange their hours on that day, and on the one in --for too
+    #[arg(long, value_name = "ID")]
+    with: Option<PersonId>,
+    /// Without --with, their own hours on the two days change places
+    #[arg(long = "for", value_name = "DATE", value_parser = crate::dates::day)]
+    #[serde(rename = "for")]
+    other_date: Option<Date>,
+    /// Make it even though it alters past days, which are otherwise only shown
+    #[arg(long)]
+    confirm: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let node = AdminClient::new(&args.target)?;
+    let list = |scope: Value| node.get_all(&query("rota", scope), "days");
+    let days = match args.command {
+        Command::Import {
+            import,
+            month,
+            confirm,
+        } => return import.send(&node, "rota", confirm, month),
+        Command::List(scope) => list(json!(scope))?,
+        Command::Set(set) => {
+            node.send_json(Method::POST, &format!("{}/rota", path(&set.id)), &set)?;
+            let month_later = set.from.saturating_add(jiff::Span::new().days(30));
+            list(
+                json!({ "person": set.id, "from": set.from, "to": set.to.unwrap_or(set.from).min(month_later) }),
+            )?
+        }
+        Command::Swap(swap) => {
+            node.send_json(Method::POST, &format!("{}/swap", path(&swap.id)), &swap)?;
+            let mut days = Vec::new();
+            for person in [&swap.id].into_iter().chain(&swap.with) {
+                for date in [swap.date].into_iter().chain(swap.other_date) {
+                    days.extend(list(json!({ "person": person, "from": date, "to": date }))?);
+                }
+            }
+            days
+        }
+    };
+    node.print_table(&days.into(), &FIELDS)
+}

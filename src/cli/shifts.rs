@@ -1,0 +1,141 @@
+//! The settings of `menshen shifts`.
+
+use jiff::civil::Date;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::admin_client::{AdminClient, segment};
+use super::dating::Dating;
+use super::rules::Settings;
+use super::setting::{List, OrNone, describe};
+use crate::store::{Break, GroupId, Rota, RuleId, Shift, ShiftHours};
+
+const OPTIONAL: [&str; 8] = [
+    "default",
+    "breaks",
+    "daily_minutes",
+    "core",
+    "rota",
+    "rota_start",
+    "works_holidays",
+    "overtime_after_minutes",
+];
+
+#[derive(clap::Args, Serialize)]
+pub struct ShiftSettings {
+    /// Such as "mon-fri 09:00-18:00", "22:00-06:00" overnight or "08:00-12:00, 13:30-17:30"; repeat it for more
+    #[arg(long, value_name = "DAYS TIMES")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    hours: Vec<ShiftHours>,
+    /// Whose holidays it keeps: "default" at first, or none
+    #[arg(long, value_name = "ID")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    calendar: Option<OrNone<RuleId>>,
+    /// Whose shift it is
+    #[arg(long, value_name = "ID,…")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    groups: Option<List<GroupId>>,
+    /// It is for everyone else, in place of the shift called "default"
+    #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    default: Option<bool>,
+    /// Coming late or leaving early by no more than this is not counted; 0 at first
+    #[arg(long, value_name = "MINUTES")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    grace_minutes: Option<u8>,
+    /// Nor is overtime of no more than this; 0 at first
+    #[arg(long, value_name = "MINUTES")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    overtime_after_minutes: Option<u16>,
+    /// Such as 12:00-13:00, "15:00-15:15 paid" or "30m after 6h"; repeat it for more, or give none
+    #[arg(long = "break", value_name = "BREAK", alias = "breaks")]
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "without_none")]
+    breaks: Vec<OrNone<Break>>,
+    /// Makes the hours flexible: this much is due on each of their days, at any time; or none
+    #[arg(long, value_name = "MINUTES")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    daily_minutes: Option<OrNone<u16>>,
+    /// With flexible hours, when they must be there, such as 10:00-16:00; or none
+    #[arg(long, value_name = "DAYS TIMES")]
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "without_none")]
+    core: Vec<OrNone<ShiftHours>>,
+    /// A cycle in place of the week: "4 on, 4 off" with --hours, or "2x 07:00-19:00, 2x 19:00-07:00, 4 off"; or none
+    #[arg(long, value_name = "DAYS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rota: Option<OrNone<Rota>>,
+    /// A first day of that cycle
+    #[arg(long, value_name = "DATE", value_parser = crate::dates::day)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rota_start: Option<Date>,
+    /// They are due on holidays too; at first only on a rota
+    #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    works_holidays: Option<bool>,
+    #[command(flatten)]
+    #[serde(skip)]
+    dating: Dating,
+}
+
+fn without_none<S: serde::Serializer>(
+    list: &[OrNone<impl Serialize>],
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    to.collect_seq(list.iter().map(|it| json!(it)).filter(|it| !it.is_null()))
+}
+
+#[derive(clap::Subcommand)]
+pub enum ShiftCommand {
+    /// List a shift's versions, those that are planned too
+    History { id: RuleId },
+}
+
+impl Settings for ShiftSettings {
+    const FIELDS: &[&str] = &[
+        "id",
+        "hours",
+        "calendar",
+        "groups",
+        "grace_minutes",
+        "default",
+        "breaks",
+        "rota",
+    ];
+    type More = ShiftCommand;
+
+    fn dating(&self) -> Option<&Dating> {
+        Some(&self.dating)
+    }
+
+    fn run_more(
+        node: &AdminClient,
+        ShiftCommand::History { id }: ShiftCommand,
+    ) -> anyhow::Result<()> {
+        let history =
+            node.get(&format!("shifts/{}/history", segment(id.as_str())))?["history"].take();
+        let lines = history.as_array().into_iter().flatten().map(|it| {
+            let from = it["from"]
+                .as_str()
+                .map_or("At first".to_owned(), |from| format!("From {from}"));
+            format!(
+                "{from}: {}.",
+                if it["shift"].is_null() {
+                    "deleted".to_owned()
+                } else {
+                    Self::describe(&it["shift"])
+                }
+            )
+        });
+        node.print(&history, &Vec::from_iter(lines).join("\n"))
+    }
+
+    fn describe(shift: &Value) -> String {
+        let blank = json!(Shift::default());
+        let set = OPTIONAL
+            .iter()
+            .filter(|name| shift[**name] != blank[**name]);
+        describe(
+            shift,
+            &Vec::from_iter(Self::FIELDS[1..5].iter().chain(set).copied()),
+        )
+    }
+}

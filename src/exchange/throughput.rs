@@ -1,0 +1,74 @@
+//! How many bytes to have in hand for a client. Large pieces save system calls, but one that stops
+//! reading leaves its last piece in our memory. So a client earns them by the speed at which it reads.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+const PERIOD: Duration = Duration::from_millis(50);
+/// A piece is this fraction of what the client takes in one period.
+const SHARE: usize = 16;
+
+#[derive(Default)]
+pub struct Throughput {
+    period_began: Cell<Option<Instant>>,
+    /// Bytes taken in this period, and in the one before.
+    taken: Cell<(usize, usize)>,
+}
+
+impl Throughput {
+    /// One TLS record.
+    pub const SMALLEST_PIECE: usize = 16 << 10;
+    pub const LARGEST_PIECE: usize = 256 << 10;
+
+    /// Small writes are not worth a look at the clock.
+    pub fn add(&self, bytes: usize) {
+        if bytes >= Self::SMALLEST_PIECE / 4 {
+            self.add_at(bytes, Instant::now());
+        }
+    }
+
+    pub fn piece(&self) -> usize {
+        if self.taken.get() != (0, 0) {
+            self.add_at(0, Instant::now());
+        }
+        self.earned()
+    }
+
+    fn add_at(&self, bytes: usize, now: Instant) {
+        let age = self.period_began.get().map(|began| now - began);
+        let (this, last) = self.taken.get();
+        if age.is_some_and(|age| age < PERIOD) {
+            return self.taken.set((this + bytes, last));
+        }
+        let follows = age.is_some_and(|age| age < 2 * PERIOD);
+        self.taken.set((bytes, if follows { this } else { 0 }));
+        self.period_began.set(Some(now));
+    }
+
+    fn earned(&self) -> usize {
+        let (this, last) = self.taken.get();
+        let share = (this.max(last) / SHARE).clamp(Self::SMALLEST_PIECE, Self::LARGEST_PIECE);
+        1 << share.ilog2()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn speed_earns_large_pieces_and_a_pause_loses_them() {
+        let (throughput, start) = (Throughput::default(), Instant::now());
+        let after = |millis, bytes| {
+            throughput.add_at(bytes, start + Duration::from_millis(millis));
+            throughput.earned() >> 10
+        };
+        assert_eq!(after(0, 300_000), 16);
+        assert_eq!(after(10, 1_000_000), 64);
+        assert_eq!(after(20, 9_000_000), 256);
+        assert_eq!(after(60, 0), 256);
+        assert_eq!(after(120, 0), 16);
+        assert_eq!(after(130, 9_000_000), 256);
+        assert_eq!(after(300, 0), 16);
+    }
+}

@@ -1,0 +1,56 @@
+//! A client that had a compressed response holds a tag that we made weak, which no `If-Match` can match
+//! (RFC 9110 §13.1.1). It cannot be told from one that the origin made weak, except by asking.
+
+use http::header::{ACCEPT_ENCODING, EXPECT, IF_MATCH, RANGE};
+use http::{HeaderName, HeaderValue, Method};
+
+use super::accept::Accepted;
+use super::head::strong_tag;
+use crate::exchange::{Caller, Fetch, Request};
+
+const WEAK: &str = "W/\"";
+
+pub fn has_weak_tag(request: &Request) -> bool {
+    let mut lines = request.headers().get_all(IF_MATCH).iter();
+    lines.any(|line| line.to_str().is_ok_and(|line| line.contains(WEAK)))
+}
+
+/// Makes the request's tags strong again, if that is how its origin gives them.
+pub async fn restore_tags(request: &mut Request, origin: &dyn Fetch, caller: &Caller) {
+    // Some frameworks have no HEAD.
+    for method in [Method::HEAD, Method::GET] {
+        let asking = origin.fetch(read_of(request, method), caller);
+        let Ok(current) = asking.await else { return };
+        if current.status().is_success() {
+            if strong_tag(current.headers()).is_some() {
+                let lines = request.headers().get_all(IF_MATCH).iter();
+                let lines = Vec::from_iter(lines.filter_map(|line| line.to_str().ok()));
+                if let Ok(strong) = HeaderValue::try_from(lines.join(", ").replace(WEAK, "\"")) {
+                    request.headers_mut().insert(IF_MATCH, strong);
+                }
+            }
+            return;
+        }
+    }
+}
+
+/// The same URL and credentials, with no condition and no body.
+fn read_of(request: &Request, method: Method) -> Request {
+    let is_kept = |name: &HeaderName| {
+        let is_about_body = ["content-", "trailer"]
+            .iter()
+            .any(|it| name.as_str().starts_with(it));
+        let changes_method = name.as_str().contains("method") || name == "idempotency-key";
+        !(is_about_body
+            || changes_method
+            || name.as_str().starts_with("if-")
+            || [EXPECT, RANGE].contains(name))
+    };
+    let mut read = Request::default();
+    (*read.method_mut(), *read.uri_mut()) = (method, request.uri().clone());
+    for (name, value) in request.headers().iter().filter(|(name, _)| is_kept(name)) {
+        read.headers_mut().append(name, value.clone());
+    }
+    (read.headers_mut()).insert(ACCEPT_ENCODING, Accepted::PLAIN.field());
+    read
+}

@@ -1,0 +1,124 @@
+//! When punches could have been recorded on each campus, and which are known to be missing.
+
+use std::ops::Range;
+
+use jiff::Timestamp;
+
+use super::fleet::Member;
+use super::ids::Millis;
+use super::{CampusId, Db, StoreError, ZoneId};
+
+const FORMER_CAMPUSES: &str = "former-campuses";
+/// Of one zone. Past this many, the oldest is forgotten.
+const MAX_MOVES: usize = 400;
+
+type Span = Range<Timestamp>;
+/// Each with the time until which a zone was on it, in order.
+type FormerCampuses = Vec<(Timestamp, CampusId)>;
+
+impl Db {
+    /// After any change of a gate or a zone.
+    pub(super) fn note_counting(&self) -> Result<(), StoreError> {
+        if self.settings.is_edge {
+            return Ok(());
+        }
+        let now = Millis(Timestamp::now());
+        let ended = "
+            UPDATE counting_periods SET until = ?
+            WHERE until IS NULL AND campus NOT IN (SELECT campus FROM counting_zones)";
+        let begun = "
+            INSERT INTO counting_periods SELECT DISTINCT campus, ?, NULL FROM counting_zones
+            WHERE campus NOT IN (SELECT campus FROM counting_periods WHERE until IS NULL)";
+        self.run(ended, [&now])
+            .and(self.run(begun, [&now]))
+            .map(drop)
+    }
+
+    /// Before a zone moves to another campus, or with `None` is deleted, so that its punches stay where they were.
+    pub(super) fn note_zone_leaving(
+        &self,
+        id: &ZoneId,
+        to: Option<&CampusId>,
+    ) -> Result<(), StoreError> {
+        let Some(old) = self.zone(id)?.filter(|it| Some(&it.campus) != to) else {
+            return Ok(());
+        };
+        let name = format!("{FORMER_CAMPUSES}/{}", id.as_str());
+        let mut former = self
+            .note::<(ZoneId, FormerCampuses)>(&name)?
+            .map_or(Vec::new(), |it| it.1);
+        former.push((Timestamp::now(), old.campus));
+        former.drain(..former.len().saturating_sub(MAX_MOVES));
+        self.put_note(&name, &(id, former))
+    }
+
+    pub fn former_campuses(&self) -> Result<Vec<(ZoneId, FormerCampuses)>, StoreError> {
+        self.notes(FORMER_CAMPUSES)
+    }
+
+    /// In order. One that has not ended runs to `Timestamp::MAX`.
+    pub fn counting_periods(&self, campus: &CampusId) -> Result<Vec<Span>, StoreError> {
+        let sql = "SELECT since, until FROM counting_periods WHERE campus = ? ORDER BY since";
+        self.all(sql, [campus], |row| {
+            let (Millis(since), until): (_, Option<Millis>) = row.try_into()?;
+            Ok(since..until.map_or(Timestamp::MAX, |it| it.0))
+        })
+    }
+
+    /// From its first punch to its last, whether or not they have expired.
+    pub fn punched_span(&self, campus: &CampusId) -> Result<Option<Span>, StoreError> {
+        let sql = "
+            SELECT min(first), max(last) FROM punch_spans JOIN zones ON zone = id
+            WHERE coalesce(settings ->> 'campus', 'default') = ?";
+        let (first, last): (Option<Millis>, Option<Millis>) =
+            self.one(sql, [campus], |row| row.try_into())?;
+        Ok(first.zip(last).map(|(first, last)| first.0..last.0))
+    }
+
+    /// Before it, no day has anything to show.
+    pub fn attendance_began(&self) -> Result<Option<Timestamp>, StoreError> {
+        let sql = "
+            SELECT min(time) FROM (
+                SELECT min(first) AS time FROM punch_spans
+                UNION ALL SELECT min(since) FROM counting_periods
+                UNION ALL SELECT unixepoch(min(date)) * 1000 FROM corrections
+                UNION ALL SELECT unixepoch(min(date)) * 1000 FROM person_days
+            )";
+        Ok(self
+            .one(sql, [], |row| row.get::<_, Option<Millis>>(0))?
+            .map(|it| it.0))
+    }
+
+    /// Events that were recorded earlier are gone.
+    pub fn expired_before(&self) -> Result<Timestamp, StoreError> {
+        self.one("SELECT expired_before FROM clock", [], |row| {
+            Ok(row.get::<_, Millis>(0)?.0)
+        })
+    }
+
+    /// By zone: how many captures wait for their match, and when they were made.
+    pub fn pending_spans(&self) -> Result<Vec<(ZoneId, i64, Span)>, StoreError> {
+        let sql = "SELECT zone, count(*), min(captured_at), max(captured_at) FROM captures WHERE kept = 0 GROUP BY zone";
+        self.all(sql, [], |row| {
+            let (zone, count, Millis(first), Millis(last)) = row.try_into()?;
+            Ok((zone, count, first..last))
+        })
+    }
+
+    /// When that edge last had no punch that its centre lacked.
+    pub fn reported_through(&self, edge: &Member) -> Result<Option<Timestamp>, StoreError> {
+        self.note(&format!("reported/{}", edge.serial))
+    }
+
+    pub fn note_reported(&self, edge: &Member, through: Timestamp) -> Result<(), StoreError> {
+        self.put_note(&format!("reported/{}", edge.serial), &through)
+    }
+
+    pub fn zones_with_gates(&self) -> Result<Vec<ZoneId>, StoreError> {
+        self.all("SELECT DISTINCT zone FROM gates", [], |row| row.get(0))
+    }
+
+    pub fn is_edge(&self) -> bool {
+        self.settings.is_edge
+    }
+}

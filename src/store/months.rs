@@ -1,0 +1,338 @@
+//! Closed months, and each person's timesheet for them, which outlasts their events.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use zeroize::Zeroizing;
+
+use super::ids::{Json, Millis, json_text};
+use super::{Db, Key, Moment, Person, PersonId, PersonKey, StoreError, TokenId, random};
+
+/// How far outside a month in UTC one of its punches can be.
+const MARGIN: SignedDuration = SignedDuration::from_hours(72);
+/// The longest that payroll records must commonly be kept.
+const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24 * 3660);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Month(Date);
+json_text!(Month, "2026-12");
+
+impl Month {
+    pub fn of(date: Date) -> Self {
+        Self(date.first_of_month())
+    }
+
+    pub fn first(self) -> Date {
+        self.0
+    }
+
+    pub fn last(self) -> Date {
+        self.0.last_of_month()
+    }
+
+    pub fn dates(self) -> RangeInclusive<Date> {
+        self.0..=self.last()
+    }
+
+    pub fn next(self) -> Option<Self> {
+        self.last().tomorrow().ok().map(Self)
+    }
+
+    /// Each that has one of these days.
+    pub fn all_of(dates: &RangeInclusive<Date>) -> impl Iterator<Item = Self> + use<> {
+        let last = *dates.end();
+        std::iter::successors(Some(Self::of(*dates.start())), |it| it.next())
+            .take_while(move |it| it.0 <= last)
+    }
+}
+
+impl FromStr for Month {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let first = crate::dates::day(&format!("{text}-01")).ok();
+        (first
+            .filter(|it| it.day() == 1 && (1970..9000).contains(&it.year()))
+            .map(Self))
+        .ok_or_else(|| "write a month like 2026-12".to_owned())
+    }
+}
+
+impl fmt::Display for Month {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.strftime("%Y-%m").fmt(f)
+    }
+}
+
+impl rusqlite::ToSql for Month {
+    fn to_sql(&self, to: rusqlite::types::Assign) -> rusqlite::Result<()> {
+        self.to_string().to_sql(to)
+    }
+}
+
+impl rusqlite::types::FromSql for Month {
+    fn column_result(value: rusqlite::types::ValueRef<'_>) -> rusqlite::types::FromSqlResult<Self> {
+        value
+            .as_str()?
+            .parse()
+            .map_err(|_| rusqlite::types::FromSqlError::InvalidType)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, utoipa::ToSchema)]
+pub struct ClosedMonth {
+    pub month: Month,
+    pub closed_at: Timestamp,
+    pub closed_by: TokenId,
+    /// What was not known then.
+    pub unknown: Vec<String>,
+}
+
+/// The timesheet of someone who is no longer in the store.
+pub enum Leaver<T, Totals> {
+    Named(T),
+    Erased(Totals),
+}
+
+impl Db {
+    pub fn closed_months(&self) -> Result<Vec<ClosedMonth>, StoreError> {
+        let sql = "SELECT month, closed_at, closed_by, notices FROM months WHERE closed_at IS NOT NULL ORDER BY month";
+        self.all(sql, [], |row| {
+            let (month, Millis(closed_at), closed_by, Json(unknown)) = row.try_into()?;
+            Ok(ClosedMonth {
+                month,
+                closed_at,
+                closed_by,
+                unknown,
+            })
+        })
+    }
+
+    /// Whatever comes for the month from now on is marked. Returns the number of the last mark so far.
+    pub fn begin_closing(&self, month: Month) -> Result<i64, StoreError> {
+        self.check_licence()?;
+        self.reopen_month(month)?;
+        let starts = Moment::Day(month.first()).start(&TimeZone::UTC) - MARGIN;
+        let ends = Moment::Day(month.last()).end(&TimeZone::UTC) + MARGIN;
+        let sql = "INSERT INTO months (month, starts_at, ends_at) VALUES (?, ?, ?)";
+        self.run(sql, (month, Millis(starts), Millis(ends)))?;
+        self.one(
+            "SELECT coalesce(max(number), 0) FROM revised_months",
+            [],
+            |row| row.get(0),
+        )
+    }
+
+    /// The marks of the `settled` months, up to `last_mark`, are in its adjustments.
+    pub fn end_closing(
+        &self,
+        closed: &ClosedMonth,
+        settled: &[Month],
+        last_mark: i64,
+    ) -> Result<(), StoreError> {
+        let sql = "UPDATE months SET closed_at = ?, closed_by = ?, notices = ? WHERE month = ?";
+        self.run(
+            sql,
+            (
+                Millis(closed.closed_at),
+                &closed.closed_by,
+                Json(&closed.unknown),
+                closed.month,
+            ),
+        )?;
+        let sql = "DELETE FROM revised_months WHERE number <= ? AND month IN (SELECT value FROM json_each(?))";
+        self.run(sql, (last_mark, Json(settled))).map(drop)
+    }
+
+    /// The timesheets of leavers stay, since nothing could make them again.
+    pub fn reopen_month(&self, month: Month) -> Result<(), StoreError> {
+        self.drop_timesheets("month = ? AND person IN (SELECT key FROM people)", [month])?;
+        self.run("DELETE FROM revised_months WHERE month = ?", [month])?;
+        self.run("DELETE FROM months WHERE month = ?", [month])
+            .map(drop)
+    }
+
+    /// Notes that these days, of one person or of everyone, may no longer be as they were closed.
+    pub fn mark_revised(
+        &self,
+        person: Option<PersonKey>,
+        dates: RangeInclusive<Date>,
+    ) -> Result<(), StoreError> {
+        let (first, last) = (
+            Month::of(Date::ZERO.max(*dates.start())),
+            Month::of(*dates.end()),
+        );
+        let sql = match person {
+            Some(_) => "SELECT ?1, month FROM months WHERE month BETWEEN ?2 AND ?3",
+            None => {
+                "SELECT key, month FROM months, people WHERE ?1 IS NULL AND month BETWEEN ?2 AND ?3 AND NOT visitor"
+            }
+        };
+        self.run(
+            &format!("INSERT OR REPLACE INTO revised_months (person, month) {sql}"),
+            (person, first, last),
+        )
+        .map(drop)
+    }
+
+    pub fn revised_months(&self, person: PersonKey) -> Result<Vec<Month>, StoreError> {
+        self.all(
+            "SELECT month FROM revised_months WHERE person = ? ORDER BY month",
+            [person],
+            |row| row.get(0),
+        )
+    }
+
+    /// Nothing happens if they have been erased since it was worked out.
+    pub fn put_timesheet(
+        &self,
+        month: Month,
+        person: &Person,
+        totals: &impl Serialize,
+        packed: &[u8],
+    ) -> Result<(), StoreError> {
+        if self.person_key(&person.profile.id)? != Some(person.key) {
+            return Ok(());
+        }
+        let secret = Zeroizing::new(random::<32>()?);
+        let sealed_key = self
+            .timesheets_key()?
+            .seal("timesheet key", &person.key.0, &*secret)?;
+        self.run(
+            "INSERT INTO timesheet_keys (sealed) VALUES (?)",
+            [sealed_key],
+        )?;
+        let sealed = Key::new(&*secret)?.seal("timesheet", month.to_string().as_bytes(), packed)?;
+        let sql = "INSERT INTO timesheets VALUES (?, ?, ?, last_insert_rowid(), ?, ?)";
+        self.run(
+            sql,
+            (
+                month,
+                person.key,
+                self.id_lookup(&person.profile.id),
+                Json(totals),
+                sealed,
+            ),
+        )
+        .map(drop)
+    }
+
+    pub fn timesheet<T: DeserializeOwned>(
+        &self,
+        month: Month,
+        person: PersonKey,
+    ) -> Result<Option<T>, StoreError> {
+        let sql = "
+            SELECT timesheet_keys.sealed, timesheets.sealed FROM timesheets JOIN timesheet_keys USING (slot)
+            WHERE person = ? AND month = ?";
+        let Some::<(Vec<u8>, Vec<u8>)>((key, sealed)) =
+            self.find(sql, (person, month), |row| row.try_into())?
+        else {
+            return Ok(None);
+        };
+        let key = Key::new(
+            &self
+                .timesheets_key()?
+                .open("timesheet key", &person.0, &key)?,
+        )?;
+        let packed = key.open("timesheet", month.to_string().as_bytes(), &sealed)?;
+        let json = zstd::decode_all(&packed[..]).map_err(|_| StoreError::Damaged("timesheet"))?;
+        serde_json::from_slice(&json).map_err(|_| StoreError::Damaged("timesheet"))
+    }
+
+    /// Each with a number that stands for them in that month.
+    pub fn leavers<T: DeserializeOwned, Totals: DeserializeOwned>(
+        &self,
+        month: Month,
+    ) -> Result<BTreeMap<i64, Leaver<T, Totals>>, StoreError> {
+        let sql = "
+            SELECT slot, person, totals FROM timesheets
+            WHERE month = ? AND NOT EXISTS (SELECT 1 FROM people WHERE key = person)";
+        let rows: Vec<(i64, Option<PersonKey>, Json<Totals>)> =
+            self.all(sql, [month], |row| row.try_into())?;
+        let open = |(slot, person, Json(totals)): (_, Option<_>, _)| {
+            let named = person.map_or(Ok(None), |key| self.timesheet(month, key))?;
+            Ok((slot, named.map_or(Leaver::Erased(totals), Leaver::Named)))
+        };
+        rows.into_iter().map(open).collect()
+    }
+
+    pub fn months_of(&self, person: PersonKey) -> Result<Vec<Month>, StoreError> {
+        let sql = "SELECT month FROM timesheets WHERE person = ? ORDER BY month";
+        self.all(sql, [person], |row| row.get(0))
+    }
+
+    /// The closed months that name whoever has or had this id.
+    pub fn months_naming(&self, id: &PersonId) -> Result<Vec<Month>, StoreError> {
+        let sql = "SELECT month FROM timesheets WHERE lookup = ? ORDER BY month";
+        self.all(sql, [self.id_lookup(id)], |row| row.get(0))
+    }
+
+    /// Leaves only the totals of each, so that the month still adds up.
+    pub(super) fn anonymise_timesheets(
+        &self,
+        condition: &str,
+        params: impl rusqlite::Params + Copy,
+    ) -> Result<(), StoreError> {
+        self.destroy_timesheet_keys(condition, params)?;
+        let sql = format!(
+            "UPDATE timesheets SET person = NULL, lookup = NULL, sealed = NULL WHERE {condition}"
+        );
+        self.run(&sql, params).map(drop)
+    }
+
+    pub(super) fn has_expired_months(&self, now: Timestamp) -> Result<bool, StoreError> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM months WHERE ends_at < ?)";
+        self.one(sql, [Millis(now - KEPT_FOR)], |row| row.get(0))
+    }
+
+    pub(super) fn expire_months(&self, now: Timestamp) -> Result<(), StoreError> {
+        let sql = "DELETE FROM months WHERE ends_at < ? RETURNING month";
+        for month in self.all::<Month>(sql, [Millis(now - KEPT_FOR)], |row| row.get(0))? {
+            self.drop_timesheets("month <= ?", [month])?;
+            self.run("DELETE FROM revised_months WHERE month <= ?", [month])?;
+        }
+        Ok(())
+    }
+
+    fn drop_timesheets(
+        &self,
+        condition: &str,
+        params: impl rusqlite::Params + Copy,
+    ) -> Result<(), StoreError> {
+        self.destroy_timesheet_keys(condition, params)?;
+        self.run(&format!("DELETE FROM timesheets WHERE {condition}"), params)
+            .map(drop)
+    }
+
+    fn destroy_timesheet_keys(
+        &self,
+        condition: &str,
+        params: impl rusqlite::Params,
+    ) -> Result<(), StoreError> {
+        let sql = format!(
+            "UPDATE timesheet_keys SET sealed = zeroblob(length(sealed)) WHERE slot IN (SELECT slot FROM timesheets WHERE {condition})"
+        );
+        if self.run(&sql, params)? > 0 {
+            self.needs_scrub.set(true);
+        }
+        Ok(())
+    }
+
+    fn timesheets_key(&self) -> Result<Key, StoreError> {
+        Key::new(&self.secret_for("timesheets"))
+    }
+}
+
+/// A timesheet as it is stored.
+pub fn pack_timesheet(timesheet: &impl Serialize) -> Result<Vec<u8>, StoreError> {
+    let json = serde_json::to_vec(timesheet).map_err(|_| StoreError::Damaged("timesheet"))?;
+    zstd::bulk::compress(&json, 3).map_err(|_| StoreError::Damaged("timesheet"))
+}

@@ -1,0 +1,250 @@
+//! The days on which a person's shift, groups, campuses and employment held, or will.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+
+use super::error::unless_damaged;
+use super::ids::Millis;
+use super::{CampusId, Dated, Db, GroupId, Moment, Period, PersonKey, Profile, RuleId, StoreError};
+
+/// Planned changes that begin in one transaction.
+const BEGUN_AT_ONCE: u32 = 32;
+
+/// Their `valid_from` and `valid_until`.
+pub type Employment = (Option<Moment>, Option<Moment>);
+
+/// `None` where the profile's own value has always held.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct History {
+    pub shift: Option<Dated<Option<RuleId>>>,
+    pub groups: Option<Dated<BTreeSet<GroupId>>>,
+    pub campuses: Option<Dated<BTreeSet<CampusId>>>,
+    pub employment: Option<Dated<Employment>>,
+}
+
+/// Which of those a change is of.
+#[derive(Debug, Clone, Copy)]
+pub struct DatedFields {
+    pub shift: bool,
+    pub groups: bool,
+    pub campuses: bool,
+    pub employment: bool,
+}
+
+impl DatedFields {
+    pub fn differing(old: &Profile, new: &Profile) -> Self {
+        Self {
+            shift: old.shift != new.shift,
+            groups: old.groups != new.groups,
+            campuses: old.campuses != new.campuses,
+            employment: (old.valid_from, old.valid_until) != (new.valid_from, new.valid_until),
+        }
+    }
+}
+
+impl Profile {
+    pub fn shift_on(&self, date: Date) -> Option<&RuleId> {
+        (self.history.shift.as_ref())
+            .map_or(&self.shift, |it| it.on(date))
+            .as_ref()
+    }
+
+    pub fn groups_on(&self, date: Date) -> &BTreeSet<GroupId> {
+        (self.history.groups.as_ref()).map_or(&self.groups, |it| it.on(date))
+    }
+
+    pub fn campuses_on(&self, date: Date) -> &BTreeSet<CampusId> {
+        (self.history.campuses.as_ref()).map_or(&self.campuses, |it| it.on(date))
+    }
+
+    pub fn employment_on(&self, date: Date) -> Employment {
+        (self.history.employment.as_ref())
+            .map_or((self.valid_from, self.valid_until), |it| *it.on(date))
+    }
+
+    /// The days on which any of these changes, in order.
+    pub fn days_of_change(&self) -> BTreeSet<Date> {
+        fn days<T: Clone + PartialEq>(field: &Option<Dated<T>>) -> impl Iterator<Item = Date> {
+            field
+                .iter()
+                .flat_map(Dated::versions)
+                .filter_map(|(from, _)| from)
+        }
+        let History {
+            shift,
+            groups,
+            campuses,
+            employment,
+        } = &*self.history;
+        days(shift)
+            .chain(days(groups))
+            .chain(days(campuses))
+            .chain(days(employment))
+            .collect()
+    }
+}
+
+/// The one whose clock they go by when nothing shows where they are.
+pub fn home_campus(campuses: &BTreeSet<CampusId>) -> CampusId {
+    let first = campuses
+        .first()
+        .filter(|_| !campuses.contains(&CampusId::default()));
+    first.cloned().unwrap_or_default()
+}
+
+/// Leaves `value` as it is today.
+fn record<T: Clone + PartialEq>(
+    history: &mut Option<Dated<T>>,
+    old: &T,
+    value: &mut T,
+    period: Period,
+    today: Date,
+) {
+    let mut dated = history.take().unwrap_or_else(|| Dated::new(old.clone()));
+    dated.set(period, today, value.clone());
+    *value = dated.on(today).clone();
+    *history = dated.if_changed();
+}
+
+impl Db {
+    pub fn today_of(&self, person: &Profile) -> Result<Date, StoreError> {
+        self.today_at(&home_campus(&person.campuses))
+    }
+
+    /// Notes that these fields of `new` hold for the period, or from today, and leaves in each what
+    /// holds today. Returns the first day that this may alter.
+    pub fn date_changes(
+        &self,
+        key: Option<PersonKey>,
+        (old, new): (&Profile, &mut Profile),
+        fields: DatedFields,
+        period: Option<Period>,
+    ) -> Result<Option<Date>, StoreError> {
+        let moves = fields.shift || fields.groups || fields.campuses;
+        if !(moves || fields.employment) {
+            return Ok(None);
+        }
+        let today = self.today_of(old)?;
+        let period = period.unwrap_or(Period::starting(today));
+        let mut first = moves.then_some(period.from);
+        if fields.shift {
+            record(
+                &mut new.history.shift,
+                &old.shift,
+                &mut new.shift,
+                period,
+                today,
+            );
+        }
+        if fields.groups {
+            record(
+                &mut new.history.groups,
+                &old.groups,
+                &mut new.groups,
+                period,
+                today,
+            );
+        }
+        if fields.campuses {
+            record(
+                &mut new.history.campuses,
+                &old.campuses,
+                &mut new.campuses,
+                period,
+                today,
+            );
+        }
+        if fields.employment {
+            let from = self
+                .employment_changes_from(key, old, new)?
+                .min(period.from)
+                .min(today);
+            let (was, mut is) = (
+                (old.valid_from, old.valid_until),
+                (new.valid_from, new.valid_until),
+            );
+            record(
+                &mut new.history.employment,
+                &was,
+                &mut is,
+                Period::starting(from),
+                today,
+            );
+            first = Some(from.min(period.from));
+        }
+        Ok(first)
+    }
+
+    /// A first or last day names its own date. But someone who comes back keeps the employment that
+    /// they had, and the days between stay free.
+    fn employment_changes_from(
+        &self,
+        key: Option<PersonKey>,
+        old: &Profile,
+        new: &Profile,
+    ) -> Result<Date, StoreError> {
+        let zone = self.campus_time_zone(&home_campus(&old.campuses))?;
+        let start = |it: &Profile| it.valid_from.map_or(Timestamp::MIN, |it| it.start(&zone));
+        let end = |it: &Profile| it.valid_until.map_or(Timestamp::MAX, |it| it.end(&zone));
+        let day = |time: Timestamp| {
+            if time == Timestamp::MIN {
+                Date::MIN
+            } else {
+                zone.to_datetime(time).date()
+            }
+        };
+        let punched = key.map_or(Ok(None), |key| self.punch_span(key))?;
+        let by_start = match punched {
+            _ if start(new) == start(old) => None,
+            Some((first, _)) if start(new) > start(old).max(first) => Some(day(start(new))),
+            _ => Some(day(start(old).min(start(new)))),
+        };
+        let by_end = match punched {
+            _ if end(new) < end(old) => Some(day(end(new))),
+            Some((_, last)) if end(new) > end(old) && last > end(old) => Some(day(end(old))),
+            _ => None,
+        };
+        Ok(by_start
+            .into_iter()
+            .chain(by_end)
+            .min()
+            .unwrap_or(Date::MAX))
+    }
+
+    /// When their next planned change begins.
+    pub(super) fn changes_at(&self, person: &Profile) -> Result<Option<Millis>, StoreError> {
+        let days = person.days_of_change();
+        if days.is_empty() {
+            return Ok(None);
+        }
+        let zone = self.campus_time_zone(&home_campus(&person.campuses))?;
+        let today = zone.to_datetime(Timestamp::now()).date();
+        let next = days.into_iter().find(|day| *day > today);
+        Ok(next.map(|day| Millis(Moment::Day(day).start(&zone))))
+    }
+
+    /// Makes the changes whose day has come, for the doors to go by.
+    pub(super) fn begin_planned_changes(&self, now: &Millis) -> Result<(), StoreError> {
+        let sql = "SELECT key FROM people WHERE changes_at <= ? LIMIT ?";
+        for key in self.all(sql, (now, BEGUN_AT_ONCE), |row| row.get::<_, PersonKey>(0))? {
+            self.run("UPDATE people SET changes_at = NULL WHERE key = ?", [key])?;
+            if let Some(mut person) = unless_damaged(self.person(key))?.map(|it| it.profile) {
+                let today = self
+                    .campus_time_zone(&home_campus(&person.campuses))?
+                    .to_datetime(now.0)
+                    .date();
+                (person.shift, person.groups, person.campuses) = (
+                    person.shift_on(today).cloned(),
+                    person.groups_on(today).clone(),
+                    person.campuses_on(today).clone(),
+                );
+                self.write_person(key, self.person(key)?, person)?;
+            }
+        }
+        Ok(())
+    }
+}

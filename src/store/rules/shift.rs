@@ -1,0 +1,218 @@
+//! When people are due at work, and every version that this has had.
+
+use std::collections::BTreeSet;
+
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::shift_text::{AMBIGUOUS, Break, BreakTime, Part, Rota, RotaDay, ShiftHours};
+use super::{Dated, Hours};
+use crate::store::{GroupId, RuleId};
+
+/// When people are due at work.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Shift {
+    pub id: RuleId,
+    /// Several on one day make a split shift. 08:00-08:00 is 24 hours.
+    #[schema(value_type = Vec<Hours>)]
+    pub hours: Vec<ShiftHours>,
+    pub calendar: Option<RuleId>,
+    /// Whose shift it is, unless they have one of their own.
+    pub groups: BTreeSet<GroupId>,
+    /// It is for everyone else, in place of the shift called `default`.
+    pub default: bool,
+    /// Coming late or leaving early by no more than this is not counted.
+    pub grace_minutes: u8,
+    /// Nor is overtime of no more than this, on a day when they are due.
+    pub overtime_after_minutes: u16,
+    pub breaks: Vec<Break>,
+    /// Makes the hours flexible: this much is due on each of their days, at any time.
+    pub daily_minutes: Option<u16>,
+    /// With flexible hours, when they must be there.
+    #[schema(value_type = Vec<Hours>)]
+    pub core: Vec<ShiftHours>,
+    /// A cycle of days, in place of the week.
+    pub rota: Option<Rota>,
+    /// A first day of that cycle.
+    pub rota_start: Option<Date>,
+    /// They are due on holidays too. Null: only on a rota.
+    pub works_holidays: Option<bool>,
+}
+
+impl Default for Shift {
+    fn default() -> Self {
+        Self {
+            id: RuleId::default(),
+            hours: Vec::new(),
+            calendar: Some(RuleId::default()),
+            groups: BTreeSet::new(),
+            default: false,
+            grace_minutes: 0,
+            overtime_after_minutes: 0,
+            breaks: Vec::new(),
+            daily_minutes: None,
+            core: Vec::new(),
+            rota: None,
+            rota_start: None,
+            works_holidays: None,
+        }
+    }
+}
+
+impl Shift {
+    /// `weekday` counts from 0 for Monday, and is the one whose hours the date has.
+    pub fn parts(&self, date: Date, weekday: usize) -> Vec<Part> {
+        match self.cycle(date).next() {
+            None => ShiftHours::on(&self.hours, weekday),
+            Some(day) => self.parts_of(day, weekday),
+        }
+    }
+
+    /// What a day off would have been.
+    pub fn usual_parts(&self, date: Date, weekday: usize) -> Vec<Part> {
+        let worked = self.cycle(date).find(|day| **day != RotaDay::Off);
+        self.parts_of(worked.unwrap_or(&RotaDay::On), weekday)
+    }
+
+    fn parts_of(&self, day: &RotaDay, weekday: usize) -> Vec<Part> {
+        match day {
+            RotaDay::Off => Vec::new(),
+            RotaDay::Hours(parts) => parts.clone(),
+            RotaDay::On => Some(ShiftHours::on(&self.hours, weekday))
+                .filter(|it| !it.is_empty())
+                .unwrap_or_else(|| ShiftHours::typical(&self.hours)),
+        }
+    }
+
+    /// The rota's days, from this one backwards.
+    fn cycle(&self, date: Date) -> impl Iterator<Item = &RotaDay> {
+        let days = self.rota.as_ref().map_or(&[][..], |it| &it.days);
+        let passed = self
+            .rota_start
+            .map_or(0, |start| date.duration_since(start).as_hours() / 24);
+        (0..days.len() as i64)
+            .map(move |back| &days[(passed - back).rem_euclid(days.len() as i64) as usize])
+    }
+
+    /// Whether some day's hours meet it, and go on beyond it.
+    fn has_room_for(&self, rest: &Break) -> bool {
+        let BreakTime::Fixed(time) = &rest.time else {
+            return true;
+        };
+        let cycle = self
+            .rota
+            .iter()
+            .flat_map(|it| &it.days)
+            .map(|day| self.parts_of(day, 0));
+        let mut days = (0..7)
+            .map(|day| ShiftHours::on(&self.hours, day))
+            .chain(cycle);
+        days.any(|parts| {
+            let start = parts.iter().map(|it| it.start).min().unwrap_or(0);
+            let end = parts.iter().map(|it| it.end).max().unwrap_or(0);
+            let meets = |later: i32| time.start + later < end && start < time.end + later;
+            (meets(0) || meets(24 * 60)) && time.len() < (start..end).len()
+        })
+    }
+
+    /// What is wrong with it, whatever else there is.
+    pub fn flaw(&self) -> Option<&'static str> {
+        let needs_hours = self
+            .rota
+            .as_ref()
+            .is_none_or(|it| it.days.contains(&RotaDay::On));
+        let is_inside = |day| {
+            let band = ShiftHours::on(&self.hours, day);
+            let holds = |core: &Part| {
+                band.iter()
+                    .any(|it| it.start <= core.start && core.end <= it.end)
+            };
+            band.is_empty() || ShiftHours::on(&self.core, day).iter().all(holds)
+        };
+        Some(if needs_hours && self.hours.is_empty() {
+            "give its hours, such as \"mon-fri 09:00-18:00\""
+        } else if self.hours.len().max(self.core.len()).max(self.breaks.len()) > 64 {
+            "a shift has at most 64 hours, core hours and breaks"
+        } else if self.rota.is_some() && self.rota_start.is_none() {
+            "a rota needs rota_start, a day on which its cycle begins"
+        } else if !self.core.is_empty() && self.daily_minutes.is_none() {
+            "core hours need daily_minutes, the time that is due on each day"
+        } else if self
+            .daily_minutes
+            .is_some_and(|it| !(1..=1440).contains(&it))
+        {
+            "daily_minutes is 1 to 1440"
+        } else if self
+            .hours
+            .iter()
+            .chain(&self.core)
+            .any(|it| it.is_ambiguous)
+        {
+            AMBIGUOUS
+        } else if !self.breaks.iter().all(|it| self.has_room_for(it)) {
+            "a break must lie within the hours; give --break again, or --break none"
+        } else if !(0..7).all(is_inside) {
+            "the core hours must lie within the hours"
+        } else {
+            return None;
+        })
+    }
+}
+
+/// As it is stored, and sent to edges. `None` among its versions is a time when it was deleted.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ShiftRecord {
+    #[serde(flatten)]
+    latest: Shift,
+    #[serde(default)]
+    versions: Option<Dated<Option<Shift>>>,
+    /// It is kept only for the days on which it held.
+    #[serde(default)]
+    pub retired: bool,
+    /// The number of the last event before it was made.
+    #[serde(default)]
+    pub made_after: i64,
+}
+
+impl ShiftRecord {
+    pub fn new(versions: Dated<Option<Shift>>, made_after: i64) -> Self {
+        let latest = versions.versions().filter_map(|(_, it)| it.clone()).last();
+        Self {
+            latest: latest.unwrap_or_default(),
+            retired: versions.on(Date::MAX).is_none(),
+            versions: versions.if_changed(),
+            made_after,
+        }
+    }
+
+    pub fn id(&self) -> &RuleId {
+        &self.latest.id
+    }
+
+    pub fn on(&self, date: Date) -> Option<&Shift> {
+        (self.versions.as_ref()).map_or(Some(&self.latest), |it| it.on(date).as_ref())
+    }
+
+    /// The version of that day, or else its last.
+    pub fn around(&self, date: Date) -> &Shift {
+        self.on(date).unwrap_or(&self.latest)
+    }
+
+    pub fn history(&self) -> Dated<Option<Shift>> {
+        (self.versions.clone()).unwrap_or_else(|| Dated::new(Some(self.latest.clone())))
+    }
+
+    /// The versions that hold on that day or later, each with its first day.
+    pub fn since(&self, date: Date) -> Vec<(Date, &Shift)> {
+        let later = self.versions.iter().flat_map(Dated::versions);
+        let later =
+            later.filter_map(|(from, it)| from.filter(|from| *from > date).zip(it.as_ref()));
+        self.on(date)
+            .map(|it| (date, it))
+            .into_iter()
+            .chain(later)
+            .collect()
+    }
+}

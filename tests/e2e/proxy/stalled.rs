@@ -1,0 +1,44 @@
+//! A client that stops reading leaves little in the node's memory.
+
+use http::Method;
+
+use crate::harness::*;
+
+/// Over QUIC the same pieces are held, but what was in flight stays in the allocator and hides them.
+#[tokio::test]
+async fn a_stalled_reader_costs_under_64_kib() {
+    for protocol in [Protocol::H1, Protocol::H2] {
+        stall(protocol).await;
+    }
+}
+
+async fn stall(protocol: Protocol) {
+    const READERS: usize = 60;
+    let mut origin = Origin::start().await;
+    let node = Node::proxying(&origin).workers(1).start().await;
+    let mut open = async || {
+        let response = node.client(protocol).start(Method::GET, "/", empty());
+        let download = origin.next().await.stream("video/mp4");
+        (download, response.await.unwrap())
+    };
+    let fill = async |download: &Feed| {
+        let piece = noise(1 << 18);
+        while tokio::time::timeout(ms(1500), download.send(piece.clone()))
+            .await
+            .is_ok()
+        {}
+    };
+    let mut readers = Vec::new();
+    for _ in 0..READERS + 8 {
+        readers.push(open().await);
+    }
+    // The first few bring in the code and the buffers that all share.
+    let (first, rest) = readers.split_at(8);
+    futures_util::future::join_all(first.iter().map(|it| fill(&it.0))).await;
+    let before = node.resident_kib();
+
+    futures_util::future::join_all(rest.iter().map(|it| fill(&it.0))).await;
+
+    let each = node.resident_kib().saturating_sub(before) / READERS;
+    assert!(each < 64, "{protocol:?}: {each} KiB");
+}

@@ -9,8 +9,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use benches as _;
-use menshen::internals::limit::{Buckets, Key, Leases, Limiters, Plan, Rate, Seats, Sender};
-use menshen::internals::{Config, Count, Kind, Ledger, Metrics};
+use menshen_metrics::{Count, Kind, Ledger, Metrics};
+use menshen_proxy::limit::{Buckets, Key, Leases, Limiters, Plan, Seats, Sender};
+use proxy_config::{Config, Rate};
 
 const THREADS: [usize; 3] = [1, 2, 8];
 const RUNS: usize = 7;

@@ -1,10 +1,9 @@
 //! What the benchmarks share: the product's allocator, the data folder, and a stopwatch.
 
-use std::env;
-use std::fs;
 use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use models::{Face, Image, ImageLimits};

@@ -1,9 +1,11 @@
 //! Fills a stopped node's store with made-up people, for `fleet.py` and `gate.py`: `-- CONFIG PEOPLE PHOTOS`.
 
 use anyhow::{Result, bail};
-use menshen::internals::deciding::{Digest, Recognizer, Template};
-use menshen::internals::store::{Profile, Store, StoreSettings};
-use menshen::internals::{Config, runtime};
+use menshen_access::{Digest, Profile, Template};
+use menshen_recognition::Recognizer;
+use menshen_runtime::local_runtime;
+use menshen_store::{Store, StoreSettings};
+use proxy_config::Config;
 
 fn main() -> Result<()> {
     let [config, people, photos] = &benches::arguments()[..] else {
@@ -18,7 +20,7 @@ fn main() -> Result<()> {
         bail!("the sample photo gives no templates");
     };
     let (now, mut random) = (jiff::Timestamp::now(), fastrand::Rng::with_seed(1));
-    runtime()?.block_on(store.write(move |db| {
+    local_runtime()?.block_on(store.write(move |db| {
         for number in 0..people {
             let mut profile =
                 Profile::new(format!("p{number}").parse()?, format!("Person {number}"));

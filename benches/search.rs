@@ -8,7 +8,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use benches as _;
-use menshen::internals::deciding::{Gallery, PersonKey};
+use menshen_access::PersonKey;
+use menshen_recognition::Gallery;
 use models::Direction;
 
 const WIDTH: usize = 256;

@@ -9,10 +9,11 @@ mod matching;
 mod site;
 mod variants;
 
+use menshen_access::Template;
 use anyhow::{Result, ensure};
 use benches::{arguments, shared};
 use bytes::Bytes;
-use menshen::internals::deciding::*;
+use menshen_recognition::*;
 use proxy_config::{Precision, Recognition};
 use site::{Photos, each, enrolled};
 

@@ -1,9 +1,15 @@
 //! Who is admitted: by each pass, over a whole approach, and at enrolment.
 
+use menshen_access::Finding;
+use menshen_access::ZoneId;
+use menshen_access::Template;
+use menshen_access::Reason;
+use menshen_access::Zone;
+use menshen_access::Search;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use menshen::internals::deciding::SecondLook::{Always, Doubtful, Never};
-use menshen::internals::deciding::*;
+use menshen_access::SecondLook::{Always, Doubtful, Never};
+use menshen_recognition::*;
 
 use crate::Bench;
 use crate::site::*;

@@ -1,5 +1,22 @@
 //! The shared photos, galleries made of them, and approaches to a gate.
 
+use menshen_runtime::timings::Timings;
+use menshen_access::Finding;
+use menshen_access::SecondLook;
+use menshen_access::GateKey;
+use menshen_access::Digest;
+use menshen_access::Gate;
+use menshen_access::Purpose;
+use menshen_access::ZoneId;
+use menshen_access::ChangeNumber;
+use menshen_access::Template;
+use menshen_access::Liveness;
+use menshen_access::Reason;
+use menshen_access::Zone;
+use menshen_access::Change;
+use menshen_access::CampusId;
+use menshen_access::Changes;
+use menshen_access::PersonKey;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,7 +26,7 @@ use std::{fs, thread};
 use anyhow::Result;
 use benches::{read, shared};
 use bytes::Bytes;
-use menshen::internals::deciding::*;
+use menshen_recognition::*;
 
 /// The clock stands still, so that a frame's second use costs no inference.
 pub static NOW: LazyLock<Instant> = LazyLock::new(Instant::now);

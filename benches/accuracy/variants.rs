@@ -2,7 +2,8 @@
 
 use benches::LIMITS;
 use bytes::Bytes;
-use menshen::internals::deciding::{Image, Rect, Scout, Timings};
+use menshen_recognition::{Image, Rect, Scout};
+use menshen_runtime::timings::Timings;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Variant {

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use menshen::internals::{Attempt, Intent, Reply, SHOTS, Shot, runtime};
+use menshen_gate_client::{Attempt, Intent, Reply, SHOTS, Shot};
+use menshen_runtime::local_runtime;
 use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio::task::{spawn_blocking, spawn_local};
@@ -81,7 +82,7 @@ impl Bench {
             let relay = scenario.line.map(relay);
             let gates = scope.spawn(|| {
                 self.network.join_gates()?;
-                runtime()?.block_on(async {
+                local_runtime()?.block_on(async {
                     let wires = self.connect(scenario, usual).await?;
                     tokio::time::sleep(AFTER_WARM_UP).await;
                     let _ = ready.send(());

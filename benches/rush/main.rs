@@ -24,7 +24,6 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
-
 use load::Bench;
 use scenario::{BASELINE, NO_PENALTY, OURS};
 

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::Args;
 use crate::load::{Bench, Outcome, Pace, Run};
-use crate::plot;
 use crate::pulse::{Approach, PEAK, People, Pulse};
 use crate::scenario::{BASELINE, NO_PENALTY, OURS, Scenario, ablations};
 use crate::shots::Sends;
 use crate::tally::{HEADING, Tally, Targets, ms, percentiles};
+use crate::{Args, plot};
 
 pub const MIX: [f64; 3] = [0.6, 0.3, 0.1];
 const ENGINE_USE: f64 = 0.85;

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use menshen::internals::Purpose;
+use menshen_access::Purpose;
 
 use crate::Args;
 use crate::load::{Bench, Outcome, Pace, Run};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use benches::shared;
-use menshen::internals::Purpose;
+use menshen_access::Purpose;
 
 pub const BUILDINGS: usize = 10;
 pub const GATES: usize = 100;

@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 use benches::shared;
 use bytes::Bytes;
-use menshen::internals::{Burst, Camera, Format, Framing, Scout, Shot};
+use menshen_gate_client::{Burst, Camera, Format, Framing, Shot};
+use menshen_recognition::Scout;
 
 use crate::camera::{self, FULL_HD, VGA};
 use crate::pulse::Approach;

@@ -7,8 +7,8 @@ use std::{env, fs};
 use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=menshen");
-    let mut files = protox::compile(["menshen/gate/v1/gate.proto"], ["."])?;
+    println!("cargo::rerun-if-changed=proto");
+    let mut files = protox::compile(["menshen/gate/v1/gate.proto"], ["proto"])?;
     // Only our own file's comments are worth carrying.
     for file in &mut files.file {
         if !file.package().starts_with("menshen.") {

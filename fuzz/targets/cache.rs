@@ -5,7 +5,11 @@
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderValue, StatusCode};
-use menshen::internals::parsers::cache::{Directives, Lifetime, Selector, born_at, conditions};
+use menshen_proxy::cache::policy::Directives;
+use menshen_proxy::cache::policy::Lifetime;
+use menshen_proxy::cache::policy::Selector;
+use menshen_proxy::cache::policy::born_at;
+use menshen_proxy::cache::policy::conditions;
 
 /// The input has a line for each.
 const FIELDS: [&str; 14] = [

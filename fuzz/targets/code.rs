@@ -4,7 +4,10 @@
 
 use std::sync::LazyLock;
 
-use menshen::internals::store::{Credential, CredentialKind, Store, StoreSettings};
+use menshen_access::Credential;
+use menshen_access::CredentialKind;
+use menshen_store::Store;
+use menshen_store::StoreSettings;
 
 static STORE: LazyLock<(tempfile::TempDir, Store)> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();

@@ -3,7 +3,8 @@
 
 #![no_main]
 
-use menshen::internals::parsers::{FirstData, Place};
+use menshen_proxy::FirstData;
+use menshen_proxy::upstream::heartbeat::Place;
 
 libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
     let (step, stream) = (usize::from(input.0) + 1, [b"x", input.1].concat());

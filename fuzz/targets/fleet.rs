@@ -2,8 +2,12 @@
 
 #![no_main]
 
-use menshen::internals::parsers::fleet::{Answer, Ask, Batch, Invitation, Welcome};
-use menshen::internals::store::Record;
+use menshen_fleet::wire::Answer;
+use menshen_fleet::wire::Ask;
+use menshen_fleet::wire::Batch;
+use menshen_fleet::wire::Invitation;
+use menshen_fleet::wire::Welcome;
+use menshen_access::replica::Record;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

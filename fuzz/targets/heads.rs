@@ -4,8 +4,12 @@
 #![no_main]
 
 use bytes::Bytes;
-use menshen::internals::Section;
-use menshen::internals::parsers::{Body, Caller, http1, http3, normalise};
+use menshen_net::http3::qpack::Section;
+use menshen_exchange::Body;
+use menshen_exchange::Caller;
+use menshen_proxy::upstream::http1::head as http1;
+use menshen_net::http3::heads as http3;
+use menshen_proxy::normalise;
 
 fn translate(wire: &[u8]) -> Option<()> {
     let section = Section::decode(&Bytes::copy_from_slice(wire), 4096).ok()?;

@@ -3,7 +3,9 @@
 #![no_main]
 
 use bytes::Bytes;
-use menshen::internals::{Piece, Section, Splitter};
+use menshen_net::http3::frames::Piece;
+use menshen_net::http3::qpack::Section;
+use menshen_net::http3::frames::Splitter;
 
 fn read(wire: &[u8], step: usize) -> (Vec<u8>, Vec<bool>, bool) {
     let (mut splitter, mut body, mut heads) = (Splitter::new(256), Vec::new(), Vec::new());

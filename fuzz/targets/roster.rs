@@ -3,5 +3,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let _ = menshen::internals::parsers::Roster::read(bytes, &Default::default());
+    let _ = menshen_people::roster::Roster::read(bytes, &Default::default());
 });

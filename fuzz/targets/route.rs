@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use menshen::internals::Routes;
+use menshen_proxy::route::Routes;
 
 libfuzzer_sys::fuzz_target!(|path: &str| {
     let routes = Routes::new(["/", "/a/", "/a/b/"].map(|prefix| (prefix.to_owned(), ())));

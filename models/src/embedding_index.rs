@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use zeroize::Zeroizing;
 
-use crate::kernels::nibbles::{self, CHUNK, ProbeChunk};
+use crate::kernels::int4::{self, CHUNK, ProbeChunk};
 use crate::kernels::{Kernels, vectorised};
 
 /// Added to each number, to make it unsigned.
@@ -169,7 +169,7 @@ impl Rows {
         assert_eq!(probe.width, self.width);
         let [upper, lower] = [&self.upper, &self.lower].map(|plane| {
             let mut dot = [0];
-            nibbles::dots(
+            int4::dots(
                 self.kernels,
                 &plane[self.span(index)],
                 &probe.chunks,
@@ -186,10 +186,10 @@ impl Rows {
         assert_eq!(probe.width, self.width);
         let count = self.scales.len();
         let (mut dots, mut bounds) = ([0; Self::CAPACITY], [f32::NEG_INFINITY; Self::CAPACITY]);
-        nibbles::prefetch(&self.scales);
-        nibbles::prefetch(&self.slacks);
+        int4::prefetch(&self.scales);
+        int4::prefetch(&self.slacks);
         let upper = &self.upper[..self.span(count).start];
-        nibbles::dots(self.kernels, upper, &probe.chunks, &mut dots[..count]);
+        int4::dots(self.kernels, upper, &probe.chunks, &mut dots[..count]);
         vectorised(
             #[inline(always)]
             || {
@@ -206,7 +206,7 @@ impl Rows {
                         .fold(false, |any, bound| any | (*bound > floor))
                     {
                         for (index, _) in (run * RUN..).zip(bounds).filter(|(_, b)| **b > floor) {
-                            nibbles::prefetch(&self.lower[self.span(index)]);
+                            int4::prefetch(&self.lower[self.span(index)]);
                             hopeful.push(index);
                         }
                     }

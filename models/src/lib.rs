@@ -14,19 +14,20 @@
 
 mod buffer;
 mod calibration;
+mod embedding_index;
 mod engine;
 mod error;
 mod face;
 mod graph;
+mod import;
 #[doc(hidden)]
 pub mod internals;
 mod kernels;
 pub mod manifest;
 mod picture;
-mod read;
-mod rows;
 mod runtime;
 
+pub use embedding_index::{Direction, Rows};
 pub use engine::{Device, Engine, ModelSet, Precision};
 pub use error::ModelError;
 pub use face::{
@@ -34,4 +35,3 @@ pub use face::{
     Liveness, LivenessNet,
 };
 pub use picture::{Image, ImageError, ImageLimits, Rect};
-pub use rows::{Direction, Rows};

@@ -8,6 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use http::Method;
 use indicatif::{ProgressBar, ProgressStyle};
+use menshen_runtime::files::read_secret;
+use menshen_runtime::token::OWNER_TOKEN_FILE;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use proxy_config::{DEFAULT_ADMIN, DEFAULT_DATA_DIR};
 use serde::Serialize;
@@ -17,8 +19,6 @@ use zeroize::Zeroizing;
 
 use super::files::Draft;
 use super::output::{cell, print_line, printable, table, warn};
-use crate::auth::OWNER_TOKEN_FILE;
-use crate::store::read_secret;
 
 type Response = http::Response<ureq::Body>;
 
@@ -87,7 +87,7 @@ impl AdminClient {
                 "has another token; is --data-dir right?",
             ),
         };
-        let token = read_secret(&file)?;
+        let token = read_secret(&file).with_context(|| format!("cannot use {}", file.display()))?;
         let token =
             token.with_context(|| format!("there is no {}; {if_missing}", file.display()))?;
         // A proxy or a redirect would be handed the owner's token.
@@ -239,7 +239,7 @@ impl AdminClient {
             (Some("alters_the_past"), Some(detail)) => {
                 match self.json {
                     true => self.print(&reply, "")?,
-                    false => self.print_table(&reply["days"], &super::dating::ALTERED)?,
+                    false => self.print_table(&reply["days"], &ALTERED)?,
                 }
                 Err(anyhow!("{} (alters_the_past)", printable(detail)))
             }
@@ -301,3 +301,6 @@ pub fn query(route: &str, fields: Value) -> String {
     }
     format!("{route}?{}", query.finish())
 }
+
+/// The columns of a preview.
+pub const ALTERED: [&str; 5] = ["id", "name", "date", "was", "becomes"];

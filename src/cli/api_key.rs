@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use aws_lc_rs::digest::{SHA256, digest};
+use menshen_runtime::token::Token;
 use proxy_config::ApiKey;
 use serde_json::json;
 
 use super::output::print_line;
-use crate::auth::Token;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,7 +19,7 @@ pub struct Args {
 }
 
 pub fn run(Args { name, json }: Args) -> Result<()> {
-    let token = Token::generate()?;
+    let token = Token::generate();
     let key = token.reveal();
     let hash = format!("sha256:{}", hex::encode(digest(&SHA256, key.as_bytes())));
     print_line(&match json {

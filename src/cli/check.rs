@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use jiff::{SignedDuration, Timestamp};
+use menshen_net::tls;
+use menshen_proxy::Blueprint;
 use proxy_config::{
     CertificateFiles, CertificateSource, Config, ConfigError, Diagnostic, HostPattern, Route,
 };
@@ -14,11 +16,7 @@ use rustls::server::ParsedCertificate;
 use serde_json::{Value, json};
 
 use super::output::print_line;
-use crate::decide::Recognizer;
-use crate::net::tls;
-use crate::node::Guards;
-use crate::proxy::Blueprint;
-use crate::store::site_time_zone;
+use crate::node::{Doors, Guards, Plugin};
 
 const SOON: SignedDuration = SignedDuration::from_hours(14 * 24);
 
@@ -78,8 +76,7 @@ fn check(args: &Args) -> Result<Vec<String>> {
             folder.display()
         );
     }
-    site_time_zone(&config.recognition)?;
-    Recognizer::check_device(&config.recognition)?;
+    Doors::check(&config)?;
     Blueprint::on_paper(config)?;
     Ok(warnings)
 }

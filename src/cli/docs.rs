@@ -80,7 +80,7 @@ fn every_config_that_they_show_is_valid_but_for_its_files() {
     let mut refused = Vec::new();
     for block in blocks("toml") {
         // It is a gate's, or a whole file, or a part of one, of a site or of a route.
-        if toml::from_str::<crate::client::api::Settings>(&block).is_err() {
+        if toml::from_str::<menshen_gate_client::api::Settings>(&block).is_err() {
             let readings = [
                 block.clone(),
                 format!("{block}{ROUTE}"),

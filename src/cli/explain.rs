@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use http::Method;
+use menshen_proxy::{Blueprint, Explainer, Question};
 use proxy_config::Config;
 use serde_json::Value;
 
 use super::admin_client::{AdminClient, Target};
 use super::output::{cell, print_line};
-use crate::proxy::{Blueprint, Explainer, Question};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,7 +1,8 @@
 //! The files that commands make. They hold secrets or personal data, so only their owner may read
 //! them, and none takes the place of another.
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};

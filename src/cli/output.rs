@@ -1,6 +1,7 @@
 //! What commands print.
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};

@@ -12,24 +12,26 @@ use axum::routing::get;
 use futures_util::future::LocalBoxFuture;
 use http_body::Body as _;
 use http_body_util::{BodyExt, StreamBody};
+use menshen_admin::OverTls;
+use menshen_exchange::headers::expects_continue;
+use menshen_exchange::{Body, Caller, Failure, Handler, Pace, Problem, Request, Response};
+use menshen_net::tls::Certificates;
+use menshen_proxy::SideDoor;
 use proxy_config::Limits;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
-use super::kin::Kin;
+use super::Plugin;
 use super::services::Services;
-use crate::admin::{OverTls, may_scrape};
-use crate::exchange::fields::expects_continue;
-use crate::exchange::{Body, Caller, Failure, Handler, Pace, Problem, Request, Response};
-use crate::fleet::Fleet;
-use crate::net::tls::Certificates;
-use crate::proxy::SideDoor;
+use super::upgrade_ipc::Kin;
+
+type Lazy<T> = LazyCell<T, Box<dyn FnOnce() -> T>>;
 
 pub struct Control {
     routes: Router,
     /// Made at its first use, so that no other node lists it in usage and metrics.
-    side_door: LazyCell<SideDoor, Box<dyn FnOnce() -> SideDoor>>,
+    side_door: Option<Lazy<SideDoor>>,
     limits: Limits,
     kin: Kin,
 }
@@ -43,25 +45,16 @@ impl Control {
         certificates: Arc<Certificates>,
     ) -> Self {
         let telemetry = services.telemetry.clone();
-        let (api, auth) = (services.admin_routes(), services.auth.clone());
-        let (gates, its_telemetry) = (services.gate_api(), telemetry.clone());
-        // A site that a rollout adds is no reason to take the node's other traffic away.
-        let was_certified = Arc::new(AtomicBool::new(false));
-        let obstacle = move || match &services.fleet {
-            _ if stop.is_cancelled() => Some(("draining", "the node is stopping")),
-            _ if !services.is_ready() => Some((
-                "no_models",
-                "recognition has no models yet; the log says why",
-            )),
-            Fleet::Edge(edge) => edge.obstacle().or_else(|| {
-                let is_certified = !certificates.awaits_centre();
-                let was_certified = was_certified.fetch_or(is_certified, Ordering::Relaxed);
-                (!is_certified && !was_certified).then_some((
-                    "not_synced",
-                    "this edge has yet to get its certificates from the centre",
-                ))
-            }),
-            _ => None,
+        let (doors, api) = (services.doors.clone(), services.doors.admin_routes());
+        let side_door = (doors.local_service()).map(|gates| {
+            let telemetry = telemetry.clone();
+            LazyCell::new(
+                Box::new(move || SideDoor::new(gates, &telemetry)) as Box<dyn FnOnce() -> _>
+            )
+        });
+        let obstacle = move || match stop.is_cancelled() {
+            true => Some(("draining", "the node is stopping")),
+            false => services.doors.why_not_ready(&certificates),
         };
         let ready = move || {
             let not_ready =
@@ -69,7 +62,7 @@ impl Control {
             std::future::ready(obstacle().map_or(Ok("ready\n"), not_ready))
         };
         let scrape = move |request: axum::extract::Request| {
-            let text = may_scrape(&auth, &request).map(|()| telemetry.scrape());
+            let text = doors.may_scrape(&request).map(|()| telemetry.scrape());
             std::future::ready(
                 text.map(|text| ([(CONTENT_TYPE, "text/plain; version=0.0.4")], text)),
             )
@@ -89,7 +82,7 @@ impl Control {
             .fallback_service(api);
         Self {
             routes,
-            side_door: LazyCell::new(Box::new(move || SideDoor::new(gates, &its_telemetry))),
+            side_door,
             limits,
             kin,
         }
@@ -142,8 +135,10 @@ impl Control {
 
 impl Handler for Control {
     fn handle<'a>(&'a self, request: Request, caller: &'a Caller) -> LocalBoxFuture<'a, Response> {
-        match request.uri().path() {
-            "/v1/recognize" => Box::pin(self.side_door.recognize(request, caller, &self.limits)),
+        match (&self.side_door, request.uri().path()) {
+            (Some(gates), "/v1/recognize") => {
+                Box::pin(gates.recognize(request, caller, &self.limits))
+            }
             _ => Box::pin(self.call(request, caller)),
         }
     }

@@ -5,14 +5,14 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use menshen_metrics::{Gauge, Metrics, UDP_BUFFER};
+use menshen_net::bind::{Sockets, granted_buffer};
+use menshen_net::dscp::mark;
+use menshen_net::tls::{Authority, Certificates, Credentials};
+use menshen_net::{quic, tls};
 use proxy_config::{Limits, Listener, QuicStack};
 
 use super::worker::{Port, Share, Worker, Workers};
-use crate::net::bind::{Sockets, granted_buffer};
-use crate::net::mark::mark;
-use crate::net::quic;
-use crate::net::tls::{self, Authority, Certificates, Credentials};
-use crate::telemetry::{Gauge, Metrics, UDP_BUFFER};
 
 #[derive(Default)]
 pub struct Ports(pub Vec<Bound>);

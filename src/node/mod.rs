@@ -1,23 +1,30 @@
 //! Threads, sockets, signals, reloads, upgrades and the drain: wiring only.
 
-mod control;
-mod guards;
-mod inheritance;
-mod kin;
-mod ports;
+mod admin_server;
+#[cfg(feature = "faces")]
+mod doors;
+mod listeners;
+mod plugin;
+#[cfg(not(feature = "faces"))]
+mod proxy_only;
 mod reload;
 mod renewal;
+mod route_guards;
 mod run;
 mod services;
+mod socket_handoff;
 mod start;
 mod systemd;
 mod upgrade;
-mod warm_up;
+mod upgrade_ipc;
 mod worker;
 
-pub use guards::Guards;
-pub use inheritance::Inheritance;
+#[cfg(feature = "faces")]
+pub use doors::Doors;
+pub use plugin::Plugin;
+#[cfg(not(feature = "faces"))]
+pub use proxy_only::ProxyOnly as Doors;
 pub use reload::warnings;
-pub use services::Services;
+pub use route_guards::Guards;
+pub use socket_handoff::Inheritance;
 pub use start::Node;
-pub use worker::runtime;

@@ -5,16 +5,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use menshen_admin::Reloaded;
+use menshen_net::tls::SiteCertificates;
+use menshen_net::uplink;
+use menshen_proxy::{ValidKeys, managed_sites};
 use proxy_config::{Config, Route};
 
-use super::guards::Guards;
+use super::Plugin;
+use super::route_guards::Guards;
 use super::start::State;
 use super::worker::Worker;
-use crate::admin::Reloaded;
-use crate::fleet::sites;
-use crate::net::tls::SiteCertificates;
-use crate::net::uplink;
-use crate::proxy::ValidKeys;
 
 /// What is valid, but will not do what the operator may expect on this machine.
 pub fn warnings(config: &Config) -> Vec<String> {
@@ -59,7 +59,7 @@ impl State {
         let (source, old, has_engine) = (
             self.source.clone(),
             self.blueprint.clone(),
-            self.services.serves_gates,
+            self.services.doors.serves_gates(),
         );
         let (served, authority) = (
             self.fittings.certificates.sites.load_full(),
@@ -67,9 +67,10 @@ impl State {
         );
         let prepared = tokio::task::spawn_blocking(move || {
             let config = Arc::new(match &sites {
-                Sites::Kept => sites::in_force(source()?)?,
-                Sites::New(text) => sites::replace(source()?, text.as_deref())?,
+                Sites::Kept => managed_sites::in_force(source()?)?,
+                Sites::New(text) => managed_sites::replace(source()?, text.as_deref())?,
             });
+            super::Doors::check(&config)?;
             let mut fixed = old.config.fixed_differences(&config);
             fixed.extend(
                 (config.serves_gates() && !has_engine)
@@ -97,7 +98,7 @@ impl State {
             .await?;
 
         if let Sites::New(text) = sites {
-            sites::keep(&config.data_dir, text.as_deref())?;
+            managed_sites::keep(&config.data_dir, text.as_deref())?;
         }
 
         blueprint.tls_port = tls_port(&config, &addresses);

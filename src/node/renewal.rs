@@ -8,16 +8,16 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use proxy_config::{Config, HostPattern};
+use menshen_metrics::{CERTIFICATE_EXPIRY, Gauge, Metrics, RENEWAL_FAILING};
+use menshen_net::tls::acme::ORDER_TIMEOUT;
+use menshen_net::tls::{Authority, Certificates, SiteCertificate, acme};
+use menshen_proxy::Blueprint;
+use menshen_runtime::panic_guard::Vital;
+use proxy_config::{Config, FleetRole, HostPattern};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::fleet::Fleet;
-use crate::net::tls::acme::{self, ORDER_TIMEOUT};
-use crate::net::tls::{Authority, Certificates, SiteCertificate};
-use crate::proxy::Blueprint;
-use crate::telemetry::{CERTIFICATE_EXPIRY, Gauge, Metrics, RENEWAL_FAILING};
-use crate::vital::Vital;
+use super::{Doors, Plugin};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const OWN_EVERY: Duration = Duration::from_secs(86_400);
@@ -28,7 +28,7 @@ const RETRY: [Duration; 2] = [Duration::from_secs(120), Duration::from_secs(4 * 
 const RETRY_AT_CENTRE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 
 pub struct Renewal {
-    pub fleet: Fleet,
+    pub doors: Doors,
     pub sites: Arc<Certificates>,
     pub admin: Arc<Certificates>,
     pub authority: Arc<Authority>,
@@ -44,7 +44,7 @@ impl Renewal {
     pub fn start(self) -> Result<()> {
         let gauges = self.publish(Gauges::new());
         let thread = std::thread::Builder::new().name("certificates".into());
-        thread.spawn(move || match super::runtime() {
+        thread.spawn(move || match menshen_runtime::local_runtime() {
             Ok(runtime) => runtime.block_on(async {
                 let _vital = Vital;
                 tokio::select! {
@@ -97,7 +97,7 @@ impl Renewal {
         // By file: when it last failed, and the wait since. A reload has each tried again at once.
         let mut failed: HashMap<PathBuf, (Instant, Duration)> = HashMap::new();
         let (mut reloads, mut renewed) = (self.blueprint.clone(), HashSet::new());
-        let retry = if matches!(self.fleet, Fleet::Edge(_)) {
+        let retry = if reloads.borrow().config.is(FleetRole::Edge) {
             RETRY_AT_CENTRE
         } else {
             RETRY
@@ -155,9 +155,9 @@ impl Renewal {
 
     /// On failure the site keeps what it has.
     async fn renew(&self, site: &SiteCertificate, config: &Config) -> Result<()> {
-        let pem = match &self.fleet {
-            Fleet::Edge(edge) => edge.certificate(site.names(), site.is_public()).await?,
-            _ => {
+        let pem = match self.doors.certificate_from_centre(site).await {
+            Some(pem) => pem?,
+            None => {
                 let settings = config.acme.as_ref().context("there is no [acme]")?;
                 acme::order(&site.names(), settings, &config.data_dir, async |it| {
                     self.sites.show(it)

@@ -4,19 +4,19 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use menshen_admin::{Order, Reloaded};
+use menshen_metrics::{CHANGES, Metrics};
+use menshen_proxy::listener::Parting;
+use menshen_proxy::managed_sites::Adoption;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::kin::{Relative, Word};
 use super::reload::Sites;
 use super::start::{Node, State};
-use super::systemd;
-use crate::admin::{Order, Reloaded};
-use crate::fleet::sites::Adoption;
-use crate::proxy::listener::Parting;
-use crate::telemetry::{CHANGES, Metrics};
+use super::upgrade_ipc::{Relative, Word};
+use super::{Plugin, systemd};
 
 /// The admin address answers until the workers have drained, and then has this long for its own.
 const ADMIN_DRAIN: Duration = Duration::from_secs(2);
@@ -212,7 +212,7 @@ impl State {
             .0
             .iter_mut()
             .for_each(|port| port.sockets.tcp.clear());
-        self.services.begin_drain();
+        self.services.doors.begin_drain();
         let signalled_again = async {
             let first = Instant::now();
             while first.elapsed() < ECHO {

@@ -1,7 +1,8 @@
 //! What a process passes to the one that replaces it, over a socket that is the new one's standard
 //! input: a list in JSON, and then the descriptors in the list's order. Later releases must read it.
 
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::io;
+use std::io::{IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -9,15 +10,16 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use menshen_net::bind::{Bank, Sockets};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags, recvmsg, sendmsg,
 };
 use serde::{Deserialize, Serialize};
 
-use super::kin::{self, Word};
-use super::ports::Bound;
-use crate::net::bind::{Bank, Sockets};
+use super::listeners::Bound;
+use super::upgrade_ipc;
+use super::upgrade_ipc::Word;
 
 /// Set for a process that is to inherit.
 pub const VARIABLE: &str = "MENSHEN_HANDOVER";
@@ -130,7 +132,7 @@ pub struct Complaint(UnixStream);
 
 impl Complaint {
     pub fn send(self, error: &anyhow::Error) {
-        let _ = kin::say(&self.0, &Word::Failed(format!("{error:#}")));
+        let _ = upgrade_ipc::say(&self.0, &Word::Failed(format!("{error:#}")));
     }
 }
 
@@ -161,7 +163,7 @@ impl Inheritance {
                 &socket,
                 &mut [IoSliceMut::new(&mut [0])],
                 &mut control,
-                crate::platform::RECEIVE_PRIVATELY,
+                menshen_runtime::platform::RECEIVE_PRIVATELY,
             )?;
             for message in control.drain() {
                 if let RecvAncillaryMessage::ScmRights(some) = message {

@@ -9,30 +9,33 @@ use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
+use menshen_admin::NodeHandles;
+use menshen_diagnostics::Telemetry;
+use menshen_metrics::{DRAINING_PROCESSES, ENGINE_THREADS, Gauge};
+use menshen_net::tls;
+use menshen_net::tls::{Authority, Certificates, Credentials, SiteCertificates};
+use menshen_proxy::cache::Storage;
+use menshen_proxy::listener::{Connections, Listener};
+use menshen_proxy::{Blueprint, Explainer, Lookout, ValidKeys, managed_sites};
+use menshen_runtime::panic_guard::vital;
 use proxy_config::Config;
 use tokio::runtime::LocalRuntime;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 
-use super::control::Control;
-use super::guards::Guards;
-use super::inheritance::Inheritance;
-use super::kin::Kin;
-use super::ports::{self, Bound, Fittings, Ports};
+use super::admin_server::Control;
+use super::listeners::{Bound, Fittings, Ports};
+use super::plugin::Serving;
 use super::reload::{tls_port, warnings};
 use super::renewal::Renewal;
+use super::route_guards::Guards;
 use super::run::Events;
 use super::services::Services;
-use super::systemd;
-use super::worker::{self, Workers};
-use crate::decide::Recognizer;
-use crate::fleet::{Running, sites};
-use crate::net::tls::{self, Authority, Certificates, Credentials, SiteCertificates};
-use crate::proxy::listener::{Connections, Listener};
-use crate::proxy::{Blueprint, Explainer, Lookout, ValidKeys};
-use crate::telemetry::{DRAINING_PROCESSES, ENGINE_THREADS, Gauge, Telemetry};
-use crate::vital::vital;
+use super::socket_handoff::Inheritance;
+use super::upgrade_ipc::Kin;
+use super::worker::Workers;
+use super::{Doors, Plugin, listeners, systemd, worker};
 
 /// Reads the config, at the start and at each reload.
 pub type Source = Arc<dyn Fn() -> Result<Config> + Send + Sync>;
@@ -64,7 +67,7 @@ pub(super) struct State {
     pub renewal: Option<watch::Sender<Arc<Blueprint>>>,
     /// Ends the work that only the serving process does.
     pub retired: CancellationToken,
-    pub adoptions: mpsc::Sender<sites::Adoption>,
+    pub adoptions: mpsc::Sender<managed_sites::Adoption>,
     pub warming: Rc<tokio::sync::Notify>,
     pub kin: Kin,
     pub elders: Gauge,
@@ -83,15 +86,15 @@ impl Node {
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
-        let (runtime, (orders, ordered)) = (worker::runtime()?, mpsc::channel(1));
+        let (runtime, (orders, ordered)) = (menshen_runtime::local_runtime()?, mpsc::channel(1));
         let (adoptions, adopted) = mpsc::channel(1);
         let events = runtime.block_on(async { Events::new(ordered, adopted) })?;
         let own = source()?;
-        Recognizer::check_device(&own.recognition)?;
-        let config = sites::in_force(own.clone()).or_else(|error| {
+        Doors::check(&own)?;
+        let config = managed_sites::in_force(own.clone()).or_else(|error| {
             // Or the centre could never send it better ones.
             tracing::error!("the sites from the centre cannot be used, so this edge starts with its own: {error:#}");
-            sites::keep(&own.data_dir, None).map(|()| own)
+            managed_sites::keep(&own.data_dir, None).map(|()| own)
         })?;
         let guards = Guards::read(&config)?;
         let config = Arc::new(match inheritance {
@@ -118,7 +121,7 @@ impl Node {
         let addresses = ports.claim(&config.listeners)?;
         let admin = match admin {
             Some(inherited) => inherited,
-            None => Bound::new(config.admin, ports::bind(config.admin, false)?),
+            None => Bound::new(config.admin, listeners::bind(config.admin, false)?),
         };
 
         let data_dir = &config.data_dir;
@@ -127,9 +130,6 @@ impl Node {
             .mode(0o700)
             .create(data_dir);
         made.with_context(|| format!("cannot create the data folder {}", data_dir.display()))?;
-        if let Some(key_dir) = key_dir.filter(|_| config.master_key_file.is_none()) {
-            crate::store::keep_key_in(data_dir, key_dir);
-        }
         let authority = Arc::new(Authority::open(data_dir)?);
         let sites = SiteCertificates::new(&config, &authority, None)?;
         let count = worker_count(&config);
@@ -139,13 +139,19 @@ impl Node {
         let telemetry = Telemetry::start(&config, tls::system_trust)?;
         let (metrics, stop) = (telemetry.metrics().clone(), CancellationToken::new());
         let explainer = Explainer::new(blueprint.clone());
-        let services = runtime.block_on(Services::start(
-            &config,
-            telemetry,
-            explainer.clone(),
-            authority.clone(),
+        let cache = Storage::new(&config);
+        let handles = NodeHandles {
+            cache: cache.clone(),
+            explainer: explainer.clone(),
+            telemetry: telemetry.clone(),
             orders,
-        ))?;
+        };
+        let doors = runtime.block_on(Doors::start(&config, key_dir, handles, authority.clone()))?;
+        let services = Services {
+            cache,
+            telemetry,
+            doors,
+        };
         let lookout = Lookout::start(config.limits, metrics.clone())?;
         (inheritance.iter()).for_each(|it| blueprint.atlas.mark_sick(&it.list.sick));
         blueprint.atlas.keep_watch(&lookout);
@@ -208,10 +214,8 @@ impl Node {
         self.state.admin_address
     }
 
-    /// A path on the admin address. It signs the owner in, unless the store cannot be written.
-    pub fn console_path(&self) -> String {
-        (self.runtime.block_on(self.services.sign_in_link()))
-            .map_or("/".to_owned(), |link| link.path)
+    pub fn console_path(&self) -> Option<String> {
+        self.runtime.block_on(self.services.doors.console_path())
     }
 
     pub fn ca_file(&self) -> PathBuf {
@@ -259,7 +263,6 @@ impl State {
             Some(inheritance) => Some(self.take_over(inheritance).await?),
             None => None,
         };
-        spawn_local(vital(self.services.feed.run()));
         self.services.take_ownership(&config)?;
         self.ports
             .open(&config.listeners, &self.addresses, with, &self.workers)
@@ -270,20 +273,15 @@ impl State {
             with.authority.clone(),
             with.metrics.clone(),
         );
-        let running = Running {
+        self.services.doors.serve(Serving {
             blueprint: blueprint.clone(),
             certificates: sites.clone(),
             adoptions: self.adoptions.clone(),
-        };
-        self.join_fleet(running)?;
-        let warm_up = super::warm_up::run(
-            self.services.clone(),
-            blueprint.clone(),
-            self.warming.clone(),
-        );
-        spawn_local(self.retired.clone().run_until_cancelled_owned(warm_up));
+            warming: self.warming.clone(),
+            retired: self.retired.clone(),
+        })?;
         Renewal {
-            fleet: self.services.fleet.clone(),
+            doors: self.services.doors.clone(),
             sites,
             admin: own,
             authority,
@@ -299,11 +297,6 @@ impl State {
                     .serve_tcp(tokio::net::TcpListener::from_std(socket.try_clone()?)?),
             );
         }
-        spawn_local(
-            self.retired
-                .clone()
-                .run_until_cancelled_owned(vital(self.services.clone().attend())),
-        );
         Guards::save(&config);
         self.kin.tell_keys(ValidKeys::of(&config)).await;
         match serving {
@@ -313,22 +306,6 @@ impl State {
         self.ports
             .close_all_but(&self.addresses, &self.workers)
             .await;
-        Ok(())
-    }
-
-    /// On a thread of its own, since a whole campus takes seconds of cryptography.
-    fn join_fleet(&self, running: Running) -> Result<()> {
-        let (fleet, stop) = (self.services.fleet.clone(), self.retired.clone());
-        if self.blueprint.config.fleet.is_some() {
-            thread::Builder::new()
-                .name("fleet".into())
-                .spawn(move || match worker::runtime() {
-                    Ok(runtime) => runtime.block_on(vital(fleet.run(running, stop))),
-                    Err(error) => {
-                        tracing::error!("this node takes no part in its fleet: {error:#}")
-                    }
-                })?;
-        }
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Tells systemd how the node is, if systemd is listening (sd_notify(3)).
 
-use sd_notify::NotifyState::{self, MainPid, Ready, Reloading, Stopping, Watchdog};
+use sd_notify::NotifyState;
+use sd_notify::NotifyState::{MainPid, Ready, Reloading, Stopping, Watchdog};
 
 fn tell(states: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(states) {

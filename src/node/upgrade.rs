@@ -9,13 +9,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use menshen_admin::Upgraded;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::inheritance::{Bequest, Inheritance, VARIABLE};
-use super::kin::{self, Relative, Word};
+use super::socket_handoff::{Bequest, Inheritance, VARIABLE};
 use super::start::State;
-use crate::admin::Upgraded;
+use super::upgrade_ipc::{Relative, Word};
+use super::{Plugin, upgrade_ipc};
 
 /// For the new process to open the store and load the models.
 const READY_TIMEOUT: Duration = Duration::from_secs(90);
@@ -49,7 +50,7 @@ impl State {
         let config = self.blueprint.config.clone();
         let mut bequest = Bequest::new(
             config.data_dir.clone(),
-            self.services.has_models(),
+            self.services.doors.has_models(),
             self.blueprint.atlas.sick(),
         );
         (self.admin.iter().chain(&self.ports.0)).try_for_each(|port| bequest.add_port(port))?;
@@ -104,7 +105,7 @@ impl State {
         &self,
         inheritance: Inheritance,
     ) -> Result<impl FnOnce() + use<>> {
-        let (store, kin) = (self.services.store.clone(), self.kin.clone());
+        let kin = self.kin.clone();
         let old = Relative::new(inheritance.list.process, inheritance.socket, &self.services)?;
         old.tell(&Word::Ready {
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -112,7 +113,7 @@ impl State {
         old.says(|word| *word == Word::Go)
             .await
             .context("the old process has gone")?;
-        kin::catch_up(&store).await;
+        self.services.doors.catch_up().await;
         kin.add_elder(old.clone());
         for (process, socket) in inheritance.elders {
             kin.add_elder(Relative::new(process, socket, &self.services)?);

@@ -3,20 +3,21 @@
 //! these words too.
 
 use std::cell::{Cell, RefCell};
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use menshen_proxy::ValidKeys;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Plugin;
 use super::services::Services;
-use crate::proxy::ValidKeys;
-use crate::store::{Store, StoreError};
 
 /// A process that takes longer to catch up does so by itself, within a quarter of a second of running again.
 const AGREE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -65,7 +66,7 @@ pub struct Relative {
 
 impl Relative {
     pub fn new(process: u32, socket: UnixStream, services: &Services) -> io::Result<Rc<Self>> {
-        let (store, cache) = (services.store.clone(), services.cache.clone());
+        let (doors, cache) = (services.doors.clone(), services.cache.clone());
         socket.set_nonblocking(true)?;
         let (reader, writer) = (
             tokio::net::UnixStream::from_std(socket.try_clone()?)?,
@@ -77,7 +78,7 @@ impl Relative {
             while let Ok(Some(line)) = lines.next_line().await {
                 match serde_json::from_str(&line) {
                     Ok(Word::CatchUp(number)) => {
-                        catch_up(&store).await;
+                        doors.catch_up().await;
                         let _ = say(&writer, &Word::CaughtUp(number));
                     }
                     Ok(Word::CaughtUp(number)) => hear.send_modify(|it| it.caught_up = number),
@@ -141,11 +142,6 @@ impl Relative {
     fn lives(&self) -> bool {
         self.heard.has_changed().is_ok()
     }
-}
-
-/// Any write first hands this process's followers what others have written.
-pub async fn catch_up(store: &Store) {
-    let _ = store.write(|_| Ok::<_, StoreError>(())).await;
 }
 
 #[derive(Clone, Default)]

@@ -5,12 +5,19 @@ use std::collections::HashMap;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
+use menshen_metrics::{Gauge, TASKS};
+use menshen_net::quic;
+use menshen_net::steering::Seat;
+use menshen_proxy::listener::{Connections, Listener, Parting};
+use menshen_proxy::{Blueprint, Proxy, ValidKeys};
+use menshen_runtime::panic_guard::Vital;
 use proxy_config::Limits;
 use tokio::runtime::{Builder, LocalRuntime};
 use tokio::sync::{mpsc, oneshot};
@@ -18,18 +25,11 @@ use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Plugin;
 use super::services::Services;
-use crate::net::quic;
-use crate::net::steering::Seat;
-use crate::proxy::listener::{Connections, Listener, Parting};
-use crate::proxy::{Blueprint, Proxy, ValidKeys};
-use crate::telemetry::{Gauge, TASKS};
-use crate::vital::Vital;
 
 /// For QUIC's closing packets to leave before their sockets go.
 const LAST_PACKETS: Duration = Duration::from_millis(20);
-/// Threads for a runtime's blocking calls, which no worker makes.
-const BLOCKING: usize = 16;
 
 /// A listener's settings, the same for every worker.
 #[derive(Clone)]
@@ -69,15 +69,6 @@ struct Door {
     closing: Rc<()>,
 }
 
-pub fn runtime() -> Result<LocalRuntime> {
-    let mut builder = Builder::new_current_thread();
-    builder
-        .enable_all()
-        .max_blocking_threads(BLOCKING)
-        .thread_name("blocking");
-    (builder.build_local(Default::default())).context("cannot start a runtime")
-}
-
 impl Workers {
     /// They drain when `stop` is cancelled, and one that ends for any reason cancels it.
     pub fn start(
@@ -93,7 +84,7 @@ impl Workers {
             let thread = thread::Builder::new().name(format!("worker-{index}"));
             threads.push(thread.spawn(move || {
                 let _stop_all = stop.clone().drop_guard();
-                match runtime() {
+                match menshen_runtime::local_runtime() {
                     Ok(runtime) => runtime.block_on(async {
                         Worker::new(index, blueprint, &services)
                             .run(receiver, stop)
@@ -182,7 +173,7 @@ impl Door {
 
 impl Worker {
     fn new(index: usize, blueprint: Arc<Blueprint>, services: &Services) -> Self {
-        let (gates, telemetry) = (services.gate_api().for_this_thread(), &services.telemetry);
+        let (gates, telemetry) = (services.doors.local_service(), &services.telemetry);
         spawn_local(count_tasks(telemetry.metrics().gauge(TASKS, &[])));
         Self {
             proxy: Proxy::new(&blueprint, index, gates, &services.cache, telemetry),

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
 use serde::{Deserialize, Serialize, Serializer};
+
+use crate::sql::sql_text;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{written:?} is not a {what}; use {}", choices.join(", "))]
@@ -75,17 +76,7 @@ macro_rules! words {
             }
         }
 
-        impl ToSql for $name {
-            fn to_sql(&self, to: rusqlite::types::Assign) -> rusqlite::Result<()> {
-                self.as_str().to_sql(to)
-            }
-        }
-
-        impl FromSql for $name {
-            fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-                value.as_str()?.parse().map_err(|error| FromSqlError::Other(Box::new(error)))
-            }
-        }
+        sql_text!($name);
     };
 }
 

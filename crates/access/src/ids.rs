@@ -4,10 +4,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use aws_lc_rs::digest;
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use crate::sql_newtype;
 
 const MAX_ID_CHARS: usize = 128;
 
@@ -33,26 +33,6 @@ fn check(id: &str) -> Result<(), InvalidId> {
     }
 }
 
-/// Stores a newtype as the value inside it.
-macro_rules! sql_newtype {
-    ($name:ident) => {
-        impl rusqlite::ToSql for $name {
-            fn to_sql(&self, to: rusqlite::types::Assign) -> rusqlite::Result<()> {
-                self.0.to_sql(to)
-            }
-        }
-
-        impl rusqlite::types::FromSql for $name {
-            fn column_result(
-                value: rusqlite::types::ValueRef<'_>,
-            ) -> rusqlite::types::FromSqlResult<Self> {
-                rusqlite::types::FromSql::column_result(value).map(Self)
-            }
-        }
-    };
-}
-pub(super) use sql_newtype;
-
 macro_rules! text_id {
     ($name:ident) => {
         #[derive(
@@ -62,7 +42,6 @@ macro_rules! text_id {
         pub struct $name(String);
 
         impl $name {
-            #[allow(dead_code)]
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -113,7 +92,7 @@ text_id!(NodeId);
 impl PersonId {
     /// In its usual spelling, if that is an id at all.
     pub fn tidied(&self) -> Self {
-        (super::tidy(&self.0).try_into()).unwrap_or_else(|_| self.clone())
+        (menshen_text::tidy(&self.0).try_into()).unwrap_or_else(|_| self.clone())
     }
 }
 
@@ -149,35 +128,6 @@ pub fn nullable<'de, T: Deserialize<'de>, D: serde::Deserializer<'de>>(
     Option::deserialize(field).map(Some)
 }
 
-/// Gives a type that has `FromStr` and `Display` the same form in JSON.
-macro_rules! json_text {
-    ($name:ident, $description:literal) => {
-        impl serde::Serialize for $name {
-            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-                to.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                let text = <String as serde::Deserialize>::deserialize(from)?;
-                text.parse().map_err(serde::de::Error::custom)
-            }
-        }
-
-        impl utoipa::PartialSchema for $name {
-            fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
-                let text = utoipa::openapi::ObjectBuilder::new();
-                let text = text.schema_type(utoipa::openapi::Type::String);
-                text.description(Some($description)).into()
-            }
-        }
-
-        impl utoipa::ToSchema for $name {}
-    };
-}
-pub(crate) use json_text;
-
 impl Default for CampusId {
     fn default() -> Self {
         Self("default".to_owned())
@@ -211,6 +161,11 @@ pub struct Digest(pub [u8; 32]);
 sql_newtype!(Digest);
 
 impl Digest {
+    /// What is stored in place of a bearer token.
+    pub fn of_token(token: &str) -> Self {
+        Self::of([token.as_bytes()])
+    }
+
     /// Each part is hashed with its length, so that no two lists share a hash.
     pub fn of<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
         let mut context = digest::Context::new(&digest::SHA256);
@@ -221,44 +176,6 @@ impl Digest {
         let mut hash = [0; 32];
         hash.copy_from_slice(context.finish().as_ref());
         Self(hash)
-    }
-}
-
-/// A time as the store keeps it.
-pub(super) struct Millis(pub jiff::Timestamp);
-
-impl ToSql for Millis {
-    fn to_sql(&self, to: rusqlite::types::Assign) -> rusqlite::Result<()> {
-        self.0.as_millisecond().to_sql(to)
-    }
-}
-
-impl FromSql for Millis {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        let millis = value.as_i64()?;
-        jiff::Timestamp::from_millisecond(millis)
-            .map(Self)
-            .map_err(|_| FromSqlError::OutOfRange(millis))
-    }
-}
-
-/// A value that the store keeps as JSON.
-pub(super) struct Json<T>(pub T);
-
-impl<T: Serialize> ToSql for Json<T> {
-    fn to_sql(&self, to: rusqlite::types::Assign) -> rusqlite::Result<()> {
-        serde_json::to_string(&self.0)
-            .map_err(|error| rusqlite::Error::ToSqlConversionFailure(Box::new(error)))?
-            .to_sql(to)
-    }
-}
-
-impl<T: DeserializeOwned> FromSql for Json<T> {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        let parsed = serde_json::from_str(value.as_str()?);
-        parsed
-            .map(Self)
-            .map_err(|error| FromSqlError::Other(Box::new(error)))
     }
 }
 

@@ -2,8 +2,10 @@
 
 use serde::Serialize;
 
-use super::ids::sql_newtype;
-use super::{ChangeNumber, Fingerprint, HeavyPass, InputKind, Liveness, PersonKey, Reason, Search};
+use crate::{
+    ChangeNumber, Fingerprint, HeavyPass, InputKind, Liveness, PersonKey, Reason, Search,
+    sql_newtype,
+};
 
 /// A cosine between two faces, or a net's confidence. Gates never see one.
 #[derive(

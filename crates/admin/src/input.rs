@@ -1,41 +1,23 @@
 //! Reads ids, queries and bodies. Each way of getting one wrong is a problem document.
 
 use std::error::Error;
-use std::sync::Arc;
 
-use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::extract::{FromRequest, FromRequestParts, Query, Request};
 use bytes::Bytes;
 use http::StatusCode;
 use http::header::CONTENT_LENGTH;
 use http::request::Parts;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use menshen_diagnostics::moment;
+use menshen_exchange::problem::{bad_request, internal};
+use menshen_exchange::{CollectError, Failure, Problem, collect};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::Admin;
-use super::problems::{bad_request, internal};
-use crate::exchange::{CollectError, Failure, Problem, collect};
-use crate::store::{InvalidId, Name};
-use crate::telemetry::moment;
-
 const MAX_JSON_BYTES: usize = 64 << 10;
 const MAX_PAGE: usize = 500;
-
-/// The `{id}` in the path, spelt as it is stored.
-pub struct Id<T>(pub T);
-
-impl<T: TryFrom<String, Error = InvalidId> + Name> FromRequestParts<Arc<Admin>> for Id<T> {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, admin: &Arc<Admin>) -> Result<Self, Problem> {
-        let path = Path::<String>::from_request_parts(parts, admin).await;
-        let Path(id) = path.map_err(|_| bad_request("an id is UTF-8, percent-encoded"))?;
-        let id = T::try_from(id).map_err(bad_request)?;
-        Ok(Self(admin.store.read(move |db| id.as_stored(db)).await?))
-    }
-}
 
 pub struct Params<T>(pub T);
 

@@ -3,16 +3,15 @@
 use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
+use menshen_exchange::Problem;
+use menshen_exchange::problem::bad_request;
+use menshen_proxy::cache::PurgeOrder;
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::input::JsonBody;
-use super::problems::bad_request;
-use super::{By, Shared};
-use crate::exchange::Problem;
-use crate::fleet::Fleet;
-use crate::proxy::cache::PurgeOrder;
+use crate::input::JsonBody;
+use crate::{Actor, Shared};
 
 #[derive(Serialize, ToSchema)]
 pub struct Purged {
@@ -24,15 +23,13 @@ pub struct Purged {
 #[utoipa::path(post, path = "/v1/purge", request_body = PurgeOrder, responses((status = 200, body = Purged)))]
 pub async fn post(
     State(admin): Shared,
-    Extension(by): By,
+    Extension(by): Extension<Actor>,
     JsonBody(order): JsonBody<PurgeOrder>,
 ) -> Result<Json<Purged>, Problem> {
     let purge = order.purge().map_err(bad_request)?;
-    admin.log(by, "cache.purge", None, json!(order)).await?;
-    if let Fleet::Centre(centre) = &admin.fleet {
-        centre.purge(order).await?;
-    }
-    let purged = tokio::task::spawn_blocking(move || admin.cache.purge(&purge)).await;
+    admin.hooks.audit(by, "cache.purge", json!(order)).await?;
+    admin.hooks.purge_edges(order).await?;
+    let purged = tokio::task::spawn_blocking(move || admin.node.cache.purge(&purge)).await;
     let failed = |_| {
         Problem::new(
             StatusCode::INTERNAL_SERVER_ERROR,
@@ -40,6 +37,6 @@ pub async fn post(
             "the purge did not finish",
         )
     };
-    let purged = purged.map_err(failed)?.ok_or_else(super::changes::gone)?;
+    let purged = purged.map_err(failed)?.ok_or_else(crate::reload::gone)?;
     Ok(Json(Purged { purged }))
 }

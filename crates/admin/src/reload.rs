@@ -3,14 +3,13 @@
 use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
+use menshen_exchange::Problem;
 use serde::Serialize;
 use serde_json::json;
 use tokio::sync::oneshot;
 use utoipa::ToSchema;
 
-use super::{Admin, By, Shared};
-use crate::exchange::Problem;
-use crate::store::{Grant, StoreError};
+use crate::{Actor, NodeAdmin, Shared};
 
 /// For whoever runs the node, which takes one at a time.
 pub enum Order {
@@ -34,7 +33,10 @@ pub struct Upgraded {
 
 /// Read the node's config file again, and take all of it or none
 #[utoipa::path(post, path = "/v1/reload", responses((status = 200, body = Reloaded)))]
-pub async fn reload(State(admin): Shared, Extension(by): By) -> Result<Json<Reloaded>, Problem> {
+pub async fn reload(
+    State(admin): Shared,
+    Extension(by): Extension<Actor>,
+) -> Result<Json<Reloaded>, Problem> {
     let unlogged = log_if_possible(&admin, by, "node.reload").await?;
     let mut reloaded: Json<Reloaded> = give(&admin, Order::Reload, "reload_refused").await?;
     reloaded.warnings.extend(unlogged);
@@ -43,22 +45,26 @@ pub async fn reload(State(admin): Shared, Extension(by): By) -> Result<Json<Relo
 
 /// Hand the sockets to a new process, from the file that this one was started as
 #[utoipa::path(post, path = "/v1/upgrade", responses((status = 200, body = Upgraded)))]
-pub async fn upgrade(State(admin): Shared, Extension(by): By) -> Result<Json<Upgraded>, Problem> {
+pub async fn upgrade(
+    State(admin): Shared,
+    Extension(by): Extension<Actor>,
+) -> Result<Json<Upgraded>, Problem> {
     log_if_possible(&admin, by, "node.upgrade").await?;
     give(&admin, Order::Upgrade, "upgrade_refused").await
 }
 
 /// A full disk must not keep the proxy from being changed. The node's log then has the entry.
 async fn log_if_possible(
-    admin: &Admin,
-    by: Grant,
+    admin: &NodeAdmin,
+    by: Actor,
     action: &'static str,
-) -> Result<Option<String>, StoreError> {
-    let id = by.id.clone();
-    match admin.log(by, action, None, json!({})).await {
-        Err(error @ StoreError::DiskFull) => {
+) -> Result<Option<String>, Problem> {
+    let id = by.0.clone();
+    match admin.hooks.audit(by, action, json!({})).await {
+        Err(problem) if problem.status() == StatusCode::INSUFFICIENT_STORAGE => {
+            let error = problem.detail();
             let warning =
-                format!("{action} by {id} is not in the audit log: {error}; the proxy goes on");
+                format!("{action} by {id:?} is not in the audit log: {error}; the proxy goes on");
             tracing::warn!("{warning}");
             Ok(Some(warning))
         }
@@ -67,12 +73,12 @@ async fn log_if_possible(
 }
 
 async fn give<T>(
-    admin: &Admin,
+    admin: &NodeAdmin,
     order: fn(oneshot::Sender<anyhow::Result<T>>) -> Order,
     refused: &'static str,
 ) -> Result<Json<T>, Problem> {
     let (reply, outcome) = oneshot::channel();
-    let _ = admin.orders.send(order(reply)).await;
+    let _ = admin.node.orders.send(order(reply)).await;
     let outcome = outcome.await.map_err(|_| gone())?;
     let refusal = |error| Problem::new(StatusCode::CONFLICT, refused, format!("{error:#}"));
     outcome.map(Json).map_err(refusal)

@@ -3,16 +3,15 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use jiff::ZonedDateTime;
+use menshen_diagnostics::{Checkup, Minutes, Period, Timeline, Trace, Usage};
+use menshen_exchange::problem::{bad_request, internal, not_found};
+use menshen_exchange::{Problem, TraceId};
+use menshen_metrics::Kind;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::Params;
-use super::problems::{bad_request, internal, not_found};
-use super::recognition::Recognition;
-use super::{Admin, Shared};
-use crate::decide::{NoModels, RecognizerSlot};
-use crate::exchange::{Problem, TraceId};
-use crate::telemetry::{Checkup, Finding, Kind, Minutes, Period, Timeline, Trace, Usage};
+use crate::input::Params;
+use crate::{NodeAdmin, Shared};
 
 const TRACES_LISTED: usize = 100;
 
@@ -29,8 +28,8 @@ pub struct Scope {
 }
 
 impl Scope {
-    fn by_site_name(mut self, admin: &Admin) -> Self {
-        self.site = self.site.map(|host| admin.explainer.site_name(&host));
+    fn by_site_name(mut self, admin: &NodeAdmin) -> Self {
+        self.site = self.site.map(|host| admin.node.explainer.site_name(&host));
         self
     }
 
@@ -78,7 +77,7 @@ pub async fn usage(
     off_thread(move || {
         let period = scope.period(&ZonedDateTime::now().date().first_of_month().to_string())?;
         let (by, name) = scope.among(Kind::Site)?;
-        Ok(admin.telemetry.usage(period, by, name))
+        Ok(admin.node.telemetry.usage(period, by, name))
     })
     .await
 }
@@ -90,7 +89,13 @@ pub async fn stages(
     Params(scope): Params<Scope>,
 ) -> Result<Json<Minutes>, Problem> {
     let scope = scope.by_site_name(&admin);
-    off_thread(move || Ok(admin.telemetry.minutes(scope.period("1h")?, scope.only()?))).await
+    off_thread(move || {
+        Ok(admin
+            .node
+            .telemetry
+            .minutes(scope.period("1h")?, scope.only()?))
+    })
+    .await
 }
 
 /// Give percentiles and time by stage in at most 289 steps, for all gates unless told otherwise
@@ -102,7 +107,10 @@ pub async fn timeline(
     let scope = scope.by_site_name(&admin);
     off_thread(move || {
         let (by, name) = scope.among(Kind::Gate)?;
-        Ok(admin.telemetry.timeline(scope.period("24h")?, by, name))
+        Ok(admin
+            .node
+            .telemetry
+            .timeline(scope.period("24h")?, by, name))
     })
     .await
 }
@@ -121,6 +129,7 @@ pub async fn traces(
     let scope = scope.by_site_name(&admin);
     let list = move || {
         Ok(admin
+            .node
             .telemetry
             .traces(scope.period("14d")?, scope.only()?, TRACES_LISTED))
     };
@@ -143,7 +152,7 @@ pub async fn trace(
     id: Result<Path<String>, axum::extract::rejection::PathRejection>,
 ) -> Result<Json<Requests>, Problem> {
     let id: TraceId = id.map_err(bad_request)?.parse().map_err(bad_request)?;
-    let mut found = off_thread(move || Ok(admin.telemetry.trace(id)))
+    let mut found = off_thread(move || Ok(admin.node.telemetry.trace(id)))
         .await?
         .0
         .into_iter();
@@ -171,36 +180,13 @@ pub async fn doctor(
     State(admin): Shared,
     Params(when): Params<When>,
 ) -> Result<Json<Checkup>, Problem> {
-    let gates = admin.store.read_bulk(crate::store::Db::gates).await?;
-    let reported = gates
-        .iter()
-        .filter_map(|gate| Some(admin.monitor.of(gate.key)?.findings(&gate.id)));
-    let mut reported = Vec::from_iter(reported.flatten());
-    reported.sort_by(|a, b| a.rule.cmp(&b.rule));
-    let no_models = match admin.recognizer.as_ref().map(RecognizerSlot::get) {
-        Some(Err(NoModels::Unavailable(why))) => Some(Finding {
-            rule: "no_models".into(),
-            subject: "engine".into(),
-            detail: format!("gates are answered `fallback`: {why}"),
-            advice: "Do what the node's log says at its start, and restart it.".into(),
-        }),
-        _ => None,
-    };
-    let (recognition, of_store) = (
-        Recognition::of(&admin).await?,
-        admin.store_findings().await?,
-    );
+    let hooks = admin.hooks.clone();
     let mut checkup: Json<Checkup> = off_thread(move || {
         let since = when.since.as_deref().unwrap_or("1h");
         let period = Period::parse(since, when.until.as_deref(), &ZonedDateTime::now());
-        Ok(admin.telemetry.checkup(period.map_err(bad_request)?))
+        Ok(admin.node.telemetry.checkup(period.map_err(bad_request)?))
     })
     .await?;
-    checkup
-        .findings
-        .splice(..0, no_models.into_iter().chain(recognition.findings()));
-    checkup
-        .findings
-        .extend(reported.into_iter().chain(of_store));
+    hooks.add_findings(&mut checkup).await?;
     Ok(checkup)
 }

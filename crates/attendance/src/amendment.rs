@@ -2,15 +2,16 @@
 
 use jiff::Timestamp;
 use jiff::civil::{Date, Time};
+use menshen_access::{Correction, Moment, TokenId};
+use menshen_text::tidy;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::add_days;
-use super::month::{Facts, WorkingDay};
-use super::pairing::{NEAR, SAME_PUNCH};
-use super::plan::Rulebook;
-use super::spans::minute;
-use crate::store::{Correction, Moment, TokenId, tidy};
+use crate::add_days;
+use crate::month::{Facts, WorkingDay};
+use crate::pairing::{NEAR, SAME_PUNCH};
+use crate::plan::Rulebook;
+use crate::spans::minute;
 
 pub const MAX_NOTE_CHARS: usize = 500;
 
@@ -150,7 +151,10 @@ fn read(
     if text == "none" {
         return Ok(None);
     }
-    let time = match (crate::dates::parse(&text, None), text.parse::<Timestamp>()) {
+    let time = match (
+        menshen_text::dates::parse(&text, None),
+        text.parse::<Timestamp>(),
+    ) {
         (_, Ok(instant)) => instant,
         (Ok((own, Some(time))), _) => on(own, time),
         _ => {

@@ -7,15 +7,16 @@ use jiff::Timestamp;
 use jiff::civil::{Date, DateTime};
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
+use menshen_access::{CampusId, GroupId, RuleId};
+use menshen_text::json_text;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::gaps::Doubt;
-use super::minutes::{Figures, MINUTES, with_figures};
-use super::pairing::{Paired, Stay};
-use super::plan::{DayKind, DayPlan};
-use super::spans::{Span, Spans, minute, moment};
-use crate::store::{CampusId, GroupId, RuleId, json_text};
+use crate::gaps::Doubt;
+use crate::minutes::{Figures, MINUTES, with_figures};
+use crate::pairing::{Paired, Stay};
+use crate::plan::{DayKind, DayPlan};
+use crate::spans::{Span, Spans, minute, moment};
 
 /// The type of leave of a day that a correction excuses.
 pub const EXCUSED: &str = "excused";

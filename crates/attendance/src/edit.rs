@@ -3,14 +3,13 @@
 use std::ops::RangeInclusive;
 
 use jiff::civil::Date;
+use menshen_access::{Assignment, DayRecords, Leave, Names, RuleId, ShiftHours, write_parts};
+use menshen_text::{letters, tidy};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::amendment::MAX_NOTE_CHARS;
-use super::{add_days, each_day};
-use crate::store::{
-    Assignment, DayRecords, Leave, Names, RuleId, ShiftHours, letters, tidy, write_parts,
-};
+use crate::amendment::MAX_NOTE_CHARS;
+use crate::{add_days, each_day};
 
 /// Parental leave can be three years.
 const MAX_DAYS: i64 = 1100;
@@ -199,7 +198,7 @@ pub fn assignment_of(text: &str, shifts: &Names<RuleId>) -> Result<Option<Assign
         None if text.contains(char::is_numeric) && !text.starts_with(char::is_alphabetic) => {
             let hours = text.parse::<ShiftHours>()?;
             if hours.is_ambiguous {
-                return Err(format!("in {text:?}, {}", crate::store::AMBIGUOUS));
+                return Err(format!("in {text:?}, {}", menshen_access::AMBIGUOUS));
             }
             (None, Some(ShiftHours::typical(&[hours])))
         }

@@ -79,19 +79,19 @@ macro_rules! with_figures {
             $($fields)*
             $($(#[$doc])* pub $figure: i64,)*
             /// By type.
-            pub leave: std::collections::BTreeMap<String, super::minutes::LeaveTaken>,
+            pub leave: std::collections::BTreeMap<String, crate::minutes::LeaveTaken>,
         }
 
-        impl super::minutes::Figures for $name {
-            fn minutes(&self) -> [i64; super::minutes::MINUTES.len()] {
+        impl crate::minutes::Figures for $name {
+            fn minutes(&self) -> [i64; crate::minutes::MINUTES.len()] {
                 [$(self.$figure),*]
             }
 
-            fn leave(&self) -> &super::minutes::LeaveByType {
+            fn leave(&self) -> &crate::minutes::LeaveByType {
                 &self.leave
             }
 
-            fn figures_mut(&mut self) -> ([&mut i64; super::minutes::MINUTES.len()], &mut super::minutes::LeaveByType) {
+            fn figures_mut(&mut self) -> ([&mut i64; crate::minutes::MINUTES.len()], &mut crate::minutes::LeaveByType) {
                 ([$(&mut self.$figure),*], &mut self.leave)
             }
         }

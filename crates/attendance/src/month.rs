@@ -6,16 +6,16 @@ use std::ops::{Range, RangeInclusive};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-
-use super::day::{Day, DayStatus, EXCUSED};
-use super::gaps::{Doubt, Gap};
-use super::pairing::{Paired, SAME_PUNCH, Stay, pair};
-use super::plan::{DayKind, DayPlan, Rulebook};
-use super::spans::{Span, minute, moment};
-use super::{add_days, each_day};
-use crate::store::{
+use menshen_access::{
     CampusId, Correction, DayRecords, Moment, Month, Profile, Punch, ZoneId, home_campus,
 };
+
+use crate::day::{Day, DayStatus, EXCUSED};
+use crate::gaps::{Doubt, Gap};
+use crate::pairing::{Paired, SAME_PUNCH, Stay, pair};
+use crate::plan::{DayKind, DayPlan, Rulebook};
+use crate::spans::{Span, minute, moment};
+use crate::{add_days, each_day};
 
 const MARGIN_DAYS: i64 = 3;
 /// Whoever is added this soon after a campus's first gate came in with its first roster.

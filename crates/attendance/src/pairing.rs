@@ -1,11 +1,11 @@
 //! Pairs punches into stays, and gives each stay to one working day.
 
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::Direction::{In, Out};
+use menshen_access::{Direction, Punch, ZoneId};
 
-use super::plan::DayPlan;
-use super::spans::minute;
-use crate::store::Direction::{self, In, Out};
-use crate::store::{Punch, ZoneId};
+use crate::plan::DayPlan;
+use crate::spans::minute;
 
 /// Punches that are this close are one person trying twice, unless one is in and the other out.
 pub const SAME_PUNCH: SignedDuration = SignedDuration::from_mins(5);

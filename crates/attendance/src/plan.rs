@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-
-use super::gaps::Gap;
-use super::spans::{Span, Spans, minute};
-use crate::store::{
+use menshen_access::{
     Assignment, BreakTime, Calendar, CampusId, Dated, Moment, Part, Profile, RuleId, Shift,
     ShiftHours, ShiftRecord, ZoneId,
 };
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::gaps::Gap;
+use crate::spans::{Span, Spans, minute};
 
 const DAY: i64 = 24 * 60;
 /// Where there is no shift to go by.

@@ -1,15 +1,30 @@
 //! Working days, on a clock of the test's own.
 
+use menshen_access::Shift;
+use menshen_access::Period;
+use menshen_access::Direction;
+use menshen_access::Dated;
+use menshen_access::RuleId;
+use menshen_access::CampusId;
+use menshen_access::Correction;
+use menshen_access::Month;
+use menshen_access::DayRecords;
+use menshen_access::ShiftRecord;
+use menshen_access::Calendar;
+use menshen_access::Moment;
+use menshen_access::TokenId;
+use menshen_access::Profile;
+use menshen_access::Punch;
 use jiff::Timestamp;
 use jiff::civil::{Date, date};
 use jiff::tz::TimeZone;
 use proptest::prelude::*;
 use serde_json::{Value, from_value, json};
 
-use super::day::{Check, DayStatus::*};
-use super::minutes::{Figures, MINUTES};
+use super::day::DayStatus::*;
 use super::*;
-use crate::store::*;
+use crate::day::Check;
+use crate::minutes::{Figures, MINUTES};
 
 const MONDAY: Date = date(2026, 6, 8);
 
@@ -552,7 +567,7 @@ fn any_punches() -> impl Strategy<Value = Facts> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
+    #![proptest_config(menshen_testing::seeded())]
 
     #[test]
     fn no_minute_counts_twice(shift in any_shift(), mut facts in any_punches(), half in 0..3usize, corrected in (0..9i64, 0..1440i64, 1..2000i64)) {

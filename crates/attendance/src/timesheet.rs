@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use jiff::civil::Date;
+use menshen_access::{CampusId, GroupId, PersonId, RuleId};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::day::{Day, DayStatus};
-use super::minutes::{Figures, MINUTES, with_figures};
-use crate::store::{CampusId, GroupId, PersonId, RuleId};
+use crate::day::{Day, DayStatus};
+use crate::minutes::{Figures, MINUTES, with_figures};
 
 /// A closed month stores it, so a field that is added later needs a default.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -1,13 +1,15 @@
 //! One line of JSON for each request.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
+use std::fs::{File, OpenOptions};
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result};
+use menshen_metrics::Record;
 
-use super::{Record, Trace};
+use crate::Trace;
 
 pub(super) struct AccessLog {
     path: PathBuf,

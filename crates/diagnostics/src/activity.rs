@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Extra;
-use super::sketch::Sketch;
-use crate::exchange::Stage;
+use menshen_metrics::Extra;
+use menshen_runtime::timings::Stage;
+
+use crate::histogram::Sketch;
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct Activity {

@@ -1,11 +1,11 @@
 //! A thread that writes records somewhere that may block, behind a queue that drops and counts.
 
-use std::io;
-use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::thread;
+use std::sync::mpsc;
+use std::sync::mpsc::{Receiver, SyncSender};
 use std::time::Duration;
+use std::{io, thread};
 
-use super::{Counter, Record};
+use menshen_metrics::{Counter, Record};
 
 /// Records that may wait, and the most that are written at once.
 const BACKLOG: usize = 16_384;

@@ -163,7 +163,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn percentiles_are_within_five_percent_after_storing_and_merging(
@@ -189,7 +189,7 @@ mod tests {
 
     #[test]
     fn no_bucket_straddles_a_histogram_bound() {
-        for bound in crate::telemetry::exposition::BOUNDS {
+        for bound in menshen_metrics::exposition::BOUNDS {
             assert_ne!(bucket_of(bound - 1), bucket_of(bound));
         }
     }

@@ -79,7 +79,7 @@ pub fn moment(text: &str, now: &ZonedDateTime) -> Result<Timestamp, InvalidPerio
     };
     let absolute = written.parse::<Timestamp>().ok().or_else(unescaped);
     let spelt = || {
-        let (day, time) = crate::dates::parse(written, None).ok()?;
+        let (day, time) = menshen_text::dates::parse(written, None).ok()?;
         local(day.to_datetime(time.unwrap_or_default()))
     };
     (absolute.or_else(|| Some(zoned().or_else(spelt)?.timestamp())))
@@ -129,7 +129,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn any_text_gives_a_period_that_runs_forwards_or_an_error(

@@ -5,17 +5,16 @@ use std::collections::VecDeque;
 use std::thread::Thread;
 use std::time::Duration;
 
-use rtrb::{Consumer, Producer, RingBuffer};
+use menshen_exchange::TraceId;
+use menshen_metrics::{Chute, Counter, Metrics, Notable, Part, Record, Subject};
+use rtrb::Consumer;
 
-use super::activity::Activity;
-use super::figures::Figures;
-use super::fresh::Fresh;
-use super::outlet::Outlet;
-use super::{Counter, Metrics, Notable, Part, Record, Subject, Trace};
-use crate::exchange::TraceId;
+use crate::Trace;
+use crate::activity::Activity;
+use crate::export_queue::Outlet;
+use crate::request_metrics::Figures;
+use crate::window::Fresh;
 
-/// Records that may wait, from each worker. The recorder is woken at each quarter of that.
-const BACKLOG: usize = 4096;
 /// Traces held in memory: so many that a caller began, and as many that the node did.
 const RECENT: usize = 4096;
 /// Traces that may wait for the disk, between two saves. An outage would otherwise replace two
@@ -24,27 +23,6 @@ const fn unsaved_limit(why: Notable) -> usize {
     match why {
         Notable::Failed | Notable::Slow => 100,
         Notable::Gate => 4000,
-    }
-}
-
-/// A worker's end of the way to the recorder. It never waits: when full, it drops and counts.
-pub struct Chute {
-    records: Producer<Record>,
-    sent: usize,
-    recorder: Thread,
-    dropped: Counter,
-}
-
-impl Chute {
-    #[inline]
-    pub fn send(&mut self, record: Record) {
-        if self.records.push(record).is_err() {
-            self.dropped.increment();
-        }
-        self.sent = self.sent.wrapping_add(1);
-        if self.sent.is_multiple_of(BACKLOG / 4) {
-            self.recorder.unpark();
-        }
     }
 }
 
@@ -103,14 +81,9 @@ impl Recorder {
 
     /// `recorder` is the thread that calls [`Self::gather`].
     pub fn chute(&mut self, recorder: Thread, dropped: Counter) -> Chute {
-        let (records, consumer) = RingBuffer::new(BACKLOG);
+        let (queue, consumer) = Chute::new(recorder, dropped);
         self.chutes.push(consumer);
-        Chute {
-            records,
-            sent: 0,
-            recorder,
-            dropped,
-        }
+        queue
     }
 
     pub fn gather(&mut self) {

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::activity::Activity;
-use super::families::*;
-use super::sketch::Sketch;
-use super::{Counter, Gauge, Histogram, Kind, Metrics, Subject};
+use menshen_metrics::families::*;
+use menshen_metrics::{Counter, Gauge, Histogram, Kind, Metrics, Subject};
+
+use crate::activity::Activity;
+use crate::histogram::Sketch;
 
 type Series<T> = HashMap<(&'static str, Vec<String>), T>;
 

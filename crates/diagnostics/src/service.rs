@@ -3,28 +3,27 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::thread::{self, Thread};
+use std::thread;
+use std::thread::Thread;
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use menshen_exchange::TraceId;
+use menshen_metrics::exposition::Exposition;
+use menshen_metrics::families::*;
+use menshen_metrics::{Chute, Counter, Kind, Ledger, Metrics, Notable, RecordSink, Vitals};
+use menshen_runtime::log;
+use menshen_runtime::panic_guard::Vital;
 use proxy_config::Config;
 use rusqlite::Connection;
 
-use super::access_log::AccessLog;
-use super::exposition::Exposition;
-use super::families::*;
-use super::history::{self, History, SAVE_EVERY};
-use super::otlp::Exporter;
-use super::outlet::Outlet;
-use super::recorder::Recorder;
-use super::{
-    Checkup, Chute, Counter, Kind, Ledger, Metrics, Minutes, Notable, Period, Trace, Usage, doctor,
-    log,
-};
-use super::{UsageLine, Vitals};
-use crate::exchange::TraceId;
-use crate::vital::Vital;
+use crate::access_log::AccessLog;
+use crate::export_queue::Outlet;
+use crate::history::{History, SAVE_EVERY};
+use crate::otlp::Exporter;
+use crate::recorder::Recorder;
+use crate::{Checkup, Minutes, Period, Trace, Usage, UsageLine, doctor, history};
 
 const USAGE_LINES: usize = 2000;
 /// How long a record waits on a quiet node.
@@ -148,16 +147,6 @@ impl Telemetry {
         &self.0.metrics
     }
 
-    pub fn ledger(&self) -> &Ledger {
-        &self.0.ledger
-    }
-
-    /// One for each worker.
-    pub fn chute(&self) -> Chute {
-        let dropped = self.0.metrics.counter(DROPPED, &[("output", "recorder")]);
-        lock(&self.0.recorder).chute(self.0.recorder_thread.wait().clone(), dropped)
-    }
-
     /// Every metric, in Prometheus's text format.
     pub fn scrape(&self) -> String {
         lock(&self.0.recorder).publish();
@@ -240,7 +229,7 @@ impl Telemetry {
         period: Period,
         kind: Kind,
         name: Option<&str>,
-    ) -> Result<super::Timeline> {
+    ) -> Result<crate::Timeline> {
         Ok(history::timeline::timeline(
             &self.history()?,
             period,
@@ -256,5 +245,20 @@ impl Telemetry {
             period,
             Timestamp::now(),
         )?)
+    }
+}
+
+impl RecordSink for Telemetry {
+    fn metrics(&self) -> &Metrics {
+        &self.0.metrics
+    }
+
+    fn ledger(&self) -> &Ledger {
+        &self.0.ledger
+    }
+
+    fn record_queue(&self) -> Chute {
+        let dropped = self.0.metrics.counter(DROPPED, &[("output", "recorder")]);
+        lock(&self.0.recorder).chute(self.0.recorder_thread.wait().clone(), dropped)
     }
 }

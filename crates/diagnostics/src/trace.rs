@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use http::Version;
 use jiff::Timestamp;
+use menshen_exchange::Leg;
+use menshen_metrics::{Part, Record};
+use menshen_runtime::timings::Stage;
 use serde::{Deserialize, Serialize};
-
-use super::{Part, Record};
-use crate::exchange::{Leg, Stage};
 
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Trace {

@@ -1,10 +1,11 @@
 //! One subject's records of the last moments, counted as cheaply as can be: this is the part of
 //! the recorder that every request pays for.
 
-use super::activity::Activity;
-use super::sketch::Tallies;
-use super::{Part, Record};
-use crate::exchange::Leg;
+use menshen_exchange::Leg;
+use menshen_metrics::{Part, Record};
+
+use crate::activity::Activity;
+use crate::histogram::Tallies;
 
 #[derive(Default)]
 pub(super) struct Fresh {

@@ -1,19 +1,15 @@
-//! The disk tier's file: SQLite, whose transactions carry it through a crash, with a checksum on
+//! The cache's disk tier, as a store of bytes: SQLite, whose transactions carry it through a crash, with a checksum on
 //! every entry, which SQLite lacks.
 
-use std::fs::{self, DirBuilder};
-use std::io;
+use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{fs, io};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, Params};
-
-use super::super::{MAX_VARIANTS, Purge, Target};
-use crate::proxy::cache::key::Key;
-use crate::proxy::cache::object::{BodyId, Object, millis};
 
 const FILE: &str = "cache.db";
 const FORMAT: i64 = 2;
@@ -21,6 +17,24 @@ const PAGE: usize = 4096;
 /// The write-ahead log is emptied at this size.
 const LOG: usize = 4 << 20;
 const HEAD: &str = "head";
+
+/// Names a response's body, and so its head and all of its parts.
+pub type BodyId = [u8; 16];
+
+pub struct NewHead<'a> {
+    pub id: BodyId,
+    pub key: &'a [u8],
+    /// The request fields that it varies by. It replaces a head with the same key and these.
+    pub vary: &'a [u8],
+    pub record: &'a [u8],
+    /// Under one key. The oldest go.
+    pub max_variants: usize,
+}
+
+pub enum Selection<'a> {
+    KeyPrefix(&'a [u8]),
+    Tag(&'a [u8]),
+}
 
 pub struct KeptHead {
     pub record: Bytes,
@@ -132,19 +146,19 @@ impl Db {
     }
 
     /// The newest first.
-    pub fn heads(&mut self, key: &Key) -> Result<Vec<KeptHead>> {
+    pub fn heads(&mut self, key: &[u8]) -> Result<Vec<KeptHead>> {
         let sql = "SELECT number, expired_at FROM entries WHERE key = ? ORDER BY number DESC";
         let rows: Vec<(i64, Option<i64>)> = self
             .sql
             .prepare_cached(sql)?
-            .query_map([key.bytes()], |row| row.try_into())?
+            .query_map([key], |row| row.try_into())?
             .collect::<Result<_, _>>()?;
         let mut heads = Vec::new();
         for (entry, expired_at) in rows {
             let expired_at =
                 expired_at.map(|millis| UNIX_EPOCH + Duration::from_millis(millis.max(0) as u64));
             heads.extend(
-                self.read(entry, [key.bytes(), b""])?
+                self.read(entry, [key, b""])?
                     .map(|record| KeptHead { record, expired_at }),
             );
         }
@@ -156,13 +170,13 @@ impl Db {
         Ok(self
             .sql
             .prepare_cached(sql)?
-            .query_row((id.0, name), |row| row.get(0))
+            .query_row((id, name), |row| row.get(0))
             .optional()?)
     }
 
     pub fn part(&mut self, id: BodyId, name: &str) -> Result<Option<Bytes>> {
         match self.find(id, name)? {
-            Some(entry) => self.read(entry, [&id.0, name.as_bytes()]),
+            Some(entry) => self.read(entry, [&id, name.as_bytes()]),
             None => Ok(None),
         }
     }
@@ -174,19 +188,29 @@ impl Db {
         Ok(())
     }
 
-    pub fn put_head(&mut self, key: &Key, object: &Object) -> Result<()> {
-        let (id, selector) = (object.head.id, object.head.encode_selector());
+    pub fn put_head<'a>(
+        &mut self,
+        head: NewHead<'_>,
+        tags: impl Iterator<Item = &'a [u8]>,
+    ) -> Result<()> {
+        let NewHead {
+            id,
+            key,
+            vary: selector,
+            record,
+            max_variants,
+        } = head;
         let sql = "
             DELETE FROM entries WHERE body_id <> ?3 AND body_id IN (
                 SELECT body_id FROM entries WHERE key = ?1 AND (selector = ?2 OR number NOT IN (
                     SELECT number FROM entries WHERE key = ?1 ORDER BY number DESC LIMIT ?4)))";
-        self.run(sql, (key.bytes(), &selector, id.0, MAX_VARIANTS as i64 - 1))?;
+        self.run(sql, (key, selector, id, max_variants as i64 - 1))?;
         self.run(
             "DELETE FROM entries WHERE body_id = ? AND name = ?",
-            (id.0, HEAD),
+            (id, HEAD),
         )?;
-        let entry = self.insert(id, HEAD, Some((key.bytes(), &selector)), &object.record)?;
-        for tag in object.head.tags() {
+        let entry = self.insert(id, HEAD, Some((key, selector)), record)?;
+        for tag in tags {
             self.run("INSERT OR IGNORE INTO tags VALUES (?, ?)", (tag, entry))?;
         }
         Ok(())
@@ -209,9 +233,9 @@ impl Db {
         self.uses += 1;
         let (key, selector) = keyed.unzip();
         let sql = "INSERT INTO entries (body_id, name, key, selector, used) VALUES (?, ?, ?, ?, ?)";
-        self.run(sql, (id.0, name, key, selector, self.uses))?;
+        self.run(sql, (id, name, key, selector, self.uses))?;
         let entry = self.sql.last_insert_rowid();
-        let address = key.map_or([&id.0, name.as_bytes()], |key| [key, b""]);
+        let address = key.map_or([&id, name.as_bytes()], |key| [key, b""]);
         self.run(
             "INSERT INTO contents VALUES (?, ?, ?)",
             (entry, checksum(address, bytes), bytes),
@@ -220,32 +244,39 @@ impl Db {
     }
 
     pub fn forget_body(&self, id: BodyId) -> Result<()> {
-        self.run("DELETE FROM entries WHERE body_id = ?", [id.0])
+        self.run("DELETE FROM entries WHERE body_id = ?", [id])
             .map(drop)
     }
 
-    pub fn purge(&mut self, purge: &Purge) -> Result<Vec<BodyId>> {
-        let (sql, values) = match &purge.target {
+    /// With `soft`, they are marked as having expired then, and otherwise removed.
+    pub fn purge(
+        &mut self,
+        selection: Selection<'_>,
+        soft: Option<SystemTime>,
+    ) -> Result<Vec<BodyId>> {
+        let (sql, values) = match selection {
             // A URL is UTF-8, in which the byte 0xff never occurs; nor does it begin a field's name.
-            Target::Keys(start) => (
+            Selection::KeyPrefix(start) => (
                 "SELECT body_id FROM entries WHERE key >= ? AND key < ?",
-                vec![start.clone(), [start, &[0xff][..]].concat()],
+                vec![start.to_vec(), [start, &[0xff][..]].concat()],
             ),
-            Target::Tag(tag) => (
+            Selection::Tag(tag) => (
                 "SELECT body_id FROM tags JOIN entries ON number = entry WHERE tag = ?",
-                vec![tag.clone()],
+                vec![tag.to_vec()],
             ),
         };
         let values = rusqlite::params_from_iter(values);
         let ids: Vec<_> = self
             .sql
             .prepare_cached(sql)?
-            .query_map(values, |row| row.get(0).map(BodyId))?
+            .query_map(values, |row| row.get(0))?
             .collect::<Result<_, _>>()?;
+        let since_epoch = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let expired_at = soft.map(|time| since_epoch(time).as_millis() as i64);
         self.transaction(|db| {
             let expire = "UPDATE entries SET expired_at = coalesce(expired_at, ?) WHERE body_id = ? AND name = ?";
-            ids.iter().try_for_each(|id| match purge.soft {
-                Some(moment) => db.run(expire, (millis(moment) as i64, id.0, HEAD)).map(drop),
+            ids.iter().try_for_each(|id| match expired_at {
+                Some(moment) => db.run(expire, (moment, id, HEAD)).map(drop),
                 None => db.forget_body(*id),
             })
         })?;

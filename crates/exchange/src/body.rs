@@ -10,7 +10,7 @@ use http_body::{Body as HttpBody, Frame, SizeHint};
 use http_body_util::{BodyExt, StreamBody};
 use tokio::time::Instant;
 
-use super::Failure;
+use crate::Failure;
 
 /// It is read only when its receiver has room, which is what carries back-pressure from one side
 /// of the proxy to the other. It ends with an error unless it is whole. It never leaves its

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::{ClientCertificate, Throughput};
+use crate::{ClientCertificate, Throughput};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct LinkSample {

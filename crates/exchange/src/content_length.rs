@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 
-use super::{Body, Failure};
+use crate::{Body, Failure};
 
 /// The last bytes are held back until the end is seen. An HTTP/1.1 receiver takes a body as whole
 /// once it has counted them, and would never hear that there were more.
@@ -103,7 +103,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn the_declared_count_is_reached_only_by_a_body_of_that_length(

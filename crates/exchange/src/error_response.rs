@@ -10,8 +10,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use http_body::{Body as HttpBody, Frame};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::fields::{GRPC_STATUS, Grpc};
-use super::{Body, Failure, Problem, Request, Response};
+use crate::headers::{GRPC_STATUS, Grpc};
+use crate::{Body, Failure, Problem, Request, Response};
 
 const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");

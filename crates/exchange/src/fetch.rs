@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
 
-use super::{Body, Caller, Failure, Request, Response};
+use crate::{Body, Caller, Failure, Request, Response};
 
 pub trait Fetch {
     /// Dropping the future, or the response's body, cancels the exchange.

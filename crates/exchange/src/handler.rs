@@ -9,8 +9,8 @@ use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
 use tokio_util::sync::CancellationToken;
 
-use super::fields::expects_continue;
-use super::{Body, Failure, Head, Link, Pace, Request, Response, Throughput, Trail};
+use crate::headers::expects_continue;
+use crate::{Body, Failure, Head, Link, Pace, Request, Response, Throughput, Trail};
 
 /// Interim replies are only hints, so those past this many are dropped.
 const MAX_INTERIM: usize = 16;

@@ -1,40 +1,37 @@
 //! The protocol-neutral request and response, and how an exchange ended. Everything between a
 //! listener and an origin speaks these types, and never learns which HTTP version carries them.
 
-mod allowance;
 mod body;
-mod declared;
-mod failure;
+mod connection_info;
+mod content_length;
+mod error;
+mod error_response;
 mod fetch;
-pub mod fields;
 mod handler;
-mod legs;
-mod link;
-mod pace;
-mod problem;
-mod render;
+pub mod headers;
+pub mod local_service;
+mod phase_timings;
+pub mod problem;
+mod request_context;
 mod sink;
 mod throughput;
-mod timings;
+mod timeouts;
 mod trace;
-mod trail;
 
-pub use allowance::{Allowance, Holding, Share};
 pub use body::{Body, CollectError, Throttled, collect, detach_small};
-pub use declared::Declared;
-pub use failure::Failure;
+pub use connection_info::{Link, LinkSample};
+pub use content_length::Declared;
+pub use error::Failure;
+pub use error_response::{Dialect, grpc_fields};
 pub use fetch::{Fetch, FromOrigin, Renditions, Stored};
 pub use handler::{Caller, ClientCertificate, Handler};
-pub use legs::{Leg, Legs};
-pub use link::{Link, LinkSample};
-pub use pace::{Pace, Timer};
+pub use phase_timings::{Leg, Legs};
 pub use problem::Problem;
-pub use render::{Dialect, grpc_fields};
+pub use request_context::{CacheOutcome, Decided, Trail};
 pub use sink::{Closed, Cut, Flushed, Sink, send_body};
 pub use throughput::Throughput;
-pub use timings::{Span, Stage, Timings};
+pub use timeouts::{Pace, Timer};
 pub use trace::{TraceContext, TraceId};
-pub use trail::{CacheOutcome, Decided, Trail};
 
 /// Past the pipeline's first stage, the URI holds only the path and query, and `Host` the authority.
 pub type Request = http::Request<Body>;

@@ -1,7 +1,7 @@
 //! The proxy's own stages. Every request pays for them, so they are whole microseconds from the
-//! request's head, in fixed places, where an attempt's [`Timings`](super::Timings) are a list.
+//! request's head, in fixed places, where an attempt's [`Timings`](menshen_runtime::timings::Timings) are a list.
 
-use super::Stage;
+use menshen_runtime::timings::Stage;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Leg {

@@ -1,5 +1,7 @@
 //! An error as a problem document (RFC 9457).
 
+use std::fmt::Display;
+
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, StatusCode};
@@ -22,6 +24,14 @@ impl Problem {
         .with("title", status.canonical_reason())
         .with("code", code)
         .with("detail", detail.into())
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    pub fn detail(&self) -> &str {
+        self.members["detail"].as_str().unwrap_or_default()
     }
 
     pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
@@ -53,4 +63,26 @@ impl axum::response::IntoResponse for Problem {
     fn into_response(self) -> axum::response::Response {
         Problem::into_response(self)
     }
+}
+
+pub fn bad_request(detail: impl Display) -> Problem {
+    Problem::new(StatusCode::BAD_REQUEST, "bad_request", detail.to_string())
+}
+
+pub fn not_found(detail: impl Into<String>) -> Problem {
+    Problem::new(StatusCode::NOT_FOUND, "not_found", detail)
+}
+
+pub fn forbidden(detail: impl Into<String>) -> Problem {
+    Problem::new(StatusCode::FORBIDDEN, "forbidden", detail)
+}
+
+pub fn internal(error: impl Display) -> Problem {
+    tracing::error!("a request failed: {error}");
+    let status = StatusCode::INTERNAL_SERVER_ERROR;
+    Problem::new(status, "internal", error.to_string())
+}
+
+pub fn in_use(detail: impl Into<String>) -> Problem {
+    Problem::new(StatusCode::CONFLICT, "in_use", detail)
 }

@@ -4,7 +4,9 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 use std::time::Instant;
 
-use super::{Leg, Legs, Timings, TraceContext, TraceId};
+use menshen_runtime::timings::Timings;
+
+use crate::{Leg, Legs, TraceContext, TraceId};
 
 pub struct Trail {
     pub context: Cell<TraceContext>,

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::Body as _;
 
-use super::{Body, Pace};
+use crate::{Body, Pace};
 
 /// The peer no longer takes this stream.
 #[derive(Debug)]
@@ -83,7 +83,7 @@ pub fn send_body(
                             last.and_then(|frame| frame.ok()?.err()?.into_trailers().ok());
                         trailers
                             .iter_mut()
-                            .for_each(super::fields::remove_hop_by_hop);
+                            .for_each(crate::headers::remove_hop_by_hop);
                         sink.end(trailers)?;
                         (body, ended) = (Body::empty(), true);
                     }

@@ -9,7 +9,7 @@ use http_body::{Body as HttpBody, Frame, SizeHint};
 use proxy_config::Limits;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::{Body, Failure};
+use crate::{Body, Failure};
 
 /// A timer that costs nothing until something has to wait. A deadline that moves later, as most
 /// do with every request, is looked at only when the old one comes.

@@ -24,11 +24,6 @@ pub struct TraceContext {
 }
 
 impl TraceId {
-    /// The request's own id if it carries a valid `traceparent`, else a new one.
-    #[cfg(test)]
-    pub fn of(headers: &HeaderMap) -> Self {
-        TraceContext::of(headers, 0.0).id
-    }
 
     pub fn to_bytes(self) -> [u8; 16] {
         self.0.to_be_bytes()
@@ -168,7 +163,7 @@ mod tests {
             format!("00-{}-00f067aa0ba902b7-01", ID.to_uppercase()),
             format!("00-{ID}"),
         ] {
-            assert_ne!(TraceId::of(&headers(&invalid)).to_string(), ID, "{invalid}");
+            assert_ne!(TraceContext::of(&headers(&invalid), 0.0).id.to_string(), ID, "{invalid}");
         }
     }
 

@@ -7,8 +7,7 @@ use async_nats::connection::State;
 use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::{Client, ConnectOptions, RequestErrorKind};
 use bytes::Bytes;
-
-use crate::store::{CampusId, Digest};
+use menshen_access::{CampusId, Digest};
 
 pub const UP: &str = "MENSHEN_UP";
 pub const MODELS: &str = "MENSHEN_MODELS";

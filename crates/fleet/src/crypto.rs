@@ -4,16 +4,16 @@
 //! record is sealed for its whole campus, so it is signed too: one edge cannot speak to the others.
 
 use anyhow::{Context, Result, anyhow};
-use aws_lc_rs::agreement::{self, PrivateKey, X25519};
-use aws_lc_rs::hmac;
+use aws_lc_rs::agreement::{PrivateKey, X25519};
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+use aws_lc_rs::{agreement, hmac};
 use bytes::Bytes;
+use menshen_access::replica::{Record, Replica};
+use menshen_access::{CampusId, Digest};
+use menshen_store::{Db, Key, Store};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
-
-use crate::store::fleet::{Record, Replica};
-use crate::store::{CampusId, Db, Digest, Key, Store};
 
 const SIGNATURE: usize = 64;
 
@@ -124,8 +124,10 @@ pub fn receive(
 
 #[cfg(test)]
 mod tests {
+    use menshen_access::{RecordKind, RecordState};
+    use menshen_store::testing;
+
     use super::*;
-    use crate::store::{RecordKind, RecordState, testing};
 
     async fn secrets() -> Secrets {
         Secrets::of(&testing::open(|_| {}).1).await.unwrap()

@@ -4,37 +4,36 @@
 
 mod bus;
 pub mod centre;
+mod crypto;
 pub mod edge;
-mod seal;
-pub mod sites;
 pub mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use menshen_diagnostics::Telemetry;
+use menshen_gate_server::{Referred, Referrer};
+use menshen_net::tls::{Authority, Certificates};
+use menshen_people::Enroller;
+use menshen_people::migration::Migration;
+use menshen_proxy::Blueprint;
+use menshen_proxy::cache::Storage;
+use menshen_recognition::LiveSnapshot;
+use menshen_store::Store;
 use proxy_config::{Config, FleetRole};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 pub use self::centre::Centre;
 pub use self::edge::Edge;
-use crate::decide::LiveSnapshot;
-use crate::gates::{Referred, Referrer};
-use crate::net::tls::{Authority, Certificates};
-use crate::people::Enroller;
-use crate::people::migration::Migration;
-use crate::proxy::Blueprint;
-use crate::proxy::cache::Storage;
-use crate::store::Store;
-use crate::telemetry::Telemetry;
 
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// What either role works on.
 pub struct Parts {
     pub store: Store,
-    pub monitor: crate::gates::Monitor,
+    pub monitor: menshen_gate_server::Monitor,
     pub snapshot: LiveSnapshot,
     pub telemetry: Telemetry,
     pub cache: Arc<Storage>,
@@ -47,7 +46,7 @@ pub struct Parts {
 pub struct Running {
     pub blueprint: watch::Receiver<Arc<Blueprint>>,
     pub certificates: Arc<Certificates>,
-    pub adoptions: mpsc::Sender<sites::Adoption>,
+    pub adoptions: mpsc::Sender<menshen_proxy::managed_sites::Adoption>,
 }
 
 #[derive(Clone)]

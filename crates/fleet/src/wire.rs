@@ -6,16 +6,16 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use menshen_access::{CampusId, Digest, Faces, NodeId};
+use menshen_diagnostics::UsageLine;
+use menshen_gate_server::{Opinion, Referral};
+use menshen_metrics::Vitals;
+use menshen_net::tls::acme::Challenges;
+use menshen_people::GatePhoto;
+use menshen_people::migration::Choice;
+use menshen_proxy::cache::PurgeOrder;
+use menshen_store::fleet::{Inventory, Journal, KeptFrames, Mark, Rows, Tally};
 use serde::{Deserialize, Serialize};
-
-use crate::gates::{Opinion, Referral};
-use crate::net::tls::acme::Challenges;
-use crate::people::GatePhoto;
-use crate::people::migration::Choice;
-use crate::proxy::cache::PurgeOrder;
-use crate::store::fleet::{Inventory, Journal, KeptFrames, Mark, Rows, Tally};
-use crate::store::{CampusId, Digest, Faces, NodeId};
-use crate::telemetry::{UsageLine, Vitals};
 
 pub const PING_EVERY: Duration = Duration::from_secs(2);
 const TOKEN_PREFIX: &str = "msj_";
@@ -101,7 +101,7 @@ pub struct Ping {
     pub embedder: Choice,
     /// Why it lacks the centre's embedder, or a certificate.
     pub obstacle: Option<String>,
-    pub gates: Vec<(crate::store::GateKey, crate::gates::Health)>,
+    pub gates: Vec<(menshen_access::GateKey, menshen_gate_server::Health)>,
 }
 
 /// How an edge has fared with its present sites.
@@ -148,4 +148,9 @@ pub enum Load {
     Kept(Box<KeptFrames>),
     /// With the edge's first serial, so that joining again counts nothing twice.
     Usage(u32, Vec<UsageLine>),
+}
+
+/// Of the sites that a rollout gives.
+pub fn sites_digest(text: &str) -> Digest {
+    Digest::of([text.as_bytes()])
 }

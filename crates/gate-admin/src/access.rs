@@ -4,24 +4,26 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{
+    Decision, Direction, GateId, Moment, Passage, PersonId, Profile, Reason, ZoneId,
+};
+use menshen_admin::input::{JsonBody, Params, time};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::{bad_request, internal};
+use menshen_people::Reach;
+use menshen_store::local_time;
 use qrcode::QrCode;
 use qrcode::render::svg;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
-use super::gates::find_gate;
-use super::input::{Id, JsonBody, Params, time};
-use super::people::check_version;
-use super::problems::{bad_request, internal};
-use super::versions::IfMatch;
-use super::zones::find_zone;
-use super::{By, Shared, log};
-use crate::exchange::Problem;
-use crate::people::Reach;
-use crate::store::{
-    Decision, Direction, GateId, Moment, Passage, PersonId, Profile, Reason, ZoneId, local_time,
-};
+use crate::gates::find_gate;
+use crate::path_id::Id;
+use crate::people::check_version;
+use crate::versions::IfMatch;
+use crate::zones::find_zone;
+use crate::{By, Shared, log};
 
 const USUAL_CODE_LIFE: SignedDuration = SignedDuration::from_hours(24);
 const MAX_CODE_DAYS: i64 = 91;

@@ -9,19 +9,18 @@ use http::StatusCode;
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use jiff::Timestamp;
 use jiff::civil::Date;
+use menshen_access::{Person, PersonId, PersonKey};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::internal;
+use menshen_gate_server::Published;
+use menshen_people::Reach;
+use menshen_store::{Db, EventQuery, KeptAttempt, StoreError, local_time};
 use serde_json::{Value, json};
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
-use super::input::Id;
-use super::problems::internal;
-use super::{By, Shared, attempts, attendance, audit, people, phones};
-use crate::exchange::Problem;
-use crate::gates::Published;
-use crate::people::Reach;
-use crate::store::{
-    Db, EventQuery, KeptAttempt, Person, PersonId, PersonKey, StoreError, local_time,
-};
+use crate::path_id::Id;
+use crate::{By, Shared, attempts, attendance, audit, people, phones};
 
 const MAX_BYTES: usize = 256 << 20;
 const EVENTS_AT_ONCE: usize = 5000;
@@ -95,7 +94,7 @@ fn records(db: &Db, person: Person) -> Result<Files, StoreError> {
     record["learning_consented_at"] = json!(profile.learning_consented_at);
     record["former_cards"] = json!(profile.former_cards);
     record["last_roster"] = json!(profile.listing);
-    record["history"] = json!(super::history::of(&profile))["history"].take();
+    record["history"] = json!(crate::history::of(&profile))["history"].take();
     let mut closed = Vec::new();
     for month in db.months_naming(&profile.id)? {
         closed.extend(

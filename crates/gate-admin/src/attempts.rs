@@ -5,17 +5,16 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use http::StatusCode;
 use http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use menshen_access::{GateId, Grant, Purpose, Reason, ZoneId};
+use menshen_admin::input::Params;
+use menshen_exchange::Problem;
+use menshen_exchange::problem::{bad_request, not_found};
+use menshen_store::{CaptureNumber, Identity, KeptAttempt, Store, local_time};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::Params;
-use super::problems::{bad_request, not_found};
-use super::{By, Shared, log};
-use crate::exchange::Problem;
-use crate::store::{
-    CaptureNumber, GateId, Grant, Identity, KeptAttempt, Purpose, Reason, Store, ZoneId, local_time,
-};
+use crate::{By, Shared, log};
 
 type Segment = Result<Path<String>, axum::extract::rejection::PathRejection>;
 

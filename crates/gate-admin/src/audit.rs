@@ -4,16 +4,17 @@ use axum::Json;
 use axum::extract::State;
 use http::StatusCode;
 use jiff::Timestamp;
+use menshen_access::{Digest, PersonId};
+use menshen_admin::input::{Params, time};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::bad_request;
+use menshen_people::PeopleError;
+use menshen_store::{AuditEntry, Identity, Link, Name, Tampering, local_time};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::Shared;
-use super::input::{Params, time};
-use super::problems::bad_request;
-use crate::exchange::Problem;
-use crate::people::PeopleError;
-use crate::store::{AuditEntry, Digest, Identity, Link, Name, PersonId, Tampering, local_time};
+use crate::Shared;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]

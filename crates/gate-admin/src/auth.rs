@@ -6,12 +6,13 @@ use axum::response::{IntoResponse, Response};
 use http::header::{CACHE_CONTROL, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 use jiff::Timestamp;
+use menshen_access::{Grant, Role, ZoneId};
+use menshen_admin::Actor;
+use menshen_exchange::Problem;
+use menshen_exchange::problem::forbidden;
+use menshen_gate_server::auth::{Authenticator, Caller, Proof, SessionKey, Unauthorized};
 
-use super::problems::forbidden;
-use super::{Admin, Shared, browser};
-use crate::auth::{Authenticator, Caller, Proof, SessionKey, Unauthorized};
-use crate::exchange::Problem;
-use crate::store::{Grant, Role, ZoneId};
+use crate::{Admin, Shared, csrf};
 
 #[derive(Clone, Copy)]
 pub struct Allowed {
@@ -39,8 +40,8 @@ impl Allowed {
 
 pub async fn authenticate(State(admin): Shared, mut request: Request, next: Next) -> Response {
     let proof = Proof::of(&request);
-    let by = match (proof, browser::session_key(&request)) {
-        (Proof::None, Some(key)) => match browser::check_sender(&request) {
+    let by = match (proof, csrf::session_key(&request)) {
+        (Proof::None, Some(key)) => match csrf::check_sender(&request) {
             Ok(()) => session_holder(&admin, key).await,
             Err(problem) => Err(problem),
         },
@@ -51,6 +52,9 @@ pub async fn authenticate(State(admin): Shared, mut request: Request, next: Next
     };
     let mut response = match by {
         Ok(grant) => {
+            request
+                .extensions_mut()
+                .insert(Actor(grant.id.as_str().to_owned()));
             request.extensions_mut().insert(grant);
             next.run(request).await
         }
@@ -84,7 +88,7 @@ pub fn staff(caller: Result<Caller, Unauthorized>) -> Result<Grant, Problem> {
 
 pub async fn authorise(
     State(allowed): State<Allowed>,
-    axum::Extension(by): super::By,
+    axum::Extension(by): crate::By,
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
@@ -108,7 +112,11 @@ pub fn check_zone(by: &Grant, zone: &ZoneId) -> Result<(), Problem> {
 
 /// Metrics name keys and origins, so off loopback they need a token.
 pub fn may_scrape(auth: &Authenticator, request: &Request) -> Result<(), Problem> {
-    if request.extensions().get::<super::OverTls>().is_none() {
+    if request
+        .extensions()
+        .get::<menshen_admin::OverTls>()
+        .is_none()
+    {
         return Ok(());
     }
     let by = staff(auth.caller(Proof::of(request)))?;

@@ -1,6 +1,7 @@
 //! `/v1/backup`.
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 
 use axum::Extension;
 use axum::body::Body;
@@ -9,17 +10,17 @@ use axum::response::IntoResponse;
 use bytes::Bytes;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use menshen_diagnostics::HISTORY_FILE;
+use menshen_exchange::Problem;
+use menshen_exchange::problem::internal;
+use menshen_net::tls::AUTHORITY_FILES;
+use menshen_people::migration::EMBEDDERS_FOLDER;
+use menshen_runtime::token::OWNER_TOKEN_FILE;
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
-use super::problems::internal;
-use super::{By, Shared};
-use crate::auth::OWNER_TOKEN_FILE;
-use crate::exchange::Problem;
-use crate::net::tls::AUTHORITY_FILES;
-use crate::people::migration::EMBEDDERS_FOLDER;
-use crate::telemetry::HISTORY_FILE;
+use crate::{By, Shared};
 
 struct Pipe(mpsc::Sender<io::Result<Bytes>>);
 

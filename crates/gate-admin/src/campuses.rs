@@ -4,21 +4,21 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
+use menshen_access::{CampusId, Dated, Faces, Period, nullable};
+use menshen_admin::input::{JsonBody, Params};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::{bad_request, in_use};
+use menshen_fleet::centre::nats_name;
+use menshen_spreadsheet::Encoding;
+use menshen_store::fleet::Campus;
+use menshen_store::{CampusSettings, Db, StoreError, named_time_zone};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::attendance::dating::{Dating, Noted, refuse_if_any};
-use super::input::{Id, JsonBody, Params};
-use super::problems::{bad_request, in_use};
-use super::{By, Shared, log};
-use crate::exchange::Problem;
-use crate::fleet::centre::nats_name;
-use crate::sheet::Encoding;
-use crate::store::fleet::Campus;
-use crate::store::{
-    CampusId, CampusSettings, Dated, Db, Faces, Period, StoreError, named_time_zone, nullable,
-};
+use crate::attendance::effective_dates::{Dating, Noted, refuse_if_any};
+use crate::path_id::Id;
+use crate::{By, Shared, log};
 
 /// Fields left out keep their values.
 #[derive(Deserialize, ToSchema)]
@@ -113,7 +113,7 @@ pub async fn put(
             .map(|it| it.try_map(|name| named_time_zone(name)))
             .transpose()?
         {
-            let adopt = move |rules: &mut crate::attendance::Rulebook| {
+            let adopt = move |rules: &mut menshen_attendance::Rulebook| {
                 drop(rules.time_zones.insert(new.id.clone(), zones.clone()))
             };
             refuse_if_any(admin.alterations(from, adopt).await?)?;

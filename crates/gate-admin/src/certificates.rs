@@ -4,16 +4,17 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{Certified, Digest, Gate, GateId, Grant};
+use menshen_admin::input::Params;
+use menshen_exchange::Problem;
+use menshen_exchange::problem::{bad_request, internal};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
-use super::gates::find_gate;
-use super::input::{Id, Params};
-use super::problems::{bad_request, internal};
-use super::{Admin, By, Shared, log};
-use crate::exchange::Problem;
-use crate::store::{Certified, Digest, Gate, GateId, Grant};
+use crate::gates::find_gate;
+use crate::path_id::Id;
+use crate::{Admin, By, Shared, log};
 
 const DAYS: u16 = 365;
 const MAX_DAYS: u16 = 3650;

@@ -4,13 +4,13 @@ use axum::Router;
 use axum::extract::{Path, Request};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use console_files::{FILES, HAS_LIBRARIES, IMPORT_MAP_HASH, VERSION};
 use http::StatusCode;
 use http::header::*;
+use menshen_console::{FILES, HAS_LIBRARIES, IMPORT_MAP_HASH, VERSION};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::not_found;
 
-use super::browser::check_host;
-use super::problems::not_found;
-use crate::exchange::Problem;
+use crate::csrf::check_host;
 
 pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let named = async |Path(name): Path<String>, request| file(&name, &request);

@@ -5,16 +5,12 @@ use std::net::IpAddr;
 use axum::extract::Request;
 use http::header::{COOKIE, HOST, ORIGIN};
 use http::uri::Authority;
-
-use super::problems::forbidden;
-use crate::auth::SessionKey;
-use crate::exchange::Problem;
+use menshen_admin::OverTls;
+use menshen_exchange::Problem;
+use menshen_exchange::problem::forbidden;
+use menshen_gate_server::auth::SessionKey;
 
 const CSRF_HEADER: &str = "x-csrf-token";
-
-/// The extension of a request that came over TLS.
-#[derive(Clone, Copy)]
-pub struct OverTls;
 
 fn text<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
     Some(request.headers().get(name)?.to_str().unwrap_or_default())

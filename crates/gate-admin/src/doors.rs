@@ -4,16 +4,17 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{Door, Gate, GateId};
+use menshen_admin::input::JsonBody;
+use menshen_exchange::Problem;
+use menshen_exchange::problem::bad_request;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::gates::{Shown, find_gate};
-use super::input::{Id, JsonBody};
-use super::problems::bad_request;
-use super::{By, Shared, log};
-use crate::exchange::Problem;
-use crate::store::{Door, Gate, GateId};
+use crate::gates::{Shown, find_gate};
+use crate::path_id::Id;
+use crate::{By, Shared, log};
 
 const MAX_HOLD_MINUTES: u16 = 24 * 60;
 

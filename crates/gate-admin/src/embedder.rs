@@ -3,18 +3,19 @@
 use axum::extract::{Request, State};
 use axum::{Extension, Json};
 use http::StatusCode;
+use menshen_access::Grant;
+use menshen_admin::input::{JsonBody, Params, read};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::{internal, not_found};
+use menshen_fleet::Fleet;
+use menshen_people::migration::{Choice, MAX_FILE, Plan, Progress, Uploaded, hash};
+use menshen_store::StoreError;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::task::spawn_blocking;
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{JsonBody, Params, read};
-use super::problems::{internal, not_found};
-use super::{Admin, By, Shared, log};
-use crate::exchange::Problem;
-use crate::fleet::Fleet;
-use crate::people::migration::{Choice, MAX_FILE, Plan, Progress, Uploaded, hash};
-use crate::store::{Grant, StoreError};
+use crate::{Admin, By, Shared, log};
 
 #[derive(Serialize, ToSchema)]
 pub struct Embedders {

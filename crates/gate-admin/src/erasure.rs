@@ -4,18 +4,19 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use jiff::Timestamp;
 use jiff::civil::Date;
+use menshen_access::{ErasureCause, Month, Person, PersonId, home_campus};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::bad_request;
+use menshen_people::{PeopleError, Reach};
+use menshen_store::{Db, Receipt, StoreError};
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::input::Id;
-use super::people::check_version;
-use super::problems::bad_request;
-use super::versions::IfMatch;
-use super::{By, Shared, log};
-use crate::exchange::Problem;
-use crate::people::{PeopleError, Reach};
-use crate::store::{Db, ErasureCause, Month, Person, PersonId, Receipt, StoreError, home_campus};
+use crate::path_id::Id;
+use crate::people::check_version;
+use crate::versions::IfMatch;
+use crate::{By, Shared, log};
 
 #[derive(Serialize, ToSchema)]
 pub struct HoursAtStake {

@@ -11,18 +11,19 @@ use futures_util::StreamExt;
 use http::{HeaderMap, Uri};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{Decision, GateId, PersonId, ZoneId};
+use menshen_admin::input::{Params, page_size, time};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::bad_request;
+use menshen_gate_server::Published;
+use menshen_gate_server::auth::{Caller, Ticket};
+use menshen_people::Reach;
+use menshen_store::EventQuery;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::guard::check_zone;
-use super::input::{Params, page_size, time};
-use super::problems::bad_request;
-use super::{By, Shared};
-use crate::auth::{Caller, Ticket};
-use crate::exchange::Problem;
-use crate::gates::Published;
-use crate::people::Reach;
-use crate::store::{Decision, EventQuery, GateId, PersonId, ZoneId};
+use crate::auth::check_zone;
+use crate::{By, Shared};
 
 /// Follow decisions, as server-sent events whose data is an Event
 #[utoipa::path(get, path = "/v1/events",

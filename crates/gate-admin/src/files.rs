@@ -2,13 +2,12 @@
 
 use axum::response::{IntoResponse, Response};
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::internal;
+use menshen_spreadsheet::Sheet;
+use menshen_store::Store;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-
-use super::problems::internal;
-use crate::exchange::Problem;
-use crate::sheet::{self, Sheet};
-use crate::store::Store;
 
 const XLSX: &str = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
 
@@ -31,8 +30,8 @@ impl Format {
         let write = move || {
             let mut sheets = sheets(&content);
             match self {
-                Self::Csv => sheet::csv(sheets.remove(0)).map_err(internal),
-                Self::Xlsx => sheet::xlsx(sheets, &scratch).map_err(internal),
+                Self::Csv => menshen_spreadsheet::csv(sheets.remove(0)).map_err(internal),
+                Self::Xlsx => menshen_spreadsheet::xlsx(sheets, &scratch).map_err(internal),
             }
         };
         let file = tokio::task::spawn_blocking(write)

@@ -6,24 +6,25 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::Timestamp;
+use menshen_access::{
+    Direction, Gate, GateId, GateKey, Grant, Purpose, Region, Right, ZoneId, nullable,
+};
+use menshen_admin::input::JsonBody;
+use menshen_exchange::Problem;
+use menshen_exchange::problem::{bad_request, not_found};
+use menshen_gate_protocol::wire::DoorState;
+use menshen_gate_server::{Health, OrderState};
+use menshen_runtime::token::Token;
+use menshen_store::{Db, Name, random};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::guard::check_zone;
-use super::input::{Id, JsonBody};
-use super::problems::{bad_request, not_found};
-use super::versions::{IfMatch, Tagged, version};
-use super::zones::lacks_direction;
-use super::{By, Shared, log};
-use crate::auth::Token;
-use crate::client::wire::DoorState;
-use crate::exchange::Problem;
-use crate::gates::{Health, OrderState};
-use crate::store::{
-    Db, Direction, Gate, GateId, GateKey, Grant, Name, Purpose, Region, Right, ZoneId, nullable,
-    random,
-};
+use crate::auth::check_zone;
+use crate::path_id::Id;
+use crate::versions::{IfMatch, Tagged, version};
+use crate::zones::lacks_direction;
+use crate::{By, Shared, log};
 
 /// Fields left out keep their values, or in a new gate have their defaults.
 #[derive(Deserialize, ToSchema)]
@@ -137,7 +138,7 @@ fn version_of(gate: &Gate) -> String {
     })
 }
 
-fn with_health(admin: &super::Admin, gate: Gate) -> Shown {
+fn with_health(admin: &crate::Admin, gate: Gate) -> Shown {
     let health = admin.monitor.of(gate.key);
     Shown {
         door: health
@@ -196,15 +197,21 @@ pub async fn add(
     JsonBody(mut new): JsonBody<GateUpdate>,
 ) -> Result<(StatusCode, Json<Shown>), Problem> {
     let id = (new.id.take()).ok_or_else(|| bad_request("a gate needs an \"id\""))?;
-    if id.as_str().starts_with(crate::store::PHONE_PREFIX) || id.as_str() == crate::store::ANY_PHONE
+    if id.as_str().starts_with(menshen_access::PHONE_PREFIX)
+        || id.as_str() == menshen_access::ANY_PHONE
     {
         return Err(bad_request(
             "\"phone\" and ids that start with \"phone-\" are for phones",
         ));
     }
     let id = admin.store.read_bulk(move |db| id.as_stored(db)).await?;
-    let token = Token::generate()?;
-    let gate = Gate::new(GateKey(random()?), id, token.hash(), Timestamp::now());
+    let token = Token::generate();
+    let gate = Gate::new(
+        GateKey(random()?),
+        id,
+        Digest::of_token(token.reveal()),
+        Timestamp::now(),
+    );
     let mut reply = admin
         .store
         .write(move |db| new.save(db, &by, "gate.add", gate))

@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
+use menshen_access::{GroupId, ShiftRecord};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::in_use;
+use menshen_store::Db;
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::input::Id;
-use super::problems::in_use;
-use super::{By, Shared, created_or_ok, log};
-use crate::exchange::Problem;
-use crate::store::{Db, GroupId, ShiftRecord};
+use crate::path_id::Id;
+use crate::{By, Shared, created_or_ok, log};
 
 #[derive(Serialize, ToSchema)]
 pub struct Groups {
@@ -91,7 +92,7 @@ pub async fn delete(
             .filter(|it| it.groups.contains(&id) || it.group_schedules.contains_key(&id));
         let (records, today) = (
             db.rules::<ShiftRecord>()?,
-            super::attendance::dating::today(db)?,
+            crate::attendance::effective_dates::today(db)?,
         );
         let shifts = (records.iter().flat_map(|it| it.since(today)))
             .map(|(_, it)| it)

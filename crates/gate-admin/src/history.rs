@@ -5,17 +5,18 @@ use std::collections::BTreeSet;
 use axum::extract::State;
 use axum::{Extension, Json};
 use jiff::civil::Date;
+use menshen_access::{CampusId, DatedFields, GroupId, Moment, PersonId, Profile, RuleId};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::bad_request;
+use menshen_people::timesheets::Reporter;
+use menshen_people::{PersonUpdate, Plan, Reach};
+use menshen_store::Db;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::attendance::dating::{Dating, count, refuse_if_any};
-use super::input::Id;
-use super::problems::bad_request;
-use super::{By, Shared};
-use crate::attendance::Reporter;
-use crate::exchange::Problem;
-use crate::people::{PersonUpdate, Plan, Reach};
-use crate::store::{CampusId, DatedFields, Db, GroupId, Moment, PersonId, Profile, RuleId};
+use crate::attendance::effective_dates::{Dating, count, refuse_if_any};
+use crate::path_id::Id;
+use crate::{By, Shared};
 
 #[derive(Serialize, ToSchema)]
 pub struct Placement {

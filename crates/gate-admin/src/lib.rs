@@ -1,37 +1,34 @@
-//! The admin API. `routes.rs` lists every route with the roles that may call it.
+//! The admin API for people, gates, attendance and the fleet, and the console that uses it.
+//! `routes.rs` lists every route with the roles that may call it.
 
 mod access;
 mod archive;
 mod attempts;
 mod attendance;
 mod audit;
+mod auth;
 mod backup;
-mod browser;
 mod campuses;
 mod certificates;
-mod changes;
 mod console;
+mod csrf;
 mod doors;
 mod embedder;
 mod erasure;
 mod events;
-mod explain;
 mod files;
 mod gates;
 mod groups;
-mod guard;
 mod history;
-mod input;
+mod hooks;
 mod nodes;
 mod openapi;
+mod path_id;
 mod people;
 mod phones;
 mod photos;
-mod problems;
-mod purge;
 mod reads;
 mod recognition;
-mod reports;
 mod rollout;
 mod roster;
 mod routes;
@@ -48,23 +45,23 @@ use axum::extract::State;
 use axum::routing::get;
 use axum::{Extension, Json, Router, middleware};
 use http::StatusCode;
+use menshen_access::{Grant, PersonKey};
+use menshen_admin::{NodeAdmin, NodeHandles, wrong_method};
+use menshen_diagnostics::Telemetry;
+use menshen_exchange::Problem;
+use menshen_fleet::{Centre, Fleet};
+use menshen_gate_server::Feed;
+use menshen_gate_server::auth::Authenticator;
+use menshen_net::tls::Authority;
+use menshen_people::Enroller;
+use menshen_people::migration::Migration;
+use menshen_proxy::Explainer;
+use menshen_proxy::cache::Storage;
+use menshen_store::{Db, Deed, Store, StoreError};
 use serde_json::Value;
 use tokio::sync::{Semaphore, mpsc};
 
-pub use self::browser::OverTls;
-pub use self::changes::{Order, Reloaded, Upgraded};
-pub use self::guard::may_scrape;
-use crate::auth::Authenticator;
-use crate::exchange::Problem;
-use crate::fleet::{Centre, Fleet};
-use crate::gates::Feed;
-use crate::net::tls::Authority;
-use crate::people::Enroller;
-use crate::people::migration::Migration;
-use crate::proxy::Explainer;
-use crate::proxy::cache::Storage;
-use crate::store::{Db, Deed, Grant, PersonKey, Store, StoreError};
-use crate::telemetry::Telemetry;
+pub use self::auth::may_scrape;
 
 /// Photos held in memory at once. Further uploads wait unread.
 const UPLOADS: usize = 8;
@@ -74,18 +71,15 @@ pub struct Parts {
     pub store: Store,
     pub enroller: Arc<Enroller>,
     /// `None` on a node that needs no models.
-    pub recognizer: Option<crate::decide::RecognizerSlot>,
-    pub snapshot: crate::decide::LiveSnapshot,
+    pub recognizer: Option<menshen_recognition::RecognizerSlot>,
+    pub snapshot: menshen_recognition::LiveSnapshot,
     pub feed: Feed,
-    pub cache: Arc<Storage>,
-    pub explainer: Explainer,
-    pub telemetry: Telemetry,
+    pub node: NodeHandles,
     pub auth: Authenticator,
     pub fleet: Fleet,
-    pub monitor: crate::gates::Monitor,
+    pub monitor: menshen_gate_server::Monitor,
     pub migration: Arc<Migration>,
     pub authority: Arc<Authority>,
-    pub orders: mpsc::Sender<Order>,
 }
 
 struct Admin {
@@ -117,19 +111,20 @@ pub fn routes(parts: Parts) -> Router {
         reads: Default::default(),
         backups: Arc::new(Semaphore::new(1)),
     });
-    let wrong_method = async || {
-        let detail = "this route does not take that method; see the Allow header";
-        Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
-    };
-    let describe = async || {
+    let node = Arc::new(NodeAdmin {
+        node: admin.node.clone(),
+        hooks: admin.clone(),
+    });
+    let all = routes::all(&node);
+    let describe = async move || {
         Json(openapi::document(
-            routes::all().merge(routes::public()).into_openapi(),
+            routes::all(&node).merge(routes::public()).into_openapi(),
         ))
     };
-    let guard = middleware::from_fn_with_state(admin.clone(), guard::authenticate);
-    Router::from(routes::all())
+    let guard = middleware::from_fn_with_state(admin.clone(), auth::authenticate);
+    Router::from(all)
         .method_not_allowed_fallback(wrong_method)
-        .fallback(async || problems::not_found("the admin API has no such route"))
+        .fallback(async || menshen_exchange::problem::not_found("the admin API has no such route"))
         .layer(guard)
         .merge(Router::from(routes::public()))
         .merge(console::routes())

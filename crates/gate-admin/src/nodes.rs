@@ -4,18 +4,20 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{CampusId, NodeId, RecordKind, RecordState};
+use menshen_admin::input::{JsonBody, Params, page_size};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::{bad_request, internal, not_found};
+use menshen_fleet::Centre;
+use menshen_fleet::centre::{NodeState, Sighting};
+use menshen_store::fleet::Member;
+use menshen_store::{Db, StoreError, local_time, random};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{Id, JsonBody, Params, page_size};
-use super::problems::{bad_request, internal, not_found};
-use super::{By, Shared, log};
-use crate::exchange::Problem;
-use crate::fleet::Centre;
-use crate::fleet::centre::{NodeState, Sighting};
-use crate::store::fleet::Member;
-use crate::store::{CampusId, Db, NodeId, RecordKind, RecordState, StoreError, local_time, random};
+use crate::path_id::Id;
+use crate::{By, Shared, log};
 
 const TOKEN_LIFE: SignedDuration = SignedDuration::from_hours(24);
 const MAX_NODES: usize = 10_000;
@@ -70,7 +72,7 @@ fn show(centre: &Centre, member: Member, last_purge: i64) -> Node {
         unarchived_events: ping.map(|it| it.unarchived),
         has_purged: ping.map(|it| it.purged >= last_purge),
         version: ping.map(|it| it.version.clone()),
-        sites: ping.and_then(|it| it.sites).map(super::rollout::name),
+        sites: ping.and_then(|it| it.sites).map(crate::rollout::name),
         embedder: ping.and_then(|it| Some(it.embedder.as_ref()?.sha256.clone())),
         problem: ping.and_then(|it| {
             it.refused_sites
@@ -129,7 +131,10 @@ pub async fn add(
         )));
     }
     let added = admin.store.write(move |db| {
-        let (members, id) = (db.members()?, crate::store::Name::as_stored(&order.id, db)?);
+        let (members, id) = (
+            db.members()?,
+            menshen_store::Name::as_stored(&order.id, db)?,
+        );
         let (campus, _) = db
             .campus_names()?
             .begin(&order.campus.unwrap_or_default())?;
@@ -201,7 +206,7 @@ pub async fn revoke(
             .into_iter()
             .find(|it| it.id == id && !it.revoked);
         let member = member.ok_or_else(|| not_found(format!("there is no edge {id}")))?;
-        let is_pinned = db.campus_or_new(&member.campus)?.faces == crate::store::Faces::Pinned;
+        let is_pinned = db.campus_or_new(&member.campus)?.faces == menshen_access::Faces::Pinned;
         if is_pinned && member.public_key.is_some() && erase_faces != Some(true) {
             let detail = format!("{id} has the only copy of its faces, and would erase them; to go on, add --erase-faces, or ?erase_faces=true");
             return Err(Problem::new(StatusCode::CONFLICT, "campus_pinned", detail));

@@ -1,5 +1,7 @@
 //! The parts of the OpenAPI document that are the same for every route.
 
+use menshen_access::Role;
+use menshen_text::dates::DateOrder;
 use serde_json::json;
 use utoipa::openapi::extensions::Extensions;
 use utoipa::openapi::path::{ParameterBuilder, ParameterIn, Paths};
@@ -7,10 +9,8 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{Content, OpenApi, Ref, Required, ResponseBuilder};
 use utoipa::{PartialSchema, ToSchema};
 
-use super::files::Format;
-use super::guard::Allowed;
-use crate::dates::DateOrder;
-use crate::store::Role;
+use crate::auth::Allowed;
+use crate::files::Format;
 
 const TOKEN: &str = "token";
 
@@ -38,7 +38,7 @@ pub fn document(admin: OpenApi) -> OpenApi {
     let frame = <Frame as utoipa::OpenApi>::openapi();
     let mut all = frame
         .merge_from(admin)
-        .merge_from(crate::gates::documented());
+        .merge_from(menshen_gate_server::documented());
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     (all.components.get_or_insert_default()).add_security_scheme(TOKEN, bearer);
     all.security = Some(vec![SecurityRequirement::new(TOKEN, [""; 0])]);

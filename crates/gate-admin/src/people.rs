@@ -6,19 +6,21 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::Timestamp;
+use menshen_access::{
+    CampusId, Card, Grant, GroupId, Moment, Person, PersonId, Profile, RuleId, Status, ZoneId,
+};
+use menshen_admin::input::{JsonBody, Params, page_size};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::in_use;
+use menshen_people::{Invitation, PersonUpdate, Plan, Reach};
+use menshen_store::{Db, LearnedPhoto, PeopleCursor, StoreError};
+use menshen_text::letters;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{Id, JsonBody, Params, page_size};
-use super::problems::in_use;
-use super::versions::{IfMatch, Tagged, version_of_person};
-use super::{Admin, By, Shared, created_or_ok};
-use crate::exchange::Problem;
-use crate::people::{Invitation, PersonUpdate, Plan, Reach};
-use crate::store::{
-    CampusId, Card, Db, Grant, GroupId, LearnedPhoto, Moment, PeopleCursor, Person, PersonId,
-    Profile, RuleId, Status, StoreError, ZoneId, letters,
-};
+use crate::path_id::Id;
+use crate::versions::{IfMatch, Tagged, version_of_person};
+use crate::{Admin, By, Shared, created_or_ok};
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Person)]
@@ -238,14 +240,14 @@ pub async fn put(
         let mut notices = plan.resolve_names(db)?;
         plan.check(db, &Reach::of(db, &by)?, |_, _| Ok(false))?;
         if only_new == Some(true) && plan.old.is_some() {
-            return Err(crate::people::PeopleError::Exists(id).into());
+            return Err(menshen_people::PeopleError::Exists(id).into());
         }
-        let dating = super::attendance::dating::Dating {
+        let dating = crate::attendance::effective_dates::Dating {
             from,
             until,
             confirm,
         };
-        notices.extend(super::history::date(db, &mut plan, &update, dating)?);
+        notices.extend(crate::history::date(db, &mut plan, &update, dating)?);
         let status = created_or_ok(plan.old.is_none());
         let shown = show(db, plan.commit(db, &by.id)?)?;
         Ok((status, Json(Shown { notices, ..shown })))

@@ -5,21 +5,22 @@ use axum::{Extension, Json};
 use http::StatusCode;
 use ipnet::IpNet;
 use jiff::Timestamp;
+use menshen_access::{
+    Gate, GateId, GateKey, PHONE_PREFIX, PersonId, PersonKey, Phone, Purpose, Right, ZoneId,
+};
+use menshen_admin::input::{JsonBody, Params};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::{bad_request, internal, not_found};
+use menshen_people::Reach;
+use menshen_runtime::token::Token;
+use menshen_store::{Db, Identity, StoreError, random};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{Id, JsonBody, Params};
-use super::problems::{bad_request, internal, not_found};
-use super::zones::find_zone;
-use super::{By, Shared, log};
-use crate::auth::Token;
-use crate::exchange::Problem;
-use crate::people::Reach;
-use crate::store::{
-    Db, Gate, GateId, GateKey, Identity, PHONE_PREFIX, PersonId, PersonKey, Phone, Purpose, Right,
-    StoreError, ZoneId, random,
-};
+use crate::path_id::Id;
+use crate::zones::find_zone;
+use crate::{By, Shared, log};
 
 const MAX_NETWORKS: usize = 64;
 
@@ -128,11 +129,11 @@ pub async fn add(
             "hold a phone to the site with --networks or --needs-door-code, or else let it punch from anywhere with --remote",
         ));
     }
-    let (token, key) = (Token::generate()?, GateKey(random()?));
+    let (token, key) = (Token::generate(), GateKey(random()?));
     let id = format!("{PHONE_PREFIX}{}", hex::encode(&key.0[..6]))
         .parse()
         .map_err(internal)?;
-    let gate = Gate::new(key, id, token.hash(), Timestamp::now());
+    let gate = Gate::new(key, id, Digest::of_token(token.reveal()), Timestamp::now());
     let added = admin.store.write(move |db| {
         let (person, zone) = (
             Reach::of(db, &by)?.to_change(db, &order.person)?,

@@ -3,17 +3,20 @@
 use axum::extract::{Request, State};
 use axum::{Extension, Json};
 use http::StatusCode;
+use menshen_access::{Faces, Grant, Person, PersonId, Reason};
+use menshen_admin::input;
+use menshen_admin::input::Params;
+use menshen_exchange::Problem;
+use menshen_people::{Placing, Reach};
+use menshen_store::{Db, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{self, Id, Params};
-use super::people::{Shown, check_version, show};
-use super::versions::IfMatch;
-use super::{Admin, By, Shared, log};
-use crate::exchange::Problem;
-use crate::people::{Placing, Reach};
-use crate::store::{Db, Faces, Grant, Person, PersonId, Reason, StoreError};
+use crate::path_id::Id;
+use crate::people::{Shown, check_version, show};
+use crate::versions::IfMatch;
+use crate::{Admin, By, Shared, log};
 
 const PHOTO: &str = "a photo (recognition.enrolment_image_size)";
 

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use menshen_access::{Grant, TokenId};
+use menshen_store::StoreError;
 use serde_json::json;
 
-use super::Admin;
-use crate::store::{Grant, StoreError, TokenId};
+use crate::Admin;
 
 /// One entry stands for a token's reads of one kind for this long: its further pages, and a console's refreshes.
 const COVERS: Duration = Duration::from_secs(60);

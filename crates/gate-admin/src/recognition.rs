@@ -2,15 +2,16 @@
 
 use axum::Json;
 use axum::extract::State;
+use menshen_access::{CampusId, FalseAcceptTarget, Score, ZoneId};
+use menshen_diagnostics::Finding;
+use menshen_exchange::Problem;
+use menshen_exchange::problem::internal;
+use menshen_recognition::FalseAccepts;
+use menshen_store::{Identity, StoreError};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::problems::internal;
-use super::{Admin, Shared};
-use crate::decide::FalseAccepts;
-use crate::exchange::Problem;
-use crate::store::{CampusId, FalseAcceptTarget, Identity, Score, StoreError, ZoneId};
-use crate::telemetry::Finding;
+use crate::{Admin, Shared};
 
 const PAIRS_LISTED: usize = 200;
 /// A threshold that is this much over the model's own refuses noticeably more.

@@ -5,17 +5,18 @@ use std::time::Duration;
 use axum::extract::{Request, State};
 use axum::{Extension, Json};
 use http::StatusCode;
+use menshen_access::{CampusId, Digest, NodeId};
+use menshen_admin::input::{Params, read};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::{bad_request, not_found};
+use menshen_fleet::centre::{Rollout, RolloutState, Stage, Terms};
+use menshen_store::{Db, local_time};
 use proxy_config::{Config, ConfigError};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{Params, read};
-use super::problems::{bad_request, not_found};
-use super::{By, Shared, log};
-use crate::exchange::Problem;
-use crate::fleet::centre::{Rollout, RolloutState, Stage, Terms};
-use crate::store::{CampusId, Db, Digest, NodeId, local_time};
+use crate::{By, Shared, log};
 
 /// It fits one message of NATS's default size.
 const MAX_SITES: usize = 900 << 10;

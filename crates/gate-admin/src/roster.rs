@@ -4,19 +4,22 @@ use axum::extract::{Request, State};
 use axum::response::Response;
 use axum::{Extension, Json};
 use http::StatusCode;
+use menshen_access::CampusId;
+use menshen_admin::input;
+use menshen_admin::input::Params;
+use menshen_exchange::Problem;
+use menshen_exchange::problem::{bad_request, internal};
+use menshen_people::roster;
+use menshen_people::roster::{Reading, Report, Roster, Terms};
+use menshen_spreadsheet::{Encoding, Encodings};
+use menshen_store::Db;
+use menshen_text::dates::DateOrder;
 use serde::Deserialize;
 use serde_json::json;
 use utoipa::IntoParams;
 
-use super::files::Format;
-use super::input::{self, Params};
-use super::problems::{bad_request, internal};
-use super::{By, Shared};
-use crate::dates::DateOrder;
-use crate::exchange::Problem;
-use crate::people::roster::{self, Reading, Report, Roster, Terms};
-use crate::sheet::{self, Encoding, Encodings};
-use crate::store::{CampusId, Db};
+use crate::files::Format;
+use crate::{By, Shared};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -53,7 +56,7 @@ pub async fn import(
     request: Request,
 ) -> Result<Json<Report>, Problem> {
     let _turn = admin.sheets.acquire().await;
-    let file = input::read(request, sheet::MAX_BYTES, "a roster").await?;
+    let file = input::read(request, menshen_spreadsheet::MAX_BYTES, "a roster").await?;
     let named = options.campus.unwrap_or_default();
     let campus =
         move |db: &Db| Ok::<_, Problem>(db.campus_settings(&db.campus_names()?.existing(&named)?)?);

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use axum::middleware::from_fn_with_state;
+use menshen_access::Role::{Auditor, Enroller, Operator, Subscriber};
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
 
-use super::guard::{Allowed, authorise};
 use super::*;
-use crate::store::Role::{Auditor, Enroller, Operator, Subscriber};
+use crate::auth::{Allowed, authorise};
 
 const ANYONE: Allowed = Allowed::to(&[Operator, Enroller, Auditor, Subscriber]);
 const VIEW: Allowed = Allowed::to(&[Operator, Enroller, Auditor]);
@@ -26,8 +26,12 @@ pub fn public() -> OpenApiRouter<Arc<Admin>> {
     OpenApiRouter::new().routes((schemas, paths, methods))
 }
 
-pub fn all() -> OpenApiRouter<Arc<Admin>> {
-    OpenApiRouter::new()
+pub fn all(node: &Arc<NodeAdmin>) -> OpenApiRouter<Arc<Admin>> {
+    let of_every_node = group(REVIEW.node_wide(), menshen_admin::report_routes())
+        .merge(group(OPERATE.node_wide(), menshen_admin::operator_routes()))
+        .merge(group(OWN, menshen_admin::owner_routes()));
+    of_every_node
+        .with_state(node.clone())
         .merge(group(
             ANYONE,
             [
@@ -95,12 +99,6 @@ pub fn all() -> OpenApiRouter<Arc<Admin>> {
             REVIEW.node_wide(),
             [
                 routes!(erasure::receipts),
-                routes!(reports::usage),
-                routes!(reports::stages),
-                routes!(reports::timeline),
-                routes!(reports::traces),
-                routes!(reports::trace),
-                routes!(reports::doctor),
                 routes!(recognition::get),
                 routes!(safeguards::clock),
                 routes!(safeguards::retention),
@@ -153,9 +151,6 @@ pub fn all() -> OpenApiRouter<Arc<Admin>> {
                 routes!(attendance::shifts::delete),
                 routes!(attendance::months::close),
                 routes!(attendance::months::reopen),
-                routes!(purge::post),
-                routes!(explain::post),
-                routes!(changes::reload),
             ],
         ))
         .merge(group(
@@ -174,7 +169,6 @@ pub fn all() -> OpenApiRouter<Arc<Admin>> {
                 routes!(tokens::revoke),
                 routes!(backup::download),
                 routes!(safeguards::confirm_retention),
-                routes!(changes::upgrade),
                 routes!(nodes::add),
                 routes!(nodes::revoke),
                 routes!(campuses::put),
@@ -187,10 +181,10 @@ pub fn all() -> OpenApiRouter<Arc<Admin>> {
         ))
 }
 
-fn group<const N: usize>(
+fn group<S: Clone + Send + Sync + 'static, const N: usize>(
     allowed: Allowed,
-    routes: [UtoipaMethodRouter<Arc<Admin>>; N],
-) -> OpenApiRouter<Arc<Admin>> {
+    routes: [UtoipaMethodRouter<S>; N],
+) -> OpenApiRouter<S> {
     let add = |router: OpenApiRouter<_>, (schemas, mut paths, methods): UtoipaMethodRouter<_>| {
         openapi::complete(&mut paths, allowed);
         let guarded = methods.route_layer(from_fn_with_state(allowed, authorise));

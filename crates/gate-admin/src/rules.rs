@@ -5,16 +5,18 @@ use std::collections::BTreeMap;
 use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
+use menshen_access::{Calendar, Grant, RuleId, Schedule, ShiftRecord};
+use menshen_admin::input::{JsonBody, overlay};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::{bad_request, in_use, not_found};
+use menshen_store::{Db, Rule, Store};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use super::input::{Id, JsonBody, overlay};
-use super::problems::{bad_request, in_use, not_found};
-use super::versions::{IfMatch, Tagged, version};
-use super::{By, Shared, created_or_ok, log};
-use crate::exchange::Problem;
-use crate::store::{Calendar, Db, Grant, Rule, RuleId, Schedule, ShiftRecord, Store};
+use crate::path_id::Id;
+use crate::versions::{IfMatch, Tagged, version};
+use crate::{By, Shared, created_or_ok, log};
 
 const MAX_RULES: usize = 1000;
 const MAX_HOURS: usize = 64;

@@ -4,14 +4,14 @@
 use axum::extract::State;
 use axum::{Extension, Json};
 use jiff::Timestamp;
+use menshen_diagnostics::Finding;
+use menshen_exchange::Problem;
+use menshen_store::{Db, Shortening, Store, StoreError, describe_step, local_time};
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::{Admin, By, Shared, log};
-use crate::exchange::Problem;
-use crate::store::{Db, Shortening, Store, StoreError, describe_step, local_time};
-use crate::telemetry::Finding;
+use crate::{Admin, By, Shared, log};
 
 #[derive(Serialize, ToSchema)]
 pub struct Clock {
@@ -131,7 +131,7 @@ fn idle_rules(db: &Db) -> Result<Vec<Finding>, StoreError> {
         let unknown = named.filter_map(|group| Some(groups.existing(group).err()?.to_string()));
         let undirected = gates
             .iter()
-            .filter_map(|gate| super::zones::lacks_direction(&zone, gate));
+            .filter_map(|gate| crate::zones::lacks_direction(&zone, gate));
         found.extend(unknown.chain(undirected).map(|detail| {
             finding(
                 "rule_has_no_effect",

@@ -6,17 +6,18 @@ use axum::{Extension, Json};
 use http::StatusCode;
 use http::header::{CACHE_CONTROL, SET_COOKIE};
 use jiff::Timestamp;
+use menshen_access::{Digest, Role, TokenId, ZoneId};
+use menshen_admin::input::JsonBody;
+use menshen_exchange::Problem;
+use menshen_exchange::problem::{bad_request, forbidden};
+use menshen_fleet::Fleet;
+use menshen_gate_server::auth::{Proof, SESSION_LIFE, SessionKey, SignInLink, Unauthorized};
+use menshen_runtime::token::Token;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::input::JsonBody;
-use super::problems::{bad_request, forbidden};
-use super::{By, Shared, browser, guard, log};
-use crate::auth::{Proof, SESSION_LIFE, SessionKey, SignInLink, Token, Unauthorized};
-use crate::exchange::Problem;
-use crate::fleet::Fleet;
-use crate::store::{Digest, Role, TokenId, ZoneId};
+use crate::{By, Shared, auth, csrf, log};
 
 /// One of the two.
 #[derive(Deserialize, ToSchema)]
@@ -36,8 +37,8 @@ pub struct SignedIn {
 /// Open a session, and set its cookie
 #[utoipa::path(post, path = "/v1/session", request_body = SignIn, security(()), responses((status = 201, body = SignedIn)))]
 pub async fn open(State(admin): Shared, request: Request) -> Result<Response, Problem> {
-    browser::check_sender(&request)?;
-    let set_cookie = browser::cookie_writer(&request);
+    csrf::check_sender(&request)?;
+    let set_cookie = csrf::cookie_writer(&request);
     let (JsonBody(SignIn { token, code }), now) = (
         JsonBody::from_request(request, &()).await?,
         Timestamp::now(),
@@ -53,8 +54,8 @@ pub async fn open(State(admin): Shared, request: Request) -> Result<Response, Pr
         _ => return Err(bad_request("give a token or a code")),
     };
     let caller = hash.ok_or(Unauthorized::BadLink);
-    let by = guard::staff(caller.and_then(|hash| admin.auth.caller(Proof::Token(hash))))?;
-    let (cookie, csrf) = (Token::generate()?, Token::generate()?);
+    let by = auth::staff(caller.and_then(|hash| admin.auth.caller(Proof::Token(hash))))?;
+    let (cookie, csrf) = (Token::generate(), Token::generate());
     let key = SessionKey::of(cookie.reveal().as_bytes(), csrf.reveal());
     let opened = admin.store.write(move |db| {
         key.open(db, by.token_hash, now)?;
@@ -98,8 +99,8 @@ pub async fn get(State(admin): Shared, Extension(by): By) -> Json<Session> {
 /// End the caller's session
 #[utoipa::path(delete, path = "/v1/session", responses((status = 204)))]
 pub async fn close(State(admin): Shared, request: Request) -> Result<Response, Problem> {
-    let removal = browser::cookie_writer(&request)("", 0);
-    if let Some(key) = browser::session_key(&request) {
+    let removal = csrf::cookie_writer(&request)("", 0);
+    if let Some(key) = csrf::session_key(&request) {
         admin.store.write(move |db| key.close(db)).await?;
     }
     Ok((StatusCode::NO_CONTENT, [(SET_COOKIE, removal)]).into_response())

@@ -6,16 +6,18 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{Grant, Moment, Role, TokenId, ZoneId};
+use menshen_admin::input::JsonBody;
+use menshen_exchange::Problem;
+use menshen_exchange::problem::{bad_request, not_found};
+use menshen_runtime::token::Token;
+use menshen_store::{Db, Name, local_time};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::input::{Id, JsonBody};
-use super::problems::{bad_request, not_found};
-use super::{By, Shared, log};
-use crate::auth::Token;
-use crate::exchange::Problem;
-use crate::store::{Db, Grant, Moment, Name, Role, TokenId, ZoneId, local_time};
+use crate::path_id::Id;
+use crate::{By, Shared, log};
 
 const USUAL_LIFE: SignedDuration = SignedDuration::from_hours(90 * 24);
 const MAX_DAYS: i64 = 5 * 366;
@@ -75,7 +77,7 @@ pub async fn add(
     Extension(by): By,
     JsonBody(order): JsonBody<TokenOrder>,
 ) -> Result<(StatusCode, Json<Shown>), Problem> {
-    let (token, now) = (Token::generate()?, Timestamp::now());
+    let (token, now) = (Token::generate(), Timestamp::now());
     let until = order
         .valid_until
         .map(|until| until.end(admin.store.time_zone()));
@@ -83,7 +85,7 @@ pub async fn add(
         id: order.id,
         role: order.role,
         zones: order.zones.unwrap_or_default(),
-        token_hash: token.hash(),
+        token_hash: Digest::of_token(token.reveal()),
         expires_at: until.unwrap_or(now + USUAL_LIFE),
     };
     if grant.expires_at <= now || grant.expires_at.duration_since(now).as_hours() > 24 * MAX_DAYS {

@@ -8,10 +8,9 @@ use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use http::header::{ETAG, IF_MATCH};
 use http::request::Parts;
+use menshen_access::{Digest, Person, Profile};
+use menshen_exchange::Problem;
 use serde::Serialize;
-
-use crate::exchange::Problem;
-use crate::store::{Digest, Person, Profile};
 
 pub fn version(record: &impl Serialize) -> String {
     let json = serde_json::to_vec(record).unwrap_or_default();

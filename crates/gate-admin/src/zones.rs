@@ -5,17 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
+use menshen_access::{Gate, Grant, Schedule, Zone, ZoneId};
+use menshen_admin::input::{JsonBody, overlay};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::{bad_request, forbidden, in_use, not_found};
+use menshen_store::{Db, Name};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use super::guard::check_zone;
-use super::input::{Id, JsonBody, overlay};
-use super::problems::{bad_request, forbidden, in_use, not_found};
-use super::versions::{IfMatch, Tagged, version};
-use super::{By, Shared, created_or_ok, log};
-use crate::exchange::Problem;
-use crate::store::{Db, Gate, Grant, Name, Schedule, Zone, ZoneId};
+use crate::auth::check_zone;
+use crate::path_id::Id;
+use crate::versions::{IfMatch, Tagged, version};
+use crate::{By, Shared, created_or_ok, log};
 
 const MAX_GROUPS: usize = 256;
 

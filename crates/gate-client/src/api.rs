@@ -1,16 +1,5 @@
 //! A gate, for a program of your own.
 //!
-//! ```no_run
-//! use menshen::gate::{Gate, Request, Settings};
-//!
-//! let gate = Gate::start(&Settings::load("gate.toml")?)?;
-//! let answer = gate.decide(Request::frames([std::fs::read("frame.jpg")?]))?;
-//! if answer.opens_door() {
-//!     println!("Welcome, {}", answer.name().unwrap_or_default());
-//! }
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
-//!
 //! Every call blocks, and may come from any thread that is not running async code. The gate logs through `tracing`.
 
 use std::rc::Rc;
@@ -21,20 +10,20 @@ use std::{fmt, thread};
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
+use menshen_access::{
+    CODE_PREFIX, Credential, CredentialKind, Direction, Liveness, Purpose, Reason, Zone,
+};
+use menshen_recognition::{Case, Input};
+use menshen_runtime::timings::Timings;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
-pub use super::error::Error;
-use super::post::{Post, fallback, is_challenge, reason_of};
-use super::presence::{Presence, Vector};
-use super::recording::{Progress, Recording};
-pub use super::settings::Settings;
-use super::{Camera, Intent};
-use crate::decide::{self, Case, Input};
-use crate::exchange::Timings;
-use crate::store::{
-    CODE_PREFIX, Credential, CredentialKind, Direction, Liveness, Purpose, Reason, Zone,
-};
+use crate::controller::{Post, fallback, is_challenge, reason_of};
+pub use crate::error::Error;
+use crate::presence::{Presence, Vector};
+use crate::recording::{Progress, Recording};
+pub use crate::settings::Settings;
+use crate::{Camera, Intent};
 
 const WAITING: usize = 64;
 /// For the outbox and the closing packets, when a gate is dropped.
@@ -387,20 +376,20 @@ impl Gate {
                 liveness: Liveness::Off,
                 ..Zone::new(Default::default())
             };
-            let nobodys = crate::store::Gate::new(
-                crate::store::GateKey([0; 16]),
+            let nobodys = menshen_access::Gate::new(
+                menshen_access::GateKey([0; 16]),
                 "gate".parse()?,
-                crate::store::Digest([0; 32]),
+                menshen_access::Digest([0; 32]),
                 Default::default(),
             );
             let case = Case {
                 input: Input::Frames(vec![frame]),
                 claim: None,
-                gate: crate::store::Gate {
+                gate: menshen_access::Gate {
                     region: post.region.get(),
                     ..nobodys
                 },
-                settings: decide::Settings::new(&zone, Purpose::Access, None),
+                settings: menshen_recognition::Settings::new(&zone, Purpose::Access, None),
                 late: false,
                 timings: Timings::start(),
             };
@@ -428,7 +417,7 @@ impl Gate {
     /// Tells the node at once.
     pub(crate) fn report(
         &self,
-        change: impl FnOnce(&mut super::condition::Condition) + Send + 'static,
+        change: impl FnOnce(&mut crate::device_status::Condition) + Send + 'static,
     ) {
         let _ = self.run(async |post| {
             change(&mut post.condition.borrow_mut());

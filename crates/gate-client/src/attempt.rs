@@ -5,10 +5,10 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, DATE};
 use http::{HeaderValue, Request};
+use menshen_access::{Credential, Digest, Direction, PersonId, Purpose, Region};
+use menshen_recognition::Probe;
 
-use super::{Framing, NodeUrl, Shot};
-use crate::decide::Probe;
-use crate::store::{Credential, Digest, Direction, PersonId, Purpose, Region};
+use crate::{Framing, NodeUrl, Shot};
 
 const VECTOR: &str = "application/json";
 

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
+use menshen_access::Region;
+use menshen_recognition::{Image, ImageError, ImageLimits, MOVEMENT_FRAMES, Scout, Sighting, best};
+use menshen_runtime::timings::{Stage, Timings};
 
-use super::{Format, Framing, Shot};
-use crate::decide::{Image, ImageError, ImageLimits, MOVEMENT_FRAMES, Scout, Sighting, best};
-use crate::exchange::{Stage, Timings};
-use crate::store::Region;
+use crate::{Format, Framing, Shot};
 
 /// Neighbouring frames differ little, so this many, spread over the burst, stand for it.
 const SPREAD: usize = 3;

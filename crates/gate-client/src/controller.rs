@@ -7,16 +7,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{Decision, Liveness, Purpose, Reason, Region, Right, Zone};
+use menshen_gate_protocol::hint;
+use menshen_recognition::{MOVEMENT_FRAMES, Recognizer, Scout};
 use proxy_config::Recognition;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
-use super::net::{Nodes, Outcome, Unanswered};
-use super::offline::{Judge, Local, Outbox, State};
-use super::settings::Settings;
-use super::{Attempt, Burst, Camera, Format, Framing, Intent, Shot, hint};
-use crate::decide::{MOVEMENT_FRAMES, Recognizer, Scout};
-use crate::store::{Decision, Liveness, Purpose, Reason, Region, Right, Zone};
+use crate::net::{Nodes, Outcome, Unanswered};
+use crate::offline::{Judge, Local, Outbox, State};
+use crate::settings::Settings;
+use crate::{Attempt, Burst, Camera, Format, Framing, Intent, Shot};
 
 /// The most that one burst is sent for a better frame. A third would fare no better, and each uses
 /// up one of the person's tries.
@@ -49,7 +50,7 @@ pub struct Post {
     pub region: Cell<Option<Region>>,
     /// Of the latest attempts with a face: whether each was a retry, and its frame's quality.
     pub recent: RefCell<VecDeque<(bool, Option<f32>)>>,
-    pub condition: RefCell<super::condition::Condition>,
+    pub condition: RefCell<crate::device_status::Condition>,
 }
 
 /// When an attempt began, and by when it must end.
@@ -71,7 +72,7 @@ impl Post {
         let link = settings.link()?;
         link.uplinks
             .iter()
-            .flat_map(|it| crate::net::uplink::check(it).err())
+            .flat_map(|it| menshen_net::uplink::check(it).err())
             .for_each(|why| tracing::warn!("{why:#}"));
         let (nodes, deadline) = (Nodes::new(link), settings.deadline()?);
         let urls = settings.urls()?;

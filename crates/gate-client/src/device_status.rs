@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use menshen_gate_protocol::wire::{DoorState, Obeyed, Part};
 
-use super::api::Order;
-use super::wire::{DoorState, Obeyed, Part};
+use crate::api::Order;
 
 #[derive(Default)]
 pub struct Condition {

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-
-use crate::decide::{Image, ImageError};
-use crate::exchange::{Stage, Timings};
-use crate::store::Region;
+use menshen_access::Region;
+use menshen_recognition::{Image, ImageError};
+use menshen_runtime::timings::{Stage, Timings};
 
 /// Of both encoders. Lower costs matches, and higher costs only bytes.
 const QUALITY: u8 = 82;
@@ -71,8 +70,9 @@ impl Shot {
 
 #[cfg(test)]
 mod tests {
+    use menshen_recognition::ImageLimits;
+
     use super::*;
-    use crate::decide::ImageLimits;
 
     #[test]
     fn nothing_is_sent_larger_than_720p_or_than_it_was() {

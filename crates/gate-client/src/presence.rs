@@ -2,10 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use menshen_access::{Decision, Reason};
+use menshen_recognition::cosine;
 use zeroize::Zeroizing;
-
-use crate::decide::cosine;
-use crate::store::{Decision, Reason};
 
 /// Out of sight for this long, someone has left.
 const GONE: Duration = Duration::from_secs(3);

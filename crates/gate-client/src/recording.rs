@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use menshen_recognition::MOVEMENT_FRAMES;
 
-use super::Intent;
-use crate::decide::MOVEMENT_FRAMES;
+use crate::Intent;
 
 /// Time to read the hint, and to turn one way and the other.
 const LENGTH: Duration = Duration::from_secs(4);

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use http::HeaderValue;
+use menshen_net::tls;
+use menshen_runtime::files::read_secret;
 use proxy_config::{CertificateFiles, Uplink};
 use serde::Deserialize;
 
-use super::error::Error;
-use super::{Format, LinkSettings, NodeUrl};
-use crate::net::tls;
-use crate::store::read_secret;
+use crate::error::Error;
+use crate::{Format, LinkSettings, NodeUrl};
 
 /// Start from [`Settings::default`] or [`Settings::load`], and set what you need.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -148,7 +148,8 @@ impl Settings {
 
 fn authorization(file: &Path) -> Result<HeaderValue> {
     let token_file = file.display();
-    let token = read_secret(file)?.with_context(|| {
+    let token = read_secret(file).with_context(|| format!("cannot use {token_file}"))?;
+    let token = token.with_context(|| {
         format!("there is no {token_file}; make one with `menshen gates add ID --token-file FILE`")
     })?;
     let mut authorization = HeaderValue::try_from(format!("Bearer {}", *token))

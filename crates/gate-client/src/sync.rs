@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use http_body_util::BodyExt;
 use jiff::{SignedDuration, Timestamp};
+use menshen_gate_protocol::wire::{Hello, NEWS_EVERY, News, Report};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::api::Order;
-use super::net::{Peer, Pulse};
-use super::post::Post;
-use super::wire::{Hello, NEWS_EVERY, News, Report};
+use crate::api::Order;
+use crate::controller::Post;
+use crate::net::{Peer, Pulse};
 
 /// Between reports: to the node in use, to that one over a backup link, and to the others.
 const BEATS: [Duration; 3] = [
@@ -66,7 +66,7 @@ impl Post {
             faults: condition.faults(),
             link: link.to_owned(),
             round_trip_ms: if let Pulse::Up { round_trip, .. } = peer.pulse.get() {
-                super::checkup::milliseconds(round_trip) as f32
+                crate::diagnostics::milliseconds(round_trip) as f32
             } else {
                 0.0
             },
@@ -340,7 +340,7 @@ impl Post {
             );
             Ok(())
         };
-        let resend = async |attempt: super::Attempt| {
+        let resend = async |attempt: crate::Attempt| {
             let reply = timeout(CALL_TIMEOUT, peer.link.ask(&attempt)).await??;
             match (reply.head.status().as_u16(), reply.body["code"].as_str()) {
                 (200 | 202, _) if reply.body["decision"].is_string() => {}

@@ -1,6 +1,6 @@
 //! What to tell a person who is not let in, in the same words from a node and from a gate.
 
-use crate::store::Reason;
+use menshen_access::Reason;
 
 pub fn hint(reason: Reason) -> Option<&'static str> {
     Some(match reason {

@@ -7,12 +7,10 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::replica::{Body, CopyItem, Record};
+use menshen_access::{CampusFit, Digest, Fingerprint, Gate, Template, Zone};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
-
-use crate::decide::CampusFit;
-use crate::store::fleet::{Body, Record};
-use crate::store::{CopyItem, Digest, Fingerprint, Gate, Template, Zone};
 
 /// The longest that a watch is silent.
 pub const NEWS_EVERY: Duration = Duration::from_secs(5);

@@ -6,11 +6,11 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT};
 use bytes::Bytes;
 use futures_util::{FutureExt, stream};
+use menshen_access::{Fingerprint, Template};
+use menshen_recognition::BadImage;
 use serde::Deserialize;
 
-use super::{Evidence, Refusal};
-use crate::decide::BadImage;
-use crate::store::{Fingerprint, Template};
+use crate::{Evidence, Refusal};
 
 pub const MAX_FRAMES: usize = 16;
 /// Frames and other fields together.

@@ -2,13 +2,16 @@
 
 use http::header::ALLOW;
 use http::{HeaderValue, StatusCode};
+use menshen_access::{Fingerprint, Reason, Region};
+use menshen_exchange::{Failure, Problem, Response, TraceId};
+use menshen_people::image_problem;
+use menshen_recognition::{BadImage, NoModels, RecognizeError};
+use menshen_runtime::thread_pool::PoolError;
+use menshen_store::StoreError;
 use serde_json::json;
 
-use super::answer::Answer;
 use crate::auth::Unauthorized;
-use crate::decide::{BadImage, NoModels, RecognizeError};
-use crate::exchange::{Failure, Problem, Response, TraceId};
-use crate::store::{Fingerprint, PoolError, Reason, Region, StoreError};
+use crate::response::Answer;
 
 #[derive(Debug)]
 pub enum Refusal {
@@ -131,16 +134,6 @@ impl Refusal {
             .headers_mut()
             .extend(allowed.map(|allowed| (ALLOW, allowed)));
         response
-    }
-}
-
-/// The same for a gate's frame and an enrolment photo.
-pub fn image_problem(error: BadImage) -> Problem {
-    match error {
-        BadImage::TooLarge(cause) => {
-            Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", cause)
-        }
-        BadImage::Unreadable(cause) => Problem::new(StatusCode::BAD_REQUEST, "bad_image", cause),
     }
 }
 

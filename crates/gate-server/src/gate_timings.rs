@@ -4,9 +4,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use http::header::DATE;
 use http::{HeaderMap, HeaderName};
-
-use crate::exchange::fields::items;
-use crate::exchange::{Span, Stage};
+use menshen_exchange::headers::items;
+use menshen_runtime::timings::{Span, Stage};
 
 const GATE_TIMING: HeaderName = HeaderName::from_static("gate-timing");
 const STAGES: [(&str, Stage); 4] = [

@@ -1,38 +1,40 @@
 //! The gate API on a node: decisions, and the feed of them.
 
-mod answer;
-mod ask;
-mod desk;
+pub mod auth;
+mod body_parser;
+mod device_api;
+mod dispatcher;
+mod error;
 mod feed;
-mod frames;
-pub mod grpc;
-mod limited;
-mod office;
+mod gate_timings;
+mod grpc;
+mod local_service;
 mod phone;
 mod query;
+mod rate_limited;
 mod recognize;
-mod refusal;
-mod schedule;
+mod request;
+mod response;
+mod scheduler;
 
 use std::sync::Arc;
 
+pub use device_api::{Health, Monitor, Office, OrderState};
+pub use dispatcher::{Desk, Opinion, Referral, Referred, Referrer};
+use error::Refusal;
+pub use feed::Feed;
 use http::header::CACHE_CONTROL;
 use http::{HeaderMap, HeaderValue, Method};
-
-pub use answer::Published;
-pub use desk::{Desk, Opinion, Referral, Referred, Referrer};
-pub use feed::Feed;
-pub use limited::limited;
-pub use office::{Health, Monitor, Office, OrderState};
+use menshen_access::Gate;
+use menshen_exchange::{Body, Decided, Request, Response, TraceId, Trail};
+use menshen_runtime::memory_budget::Share;
+use menshen_runtime::timings::Timings;
 pub use recognize::documented;
-pub use refusal::image_problem;
+use request::{Ask, Evidence};
+use response::Answer;
+pub use response::Published;
 
 use crate::auth::{Authenticator, Caller, Proof};
-use crate::exchange::{Body, Decided, Request, Response, Share, Timings, TraceId, Trail};
-use crate::store::{Gate, GateId};
-use answer::Answer;
-use ask::{Ask, Evidence};
-use refusal::Refusal;
 
 const HOUSEKEEPING: [&str; 3] = ["hello", "watch", "outbox"];
 
@@ -44,7 +46,7 @@ struct Parts {
     feed: Feed,
     desk: Arc<Desk>,
     office: Office,
-    snapshot: crate::decide::LiveSnapshot,
+    snapshot: menshen_recognition::LiveSnapshot,
 }
 
 impl GateApi {
@@ -53,7 +55,7 @@ impl GateApi {
         auth: Authenticator,
         feed: Feed,
         office: Office,
-        snapshot: crate::decide::LiveSnapshot,
+        snapshot: menshen_recognition::LiveSnapshot,
     ) -> Self {
         let desk = Arc::new(desk);
         Self(Arc::new(Parts {
@@ -112,26 +114,12 @@ impl GateApi {
         conclude(outcome, trace_id, trail, timings)
     }
 
-    /// The gate whose token or certificate it has.
-    pub fn identify(&self, request: &Request) -> Option<GateId> {
-        self.gate_or_phone(Proof::of(request))
-            .ok()
-            .map(|gate| gate.id)
-    }
-
-    /// The same, but for a gate's housekeeping, which counts towards neither its limits nor its latency.
-    pub fn charge(&self, request: &Request) -> Option<GateId> {
-        let last = request.uri().path().rsplit('/').next();
-        self.identify(request)
-            .filter(|_| !last.is_some_and(|it| HOUSEKEEPING.contains(&it)))
-    }
-
     /// `prefix` is the path of the route that chose this service, such as `/v1/`.
-    pub async fn handle(
+    async fn handle_http(
         &self,
         request: Request,
         prefix: &str,
-        caller: &crate::exchange::Caller,
+        caller: &menshen_exchange::Caller,
     ) -> Response {
         let trail = &caller.trail;
         let mut timings = Timings::start();
@@ -146,7 +134,7 @@ impl GateApi {
         &self,
         request: Request,
         prefix: &str,
-        caller: &crate::exchange::Caller,
+        caller: &menshen_exchange::Caller,
         timings: &mut Timings,
     ) -> Result<Response, Refusal> {
         let (
@@ -179,7 +167,7 @@ impl GateApi {
             (Some("tickets"), &Method::POST) => {
                 let caller = auth.caller(proof)?;
                 feed::admit(&caller)?;
-                Ok(answer::json_response(&auth.ticket(&caller)?))
+                Ok(response::json_response(&auth.ticket(&caller)?))
             }
             (Some(name), &Method::POST) if HOUSEKEEPING.contains(&name) => {
                 let name = name.to_owned();

@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
-use super::{Ask, Evidence, Refusal};
-use crate::decide::LiveSnapshot;
-use crate::store::{Gate, Purpose};
+use menshen_access::{Gate, Purpose};
+use menshen_recognition::LiveSnapshot;
+
+use crate::{Ask, Evidence, Refusal};
 
 /// Before its upload is read. `code` is what it has scanned at a door.
 pub fn admit(

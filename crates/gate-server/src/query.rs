@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use http::Uri;
 use jiff::Timestamp;
+use menshen_access::{Direction, PersonId, Purpose, Region};
 
-use super::Refusal;
-use crate::store::{Direction, PersonId, Purpose, Region};
+use crate::Refusal;
 
 const NAMES: &str =
     "purpose, direction, card, qr, claim, crop, region, captured_at, deadline_ms and door";

@@ -2,12 +2,13 @@
 //! in front of it what to do.
 
 use jiff::Timestamp;
+use menshen_exchange::{Decided, Dialect, Failure, Response, Trail};
+use menshen_runtime::timings::Timings;
 use serde_json::Value;
 
-use super::stamp;
-use crate::exchange::{Decided, Dialect, Failure, Response, Timings, Trail};
+use crate::stamp;
 
-pub fn limited(failure: &Failure, dialect: Dialect, trail: &Trail) -> Response {
+pub fn response(failure: &Failure, dialect: Dialect, trail: &Trail) -> Response {
     let (decision, reason) = ("fallback", "rate_limited");
     let mut response = dialect.render_with(failure, |problem| {
         problem

@@ -3,13 +3,14 @@
 use bytes::Bytes;
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
+use menshen_access::Gate;
+use menshen_exchange::{CollectError, Request, TraceId, collect};
+use menshen_recognition::BadImage;
+use menshen_runtime::memory_budget::Share;
 
-use super::answer::Written;
-use super::query::Query;
-use super::{Ask, Desk, Evidence, Refusal, frames};
-use crate::decide::BadImage;
-use crate::exchange::{CollectError, Request, Share, TraceId, collect};
-use crate::store::Gate;
+use crate::query::Query;
+use crate::response::Written;
+use crate::{Ask, Desk, Evidence, Refusal, body_parser};
 
 /// The route as OpenAPI describes it.
 pub fn documented() -> utoipa::openapi::OpenApi {
@@ -65,7 +66,7 @@ pub async fn read(
     let is_bare = body.is_empty() && (query.card.is_some() || query.qr.is_some());
     let unpacked = desk.crunch(body.len(), move || match is_bare {
         true => Ok(Evidence::Frames(Vec::new())),
-        false => frames::unpack(body, kind.as_deref()),
+        false => body_parser::unpack(body, kind.as_deref()),
     });
     let evidence = match (unpacked.await??, query.crop) {
         (Evidence::Frames(crops), Some(true)) => Evidence::Crops(crops),

@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{
+    Credential, CredentialKind, Digest, Direction, Fingerprint, Gate, InputKind, PersonId, Purpose,
+    Region, Right, Template,
+};
+use menshen_exchange::TraceId;
+use menshen_recognition::{BadImage, Input, Probe, Signs};
+use menshen_store::Occasion;
 use proxy_config::ImageLimit;
 
-use super::Refusal;
-use super::frames::{self, MAX_FRAMES};
-use crate::decide::{BadImage, Input, Probe, Signs};
-use crate::exchange::TraceId;
-use crate::store::{
-    Credential, CredentialKind, Digest, Direction, Fingerprint, Gate, InputKind, Occasion,
-    PersonId, Purpose, Region, Right, Template,
-};
+use crate::body_parser::MAX_FRAMES;
+use crate::{Refusal, body_parser};
 
 const MAX_KEY_BYTES: usize = 255;
 const NONCE_BYTES: std::ops::RangeInclusive<usize> = 16..=128;
@@ -78,7 +79,7 @@ impl Ask {
         now: Timestamp,
     ) -> Result<Checked, Refusal> {
         if gate.phone.is_some() {
-            super::phone::check(&self)?;
+            crate::phone::check(&self)?;
         }
         let key = self.idempotency_key.as_deref();
         if key.is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
@@ -166,7 +167,7 @@ fn within(frames: Vec<Bytes>, limit: ImageLimit) -> Result<Vec<Bytes>, Refusal> 
     if frames.is_empty() {
         Err(bad("an attempt needs a frame, a card or a QR code"))
     } else if frames.len() > MAX_FRAMES {
-        Err(frames::too_many())
+        Err(body_parser::too_many())
     } else if let Some(index) = frames.iter().position(|frame| frame.len() > limit.bytes) {
         too_large(&format!("frame {}: the image has", index + 1), limit.bytes)
     } else if frames.iter().map(Bytes::len).sum::<usize>() > in_all {
@@ -198,7 +199,7 @@ fn check_vector(
         match captured_at {
             None => Err(bad("a vector needs captured_at")),
             // A time far ahead would still be fresh when its nonce had been forgotten.
-            Some(time) if time.duration_since(now) > super::desk::FRESH => {
+            Some(time) if time.duration_since(now) > crate::dispatcher::FRESH => {
                 Err(Refusal::StaleVector)
             }
             Some(_) => Ok(()),

@@ -4,15 +4,12 @@ use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, StatusCode};
 use jiff::Timestamp;
+use menshen_access::{CredentialKind, Decision, Direction, GateId, Purpose, Ran, Reason, ZoneId};
+use menshen_exchange::{Response, TraceId};
+use menshen_gate_protocol::hint;
+use menshen_store::{Event, Identity, local_time};
 use serde::Serialize;
 use utoipa::ToSchema;
-
-use crate::client::hint;
-use crate::exchange::{Response, TraceId};
-use crate::store::{
-    CredentialKind, Decision, Direction, Event, GateId, Identity, Purpose, Ran, Reason, ZoneId,
-    local_time,
-};
 
 /// What a gate is told.
 #[derive(Debug)]
@@ -74,7 +71,7 @@ pub struct Published {
     ran: Option<Ran>,
     /// On a centre, the edge that decided.
     #[serde(skip_serializing_if = "Option::is_none")]
-    node: Option<crate::store::NodeId>,
+    node: Option<menshen_access::NodeId>,
 }
 
 impl Answer {

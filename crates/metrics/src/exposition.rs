@@ -2,18 +2,18 @@
 
 use std::fmt::Write;
 
-use super::{Family, families};
+use crate::{Family, families};
 
 /// Every histogram's upper bounds, in microseconds. They lie closest where a gate's P95 and P99
 /// do, and its two deadlines are among them.
-pub(super) const BOUNDS: [u64; 29] = [
+pub const BOUNDS: [u64; 29] = [
     100, 250, 500, 1_000, 2_500, 5_000, 7_500, 10_000, 15_000, 20_000, 30_000, 50_000, 75_000,
     100_000, 150_000, 200_000, 300_000, 400_000, 600_000, 800_000, 1_000_000, 1_500_000, 2_000_000,
     3_000_000, 5_000_000, 10_000_000, 20_000_000, 30_000_000, 60_000_000,
 ];
 
 #[derive(Default)]
-pub(super) struct Exposition {
+pub struct Exposition {
     text: String,
     begun: Vec<Family>,
 }
@@ -72,7 +72,7 @@ impl Exposition {
     }
 }
 
-pub(super) fn labels_text(labels: &[(&str, &str)]) -> String {
+pub fn labels_text(labels: &[(&str, &str)]) -> String {
     let pairs = labels.iter().map(|(name, value)| {
         let value = value.replace('\\', r"\\").replace('"', "\\\"");
         format!("{name}=\"{}\"", value.replace('\n', r"\n"))

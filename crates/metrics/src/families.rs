@@ -8,7 +8,7 @@ pub struct Family {
 }
 
 impl Family {
-    pub(super) fn is_time(self) -> bool {
+    pub fn is_time(self) -> bool {
         self.name.contains("_seconds")
     }
 }
@@ -21,7 +21,7 @@ macro_rules! families {
             help: $help,
         };)+
 
-        pub(super) const ALL: &[Family] = &[$($constant),+];
+        pub const ALL: &[Family] = &[$($constant),+];
     };
 }
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::exposition::BOUNDS;
-use super::{Count, Kind, Ledger, Metrics, REQUEST_TIME};
+use crate::exposition::BOUNDS;
+use crate::{Count, Kind, Ledger, Metrics, REQUEST_TIME};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Vitals {
@@ -20,7 +20,7 @@ pub struct Vitals {
 }
 
 impl Vitals {
-    pub(super) fn of(ledger: &Ledger, metrics: &Metrics) -> Self {
+    pub fn of(ledger: &Ledger, metrics: &Metrics) -> Self {
         use Count::*;
         let totals = ledger.totals();
         let sum = |counts: &[Count]| {

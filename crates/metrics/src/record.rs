@@ -5,10 +5,11 @@ use std::time::Instant;
 
 use http::header::HOST;
 use http::{HeaderValue, Method, StatusCode, Version};
+use menshen_exchange::{CacheOutcome, Caller, Legs, LinkSample, Request, TraceContext};
+use menshen_runtime::timings::Span;
 use smallvec::SmallVec;
 
-use super::{Count, Subject};
-use crate::exchange::{CacheOutcome, Caller, Legs, LinkSample, Request, Span, TraceContext};
+use crate::{Count, Subject};
 
 /// The bytes that are kept of a host, and of a path.
 const MAX_HOST: usize = 260;
@@ -104,9 +105,9 @@ pub enum Notable {
 }
 
 impl Notable {
-    pub(super) const ALL: [Self; 3] = [Self::Failed, Self::Slow, Self::Gate];
+    pub const ALL: [Self; 3] = [Self::Failed, Self::Slow, Self::Gate];
 
-    pub(super) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Failed => "failed",
             Self::Slow => "slow",
@@ -153,12 +154,12 @@ impl Record {
     }
 
     /// A 4xx is no failure: anyone can cause any number of those.
-    pub(super) fn has_failed(&self) -> bool {
+    pub fn has_failed(&self) -> bool {
         !matches!(self.outcome, Outcome::Completed | Outcome::Cancelled)
             || self.status.is_some_and(|status| status.is_server_error())
     }
 
-    pub(super) fn notable(&self, slow_micros: u64) -> Option<Notable> {
+    pub fn notable(&self, slow_micros: u64) -> Option<Notable> {
         if self.has_failed() {
             Some(Notable::Failed)
         } else if self.latency >= slow_micros {

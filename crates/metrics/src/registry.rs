@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use super::Family;
-use super::exposition::{BOUNDS, Exposition, labels_text};
+use crate::Family;
+use crate::exposition::{BOUNDS, Exposition, labels_text};
 
 #[derive(Clone, Default)]
 pub struct Counter(Arc<CachePadded<AtomicI64>>);
@@ -60,7 +60,7 @@ impl Histogram {
     }
 
     /// Many times at once: each in microseconds with its count, and their sum.
-    pub(super) fn add(&self, times: impl IntoIterator<Item = (u64, u64)>, sum: u64) {
+    pub fn add(&self, times: impl IntoIterator<Item = (u64, u64)>, sum: u64) {
         for (micros, count) in times {
             let bucket = BOUNDS.partition_point(|bound| *bound < micros);
             self.0.counts[bucket].fetch_add(count, Relaxed);
@@ -171,7 +171,7 @@ impl Metrics {
     }
 
     /// Each series of a counter or gauge: its labels' values, and its own.
-    pub(super) fn read(&self, family: Family) -> Vec<(Vec<String>, i64)> {
+    pub fn read(&self, family: Family) -> Vec<(Vec<String>, i64)> {
         let families = self.tidied();
         let all = families.get(&family).into_iter().flat_map(BTreeMap::values);
         all.map(|series| (series.values.clone(), series.number()))
@@ -179,7 +179,7 @@ impl Metrics {
     }
 
     /// The count in each bucket, over all of a family's series.
-    pub(super) fn buckets(&self, family: Family) -> Vec<u64> {
+    pub fn buckets(&self, family: Family) -> Vec<u64> {
         let (families, mut sums) = (self.families(), vec![0; BOUNDS.len() + 1]);
         let all = families.get(&family).into_iter().flat_map(BTreeMap::values);
         for (counts, _) in all.filter_map(Series::buckets) {
@@ -190,7 +190,7 @@ impl Metrics {
         sums
     }
 
-    pub(super) fn render(&self, out: &mut Exposition) {
+    pub fn render(&self, out: &mut Exposition) {
         for (family, all) in self.tidied().iter() {
             out.begin(*family);
             for (labels, series) in all {
@@ -224,7 +224,7 @@ impl Metrics {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::telemetry::{ENGINE_BUSY, ENGINE_WAITING, REQUESTS, STREAM_FIRST_BYTE};
+    use crate::{ENGINE_BUSY, ENGINE_WAITING, REQUESTS, STREAM_FIRST_BYTE};
 
     fn text(metrics: &Metrics) -> String {
         let mut out = Exposition::default();

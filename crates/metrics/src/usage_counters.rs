@@ -10,8 +10,8 @@ use crossbeam_utils::CachePadded;
 use dashmap::DashMap;
 use serde::{Deserialize, Serialize};
 
-use super::exposition::{Exposition, labels_text};
 use super::families::*;
+use crate::exposition::{Exposition, labels_text};
 
 /// Gates that are told apart, and as many keys. Any more, until a restart, share one account.
 const MAX_ACCOUNTS: usize = 10_000;
@@ -55,7 +55,7 @@ pub struct Subject {
     pub kind: Kind,
     pub name: String,
     /// Small, and no other subject's.
-    pub(super) index: usize,
+    pub index: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -87,7 +87,7 @@ pub enum Count {
 }
 
 const COUNTS: usize = Count::Status5xx as usize + 1;
-pub(super) const USAGE_COUNTS: usize = Count::StreamsOpen as usize;
+pub const USAGE_COUNTS: usize = Count::StreamsOpen as usize;
 
 type Cells = CachePadded<[AtomicU64; COUNTS]>;
 
@@ -239,7 +239,7 @@ impl Ledger {
         accounts.map(|each| (each.subject, sum(&each))).collect()
     }
 
-    pub(super) fn render(&self, out: &mut Exposition) {
+    pub fn render(&self, out: &mut Exposition) {
         let mut totals = self.totals();
         totals.sort_by_key(|(subject, _)| &subject.name);
         for (kind, shown) in [

@@ -7,7 +7,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockRef, Socket, Type};
 
-use super::steering::{self, Seat};
+use crate::steering;
+use crate::steering::Seat;
 
 /// The kernel lowers it to its own maximum.
 const BACKLOG: i32 = 65_535;

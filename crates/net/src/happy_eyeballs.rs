@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use menshen_exchange::Failure;
 use tokio::time::timeout;
-
-use crate::exchange::Failure;
 
 /// How long one address has before the next is tried beside it.
 pub const HEAD_START: Duration = Duration::from_millis(250);

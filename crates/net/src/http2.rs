@@ -11,8 +11,7 @@ use futures_util::task::AtomicWaker;
 use h2::{Reason, RecvStream, SendStream};
 use http::HeaderMap;
 use http_body::{Body as HttpBody, Frame};
-
-use crate::exchange::{Body, Closed, Failure, Flushed, Sink, Throughput};
+use menshen_exchange::{Body, Closed, Failure, Flushed, Sink, Throughput};
 
 /// Bytes of one stream that may wait for the connection.
 pub const SEND_BUFFER: usize = 128 << 10;

@@ -1,13 +1,13 @@
 //! Sockets, TLS and QUIC, and each HTTP version's streams as an exchange's bodies.
 
 pub mod bind;
+pub mod dscp;
+pub mod happy_eyeballs;
 pub mod http2;
 pub mod http3;
-pub mod inflow;
-pub mod mark;
 pub mod proxy_protocol;
 pub mod quic;
-pub mod race;
+pub mod read_buffer;
 pub mod steering;
 pub mod tcp;
 pub mod tls;

@@ -5,9 +5,8 @@ use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
+use menshen_exchange::Throughput;
 use tokio::io::{AsyncRead, AsyncReadExt};
-
-use crate::exchange::Throughput;
 
 const SMALLEST: usize = Throughput::SMALLEST_PIECE;
 const LARGEST: usize = Throughput::LARGEST_PIECE;

@@ -27,7 +27,7 @@ impl Seat {
 
 /// Packets then go to the socket that their id names.
 pub(super) fn attach(socket: &impl AsRawFd, banks: &[Range<usize>]) -> io::Result<()> {
-    crate::platform::steer(socket, banks, MASK)
+    menshen_runtime::platform::steer(socket, banks, MASK)
 }
 
 #[cfg(test)]
@@ -35,7 +35,7 @@ mod tests {
     use std::net::UdpSocket;
     use std::time::Duration;
 
-    use crate::net::bind::Sockets;
+    use crate::bind::Sockets;
 
     fn arrives(id: &[u8], at: &UdpSocket) {
         at.set_nonblocking(false).unwrap();

@@ -1,7 +1,8 @@
 //! TCP connections, tuned to find dead peers and to queue little.
 
 use std::cell::{Cell, RefCell};
-use std::io::{self, IoSlice};
+use std::io;
+use std::io::IoSlice;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 use std::pin::Pin;
@@ -10,14 +11,14 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use menshen_exchange::{ClientCertificate, Link, Pace, Throughput};
+use menshen_runtime::platform;
 use proxy_config::Limits;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::proxy_protocol;
-use crate::exchange::{ClientCertificate, Link, Pace, Throughput};
-use crate::platform;
+use crate::proxy_protocol;
 
 /// Unsent bytes that the kernel takes. Its default of megabytes would hide a stalled reader, and
 /// put an event behind a sibling stream's download.
@@ -78,7 +79,7 @@ impl Control {
         let certificate = self.certificate.get();
         let link = Link::new(self.throughput.clone(), move || {
             let info = platform::tcp_info(self.descriptor.get()?)?;
-            Some(crate::exchange::LinkSample {
+            Some(menshen_exchange::LinkSample {
                 round_trip: info.round_trip,
                 jitter: info.jitter,
                 sent: info.packets_sent,

@@ -11,11 +11,11 @@ use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderMap, HeaderValue};
 use http_body::Frame;
 use http_body_util::StreamBody;
+use menshen_exchange::{Body, Closed, Failure, Flushed, Sink, Throughput};
 use tokio::io::{AsyncWrite, WriteHalf};
 
-use super::inflow::Inflow;
-use super::tcp::Io;
-use crate::exchange::{Body, Closed, Failure, Flushed, Sink, Throughput};
+use crate::read_buffer::Inflow;
+use crate::tcp::Io;
 
 /// The answer to a `Sec-WebSocket-Key` (RFC 6455 §4.2.2).
 pub fn accept_key(key: &[u8]) -> Option<HeaderValue> {

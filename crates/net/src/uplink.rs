@@ -35,7 +35,7 @@ fn socket(to: SocketAddr, kind: Type, uplink: Option<&Uplink>) -> io::Result<Soc
     let socket = Socket::new(Domain::for_address(to), kind, None)?;
     socket.set_nonblocking(true)?;
     if let Some(interface) = uplink.and_then(|uplink| uplink.interface.as_ref()) {
-        crate::platform::bind_to_interface(&socket, interface)?;
+        menshen_runtime::platform::bind_to_interface(&socket, interface)?;
     }
     let any = match to {
         SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),

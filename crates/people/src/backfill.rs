@@ -4,9 +4,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Enroller;
-use crate::decide::Recognizer;
-use crate::store::{Db, PhotoCursor, StoreError};
+use menshen_recognition::Recognizer;
+use menshen_store::{Db, PhotoCursor, StoreError};
+
+use crate::Enroller;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const AFTER_FAILURE: Duration = Duration::from_secs(10);

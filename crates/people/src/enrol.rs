@@ -2,17 +2,17 @@
 
 use bytes::Bytes;
 use jiff::Timestamp;
+use menshen_access::{Digest, Faces, Grant, Person, PersonId, Reason};
+use menshen_recognition::{Likeness, LiveSnapshot, RecognizerSlot};
+use menshen_runtime::thread_pool::PoolError;
+use menshen_store::{Db, Deed, Store, StoreError};
 use proxy_config::ImageLimit;
 use serde_json::json;
 use tokio::sync::{Mutex, watch};
 
-use super::look_alikes::LookAlikeSearch;
-use super::workshop::Workshop;
-use super::{MAX_PHOTOS, PeopleError, Reach};
-use crate::decide::{Likeness, LiveSnapshot, RecognizerSlot};
-use crate::store::{
-    Db, Deed, Digest, Faces, Grant, Person, PersonId, PoolError, Reason, Store, StoreError,
-};
+use crate::enrolment_worker::Workshop;
+use crate::look_alikes::LookAlikeSearch;
+use crate::{MAX_PHOTOS, PeopleError, Reach};
 
 pub struct Enroller {
     pub(super) store: Store,

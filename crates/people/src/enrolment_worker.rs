@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+use menshen_runtime::thread_pool::{Pool, PoolError};
 use thread_priority::{ThreadPriority, set_current_thread_priority};
 use tokio::sync::watch;
-
-use crate::store::{Pool, PoolError};
 
 /// Even gates that never let up must leave enrolment a trickle.
 const YIELD_AT_MOST: Duration = Duration::from_secs(2);

@@ -1,10 +1,12 @@
 //! Why a person could not be changed.
 
-use super::{
+use menshen_access::{Card, NameError, PersonId, Reason};
+use menshen_recognition::{NoModels, Unfit};
+use menshen_store::StoreError;
+
+use crate::{
     MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, MAX_LOST_CARDS, MAX_NAME_CHARS, MAX_PHOTOS, MAX_VISIT_DAYS,
 };
-use crate::decide::{NoModels, Unfit};
-use crate::store::{Card, NameError, PersonId, Reason, StoreError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PeopleError {

@@ -1,11 +1,12 @@
 //! Adds a photo that was taken at a gate, for someone who has few and consents to that.
 
 use jiff::Timestamp;
+use menshen_access::{GateId, PersonKey, ZoneId};
+use menshen_store::StoreError;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use super::Enroller;
-use crate::store::{GateId, PersonKey, StoreError, ZoneId};
+use crate::Enroller;
 
 /// A live face that a gate has admitted.
 #[derive(Serialize, Deserialize)]

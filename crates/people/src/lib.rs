@@ -2,20 +2,23 @@
 
 mod backfill;
 mod enrol;
+mod enrolment_worker;
 mod error;
 mod learning;
 mod look_alikes;
 pub mod migration;
-mod reach;
+mod problem;
 pub mod roster;
+mod scope;
+pub mod timesheets;
 mod update;
 mod visitors;
-mod workshop;
 
 pub use enrol::{Enroller, Placing};
 pub use error::PeopleError;
 pub use learning::GatePhoto;
-pub use reach::Reach;
+pub use problem::image_problem;
+pub use scope::Reach;
 pub use update::{PersonUpdate, Plan};
 pub use visitors::Invitation;
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use menshen_recognition::{LookAlikePair, LookAlikes};
 use tokio::sync::{Mutex, watch};
 
-use super::Enroller;
-use crate::decide::{LookAlikePair, LookAlikes};
+use crate::Enroller;
 
 /// A search that takes longer goes on, and a later answer has the rest.
 const PATIENCE: Duration = Duration::from_secs(3);

@@ -7,14 +7,15 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use menshen_access::{ChangeNumber, Fingerprint};
+use menshen_recognition::Recognizer;
+use menshen_store::{Db, StoreError};
 use proxy_config::{Alignment, Channels, Embedder, Recognition};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Enroller;
-use super::backfill::Pass;
-use crate::decide::Recognizer;
-use crate::store::{ChangeNumber, Db, Fingerprint, StoreError};
+use crate::Enroller;
+use crate::backfill::Pass;
 
 /// In the data folder.
 pub const EMBEDDERS_FOLDER: &str = "embedders";

@@ -1,7 +1,9 @@
 //! Which people a token may see and change, when it is limited to some zones.
 
-use super::PeopleError;
-use crate::store::{Db, Grant, Name, Person, PersonId, PersonKey, Profile, StoreError, Zone};
+use menshen_access::{Grant, Person, PersonId, PersonKey, Profile, Zone};
+use menshen_store::{Db, Name, StoreError};
+
+use crate::PeopleError;
 
 pub struct Reach<'a> {
     pub grant: &'a Grant,

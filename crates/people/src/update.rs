@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{
+    CampusId, Card, GroupId, Moment, Person, PersonId, PersonKey, Profile, Role, RuleId,
+    ShiftRecord, Status, TokenId, nullable,
+};
+use menshen_store::{Db, Deed, StoreError};
 use serde::Deserialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::{
+use crate::{
     FORMER_CARDS, MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, MAX_LOST_CARDS, MAX_NAME_CHARS,
-    MAX_VISIT_DAYS,
-};
-use super::{PeopleError, Reach};
-use crate::store::{
-    CampusId, Card, Db, Deed, GroupId, Moment, Person, PersonId, PersonKey, Profile, Role, RuleId,
-    ShiftRecord, Status, StoreError, TokenId, nullable,
+    MAX_VISIT_DAYS, PeopleError, Reach,
 };
 
 /// Fields left out keep their values, so a change of name can never withdraw consent.

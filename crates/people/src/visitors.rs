@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{Card, Moment, Person, PersonId, Reason, Visit, ZoneId};
+use menshen_store::{Db, Name, random};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::{PeopleError, PersonUpdate, Plan, Reach};
-use crate::store::{Card, Db, Moment, Name, Person, PersonId, Reason, Visit, ZoneId, random};
+use crate::{PeopleError, PersonUpdate, Plan, Reach};
 
 /// So that a visit which ends soon after midnight begins the evening before.
 const LEAST_USUAL_VISIT: SignedDuration = SignedDuration::from_hours(12);

@@ -3,23 +3,23 @@
 
 use std::rc::Rc;
 
+use menshen_exchange::local_service::LocalService;
+use menshen_exchange::{Caller, Request, Response};
+use menshen_metrics::RecordSink;
 use proxy_config::Limits;
 
-use super::meter::{Account, Meter, Tab};
-use crate::exchange::{Caller, Pace, Request, Response};
-use crate::gates::GateApi;
-use crate::telemetry::Telemetry;
+use crate::meter::{Account, Meter, Tab};
 
 const SITE: &str = "(admin)";
 
 pub struct SideDoor {
     meter: Rc<Meter>,
     site: Rc<Account>,
-    gates: GateApi,
+    gates: Rc<dyn LocalService>,
 }
 
 impl SideDoor {
-    pub fn new(gates: GateApi, telemetry: &Telemetry) -> Self {
+    pub fn new(gates: Rc<dyn LocalService>, telemetry: &dyn RecordSink) -> Self {
         let meter = Meter::start(telemetry, 0.0);
         Self {
             site: meter.site(SITE),
@@ -36,11 +36,9 @@ impl SideDoor {
     ) -> Response {
         let mut tab = Tab::open(&self.meter, &request, caller);
         tab.charge(&self.site);
-        let gate = self.gates.charge(&request);
-        tab.at_gate(gate.as_ref().map(|gate| gate.as_str()), &request);
+        tab.at_local_service(&*self.gates, &request);
         tab.count_upload(request.body_mut());
-        let request = caller.admit_body(request, |body| Pace::of_request(body, limits));
-        let mut response = self.gates.handle(request, "/v1/", caller).await;
+        let mut response = self.gates.handle(request, "/v1/", limits, caller).await;
         tab.answer(&mut response, &[]);
         response
     }

@@ -5,22 +5,23 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use aws_lc_rs::hmac;
+use menshen_exchange::local_service::LocalService;
+use menshen_exchange::{Fetch, Handler};
+use menshen_metrics::{Metrics, RecordSink};
 use proxy_config::{Auth, By, Config, HostMap, Service};
 
-use super::answers::Fixed;
-use super::cache::{Cache, Invalidation, Recent, Storage};
-use super::encoding::{Census, Encoding, Pool};
-use super::forwarding::{self, Introducing, Mark};
-use super::guard::{Forward, Guard, Keys, Revocations, ValidKeys};
-use super::limit::{Limiters, Plan, Rule};
-use super::meter::{Account, Meter, OriginMeter};
-use super::pipeline::{Pipeline, Route, Site, Switch, Target};
-use super::rewrite::Rewriting;
-use super::route::SiteRoutes;
-use super::upstream::{Atlas, Upstreams, auth_name, origins_name};
-use crate::exchange::{Fetch, Handler};
-use crate::gates::GateApi;
-use crate::telemetry::{Metrics, Telemetry};
+use crate::auth::{Forward, Guard, Keys, Revocations, ValidKeys};
+use crate::cache::{Cache, Invalidation, Recent, Storage};
+use crate::direct_response::Fixed;
+use crate::encoding::{Census, Encoding, Pool};
+use crate::forwarding;
+use crate::forwarding::{Introducing, Mark};
+use crate::limit::{Limiters, Plan, Rule};
+use crate::meter::{Account, Meter, OriginMeter};
+use crate::pipeline::{Pipeline, Route, Site, Switch, Target};
+use crate::rewrite::Rewriting;
+use crate::route::SiteRoutes;
+use crate::upstream::{Atlas, Upstreams, auth_name, origins_name};
 
 /// What all workers share of one config.
 pub struct Blueprint {
@@ -81,7 +82,7 @@ struct Parts {
     upstreams: Upstreams,
     revocations: Revocations,
     cache: Rc<Recent>,
-    gates: GateApi,
+    local: Option<Rc<dyn LocalService>>,
     metrics: Metrics,
 }
 
@@ -90,9 +91,9 @@ impl Proxy {
     pub fn new(
         blueprint: &Blueprint,
         worker: usize,
-        gates: GateApi,
+        local: Option<Rc<dyn LocalService>>,
         cache: &Arc<Storage>,
-        telemetry: &Telemetry,
+        telemetry: &dyn RecordSink,
     ) -> Self {
         let (config, metrics) = (&blueprint.config, telemetry.metrics());
         let sample = (config.telemetry.otlp.as_ref()).map_or(0.0, |otlp| otlp.sample);
@@ -103,7 +104,7 @@ impl Proxy {
             revocations: Revocations::default(),
             cache: Recent::new(cache),
             metrics: metrics.clone(),
-            gates,
+            local,
         };
         let switch = Rc::new(Switch(parts.pipeline(blueprint).into()));
         Self { switch, parts }
@@ -154,7 +155,7 @@ impl Parts {
             hosts: HostMap::new(&config.sites),
             limiter: self.limiters.of(plan, &plan.node, ""),
             meter: self.meter.clone(),
-            gates: self.gates.clone(),
+            local: self.local.clone(),
             config: config.clone(),
             tls_port: blueprint.tls_port,
             vouched: forwarding::vouched(config),
@@ -171,7 +172,7 @@ impl Parts {
     ) -> Route {
         let target = match &route.service {
             Service::Proxy(settings) => self.origins(blueprint, (site, route), settings, of_site),
-            Service::Gates => Target::Gates,
+            Service::Gates => Target::Local,
             Service::Redirect(to) => Target::Redirect(to.clone()),
             Service::Reply(reply) => Target::Reply(Fixed::new(reply.clone())),
             Service::Welcome => Target::Welcome,

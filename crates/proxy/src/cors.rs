@@ -2,10 +2,9 @@
 
 use http::header::*;
 use http::{Method, StatusCode};
+use menshen_exchange::headers::lists;
+use menshen_exchange::{Request, Response};
 use proxy_config::Cors;
-
-use crate::exchange::fields::lists;
-use crate::exchange::{Request, Response};
 
 /// The value of `Access-Control-Allow-Origin`, if the calling page is allowed.
 pub fn allowed(cors: &Cors, request: &HeaderMap) -> Option<HeaderValue> {

@@ -5,11 +5,11 @@ use http::header::{CONTENT_TYPE, HOST, LOCATION};
 use http::uri::Authority;
 use http::{HeaderValue, StatusCode};
 use ipnet::IpNet;
+use menshen_exchange::headers::{FORWARDED_PROTO, items};
+use menshen_exchange::{Caller, Failure, Request, Response};
 use proxy_config::{Redirect, Reply};
 
-use super::route::{escape_path, rewritten};
-use crate::exchange::fields::{FORWARDED_PROTO, items};
-use crate::exchange::{Caller, Failure, Request, Response};
+use crate::route::{escape_path, rewritten};
 
 pub fn redirect(to: &Redirect, prefix: &str, request: &Request) -> Result<Response, Failure> {
     match to.keep_path {

@@ -13,22 +13,21 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use http::header::{HOST, LOCATION, UPGRADE};
 use http::{HeaderName, HeaderValue, Uri, Version};
+use menshen_exchange::headers::{Grpc, grpc_timeout, lists};
+use menshen_exchange::{Caller, Failure, Fetch, Problem, Request, Response};
 use proxy_config::{
     AddressRules, Amount, Auth, CacheRules, HostMap, Order, Route, Service, Upstream,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::encoding::Encoding;
-use super::forwarding::Mark;
-use super::guard::Keys;
-use super::limit::{Rule, Sender, client_address};
-use super::route::{self, SiteRoutes};
-use super::upstream::origins_name;
-use super::{Blueprint, answers, cache, forwarding, normalise};
-use crate::exchange::fields::{Grpc, grpc_timeout, lists};
-use crate::exchange::{Caller, Failure, Fetch, Problem, Request, Response};
-use crate::store::GateId;
+use crate::auth::Keys;
+use crate::encoding::Encoding;
+use crate::forwarding::Mark;
+use crate::limit::{Rule, Sender, client_address};
+use crate::route::SiteRoutes;
+use crate::upstream::origins_name;
+use crate::{Blueprint, cache, direct_response, forwarding, normalise, route};
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -114,7 +113,7 @@ impl Explainer {
     pub fn explain(
         &self,
         question: &Question,
-        identify: impl FnOnce(&Request) -> Option<GateId>,
+        identify: impl FnOnce(&Request) -> Option<String>,
     ) -> Result<Explanation, BadQuestion> {
         let (request, caller) = question.request()?;
         let blueprint = self.0.load_full();
@@ -128,7 +127,7 @@ impl Explainer {
         let sender = Sender {
             peer: caller.address.ip(),
             headers: &headers,
-            gate: gate.as_ref(),
+            gate: gate.as_deref(),
             key: found.key.as_deref(),
             config: &blueprint.config,
         };
@@ -164,9 +163,9 @@ impl Blueprint {
                 .ok_or(Failure::AddressDenied)
         };
         admit(&site.addresses)?;
-        if site.https_only && !answers::is_secure(&request, caller, trusted) {
+        if site.https_only && !direct_response::is_secure(&request, caller, trusted) {
             *rules = &[];
-            found.redirect(answers::to_https(&request, self.tls_port)?);
+            found.redirect(direct_response::to_https(&request, self.tls_port)?);
             return Ok(());
         }
 
@@ -218,7 +217,7 @@ impl Blueprint {
                 "gates"
             }
             Service::Redirect(to) => {
-                found.redirect(answers::redirect(to, &route.path, &request)?);
+                found.redirect(direct_response::redirect(to, &route.path, &request)?);
                 return Ok(());
             }
             Service::Reply(_) => "reply",

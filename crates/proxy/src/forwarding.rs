@@ -10,12 +10,11 @@ use futures_util::future::LocalBoxFuture;
 use http::header::{ALLOW, AUTHORIZATION, COOKIE, Entry, FORWARDED, HOST, MAX_FORWARDS, TE, VIA};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use ipnet::IpNet;
-use proxy_config::{Auth, Config, KEY_NAME};
-
-use crate::exchange::fields::{
+use menshen_exchange::headers::{
     FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO, items, lists, remove_hop_by_hop,
 };
-use crate::exchange::{Caller, Failure, Fetch, Request, Response};
+use menshen_exchange::{Caller, Failure, Fetch, Request, Response};
+use proxy_config::{Auth, Config, KEY_NAME};
 
 static CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
 

@@ -4,21 +4,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use menshen_net::tls::FLEET_FOLDER;
+use menshen_runtime::files::write_whole;
 use proxy_config::{Config, ConfigError, FleetRole};
 use tokio::sync::oneshot;
-
-use crate::net::tls::{FLEET_FOLDER, write_whole};
-use crate::store::Digest;
 
 /// `None` goes back to the edge's own.
 pub type Adoption = (Option<String>, oneshot::Sender<Result<()>>);
 
 fn file(data_dir: &Path) -> PathBuf {
     data_dir.join(FLEET_FOLDER).join("sites.toml")
-}
-
-pub fn digest(text: &str) -> Digest {
-    Digest::of([text.as_bytes()])
 }
 
 pub fn kept(data_dir: &Path) -> Result<Option<String>> {

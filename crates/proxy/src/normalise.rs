@@ -3,9 +3,8 @@
 use http::header::{COOKIE, HOST};
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderMap, HeaderValue, Method, Uri};
+use menshen_exchange::{Caller, Failure, Request};
 use proxy_config::Limits;
-
-use crate::exchange::{Caller, Failure, Request};
 
 const INVALID_HOST: Failure =
     Failure::Malformed("the request's host is missing, repeated or invalid");
@@ -135,7 +134,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn a_host_that_is_accepted_is_read_as_the_http_crate_reads_it(text in r"(a|a|\[|\]|:|:|80|65536|@|,|\+|\[::1\]){0,4}") {

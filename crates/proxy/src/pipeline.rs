@@ -3,23 +3,25 @@
 use std::borrow::Borrow;
 use std::cell::RefCell;
 use std::net::IpAddr;
+use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
 use http::{HeaderName, HeaderValue};
+use menshen_exchange::headers::preflight_for;
+use menshen_exchange::local_service::LocalService;
+use menshen_exchange::{Caller, Dialect, Failure, Fetch, Handler, Request, Response};
 use proxy_config::{AddressRules, Config, HostMap, Redirect};
 
-use super::answers::{self, Fixed};
-use super::forwarding::{self, Mark};
-use super::guard::{self, Guard, Verdict};
-use super::limit::{Limiter, Pass, Sender, client_address};
-use super::meter::{Account, Meter, Tab};
-use super::route::{self, SiteRoutes};
-use super::{cors, normalise, welcome};
-use crate::exchange::fields::preflight_for;
-use crate::exchange::{Caller, Dialect, Failure, Fetch, Handler, Pace, Request, Response};
-use crate::gates::{self, GateApi};
+use super::auth::Revocation;
+use crate::auth::{Guard, Verdict};
+use crate::direct_response::Fixed;
+use crate::forwarding::Mark;
+use crate::limit::{Limiter, Pass, Sender, client_address};
+use crate::meter::{Account, Meter, Tab};
+use crate::route::SiteRoutes;
+use crate::{auth, cors, direct_response, forwarding, normalise, route, welcome};
 
 /// One worker's routes under one config.
 pub struct Pipeline {
@@ -29,7 +31,8 @@ pub struct Pipeline {
     /// For requests that no site has.
     pub(super) limiter: Option<Limiter>,
     pub(super) meter: Rc<Meter>,
-    pub(super) gates: GateApi,
+    /// `None` in a build that has none, whose configs have no route to it.
+    pub(super) local: Option<Rc<dyn LocalService>>,
     pub(super) tls_port: Option<u16>,
     /// The fields in which any route vouches for a client.
     pub(super) vouched: Vec<HeaderName>,
@@ -52,6 +55,13 @@ pub(super) struct Route {
     pub limiter: Option<Limiter>,
 }
 
+impl Route {
+    /// Whether the client's address may decide what becomes of a request.
+    fn goes_by_address(&self) -> bool {
+        self.settings.restricts() || self.limiter.is_some() || matches!(self.target, Target::Local)
+    }
+}
+
 impl Borrow<proxy_config::Route> for Route {
     fn borrow(&self) -> &proxy_config::Route {
         &self.settings
@@ -64,7 +74,7 @@ pub(super) enum Target {
         mark: Mark,
         stream_types: Vec<String>,
     },
-    Gates,
+    Local,
     Redirect(Redirect),
     Reply(Fixed),
     Welcome,
@@ -76,7 +86,17 @@ struct Chosen<'a> {
     allowed_page: Option<HeaderValue>,
 }
 
+/// What a route's `auth` has granted.
+#[derive(Default)]
+struct Authorized {
+    /// From the limits that come before the check.
+    pass: Option<Pass>,
+    key: Option<Rc<str>>,
+    revoked: Option<Revocation>,
+}
+
 impl Pipeline {
+    /// A request is routed, authorized, admitted under the limits, and then dispatched.
     async fn run<'a>(
         &'a self,
         request: &mut Request,
@@ -84,7 +104,65 @@ impl Pipeline {
         tab: &mut Tab,
         chosen: &mut Option<Chosen<'a>>,
     ) -> Result<Response, Failure> {
-        crate::vital::fault("request");
+        menshen_runtime::panic_guard::fault("request");
+        let site = self.site(request, caller)?;
+        tab.charge(&site.account);
+        // Nothing is judged or charged by an address that may be forged.
+        if !site.addresses.is_empty() || self.trusts(caller.address.ip()) {
+            caller.prove().await?;
+        }
+        if !site.addresses.admit(caller.client.get()) {
+            return Err(Failure::AddressDenied);
+        }
+        if site.https_only
+            && !direct_response::is_secure(request, caller, &self.config.trusted_proxies)
+        {
+            return direct_response::to_https(request, self.tls_port);
+        }
+
+        let route = chosen.insert(self.route(site, request, caller)?).route;
+        if caller.is_unproven() && route.goes_by_address() {
+            caller.prove().await?;
+        }
+        if let Some(response) = self.screen(route, request, caller, tab)? {
+            return Ok(response);
+        }
+
+        let Authorized { pass, key, revoked } = match &route.guard {
+            Some(guard) => match Box::pin(self.authorize(guard, request, caller)).await? {
+                ControlFlow::Continue(authorized) => authorized,
+                ControlFlow::Break(refusal) => return Ok(refusal),
+            },
+            None => Authorized::default(),
+        };
+        key.iter().for_each(|key| tab.with_key(key));
+        tab.count_upload(request.body_mut());
+        if let Some(limit) = route.settings.max_body.filter(|_| !caller.websocket) {
+            auth::bound(request.body_mut(), limit)?;
+        }
+
+        let pass = match self.admit(&route.limiter, pass, key.as_deref(), request, caller) {
+            Err(failure) if matches!(route.target, Target::Local) => {
+                tab.refuse(&failure);
+                return Ok(self.local()?.rate_limited(
+                    &failure,
+                    Dialect::of(request),
+                    &caller.trail,
+                ));
+            }
+            pass => pass?,
+        };
+        pass.iter().for_each(|pass| pass.upload(request));
+
+        let response = self.dispatch(route, revoked, request, caller).await?;
+        Ok(match pass {
+            Some(pass) => pass.download(response),
+            None => response,
+        })
+    }
+
+    /// Normalises the request, and finds its client and its site.
+    fn site(&self, request: &mut Request, caller: &Caller) -> Result<&Site, Failure> {
         let (limits, trusted) = (&self.config.limits, &self.config.trusted_proxies);
         let site = self
             .hosts
@@ -103,93 +181,89 @@ impl Pipeline {
             self.admit(&self.limiter, None, None, request, caller)?;
             return Err(Failure::UnknownHost);
         };
-        tab.charge(&site.account);
-        if !site.addresses.is_empty() || self.trusts(caller.address.ip()) {
-            caller.prove().await?;
-        }
-        if !site.addresses.admit(caller.client.get()) {
-            return Err(Failure::AddressDenied);
-        }
-        if site.https_only && !answers::is_secure(request, caller, trusted) {
-            return answers::to_https(request, self.tls_port);
-        }
+        Ok(site)
+    }
 
-        let is_gate = |request: &_| self.gates.identify(request).is_some();
-        let selected = site.routes.select(request, is_gate);
-        let route = selected.or_else(|failure| {
+    fn route<'a>(
+        &self,
+        site: &'a Site,
+        request: &mut Request,
+        caller: &Caller,
+    ) -> Result<Chosen<'a>, Failure> {
+        let is_known = |request: &_| {
+            self.local
+                .as_ref()
+                .is_some_and(|it| it.is_authenticated(request))
+        };
+        let route = site.routes.select(request, is_known).or_else(|failure| {
             (self.admit(&site.limiter, None, None, request, caller)).and(Err(failure))
         })?;
-        let Route {
-            settings, target, ..
-        } = route;
         let allowed_page =
-            (settings.cors.as_ref()).and_then(|it| cors::allowed(it, request.headers()));
-        *chosen = Some(Chosen {
+            (route.settings.cors.as_ref()).and_then(|it| cors::allowed(it, request.headers()));
+        Ok(Chosen {
             route,
             allowed_page,
-        });
-        // Nothing is judged or charged by an address that may be forged.
-        if caller.is_unproven()
-            && (settings.restricts() || route.limiter.is_some() || matches!(target, Target::Gates))
-        {
-            caller.prove().await?;
-        }
-        let prefix = &*settings.path;
-        if !settings.addresses.admit(caller.client.get()) {
+        })
+    }
+
+    /// The checks that need no credentials. Some answer the request: a preflight, or its last hop.
+    fn screen(
+        &self,
+        route: &Route,
+        request: &mut Request,
+        caller: &Caller,
+        tab: &mut Tab,
+    ) -> Result<Option<Response>, Failure> {
+        if !route.settings.addresses.admit(caller.client.get()) {
             return Err(Failure::AddressDenied);
         }
-        if let Some(cors) = &settings.cors
+        if let Some(cors) = &route.settings.cors
             && let Some(method) = preflight_for(request)
         {
-            return Ok(cors::preflight(cors, request, method));
+            return Ok(Some(cors::preflight(cors, request, method)));
         }
-
-        match target {
+        match &route.target {
             Target::Origins { mark, .. } => {
                 mark.check(request.headers())?;
-                if let Some(response) = forwarding::last_hop(request)? {
-                    return Ok(response);
-                }
+                return forwarding::last_hop(request);
             }
-            Target::Gates => {
-                let gate = self.gates.charge(request);
-                tab.at_gate(gate.as_ref().map(|gate| gate.as_str()), request);
-            }
+            Target::Local => tab.at_local_service(self.local()?, request),
             _ => {}
         }
-        let (mut pass, mut key, mut revoked) = (None, None, None);
-        if let Some((guard, by_client)) = &route.guard {
-            pass = self.admit(by_client, None, None, request, caller)?;
-            forwarding::outbound(request, caller, trusted, &self.vouched);
-            (key, revoked) = match Box::pin(guard.check(request, caller)).await? {
-                Verdict::Pass(key, revoked) => (key.inspect(|key| tab.with_key(key)), revoked),
-                Verdict::Refuse(response) => return Ok(response),
-            };
-        }
-        tab.count_upload(request.body_mut());
-        if let Some(limit) = settings.max_body.filter(|_| !caller.websocket) {
-            guard::bound(request.body_mut(), limit)?;
-        }
-        let pass = match (
-            self.admit(&route.limiter, pass, key.as_deref(), request, caller),
-            target,
-        ) {
-            (Err(failure), Target::Gates) => {
-                tab.refuse(&failure);
-                return Ok(gates::limited(
-                    &failure,
-                    Dialect::of(request),
-                    &caller.trail,
-                ));
-            }
-            (pass, _) => pass?,
-        };
-        pass.iter().for_each(|pass| pass.upload(request));
+        Ok(None)
+    }
 
-        let response = match target {
+    async fn authorize(
+        &self,
+        (guard, by_client): &(Guard, Option<Limiter>),
+        request: &mut Request,
+        caller: &Caller,
+    ) -> Result<ControlFlow<Response, Authorized>, Failure> {
+        let pass = self.admit(by_client, None, None, request, caller)?;
+        forwarding::outbound(request, caller, &self.config.trusted_proxies, &self.vouched);
+        Ok(match guard.check(request, caller).await? {
+            Verdict::Pass(key, revoked) => ControlFlow::Continue(Authorized { pass, key, revoked }),
+            Verdict::Refuse(response) => ControlFlow::Break(response),
+        })
+    }
+
+    async fn dispatch(
+        &self,
+        route: &Route,
+        revoked: Option<Revocation>,
+        request: &mut Request,
+        caller: &Caller,
+    ) -> Result<Response, Failure> {
+        let prefix = &*route.settings.path;
+        match &route.target {
             Target::Origins { stages, .. } => {
                 if route.guard.is_none() {
-                    forwarding::outbound(request, caller, trusted, &self.vouched);
+                    forwarding::outbound(
+                        request,
+                        caller,
+                        &self.config.trusted_proxies,
+                        &self.vouched,
+                    );
                 }
                 let fetching = stages.fetch(std::mem::take(request), caller);
                 let mut response = match revoked {
@@ -197,19 +271,26 @@ impl Pipeline {
                     None => fetching.await?,
                 };
                 forwarding::inbound(&mut response);
-                response
+                Ok(response)
             }
-            Target::Gates => {
-                Box::pin(self.ask_gates(std::mem::take(request), prefix, caller)).await?
+            Target::Local => {
+                if Dialect::of(request) != Dialect::Grpc {
+                    route::make_canonical(request.uri_mut())?;
+                }
+                let limits = &self.config.limits;
+                Ok(self
+                    .local()?
+                    .handle(std::mem::take(request), prefix, limits, caller)
+                    .await)
             }
-            Target::Redirect(to) => answers::redirect(to, prefix, request)?,
-            Target::Reply(fixed) => fixed.response(),
-            Target::Welcome => welcome::answer(request)?,
-        };
-        Ok(match pass {
-            Some(pass) => pass.download(response),
-            None => response,
-        })
+            Target::Redirect(to) => direct_response::redirect(to, prefix, request),
+            Target::Reply(fixed) => Ok(fixed.response()),
+            Target::Welcome => welcome::answer(request),
+        }
+    }
+
+    fn local(&self) -> Result<&dyn LocalService, Failure> {
+        self.local.as_deref().ok_or(Failure::NoRoute)
     }
 
     fn trusts(&self, peer: IpAddr) -> bool {
@@ -217,21 +298,6 @@ impl Pipeline {
             .trusted_proxies
             .iter()
             .any(|range| range.contains(&peer))
-    }
-
-    async fn ask_gates(
-        &self,
-        mut request: Request,
-        prefix: &str,
-        caller: &Caller,
-    ) -> Result<Response, Failure> {
-        let limits = &self.config.limits;
-        if Dialect::of(&request) == Dialect::Grpc {
-            return Ok(self.gates.handle_grpc(request, limits, &caller.trail).await);
-        }
-        route::make_canonical(request.uri_mut())?;
-        let request = caller.admit_body(request, |body| Pace::of_request(body, limits));
-        Ok(self.gates.handle(request, prefix, caller).await)
     }
 
     /// Applies the limits, if there are any, and adds them to those that it has passed.
@@ -246,11 +312,12 @@ impl Pipeline {
         let Some(limiter) = limiter else {
             return Ok(pass);
         };
-        let gate = limiter.counts_gates().then(|| self.gates.charge(request));
+        let local = self.local.as_ref().filter(|_| limiter.counts_gates());
+        let principal = local.and_then(|it| it.principal(request));
         let sender = Sender {
             peer: caller.address.ip(),
             headers: request.headers(),
-            gate: gate.as_ref().and_then(Option::as_ref),
+            gate: principal.as_ref().map(|it| &*it.id),
             key,
             config: &self.config,
         };

@@ -6,11 +6,11 @@ use std::rc::Rc;
 use futures_util::future::LocalBoxFuture;
 use http::header::{HOST, LOCATION};
 use http::{HeaderValue, Uri};
+use menshen_exchange::headers::edit;
+use menshen_exchange::{Caller, Failure, Fetch, Request, Response};
 use proxy_config::{HeaderEdits, Upstream};
 
-use super::route::{escape_path, rewritten};
-use crate::exchange::fields::edit;
-use crate::exchange::{Caller, Failure, Fetch, Request, Response};
+use crate::route::{escape_path, rewritten};
 
 pub struct Rewriting {
     next: Rc<dyn Fetch>,

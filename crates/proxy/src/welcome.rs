@@ -3,8 +3,7 @@
 use bytes::Bytes;
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
-
-use crate::exchange::{Failure, Request, Response};
+use menshen_exchange::{Failure, Request, Response};
 
 pub fn answer(request: &Request) -> Result<Response, Failure> {
     if request.uri().path() != "/" {

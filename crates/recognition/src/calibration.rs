@@ -1,12 +1,12 @@
 //! Fits each campus's thresholds to its own people. Every pair of them is a sample of strangers.
 
+use menshen_access::{CampusFit, CampusId, Score, Zone};
 use serde::Serialize;
 
-use super::gallery::{Gallery, Version};
-use super::model::Model;
-use super::thresholds::{Among, CampusFit, Thresholds};
-use super::{Recognizer, Snapshot};
-use crate::store::{CampusId, Score, Zone};
+use crate::gallery::{Gallery, Version};
+use crate::model::Model;
+use crate::thresholds::{Among, Thresholds};
+use crate::{Recognizer, Snapshot};
 
 /// Fewer say less about a campus than the embedder's own curve does.
 const MIN_PEOPLE: usize = 20;

@@ -1,16 +1,16 @@
 //! The heavy pass. It scores only the light pass's two nearest people again, so it can settle a
 //! doubt but never brings in someone new.
 
+use menshen_access::{HeavyPass, Score, SecondLook, Template};
+use menshen_runtime::timings::Stage;
 use models::{Direction, Face, Image, ModelError};
 
-use super::exam::{Exam, Query};
-use super::gallery::{Candidate, Gallery, Nearest};
-use super::matching::is_within;
-use super::model::{Model, Second};
-use super::reading::Vector;
-use super::{RecognizeError, Recognizer};
-use crate::exchange::Stage;
-use crate::store::{HeavyPass, Score, SecondLook, Template};
+use crate::gallery::{Candidate, Gallery, Nearest};
+use crate::inference::Vector;
+use crate::matching::is_within;
+use crate::model::{Model, Second};
+use crate::pipeline::{Exam, Query};
+use crate::{RecognizeError, Recognizer};
 
 /// The detector's side for the finer look, of which the face fills half.
 const FINE_DETAIL: u32 = 192;

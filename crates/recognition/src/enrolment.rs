@@ -1,16 +1,16 @@
 //! Whether a photo is fit to enrol, and whom it looks like.
 
+use menshen_access::{Fingerprint, PersonKey, Reason, Score, Template};
 use models::{Appearance, Detector, Direction, Face, Image, ModelError, Rect};
 use proxy_config::ImageLimit;
 use zeroize::Zeroizing;
 
-use super::cascade::fuse;
-use super::frames::decode;
-use super::matching::{centre, cosine};
-use super::model::Model;
-use super::subject::{self, Subject};
-use super::{BadImage, Recognizer, Snapshot, quality};
-use crate::store::{Fingerprint, PersonKey, Reason, Score, Template};
+use crate::cascade::fuse;
+use crate::frames::decode;
+use crate::matching::{centre, cosine};
+use crate::model::Model;
+use crate::primary_face::Subject;
+use crate::{BadImage, Recognizer, Snapshot, primary_face, quality};
 
 /// More than a gate asks, since a poor template costs its owner at every visit.
 pub(super) const MIN_FACE: f32 = 48.0;
@@ -131,7 +131,7 @@ impl Recognizer {
     fn find_subject(&self, image: &Image) -> Result<Option<(Face, Subject)>, ModelError> {
         let faces = (self.engine.detector()).find_faces(image, Detector::USUAL_SIDE)?;
         let bounds: Vec<Rect> = faces.iter().map(|face| face.bounds).collect();
-        let subject = subject::choose(&bounds, subject::whole(image));
+        let subject = primary_face::choose(&bounds, primary_face::whole(image));
         Ok(subject.map(|subject| (faces[subject.index], subject)))
     }
 }

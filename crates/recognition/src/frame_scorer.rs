@@ -3,13 +3,14 @@
 
 use std::path::Path;
 
+use menshen_access::{Reason, Region, Score};
+use menshen_runtime::timings::{Stage, Timings};
 use models::{Appearance, Detector, Face, Image, LivenessNet, ModelError, Rect};
 use proxy_config::{Precision, Recognition};
 
-use super::quality::{self, MIN_FACE};
-use super::subject::{self, RIVAL};
-use crate::exchange::{Stage, Timings};
-use crate::store::{Reason, Region, Score};
+use crate::primary_face::RIVAL;
+use crate::quality::MIN_FACE;
+use crate::{primary_face, quality};
 
 /// In a view over this many faces across, the person is passing by and not at the gate.
 const MAX_CONTEXT: f32 = 16.0;
@@ -109,15 +110,15 @@ pub(super) fn look(
     };
     let faces = detector.find_faces(image, side)?;
     let bounds: Vec<Rect> = faces.iter().map(|face| face.bounds).collect();
-    let frame = subject::whole(image);
+    let frame = primary_face::whole(image);
     let view = demands.region.map_or(frame, |region| Rect {
         x: region.x * frame.width,
         y: region.y * frame.height,
         width: region.width * frame.width,
         height: region.height * frame.height,
     });
-    let inside = subject::choose(&bounds, view);
-    let Some(subject) = inside.or_else(|| subject::choose(&bounds, frame)) else {
+    let inside = primary_face::choose(&bounds, view);
+    let Some(subject) = inside.or_else(|| primary_face::choose(&bounds, frame)) else {
         timings.lap(Stage::Detect);
         return Ok(None);
     };
@@ -143,7 +144,8 @@ pub(super) fn look(
         (quality.0 < demands.min_quality).then_some(worst)
     };
     let keeps_subject = |crop: &Rect| {
-        subject::choose(&bounds, *crop).is_some_and(|s| s.index == subject.index && !s.ambiguous)
+        primary_face::choose(&bounds, *crop)
+            .is_some_and(|s| s.index == subject.index && !s.ambiguous)
     };
     let square = surroundings(face.bounds, frame);
     let plain = [square, frame].into_iter().find(keeps_subject);

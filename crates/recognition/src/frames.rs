@@ -1,13 +1,13 @@
 //! Finds the subject in each frame of an attempt, and chooses the frame to identify them by.
 
 use bytes::Bytes;
+use menshen_access::{Liveness, Reason, Score};
+use menshen_runtime::timings::Stage;
 use models::{Face, Image, ImageError, ImageLimits};
 use proxy_config::ImageLimit;
 
-use super::scout::{self, Demands, Sighting};
-use super::{BadImage, Case, Input, RecognizeError, Recognizer, liveness};
-use crate::exchange::Stage;
-use crate::store::{Liveness, Reason, Score};
+use crate::frame_scorer::{Demands, Sighting};
+use crate::{BadImage, Case, Input, RecognizeError, Recognizer, frame_scorer, liveness};
 
 /// A frame, and its subject.
 pub struct Picture {
@@ -33,7 +33,7 @@ impl Burst {
 
     /// The other frames that would have done, the best first.
     pub fn others_by_quality(&self) -> Vec<usize> {
-        let mut others = scout::usable(&self.sightings);
+        let mut others = frame_scorer::usable(&self.sightings);
         others.retain(|index| *index != self.chosen);
         others
     }
@@ -57,12 +57,17 @@ impl Recognizer {
                 return Err(BadImage::TooLarge(cause).into());
             }
             let detector = self.engine.detector();
-            sightings.push(scout::look(detector, &image, demands, &mut case.timings)?);
-            if scout::best(&sightings) == Ok(index) {
+            sightings.push(frame_scorer::look(
+                detector,
+                &image,
+                demands,
+                &mut case.timings,
+            )?);
+            if frame_scorer::best(&sightings) == Ok(index) {
                 held = Some((index, image));
             }
         }
-        let chosen = scout::best(&sightings);
+        let chosen = frame_scorer::best(&sightings);
         let (Ok(chosen), Some(seen)) = (chosen, chosen.ok().and_then(|at| sightings[at])) else {
             let qualities = sightings.iter().flatten().map(|seen| seen.quality.0);
             let quality = qualities.reduce(f32::max).map(Score);

@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use menshen_access::{PersonKey, Score};
 use models::Direction;
 
-use super::gallery::{Gallery, Groups, Nearest, Version};
-use crate::store::{PersonKey, Score};
+use crate::gallery::{Gallery, Groups, Nearest, Version};
 
 pub struct HotSet {
     capacity: usize,
@@ -101,7 +101,7 @@ pub fn vet(gallery: &Gallery, people: Vec<PersonKey>, limit: Score) -> Vec<(Pers
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::decide::testing::{WIDTH, face, key, like};
+    use crate::testing::{WIDTH, face, key, like};
 
     fn enrol(gallery: &mut Gallery, person: usize, face: &[f32]) {
         gallery.put(key(person), &Groups::new(), &Direction::of(face).unwrap());

@@ -1,12 +1,12 @@
 //! Runs the networks over an attempt's input. Nothing here depends on who is enrolled.
 
+use menshen_access::{Digest, Reason, Score, Template};
+use menshen_runtime::timings::Stage;
 use zeroize::Zeroizing;
 
-use super::frames::Picture;
-use super::gallery::{Nearest, Version};
-use super::{BadVector, Case, Input, Probe, RecognizeError, Recognizer};
-use crate::exchange::Stage;
-use crate::store::{Digest, Reason, Score, Template};
+use crate::frames::Picture;
+use crate::gallery::{Nearest, Version};
+use crate::{BadVector, Case, Input, Probe, RecognizeError, Recognizer};
 
 pub type Vector = Zeroizing<Vec<f32>>;
 

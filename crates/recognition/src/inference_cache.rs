@@ -4,8 +4,9 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::reading::Reading;
-use crate::store::Digest;
+use menshen_access::Digest;
+
+use crate::inference::Reading;
 
 /// Under 10 MB with the default models.
 const CAPACITY: usize = 4096;
@@ -73,8 +74,9 @@ impl Entry {
 
 #[cfg(test)]
 mod tests {
+    use menshen_access::Reason;
+
     use super::*;
-    use crate::store::Reason;
 
     const LIFE: Duration = Duration::from_secs(120);
 

@@ -1,12 +1,12 @@
 //! What the recognizer is given, and what it gives back.
 
 use bytes::Bytes;
+use menshen_access::{Finding, Fingerprint, Gate, PersonKey, Template};
+use menshen_runtime::timings::Timings;
 use models::ModelError;
 use serde::{Deserialize, Serialize};
 
-use super::{Settings, Signs};
-use crate::exchange::Timings;
-use crate::store::{Finding, Fingerprint, Gate, PersonKey, Template};
+use crate::{Settings, Signs};
 
 #[derive(Clone)]
 pub enum Input {
@@ -66,7 +66,7 @@ pub struct Case {
 pub struct Examined {
     pub finding: Result<Finding, RecognizeError>,
     pub timings: Timings,
-    /// The face of a claim, for [`Recognizer::cross_check`](super::Recognizer::cross_check), or
+    /// The face of a claim, for [`Recognizer::cross_check`](crate::Recognizer::cross_check), or
     /// one that there was no gallery to search for.
     pub probe: Option<Probe>,
     /// With [`Settings::awaiting_templates`]: nothing was decided, since these people come near and

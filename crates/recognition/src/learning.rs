@@ -1,12 +1,12 @@
 //! Whether a frame in which someone was admitted may become another photo of them.
 
+use menshen_access::{Finding, Liveness, PersonKey, Score, Template, Zone};
 use models::Direction;
 use zeroize::Zeroizing;
 
-use super::enrolment::{GOOD_QUALITY, MIN_FACE, kept_crop};
-use super::thresholds::Among;
-use super::{Case, Recognizer, Signs, Snapshot, centre, cosine};
-use crate::store::{Finding, Liveness, PersonKey, Score, Template, Zone};
+use crate::enrolment::{GOOD_QUALITY, MIN_FACE, kept_crop};
+use crate::thresholds::Among;
+use crate::{Case, Recognizer, Signs, Snapshot, centre, cosine};
 
 /// Without a card, the face must pass the threshold by this much. A hundredth as many strangers do.
 const WIDE_MARGIN: f32 = 0.1;

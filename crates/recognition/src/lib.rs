@@ -1,30 +1,30 @@
 //! From frames to a decision, for a node and a gate alike. The rules take a [`Snapshot`] and the
 //! time, and do no I/O; only this module touches the engine. `exam.rs` has the order of the steps.
 
-mod approach;
 mod calibration;
 mod cascade;
-mod case;
 mod enrolment;
-mod exam;
+mod frame_scorer;
 mod frames;
 mod gallery;
-mod hot;
+mod hot_set;
+mod inference;
+mod inference_cache;
+mod job;
 mod learning;
 mod liveness;
 mod look_alikes;
 mod matching;
 mod model;
+mod model_handle;
 mod peak;
+mod pipeline;
+mod primary_face;
 mod quality;
-mod reading;
 mod recognizer;
-mod repeats;
-mod scout;
+mod retry_tracker;
 mod settings;
-mod slot;
 mod snapshot;
-mod subject;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]
@@ -32,18 +32,17 @@ mod tests;
 mod thresholds;
 
 pub use calibration::FalseAccepts;
-pub use case::{BadImage, BadVector, Case, Examined, Input, Probe, RecognizeError};
 pub use enrolment::{Likeness, Portrait, Unfit};
+pub use frame_scorer::{Scout, Sighting, best};
 pub use gallery::{Candidate, Gallery};
+pub use job::{BadImage, BadVector, Case, Examined, Input, Probe, RecognizeError};
 pub use learning::may_learn_from;
 pub use liveness::{MOVEMENT_FRAMES, Signs};
 pub use look_alikes::{LookAlikePair, LookAlikes};
 pub use matching::{centre, cosine};
+pub use model_handle::{NoModels, RecognizerSlot};
 pub use models::{Image, ImageError, ImageLimits, ModelError, Rect, manifest};
 pub use peak::{PeakCause, PeakProfile};
 pub use recognizer::Recognizer;
-pub use scout::{Scout, Sighting, best};
 pub use settings::Settings;
-pub use slot::{NoModels, RecognizerSlot};
 pub use snapshot::{LiveSnapshot, Snapshot};
-pub use thresholds::CampusFit;

@@ -3,9 +3,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::gallery::{Gallery, Version};
-use super::{Recognizer, Snapshot};
-use crate::store::{CampusId, Fingerprint, PersonKey, Score};
+use menshen_access::{CampusId, Fingerprint, PersonKey, Score};
+
+use crate::gallery::{Gallery, Version};
+use crate::{Recognizer, Snapshot};
 
 /// The comparisons of one step: some tens of milliseconds.
 const STEP: usize = 5_000_000;

@@ -1,10 +1,10 @@
 //! When the nearest people are a match, and when they need a second look.
 
+use menshen_access::{PersonKey, Reason, Score, Template};
 use zeroize::Zeroizing;
 
-use super::Candidate;
-use super::gallery::Nearest;
-use crate::store::{PersonKey, Reason, Score, Template};
+use crate::Candidate;
+use crate::gallery::Nearest;
 
 /// The lead over the runner-up without which two people cannot be told apart.
 const MIN_LEAD: f32 = 0.08;

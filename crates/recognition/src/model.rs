@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use menshen_access::Fingerprint;
 use models::{Embedder, EmbedderModel, EmbedderSpec, Engine, ModelError, manifest};
 use proxy_config::{Alignment, Channels, Recognition};
 
-use super::thresholds::Thresholds;
-use crate::store::Fingerprint;
+use crate::thresholds::Thresholds;
 
 /// Intel's share of a second look. With more, strangers from one region would score higher than
 /// SFace's thresholds allow for.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-use super::Recognizer;
+use crate::Recognizer;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum NoModels {

@@ -4,9 +4,8 @@ use std::fmt;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use menshen_runtime::time_zone::{UnknownTimeZone, site_time_zone};
 use proxy_config::{Peak, Recognition};
-
-use crate::store::{UnknownTimeZone, site_time_zone};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum PeakCause {
@@ -152,7 +151,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn it_starts_at_the_upper_load_and_ends_after_a_whole_hold_at_the_lower(

@@ -3,20 +3,20 @@
 
 use std::time::Instant;
 
+use menshen_access::{
+    Digest, Finding, Liveness, PersonKey, Reason, Score, Search, SecondLook, Template,
+};
+use menshen_runtime::timings::Stage;
 use models::Direction;
 
-use super::frames::Picture;
-use super::gallery::{Gallery, Nearest};
-use super::liveness::Presentation;
-use super::model::Model;
-use super::reading::Reading;
-use super::thresholds::Among;
-use super::{
+use crate::frames::Picture;
+use crate::gallery::{Gallery, Nearest};
+use crate::inference::Reading;
+use crate::liveness::Presentation;
+use crate::model::Model;
+use crate::thresholds::Among;
+use crate::{
     BadVector, Case, Examined, Input, Probe, RecognizeError, Recognizer, Snapshot, matching,
-};
-use crate::exchange::Stage;
-use crate::store::{
-    Digest, Finding, Liveness, PersonKey, Reason, Score, Search, SecondLook, Template,
 };
 
 /// A smaller gallery stays in the processor's cache, so an answer that waited for the rest of its

@@ -1,8 +1,7 @@
 //! How fit a face is to be matched, and what a person could do about it.
 
+use menshen_access::{Reason, Score};
 use models::Appearance;
-
-use crate::store::{Reason, Score};
 
 /// Under this many pixels a face holds too little to match.
 pub const MIN_FACE: f32 = 40.0;

@@ -5,19 +5,19 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use menshen_access::{CampusId, Fingerprint, PersonKey, Reason, Template, Zone};
 use models::{Direction, Engine, ModelError, ModelSet};
 use proxy_config::{Device, ImageLimit, Recognition};
 
-use super::approach::Approaches;
-use super::calibration::Fitted;
-use super::hot::{self, HotSet};
-use super::liveness::History;
-use super::model::{self, Model, Models};
-use super::repeats::Repeats;
-use super::scout::precision;
-use super::thresholds::Among;
-use super::{Candidate, Case, Probe, RecognizeError, Snapshot};
-use crate::store::{CampusId, Fingerprint, PersonKey, Reason, Template, Zone};
+use crate::calibration::Fitted;
+use crate::frame_scorer::precision;
+use crate::hot_set::HotSet;
+use crate::inference_cache::Repeats;
+use crate::liveness::History;
+use crate::model::{Model, Models};
+use crate::retry_tracker::Approaches;
+use crate::thresholds::Among;
+use crate::{Candidate, Case, Probe, RecognizeError, Snapshot, hot_set, model};
 
 /// The comparisons that one [`Recognizer::tidy`] may spend on a hot set: a few milliseconds' worth.
 const VETTING_BUDGET: usize = 500_000;
@@ -201,7 +201,7 @@ impl Recognizer {
         drop(recent);
         for (campus, gallery, people) in unvetted {
             let thresholds = self.thresholds(&self.models.first, &campus, gallery);
-            let vetted = hot::vet(gallery, people, thresholds.look_alike(gallery.people()));
+            let vetted = hot_set::vet(gallery, people, thresholds.look_alike(gallery.people()));
             if let Some(hot) = self.recent().hot.get_mut(&campus) {
                 hot.hold(gallery, vetted);
             }

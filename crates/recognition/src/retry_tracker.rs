@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use menshen_access::{Decision, GateKey, PersonKey, Reason, Score};
 use zeroize::Zeroizing;
 
-use super::matching::cosine;
-use crate::store::{Decision, GateKey, PersonKey, Reason, Score};
+use crate::matching::cosine;
 
 const GAP: Duration = Duration::from_secs(10);
 /// Frames of one approach score far over this, and one pair of strangers in a thousand does.
@@ -96,7 +96,7 @@ impl Approaches {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::decide::testing::{face, key, like};
+    use crate::testing::{face, key, like};
 
     const GATE: GateKey = GateKey([1; 16]);
     const OTHER_GATE: GateKey = GateKey([2; 16]);

@@ -1,10 +1,8 @@
 //! What applies to one attempt: its zone's settings, as its purpose and the peak profile leave them.
 
+use menshen_access::{CampusFit, Direction, Purpose, SecondLook, Zone};
 use models::Detector;
 use proxy_config::Peak;
-
-use super::CampusFit;
-use crate::store::{Direction, Purpose, SecondLook, Zone};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
@@ -69,7 +67,7 @@ impl Settings {
         }
     }
 
-    /// For a caller that can make the templates of [`Examined::awaited`](super::Examined), and ask again.
+    /// For a caller that can make the templates of [`Examined::awaited`](crate::Examined), and ask again.
     pub fn awaiting_templates(self, awaits_templates: bool) -> Self {
         Self {
             awaits_templates,
@@ -87,9 +85,10 @@ impl Settings {
 
 #[cfg(test)]
 mod tests {
+    use menshen_access::Liveness::{Balanced, Off, Strict};
+    use menshen_access::{Liveness, ZoneId};
+
     use super::*;
-    use crate::store::Liveness::{self, Balanced, Off, Strict};
-    use crate::store::ZoneId;
 
     #[test]
     fn the_peak_lowers_a_zone_to_its_floors_and_never_raises_it() {

@@ -4,15 +4,15 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use models::Direction;
-
-use super::gallery::{Gallery, Groups};
-use super::matching::centre;
-use crate::exchange::Holding;
-use crate::store::{
+use menshen_access::{
     CampusId, Change, ChangeNumber, Changes, Digest, Fingerprint, Gate, GateKey, Grant, PersonKey,
     Score, Template, Zone, ZoneId,
 };
+use menshen_runtime::memory_budget::Holding;
+use models::Direction;
+
+use crate::gallery::{Gallery, Groups};
+use crate::matching::centre;
 
 #[derive(Clone, Default)]
 pub struct Holdings {

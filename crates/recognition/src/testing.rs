@@ -1,7 +1,8 @@
 //! Made-up people, whose faces score what a test wants.
 
-use super::gallery::Groups;
-use crate::store::PersonKey;
+use menshen_access::PersonKey;
+
+use crate::gallery::Groups;
 
 pub const WIDTH: usize = 128;
 

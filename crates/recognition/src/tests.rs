@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use jiff::Timestamp;
+use menshen_access::*;
+use menshen_runtime::timings::Timings;
 use proxy_config::Recognition;
 
-use super::testing::{WIDTH, face, groups, key, like};
 use super::*;
-use crate::exchange::Timings;
-use crate::store::*;
+use crate::testing::{WIDTH, face, groups, key, like};
 
 struct Site {
     recognizer: Recognizer,
@@ -205,7 +205,7 @@ fn a_batch_that_shares_a_scan_gets_the_answers_that_each_would_alone() {
             &[],
         );
     }
-    for person in 2..exam::SHARED_SCAN_FROM {
+    for person in 2..pipeline::SHARED_SCAN_FROM {
         let vector = (0..WIDTH).map(|_| rng.f32() - 0.5).collect();
         site.enrol(person, vector, "default", &[]);
     }

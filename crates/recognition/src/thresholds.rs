@@ -1,10 +1,9 @@
 //! The score that a match needs, from how highly an embedder scores strangers. docs/recognition.md
 //! has the measurements.
 
+use menshen_access::CampusFit;
+use menshen_access::{FalseAcceptTarget, Score};
 use proxy_config::USUAL_STRANGER_SCORE;
-use serde::{Deserialize, Serialize};
-
-use crate::store::{FalseAcceptTarget, Score};
 
 /// The share of the target that a face's first try may spend. Most people need no other.
 const FIRST_TRY: f64 = 2.0 / 3.0;
@@ -85,14 +84,6 @@ const CUSTOM: Curve = Curve {
 pub enum Among {
     People(usize),
     Claimed,
-}
-
-/// How a campus's people score against each other, beside the embedder's own curve.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct CampusFit {
-    median: f64,
-    /// How many times wider their scores spread.
-    spread: f64,
 }
 
 #[derive(Debug, Clone, Copy)]

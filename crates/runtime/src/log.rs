@@ -14,7 +14,7 @@ const BACKLOG: usize = 4096;
 
 static DROPPED: OnceLock<ErrorCounter> = OnceLock::new();
 
-pub(super) fn dropped() -> usize {
+pub fn dropped() -> usize {
     DROPPED.get().map_or(0, ErrorCounter::dropped_lines)
 }
 

@@ -9,7 +9,7 @@ use proxy_config::{NotText, decode_text};
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Encoding(&'static encoding_rs::Encoding);
 
-crate::store::json_text!(
+menshen_text::json_text!(
     Encoding,
     "A WHATWG label, such as gbk, big5, shift_jis, euc-kr or windows-1252"
 );

@@ -6,10 +6,9 @@ mod text;
 mod workbook;
 mod write;
 
-use jiff::civil::DateTime;
-
 pub use encoding::{Encoding, Encodings};
-pub use write::{Sheet, Value, csv, defuse, xlsx};
+use jiff::civil::DateTime;
+pub use write::{Sheet, Value, csv, xlsx};
 
 pub const MAX_BYTES: usize = 16 << 20;
 const MAX_ROWS: usize = 100_000;

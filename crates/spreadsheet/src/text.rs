@@ -1,6 +1,6 @@
 //! CSV and its kin: finds the separator under which there is a header.
 
-use super::{Cell, Line, MAX_COLUMNS, SheetError, Table, table};
+use crate::{Cell, Line, MAX_COLUMNS, SheetError, Table, table};
 
 const SEPARATORS: [u8; 4] = [b',', b'\t', b';', b'|'];
 
@@ -62,7 +62,7 @@ fn cell(field: &str) -> Cell {
         .strip_prefix("=\"")
         .and_then(|it| it.strip_suffix('"'));
     let marked = (field.strip_prefix('\'')).filter(|rest| {
-        rest.starts_with(|c: char| c.is_ascii_digit()) || super::defuse(rest) == field
+        rest.starts_with(|c: char| c.is_ascii_digit()) || menshen_text::defuse(rest) == field
     });
     // After a space, the reader takes a quote for text.
     let quoted = field.strip_prefix(' ').map(str::trim);

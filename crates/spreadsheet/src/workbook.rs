@@ -1,12 +1,13 @@
 //! xlsx: each cell as it is shown, where that is certain.
 
 use std::collections::BTreeMap;
-use std::io::{self, Cursor, Read};
+use std::io;
+use std::io::{Cursor, Read};
 
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx};
 use jiff::civil::DateTime;
 
-use super::{Cell, Line, MAX_COLUMNS, SheetError, TITLE_ROWS, Table, hidden, table, within_limits};
+use crate::{Cell, Line, MAX_COLUMNS, SheetError, TITLE_ROWS, Table, hidden, table, within_limits};
 
 const MAX_UNPACKED: usize = 256 << 20;
 /// A spreadsheet keeps 15 digits of a number, and makes the rest zeros.

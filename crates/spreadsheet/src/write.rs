@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use jiff::civil::{Date, DateTime};
+use menshen_text::defuse;
 use rust_xlsxwriter::{Format, Workbook, XlsxError};
 
 pub struct Sheet<'a> {
@@ -29,17 +30,6 @@ impl Value {
 
     pub fn yes_or_no(yes: bool) -> Self {
         Self::text(if yes { "yes" } else { "no" })
-    }
-}
-
-/// Marks text that a spreadsheet would run as a formula.
-pub fn defuse(text: &str) -> Cow<'_, str> {
-    match text
-        .trim_start()
-        .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
-    {
-        true => format!("'{text}").into(),
-        false => text.into(),
     }
 }
 

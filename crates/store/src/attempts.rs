@@ -1,14 +1,15 @@
 //! Records a gate's attempt exactly once.
 
 use jiff::Timestamp;
+use menshen_access::{
+    ChangeNumber, Credential, CredentialKind, Decision, Digest, Direction, Finding, Gate, GateKey,
+    InputKind, PersonKey, Purpose, Reason,
+};
+use menshen_exchange::TraceId;
 use rusqlite::named_params;
 
-use super::ids::Millis;
-use super::{
-    ChangeNumber, Credential, CredentialKind, Db, Decision, Digest, Direction, Event, EventNumber,
-    Finding, Gate, GateKey, InputKind, PersonKey, Purpose, Reason, StoreError, random,
-};
-use crate::exchange::TraceId;
+use crate::sql_types::Millis;
+use crate::{Db, Event, EventNumber, StoreError, random};
 
 /// Where, when and why an attempt was made.
 #[derive(Debug, Clone, PartialEq)]

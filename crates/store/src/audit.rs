@@ -2,11 +2,12 @@
 //! signed too, so nobody without the master key can change, add or drop an entry unseen.
 
 use jiff::Timestamp;
+use menshen_access::{Digest, PersonKey, TokenId};
 use rusqlite::Row;
 use serde_json::Value;
 
-use super::ids::Millis;
-use super::{Db, Digest, Identity, PersonKey, StoreError, TokenId};
+use crate::sql_types::Millis;
+use crate::{Db, Identity, StoreError};
 
 const PAGE: u32 = 500;
 
@@ -180,7 +181,7 @@ impl Db {
             return Ok(());
         };
         let (mut expired, archived) =
-            (before, self.archived_through(super::fleet::Journal::Audit)?);
+            (before, self.archived_through(crate::fleet::Journal::Audit)?);
         for (entry, mac) in self.all("SELECT * FROM audit ORDER BY number LIMIT ?", [PAGE], read)? {
             let link = self.link(expired, &entry);
             if entry.at >= cutoff.as_millisecond()

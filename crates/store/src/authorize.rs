@@ -1,13 +1,15 @@
-//! The last word on an attempt. It is given inside the transaction that records it, where no
-//! erasure or change of rule can slip between the check and the record.
+//! Loads what the access rules need, inside the transaction that records an attempt, so that no
+//! erasure or change of rule can come between the check and the record.
 
+use menshen_access::authorize::{AccessRequest, Authorization, authorize};
 use jiff::Timestamp;
-
-use super::error::unless_damaged;
-use super::{
-    Attempt, ChangeNumber, Db, Direction, EXIT_GRACE, Event, Finding, GateKey, InputKind, Occasion,
-    Passage, Person, PersonKey, Purpose, Reason, StoreError, Zone, ZoneId,
+use menshen_access::{
+    ChangeNumber, Direction, EXIT_GRACE, Finding, GateKey, InputKind, Passage, Person, PersonKey,
+    Purpose, Reason, Zone, ZoneId,
 };
+
+use crate::error::unless_damaged;
+use crate::{Attempt, Db, Event, Occasion, StoreError};
 
 pub(super) struct Ruling {
     pub reason: Reason,
@@ -26,16 +28,8 @@ impl Ruling {
     }
 }
 
-/// Someone who clocks in while the door is closed to them was at work all the same.
-fn shows_attendance(verdict: Reason) -> bool {
-    use Reason::{Holiday, Matched, OutsideSchedule, Passback};
-    matches!(verdict, Matched | OutsideSchedule | Holiday | Passback)
-}
-
 impl Db {
-    /// A door goes by the node's clock, so that a gate's wrong one opens nothing. Attendance goes
-    /// by the capture. While the clock is in doubt there is an `other` time: whoever enters must be
-    /// valid by both, and whoever leaves by either.
+    /// `other` is the time before a clock jump, while the clock is in doubt.
     pub(super) fn rule_on(
         &self,
         attempt: &Attempt,
@@ -64,35 +58,25 @@ impl Db {
             inside_until: self.inside_until(key, &zone)?.filter(|_| is_present),
             ..self.passage(occasion, &zone, now)?
         };
-        let by_other =
-            other.map(|other| self.verdict(&person, &zone, &self.passage(occasion, &zone, other)?));
-        let reason = match (
-            self.verdict(&person, &zone, &passage)?,
-            by_other.transpose()?,
-        ) {
-            (_, Some(Reason::Matched)) if is_exit => Reason::Matched,
-            (
-                Reason::Matched,
-                Some(why @ (Reason::Expired | Reason::NotYetValid | Reason::NotInvited)),
-            ) if !is_exit => why,
-            (reason, _) => reason,
+        let request = AccessRequest {
+            purpose: occasion.purpose,
+            counts_attendance: occasion.gate.counts_attendance,
+            now: passage,
+            by_other_clock: other
+                .map(|it| self.passage(occasion, &zone, it))
+                .transpose()?,
+            at_capture: self.passage(occasion, &zone, occasion.captured_at)?,
+            is_stale: self.is_too_stale(&zone, occasion.direction, now)?,
+            is_locked_down: (self.gate(occasion.gate.key)?).is_some_and(|gate| gate.door.lockdown),
         };
-        let reason = match reason {
-            Reason::Matched if self.is_too_stale(&zone, occasion.direction, now)? => Reason::Stale,
-            Reason::Matched if self.is_locked_down(occasion)? => Reason::Lockdown,
-            reason => reason,
-        };
+        let passages = [&request.now, &request.at_capture]
+            .into_iter()
+            .chain(&request.by_other_clock);
+        let facts = self.facts(&person, &zone, &Vec::from_iter(passages))?;
+        let Authorization { reason, attendance } = authorize(&facts, &request);
         if reason == Reason::Matched && is_present {
-            self.note_passage(key, &zone, &passage)?;
+            self.note_passage(key, &zone, &request.now)?;
         }
-        let attendance = match occasion.purpose {
-            Purpose::Attendance => {
-                let then = self.passage(occasion, &zone, occasion.captured_at)?;
-                reason == Reason::Matched || shows_attendance(self.verdict(&person, &zone, &then)?)
-            }
-            Purpose::Access => reason == Reason::Matched && occasion.gate.counts_attendance,
-            Purpose::Visitor => false,
-        };
         Ok(Ruling {
             reason,
             person: Some(key),
@@ -115,15 +99,14 @@ impl Db {
         ) else {
             return Ok(Ruling::refusal(Reason::Revoked, None));
         };
-        let reason = self.verdict(
-            &person,
-            &zone,
-            &self.passage(occasion, &zone, occasion.captured_at)?,
-        )?;
+        let passage = self.passage(occasion, &zone, occasion.captured_at)?;
+        let Authorization { reason, attendance } = self
+            .facts(&person, &zone, &[&passage])?
+            .authorize_punch(&passage);
         Ok(Ruling {
             reason,
             person: finding.person,
-            attendance: shows_attendance(reason),
+            attendance,
         })
     }
 
@@ -187,14 +170,6 @@ impl Db {
             }
             _ => Err(revoked),
         })
-    }
-
-    /// It keeps people out, and nobody in.
-    fn is_locked_down(&self, occasion: &Occasion) -> Result<bool, StoreError> {
-        let is_locked = self
-            .gate(occasion.gate.key)?
-            .is_some_and(|gate| gate.door.lockdown);
-        Ok(is_locked && occasion.direction != Some(Direction::Out))
     }
 
     fn passage(

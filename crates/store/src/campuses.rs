@@ -3,11 +3,12 @@
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
+use menshen_access::{CampusId, Dated, Profile, Zone};
 use rusqlite::{Transaction, TransactionBehavior};
 use serde::{Deserialize, Serialize};
 
-use super::settings::is_utc;
-use super::{CampusId, Dated, Db, Profile, StoreError, Zone, named_time_zone};
+use crate::settings::is_utc;
+use crate::{Db, StoreError, named_time_zone};
 
 const FOLDER: &str = "campus settings";
 

@@ -2,16 +2,14 @@
 //! event and removed with its final one, each in one transaction, so it is decided exactly once.
 
 use jiff::Timestamp;
+use menshen_access::{Digest, Finding, Gate, PersonKey, Reason, sql_newtype};
 use rusqlite::{Params, Row, named_params};
 use serde::{Deserialize, Serialize};
 
-use super::attempts::Entry;
-use super::ids::{Json, Millis, sql_newtype};
-use super::spool::FileName;
-use super::{
-    Db, Digest, Finding, Gate, Idempotency, Occasion, PersonKey, Reason, Recorded, Spooled,
-    StoreError,
-};
+use crate::attempts::Entry;
+use crate::spool::FileName;
+use crate::sql_types::{Json, Millis};
+use crate::{Db, Idempotency, Occasion, Recorded, Spooled, StoreError};
 
 const PAGE: u32 = 64;
 

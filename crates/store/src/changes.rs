@@ -1,49 +1,21 @@
 //! The numbered log of changes to people, zones, rules, gates and tokens. It keeps only the latest entry for each,
 //! so reading it from the start gives the whole state, and from any number all that is new.
 
-use std::collections::BTreeSet;
+use menshen_access::Change;
+use menshen_access::ChangeNumber;
+use menshen_access::Changes;
 
+use menshen_access::{
+    GateKey, Person, PersonKey, RuleId, TokenId,
+    ZoneId,
+};
 use rusqlite::ToSql;
 use rusqlite::types::{FromSql, Value};
 
-use super::error::unless_damaged;
-use super::ids::sql_newtype;
-use super::{
-    CampusId, Db, Gate, GateKey, Grant, GroupId, Person, PersonKey, RuleId, StoreError, Template,
-    TokenId, Zone, ZoneId,
-};
+use crate::error::unless_damaged;
+use crate::{Db, StoreError};
 
 const PAGE: u32 = 1024;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ChangeNumber(pub i64);
-sql_newtype!(ChangeNumber);
-
-#[derive(Debug, PartialEq)]
-pub enum Change {
-    Person {
-        key: PersonKey,
-        templates: Vec<Template>,
-        campuses: BTreeSet<CampusId>,
-        groups: BTreeSet<GroupId>,
-        /// Suspended or blocked.
-        is_barred: bool,
-    },
-    PersonErased(PersonKey),
-    Zone(Zone),
-    ZoneDeleted(ZoneId),
-    Gate(Gate),
-    GateRevoked(GateKey),
-    Token(Grant),
-    TokenRevoked(TokenId),
-}
-
-#[derive(Debug)]
-pub struct Changes {
-    pub list: Vec<Change>,
-    /// The number of the last of them.
-    pub through: ChangeNumber,
-}
 
 pub(super) enum Subject<'a> {
     Person(PersonKey),
@@ -117,7 +89,7 @@ impl Db {
         Ok(Change::Person {
             key,
             templates: unless_damaged(self.templates(key))?,
-            is_barred: profile.status != super::Status::Active,
+            is_barred: profile.status != menshen_access::Status::Active,
             campuses: profile.campuses,
             groups: profile.groups,
         })

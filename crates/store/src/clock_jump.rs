@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::ids::Millis;
-use super::{Db, Store, StoreError};
+use crate::sql_types::Millis;
+use crate::{Db, Store, StoreError};
 
 /// Less is a correction.
 const LEAST_STEP: SignedDuration = SignedDuration::from_mins(1);

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use jiff::Timestamp;
+use menshen_access::{CampusId, ZoneId};
 
-use super::fleet::Member;
-use super::ids::Millis;
-use super::{CampusId, Db, StoreError, ZoneId};
+use crate::fleet::Member;
+use crate::sql_types::Millis;
+use crate::{Db, StoreError};
 
 const FORMER_CAMPUSES: &str = "former-campuses";
 /// Of one zone. Past this many, the oldest is forgotten.

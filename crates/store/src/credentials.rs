@@ -3,70 +3,21 @@
 //! A code is `MSN1` and, in base64url, a person's opaque key, the serial of their codes, its expiry
 //! in seconds, and an Ed25519 signature of those. It names nobody to whoever scans it.
 
-use std::fmt;
-use std::str::FromStr;
+use menshen_access::Card;
+use menshen_access::CODE_PREFIX;
+use menshen_access::Credential;
 
 use aws_lc_rs::signature::{ED25519, KeyPair, UnparsedPublicKey};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Buf;
 use jiff::Timestamp;
+use menshen_access::{CredentialKind, Person, PersonKey, Reason};
 
-use super::error::unless_damaged;
-use super::ids::json_text;
-use super::{CredentialKind, Db, Person, PersonKey, Reason, StoreError};
+use crate::error::unless_damaged;
+use crate::{Db, StoreError};
 
-const MAX_CARD_CHARS: usize = 64;
-pub const CODE_PREFIX: &str = "MSN1";
 const SIGNED_BYTES: usize = 16 + 4 + 8;
-
-/// As it is printed or read.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Card(String);
-
-json_text!(Card, "1 to 64 letters, digits, hyphens and colons");
-
-impl Card {
-    /// Readers differ in case, and in the zeros that they put in front.
-    pub fn plain(&self) -> String {
-        self.0.trim_start_matches('0').to_ascii_uppercase()
-    }
-
-    pub fn is_among<'a>(&self, cards: impl IntoIterator<Item = &'a Card>) -> bool {
-        cards.into_iter().any(|other| other.plain() == self.plain())
-    }
-}
-
-impl FromStr for Card {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let text = &*super::appearance(text);
-        let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | ':');
-        if !(1..=MAX_CARD_CHARS).contains(&text.len()) || !text.chars().all(is_allowed) {
-            Err(format!(
-                "a card's number has 1 to {MAX_CARD_CHARS} letters, digits, hyphens and colons"
-            ))
-        } else if text.chars().all(|c| matches!(c, '0' | '-' | ':')) {
-            Err("a card's number cannot be all zeros, which a failed read gives too".to_owned())
-        } else {
-            Ok(Self(text.to_owned()))
-        }
-    }
-}
-
-impl fmt::Display for Card {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-/// What a reader gave, which may be anything.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Credential {
-    pub kind: CredentialKind,
-    pub text: String,
-}
 
 impl Db {
     pub fn card_holder(&self, card: &Card) -> Result<Option<PersonKey>, StoreError> {

@@ -13,10 +13,10 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row};
 
-use super::clock_watch::ClockWatch;
-use super::keys::Keyring;
-use super::spool::{FileName, Spool};
-use super::{Link, StoreError, StoreSettings, migrations};
+use crate::clock_jump::ClockWatch;
+use crate::keys::Keyring;
+use crate::spool::{FileName, Spool};
+use crate::{Link, StoreError, StoreSettings, migrations};
 
 pub(super) const FILE: &str = "menshen.db";
 

@@ -1,16 +1,14 @@
 //! Erases a person, and keeps a receipt that does not hold their id.
 
 use jiff::Timestamp;
+use menshen_access::{ErasureCause, Moment, Month, Person, PersonId, PersonKey, Profile, TokenId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::changes::Subject;
-use super::ids::{Json, Millis};
-use super::{
-    Db, Deed, ErasureCause, Moment, Month, Person, PersonId, PersonKey, Profile, StoreError,
-    TokenId, random,
-};
+use crate::changes::Subject;
+use crate::sql_types::{Json, Millis};
+use crate::{Db, Deed, StoreError, random};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Receipt {
@@ -94,7 +92,7 @@ impl Db {
             Vec::new(),
         );
         for key in self.all::<PersonKey>(sql, [month], |row| row.get(0))? {
-            if let Some(person) = super::error::unless_damaged(self.person(key))?
+            if let Some(person) = crate::error::unless_damaged(self.person(key))?
                 && self
                     .end_of(&person.profile)?
                     .is_some_and(|end| end <= Timestamp::now())

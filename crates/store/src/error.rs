@@ -3,7 +3,9 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{NameError, PoolError};
+use menshen_access::NameError;
+use menshen_access::replica::MalformedRecord;
+use menshen_runtime::thread_pool::PoolError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -87,5 +89,11 @@ pub(super) fn unless_damaged<T: Default>(read: Result<T, StoreError>) -> Result<
             Ok(T::default())
         }
         other => other,
+    }
+}
+
+impl From<MalformedRecord> for StoreError {
+    fn from(_: MalformedRecord) -> Self {
+        Self::Damaged("record")
     }
 }

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use jiff::Timestamp;
+use menshen_access::{Decision, GateId, PersonKey, ZoneId};
 use rusqlite::types::Value;
 
-use super::{Db, Decision, Event, EventNumber, GateId, PersonKey, StoreError, ZoneId};
+use crate::{Db, Event, EventNumber, StoreError};
 
 /// Events read for one page, however few of them are wanted, so that every page is quick.
 const SCAN: u32 = 20_000;
@@ -30,7 +31,7 @@ impl Db {
         since: Timestamp,
         until: Timestamp,
         most: usize,
-    ) -> Result<Vec<(super::ZoneId, PersonKey)>, StoreError> {
+    ) -> Result<Vec<(menshen_access::ZoneId, PersonKey)>, StoreError> {
         let sql = "
             SELECT zone, person FROM events
             WHERE captured_at BETWEEN ? AND ? AND decision = 'allow' AND person IS NOT NULL AND node IS NULL

@@ -1,145 +1,50 @@
 //! Gates, and the hashes of their tokens.
 
-use std::collections::BTreeSet;
+use menshen_access::ANY_PHONE;
+use menshen_access::Certified;
+use menshen_access::PHONE_PREFIX;
+use menshen_access::Gate;
 
-use jiff::Timestamp;
+use menshen_access::{GateId, GateKey};
 use rusqlite::{Row, named_params};
-use serde::{Deserialize, Serialize};
 
-use super::changes::Subject;
-use super::ids::{Json, Millis};
-use super::{Db, Digest, Direction, GateId, GateKey, Purpose, Region, Right, StoreError, ZoneId};
+use crate::changes::Subject;
+use crate::sql_types::{Json, Millis};
+use crate::{Db, StoreError};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Gate {
-    pub key: GateKey,
-    pub id: GateId,
-    pub zone: ZoneId,
-    pub rights: BTreeSet<Right>,
-    /// For an attempt that names none, as is `direction`.
-    pub purpose: Purpose,
-    pub direction: Option<Direction>,
-    /// An access `allow` here is also an attendance record.
-    pub counts_attendance: bool,
-    pub region: Option<Region>,
-    pub token_hash: Digest,
-    pub certificate: Option<Certified>,
-    pub added_at: Timestamp,
-    pub door: Door,
-    pub phone: Option<Phone>,
-}
-
-/// How often a door's code changes.
-const CODE_SECONDS: i64 = 30;
-
-/// How a phone's id starts, and no other gate's.
-pub const PHONE_PREFIX: &str = "phone-";
-/// Stands for a phone's id wherever that would outlast its holder.
-pub const ANY_PHONE: &str = "phone";
-
-/// What an operator has ordered.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Door {
-    pub lockdown: bool,
-    pub held_until: Option<Timestamp>,
-    /// A gate that hears of it within seconds opens once.
-    pub opened_at: Option<Timestamp>,
-    /// Whoever hears of a new value forgets the spoofs at this gate.
-    pub spoofs_cleared_at: Option<Timestamp>,
-    /// Of the latest order to open, hold, lock down or release. The gate names it when it has obeyed.
-    pub ordered_at: Option<Timestamp>,
-}
-
-/// A gate that is one person's, and can tell only whether a face is theirs.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Phone {
-    pub holder: [u8; 16],
-    /// With none, and no door code, its punches are remote.
-    pub networks: Vec<ipnet::IpNet>,
-    pub needs_door_code: bool,
-}
-
-/// The client certificate that stands for a gate's token.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Certified {
-    pub fingerprint: Digest,
-    pub until: Timestamp,
-}
-
-impl Gate {
-    /// With the default settings.
-    pub fn new(key: GateKey, id: GateId, token_hash: Digest, added_at: Timestamp) -> Self {
-        Self {
-            key,
-            id,
-            zone: ZoneId::default(),
-            rights: BTreeSet::new(),
-            purpose: Purpose::Access,
-            direction: None,
-            counts_attendance: false,
-            region: None,
-            certificate: None,
-            door: Door::default(),
-            phone: None,
-            token_hash,
-            added_at,
-        }
-    }
-
-    /// What phones scan at the door now, and when the next comes. Every node that has the gate can check it.
-    pub fn door_code(&self, now: Timestamp) -> (String, Timestamp) {
-        let step = now.as_second().div_euclid(CODE_SECONDS);
-        let next = Timestamp::from_second((step + 1) * CODE_SECONDS).unwrap_or(now);
-        (self.code_of(step), next)
-    }
-
-    /// It allows for the time that taking a photo needs, and for a clock that is a little ahead.
-    pub fn takes_door_code(&self, code: &str, now: Timestamp) -> bool {
-        let step = now.as_second().div_euclid(CODE_SECONDS);
-        (step - 3..=step + 1).any(|step| self.code_of(step) == code)
-    }
-
-    fn code_of(&self, step: i64) -> String {
-        hex::encode(
-            &Digest::of([&b"door code"[..], &self.token_hash.0, &step.to_be_bytes()]).0[..12],
-        )
-    }
-
-    fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
-        let certificate = row
-            .get::<_, Option<_>>("certificate")?
-            .zip(row.get("certified_until")?);
-        Ok(Self {
-            certificate: certificate
-                .map(|(fingerprint, Millis(until))| Certified { fingerprint, until }),
-            door: row.get::<_, Json<_>>("door")?.0,
-            phone: row.get::<_, Json<_>>("phone")?.0,
-            key: row.get("key")?,
-            id: row.get("id")?,
-            zone: row.get("zone")?,
-            rights: row.get::<_, Json<_>>("rights")?.0,
-            purpose: row.get("purpose")?,
-            direction: row.get("direction")?,
-            counts_attendance: row.get("counts_attendance")?,
-            region: row.get::<_, Json<_>>("region")?.0,
-            token_hash: row.get("token_hash")?,
-            added_at: row.get::<_, Millis>("added_at")?.0,
-        })
-    }
+fn read_gate(row: &Row<'_>) -> rusqlite::Result<Gate> {
+    let certificate = row
+        .get::<_, Option<_>>("certificate")?
+        .zip(row.get("certified_until")?);
+    Ok(Gate {
+        certificate: certificate
+            .map(|(fingerprint, Millis(until))| Certified { fingerprint, until }),
+        door: row.get::<_, Json<_>>("door")?.0,
+        phone: row.get::<_, Json<_>>("phone")?.0,
+        key: row.get("key")?,
+        id: row.get("id")?,
+        zone: row.get("zone")?,
+        rights: row.get::<_, Json<_>>("rights")?.0,
+        purpose: row.get("purpose")?,
+        direction: row.get("direction")?,
+        counts_attendance: row.get("counts_attendance")?,
+        region: row.get::<_, Json<_>>("region")?.0,
+        token_hash: row.get("token_hash")?,
+        added_at: row.get::<_, Millis>("added_at")?.0,
+    })
 }
 
 impl Db {
     pub fn gate(&self, key: GateKey) -> Result<Option<Gate>, StoreError> {
-        self.find("SELECT * FROM gates WHERE key = ?", [key], Gate::read)
+        self.find("SELECT * FROM gates WHERE key = ?", [key], read_gate)
     }
 
     pub fn gate_by_id(&self, id: &GateId) -> Result<Option<Gate>, StoreError> {
-        self.find("SELECT * FROM gates WHERE id = ?", [id], Gate::read)
+        self.find("SELECT * FROM gates WHERE id = ?", [id], read_gate)
     }
 
     pub fn gates(&self) -> Result<Vec<Gate>, StoreError> {
-        self.all("SELECT * FROM gates ORDER BY id", [], Gate::read)
+        self.all("SELECT * FROM gates ORDER BY id", [], read_gate)
     }
 
     /// Adds the gate, or changes its settings. False, and nothing changes, if another has its id.
@@ -182,7 +87,10 @@ impl Db {
     }
 
     /// For someone who is being erased. A phone's id would still tie their events together.
-    pub(super) fn forget_phones(&self, holder: super::PersonKey) -> Result<(), StoreError> {
+    pub(super) fn forget_phones(
+        &self,
+        holder: menshen_access::PersonKey,
+    ) -> Result<(), StoreError> {
         let sql = "SELECT DISTINCT gate FROM events WHERE person = ? AND gate GLOB 'phone-*'";
         let mut ids: Vec<GateId> = self.all(sql, [holder], |row| row.get(0))?;
         ids.extend(self.phones_of(holder)?.into_iter().map(|it| it.id));
@@ -200,9 +108,9 @@ impl Db {
         Ok(())
     }
 
-    pub fn phones_of(&self, holder: super::PersonKey) -> Result<Vec<Gate>, StoreError> {
+    pub fn phones_of(&self, holder: menshen_access::PersonKey) -> Result<Vec<Gate>, StoreError> {
         let sql = "SELECT * FROM gates WHERE phone -> 'holder' = ?";
-        self.all(sql, [Json(holder.0)], Gate::read)
+        self.all(sql, [Json(holder.0)], read_gate)
     }
 
     /// Whether there was such a gate.

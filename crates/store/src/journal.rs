@@ -4,17 +4,18 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use menshen_access::{
+    CredentialKind, Decision, Direction, GateId, NodeId, PersonId, PersonKey, Purpose, Ran, Reason,
+    ZoneId, sql_newtype,
+};
 use rusqlite::Row;
 use serde::Serialize;
 use serde_json::json;
 
-use super::error::unless_damaged;
-use super::fleet::Journal;
-use super::ids::{Millis, sql_newtype};
-use super::{
-    CredentialKind, Db, Decision, Direction, GateId, NodeId, PersonId, PersonKey, Purpose, Ran,
-    Reason, StoreError, ZoneId,
-};
+use crate::error::unless_damaged;
+use crate::fleet::Journal;
+use crate::sql_types::Millis;
+use crate::{Db, StoreError};
 
 /// Rows removed at a time, so that no door waits long behind them.
 const EXPIRY_BATCH: u32 = 500;

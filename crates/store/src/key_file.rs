@@ -1,12 +1,13 @@
 //! Where the master key is, if the config does not say: in the data folder, or where that says it has gone.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs;
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::lock::FolderLock;
-use super::{StoreError, StoreSettings, read_secret, write_secret};
+use crate::lock::FolderLock;
+use crate::{StoreError, StoreSettings, read_secret, write_secret};
 
 pub(super) const NAME: &str = "master.key";
 /// It holds a path, and no secret. A link would be followed by whatever copies the folder.

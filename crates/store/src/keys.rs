@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use aws_lc_rs::hmac;
 use aws_lc_rs::signature::Ed25519KeyPair;
+use menshen_access::Digest;
 use rusqlite::{Connection, OptionalExtension};
 use zeroize::Zeroizing;
 
-use super::{Digest, StoreError, read_secret, write_secret};
+use crate::{StoreError, read_secret, write_secret};
 
 const SEALED_FORM: u8 = 1;
 const LOOKUP_KEY: &str = "lookup key";

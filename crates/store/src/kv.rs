@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
 
-use super::{Db, Key, StoreError};
+use crate::{Db, Key, StoreError};
 
 impl Db {
     /// A secret of this store's, which differs for each purpose and outlasts a change of master key.
@@ -45,7 +45,8 @@ impl Db {
     /// Removes those in `folder` but the ones named.
     pub fn prune_notes(&self, folder: &str, kept: &[String]) -> Result<(), StoreError> {
         let sql = "DELETE FROM notes WHERE name > ?1 || '/' AND name < ?1 || '0' AND name NOT IN (SELECT value FROM json_each(?2))";
-        self.run(sql, (folder, super::ids::Json(kept))).map(drop)
+        self.run(sql, (folder, crate::sql_types::Json(kept)))
+            .map(drop)
     }
 
     fn open_note<T: DeserializeOwned>(&self, name: &str, sealed: Vec<u8>) -> Result<T, StoreError> {

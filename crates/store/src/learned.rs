@@ -1,15 +1,13 @@
 //! Photos that people gain at gates, with a consent of its own.
 
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{ChangeNumber, Digest, Faces, GateId, PersonKey, PhotoKey, Template, TokenId};
 use serde::Serialize;
 use serde_json::json;
 
-use super::error::unless_damaged;
-use super::ids::Millis;
-use super::photos::PhotoKey;
-use super::{
-    ChangeNumber, Db, Deed, Digest, Faces, GateId, PersonKey, StoreError, Template, TokenId,
-};
+use crate::error::unless_damaged;
+use crate::sql_types::Millis;
+use crate::{Db, Deed, StoreError};
 
 /// Nobody gains photos beyond so many in all, since more hardly match better.
 const ENOUGH_PHOTOS: u32 = 3;

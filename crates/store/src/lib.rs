@@ -3,117 +3,91 @@
 
 mod attempts;
 mod audit;
+mod authorize;
 mod backup;
 mod campuses;
 mod captures;
 mod changes;
-mod clock;
-mod clock_watch;
+mod clock_jump;
 mod coverage;
 mod credentials;
 mod db;
 mod erasure;
 mod error;
-mod finding;
+mod event_search;
 pub mod fleet;
 mod gates;
-mod history;
-mod ids;
 mod journal;
-mod kept;
 mod key_file;
 mod keys;
+mod kv;
 mod learned;
 mod lock;
 mod migrations;
 mod months;
 mod names;
 mod narrowing;
-mod notes;
 mod offline;
 mod people;
 mod person_history;
 mod photos;
-mod pool;
+mod problem;
 mod punches;
-mod region;
+mod retained_attempts;
 mod retention;
 mod rotation;
 mod rules;
-mod ruling;
 mod secret_file;
 mod settings;
-mod spelling;
 mod spool;
-#[cfg(test)]
-pub(crate) mod testing;
+mod sql_types;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 #[cfg(test)]
 mod tests;
+mod time_zone;
 mod tokens;
-mod words;
 mod writer;
 mod zones;
 
+use menshen_runtime::thread_pool::Pool;
+use menshen_access::Changes;
 use std::sync::Arc;
 
+pub use rules::Rule;
 use arc_swap::ArcSwap;
-use bytes::Bytes;
-use jiff::tz::TimeZone;
-use tokio::sync::watch;
-
 pub use attempts::{Attempt, Idempotency, Occasion, Recorded};
 pub use audit::{AuditEntry, Deed, Link, Tampering};
 pub use backup::{Later, restore};
+use bytes::Bytes;
 pub use campuses::CampusSettings;
 pub use captures::{Capture, CaptureNumber, Shelf};
-pub use changes::{Change, ChangeNumber, Changes};
-pub use clock::{UnknownTimeZone, local_time, named_time_zone, site_time_zone};
-pub use clock_watch::describe_step;
-pub use credentials::{CODE_PREFIX, Card, Credential};
+pub use clock_jump::describe_step;
 pub use db::Db;
 pub use erasure::Receipt;
 pub use error::StoreError;
-pub use finding::{Finding, Ran, Score};
-pub use gates::{ANY_PHONE, Certified, Door, Gate, PHONE_PREFIX, Phone};
-pub use history::EventQuery;
-pub(crate) use ids::json_text;
-pub use ids::{
-    CampusId, Digest, Fingerprint, GateId, GateKey, GroupId, InvalidId, NodeId, PersonId,
-    PersonKey, RuleId, TokenId, ZoneId, nullable,
-};
+pub use event_search::EventQuery;
+use jiff::tz::TimeZone;
 pub use journal::{Event, EventFilter, EventNumber, Identity, Kept};
-pub use kept::KeptAttempt;
 pub use key_file::{keep_key_in, move_key};
 pub use keys::{Key, random};
 pub use learned::LearnedPhoto;
-pub use months::{ClosedMonth, Leaver, Month, pack_timesheet};
-pub use names::{Name, NameError, Names};
-pub use offline::{CopyItem, OfflineEvent, Sieve};
-pub use people::{Listing, PeopleCursor, Person, Profile, Visit};
-pub use person_history::{DatedFields, History, home_campus};
-pub use photos::{Photo, PhotoCursor, Template};
-pub use pool::{Pool, PoolError};
-pub use punches::{Assignment, Correction, DayRecord, DayRecords, Leave, Punch};
-pub use region::Region;
+use lock::FolderLock;
+pub use months::{ClosedMonth, Leaver, pack_timesheet};
+pub use names::Name;
+pub use offline::{OfflineEvent, Sieve};
+pub use people::PeopleCursor;
+pub use photos::{Photo, PhotoCursor};
+pub use problem::name_problem;
+pub use retained_attempts::KeptAttempt;
 pub use retention::Shortening;
 pub use rotation::rotate;
-pub use rules::{
-    AMBIGUOUS, Break, BreakTime, Calendar, Dated, EXIT_GRACE, Holiday, Hours, Moment, Part,
-    Passage, Period, Rota, Rule, Schedule, Shift, ShiftHours, ShiftRecord, Workday, write_parts,
-};
-pub use secret_file::{read_secret, write_secret};
+use secret_file::{read_secret, write_secret};
 pub use settings::StoreSettings;
-pub use spelling::{appearance, letters, tidy};
-pub use spool::Spooled;
-pub use tokens::Grant;
-pub use words::{
-    CredentialKind, Decision, Direction, ErasureCause, Faces, HeavyPass, InputKind, Liveness,
-    Purpose, Reason, RecordKind, RecordState, Right, Role, Search, SecondLook, Status, WhenStale,
-};
-pub use zones::{FalseAcceptTarget, KeepDays, LivenessCut, PassbackMinutes, Retries, Zone};
-
-use lock::FolderLock;
 use spool::Spool;
+pub use spool::Spooled;
+pub use time_zone::{local_time, named_time_zone};
+use tokio::sync::watch;
 use writer::Writer;
 
 /// Reads that wait for a thread. Further callers wait their turn outside.
@@ -130,7 +104,7 @@ struct Threads {
     bulk_reader: Pool<Db>,
     spoolers: Pool<Spool>,
     spool: Spool,
-    clock: Arc<ArcSwap<clock_watch::ClockWatch>>,
+    clock: Arc<ArcSwap<clock_jump::ClockWatch>>,
     settings: StoreSettings,
     _lock: FolderLock,
 }
@@ -147,7 +121,7 @@ impl Store {
         if !settings.is_edge {
             db.settle_time_zones()?;
         }
-        clock::tell_times_in(&settings.time_zone);
+        time_zone::tell_times_in(&settings.time_zone);
         backup::remove_scratch(&settings.folder);
         Ok(Self(Arc::new(Threads {
             reader: Pool::start("store-read", READ_QUEUE, [db.reader()?])?,

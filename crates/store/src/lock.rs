@@ -3,7 +3,7 @@
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use super::StoreError;
+use crate::StoreError;
 
 /// It is on the folder itself, and ends with its process.
 pub(super) struct FolderLock {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rusqlite::Connection;
 
-use super::StoreError;
+use crate::StoreError;
 
 /// Format N is the first N steps. A released step is never edited: add the next one, and a
 /// fixture of the new format beside `fixtures/format-1.sql`.

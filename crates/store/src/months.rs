@@ -1,90 +1,24 @@
 //! Closed months, and each person's timesheet for them, which outlasts their events.
 
+use menshen_access::Month;
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::RangeInclusive;
-use std::str::FromStr;
 
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{Moment, Person, PersonId, PersonKey, TokenId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
 
-use super::ids::{Json, Millis, json_text};
-use super::{Db, Key, Moment, Person, PersonId, PersonKey, StoreError, TokenId, random};
+use crate::sql_types::{Json, Millis};
+use crate::{Db, Key, StoreError, random};
 
 /// How far outside a month in UTC one of its punches can be.
 const MARGIN: SignedDuration = SignedDuration::from_hours(72);
 /// The longest that payroll records must commonly be kept.
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24 * 3660);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Month(Date);
-json_text!(Month, "2026-12");
-
-impl Month {
-    pub fn of(date: Date) -> Self {
-        Self(date.first_of_month())
-    }
-
-    pub fn first(self) -> Date {
-        self.0
-    }
-
-    pub fn last(self) -> Date {
-        self.0.last_of_month()
-    }
-
-    pub fn dates(self) -> RangeInclusive<Date> {
-        self.0..=self.last()
-    }
-
-    pub fn next(self) -> Option<Self> {
-        self.last().tomorrow().ok().map(Self)
-    }
-
-    /// Each that has one of these days.
-    pub fn all_of(dates: &RangeInclusive<Date>) -> impl Iterator<Item = Self> + use<> {
-        let last = *dates.end();
-        std::iter::successors(Some(Self::of(*dates.start())), |it| it.next())
-            .take_while(move |it| it.0 <= last)
-    }
-}
-
-impl FromStr for Month {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let first = crate::dates::day(&format!("{text}-01")).ok();
-        (first
-            .filter(|it| it.day() == 1 && (1970..9000).contains(&it.year()))
-            .map(Self))
-        .ok_or_else(|| "write a month like 2026-12".to_owned())
-    }
-}
-
-impl fmt::Display for Month {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.strftime("%Y-%m").fmt(f)
-    }
-}
-
-impl rusqlite::ToSql for Month {
-    fn to_sql(&self, to: rusqlite::types::Assign) -> rusqlite::Result<()> {
-        self.to_string().to_sql(to)
-    }
-}
-
-impl rusqlite::types::FromSql for Month {
-    fn column_result(value: rusqlite::types::ValueRef<'_>) -> rusqlite::types::FromSqlResult<Self> {
-        value
-            .as_str()?
-            .parse()
-            .map_err(|_| rusqlite::types::FromSqlError::InvalidType)
-    }
-}
 
 #[derive(Debug, Clone, Serialize, utoipa::ToSchema)]
 pub struct ClosedMonth {

@@ -1,7 +1,8 @@
 //! Takes away from a restored record whatever a later version of it had taken away, and gives nothing.
 
-use super::photos::PhotoKey;
-use super::{Db, Door, Gate, Person, Profile, Status, StoreError};
+use menshen_access::{Door, Gate, Person, PhotoKey, Profile, Status};
+
+use crate::{Db, StoreError};
 
 impl Db {
     /// `photos` are those that they had later, if that is known.
@@ -65,13 +66,16 @@ impl Db {
         self.put_gate(&narrowed).map(drop)
     }
 
-    pub(super) fn photo_keys(&self, person: super::PersonKey) -> Result<Vec<PhotoKey>, StoreError> {
+    pub(super) fn photo_keys(
+        &self,
+        person: menshen_access::PersonKey,
+    ) -> Result<Vec<PhotoKey>, StoreError> {
         self.all("SELECT key FROM photos WHERE person = ?", [person], |row| {
             row.get(0)
         })
     }
 
-    fn learned_keys(&self, person: super::PersonKey) -> Result<Vec<PhotoKey>, StoreError> {
+    fn learned_keys(&self, person: menshen_access::PersonKey) -> Result<Vec<PhotoKey>, StoreError> {
         let sql =
             "SELECT key FROM photos WHERE person = ? AND key IN (SELECT photo FROM learned_photos)";
         self.all(sql, [person], |row| row.get(0))

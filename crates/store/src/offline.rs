@@ -1,29 +1,24 @@
 //! The store's side of an offline gate: what goes into its copy, its rulings, and their way back.
 
+use menshen_access::replica::CopyItem;
 use jiff::Timestamp;
+use menshen_access::replica::{Body, Record, Replica};
+use menshen_access::{
+    ChangeNumber, CredentialKind, Decision, Digest, Direction, EXIT_GRACE, Finding, Fingerprint,
+    Gate, InputKind, Liveness, PersonKey, Profile, Purpose, Reason, RecordKind, RecordState, Score,
+    Status, Template, Zone,
+};
 use rusqlite::types::Value;
 use serde::{Deserialize, Serialize};
 
-use super::attempts::Entry;
-use super::error::unless_damaged;
-use super::fleet::{Body, Record, Replica};
-use super::ids::Millis;
-use super::{
-    Attempt, ChangeNumber, CredentialKind, Db, Decision, Digest, Direction, EXIT_GRACE, Finding,
-    Fingerprint, Gate, Idempotency, Identity, InputKind, Liveness, Occasion, PersonKey, Profile,
-    Purpose, Reason, RecordKind, RecordState, Score, Status, StoreError, Template, Zone,
-};
+use crate::attempts::Entry;
+use crate::error::unless_damaged;
+use crate::sql_types::Millis;
+use crate::{Attempt, Db, Idempotency, Identity, Occasion, StoreError};
 
 const PAGE: u32 = 1024;
 /// The node's record of an attempt is this close to the gate's.
 const SAME_ATTEMPT_MS: i64 = 60_000;
-
-pub struct CopyItem {
-    /// With no photos.
-    pub record: Record,
-    /// One from each model that the gate may decide with.
-    pub faces: Vec<Template>,
-}
 
 /// What the gallery knows.
 pub trait Sieve {
@@ -143,7 +138,7 @@ impl Db {
                     // One gate sees only half of who comes and goes, and it minds the copy's age itself.
                     let (anti_passback_minutes, when_stale) = (
                         Zone::new(zone.id.clone()).anti_passback_minutes,
-                        super::WhenStale::CarryOn,
+                        menshen_access::WhenStale::CarryOn,
                     );
                     let own = self.zone(&zone.id)?.map(|now| Zone {
                         anti_passback_minutes,
@@ -227,7 +222,7 @@ impl Db {
             request,
         });
         let first = self.replay(gate.key, idempotency)?;
-        if is_known || matches!(first, Some(super::Recorded::Event(_))) {
+        if is_known || matches!(first, Some(crate::Recorded::Event(_))) {
             return Ok(());
         }
         // A gate vouches only for its own campus's people.
@@ -291,17 +286,6 @@ impl Db {
         };
         self.append(&Entry::late(&occasion, reason, None), now)
             .map(drop)
-    }
-}
-
-impl Profile {
-    fn for_a_gate(self) -> Self {
-        Self {
-            listing: None,
-            history: Box::default(),
-            former_cards: Vec::new(),
-            ..self
-        }
     }
 }
 

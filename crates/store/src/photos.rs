@@ -1,31 +1,16 @@
 //! Enrolled faces: the crop of each photo, and the template that a model made of it.
 
-use std::fmt;
+use menshen_access::Template;
+use menshen_access::PhotoKey;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use menshen_access::{Digest, Fingerprint, PersonKey, sql_newtype};
 use zeroize::Zeroizing;
 
-use super::error::unless_damaged;
-use super::ids::{Json, Millis, sql_newtype};
-use super::keys::Key;
-use super::{Db, Digest, Fingerprint, PersonKey, StoreError, random};
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Template {
-    pub model: Fingerprint,
-    /// Of unit length.
-    pub vector: Zeroizing<Vec<f32>>,
-}
-
-/// Leaves the vector out, so that it cannot reach a log.
-impl fmt::Debug for Template {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Template of {:?}", self.model)
-    }
-}
-
-pub(super) type PhotoKey = [u8; 16];
+use crate::error::unless_damaged;
+use crate::keys::Key;
+use crate::sql_types::{Json, Millis};
+use crate::{Db, StoreError, random};
 
 /// A place among all photos, which are in the order that they were added.
 #[derive(Debug, Clone, Copy, Default)]

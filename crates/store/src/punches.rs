@@ -1,78 +1,24 @@
 //! What attendance is made of: the events that count, corrections, leave, and hours given for a day.
 
-use std::collections::BTreeMap;
+use menshen_access::Correction;
+use menshen_access::DayRecords;
+use menshen_access::Punch;
+use menshen_access::DayRecord;
 use std::ops::{Range, RangeInclusive};
 
 use jiff::Timestamp;
 use jiff::civil::Date;
+use menshen_access::{PersonKey, Purpose, ZoneId};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::ids::Millis;
-use super::keys::Key;
-use super::{Db, Direction, Part, PersonKey, Purpose, RuleId, StoreError, TokenId, ZoneId};
+use crate::keys::Key;
+use crate::sql_types::Millis;
+use crate::{Db, StoreError};
 
 /// Each table that is sealed under a person's key, with what its rows are sealed as.
 const CORRECTIONS: (&str, &str) = ("corrections", "correction");
 const DAYS: (&str, &str) = ("person_days", "day");
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Punch {
-    pub at: Timestamp,
-    pub direction: Option<Direction>,
-    /// It was made to clock in or out, and not to open a door.
-    pub is_clocked: bool,
-    pub is_remote: bool,
-    pub zone: ZoneId,
-}
-
-/// Stored as JSON. The latest of a day is the one that holds.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Correction {
-    pub date: Date,
-    pub first_in: Option<Timestamp>,
-    pub last_out: Option<Timestamp>,
-    pub excused: bool,
-    /// The punches between the first and the last do not count.
-    #[serde(default)]
-    pub throughout: bool,
-    pub note: String,
-    pub by: TokenId,
-    pub made_at: Timestamp,
-}
-
-impl Correction {
-    /// One that does not only undoes the earlier ones.
-    pub fn changes_any(&self) -> bool {
-        self.first_in.or(self.last_out).is_some() || self.excused || self.throughout
-    }
-}
-
-/// What is planned for one person on one day. Stored as JSON.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct DayRecord {
-    /// For the first half, and the second.
-    pub leave: [Option<Leave>; 2],
-    pub assignment: Option<Assignment>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Leave {
-    pub kind: String,
-    pub note: Option<String>,
-}
-
-/// A day that differs from their shift's.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Assignment {
-    /// Whose breaks and grace apply. `None`: their own.
-    pub shift: Option<RuleId>,
-    /// Empty on a day off. `None`: that shift's.
-    pub parts: Option<Vec<Part>>,
-}
-
-pub type DayRecords = BTreeMap<Date, DayRecord>;
 
 impl Db {
     /// In the order of their capture.

@@ -1,11 +1,12 @@
 //! Doubtful and failed attempts, with their frames, in the zones that ask for them.
 
 use jiff::Timestamp;
+use menshen_access::{Finding, PersonKey, Reason};
 use rusqlite::Row;
 
-use super::captures::Keeping;
-use super::ids::Millis;
-use super::{Capture, CaptureNumber, Db, Finding, Identity, PersonKey, Reason, Shelf, StoreError};
+use crate::captures::Keeping;
+use crate::sql_types::Millis;
+use crate::{Capture, CaptureNumber, Db, Identity, Shelf, StoreError};
 
 const PAGE: u32 = 500;
 /// They may take this part of the captures' storage. The rest is for attendance.

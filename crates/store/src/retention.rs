@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use menshen_access::{EXIT_GRACE, ErasureCause, PersonKey, TokenId};
 use rusqlite::{Transaction, TransactionBehavior};
 use serde::Serialize;
 use serde_json::json;
 
-use super::changes::Subject;
-use super::error::unless_damaged;
-use super::ids::Millis;
-use super::{Db, Deed, EXIT_GRACE, ErasureCause, PersonKey, StoreError, TokenId};
+use crate::changes::Subject;
+use crate::error::unless_damaged;
+use crate::sql_types::Millis;
+use crate::{Db, Deed, StoreError};
 
 const PEOPLE_AT_ONCE: u32 = 8;
 const LAPSING_AT_ONCE: u32 = 256;

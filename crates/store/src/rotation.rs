@@ -4,11 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use menshen_access::TokenId;
 use serde_json::json;
 
-use super::keys::{Key, STORE_KEYS, next_key_file};
-use super::lock::FolderLock;
-use super::{Db, Deed, StoreError, StoreSettings, TokenId, db, read_secret, write_secret};
+use crate::keys::{Key, STORE_KEYS, next_key_file};
+use crate::lock::FolderLock;
+use crate::{Db, Deed, StoreError, StoreSettings, db, read_secret, write_secret};
 
 pub struct Rotated {
     pub new_key: PathBuf,

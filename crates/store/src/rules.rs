@@ -1,17 +1,18 @@
 //! Keeps schedules, calendars and shifts, and gathers what a verdict needs.
 
 use jiff::Timestamp;
+use menshen_access::authorize::Facts;
+use menshen_access::{
+    Calendar, Direction, EXIT_GRACE, Hours, Passage, Person, PersonKey, Reason, RuleId, Schedule,
+    ShiftRecord, Timetable, Zone,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{
-    Calendar, EXIT_GRACE, Hours, Passage, Schedule, ShiftRecord, Timetable, verdict,
-    verdict_at_door,
-};
-use crate::store::changes::Subject;
-use crate::store::error::unless_damaged;
-use crate::store::ids::{Json, Millis};
-use crate::store::{Db, Direction, Person, PersonKey, Reason, RuleId, StoreError, Zone};
+use crate::changes::Subject;
+use crate::error::unless_damaged;
+use crate::sql_types::{Json, Millis};
+use crate::{Db, StoreError};
 
 pub trait Rule: Serialize + DeserializeOwned + Default + PartialEq + Send + 'static {
     const KIND: &str;
@@ -63,45 +64,51 @@ impl Db {
         Ok(Timetable { hours, calendar })
     }
 
-    pub fn verdict(
+    /// What the rules need to judge these passages.
+    pub fn facts(
         &self,
         person: &Person,
         zone: &Zone,
-        passage: &Passage,
-    ) -> Result<Reason, StoreError> {
+        passages: &[&Passage],
+    ) -> Result<Facts, StoreError> {
         let mut hours = Vec::new();
         for id in zone.schedules_of(&person.profile) {
             if let Some(schedule) = self.rule::<Schedule>(id)? {
                 hours.push(self.timetable(schedule.hours, schedule.calendar.as_ref())?);
             }
         }
-        let (reason, at) = (verdict(&person.profile, zone, &hours, passage), &passage.at);
-        Ok(match (reason, passage.direction, &person.profile.visit) {
-            (Reason::Matched, Some(Direction::Out), _) => reason,
-            (_, Some(Direction::Out), _)
-                if self.is_inside(person.key, Some(zone), at.timestamp())? =>
-            {
-                verdict_at_door(zone, &hours, passage)
+        let mut inside_at = Vec::new();
+        for exit in passages
+            .iter()
+            .filter(|it| it.direction == Some(Direction::Out))
+        {
+            if self.is_inside(person.key, Some(zone), exit.at.timestamp())? {
+                inside_at.push(exit.at.timestamp());
             }
-            (Reason::Matched, _, Some(visit)) => match unless_damaged(self.person(visit.host))? {
-                Some(host)
-                    if host
-                        .profile
-                        .barred(at)
-                        .or(zone.excludes(&host.profile))
-                        .is_none() =>
-                {
-                    reason
-                }
-                _ => Reason::NotInvited,
-            },
-            _ => reason,
+        }
+        let host = person.profile.visit.as_ref().map(|visit| visit.host);
+        let host = host.map_or(Ok(None), |key| unless_damaged(self.person(key)))?;
+        Ok(Facts {
+            person: person.profile.clone(),
+            host: host.map(|host| host.profile),
+            zone: zone.clone(),
+            hours,
+            inside_at,
         })
+    }
+
+    pub fn verdict(
+        &self,
+        person: &Person,
+        zone: &Zone,
+        passage: &Passage,
+    ) -> Result<Reason, StoreError> {
+        Ok(self.facts(person, zone, &[passage])?.verdict(passage))
     }
 
     /// Whether their last passage in the day before `now` was inwards. A gate with no direction
     /// counts as an entrance where there are exits.
-    pub(in crate::store) fn is_inside(
+    pub(crate) fn is_inside(
         &self,
         person: PersonKey,
         zone: Option<&Zone>,
@@ -130,7 +137,7 @@ impl Db {
     }
 
     /// For anti-passback, after an `allow`.
-    pub(in crate::store) fn note_passage(
+    pub(crate) fn note_passage(
         &self,
         person: PersonKey,
         zone: &Zone,

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
+use menshen_runtime::time_zone::{UnknownTimeZone, site_time_zone};
 use proxy_config::{Config, FleetRole, Recognition};
 
-use super::{UnknownTimeZone, key_file, site_time_zone};
+use crate::key_file;
 
 #[derive(Debug, Clone)]
 pub struct StoreSettings {

@@ -2,19 +2,20 @@
 //! the database, where each byte would be written four times and in front of a door's event.
 //! The key is in the capture's row, so a file is unreadable from the moment that its row is gone.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, ErrorKind, Write};
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
+use std::{fs, io};
 
 use bytes::{Buf, Bytes};
 use zeroize::Zeroizing;
 
-use super::keys::{Key, Keyring};
-use super::{Db, StoreError, random};
+use crate::keys::{Key, Keyring};
+use crate::{Db, StoreError, random};
 
 pub(super) const FOLDER: &str = "captures";
 /// What a file takes on disk is a multiple of this.

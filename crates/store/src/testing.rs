@@ -1,5 +1,23 @@
 //! A store in a temporary folder, and made-up records to put in it.
 
+use menshen_access::ChangeNumber;
+use menshen_access::Profile;
+use menshen_access::Digest;
+use menshen_access::Finding;
+use menshen_access::GateKey;
+use menshen_access::Changes;
+use menshen_access::Zone;
+use menshen_access::Purpose;
+use menshen_access::TokenId;
+use menshen_access::Template;
+use menshen_access::ErasureCause;
+use menshen_access::Gate;
+use menshen_access::InputKind;
+use menshen_access::Right;
+use menshen_access::Fingerprint;
+use menshen_access::Score;
+use menshen_access::Reason;
+use menshen_access::PersonKey;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -8,7 +26,6 @@ use jiff::Timestamp;
 use tempfile::TempDir;
 
 use super::*;
-use crate::exchange::TraceId;
 
 /// Longer than events are kept.
 pub const YEAR: Duration = Duration::from_secs(401 * 86_400);
@@ -83,7 +100,7 @@ pub fn attempt(db: &Db, gate: &Gate, person: Option<PersonKey>) -> Attempt {
             direction: None,
             input: InputKind::Frames,
             credential: None,
-            trace_id: TraceId::of(&HeaderMap::new()),
+            trace_id: menshen_exchange::TraceContext::of(&HeaderMap::new(), 0.0).id,
             captured_at: Timestamp::now(),
         },
         expires_at: Timestamp::now(),

@@ -1,33 +1,16 @@
-//! The site's time zone.
+//! Stored time zones, and times as the APIs write them.
 
 use std::sync::OnceLock;
 
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
-use proxy_config::Recognition;
 
 static SITE: OnceLock<TimeZone> = OnceLock::new();
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0}: {1:?} is not a known time zone; write it like \"Asia/Shanghai\"")]
-pub struct UnknownTimeZone(&'static str, String);
-
-/// It reads files, so call it at the start.
-pub fn site_time_zone(config: &Recognition) -> Result<TimeZone, UnknownTimeZone> {
-    match (&config.time_zone, std::env::var_os("TZ")) {
-        (Some(name), _) => {
-            TimeZone::get(name).map_err(|_| UnknownTimeZone("recognition.time_zone", name.clone()))
-        }
-        (None, Some(name)) => TimeZone::try_system()
-            .map_err(|_| UnknownTimeZone("TZ", name.to_string_lossy().into_owned())),
-        (None, None) => Ok(TimeZone::system()),
-    }
-}
-
 /// By its IANA name, or a POSIX rule such as `CST-8` that a node's `TZ` had.
-pub fn named_time_zone(name: &str) -> Result<TimeZone, super::StoreError> {
+pub fn named_time_zone(name: &str) -> Result<TimeZone, crate::StoreError> {
     (TimeZone::get(name).or_else(|_| TimeZone::posix(name)))
-        .map_err(|_| super::StoreError::NoTimeZone(name.to_owned()))
+        .map_err(|_| crate::StoreError::NoTimeZone(name.to_owned()))
 }
 
 pub(super) fn tell_times_in(zone: &TimeZone) {

@@ -1,49 +1,31 @@
 //! The tokens of those who run a building, by their hashes.
 
-use std::collections::BTreeSet;
+use menshen_access::Grant;
 
-use jiff::Timestamp;
+use menshen_access::TokenId;
 use rusqlite::Row;
-use serde::{Deserialize, Serialize};
 
-use super::changes::Subject;
-use super::ids::{Json, Millis};
-use super::{Db, Digest, Role, StoreError, TokenId, ZoneId};
+use crate::changes::Subject;
+use crate::sql_types::{Json, Millis};
+use crate::{Db, StoreError};
 
-/// What a token lets its holder do.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Grant {
-    pub id: TokenId,
-    pub role: Role,
-    /// Empty: every zone.
-    pub zones: BTreeSet<ZoneId>,
-    pub token_hash: Digest,
-    pub expires_at: Timestamp,
-}
-
-impl Grant {
-    pub fn reaches(&self, zone: &ZoneId) -> bool {
-        self.zones.is_empty() || self.zones.contains(zone)
-    }
-
-    fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
-        Ok(Self {
-            id: row.get("id")?,
-            role: row.get("role")?,
-            zones: row.get::<_, Json<_>>("zones")?.0,
-            token_hash: row.get("token_hash")?,
-            expires_at: row.get::<_, Millis>("expires_at")?.0,
-        })
-    }
+fn read_grant(row: &Row<'_>) -> rusqlite::Result<Grant> {
+    Ok(Grant {
+        id: row.get("id")?,
+        role: row.get("role")?,
+        zones: row.get::<_, Json<_>>("zones")?.0,
+        token_hash: row.get("token_hash")?,
+        expires_at: row.get::<_, Millis>("expires_at")?.0,
+    })
 }
 
 impl Db {
     pub fn grant(&self, id: &TokenId) -> Result<Option<Grant>, StoreError> {
-        self.find("SELECT * FROM tokens WHERE id = ?", [id], Grant::read)
+        self.find("SELECT * FROM tokens WHERE id = ?", [id], read_grant)
     }
 
     pub fn grants(&self) -> Result<Vec<Grant>, StoreError> {
-        self.all("SELECT * FROM tokens ORDER BY id", [], Grant::read)
+        self.all("SELECT * FROM tokens ORDER BY id", [], read_grant)
     }
 
     /// False, and nothing changes, if its id is taken.

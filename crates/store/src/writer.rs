@@ -3,15 +3,18 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::thread;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use menshen_access::{ChangeNumber, Changes};
+use menshen_runtime::thread_pool::PoolError;
 use rusqlite::{Transaction, TransactionBehavior};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::MissedTickBehavior;
 
-use super::{ChangeNumber, Changes, Db, EventNumber, PoolError, StoreError};
+use crate::{Db, EventNumber, StoreError};
 
 const QUEUE: usize = 1024;
 const MAX_GROUP: usize = 128;
@@ -122,7 +125,7 @@ struct Desk {
 
 impl Desk {
     async fn serve(mut self, mut jobs: mpsc::Receiver<Job>, stop: &Notify) {
-        let _vital = crate::vital::Vital;
+        let _vital = menshen_runtime::panic_guard::Vital;
         let mut upkeep = tokio::time::interval(UPKEEP);
         upkeep.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {

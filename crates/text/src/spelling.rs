@@ -122,7 +122,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn tidying_changes_no_appearance(name in "[a-zＡ-Ｚ０-９é张 \u{3000}\u{200b}\u{301}‑-]{0,12}") {

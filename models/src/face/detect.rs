@@ -10,7 +10,7 @@ use crate::graph::Graph;
 use crate::kernels::Kernels;
 use crate::manifest::DETECTOR;
 use crate::runtime::{Network, PixelFormat};
-use crate::{Image, ModelError, Precision, Rect, read};
+use crate::{Image, ModelError, Precision, Rect, import};
 
 /// The side of a cell in each grid. The network's input is a multiple of the largest.
 const STRIDES: [usize; 3] = [8, 16, 32];
@@ -66,7 +66,7 @@ impl Detector {
 
     pub(crate) fn default_graph(dir: &Path) -> Result<Graph, ModelError> {
         let path = dir.join(DETECTOR.name);
-        read::onnx(&path, &DETECTOR.read(&path)?, |_| GRAPH_SIZE)
+        import::onnx(&path, &DETECTOR.read(&path)?, |_| GRAPH_SIZE)
     }
 
     fn default_in(dir: &Path, kernels: Kernels) -> Result<Self, ModelError> {
@@ -75,7 +75,7 @@ impl Detector {
     }
 
     pub(crate) fn custom(path: &Path, kernels: Kernels) -> Result<Self, ModelError> {
-        let graph = read::onnx(path, &read::file(path)?, |_| GRAPH_SIZE)?;
+        let graph = import::onnx(path, &import::file(path)?, |_| GRAPH_SIZE)?;
         Self::new(path, graph, kernels, Table::NONE)
     }
 

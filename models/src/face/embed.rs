@@ -12,7 +12,7 @@ use crate::graph::Graph;
 use crate::kernels::Kernels;
 use crate::manifest::{INTEL_LAYERS, INTEL_WEIGHTS, SFACE};
 use crate::runtime::{Network, PixelFormat};
-use crate::{Image, ModelError, read};
+use crate::{Image, ModelError, import};
 
 /// A shorter output is a classifier's, and everyone would match someone.
 const EMBEDDING_LENS: RangeInclusive<usize> = 32..=4096;
@@ -76,14 +76,14 @@ impl EmbedderModel {
         let from_onnx = |spec: EmbedderSpec, bytes: Vec<u8>, table| {
             let size = |declared: Option<_>| declared.unwrap_or(spec.alignment.usual_size());
             Ok(Source {
-                graph: read::onnx(&spec.file, &bytes, size)?,
+                graph: import::onnx(&spec.file, &bytes, size)?,
                 fingerprint: fingerprint(&spec, &[&bytes]),
                 spec,
                 table,
             })
         };
         match self {
-            Self::Custom(spec) => from_onnx(spec.clone(), read::file(&spec.file)?, Table::NONE),
+            Self::Custom(spec) => from_onnx(spec.clone(), import::file(&spec.file)?, Table::NONE),
             Self::SFace => {
                 let spec = raw(SFACE.name, Alignment::ArcFace, Channels::Rgb);
                 let bytes = SFACE.read(&spec.file)?;
@@ -94,7 +94,7 @@ impl EmbedderModel {
                 let layers = INTEL_LAYERS.read(&spec.file)?;
                 let weights = INTEL_WEIGHTS.read(&dir.join(INTEL_WEIGHTS.name))?;
                 Ok(Source {
-                    graph: read::intel(&spec.file, &layers, &weights)?,
+                    graph: import::intel(&spec.file, &layers, &weights)?,
                     fingerprint: fingerprint(&spec, &[&layers, &weights]),
                     table: Table::INTEL,
                     spec,

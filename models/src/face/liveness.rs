@@ -6,7 +6,7 @@ use super::Face;
 use crate::kernels::Kernels;
 use crate::manifest::{LIVENESS_NEAR, LIVENESS_WIDE};
 use crate::runtime::{Network, PixelFormat};
-use crate::{Image, ModelError, read};
+use crate::{Image, ModelError, import};
 
 /// Of the nets' three classes, the other two are kinds of spoof.
 const LIVE_CLASS: usize = 1;
@@ -50,7 +50,7 @@ impl LivenessJudge {
         };
         let path = dir.join(file.name);
         file.verify(&path)?;
-        let graph = read::minifasnet(&path)?;
+        let graph = import::minifasnet(&path)?;
         let network = Network::new(&path, graph, PixelFormat::RAW_BGR, kernels)?;
         Ok(Self { network, net })
     }

@@ -2,8 +2,8 @@
 
 use burn::backend::{DType, DispatchDevice, TensorData};
 
+use super::device_batcher::Turns;
 use super::plan::Plan;
-use super::turns::Turns;
 use super::{download, input};
 use crate::error::Fault;
 use crate::graph::{Array, Graph, Node, Op};

@@ -2,22 +2,21 @@
 //! part of their type, because it is known only once a file is read.
 
 mod batch;
+mod burn_ops;
+mod device_batcher;
 mod input;
 mod network;
 mod plan;
-mod stock;
 #[cfg(test)]
 mod tests;
-mod turns;
 
 use burn::backend::ops::FloatTensorOps;
 use burn::backend::{
     Dispatch, DispatchDevice, DispatchTensor, FlexDevice, Shape, TensorData, try_read_sync,
 };
-
+pub(crate) use burn_ops::{Stock, evaluate};
 pub(crate) use input::PixelFormat;
 pub use network::Network;
-pub(crate) use stock::{Stock, evaluate};
 
 use crate::error::Fault;
 use crate::graph::Array;

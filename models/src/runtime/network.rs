@@ -31,8 +31,8 @@ impl Network {
     /// Loads an ONNX file on its own, for benchmarks and tests. It is fed BGR from 0 to 255, and
     /// `size` is its input's height and width.
     pub fn open(path: &Path, size: [usize; 2], kernels: Kernels) -> Result<Self, ModelError> {
-        let bytes = crate::read::file(path)?;
-        let graph = crate::read::onnx(path, &bytes, |_| size)?;
+        let bytes = crate::import::file(path)?;
+        let graph = crate::import::onnx(path, &bytes, |_| size)?;
         Self::new(path, graph, PixelFormat::RAW_BGR, kernels)
     }
 

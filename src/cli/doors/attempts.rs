@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use http::Method;
 use serde_json::json;
 
-use super::admin_client::{AdminClient, Target};
+use crate::cli::admin_client::{AdminClient, Target};
 
 #[derive(clap::Args)]
 pub struct Args {

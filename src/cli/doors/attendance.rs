@@ -4,15 +4,15 @@ use std::path::PathBuf;
 
 use http::Method;
 use jiff::civil::Date;
+use menshen_access::{CampusId, GroupId, Month, PersonId};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::admin_client::{AdminClient, Target, query};
-use super::files::sheet_format;
-use super::output::cell;
 use super::people::path;
-use super::setting::describe;
-use crate::store::{CampusId, GroupId, Month, PersonId};
+use super::setting_flags::describe;
+use crate::cli::admin_client::{AdminClient, Target, query};
+use crate::cli::files::sheet_format;
+use crate::cli::output::cell;
 
 const DAYS: [&str; 14] = [
     "id",
@@ -82,10 +82,10 @@ pub struct Scope {
     #[arg(long, conflicts_with_all = ["from", "to"])]
     month: Option<String>,
     /// The first day
-    #[arg(long, value_name = "DATE", value_parser = crate::dates::day)]
+    #[arg(long, value_name = "DATE", value_parser = menshen_text::dates::day)]
     from: Option<Date>,
     /// The last day [default: today]
-    #[arg(long, value_name = "DATE", requires = "from", value_parser = crate::dates::day)]
+    #[arg(long, value_name = "DATE", requires = "from", value_parser = menshen_text::dates::day)]
     to: Option<Date>,
     /// Only this person
     #[arg(long, value_name = "ID")]
@@ -127,7 +127,7 @@ struct Correct {
     #[serde(skip)]
     id: PersonId,
     /// The day on which the shift starts
-    #[arg(value_parser = crate::dates::day)]
+    #[arg(value_parser = menshen_text::dates::day)]
     date: Date,
     /// When they came, such as 08:55, or none for their punch
     #[arg(long = "in", value_name = "TIME")]

@@ -1,10 +1,10 @@
 //! `menshen audit`: list and verify.
 
+use menshen_access::PersonId;
 use serde_json::json;
 
-use super::admin_client::{AdminClient, Target, query};
-use super::output::cell;
-use crate::store::PersonId;
+use crate::cli::admin_client::{AdminClient, Target, query};
+use crate::cli::output::cell;
 
 #[derive(clap::Args)]
 pub struct Args {

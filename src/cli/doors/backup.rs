@@ -6,13 +6,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use http::Method;
+use menshen_runtime::token::OWNER_TOKEN_FILE;
+use menshen_store::{Later, StoreSettings};
 use proxy_config::{Config, DEFAULT_DATA_DIR};
 use serde_json::{Value, json};
 
-use super::admin_client::{AdminClient, Target};
-use super::output::print_line;
-use crate::auth::OWNER_TOKEN_FILE;
-use crate::store::{self, Later, StoreSettings};
+use crate::cli::admin_client::{AdminClient, Target};
+use crate::cli::output::print_line;
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
@@ -111,7 +111,7 @@ pub fn restore(args: RestoreArgs) -> Result<()> {
         folder: Some(args.later.as_deref().unwrap_or(&beside_key)),
         accepts_stale: args.accept_stale,
     };
-    let is_stale = store::restore((file, key), &settings, later, &[OWNER_TOKEN_FILE])
+    let is_stale = menshen_store::restore((file, key), &settings, later, &[OWNER_TOKEN_FILE])
         .with_context(|| format!("cannot restore {file:?}"))?;
     let folder = &settings.folder;
     let state = match is_stale {
@@ -148,7 +148,7 @@ pub fn move_key(MoveArgs { to, node }: MoveArgs) -> Result<()> {
             .starts_with(settings.folder.canonicalize()?),
         "{to:?} is in the data folder"
     );
-    let key = store::move_key(&settings.folder, &to)?;
+    let key = menshen_store::move_key(&settings.folder, &to)?;
     let text = format!(
         "The master key is now {key:?}, and the data folder says so. Without it, neither the store nor a backup opens."
     );
@@ -156,7 +156,7 @@ pub fn move_key(MoveArgs { to, node }: MoveArgs) -> Result<()> {
 }
 
 pub fn rotate(RotateArgs { new_key, node }: RotateArgs) -> Result<()> {
-    let rotated = store::rotate(&node.settings()?, new_key.as_deref())?;
+    let rotated = menshen_store::rotate(&node.settings()?, new_key.as_deref())?;
     let (new, old) = (&rotated.new_key, &rotated.old_key);
     let named = new_key.map_or("", |_| ", which master_key_file must now name");
     let text = format!(

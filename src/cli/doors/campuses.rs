@@ -1,13 +1,14 @@
 //! `menshen campuses`: what is set once for a whole campus.
 
 use http::Method;
+use menshen_access::{CampusId, Faces};
+use menshen_spreadsheet::Encoding;
+use menshen_text::appearance;
 use serde::Serialize;
 
-use super::admin_client::{AdminClient, Target, segment};
-use super::dating::Dating;
-use super::setting::{OrNone, describe};
-use crate::sheet::Encoding;
-use crate::store::{CampusId, Faces, appearance};
+use super::effective_dates::Dating;
+use super::setting_flags::{OrNone, describe};
+use crate::cli::admin_client::{AdminClient, Target, segment};
 
 const FIELDS: [&str; 5] = ["id", "faces", "nats_name", "time_zone", "encoding"];
 

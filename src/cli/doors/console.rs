@@ -3,8 +3,8 @@
 use http::Method;
 use serde_json::json;
 
-use super::admin_client::{AdminClient, Target};
-use super::output::cell;
+use crate::cli::admin_client::{AdminClient, Target};
+use crate::cli::output::cell;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,18 +3,15 @@
 use jiff::civil::Date;
 use serde_json::json;
 
-use super::admin_client::query;
-
-/// The columns of a preview.
-pub const ALTERED: [&str; 5] = ["id", "name", "date", "was", "becomes"];
+use crate::cli::admin_client::query;
 
 #[derive(clap::Args, Default)]
 pub struct Dating {
     /// The first day on which the change holds [default: today]
-    #[arg(long, value_name = "DATE", value_parser = crate::dates::day)]
+    #[arg(long, value_name = "DATE", value_parser = menshen_text::dates::day)]
     from: Option<Date>,
     /// The last, after which things are as they were
-    #[arg(long, value_name = "DATE", value_parser = crate::dates::day)]
+    #[arg(long, value_name = "DATE", value_parser = menshen_text::dates::day)]
     until: Option<Date>,
     /// Make it even though it alters past days, which are otherwise only shown
     #[arg(long)]

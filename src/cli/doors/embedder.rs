@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use http::Method;
+use menshen_people::migration::{ChannelOrder, FaceAlignment, MAX_FILE, Uploaded};
 use serde_json::Value;
 
-use super::admin_client::{AdminClient, Target};
-use super::output::cell;
-use crate::people::migration::{ChannelOrder, FaceAlignment, MAX_FILE, Uploaded};
+use crate::cli::admin_client::{AdminClient, Target};
+use crate::cli::output::cell;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,10 +1,10 @@
 //! `menshen events`: what happened, by person, gate and time.
 
+use menshen_access::{Decision, GateId, PersonId, ZoneId};
 use serde::Serialize;
 use serde_json::json;
 
-use super::admin_client::{AdminClient, Target, query};
-use crate::store::{Decision, GateId, PersonId, ZoneId};
+use crate::cli::admin_client::{AdminClient, Target, query};
 
 const COLUMNS: [&str; 8] = [
     "captured_at",

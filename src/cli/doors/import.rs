@@ -1,18 +1,18 @@
 //! Sends a file of leave, a rota or holidays, and shows what became of its rows.
 
+use menshen_gate_client::photo_file;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use http::Method;
+use menshen_access::Month;
+use menshen_spreadsheet::Encoding;
+use menshen_text::dates::DateOrder;
 use serde::Serialize;
 use serde_json::json;
 
-use super::admin_client::{AdminClient, query};
-use super::dating::ALTERED;
-use super::output::print_line;
-use crate::dates::DateOrder;
-use crate::sheet::Encoding;
-use crate::store::Month;
+use crate::cli::admin_client::{ALTERED, AdminClient, query};
+use crate::cli::output::print_line;
 
 #[derive(clap::Args, Serialize)]
 #[group(skip)]
@@ -46,7 +46,7 @@ impl Import {
         let (_, report) = node.call(
             Method::POST,
             &query(route, options),
-            &super::photo::read(&self.file)?,
+            &photo_file::read(&self.file)?,
         )?;
         let rows = || report["rows"].as_array().into_iter().flatten();
         let [changed, unchanged, skipped, rejected] =

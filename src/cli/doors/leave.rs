@@ -2,15 +2,15 @@
 
 use http::Method;
 use jiff::civil::Date;
+use menshen_access::PersonId;
+use menshen_attendance::Half;
 use serde::Serialize;
 use serde_json::json;
 
-use super::admin_client::{AdminClient, Target, query};
 use super::attendance::Scope;
 use super::import::Import;
 use super::people::path;
-use crate::attendance::Half;
-use crate::store::PersonId;
+use crate::cli::admin_client::{AdminClient, Target, query};
 
 const FIELDS: [&str; 8] = [
     "id",
@@ -48,10 +48,10 @@ struct Days {
     #[serde(skip)]
     id: PersonId,
     /// The first day
-    #[arg(value_parser = crate::dates::day)]
+    #[arg(value_parser = menshen_text::dates::day)]
     from: Date,
     /// The last day [default: the first]
-    #[arg(value_parser = crate::dates::day)]
+    #[arg(value_parser = menshen_text::dates::day)]
     to: Option<Date>,
 }
 

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use http::Method;
+use menshen_access::{CampusId, NodeId};
 use serde::Serialize;
 use serde_json::json;
 
-use super::admin_client::{AdminClient, Target, segment};
-use super::files::with_token;
-use super::output::cell;
-use crate::store::{CampusId, NodeId};
+use crate::cli::admin_client::{AdminClient, Target, segment};
+use crate::cli::files::with_token;
+use crate::cli::output::cell;
 
 const FIELDS: [&str; 8] = [
     "id",

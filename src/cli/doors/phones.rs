@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use http::Method;
+use menshen_access::{GateId, PersonId, ZoneId};
 use serde::Serialize;
 use serde_json::json;
 
-use super::admin_client::{AdminClient, Target, query, segment};
-use super::files::with_token;
-use crate::store::{GateId, PersonId, ZoneId};
+use crate::cli::admin_client::{AdminClient, Target, query, segment};
+use crate::cli::files::with_token;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,12 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use http::Method;
 use jiff::SignedDuration;
+use menshen_access::CampusId;
 use proxy_config::{Config, ConfigError, read_text};
 use serde_json::{Value, json};
 
-use super::admin_client::{AdminClient, Refused, Target, query};
-use super::output::{cell, print_line, warn};
-use crate::store::CampusId;
+use crate::cli::admin_client::{AdminClient, Refused, Target, query};
+use crate::cli::output::{cell, print_line, warn};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 

@@ -2,14 +2,14 @@
 
 use http::Method;
 use jiff::civil::Date;
+use menshen_access::{Month, PersonId};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::admin_client::{AdminClient, Target, query};
 use super::attendance::Scope;
 use super::import::Import;
 use super::people::path;
-use crate::store::{Month, PersonId};
+use crate::cli::admin_client::{AdminClient, Target, query};
 
 const FIELDS: [&str; 7] = ["id", "name", "date", "kind", "shift", "hours", "assigned"];
 
@@ -46,12 +46,12 @@ enum Command {
 struct Set {
     #[serde(skip)]
     id: PersonId,
-    #[arg(value_name = "DATE", value_parser = crate::dates::day)]
+    #[arg(value_name = "DATE", value_parser = menshen_text::dates::day)]
     from: Date,
     /// A shift's id, hours such as 07:00-15:00, off, or usual to undo it
     work: String,
     /// The last day [default: the first]
-    #[arg(long, value_name = "DATE", value_parser = crate::dates::day)]
+    #[arg(long, value_name = "DATE", value_parser = menshen_text::dates::day)]
     to: Option<Date>,
     /// Make it even though it alters past days, which are otherwise only shown
     #[arg(long)]
@@ -62,13 +62,13 @@ struct Set {
 struct Swap {
     #[serde(skip)]
     id: PersonId,
-    #[arg(value_parser = crate::dates::day)]
+    #[arg(value_parser = menshen_text::dates::day)]
     date: Date,
     /// The two exchange their hours on that day, and on the one in --for too
     #[arg(long, value_name = "ID")]
     with: Option<PersonId>,
     /// Without --with, their own hours on the two days change places
-    #[arg(long = "for", value_name = "DATE", value_parser = crate::dates::day)]
+    #[arg(long = "for", value_name = "DATE", value_parser = menshen_text::dates::day)]
     #[serde(rename = "for")]
     other_date: Option<Date>,
     /// Make it even though it alters past days, which are otherwise only shown

@@ -1,14 +1,14 @@
 //! `menshen schedules`, `calendars` and `shifts`: set, list and delete.
 
 use http::Method;
+use menshen_access::{Holiday, Hours, RuleId, Workday};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::admin_client::{AdminClient, Target, segment};
-use super::dating::Dating;
+use super::effective_dates::Dating;
 use super::import::Import;
-use super::setting::{List, OrNone, describe};
-use crate::store::{Holiday, Hours, RuleId, Workday};
+use super::setting_flags::{List, OrNone, describe};
+use crate::cli::admin_client::{AdminClient, Target, segment};
 
 pub trait Settings: clap::Args + Serialize {
     const FIELDS: &[&str];

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use http::Method;
 
-use super::admin_client::{AdminClient, Target};
-use super::output::{cell, print_line};
+use crate::cli::admin_client::{AdminClient, Target};
+use crate::cli::output::{cell, print_line};
 
 #[derive(clap::Args)]
 pub struct Args {

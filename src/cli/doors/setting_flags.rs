@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::output::cell;
+use crate::cli::output::cell;
 
 /// A value, or the word `none`, which clears the setting.
 #[derive(Clone, Serialize)]

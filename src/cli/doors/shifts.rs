@@ -1,14 +1,14 @@
 //! The settings of `menshen shifts`.
 
 use jiff::civil::Date;
+use menshen_access::{Break, GroupId, Rota, RuleId, Shift, ShiftHours};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::admin_client::{AdminClient, segment};
-use super::dating::Dating;
+use super::effective_dates::Dating;
 use super::rules::Settings;
-use super::setting::{List, OrNone, describe};
-use crate::store::{Break, GroupId, Rota, RuleId, Shift, ShiftHours};
+use super::setting_flags::{List, OrNone, describe};
+use crate::cli::admin_client::{AdminClient, segment};
 
 const OPTIONAL: [&str; 8] = [
     "default",
@@ -64,7 +64,7 @@ pub struct ShiftSettings {
     #[serde(skip_serializing_if = "Option::is_none")]
     rota: Option<OrNone<Rota>>,
     /// A first day of that cycle
-    #[arg(long, value_name = "DATE", value_parser = crate::dates::day)]
+    #[arg(long, value_name = "DATE", value_parser = menshen_text::dates::day)]
     #[serde(skip_serializing_if = "Option::is_none")]
     rota_start: Option<Date>,
     /// They are due on holidays too; at first only on a rota

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use http::Method;
+use menshen_access::{Moment, Role, TokenId, ZoneId};
 use serde::Serialize;
 use serde_json::json;
 
-use super::admin_client::{AdminClient, Target, segment};
-use super::files::with_token;
-use super::setting::{List, describe};
-use crate::store::{Moment, Role, TokenId, ZoneId};
+use super::setting_flags::{List, describe};
+use crate::cli::admin_client::{AdminClient, Target, segment};
+use crate::cli::files::with_token;
 
 const FIELDS: [&str; 4] = ["id", "role", "zones", "expires_at"];
 

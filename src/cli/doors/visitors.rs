@@ -1,17 +1,17 @@
 //! `menshen visitors`: add and list. All else is as for other people.
 
+use menshen_gate_client::photo_file;
 use std::path::PathBuf;
 
 use anyhow::ensure;
 use http::Method;
+use menshen_access::{Card, Moment, PersonId, ZoneId};
 use serde::Serialize;
 
-use super::admin_client::{AdminClient, Target};
-use super::output::cell;
 use super::people::{enrol, path};
-use super::photo;
-use super::setting::List;
-use crate::store::{Card, Moment, PersonId, ZoneId};
+use super::setting_flags::List;
+use crate::cli::admin_client::{AdminClient, Target};
+use crate::cli::output::cell;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -80,7 +80,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         ];
         return node.print_table(&visitors.into(), &columns);
     };
-    add.photos.iter().try_for_each(|path| photo::check(path))?;
+    add.photos.iter().try_for_each(|path| photo_file::check(path))?;
     let (_, mut visitor) = node.send_json(Method::POST, "visitors", &add)?;
     let id: PersonId = serde_json::from_value(visitor["id"].clone())?;
     let refused = enrol(&node, &path(&id), &add.photos, false, false, &mut visitor)?;

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use http::Method;
-use serde::Serialize;
-use serde_json::json;
-
-use super::admin_client::{AdminClient, Target, query, segment};
-use super::setting::{List, OrNone, describe};
-use crate::store::{
+use menshen_access::{
     CampusId, FalseAcceptTarget, GroupId, KeepDays, Liveness, LivenessCut, PassbackMinutes,
     Retries, RuleId, SecondLook, ZoneId,
 };
+use serde::Serialize;
+use serde_json::json;
+
+use super::setting_flags::{List, OrNone, describe};
+use crate::cli::admin_client::{AdminClient, Target, query, segment};
 
 /// What fits a table.
 const MAIN: [&str; 7] = [
@@ -68,7 +68,7 @@ struct Settings {
     /// Whom it admits after that: refuse, exit_only (at first) or carry_on
     #[arg(long, value_name = "RULE")]
     #[serde(skip_serializing_if = "Option::is_none")]
-    when_stale: Option<crate::store::WhenStale>,
+    when_stale: Option<menshen_access::WhenStale>,
     /// Let a gate with an offline copy admit from it, and tell the node afterwards
     #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -162,7 +162,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             let done = if status == 201 { "Created" } else { "Changed" };
             warn_of_empty_groups(&node, &zone);
             if settings.max_stale_seconds.is_some_and(|it| it.get() < 10) {
-                super::output::warn(
+                crate::cli::output::warn(
                     "a copy is confirmed every few seconds, so under 10 it will often be stale",
                 );
             }
@@ -187,7 +187,7 @@ fn warn_of_empty_groups(node: &AdminClient, zone: &serde_json::Value) {
     for group in named {
         let found = node.get(&query("people", json!({ "group": group, "limit": 1 })));
         if found.is_ok_and(|page| page["people"] == json!([]) && page["next"].is_null()) {
-            super::output::warn(&format!(
+            crate::cli::output::warn(&format!(
                 "nobody is in the group {group}; `menshen people groups` lists them"
             ));
         }

@@ -1,12 +1,12 @@
 //! `menshen doctor`: where a node's time goes, and what to change.
 
 use anyhow::Result;
+use menshen_diagnostics::{Breakdown, Checkup, Finding};
 use serde_json::Value;
 
 use super::{When, parse, period, time};
 use crate::cli::admin_client::{AdminClient, Target};
 use crate::cli::output::{cell, print_line, printable, table};
-use crate::telemetry::{Breakdown, Checkup, Finding};
 
 /// Of those that share one piece of advice. `--json` has them all.
 const SUBJECTS_SHOWN: usize = 5;
@@ -25,40 +25,9 @@ pub fn run(args: Args) -> Result<()> {
     let node = AdminClient::new(&args.target)?;
     let reply = node.get(&args.when.path("doctor", &[]))?;
     node.print(&reply, &text(&parse(&reply)?))?;
-    if !node.json {
-        false_accepts(&node.get("recognition")?)?;
-    }
-    crate::cli::gates::health::print(&node, &node.get("gates")?["gates"])
-}
-
-fn false_accepts(recognition: &Value) -> Result<()> {
-    let one_in = |rate: &Value| match rate.as_f64().unwrap_or(1.0).recip() {
-        rare if rare > 1e7 => "under 1 in 10000000".to_owned(),
-        count => format!("1 in {count:.0}"),
-    };
-    let zones = recognition["zones"].as_array().into_iter().flatten();
-    let rows = Vec::from_iter(zones.map(|zone| {
-        let threshold = format!("{:.3}", zone["threshold"].as_f64().unwrap_or_default());
-        let rates =
-            ["false_accept_target", "expected_false_accepts"].map(|name| one_in(&zone[name]));
-        let start = [cell(&zone["zone"]), cell(&zone["people"]), threshold];
-        Vec::from_iter(start.into_iter().chain(rates))
-    }));
-    if !rows.is_empty() {
-        let table = table(
-            &["ZONE", "FACES", "THRESHOLD", "TARGET", "EXPECTED"],
-            rows.into_iter(),
-        );
-        print_line(&format!(
-            "\nStrangers who would be admitted: an estimate, which counts no spoofs or twins\n{table}"
-        ))?;
-    }
-    match recognition["unchecked"].as_u64() {
-        Some(left @ 1..) => print_line(&format!(
-            "{left} people are still being compared for look-alikes. Ask again soon."
-        )),
-        _ => Ok(()),
-    }
+    #[cfg(feature = "faces")]
+    crate::cli::doors::doctor::print(&node)?;
+    Ok(())
 }
 
 fn text(checkup: &Checkup) -> String {

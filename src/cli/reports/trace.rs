@@ -1,12 +1,12 @@
 //! `menshen trace`: one request's waterfall, or a list of the requests worth a look.
 
 use anyhow::Result;
+use menshen_diagnostics::Trace;
+use menshen_exchange::TraceId;
 
 use super::{When, amount, local, parse, time};
 use crate::cli::admin_client::{AdminClient, Target};
 use crate::cli::output::{printable, table};
-use crate::exchange::TraceId;
-use crate::telemetry::Trace;
 
 const BAR_WIDTH: f64 = 40.0;
 

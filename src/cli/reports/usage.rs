@@ -1,12 +1,12 @@
 //! `menshen usage`: totals and 95th-percentile bandwidth.
 
 use anyhow::Result;
+use menshen_diagnostics::{Usage, UsageRow};
+use menshen_text::defuse;
 
 use super::{When, amount, parse, period};
 use crate::cli::admin_client::{AdminClient, Target};
 use crate::cli::output::{print_line, printable, table};
-use crate::sheet::defuse;
-use crate::telemetry::{Usage, UsageRow};
 
 #[derive(clap::Args)]
 #[command(after_help = "Without --since, it covers this calendar month.")]

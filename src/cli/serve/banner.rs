@@ -41,15 +41,20 @@ pub fn text(config: &Config, node: &Node) -> String {
     }
     let (ca, token) = (
         shell_word(&node.ca_file()),
-        shell_word(&config.data_dir.join(crate::auth::OWNER_TOKEN_FILE)),
+        shell_word(
+            &config
+                .data_dir
+                .join(menshen_runtime::token::OWNER_TOKEN_FILE),
+        ),
     );
     lines.push(format!("  admin   {}  (token in {token})", admin(node)));
     lines.push(format!("  CA      {ca}"));
-    lines.push(match console(node) {
-        Some(link) => {
-            format!("\nOpen the console. This link works once, for 15 minutes:\n\n  {link}")
-        }
-        None => "\nFor a link to the console, run: menshen console".to_owned(),
+    lines.extend(match console(node) {
+        Some(link) => Some(format!(
+            "\nOpen the console. This link works once, for 15 minutes:\n\n  {link}"
+        )),
+        None => cfg!(feature = "faces")
+            .then(|| "\nFor a link to the console, run: menshen console".to_owned()),
     });
 
     let gates = config.sites.iter().find_map(|site| {
@@ -121,7 +126,7 @@ fn admin(node: &Node) -> String {
 fn console(node: &Node) -> Option<String> {
     env::var_os("JOURNAL_STREAM")
         .is_none()
-        .then(|| admin(node) + &node.console_path())
+        .then(|| Some(admin(node) + &node.console_path()?))?
 }
 
 fn url(tls: bool, address: SocketAddr) -> String {

@@ -1,21 +1,20 @@
 //! `menshen serve`: run a node, from a config file or from flags alone.
 
 mod banner;
+#[cfg(feature = "faces")]
+mod models;
 
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread;
 
 use anyhow::Result;
-use proxy_config::{Config, Flags, Origin, OriginHost, parse_address};
+use menshen_runtime::log;
+use proxy_config::{Config, Flags, Origin, OriginHost, Service, parse_address};
 
-use super::models;
 use super::output::print_line;
-use crate::decide::ModelError;
-use crate::node::{Inheritance, Node, Services};
-use crate::telemetry::log;
+use crate::node::{Inheritance, Node};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,8 +42,9 @@ pub struct Args {
     /// The same, if a volume is mounted there
     #[arg(long, value_name = "DIR", env = "MENSHEN_KEY_VOLUME")]
     key_volume: Option<PathBuf>,
+    #[cfg(feature = "faces")]
     #[command(flatten)]
-    models: models::Flags,
+    models: super::doors::models::Flags,
     /// Print the addresses as one line of JSON
     #[arg(long)]
     json: bool,
@@ -84,18 +84,23 @@ fn start(args: Args, inheritance: Option<Inheritance>) -> Result<Node> {
                 listen: args.listen.clone(),
             }),
         };
+        if cfg!(not(feature = "faces")) && args.config.is_none() {
+            (config.sites.iter_mut())
+                .for_each(|site| site.routes.retain(|it| it.service != Service::Gates));
+        }
         config.admin = args.admin.unwrap_or(config.admin);
         config.data_dir = args.data_dir.clone().unwrap_or(config.data_dir);
         Ok(config)
     };
     let had_models = inheritance.as_ref().map(Inheritance::had_models);
     let mut node = Node::prepare(Arc::new(read), key_dir.as_deref(), inheritance)?;
-    let (config, services) = (node.config(), node.services.clone());
-    let source =
-        (config.needs_engine()).then(|| models::Source::new(args.models, &config.recognition));
-    // No gate is to notice an upgrade.
-    if let Some(source) = source.as_ref().filter(|_| had_models == Some(true)) {
-        services.load_models(&source.obtain()?)?;
+    let config = node.config();
+    #[cfg(feature = "faces")]
+    let models = models::Loader::new(args.models, &node);
+    // So that no gate notices an upgrade.
+    #[cfg(feature = "faces")]
+    if had_models == Some(true) {
+        models.load_now()?;
     }
     node.open()?;
     if had_models.is_none() {
@@ -104,43 +109,7 @@ fn start(args: Args, inheritance: Option<Inheritance>) -> Result<Node> {
             false => banner::text(&config, &node),
         })?;
     }
-    if let Some(source) = source {
-        let thread = thread::Builder::new().name("models".into());
-        thread.spawn(move || load_models(&source, &services))?;
-    }
+    #[cfg(feature = "faces")]
+    models.load_in_background()?;
     Ok(node)
-}
-
-/// The node is serving meanwhile, and goes on proxying if this fails.
-fn load_models(source: &models::Source, services: &Services) {
-    let load = || -> Result<()> {
-        if !services.has_models() {
-            let dir = (source.obtain()).inspect_err(|_| {
-                services.models_unavailable("they could not be downloaded".into())
-            })?;
-            services.load_models(&dir)?;
-        }
-        while services.lacks_sface() {
-            services.load_models(&source.await_sface()?)?;
-        }
-        Ok(())
-    };
-    let Err(error) = load() else {
-        return;
-    };
-    let remedy = match error.downcast_ref() {
-        Some(ModelError::NoGpu { .. }) => "Install a Vulkan driver, or set `device = \"cpu\"`.",
-        Some(
-            ModelError::UnsupportedOp { .. }
-            | ModelError::Invalid { .. }
-            | ModelError::NoAnswer { .. },
-        ) => "Use another file, and start again.",
-        _ => {
-            "Fill a folder with `menshen models pull --models DIR`, which takes `--mirror URL`, or by \
-             hand, and start again with `--models DIR`. `serve` downloads nothing into a folder that you name."
-        }
-    };
-    tracing::error!(
-        "{error:#}\nThis node still proxies, but answers gates with `fallback`. {remedy}"
-    );
 }

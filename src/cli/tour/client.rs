@@ -6,13 +6,13 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
+use menshen_exchange::{Body, Pace, Response, send_body};
+use menshen_net::http3::Client;
+use menshen_net::tls;
 use proxy_config::Limits;
 
 use super::node::Node;
 use super::origin::Fields;
-use crate::exchange::{Body, Pace, Response, send_body};
-use crate::net::http3::Client;
-use crate::net::tls;
 
 const MAX_BODY: usize = 1 << 20;
 

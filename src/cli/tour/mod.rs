@@ -1,10 +1,10 @@
 //! `menshen tour`: starts an origin and a real node on loopback, then shows and checks four things
 //! that the node does.
 
+mod client;
 mod node;
 mod origin;
 mod steps;
-mod visitor;
 
 use std::time::Duration;
 

@@ -1,6 +1,7 @@
 //! The tour's node: this program's own `serve`, as a child process in a temporary folder.
 
-use std::fs::{self, File};
+use std::fs;
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::path::PathBuf;

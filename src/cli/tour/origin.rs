@@ -12,11 +12,10 @@ use http::{HeaderName, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use menshen_exchange::{Body, Response};
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::spawn_local;
-
-use crate::exchange::{Body, Response};
 
 /// More requests than any step makes. Further ones are broken off.
 const MAX_WAITING: usize = 64;

@@ -8,15 +8,15 @@ use bytes::Bytes;
 use flate2::{Compression, GzBuilder};
 use futures_util::future::{LocalBoxFuture, try_join, try_join_all};
 use http_body_util::BodyExt;
+use menshen_exchange::Body;
+use menshen_metrics::MIGRATIONS;
 use tokio::sync::mpsc::Sender;
 use tokio::time::{sleep, timeout};
 
 use super::PATIENCE;
+use super::client::{Page, Visitor, expect};
 use super::node::{Node, READ_TIMEOUT};
 use super::origin::{Fields, Origin};
-use super::visitor::{Page, Visitor, expect};
-use crate::exchange::Body;
-use crate::telemetry::MIGRATIONS;
 
 const SILENCE: Duration = Duration::from_secs(3);
 const CROWD: usize = 20;

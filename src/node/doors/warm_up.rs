@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::{Timestamp, ToSpan, ZonedDateTime};
+use menshen_net::tls::system_trust;
+use menshen_proxy::Blueprint;
+use menshen_store::local_time;
 use proxy_config::WarmUp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
-use super::Services;
-use crate::net::tls::system_trust;
-use crate::proxy::Blueprint;
-use crate::store::local_time;
+use super::Doors;
 
 /// Well within an idle connection's life.
 const LOOK_EVERY: Duration = Duration::from_secs(5);
@@ -60,27 +60,23 @@ fn at_hand(settings: &WarmUp, now: &ZonedDateTime) -> Option<[Peak; 2]> {
     near.min_by_key(|[peak, _]| peak.start)
 }
 
-pub async fn run(
-    services: Services,
-    mut blueprint: watch::Receiver<Arc<Blueprint>>,
-    dial: Rc<Notify>,
-) {
+pub async fn run(doors: Doors, mut blueprint: watch::Receiver<Arc<Blueprint>>, dial: Rc<Notify>) {
     let (mut expected, mut call_after) = (None, Instant::now());
     loop {
         let config = blueprint.borrow_and_update().config.clone();
         if let Some(settings) = &config.warm_up {
             let peaks = at_hand(
                 settings,
-                &Timestamp::now().to_zoned_datetime(services.store.time_zone().clone()),
+                &Timestamp::now().to_zoned_datetime(doors.store.time_zone().clone()),
             );
             if let Some([peak, last]) = peaks {
                 dial.notify_one();
-                if expected != Some(peak) && expect(&services, last).await.is_ok() {
+                if expected != Some(peak) && expect(&doors, last).await.is_ok() {
                     expected = Some(peak);
                 }
             }
             if Instant::now() >= call_after
-                && let Err(error) = tell(&services, settings, peaks.map(|[peak, _]| peak)).await
+                && let Err(error) = tell(&doors, settings, peaks.map(|[peak, _]| peak)).await
             {
                 tracing::error!(
                     "the call of warm_up.webhook failed, and is made again in {AFTER_FAILURE:?}: {error:#}"
@@ -95,9 +91,9 @@ pub async fn run(
 }
 
 /// Whoever came last time.
-async fn expect(services: &Services, last: Peak) -> Result<()> {
-    let (recognizer, snapshot) = (services.recognizer.get()?, services.snapshot.now());
-    let came = services
+async fn expect(doors: &Doors, last: Peak) -> Result<()> {
+    let (recognizer, snapshot) = (doors.recognizer.get()?, doors.snapshot.now());
+    let came = doors
         .store
         .read_bulk(move |db| db.admitted_between(last.start, last.end, MOST_EXPECTED))
         .await?;
@@ -109,11 +105,11 @@ async fn expect(services: &Services, last: Peak) -> Result<()> {
 }
 
 /// Peaks that follow on each other have no `peak_over` between them.
-async fn tell(services: &Services, settings: &WarmUp, peak: Option<Peak>) -> Result<()> {
+async fn tell(doors: &Doors, settings: &WarmUp, peak: Option<Peak>) -> Result<()> {
     let Some(url) = settings.webhook.clone() else {
         return Ok(());
     };
-    let told = services
+    let told = doors
         .store
         .read(|db| db.note::<Option<Peak>>(NOTE))
         .await?
@@ -150,7 +146,7 @@ async fn tell(services: &Services, settings: &WarmUp, peak: Option<Peak>) -> Res
     };
     let status = tokio::task::spawn_blocking(call).await??;
     anyhow::ensure!(status.is_success(), "it answered {status}");
-    Ok(services
+    Ok(doors
         .store
         .write(move |db| db.put_note(NOTE, &peak))
         .await?)

@@ -5,10 +5,10 @@ mod opened;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use menshen_runtime::files::write_whole;
 use proxy_config::{Auth, Config};
 
 use self::opened::{SiteRecord, opened};
-use crate::net::tls::write_whole;
 
 const FILE: &str = "guards.json";
 

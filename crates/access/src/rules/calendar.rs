@@ -4,11 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 
 use jiff::civil::Date;
+use menshen_text::json_text;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::store::RuleId;
-use crate::store::ids::json_text;
+use crate::RuleId;
 
 const DAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 
@@ -115,7 +115,7 @@ impl Calendar {
 }
 
 fn date(text: &str) -> Result<Date, String> {
-    Some(crate::dates::day(text)?)
+    Some(menshen_text::dates::day(text)?)
         .filter(|date| date.year() >= 1970)
         .ok_or_else(|| format!("{text:?} is before 1970"))
 }

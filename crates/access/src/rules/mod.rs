@@ -1,4 +1,4 @@
-//! Who may pass where, and when. Nothing here but `stored.rs` reads a clock or a file.
+//! Who may pass where, and when.
 
 mod calendar;
 mod dated;
@@ -6,23 +6,20 @@ mod moment;
 mod schedule;
 mod shift;
 mod shift_text;
-mod stored;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
-use jiff::{Timestamp, ZonedDateTime};
-
 pub use calendar::{Calendar, Holiday, Workday};
 pub use dated::{Dated, Period};
+use jiff::{Timestamp, ZonedDateTime};
 pub use moment::Moment;
 pub use schedule::{Hours, Schedule, Timetable};
 pub use shift::{Shift, ShiftRecord};
 pub use shift_text::{AMBIGUOUS, Break, BreakTime, Part, Rota, ShiftHours, write_parts};
-pub use stored::Rule;
 
-use super::{Direction, Profile, Reason, RuleId, Status, Zone};
+use crate::{Direction, Profile, Reason, RuleId, Status, Zone};
 
 /// For this long after their entry, or the end of their validity, someone can still get out.
 pub const EXIT_GRACE: Duration = Duration::from_secs(24 * 3600);
@@ -53,7 +50,7 @@ impl Zone {
     }
 
     /// Those of their groups, or else the zone's own.
-    fn schedules_of(&self, person: &Profile) -> Vec<&RuleId> {
+    pub fn schedules_of(&self, person: &Profile) -> Vec<&RuleId> {
         let own = person.groups.iter();
         let own: Vec<_> = (own.filter_map(|group| self.group_schedules.get(group))).collect();
         match own.is_empty() {
@@ -78,7 +75,12 @@ impl Profile {
 }
 
 /// `Matched`, or the first rule that refuses. `hours` are those of the zone's schedules for them.
-pub fn verdict(person: &Profile, zone: &Zone, hours: &[Timetable], passage: &Passage) -> Reason {
+pub(crate) fn verdict(
+    person: &Profile,
+    zone: &Zone,
+    hours: &[Timetable],
+    passage: &Passage,
+) -> Reason {
     let has_just_ended = || {
         let end = person.valid_until.map(|it| it.end(passage.at.time_zone()));
         end.is_some_and(|end| {
@@ -94,7 +96,7 @@ pub fn verdict(person: &Profile, zone: &Zone, hours: &[Timetable], passage: &Pas
 }
 
 /// The same for someone whom the zone takes.
-fn verdict_at_door(zone: &Zone, hours: &[Timetable], passage: &Passage) -> Reason {
+pub(crate) fn verdict_at_door(zone: &Zone, hours: &[Timetable], passage: &Passage) -> Reason {
     let clock = passage.at.datetime();
     match passage.direction {
         _ if zone.card_and_face && !passage.with_card => Reason::CardRequired,

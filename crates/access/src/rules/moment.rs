@@ -6,9 +6,8 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
-
-use crate::dates::{self, DateOrder};
-use crate::store::ids::json_text;
+use menshen_text::dates::DateOrder;
+use menshen_text::{dates, json_text};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Moment {

@@ -5,13 +5,12 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use jiff::civil::{Date, DateTime};
+use menshen_text::json_text;
 use proxy_config::{Invalid, Window};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Calendar;
-use crate::store::RuleId;
-use crate::store::ids::json_text;
+use crate::{Calendar, RuleId};
 
 const MINUTES_IN_DAY: u16 = 24 * 60;
 

@@ -6,9 +6,9 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Dated;
 use super::shift_text::{AMBIGUOUS, Break, BreakTime, Part, Rota, RotaDay, ShiftHours};
-use super::{Dated, Hours};
-use crate::store::{GroupId, RuleId};
+use crate::{GroupId, Hours, RuleId};
 
 /// When people are due at work.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -4,8 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
-use crate::store::ids::json_text;
-use crate::store::tidy;
+use menshen_text::{json_text, tidy};
 
 const DAY: i32 = 24 * 60;
 const MAX_CHARS: usize = 400;
@@ -672,7 +671,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn any_text_is_refused_or_gives_time_that_passes(text in "((mon|sat|on|off|pm|x|after|次日|[0-9]{1,4}|[-:,+. ]|é)){0,12}") {

@@ -6,12 +6,15 @@ use proptest::prelude::*;
 use serde_json::{Value, from_value, json};
 
 use super::*;
-use crate::store::Reason::{
+use crate::Reason::{
     Blocked, CardRequired, Expired, FaceRequired, Matched, NotInGroup, NotInvited, NotOnCampus,
     NotYetValid, OutsideSchedule, Passback, Suspended,
 };
-use crate::store::testing::profile;
-use crate::store::{PersonKey, Visit};
+use crate::{PersonKey, Visit};
+
+fn profile(id: &str) -> Profile {
+    Profile::new(id.parse().unwrap(), format!("Name of {id}"))
+}
 
 fn passage(at: &str) -> Passage {
     let berlin = TimeZone::get("Europe/Berlin").unwrap();
@@ -114,7 +117,7 @@ fn a_group_has_its_own_schedules_in_place_of_the_zones() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
+    #![proptest_config(menshen_testing::seeded())]
 
     #[test]
     fn an_allow_needs_every_rule_to_hold(faults in prop::collection::btree_set(0..10usize, 0..3)) {

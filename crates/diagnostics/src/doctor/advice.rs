@@ -1,6 +1,6 @@
 //! What the doctor tells an operator to change.
 
-use crate::exchange::Stage;
+use menshen_runtime::timings::Stage;
 
 pub const ENGINE_SATURATED: &str = "Give the engine more cores with recognition.threads, or turn on \
     a [recognition.peak] profile. Have gates send face crops, and run imports outside the rush.";

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use jiff::Timestamp;
+use menshen_metrics::{
+    CERTIFICATE_EXPIRY, COOKIE_MISSES, FLEET_NODES, FLEET_STALENESS, Kind, Metrics, UDP_BUFFER,
+};
 use rusqlite::Connection;
 
-use crate::telemetry::activity::Activity;
-use crate::telemetry::history;
-use crate::telemetry::history::load::{self, Compression, EngineMinute};
-use crate::telemetry::{
-    CERTIFICATE_EXPIRY, COOKIE_MISSES, FLEET_NODES, FLEET_STALENESS, Kind, Metrics, Period,
-    UDP_BUFFER,
-};
+use crate::activity::Activity;
+use crate::history::load;
+use crate::history::load::{Compression, EngineMinute};
+use crate::{Period, history};
 
 /// Fewer requests than this show no pattern.
 pub const ENOUGH: u64 = 10;

@@ -5,13 +5,14 @@ mod evidence;
 mod rules;
 
 use jiff::Timestamp;
+use menshen_metrics::{Kind, Metrics};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use self::evidence::Evidence;
-use super::activity::Activity;
-use super::sketch::Percentiles;
-use super::{Kind, Metrics, Period};
+use crate::Period;
+use crate::activity::Activity;
+use crate::histogram::Percentiles;
 
 /// The sites that are shown: those whose clients waited longest in all.
 const SITES_SHOWN: usize = 10;

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
+use menshen_metrics::Kind;
+use menshen_runtime::timings::Stage;
 
 use super::evidence::{ENOUGH, Evidence};
 use super::{Finding, advice};
-use crate::exchange::Stage;
-use crate::telemetry::Kind;
-use crate::telemetry::activity::Activity;
-use crate::telemetry::period::start_of;
-use crate::telemetry::sketch::Sketch;
+use crate::activity::Activity;
+use crate::histogram::Sketch;
+use crate::period::start_of;
 
 const ORIGIN_SHARE: f64 = 0.7;
 /// Any origin is most of the time of a site that answers faster than this, and nobody minds.
@@ -346,7 +346,7 @@ fn certificate_expiring(evidence: &Evidence) -> Vec<Seen> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::telemetry::history::load::EngineMinute;
+    use crate::history::load::EngineMinute;
 
     fn findings(evidence: &Evidence) -> Vec<String> {
         let found = apply(evidence).into_iter();

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use jiff::Timestamp;
+use menshen_metrics::{Kind, Subject};
 use prost::Message;
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::Serialize;
 
-use crate::telemetry::activity::Activity;
-use crate::telemetry::period::start_of;
-use crate::telemetry::sketch::Percentiles;
-use crate::telemetry::{Kind, Period, Subject};
+use crate::Period;
+use crate::activity::Activity;
+use crate::histogram::Percentiles;
+use crate::period::start_of;
 
 /// A reply ends with the minute in which it passes this many rows.
 const PAGE: usize = 2000;
@@ -66,7 +67,7 @@ pub(super) fn add(
 }
 
 /// In the order of time.
-pub(in crate::telemetry) fn each(
+pub(crate) fn each(
     sql: &Connection,
     period: Period,
     only: Option<(Kind, &str)>,

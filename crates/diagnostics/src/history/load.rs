@@ -4,10 +4,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
+use menshen_metrics::Metrics;
+use menshen_metrics::families::*;
 use rusqlite::{Connection, params};
 
-use crate::telemetry::families::*;
-use crate::telemetry::{Metrics, Period};
+use crate::Period;
 
 /// Work is counted when it ends, so a shorter sample would say little.
 const SHORTEST_SAMPLE: Duration = Duration::from_millis(1500);

@@ -15,15 +15,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use menshen_metrics::{Ledger, Metrics, Subject, USAGE_COUNTS};
 use rusqlite::{Connection, TransactionBehavior};
 
 pub use self::file::FILE;
 pub(super) use self::file::reader;
-use super::activity::Activity;
-use super::ledger::USAGE_COUNTS;
-use super::period::minute_of;
-use super::recorder::Unsaved;
-use super::{Ledger, Metrics, Subject};
+use crate::activity::Activity;
+use crate::period::minute_of;
+use crate::recorder::Unsaved;
 
 /// How often usage is saved, and so the most of it that a crash loses.
 pub(super) const SAVE_EVERY: Duration = Duration::from_secs(2);

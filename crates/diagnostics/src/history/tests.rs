@@ -1,13 +1,14 @@
 //! The history over days, on a clock that the tests turn.
 
+use menshen_exchange::{Caller, Request, TraceContext};
+use menshen_metrics::{Count, Counter, Kind, Notable, Record, Tally};
 use proptest::prelude::*;
 use tempfile::TempDir;
 
 use super::*;
-use crate::exchange::{Caller, Request, TraceContext};
-use crate::telemetry::period::start_of;
-use crate::telemetry::recorder::Recorder;
-use crate::telemetry::{Count, Counter, Kind, Notable, Period, Record, Tally};
+use crate::Period;
+use crate::period::start_of;
+use crate::recorder::Recorder;
 
 /// The start of a five-minute sample, a few minutes ago.
 fn base() -> i64 {
@@ -50,7 +51,7 @@ impl Bench {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 24, ..crate::seeded() })]
+    #![proptest_config(ProptestConfig { cases: 24, ..menshen_testing::seeded() })]
 
     #[test]
     fn the_percentile_is_the_largest_sample_after_the_top_twentieth(

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use jiff::Timestamp;
+use menshen_metrics::Kind;
 use rusqlite::Connection;
 use serde::Serialize;
 
 use super::activity::each;
-use crate::telemetry::activity::Activity;
-use crate::telemetry::period::start_of;
-use crate::telemetry::sketch::Percentiles;
-use crate::telemetry::{Kind, Period};
+use crate::Period;
+use crate::activity::Activity;
+use crate::histogram::Percentiles;
+use crate::period::start_of;
 
 /// A day in steps of five minutes.
 const STEPS: u64 = 289;

@@ -1,10 +1,11 @@
 //! The traces that are kept on disk.
 
+use menshen_exchange::TraceId;
+use menshen_metrics::{Kind, Notable, Record};
 use rusqlite::{Connection, Params, params};
 
 use super::KEPT_MINUTES;
-use crate::exchange::TraceId;
-use crate::telemetry::{Kind, Notable, Period, Record, Trace};
+use crate::{Period, Trace};
 
 const MICROS_A_MINUTE: i64 = 60_000_000;
 

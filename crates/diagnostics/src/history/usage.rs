@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use jiff::Timestamp;
+use menshen_metrics::{Count, Kind, Subject, USAGE_COUNTS};
 use rusqlite::types::Value;
 use rusqlite::{Connection, params, params_from_iter};
 use serde::{Deserialize, Serialize};
 
-use crate::telemetry::ledger::USAGE_COUNTS;
-use crate::telemetry::{Count, Kind, Period, Subject};
+use crate::Period;
 
 /// Carriers bill by samples of five minutes.
 const SAMPLE_MINUTES: i64 = 5;

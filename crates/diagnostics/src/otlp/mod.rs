@@ -9,14 +9,14 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, bail};
 use http::HeaderValue;
 use http::header::RETRY_AFTER;
+use menshen_metrics::{Counter, Record};
+use menshen_runtime::log::Throttle;
 use prost::Message;
 use proxy_config::Otlp;
 use ureq::Agent;
 use ureq::tls::TlsConfig;
 
 use self::spans::ExportResponse;
-use super::log::Throttle;
-use super::{Counter, Record};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The waits before a batch is sent again.

@@ -1,10 +1,11 @@
 //! Records as OTLP's messages: a server span for each request, with a child for each stage.
 //! Only the fields that we fill are declared; the numbers are those of `opentelemetry.proto.trace.v1`.
 
+use menshen_metrics::Record;
 use prost::Message;
 
-use crate::telemetry::trace::wall_time;
-use crate::telemetry::{Record, Trace};
+use crate::Trace;
+use crate::trace::wall_time;
 
 const INTERNAL: i32 = 1;
 const SERVER: i32 = 2;

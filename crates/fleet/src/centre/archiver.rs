@@ -6,14 +6,15 @@ use anyhow::{Context, Result, bail};
 use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::{Message, stream};
 use futures_util::StreamExt;
+use menshen_access::{Digest, Faces};
+use menshen_store::StoreError;
+use menshen_store::fleet::{Journal, Rows};
 use tokio::sync::Semaphore;
 
 use super::Work;
-use crate::fleet::bus;
-use crate::fleet::seal::unpack;
-use crate::fleet::wire::{Batch, Load};
-use crate::store::fleet::{Journal, Rows};
-use crate::store::{Digest, Faces, StoreError};
+use crate::bus;
+use crate::crypto::unpack;
+use crate::wire::{Batch, Load};
 
 const AT_ONCE: usize = 32;
 

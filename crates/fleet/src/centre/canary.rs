@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::telemetry::Vitals;
+use menshen_metrics::Vitals;
 
 /// Fewer failures than this are bad luck.
 const LEAST_FAILURES: u64 = 5;

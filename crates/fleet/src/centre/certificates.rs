@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use menshen_net::tls::acme::Challenges;
+use menshen_net::tls::{Validity, acme, read_kept};
+use menshen_store::Db;
+use menshen_store::fleet::Member;
 use tokio::time::{sleep, timeout};
 
 use super::{Centre, lock};
-use crate::fleet::Running;
-use crate::fleet::wire::{Answer, PING_EVERY};
-use crate::net::tls::acme::{self, Challenges};
-use crate::net::tls::{Validity, read_kept};
-use crate::store::Db;
-use crate::store::fleet::Member;
+use crate::Running;
+use crate::wire::{Answer, PING_EVERY};
 
 /// As Let's Encrypt.
 const MAX_NAMES: usize = 100;
@@ -152,6 +152,6 @@ impl Centre {
             Ok(())
         };
         let pem = acme::order(names, settings, &config.data_dir, show).await?;
-        Ok(crate::net::tls::write_whole(&file, &pem, 0o600)?)
+        Ok(menshen_runtime::files::write_whole(&file, &pem, 0o600)?)
     }
 }

@@ -5,14 +5,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
+use menshen_access::CampusId;
+use menshen_metrics::FLEET_NODES;
+use menshen_store::Db;
+use menshen_store::fleet::{Member, Tally};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{Centre, lock};
-use crate::fleet::wire::{PING_EVERY, Ping};
-use crate::store::fleet::{Member, Tally};
-use crate::store::{CampusId, Db};
-use crate::telemetry::FLEET_NODES;
+use crate::wire::{PING_EVERY, Ping};
 
 pub const SILENT_AFTER: Duration = Duration::from_secs(10);
 /// An edge that is no further behind than this is following a run of changes.

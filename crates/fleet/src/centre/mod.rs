@@ -1,36 +1,35 @@
 //! A centre: it publishes what is changed at it, archives what its edges record, and steers them.
 
-mod answers;
 mod archiver;
+mod canary;
 mod certificates;
-mod judging;
+mod edge_registry;
 mod publisher;
 mod purges;
-mod roll;
 mod rollout;
+mod rpc;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
+use menshen_metrics::{Counter, FLEET_REJECTED};
+use menshen_runtime::log::Throttle;
+use menshen_store::fleet::Member;
 use tokio::sync::{Notify, watch};
 
-pub use self::roll::{NodeState, Sighting};
+pub use self::edge_registry::{NodeState, Sighting};
 pub use self::rollout::{Rollout, RolloutState, Stage, Terms};
-use super::seal::Secrets;
-use super::wire::Invitation;
-use super::{Parts, Running, bus, keep_trying};
-use crate::store::fleet::Member;
-use crate::telemetry::log::Throttle;
-use crate::telemetry::{Counter, FLEET_REJECTED};
-
-pub use super::bus::word as nats_name;
+pub use crate::bus::word as nats_name;
+use crate::crypto::Secrets;
+use crate::wire::Invitation;
+use crate::{Parts, Running, bus, keep_trying};
 
 pub struct Centre {
     settings: proxy_config::Fleet,
     parts: Parts,
     secrets: Secrets,
     authority: String,
-    roll: Mutex<roll::Roll>,
+    roll: Mutex<edge_registry::Roll>,
     purges: tokio::sync::Mutex<purges::Purges>,
     orders: Mutex<certificates::Orders>,
     /// There may be records to publish.

@@ -4,18 +4,19 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use async_nats::jetstream::object_store;
-use async_nats::jetstream::stream::{self, Stream};
+use async_nats::jetstream::stream::Stream;
+use async_nats::jetstream::{object_store, stream};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
+use menshen_access::{CampusId, Digest, RecordKind};
+use menshen_people::migration::Plan;
+use menshen_store::fleet::{Campus, Outgoing};
+use menshen_store::{Db, Key, StoreError, random};
 use tokio::time::{sleep, timeout};
 
 use super::{Centre, Work, lock};
-use crate::fleet::{bus, keep_trying};
-use crate::people::migration::Plan;
-use crate::store::fleet::{Campus, Outgoing};
-use crate::store::{CampusId, Db, Digest, Key, RecordKind, StoreError, random};
+use crate::{bus, keep_trying};
 
 /// For what the store does not announce.
 const LOOK_EVERY: Duration = Duration::from_millis(250);

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 
 use jiff::Timestamp;
+use menshen_proxy::cache::PurgeOrder;
+use menshen_store::{Db, StoreError};
 use serde::{Deserialize, Serialize};
 
 use super::Centre;
-use crate::proxy::cache::PurgeOrder;
-use crate::store::{Db, StoreError};
 
 /// An edge that has missed more empties its cache.
 const KEPT: usize = 1000;

@@ -5,16 +5,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
+use menshen_access::{CampusId, Digest, TokenId};
+use menshen_metrics::Vitals;
+use menshen_proxy::managed_sites;
+use menshen_store::fleet::{Campus, Member};
+use menshen_store::{Db, Deed, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::judging::fault;
+use super::canary::fault;
 use super::{Centre, Sighting};
-use crate::fleet::sites;
-use crate::store::fleet::{Campus, Member};
-use crate::store::{CampusId, Db, Deed, Digest, StoreError, TokenId};
-use crate::telemetry::Vitals;
 
 const NOTE: &str = "rollout";
 /// The sites of a campus that has none of its own.
@@ -102,7 +103,11 @@ impl Rollout {
             .filter_map(|it| it.sites)
             .chain(db.note(EVERYWHERE)?);
         db.prune_notes("sites", &Vec::from_iter(in_use.map(|it| text_note(&it))))?;
-        let (sites, state, stage) = (sites::digest(text), RolloutState::Running, Stage::One);
+        let (sites, state, stage) = (
+            crate::wire::sites_digest(text),
+            RolloutState::Running,
+            Stage::One,
+        );
         let rollout = Self {
             sites,
             terms,
@@ -180,7 +185,9 @@ impl Rollout {
         let (stage, more) = match self.stage {
             _ if self.nodes.is_empty() => (Stage::One, 1),
             // A centre that has just started has not heard from them all.
-            _ if !has_soaked || listened < super::roll::SILENT_AFTER / 2 => return Step::Wait,
+            _ if !has_soaked || listened < super::edge_registry::SILENT_AFTER / 2 => {
+                return Step::Wait;
+            }
             Stage::One => (Stage::Share, share.saturating_sub(self.nodes.len())),
             Stage::Share => (Stage::All, rest.len()),
             Stage::All => return Step::Finish,

@@ -7,17 +7,18 @@ use async_nats::Message;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use jiff::Timestamp;
+use menshen_access::{Faces, TokenId, ZoneId};
+use menshen_gate_server::Referral;
+use menshen_people::migration::Plan;
+use menshen_store::fleet::{Campus, Member};
+use menshen_store::{Deed, Key, StoreError};
 use serde_json::json;
 
 use super::rollout::{sites_for, text_of};
 use super::{Work, lock};
-use crate::fleet::bus;
-use crate::fleet::seal::{pack, unpack};
-use crate::fleet::wire::{Answer, Ask, Ping, Pong, Welcome};
-use crate::gates::Referral;
-use crate::people::migration::Plan;
-use crate::store::fleet::{Campus, Member};
-use crate::store::{Deed, Faces, Key, StoreError, TokenId, ZoneId};
+use crate::bus;
+use crate::crypto::{pack, unpack};
+use crate::wire::{Answer, Ask, Ping, Pong, Welcome};
 
 const AT_ONCE: usize = 256;
 
@@ -221,7 +222,7 @@ impl Work<'_> {
     fn relay_health(
         &self,
         campus: &Campus,
-        gates: Vec<(crate::store::GateKey, crate::gates::Health)>,
+        gates: Vec<(menshen_access::GateKey, menshen_gate_server::Health)>,
     ) {
         let (parts, mut gates) = (
             &self.centre.parts,

@@ -1,16 +1,17 @@
 //! Does what the centre's answers ask: sites, purges, challenges, an embedder, an inventory.
 
 use anyhow::{Context, Result, bail, ensure};
+use menshen_access::Faces;
+use menshen_people::migration::{MAX_FILE, Plan};
+use menshen_proxy::cache::Purge;
+use menshen_proxy::managed_sites;
 use tokio::io::AsyncReadExt;
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
 use super::{Work, next_pong};
-use crate::fleet::wire::{Answer, Ask, Pong};
-use crate::fleet::{bus, keep_trying, sites};
-use crate::people::migration::{MAX_FILE, Plan};
-use crate::proxy::cache::Purge;
-use crate::store::Faces;
+use crate::wire::{Answer, Ask, Pong};
+use crate::{bus, keep_trying};
 
 const PURGED: &str = "purged";
 
@@ -21,9 +22,9 @@ impl Work<'_> {
         let purged = parts.store.read(|db| db.note(PURGED)).await?;
         let mut report = self.report.borrow_mut();
         report.purged = purged.unwrap_or_default();
-        report.sites = sites::kept(&parts.authority.data_dir)?
+        report.sites = managed_sites::kept(&parts.authority.data_dir)?
             .as_deref()
-            .map(sites::digest);
+            .map(crate::wire::sites_digest);
         Ok(())
     }
 

@@ -6,15 +6,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
+use menshen_access::Faces;
+use menshen_metrics::{FLEET_STALENESS, FLEET_UNARCHIVED, Vitals};
+use menshen_people::migration::Plan;
+use menshen_store::fleet::{Footing, Journal};
+use menshen_store::{Db, Shelf, StoreError};
 
 use super::Work;
 use super::joining::Identity;
-use crate::fleet::keep_trying;
-use crate::fleet::wire::{Answer, Ask, PING_EVERY, Ping, Pong, Trial};
-use crate::people::migration::Plan;
-use crate::store::fleet::{Footing, Journal};
-use crate::store::{Db, Faces, Shelf, StoreError};
-use crate::telemetry::{FLEET_STALENESS, FLEET_UNARCHIVED, Vitals};
+use crate::keep_trying;
+use crate::wire::{Answer, Ask, PING_EVERY, Ping, Pong, Trial};
 
 /// New sites are compared with between one and two of these of the old.
 const LOOK_BACK: Duration = Duration::from_secs(300);
@@ -63,7 +64,7 @@ impl History {
 }
 
 /// Its gauges are kept from the store, so that they are right with NATS out of reach too.
-pub async fn keep_gauges(parts: &crate::fleet::Parts) {
+pub async fn keep_gauges(parts: &crate::Parts) {
     let [staleness, backlog] =
         [FLEET_STALENESS, FLEET_UNARCHIVED].map(|it| parts.telemetry.metrics().gauge(it, &[]));
     let started = Timestamp::now();
@@ -85,7 +86,7 @@ fn unarchived(db: &Db) -> Result<i64, StoreError> {
     let archived = db
         .footing()?
         .map_or(0, |it| it.archived[Journal::Events as usize]);
-    db.count_events_after(crate::store::EventNumber(archived))
+    db.count_events_after(menshen_store::EventNumber(archived))
 }
 
 impl Work<'_> {
@@ -122,7 +123,7 @@ impl Work<'_> {
             obstacle: report
                 .obstacle
                 .clone()
-                .or(parts.store.clock_step().map(crate::store::describe_step))
+                .or(parts.store.clock_step().map(menshen_store::describe_step))
                 .or(parts.migration.progress().obstacle)
                 .or(self.edge.uncertified.load().as_deref().cloned())
                 .or(parts

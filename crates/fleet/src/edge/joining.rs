@@ -5,14 +5,16 @@ use std::os::unix::fs::DirBuilderExt;
 
 use anyhow::{Context, Result, bail, ensure};
 use async_nats::Client;
+use menshen_access::CampusId;
+use menshen_net::tls::{AUTHORITY_FILES, FLEET_FOLDER};
+use menshen_runtime::files::{read_secret, write_whole};
+use menshen_store::{Db, Key, StoreError};
 use serde::{Deserialize, Serialize};
 
 use super::{Edge, Work};
-use crate::fleet::seal::{pack, unpack};
-use crate::fleet::wire::{Invitation, Welcome};
-use crate::fleet::{Parts, bus};
-use crate::net::tls::{AUTHORITY_FILES, FLEET_FOLDER, write_whole};
-use crate::store::{CampusId, Db, Key, StoreError, read_secret};
+use crate::crypto::{pack, unpack};
+use crate::wire::{Invitation, Welcome};
+use crate::{Parts, bus};
 
 const NOTE: &str = "identity";
 const CA: &str = AUTHORITY_FILES[0];

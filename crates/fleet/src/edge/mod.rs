@@ -1,10 +1,10 @@
 //! An edge: it follows its centre, and decides by itself.
 
-mod contact;
+mod commands;
+mod heartbeat;
 mod joining;
-mod lanes;
-mod line;
-mod orders;
+mod replication;
+mod rpc;
 mod uploads;
 
 use std::cell::RefCell;
@@ -14,16 +14,17 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, bail};
 use arc_swap::ArcSwapOption;
 use futures_util::StreamExt;
+use menshen_access::Faces;
+use menshen_gate_server::{Referred, Referrer};
+use menshen_people::GatePhoto;
+use menshen_store::Db;
 use tokio::sync::{Notify, mpsc, watch};
 
 use self::joining::{Identity, Standing};
-use self::line::Line;
-use super::seal::Secrets;
-use super::wire::{Answer, Ask, Ping, Pong};
-use super::{Parts, Running, bus, keep_trying};
-use crate::gates::{Referred, Referrer};
-use crate::people::GatePhoto;
-use crate::store::{Db, Faces};
+use self::rpc::Line;
+use crate::crypto::Secrets;
+use crate::wire::{Answer, Ask, Ping, Pong};
+use crate::{Parts, Running, bus, keep_trying};
 
 pub struct Edge {
     settings: proxy_config::Fleet,
@@ -50,7 +51,7 @@ struct Work<'a> {
     key: watch::Sender<Option<[u8; 32]>>,
     /// What the other jobs have to tell the centre.
     report: RefCell<Ping>,
-    history: RefCell<contact::History>,
+    history: RefCell<heartbeat::History>,
     ping_now: Notify,
 }
 
@@ -111,7 +112,7 @@ impl Edge {
                     bail!("the centre says: {why}")
                 }
                 Ok(Answer::Revoked) => bail!("the centre has revoked this edge"),
-                _ => tokio::time::sleep(super::AFTER_FAILURE / 4).await,
+                _ => tokio::time::sleep(crate::AFTER_FAILURE / 4).await,
             }
         }
     }
@@ -133,7 +134,7 @@ impl Edge {
         tokio::join!(
             self.follow(running),
             self.refer(),
-            contact::keep_gauges(&self.parts)
+            heartbeat::keep_gauges(&self.parts)
         );
     }
 

@@ -8,15 +8,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
 use futures_util::StreamExt;
+use menshen_access::Digest;
+use menshen_access::replica::Record;
+use menshen_metrics::FLEET_REJECTED;
+use menshen_runtime::log::Throttle;
+use menshen_store::{Key, StoreError};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::Work;
-use crate::fleet::{bus, keep_trying, seal};
-use crate::store::fleet::Record;
-use crate::store::{Digest, Key, StoreError};
-use crate::telemetry::FLEET_REJECTED;
-use crate::telemetry::log::Throttle;
+use crate::{bus, crypto, keep_trying};
 
 /// Records in one transaction, behind which a door may wait.
 const AT_ONCE: usize = 256;
@@ -101,7 +102,7 @@ impl Work<'_> {
                 let info = message.info().map_err(|error| anyhow!(error))?;
                 count += 1;
                 ensure!(info.consumer_sequence == count, "NATS dropped a message");
-                match seal::receive(campus, &key, &self.identity.signer, &message.payload) {
+                match crypto::receive(campus, &key, &self.identity.signer, &message.payload) {
                     Ok(record) => records.extend(record),
                     Err(error) => {
                         rejected.increment();

@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result};
 use async_nats::Client;
+use menshen_store::{Key, random};
 
 use super::joining::Identity;
-use crate::fleet::bus;
-use crate::fleet::seal::{Secrets, pack, unpack};
-use crate::fleet::wire::{Answer, Ask, Batch};
-use crate::store::{Key, random};
+use crate::bus;
+use crate::crypto::{Secrets, pack, unpack};
+use crate::wire::{Answer, Ask, Batch};
 
 pub struct Line {
     client: Client,

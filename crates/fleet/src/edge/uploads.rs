@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use menshen_access::Faces;
+use menshen_store::fleet::{Journal, Mark};
+use menshen_store::{Db, StoreError};
 use tokio::time::sleep;
 
 use super::{Work, next_pong};
-use crate::fleet::keep_trying;
-use crate::fleet::wire::{Batch, Load};
-use crate::store::fleet::{Journal, Mark};
-use crate::store::{Db, Faces, StoreError};
+use crate::keep_trying;
+use crate::wire::{Batch, Load};
 
 /// Events that come this close together share a batch.
 const GATHER: Duration = Duration::from_millis(50);
@@ -172,7 +173,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         /// Whatever is lost, and however the centre is set back, it ends with every row.
         #[test]

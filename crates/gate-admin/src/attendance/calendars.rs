@@ -4,17 +4,20 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::civil::Date;
+use menshen_access::{Calendar, Grant, RuleId};
+use menshen_admin::input::{JsonBody, Params, overlay};
+use menshen_attendance::Rulebook;
+use menshen_exchange::Problem;
+use menshen_exchange::problem::bad_request;
+use menshen_people::timesheets::Alteration;
+use menshen_store::{Db, StoreError};
 use serde_json::{Map, Value, json};
 
-use super::dating::{Dating, Noted, count, refuse_if_any, today};
-use crate::admin::input::{Id, JsonBody, Params, overlay};
-use crate::admin::problems::bad_request;
-use crate::admin::rules::check_room;
-use crate::admin::versions::{IfMatch, version};
-use crate::admin::{Admin, By, Shared, created_or_ok, log};
-use crate::attendance::{Alteration, Rulebook};
-use crate::exchange::Problem;
-use crate::store::{Calendar, Db, Grant, RuleId, StoreError};
+use super::effective_dates::{Dating, Noted, count, refuse_if_any, today};
+use crate::path_id::Id;
+use crate::rules::check_room;
+use crate::versions::{IfMatch, version};
+use crate::{Admin, By, Shared, created_or_ok, log};
 
 const MAX_DATES: usize = 1000;
 

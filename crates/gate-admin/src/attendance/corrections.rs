@@ -6,17 +6,20 @@ use http::StatusCode;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
+use menshen_access::{Correction, Month, Person, PersonId, TokenId, home_campus};
+use menshen_admin::input::JsonBody;
+use menshen_attendance::{Amendment, Day};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::bad_request;
+use menshen_people::Reach;
+use menshen_people::timesheets::Reporter;
+use menshen_store::{Db, StoreError};
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use crate::admin::input::{Id, JsonBody};
-use crate::admin::problems::bad_request;
-use crate::admin::{By, Shared, log};
-use crate::attendance::{Amendment, Day, Reporter};
-use crate::exchange::Problem;
-use crate::people::Reach;
-use crate::store::{Correction, Db, Month, Person, PersonId, StoreError, TokenId, home_campus};
+use crate::path_id::Id;
+use crate::{By, Shared, log};
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Correction)]

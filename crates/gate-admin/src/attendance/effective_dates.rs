@@ -2,15 +2,17 @@
 
 use http::StatusCode;
 use jiff::civil::Date;
+use menshen_access::Period;
+use menshen_attendance::Rulebook;
+use menshen_exchange::Problem;
+use menshen_exchange::problem::bad_request;
+use menshen_people::timesheets::{Alteration, Reporter};
+use menshen_store::{Db, PeopleCursor, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::IntoParams;
 
-use crate::admin::Admin;
-use crate::admin::problems::bad_request;
-use crate::attendance::{Alteration, Reporter, Rulebook};
-use crate::exchange::Problem;
-use crate::store::{Db, PeopleCursor, Period, StoreError};
+use crate::Admin;
 
 /// A preview stops at this many days.
 pub const MAX_SHOWN: usize = 200;
@@ -91,7 +93,7 @@ pub fn refuse_if_any(mut days: Vec<Alteration>) -> Result<(), Problem> {
 
 impl Admin {
     /// Everyone's days from `from` on that this change of the rules would alter.
-    pub(in crate::admin) async fn alterations(
+    pub(crate) async fn alterations(
         &self,
         from: Date,
         change: impl Fn(&mut Rulebook) + Clone + Send + 'static,

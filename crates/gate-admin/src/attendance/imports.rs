@@ -6,24 +6,28 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::{Extension, Json};
 use http::StatusCode;
+use menshen_access::{Calendar, CampusId, Grant, Month, PersonId, RuleId, ShiftRecord};
+use menshen_admin::input;
+use menshen_admin::input::Params;
+use menshen_attendance::Edit;
+use menshen_exchange::Problem;
+use menshen_exchange::problem::internal;
+use menshen_people::timesheets::import::{
+    Fault, Outcome, PersonRow, Reading, read_holidays, read_leave, read_rota,
+};
+use menshen_people::timesheets::{Alteration, Reporter};
+use menshen_people::{PeopleError, Reach};
+use menshen_spreadsheet::{Encoding, Encodings};
+use menshen_store::{Db, Name};
+use menshen_text::dates::DateOrder;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
-use super::dating::{MAX_SHOWN, refuse_if_any};
+use super::effective_dates::{MAX_SHOWN, refuse_if_any};
 use super::planning::Planning;
-use crate::admin::input::{self, Id, Params};
-use crate::admin::problems::internal;
-use crate::admin::{Admin, By, Shared};
-use crate::attendance::import::{
-    Fault, Outcome, PersonRow, Reading, read_holidays, read_leave, read_rota,
-};
-use crate::attendance::{Alteration, Edit, Reporter};
-use crate::dates::DateOrder;
-use crate::exchange::Problem;
-use crate::people::{PeopleError, Reach};
-use crate::sheet::{self, Encoding, Encodings};
-use crate::store::{Calendar, CampusId, Db, Grant, Month, Name, PersonId, RuleId, ShiftRecord};
+use crate::path_id::Id;
+use crate::{Admin, By, Shared};
 
 /// In one write, behind which a door may have to wait.
 const PEOPLE_AT_ONCE: usize = 16;
@@ -101,7 +105,7 @@ impl Admin {
         (options, request): (&Options, Request),
         read: impl FnOnce(&[u8], &Reading) -> Result<T, String> + Send + 'static,
     ) -> Result<T, Problem> {
-        let file = input::read(request, sheet::MAX_BYTES, "a file").await?;
+        let file = input::read(request, menshen_spreadsheet::MAX_BYTES, "a file").await?;
         let campus = self
             .store
             .read_bulk(|db| {

@@ -4,18 +4,19 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::civil::Date;
+use menshen_access::PersonId;
+use menshen_admin::input::{JsonBody, Params};
+use menshen_attendance::{Edit, LeaveOrder, LeaveSpan, leave_spans};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::not_found;
+use menshen_people::Reach;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::planning::edit;
 use super::scope::{Scope, may_match};
-use crate::admin::input::{Id, JsonBody, Params};
-use crate::admin::problems::not_found;
-use crate::admin::{By, Shared};
-use crate::attendance::{Edit, LeaveOrder, LeaveSpan, leave_spans};
-use crate::exchange::Problem;
-use crate::people::Reach;
-use crate::store::PersonId;
+use crate::path_id::Id;
+use crate::{By, Shared};
 
 #[derive(Serialize, ToSchema)]
 pub struct LeaveOf {

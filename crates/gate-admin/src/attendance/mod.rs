@@ -2,7 +2,7 @@
 
 pub mod calendars;
 pub mod corrections;
-pub mod dating;
+pub mod effective_dates;
 pub mod imports;
 pub mod leave;
 pub mod months;
@@ -11,4 +11,4 @@ pub mod report;
 pub mod rota;
 mod scope;
 pub mod shifts;
-mod silences;
+mod unreported;

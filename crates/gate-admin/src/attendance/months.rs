@@ -7,19 +7,19 @@ use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::Timestamp;
 use jiff::civil::Date;
+use menshen_access::{Grant, Month, Person};
+use menshen_admin::input::JsonBody;
+use menshen_attendance::{DayStatus, Doubt, Gap, MAX_NOTE_CHARS};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::{bad_request, in_use, not_found};
+use menshen_people::timesheets::{Filter, Reporter};
+use menshen_store::{ClosedMonth, Db, PeopleCursor, StoreError, pack_timesheet};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::dating::today;
-use crate::admin::input::JsonBody;
-use crate::admin::problems::{bad_request, in_use, not_found};
-use crate::admin::{Admin, By, Shared, log};
-use crate::attendance::{DayStatus, Doubt, Filter, Gap, MAX_NOTE_CHARS, Reporter};
-use crate::exchange::Problem;
-use crate::store::{
-    ClosedMonth, Db, Grant, Month, PeopleCursor, Person, StoreError, pack_timesheet,
-};
+use super::effective_dates::today;
+use crate::{Admin, By, Shared, log};
 
 /// In one write, behind which a door may have to wait.
 const PEOPLE_AT_ONCE: usize = 200;
@@ -209,7 +209,7 @@ fn erase_leavers(db: &Db, by: &Grant, month: Month) -> Result<(), StoreError> {
         for open in Month::all_of(&(first..=month.last())).filter(|it| !reporter.is_closed(*it)) {
             Packed::of(&reporter, person.clone(), open)?.store(db, open)?;
         }
-        db.erase_all_but_timesheets(person.key, crate::store::ErasureCause::Request, &by.id)?;
+        db.erase_all_but_timesheets(person.key, menshen_access::ErasureCause::Request, &by.id)?;
     }
     Ok(())
 }
@@ -242,7 +242,7 @@ pub async fn reopen(
         let reporter = Reporter::new(db, &[])?;
         let has_lost_events = |gap: &Gap| {
             gap.doubt == Doubt::Expired
-                && gap.time.end > crate::attendance::Facts::time(month).start
+                && gap.time.end > menshen_attendance::Facts::time(month).start
         };
         if !reporter.is_closed(month) {
             return Err(not_found(format!("{month} is not closed")));

@@ -1,13 +1,15 @@
 //! Applies edits to one person's planned days, for the routes of leave and rotas and for their imports.
 
+use menshen_access::{DayRecord, DayRecords, Grant, Person};
+use menshen_attendance::Edit;
+use menshen_exchange::Problem;
+use menshen_exchange::problem::bad_request;
+use menshen_people::timesheets::{Alteration, Reporter};
+use menshen_store::{Db, StoreError};
 use serde_json::json;
 
-use super::dating::refuse_if_any;
-use crate::admin::log;
-use crate::admin::problems::bad_request;
-use crate::attendance::{Alteration, Edit, Reporter};
-use crate::exchange::Problem;
-use crate::store::{DayRecord, DayRecords, Db, Grant, Person, StoreError};
+use super::effective_dates::refuse_if_any;
+use crate::log;
 
 pub struct Planning {
     pub person: Person,

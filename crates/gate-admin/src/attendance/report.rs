@@ -6,18 +6,20 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use jiff::civil::Date;
+use menshen_access::{CampusId, Grant, GroupId, Month, PersonId};
+use menshen_admin::input::Params;
+use menshen_attendance::{Attendance, Gap};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::bad_request;
+use menshen_people::timesheets::{Reporter, sheets};
+use menshen_store::{Db, PeopleCursor, Shelf};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
 use super::scope::{Scope, may_match};
-use crate::admin::files::Format;
-use crate::admin::input::Params;
-use crate::admin::problems::bad_request;
-use crate::admin::{Admin, By, Shared};
-use crate::attendance::{Attendance, Gap, Reporter, sheets};
-use crate::exchange::Problem;
-use crate::store::{CampusId, Db, Grant, GroupId, Month, PeopleCursor, PersonId, Shelf};
+use crate::files::Format;
+use crate::{Admin, By, Shared};
 
 /// All of them are in memory while a file is made.
 const MAX_FILE_DAYS: usize = 400_000;

@@ -4,18 +4,20 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::civil::Date;
+use menshen_access::{Assignment, Month, Person, PersonId, RuleId, ShiftRecord, write_parts};
+use menshen_admin::input::{JsonBody, Params};
+use menshen_attendance::{DayKind, Edit, assignment_of};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::bad_request;
+use menshen_people::Reach;
+use menshen_people::timesheets::Reporter;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::planning::edit;
 use super::scope::{Scope, may_match};
-use crate::admin::input::{Id, JsonBody, Params};
-use crate::admin::problems::bad_request;
-use crate::admin::{By, Shared};
-use crate::attendance::{DayKind, Edit, Reporter, assignment_of};
-use crate::exchange::Problem;
-use crate::people::Reach;
-use crate::store::{Assignment, Month, Person, PersonId, RuleId, ShiftRecord, write_parts};
+use crate::path_id::Id;
+use crate::{By, Shared};
 
 #[derive(Serialize, ToSchema)]
 pub struct PlannedDay {

@@ -3,14 +3,14 @@
 use std::ops::RangeInclusive;
 
 use jiff::civil::Date;
+use menshen_access::{CampusId, Grant, GroupId, Month, Person, PersonId, Profile};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::bad_request;
+use menshen_people::Reach;
+use menshen_people::timesheets::Filter;
+use menshen_store::{Db, PeopleCursor};
 use serde::Deserialize;
 use utoipa::IntoParams;
-
-use crate::admin::problems::bad_request;
-use crate::attendance::Filter;
-use crate::exchange::Problem;
-use crate::people::Reach;
-use crate::store::{CampusId, Db, Grant, GroupId, Month, PeopleCursor, Person, PersonId, Profile};
 
 const MAX_DAYS: i32 = 366;
 /// About as many months of people are worked out at a time.

@@ -6,22 +6,23 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::civil::Date;
+use menshen_access::{
+    Calendar, Dated, Moment, Period, Profile, RuleId, Shift, ShiftRecord, home_campus,
+};
+use menshen_admin::input::{JsonBody, Params, overlay};
+use menshen_exchange::Problem;
+use menshen_exchange::problem::{bad_request, in_use, not_found};
+use menshen_people::timesheets::Reporter;
+use menshen_store::{Db, PeopleCursor, StoreError};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use super::dating::{Dating, Noted, count, refuse_if_any, today};
-use crate::admin::input::{Id, JsonBody, Params, overlay};
-use crate::admin::problems::{bad_request, in_use, not_found};
-use crate::admin::rules::check_room;
-use crate::admin::versions::{IfMatch, Tagged, version};
-use crate::admin::{By, Shared, created_or_ok, log};
-use crate::attendance::Reporter;
-use crate::exchange::Problem;
-use crate::store::{
-    Calendar, Dated, Db, Moment, PeopleCursor, Period, Profile, RuleId, Shift, ShiftRecord,
-    StoreError, home_campus,
-};
+use super::effective_dates::{Dating, Noted, count, refuse_if_any, today};
+use crate::path_id::Id;
+use crate::rules::check_room;
+use crate::versions::{IfMatch, Tagged, version};
+use crate::{By, Shared, created_or_ok, log};
 
 type Fields = Map<String, Value>;
 
@@ -268,7 +269,7 @@ pub async fn put(
     ) = read.await?;
     let first = new.around(today);
     let is_anyones = first.default || !first.groups.is_empty() || first.id == RuleId::default();
-    let adopt = move |rules: &mut crate::attendance::Rulebook| {
+    let adopt = move |rules: &mut menshen_attendance::Rulebook| {
         drop(rules.shifts.insert(new.id().clone(), new.clone()))
     };
     match from {

@@ -1,10 +1,11 @@
 //! The edges and gates that may hold punches which have not come yet.
 
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::Purpose;
+use menshen_attendance::{Doubt, Gap};
+use menshen_store::{Db, StoreError, local_time};
 
-use crate::admin::Admin;
-use crate::attendance::{Doubt, Gap};
-use crate::store::{Db, Purpose, StoreError, local_time};
+use crate::Admin;
 
 /// A busy edge always has a few events on their way.
 const BEHIND_AFTER: SignedDuration = SignedDuration::from_mins(10);

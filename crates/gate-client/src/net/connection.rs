@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use menshen_exchange::{Failure, Pace, Response, send_body};
+use menshen_net::quic::quinn;
+use menshen_net::{dscp, http2, http3, tls, uplink};
 use proxy_config::Limits;
 use tokio::task::spawn_local;
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::LinkSettings;
-use super::ways::Way;
-use crate::exchange::{Failure, Pace, Response, send_body};
-use crate::net::quic::quinn;
-use crate::net::{http2, http3, mark, tls, uplink};
+use super::paths::Way;
 
 /// Under the 30 s after which many NATs forget a quiet flow.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
@@ -53,7 +53,7 @@ impl Connection {
                 .map_err(Failure::of_dialling)?;
             let _ = (
                 socket.set_nodelay(true),
-                with.dscp.map(|dscp| mark::mark(&socket, dscp)),
+                with.dscp.map(|dscp| dscp::mark(&socket, dscp)),
             );
             let mut config = rustls::ClientConfig::clone(&with.tls);
             config.alpn_protocols = vec![tls::HTTP2.into()];

@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use menshen_gate_protocol::wire::Hello;
 use serde::Serialize;
 use tokio::time::timeout;
 
 use super::{Link, LinkSettings};
-use crate::client::NodeUrl;
-use crate::client::wire::Hello;
+use crate::NodeUrl;
 
 pub const PROBES: usize = 200;
 /// One that takes longer counts as lost.

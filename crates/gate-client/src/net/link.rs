@@ -13,6 +13,8 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use http::header::{AUTHORIZATION, CONTENT_LENGTH};
 use http::{HeaderValue, Request};
+use menshen_exchange::{Failure, Response};
+use menshen_net::{happy_eyeballs, uplink};
 use proxy_config::Uplink;
 use serde::Serialize;
 use serde_json::Value;
@@ -20,10 +22,8 @@ use tokio::net::lookup_host;
 use tokio::time::{Instant, timeout};
 
 use super::connection::Connection;
-use super::ways::Way;
-use crate::client::{Attempt, NodeUrl};
-use crate::exchange::{Failure, Response};
-use crate::net::{race, uplink};
+use super::paths::Way;
+use crate::{Attempt, NodeUrl};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// With addresses from before at hand. The resolver may be behind the link that has just gone.
@@ -252,7 +252,10 @@ async fn dial(
                 .iter()
                 .copied()
                 .filter(|it| uplink::reaches(with.uplinks.get(way.uplink), it.ip()));
-            race::first_to_connect(own, |address| Connection::dial(address, host, way, with)).await
+            happy_eyeballs::first_to_connect(own, |address| {
+                Connection::dial(address, host, way, with)
+            })
+            .await
         };
         // Each way has a head start on the next, unless it fails sooner.
         let (mut ways, mut tries, mut failure) = (
@@ -262,7 +265,9 @@ async fn dial(
         );
         loop {
             tries.extend(ways.next().map(&by));
-            let patience = ways.peek().map_or(CONNECT_TIMEOUT, |_| race::HEAD_START);
+            let patience = ways
+                .peek()
+                .map_or(CONNECT_TIMEOUT, |_| happy_eyeballs::HEAD_START);
             match timeout(patience, tries.next()).await {
                 Ok(Some(outcome @ (Ok(_) | Err(Failure::Tls { .. })))) => return outcome,
                 Ok(Some(Err(latest))) => failure = latest,

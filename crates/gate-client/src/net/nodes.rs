@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use menshen_access::Region;
 use serde_json::Value;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Link, LinkSettings, Reply};
-use crate::client::{Attempt, NodeUrl};
-use crate::store::Region;
+use crate::{Attempt, NodeUrl};
 
 const MAX_NODES: usize = 16;
 /// A node must be this much nearer than the one in use, or than one that is listed before it.

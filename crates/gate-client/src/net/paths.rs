@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use menshen_net::uplink;
 use tokio::time::timeout;
 
 use super::LinkSettings;
-use crate::net::uplink;
 
 /// Each of a probe's three packets has this long.
 const PROBE: Duration = Duration::from_millis(120);

@@ -19,10 +19,14 @@ impl Reading {
     pub fn now() -> Self {
         static BOOT: std::sync::OnceLock<String> = std::sync::OnceLock::new();
         // Without an id, each start counts as a boot.
-        let id = || crate::platform::boot_id().unwrap_or_else(|| fastrand::u128(..).to_string());
+        let id = || {
+            menshen_runtime::platform::boot_id().unwrap_or_else(|| fastrand::u128(..).to_string())
+        };
         Self {
             boot: BOOT.get_or_init(id).clone(),
-            since_boot: crate::platform::since_boot().try_into().unwrap_or_default(),
+            since_boot: menshen_runtime::platform::since_boot()
+                .try_into()
+                .unwrap_or_default(),
             wall: Timestamp::now(),
         }
     }

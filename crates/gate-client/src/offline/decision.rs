@@ -5,14 +5,15 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use menshen_access::{Finding, InputKind, PersonKey, Reason};
+use menshen_gate_protocol::wire::Terms;
+use menshen_recognition::{Case, Input, Probe, Recognizer, Settings};
+use menshen_runtime::timings::Timings;
+use menshen_store::{Identity, Occasion, OfflineEvent};
 use tokio::task::spawn_blocking;
 
 use super::Copy;
-use crate::client::wire::Terms;
-use crate::client::{Attempt, Framing, Intent, Shot};
-use crate::decide::{Case, Input, Probe, Recognizer, Settings};
-use crate::exchange::Timings;
-use crate::store::{self, Finding, Identity, InputKind, Occasion, OfflineEvent, PersonKey, Reason};
+use crate::{Attempt, Framing, Intent, Shot};
 
 /// A decision of the gate's own.
 pub struct Local {
@@ -89,7 +90,7 @@ impl Judge<'_> {
         let claim = copy.store.read(move |db| match (credential, named) {
             (Some(credential), _) => Ok(db.holder(&credential, now)?.ok()),
             (_, Some(id)) => Ok(Some(
-                db.person_key(&store::Name::as_stored(&id, db)?)?
+                db.person_key(&menshen_store::Name::as_stored(&id, db)?)?
                     .unwrap_or(PersonKey([0; 16])),
             )),
             _ => Ok(None),
@@ -109,7 +110,7 @@ impl Judge<'_> {
             ),
         };
         let spoofed = (finding.as_ref().filter(|it| it.repeated_spoofs)).map(|it| it.nearest);
-        let attempt = store::Attempt {
+        let attempt = menshen_store::Attempt {
             occasion: self.occasion(),
             expires_at: Timestamp::MAX,
             idempotency: None,

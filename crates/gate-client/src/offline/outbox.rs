@@ -5,12 +5,13 @@ use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use menshen_gate_protocol::wire::MAX_EVENTS;
+use menshen_runtime::thread_pool::Pool;
+use menshen_store::{Key, OfflineEvent};
 use rusqlite::{Connection, OptionalExtension};
 use tokio::sync::Notify;
 
-use crate::client::Attempt;
-use crate::client::wire::MAX_EVENTS;
-use crate::store::{Key, OfflineEvent, Pool};
+use crate::Attempt;
 
 /// About 100 MB. Past it the gate decides nothing by itself, since that could not be recorded.
 const MOST: u64 = 200_000;

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
-
-use crate::client::wire::{Item, Terms};
-use crate::decide::LiveSnapshot;
-use crate::store::fleet::Footing;
-use crate::store::{Faces, Store, StoreError, StoreSettings};
+use menshen_access::Faces;
+use menshen_gate_protocol::wire::{Item, Terms};
+use menshen_recognition::LiveSnapshot;
+use menshen_store::fleet::Footing;
+use menshen_store::{Store, StoreError, StoreSettings};
 
 pub const PREFIX: &str = "copy-";
 
@@ -24,7 +24,7 @@ impl Copy {
     /// Blocks. With no `key_file` its key is beside it, and goes when it does.
     pub fn open(folder: PathBuf, key_file: Option<&Path>, terms: &Terms) -> Result<Self> {
         // The terms that the first release saved have no offsets.
-        let named = crate::client::offsets::zone(&terms.offsets)
+        let named = menshen_gate_protocol::utc_offsets::zone(&terms.offsets)
             .or_else(|| TimeZone::get(terms.time_zone.as_ref()?).ok());
         let time_zone = named.map_or_else(
             || Offset::from_seconds(terms.utc_offset).map(TimeZone::fixed),

@@ -1,22 +1,23 @@
 //! The state folder: what the gate last heard, and the life of its copy from first page to wiping.
 
 use std::cell::{Cell, RefCell};
-use std::fs::{self, DirBuilder, File};
+use std::fs;
+use std::fs::{DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::Right;
+use menshen_gate_protocol::wire::{News, Page, Terms};
+use menshen_runtime::files::write_whole;
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 use super::Copy;
 use super::clock::{Clock, Reading};
-use super::copy::PREFIX;
-use crate::client::wire::{News, Page, Terms};
-use crate::net::tls::write_whole;
-use crate::store::Right;
+use super::replica::PREFIX;
 
 const FILE: &str = "state.json";
 /// Flash wears, so news that changes nothing is saved this seldom.
@@ -77,7 +78,7 @@ fn lock(folder: &Path) -> Result<File> {
 fn folder_of(state: &Path, epoch: &str) -> PathBuf {
     state.join(format!(
         "{PREFIX}{}",
-        hex::encode(&crate::store::Digest::of([epoch.as_bytes()]).0[..8])
+        hex::encode(&menshen_access::Digest::of([epoch.as_bytes()]).0[..8])
     ))
 }
 

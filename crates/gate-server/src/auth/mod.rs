@@ -3,51 +3,21 @@
 mod session;
 mod ticket;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use http::header::WWW_AUTHENTICATE;
 use http::{HeaderValue, Request, StatusCode, Uri};
 use jiff::Timestamp;
-use zeroize::Zeroizing;
-
+use menshen_access::{Digest, Gate, Grant, Right, Role, TokenId};
+use menshen_exchange::headers::bearer;
+use menshen_exchange::{ClientCertificate, Problem};
+use menshen_recognition::{LiveSnapshot, Snapshot};
+use menshen_runtime::token::Token;
+use menshen_store::StoreError;
 pub use session::{SESSION_LIFE, SessionKey, SignInLink};
 pub use ticket::Ticket;
-
-use crate::decide::{LiveSnapshot, Snapshot};
-use crate::exchange::fields::bearer;
-use crate::exchange::{ClientCertificate, Problem};
-use crate::store::{
-    Digest, Gate, Grant, Right, Role, StoreError, TokenId, random, read_secret, write_secret,
-};
 use ticket::Tickets;
-
-pub const OWNER_TOKEN_FILE: &str = "admin.token";
-
-/// An operator may write the owner's token themselves, but not a guessable one.
-const MIN_TOKEN_CHARS: usize = 16;
-
-/// 256 random bits, so a plain hash of it is safe to keep and to look up.
-pub struct Token(Zeroizing<String>);
-
-impl Token {
-    pub fn generate() -> Result<Self, StoreError> {
-        // The prefix lets a secret scanner know it, and keeps a leading "-" from looking like a flag.
-        let text = format!("msn_{}", URL_SAFE_NO_PAD.encode(random::<32>()?));
-        Ok(Self(Zeroizing::new(text)))
-    }
-
-    pub fn reveal(&self) -> &str {
-        &self.0
-    }
-
-    pub fn hash(&self) -> Digest {
-        Digest::of([self.0.as_bytes()])
-    }
-}
 
 /// What a request shows of its sender. A token counts before a certificate.
 #[derive(Clone, Copy)]
@@ -141,23 +111,9 @@ pub struct Authenticator {
 impl Authenticator {
     /// Reads the owner's token, writing one first if there is none.
     pub fn open(data_dir: &Path, snapshot: LiveSnapshot) -> anyhow::Result<Self> {
-        let file = data_dir.join(OWNER_TOKEN_FILE);
-        let token = match read_secret(&file)? {
-            Some(text) => Token(text),
-            None => {
-                let token = Token::generate()?;
-                write_secret(&file, token.reveal())?;
-                token
-            }
-        };
-        anyhow::ensure!(
-            token.0.len() >= MIN_TOKEN_CHARS && token.0.bytes().all(|b| b.is_ascii_graphic()),
-            "{} must hold one token of at least {MIN_TOKEN_CHARS} ASCII characters; \
-             remove the file to have a new one made",
-            file.display()
-        );
+        let token = Token::of_owner(data_dir)?;
         Ok(Self {
-            owner: token.hash(),
+            owner: Digest::of_token(token.reveal()),
             snapshot,
             tickets: Arc::new(Tickets::new()?),
         })
@@ -204,7 +160,7 @@ impl Authenticator {
 
     fn holder(&self, token_hash: Digest) -> Result<Caller, Unauthorized> {
         if token_hash == self.owner {
-            return Ok(Caller::Staff(owner(token_hash)));
+            return Ok(Caller::Staff(Grant::owner(token_hash)));
         }
         let holder = self.snapshot.read(|now| match now.gate(&token_hash) {
             Some(gate) => Some(Caller::Gate(gate.clone())),
@@ -216,20 +172,13 @@ impl Authenticator {
     }
 }
 
-pub fn owner(token_hash: Digest) -> Grant {
-    Grant {
-        id: TokenId::owner(),
-        role: Role::Owner,
-        zones: BTreeSet::new(),
-        token_hash,
-        expires_at: Timestamp::MAX,
-    }
-}
 
 #[cfg(test)]
 mod tests {
     use std::fs;
     use std::os::unix::fs::PermissionsExt;
+
+    use menshen_runtime::token::OWNER_TOKEN_FILE;
 
     use super::*;
 
@@ -246,7 +195,7 @@ mod tests {
         assert_eq!(call(folder, "Bearer guess"), Err(Unauthorized::BadToken));
         let token = fs::read_to_string(&file).unwrap().trim().to_owned();
 
-        let owner = Ok(Caller::Staff(owner(Digest::of([token.as_bytes()]))));
+        let owner = Ok(Caller::Staff(Grant::owner(Digest::of([token.as_bytes()]))));
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
         assert_eq!(call(folder, &format!("bearer  {token}")), owner);
         let basic = format!("Basic {token}");

@@ -3,10 +3,10 @@
 //! The store keeps their hashes, so they outlast a restart. They end with their token.
 
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::Digest;
+use menshen_runtime::token::Token;
+use menshen_store::{Db, StoreError};
 use serde::{Deserialize, Serialize};
-
-use super::Token;
-use crate::store::{Db, Digest, StoreError};
 
 pub const SESSION_LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
 const LINK_LIFE: SignedDuration = SignedDuration::from_mins(15);
@@ -60,7 +60,7 @@ pub struct SignInLink {
 
 impl SignInLink {
     pub fn issue(db: &Db, token_hash: Digest, now: Timestamp) -> Result<Self, StoreError> {
-        let (code, until) = (Token::generate()?, now + LINK_LIFE);
+        let (code, until) = (Token::generate(), now + LINK_LIFE);
         let name = name(LINKS, [code.reveal().as_bytes()]);
         keep(
             db,
@@ -113,8 +113,9 @@ fn keep(db: &Db, folder: &str, new: StandIn, now: Timestamp) -> Result<(), Store
 
 #[cfg(test)]
 mod tests {
+    use menshen_store::testing::connection;
+
     use super::*;
-    use crate::store::testing::connection;
 
     const ANN: Digest = Digest([1; 32]);
 

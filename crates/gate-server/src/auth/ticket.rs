@@ -5,10 +5,10 @@ use aws_lc_rs::aead::{AES_256_GCM, Aad, Nonce, RandomizedNonceKey};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jiff::Timestamp;
+use menshen_access::Digest;
+use menshen_store::{StoreError, random};
 use serde::Serialize;
 use utoipa::ToSchema;
-
-use crate::store::{Digest, StoreError, random};
 
 /// It ends up in URLs, and so in histories and other proxies' logs.
 const SECONDS: i64 = 60;

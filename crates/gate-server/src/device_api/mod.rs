@@ -4,21 +4,24 @@
 mod monitor;
 mod watch;
 
+use anyhow::Context;
+use menshen_runtime::files::write_secret;
 use std::path::Path;
 
 use jiff::Timestamp;
+use menshen_access::{Decision, Gate, Right};
+use menshen_exchange::{Request, Response};
+use menshen_gate_protocol::wire::{Hello, MAX_EVENTS, Report};
+use menshen_recognition::{LiveSnapshot, RecognizerSlot};
+use menshen_runtime::files::read_secret;
+use menshen_runtime::memory_budget::Allowance;
+use menshen_store::{OfflineEvent, Store, random};
 use proxy_config::Recognition;
 use serde::de::DeserializeOwned;
 
 pub use self::monitor::{Health, Monitor, OrderState};
-use super::answer::json_response;
-use super::{Feed, Refusal};
-use crate::client::wire::{Hello, MAX_EVENTS, Report};
-use crate::decide::{LiveSnapshot, RecognizerSlot};
-use crate::exchange::{Allowance, Request, Response};
-use crate::store::{
-    Decision, Gate, OfflineEvent, Right, Store, StoreError, random, read_secret, write_secret,
-};
+use crate::response::json_response;
+use crate::{Feed, Refusal};
 
 const MAX_WATCHES: usize = 10_000;
 /// No backup has it, so gates know that a restored store's change numbers are not the old one's.
@@ -42,13 +45,14 @@ impl Office {
         snapshot: LiveSnapshot,
         recognizer: RecognizerSlot,
         monitor: Monitor,
-    ) -> Result<Self, StoreError> {
+    ) -> anyhow::Result<Self> {
         let file = data_dir.join(LIFE_FILE);
-        let life = match read_secret(&file)? {
+        let failed = || format!("cannot use {}", file.display());
+let life = match read_secret(&file).with_context(failed)? {
             Some(life) => life.to_string(),
             None => {
                 let life = hex::encode(random::<16>()?);
-                write_secret(&file, &life).map(|()| life)?
+                write_secret(&file, &life).map(|()| life).with_context(failed)?
             }
         };
         let (other_nodes, seats) = (config.other_nodes.clone(), Allowance::new(MAX_WATCHES));

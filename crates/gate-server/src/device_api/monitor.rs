@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use menshen_access::{Door, GateId, GateKey, Reason};
+use menshen_diagnostics::Finding;
+use menshen_gate_protocol::wire::{Part, Report};
+use menshen_store::{Store, StoreError};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, interval};
-
-use crate::client::wire::{Part, Report};
-use crate::store::{Door, GateId, GateKey, Reason, Store, StoreError};
-use crate::telemetry::Finding;
 
 /// Past this a report is dropped, and the next one does as well.
 const WAITING: usize = 4096;
@@ -38,6 +38,23 @@ pub enum OrderState {
     Failed,
 }
 
+    fn failure_of(part: Part) -> (Reason, &'static str) {
+        match part {
+            Part::Camera => (
+                Reason::CameraFailed,
+                "Check the camera's power, address, password and clock.",
+            ),
+            Part::Reader => (
+                Reason::ReaderFailed,
+                "Check the reader's cable, and its path in the gate's config.",
+            ),
+            Part::Relay => (
+                Reason::RelayFailed,
+                "Check the relay, and then run `menshen gates open`.",
+            ),
+        }
+    }
+
 impl OrderState {
     pub fn of(door: &Door, health: Option<&Health>) -> Option<Self> {
         let (ordered_at, obeyed) = (
@@ -52,24 +69,6 @@ impl OrderState {
     }
 }
 
-impl Part {
-    fn failure(self) -> (Reason, &'static str) {
-        match self {
-            Self::Camera => (
-                Reason::CameraFailed,
-                "Check the camera's power, address, password and clock.",
-            ),
-            Self::Reader => (
-                Reason::ReaderFailed,
-                "Check the reader's cable, and its path in the gate's config.",
-            ),
-            Self::Relay => (
-                Reason::RelayFailed,
-                "Check the relay, and then run `menshen gates open`.",
-            ),
-        }
-    }
-}
 
 type Reports = mpsc::Receiver<(GateKey, Report)>;
 
@@ -161,7 +160,7 @@ impl Monitor {
                         let now = Instant::now();
                         *raised.entry((gate, *part)).or_insert(now) == now
                     });
-                    due.map(|part| (gate, part.failure().0)).collect()
+                    due.map(|part| (gate, failure_of(part).0)).collect()
                 }
                 _ = look.tick() => self.newly_quiet(quiet_after).into_iter().map(|gate| (gate, Reason::GateQuiet)).collect(),
             };
@@ -261,7 +260,7 @@ impl Health {
             .iter()
             .filter(|_| !self.quiet)
             .map(|(part, cause)| {
-                let (reason, advice) = part.failure();
+                let (reason, advice) = failure_of(*part);
                 (true, reason.as_str(), cause.clone(), advice)
             });
         faults

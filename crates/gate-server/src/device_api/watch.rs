@@ -6,15 +6,17 @@ use bytes::Bytes;
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
 use jiff::Timestamp;
+use menshen_access::{Digest, Gate, PersonKey, Right, Template, Zone};
+use menshen_exchange::{Body, Response};
+use menshen_gate_protocol::wire::{Item, NEWS_EVERY, News, Page, Terms};
+use menshen_recognition::{Recognizer, Snapshot, centre};
+use menshen_runtime::memory_budget::Share;
+use menshen_store::{Db, Sieve, StoreError};
 use tokio::time::{Instant, timeout_at};
 
 use super::Office;
-use crate::client::wire::{Item, NEWS_EVERY, News, Page, Terms};
-use crate::decide::{Recognizer, Snapshot, centre};
-use crate::exchange::{Body, Response, Share};
-use crate::gates::answer::json;
-use crate::gates::{Feed, Refusal};
-use crate::store::{Db, Digest, Gate, PersonKey, Right, Sieve, StoreError, Template, Zone};
+use crate::response::json;
+use crate::{Feed, Refusal};
 
 /// The epoch of the gate's copy, and the last change in it.
 type Place = (String, i64);
@@ -167,11 +169,11 @@ impl Watch {
         };
         let (now, recognizer) = (Timestamp::now(), self.office.recognizer.get());
         // While the models load, a copy would be made again without its faces.
-        let is_loading = matches!(recognizer, Err(crate::decide::NoModels::Loading));
+        let is_loading = matches!(recognizer, Err(menshen_recognition::NoModels::Loading));
         let (store, own) = (&self.office.store, zone.clone());
         let (recognizer, clock_step) = (recognizer.ok(), store.clock_step());
         let time_zone = store.read_bulk(move |db| db.time_zone_of(&own)).await?;
-        let offsets = crate::client::offsets::list(&time_zone, now);
+        let offsets = menshen_gate_protocol::utc_offsets::list(&time_zone, now);
         let models = Vec::from_iter(
             recognizer
                 .iter()

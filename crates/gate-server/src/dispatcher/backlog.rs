@@ -6,18 +6,19 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
+use menshen_access::{Finding, Liveness, PersonKey, Zone};
+use menshen_recognition::{Case, Probe, RecognizeError, Recognizer, Settings, Snapshot};
+use menshen_runtime::panic_guard::Vital;
+use menshen_runtime::timings::Timings;
+use menshen_store::{Capture, CaptureNumber, Shelf, StoreError};
 use tokio::sync::watch;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use super::clerk::Clerk;
+use super::post_decision::{Sequel, is_worth_keeping};
+use super::processor::Clerk;
 use super::queue::Queue;
-use super::sequel::{Sequel, is_worth_keeping};
-use crate::decide::{Case, Probe, RecognizeError, Recognizer, Settings, Snapshot};
-use crate::exchange::Timings;
-use crate::gates::ask;
-use crate::store::{Capture, CaptureNumber, Finding, Liveness, PersonKey, Shelf, StoreError, Zone};
-use crate::vital::Vital;
+use crate::request;
 
 /// How soon the models' arrival is noticed, and captures that another process stored.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -210,7 +211,7 @@ fn look(
         ),
     };
     let case = Case {
-        input: ask::input(occasion.input, parts),
+        input: request::input(occasion.input, parts),
         claim,
         gate: occasion.gate.clone(),
         settings: settings.awaiting_templates(awaits_templates),

@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
+use menshen_access::GateKey;
+use menshen_recognition::{Case, Examined, LiveSnapshot, Recognizer, RecognizerSlot, Snapshot};
+use menshen_runtime::thread_pool::{Pool, PoolError};
 use tokio::sync::oneshot;
 
-use crate::decide::{Case, Examined, LiveSnapshot, Recognizer, RecognizerSlot, Snapshot};
-use crate::gates::schedule::TurnedAway;
-use crate::store::{GateKey, Pool, PoolError};
+use crate::scheduler::TurnedAway;
 
 /// Bytes that were refused this quickly say nothing of what a gate's frames cost.
 const AT_A_GLANCE: Duration = Duration::from_millis(1);
@@ -70,7 +71,7 @@ fn work(recognizer: &Recognizer, snapshot: &Snapshot, batch: Vec<Work>) -> Spent
         // Asked as its turn comes, since the caller may leave while the batch runs.
         Work::Case(_, reply) if reply.is_closed() => None,
         Work::Case(case, reply) => {
-            crate::vital::fault("engine");
+            menshen_runtime::panic_guard::fault("engine");
             let mut starts = starts.borrow_mut();
             starts.push((case.gate.key, Instant::now()));
             Some((*case, (starts.len() - 1, reply)))

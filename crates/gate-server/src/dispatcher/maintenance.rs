@@ -4,14 +4,14 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use menshen_metrics::{Metrics, PEAK_PROFILE, PENDING_CAPTURES};
+use menshen_runtime::panic_guard::Vital;
+use menshen_store::{Db, Shelf};
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
-use super::clerk::Clerk;
+use super::processor::Clerk;
 use super::queue::Queue;
-use crate::store::{Db, Shelf};
-use crate::telemetry::{Metrics, PEAK_PROFILE, PENDING_CAPTURES};
-use crate::vital::Vital;
 
 const TICK: Duration = Duration::from_millis(500);
 const TIDY_EVERY: Duration = Duration::from_secs(1);

@@ -3,40 +3,43 @@
 //! goes on when its caller has left.
 
 mod backlog;
-mod clerk;
 mod engine;
+mod maintenance;
 mod nonces;
+mod post_decision;
+mod processor;
 mod queue;
-mod referral;
-mod sequel;
-mod upkeep;
+mod remote_search;
 
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::thread;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
+use engine::Engine;
 use jiff::Timestamp;
+use menshen_access::{Gate, Purpose};
+use menshen_metrics::Metrics;
+use menshen_people::GatePhoto;
+use menshen_recognition::{LiveSnapshot, PeakProfile, RecognizerSlot};
+use menshen_runtime::memory_budget::{Allowance, Share};
+use menshen_runtime::panic_guard::Vital;
+use menshen_runtime::thread_pool::{Pool, PoolError};
+use menshen_runtime::timings::{Stage, Timings};
+use menshen_store::Store;
+pub(super) use nonces::FRESH;
+use processor::Clerk;
 use proxy_config::{ImageLimit, Recognition};
+use queue::Queue;
+pub use remote_search::{Opinion, Referral, Referred, Referrer};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub(super) use nonces::FRESH;
-pub use referral::{Opinion, Referral, Referred, Referrer};
-
-use super::ask::Checked;
-use super::{Answer, Ask, Refusal};
-use crate::decide::{LiveSnapshot, PeakProfile, RecognizerSlot};
-use crate::exchange::{Allowance, Share, Stage, Timings};
-use crate::people::GatePhoto;
-use crate::store::{Gate, Pool, PoolError, Purpose, Store};
-use crate::telemetry::Metrics;
-use crate::vital::Vital;
-use clerk::Clerk;
-use engine::Engine;
-use queue::Queue;
+use crate::request::Checked;
+use crate::{Answer, Ask, Refusal};
 
 /// The bytes of the attempts that are arriving or waiting: for attendance, and again for the rest,
 /// so that neither can crowd the other out.
@@ -249,7 +252,7 @@ async fn serve(
     let _vital = Vital;
     let (clerk, queue, attempts) = (Rc::new(clerk), Rc::new(queue), TaskTracker::new());
     spawn_local(queue.clone().release_held_batches());
-    upkeep::start(&clerk, &queue, &metrics);
+    maintenance::start(&clerk, &queue, &metrics);
     backlog::start(&clerk, &queue, &owning);
     loop {
         tokio::select! {

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::Digest;
 
-use crate::gates::Refusal;
-use crate::store::Digest;
+use crate::Refusal;
 
 /// How far a vector's capture time may be from the node's clock.
 pub const FRESH: SignedDuration = SignedDuration::from_secs(30);

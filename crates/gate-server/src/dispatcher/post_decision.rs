@@ -5,14 +5,17 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use menshen_access::{Finding, InputKind, PersonKey, Reason, Search};
+use menshen_people::GatePhoto;
+use menshen_recognition::{Case, Probe, Recognizer, Settings, Snapshot};
+use menshen_runtime::memory_budget::Share;
+use menshen_runtime::timings::Timings;
+use menshen_store::{Capture, Occasion, StoreError};
 
-use super::clerk::Clerk;
+use super::processor::Clerk;
 use super::queue::Queue;
-use crate::decide::{Case, Probe, Recognizer, Settings, Snapshot};
-use crate::exchange::{Share, Timings};
-use crate::gates::ask::{self, Checked};
-use crate::people::GatePhoto;
-use crate::store::{Capture, Finding, InputKind, Occasion, PersonKey, Reason, Search, StoreError};
+use crate::request;
+use crate::request::Checked;
 
 /// How long any of it waits for an idle engine.
 const WITHIN: Duration = Duration::from_secs(5);
@@ -118,7 +121,7 @@ impl Clerk {
         let (place, Occasion { gate, input, .. }) =
             (self.gate_photos.try_reserve().ok()?, &attempt.occasion);
         let case = Case {
-            input: ask::input(*input, &attempt.parts),
+            input: request::input(*input, &attempt.parts),
             claim: None,
             gate: gate.clone(),
             settings: Settings::thorough(self.snapshot.now().zone(&gate.zone)?),

@@ -5,25 +5,23 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use menshen_access::{Finding, InputKind, PersonKey, Purpose, Reason};
+use menshen_people::GatePhoto;
+use menshen_recognition::{
+    Case, Examined, LiveSnapshot, PeakProfile, Probe, RecognizerSlot, Settings, may_learn_from,
+};
+use menshen_runtime::timings::{Stage, Timings};
+use menshen_store::{Attempt, Capture, Idempotency, Photo, Recorded, Store, StoreError};
 use proxy_config::{Order, Recognition};
 use tokio::sync::{Notify, mpsc};
 
 use super::nonces::Nonces;
+use super::post_decision::Sequel;
 use super::queue::Queue;
-use super::sequel::Sequel;
 use super::{Call, Cruncher};
-use crate::decide::{
-    Case, Examined, LiveSnapshot, PeakProfile, Probe, RecognizerSlot, Settings, may_learn_from,
-};
-use crate::exchange::{Stage, Timings};
-use crate::gates::ask::{self, Checked};
-use crate::gates::schedule::Class;
-use crate::gates::{Answer, Refusal};
-use crate::people::GatePhoto;
-use crate::store::{
-    Attempt, Capture, Finding, Idempotency, InputKind, PersonKey, Photo, Purpose, Reason, Recorded,
-    Store, StoreError,
-};
+use crate::request::Checked;
+use crate::scheduler::Class;
+use crate::{Answer, Refusal, request};
 
 /// How long after its capture an answer may open a door. Later, someone else stands there.
 const VALIDITY: Duration = Duration::from_secs(5);
@@ -204,7 +202,7 @@ impl Clerk {
             }
             if let Some(id) = claim {
                 known.claim = Some(
-                    db.person_key(&crate::store::Name::as_stored(&id, db)?)?
+                    db.person_key(&menshen_store::Name::as_stored(&id, db)?)?
                         .unwrap_or(NOBODY),
                 );
             }
@@ -246,7 +244,7 @@ impl Clerk {
         let settings = (settings.ok_or(Refusal::Unavailable("the gate's zone is missing"))?)
             .passing(occasion.direction, attempt.credential.is_some());
         let case = |timings, awaits_templates| Case {
-            input: ask::input(occasion.input, &attempt.parts),
+            input: request::input(occasion.input, &attempt.parts),
             claim,
             gate: occasion.gate.clone(),
             settings: settings.clone().awaiting_templates(awaits_templates),

@@ -4,16 +4,16 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use menshen_metrics::{Counter, ENGINE_BUSY, ENGINE_WAITING, Gauge, Metrics};
+use menshen_recognition::{Case, Examined, Recognizer, Snapshot};
+use menshen_runtime::panic_guard::Vital;
 use proxy_config::Recognition;
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::task::spawn_local;
 
 use super::engine::{Engine, Work};
-use crate::decide::{Case, Examined, Recognizer, Snapshot};
-use crate::gates::Refusal;
-use crate::gates::schedule::{Action, Class, Scheduler, Seat, Ticket, TurnedAway};
-use crate::telemetry::{Counter, ENGINE_BUSY, ENGINE_WAITING, Gauge, Metrics};
-use crate::vital::Vital;
+use crate::Refusal;
+use crate::scheduler::{Action, Class, Scheduler, Seat, Ticket, TurnedAway};
 
 pub struct Queue {
     scheduler: RefCell<Scheduler<Work>>,

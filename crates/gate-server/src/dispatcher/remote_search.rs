@@ -4,15 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use menshen_access::{
+    Direction, Finding, Fingerprint, Gate, PersonKey, Purpose, Reason, Score, Search, Template,
+};
+use menshen_recognition::{Case, Input, Probe, Recognizer, Settings, Snapshot};
+use menshen_runtime::timings::Timings;
+use menshen_store::Occasion;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
-
-use crate::decide::{Case, Input, Probe, Recognizer, Settings, Snapshot};
-use crate::exchange::Timings;
-use crate::store::{
-    Direction, Finding, Fingerprint, Gate, Occasion, PersonKey, Purpose, Reason, Score, Search,
-    Template,
-};
 
 /// As many as the engine's queue has by default.
 const WAITING: usize = 500;

@@ -15,18 +15,18 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, StatusCode, Uri};
+use menshen_exchange::Problem;
+use menshen_recognition::LiveSnapshot;
+use menshen_runtime::memory_budget::Allowance;
+use menshen_runtime::panic_guard::Vital;
+use menshen_store::{Db, Store};
+use request::Wish;
+use subscriber::Subscriber;
+use tail::Tail;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::auth::Caller;
-use crate::decide::LiveSnapshot;
-use crate::exchange::Allowance;
-use crate::exchange::Problem;
-use crate::store::{Db, Store};
-use crate::vital::Vital;
-use request::Wish;
-use subscriber::Subscriber;
-use tail::Tail;
 
 const MAX_SUBSCRIBERS: usize = 10_000;
 
@@ -134,7 +134,7 @@ impl Feed {
         });
         let kept;
         (wish.filter, kept) = read.await.map_err(|error| match error {
-            crate::store::StoreError::Name(_) => error.into(),
+            menshen_store::StoreError::Name(_) => error.into(),
             _ => unavailable("unavailable", error.to_string()),
         })?;
 

@@ -1,10 +1,10 @@
 //! A run of events as the text of an event stream.
 
 use bytes::Bytes;
+use menshen_store::{Db, Event, EventFilter, EventNumber, StoreError};
 use serde_json::json;
 
-use crate::gates::answer::{Published, json};
-use crate::store::{Db, Event, EventFilter, EventNumber, StoreError};
+use crate::response::{Published, json};
 
 pub struct Page {
     pieces: Vec<Bytes>,

@@ -4,10 +4,10 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use http::{HeaderMap, StatusCode, Uri};
+use menshen_exchange::Problem;
+use menshen_store::{EventFilter, EventNumber};
 
 use crate::auth::Caller;
-use crate::exchange::Problem;
-use crate::store::{EventFilter, EventNumber};
 
 const MAX_FILTERS: usize = 256;
 

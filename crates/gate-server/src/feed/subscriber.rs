@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use menshen_access::{ChangeNumber, Role};
+use menshen_exchange::Timer;
+use menshen_runtime::memory_budget::Share;
+use menshen_store::{Db, EventFilter, EventNumber, Kept, StoreError};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::Feed;
 use super::page::Page;
 use crate::auth::Caller;
-use crate::exchange::{Share, Timer};
-use crate::store::{ChangeNumber, Db, EventFilter, EventNumber, Kept, Role, StoreError};
 
 /// Under the 30 s after which QUIC peers and many NATs forget a quiet connection.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(15);

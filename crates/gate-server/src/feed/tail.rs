@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use menshen_store::{Event, EventFilter, EventNumber, Store, StoreError};
 use tokio::time::{Instant, timeout};
 
 use super::Feed;
 use super::page::{Page, encode};
-use crate::store::{Event, EventFilter, EventNumber, Store, StoreError};
 
 /// The text holds names, so it is not kept for long. Whoever is further behind reads the journal.
 const KEPT_FOR: Duration = Duration::from_secs(2);

@@ -1,15 +1,16 @@
 //! The feed over a real store.
 
+use menshen_access::Grant;
 use std::pin::Pin;
 
 use jiff::Timestamp;
+use menshen_access::{Digest, Gate};
+use menshen_store::testing::{YEAR, add_gate, attempt, open, record, write};
 use tempfile::TempDir;
 use tokio::time::Instant;
 
 use super::subscriber::HEARTBEAT;
 use super::*;
-use crate::store::testing::{YEAR, add_gate, attempt, open, record, write};
-use crate::store::{Digest, Gate};
 
 type Events = Pin<Box<dyn Stream<Item = Bytes>>>;
 
@@ -62,7 +63,7 @@ impl Setup {
         let uri = format!("/v1/events?{query}").parse().unwrap();
         let mut headers = HeaderMap::new();
         headers.insert("last-event-id", id.parse().unwrap());
-        let owner = Caller::Staff(crate::auth::owner(Digest([0; 32])));
+        let owner = Caller::Staff(Grant::owner(Digest([0; 32])));
         let caller = gate.cloned().map_or(owner, Caller::Gate);
         match self.feed.subscribe(&uri, &headers, caller).await {
             Ok(response) => Ok(Box::pin(response.into_body().skip(1))),

@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use gate_proto as proto;
 use http::{HeaderMap, HeaderName};
 use jiff::Timestamp;
+use menshen_access::{Decision, Direction, Fingerprint, PersonId, Purpose, Region, Template};
+use menshen_exchange::{TraceContext, TraceId};
+use menshen_gate_protocol::grpc as proto;
+use menshen_runtime::timings::{Stage, Timings};
 use prost::Message;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 
-use crate::exchange::{Stage, Timings, TraceContext, TraceId};
-use crate::gates::frames::{MAX_PARTS, too_many};
-use crate::gates::{Answer, Ask, Evidence, Refusal};
-use crate::store::{Decision, Direction, Fingerprint, PersonId, Purpose, Region, Template};
+use crate::body_parser::{MAX_PARTS, too_many};
+use crate::{Answer, Ask, Evidence, Refusal};
 
 /// A gate's stage that claims to be longer is passed over.
 const LONGEST_STAGE: Duration = Duration::from_secs(60);
@@ -184,23 +185,7 @@ pub fn answer(answer: Answer, timings: &Timings) -> proto::Answer {
     }
 }
 
-impl From<Region> for proto::Region {
-    fn from(
-        Region {
-            x,
-            y,
-            width,
-            height,
-        }: Region,
-    ) -> Self {
-        Self {
-            x,
-            y,
-            width,
-            height,
-        }
-    }
-}
+pub fn region(Region { x, y, width, height }: Region) -> proto::Region { proto::Region { x, y, width, height } }
 
 #[cfg(test)]
 mod tests {
@@ -218,7 +203,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn only_a_time_that_can_be_is_taken(seconds in prop_oneof![any::<i64>(), -9..9i64, Just(i64::MIN)], nanos in prop_oneof![any::<i32>(), 0..9i32]) {

@@ -4,17 +4,20 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use gate_proto::{self as proto, outcome::Outcome};
 use http::HeaderMap;
+use menshen_exchange::headers::grpc_timeout;
+use menshen_exchange::{TraceId, Trail};
+use menshen_gate_protocol::grpc as proto;
+use menshen_gate_protocol::grpc::outcome::Outcome;
+use menshen_runtime::memory_budget::Share;
+use menshen_runtime::timings::Timings;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::attempt;
 use super::framing::{Messages, Unread, framed};
 use super::status::{Code, Status};
 use crate::auth::Proof;
-use crate::exchange::fields::grpc_timeout;
-use crate::exchange::{Share, Timings, TraceId, Trail};
-use crate::gates::{Answer, GateApi, Refusal, conclude};
+use crate::{Answer, GateApi, Refusal, conclude};
 
 /// How often a quiet stream looks whether its gate has been revoked.
 const RECHECK: Duration = Duration::from_secs(1);

@@ -3,10 +3,10 @@
 use std::future::poll_fn;
 
 use bytes::{Buf, BufMut, Bytes};
+use menshen_exchange::{Body, Failure, Pace};
+use menshen_runtime::memory_budget::Share;
 use prost::Message;
 use proxy_config::Limits;
-
-use crate::exchange::{Body, Failure, Pace, Share};
 
 const PREFIX: usize = 5;
 
@@ -125,10 +125,10 @@ pub fn framed(message: &impl Message) -> Bytes {
 #[cfg(test)]
 mod tests {
     use futures_util::{FutureExt, StreamExt, stream};
+    use menshen_runtime::memory_budget::Allowance;
     use proptest::prelude::*;
 
     use super::*;
-    use crate::exchange::Allowance;
 
     const LIMIT: usize = 40;
 
@@ -152,7 +152,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn messages_survive_any_chunking_and_a_cut_is_noticed(texts in prop::collection::vec("[a-z]{0,30}", 1..5), step in 1..50usize) {

@@ -14,19 +14,16 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue, Method};
 use http_body::Frame;
 use http_body_util::StreamBody;
+use menshen_exchange::local_service::{REFLECTION, SERVICE};
+use menshen_exchange::{Body, Request, Response, Trail};
+use menshen_runtime::timings::Timings;
 use proxy_config::Limits;
 
 use self::call::Call;
 use self::framing::Messages;
 use self::status::{Code, Status};
-use super::{GateApi, stamp};
-use crate::exchange::{Body, Request, Response, Timings, Trail};
+use crate::{GateApi, stamp};
 
-pub const SERVICE: &str = "menshen.gate.v1.Gate";
-pub const REFLECTION: [&str; 2] = [
-    "grpc.reflection.v1.ServerReflection",
-    "grpc.reflection.v1alpha.ServerReflection",
-];
 const ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
 
 impl GateApi {

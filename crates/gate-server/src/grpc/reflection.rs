@@ -4,10 +4,10 @@
 use std::sync::LazyLock;
 
 use bytes::Bytes;
+use menshen_exchange::local_service::SERVICE;
 use prost::{Message, Oneof};
 use prost_types::{DescriptorProto, FileDescriptorProto, FileDescriptorSet};
 
-use super::SERVICE;
 use super::framing::{Messages, framed};
 use super::status::{Code, Status};
 
@@ -15,7 +15,7 @@ const MAX_QUESTION: usize = 4 << 10;
 
 /// The imported files, and last our own.
 static FILES: LazyLock<Vec<FileDescriptorProto>> = LazyLock::new(|| {
-    FileDescriptorSet::decode(gate_proto::DESCRIPTORS)
+    FileDescriptorSet::decode(menshen_gate_protocol::grpc::DESCRIPTORS)
         .unwrap_or_default()
         .file
 });

@@ -3,17 +3,17 @@
 use std::fmt::Display;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
-use gate_proto as proto;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use menshen_exchange::headers::GRPC_STATUS;
+use menshen_exchange::{Failure, TraceId, grpc_fields};
+use menshen_gate_protocol::grpc as proto;
+use menshen_recognition::BadImage;
 use prost::Message;
 use prost_types::Any;
 use serde_json::Value;
 
 use super::framing::Unread;
-use crate::decide::BadImage;
-use crate::exchange::fields::GRPC_STATUS;
-use crate::exchange::{Failure, TraceId, grpc_fields};
-use crate::gates::Refusal;
+use crate::Refusal;
 
 const DETAILS: HeaderName = HeaderName::from_static("grpc-status-details-bin");
 /// Clients refuse metadata past 8 KiB, and a detail may quote what the caller sent.
@@ -92,7 +92,7 @@ impl Status {
 impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
         let region = match refusal {
-            Refusal::WrongRegion(region) => region.map(Into::into),
+            Refusal::WrongRegion(region) => region.map(super::attempt::region),
             _ => None,
         };
         let problem = Value::from(refusal.into_problem());

@@ -9,10 +9,9 @@ mod tests;
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use proxy_config::{Order, Schedule};
-
-use crate::store::GateKey;
 use measure::{Cost, Demand};
+use menshen_access::GateKey;
+use proxy_config::{Order, Schedule};
 
 /// Assumed until an attempt has been measured.
 const FIRST_GUESS: Duration = Duration::from_millis(20);

@@ -342,7 +342,7 @@ fn any_calls(
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
+    #![proptest_config(menshen_testing::seeded())]
 
     /// `simulate` itself checks that each call ends once, and that none runs after it has left.
     #[test]

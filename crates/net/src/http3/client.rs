@@ -8,15 +8,15 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
+use menshen_exchange::{Body, Failure, Head};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::control::{Control, Side};
-use super::inbox::{Fault, Inbox};
+use super::recv_stream::{Fault, Inbox};
 use super::{Code, Outbox, heads};
-use crate::exchange::{Body, Failure, Head};
-use crate::net::quic::quinn::{self, Opener};
-use crate::net::quic::{Broken, Connection, Handle};
+use crate::quic::quinn::Opener;
+use crate::quic::{Broken, Connection, Handle, quinn};
 
 /// Dropping it closes the connection.
 pub struct Client {

@@ -9,7 +9,7 @@ use futures_util::stream::LocalBoxStream;
 
 use super::frames::{Number, Piece, Splitter, numbers};
 use super::{Code, Outbox};
-use crate::net::quic::{Broken, Handle, Rx};
+use crate::quic::{Broken, Handle, Rx};
 
 const CONTROL_STREAM: u64 = 0;
 const PUSH_STREAM: u64 = 1;
@@ -264,11 +264,12 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn each_broken_rule_has_its_code_however_the_bytes_arrive(step in 1..12usize) {
-            use {Code::*, Side::*};
+            use Code::*;
+            use Side::*;
             let cases: &[(Side, &[&[u8]], _)] = &[
                 (Client, &[b"\0\x04\x04\x01\0\x21\x05\x0d\x01\x09\x21\x01x\x07\x01\x01", b"\x02\x20", b"\x03\x44", b"\x21?"], Ok(())),
                 (Server, &[b"\0\x04\0\x07\x01\x08\x07\x01\x04"], Ok(())),

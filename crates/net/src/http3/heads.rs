@@ -4,10 +4,11 @@ use bytes::{Buf, Bytes};
 use http::header::HOST;
 use http::uri::{Parts, PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, Version};
+use menshen_exchange::Head;
 
 use super::frames::{HEADERS, Prefix};
-use super::qpack::{self, Pseudo, Section};
-use crate::exchange::Head;
+use super::qpack;
+use super::qpack::{Pseudo, Section};
 
 /// Most heads fit.
 const USUAL_SIZE: usize = 512;

@@ -4,13 +4,13 @@ mod client;
 mod control;
 pub mod frames;
 pub mod heads;
-mod inbox;
-mod outbox;
 pub mod qpack;
+mod recv_stream;
+mod send_stream;
 mod server;
 
 pub use client::{Client, Slot};
-pub use outbox::Outbox;
+pub use send_stream::Outbox;
 pub use server::{Accepted, Server};
 
 /// Why a stream or a connection ends (RFC 9114 §8.1, RFC 9204 §6).

@@ -6,12 +6,12 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame};
+use menshen_exchange::{Body, Failure};
 
 use super::frames::{HEADERS, Piece, Splitter};
 use super::qpack::{Flaw, Section};
 use super::{Code, heads};
-use crate::exchange::{Body, Failure};
-use crate::net::quic::{Broken, Handle, Rx};
+use crate::quic::{Broken, Handle, Rx};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Fault {

@@ -5,12 +5,12 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::HeaderMap;
+use menshen_exchange::{Closed, Flushed, Head, Sink, Throughput};
 use smallvec::SmallVec;
 
 use super::frames::{DATA, Prefix};
 use super::{Code, heads};
-use crate::exchange::{Closed, Flushed, Head, Sink, Throughput};
-use crate::net::quic::Tx;
+use crate::quic::Tx;
 
 /// Small frames are gathered up to this many bytes, and handed to QUIC in one call.
 const BATCH: usize = 4 << 10;

@@ -9,12 +9,12 @@ use futures_util::StreamExt;
 use futures_util::stream::LocalBoxStream;
 use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, Method, StatusCode};
+use menshen_exchange::{Failure, Pace, Request, Sink};
 
 use super::control::{Control, Side};
-use super::inbox::{Fault, Inbox};
+use super::recv_stream::{Fault, Inbox};
 use super::{Code, Outbox, heads};
-use crate::exchange::{Failure, Pace, Request, Sink};
-use crate::net::quic::{Connection, Handle, Rx, Tx};
+use crate::quic::{Connection, Handle, Rx, Tx};
 
 /// Dropping it closes the connection.
 pub struct Server {

@@ -13,12 +13,13 @@ use aws_lc_rs::hmac;
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::LocalBoxStream;
+use menshen_exchange::{ClientCertificate, Closed, LinkSample};
+use menshen_metrics::Metrics;
 use proxy_config::{Limits, Listener, QuicStack};
 
-use super::steering::Seat;
-use super::tls::{self, Credentials};
-use crate::exchange::{ClientCertificate, Closed, LinkSample};
-use crate::telemetry::Metrics;
+use crate::steering::Seat;
+use crate::tls;
+use crate::tls::Credentials;
 
 /// Unread bytes that a client may have with us on one stream. It fills 80 Mbit/s at a round trip of 100 ms.
 const STREAM_WINDOW: u32 = 1 << 20;

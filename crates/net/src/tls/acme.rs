@@ -14,12 +14,13 @@ use instant_acme::{
     Account, AuthorizationStatus, ChallengeType, Identifier, NewAccount, NewOrder, Order,
     OrderStatus, RetryPolicy,
 };
+use menshen_runtime::files::write_whole;
 use proxy_config::Acme;
 use rcgen::{CertificateParams, CustomExtension, DistinguishedName};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::CertifiedKey;
 
-use super::authority::{new_key, write_whole};
+use super::authority::new_key;
 use super::{pem, provider};
 
 /// By name: the digest that its TLS answer carries.

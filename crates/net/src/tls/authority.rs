@@ -1,13 +1,12 @@
 //! The node's own certificate authority: `ca.pem` and `ca.key` in the data folder.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aws_lc_rs::hmac;
+use menshen_exchange::ClientCertificate;
+use menshen_runtime::files::write_whole;
 use proxy_config::CertificateFiles;
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType,
@@ -19,9 +18,8 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::CertifiedKey;
 use time::{Duration, OffsetDateTime};
 
-use super::clients::{AnyHolder, fingerprint};
+use super::client_auth::{AnyHolder, fingerprint};
 use super::pem;
-use crate::exchange::ClientCertificate;
 
 /// The certificate and the key, in the data folder.
 pub const AUTHORITY_FILES: [&str; 2] = ["ca.pem", "ca.key"];
@@ -159,18 +157,4 @@ fn create(files: &CertificateFiles) -> Result<()> {
         &params.self_signed(&key)?.pem(),
         0o644,
     )?)
-}
-
-pub fn write_whole(path: &Path, text: &str, mode: u32) -> io::Result<()> {
-    let draft = path.with_added_extension("new");
-    let mut file = OpenOptions::new()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(mode)
-        .open(&draft)?;
-    file.write_all(text.as_bytes())?;
-    file.sync_all()?;
-    fs::rename(&draft, path)?;
-    File::open(path.with_file_name("."))?.sync_all()
 }

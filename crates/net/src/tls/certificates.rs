@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
+use menshen_runtime::files::write_whole;
 use proxy_config::{CertificateSource, Config, FleetRole, HostMap, HostPattern, Site};
 use rustls::pki_types::DnsName;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use x509_parser::extensions::GeneralName;
 
-use super::{ACME, Authority, Identity, Validity, acme, pem, write_whole};
+use super::{ACME, Authority, Identity, Validity, acme, pem};
 
 /// In an edge's data folder: what its centre has given it.
 pub const FLEET_FOLDER: &str = "fleet";

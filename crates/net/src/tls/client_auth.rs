@@ -3,13 +3,12 @@
 //! a revocation also reaches connections that are open, and sessions that resume.
 
 use aws_lc_rs::digest::{SHA256, digest};
+use menshen_exchange::ClientCertificate;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
-
-use crate::exchange::ClientCertificate;
 
 pub fn fingerprint(der: &[u8]) -> ClientCertificate {
     let mut hash = [0; 32];

@@ -3,7 +3,7 @@
 pub mod acme;
 mod authority;
 mod certificates;
-mod clients;
+mod client_auth;
 mod identity;
 mod pem;
 mod roots;
@@ -12,18 +12,17 @@ mod stream;
 use std::sync::Arc;
 
 use anyhow::Result;
+pub use authority::{AUTHORITY_FILES, Authority};
+pub use certificates::{Certificates, FLEET_FOLDER, SiteCertificate, SiteCertificates};
+pub use client_auth::fingerprint;
+pub use identity::{Identity, Validity};
+pub use pem::{read_identity, read_kept};
+pub use roots::{Roots, roots};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoClientAuth, ServerSessionMemoryCache};
 use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
-
-pub use authority::{AUTHORITY_FILES, Authority, write_whole};
-pub use certificates::{Certificates, FLEET_FOLDER, SiteCertificate, SiteCertificates};
-pub use clients::fingerprint;
-pub use identity::{Identity, Validity};
-pub use pem::{read_identity, read_kept};
-pub use roots::{Roots, roots};
 pub use stream::Sealed;
 
 pub const HTTP1: &[u8] = b"http/1.1";

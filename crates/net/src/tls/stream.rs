@@ -1,14 +1,14 @@
 //! A client's TLS connection, whose records wait for a flush and then leave in one call.
 
-use std::io::{self, IoSlice, Write};
+use std::io;
+use std::io::{IoSlice, Write};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
+use menshen_exchange::Throughput;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::server::TlsStream;
-
-use crate::exchange::Throughput;
 
 /// Sealed bytes that may wait for the fastest client. An event can be behind this much of a sibling stream's download.
 const WAITING: usize = 128 << 10;

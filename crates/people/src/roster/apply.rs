@@ -4,18 +4,20 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use jiff::Timestamp;
+use menshen_access::{
+    CampusId, Card, ErasureCause, Grant, GroupId, NameError, Names, Person, PersonId, PersonKey,
+    Profile, Zone,
+};
+use menshen_spreadsheet::cell_name;
+use menshen_store::{Db, Name, Store, StoreError};
+use menshen_text::letters;
 
 use super::columns::Column;
 use super::merge::{Authority, Merge, Merged, left_to_a_namesake};
 use super::report::{Effect, Outcome, Report, RowReport};
 use super::rows::{Entry, Fault, Row};
 use super::{Roster, missing};
-use crate::people::{MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, PeopleError, PersonUpdate, Plan, Reach};
-use crate::sheet::cell_name;
-use crate::store::{
-    CampusId, Card, Db, ErasureCause, Grant, GroupId, Name, NameError, Names, Person, PersonId,
-    PersonKey, Profile, Store, StoreError, Zone, letters,
-};
+use crate::{MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, PeopleError, PersonUpdate, Plan, Reach};
 
 /// Rows in one write, behind which a door may have to wait.
 const BATCH: usize = 32;
@@ -313,7 +315,7 @@ impl Import {
             ),
         };
         if let Some(Some(shift)) = &mut said.shift {
-            let known = context.db.rule_names::<crate::store::ShiftRecord>()?;
+            let known = context.db.rule_names::<menshen_access::ShiftRecord>()?;
             *shift = known.existing(&known.find_in_any_case(shift).unwrap_or(shift.clone()))?;
         }
         let own = old

@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-use crate::sheet::Cell;
-use crate::store::tidy;
+use menshen_spreadsheet::Cell;
+use menshen_text::tidy;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Column {

@@ -1,7 +1,7 @@
 //! People as a roster that imports again unchanged.
 
-use crate::sheet::{Sheet, Value};
-use crate::store::{CampusId, Card, GroupId, Moment, Person};
+use menshen_access::{CampusId, Card, GroupId, Moment, Person};
+use menshen_spreadsheet::{Sheet, Value};
 
 const HEAD: &[&str] = &[
     "id",

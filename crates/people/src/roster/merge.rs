@@ -5,12 +5,11 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use menshen_access::{CampusId, Card, GroupId, Listing, Moment, Profile, RuleId, Status, Zone};
+use menshen_text::letters;
 
 use super::report::{Difference, Effect};
-use crate::people::PersonUpdate;
-use crate::store::{
-    CampusId, Card, GroupId, Listing, Moment, Profile, RuleId, Status, Zone, letters,
-};
+use crate::PersonUpdate;
 
 /// What an operator has agreed to. Each takes in the one before.
 #[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd)]
@@ -334,7 +333,7 @@ fn campuses(
 
 /// HR may have given a leaver's id to a new hire. What the leaver would then pass with, or hand on.
 pub fn left_to_a_namesake(
-    old: &crate::store::Person,
+    old: &menshen_access::Person,
     has_phone: bool,
     new: &Profile,
     said: &PersonUpdate,

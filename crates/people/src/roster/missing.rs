@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use menshen_access::{CampusId, Grant, Moment, PersonId, Profile, Status};
+use menshen_store::{Db, PeopleCursor, Store, StoreError};
 
 use super::Roster;
 use super::report::Missing;
-use crate::people::{PersonUpdate, Plan, Reach};
-use crate::store::{
-    CampusId, Db, Grant, Moment, PeopleCursor, PersonId, Profile, Status, Store, StoreError,
-};
+use crate::{PersonUpdate, Plan, Reach};
 
 const PAGE: usize = 2000;
 /// In one write.

@@ -1,9 +1,8 @@
 //! What an import did, or would do.
 
+use menshen_access::PersonId;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-
-use crate::store::PersonId;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = ImportReport)]

@@ -5,12 +5,13 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use jiff::tz::TimeZone;
+use menshen_access::{Card, Moment, PersonId, Profile, Status};
+use menshen_spreadsheet::{Cell, Encodings, Line, SheetError, cell_name};
+use menshen_text::dates::DateOrder;
+use menshen_text::{letters, tidy};
 
 use super::columns::{Column, Mapping};
-use crate::dates::DateOrder;
-use crate::people::PersonUpdate;
-use crate::sheet::{self, Cell, Encodings, Line, SheetError, cell_name};
-use crate::store::{Card, Moment, PersonId, Profile, Status, letters, tidy};
+use crate::PersonUpdate;
 
 const BETWEEN_ITEMS: [char; 5] = [';', '；', '|', '、', '\n'];
 /// What people write for a blank.
@@ -100,9 +101,10 @@ pub struct Fault {
 impl Roster {
     pub fn read(bytes: &[u8], reading: &Reading) -> Result<Self, RosterError> {
         let (mapping, order) = (&reading.mapping, reading.date_order);
-        let table = sheet::read(bytes, reading.sheet.as_deref(), reading.encodings, |it| {
-            mapping.is_header(it)
-        });
+        let table =
+            menshen_spreadsheet::read(bytes, reading.sheet.as_deref(), reading.encodings, |it| {
+                mapping.is_header(it)
+            });
         let table = table.map_err(|error| match error {
             SheetError::NoHeader => RosterError::NoHeader,
             other => RosterError::Sheet(other),
@@ -251,7 +253,7 @@ impl Roster {
         for row in rows.iter_mut().filter(|row| !row.is_hidden) {
             let Some(id) = &row.id else { continue };
             let first = *ids
-                .entry(crate::store::appearance(id.as_str()))
+                .entry(menshen_text::appearance(id.as_str()))
                 .or_insert(row.number);
             let own = row
                 .entry

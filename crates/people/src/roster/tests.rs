@@ -1,14 +1,14 @@
 //! Rosters as people save them.
 
+use menshen_access::{Moment, Person, PersonKey, Profile, Status};
+use menshen_spreadsheet::{Encodings, cell_name};
+use menshen_store::testing::profile;
+use menshen_text::dates::DateOrder;
 use proptest::prelude::*;
 use rust_xlsxwriter::{ExcelDateTime, Format, Workbook};
 
 use super::rows::Entry;
 use super::*;
-use crate::dates::DateOrder;
-use crate::sheet::{self, Encodings, cell_name};
-use crate::store::testing::profile;
-use crate::store::{Moment, Person, PersonKey, Profile, Status};
 
 /// Each row's id and entry, or its cell and problem.
 fn read(bytes: &[u8]) -> Vec<Result<(String, Entry), String>> {
@@ -263,7 +263,7 @@ fn dates_have_many_spellings_and_some_are_refused() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
+    #![proptest_config(menshen_testing::seeded())]
 
     #[test]
     fn an_export_imports_unchanged(
@@ -279,8 +279,8 @@ proptest! {
             ..profile(&id)
         };
         let people = [Person { key: PersonKey([0; 16]), profile: profile.clone(), photos: 0 }];
-        let workbook = sheet::xlsx(vec![sheet(&people)], &std::env::temp_dir());
-        for file in [sheet::csv(sheet(&people)).unwrap(), workbook.unwrap()] {
+        let workbook = menshen_spreadsheet::xlsx(vec![sheet(&people)], &std::env::temp_dir());
+        for file in [menshen_spreadsheet::csv(sheet(&people)).unwrap(), workbook.unwrap()] {
             let (found, entry) = read(&file).remove(0).unwrap();
             let blank = Profile::new(found.parse().unwrap(), String::new());
             prop_assert_eq!(&entry.update.over(blank, jiff::Timestamp::UNIX_EPOCH), &profile);

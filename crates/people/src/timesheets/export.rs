@@ -2,15 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use menshen_access::{GroupId, RuleId};
+use menshen_attendance::{Adjustment, Attendance, Day, Figures, LocalTime, MINUTES};
+use menshen_spreadsheet::{Sheet, Value};
 use serde::Serialize;
 use serde_json::json;
-
-use super::Attendance;
-use super::day::{Day, LocalTime};
-use super::minutes::{Figures, MINUTES};
-use super::timesheet::Adjustment;
-use crate::sheet::{Sheet, Value};
-use crate::store::{GroupId, RuleId};
 
 /// The columns of the first release keep their places, and these many of the minutes were among them.
 const FIRST_MINUTES: usize = 3;

@@ -5,19 +5,16 @@ use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
+use menshen_access::{
+    Calendar, CampusId, GroupId, Moment, Month, Person, PersonId, ShiftRecord, home_campus,
+};
+use menshen_attendance::{
+    Adjustment, Attendance, Day, DayStatus, Doubt, Facts, Gap, Rulebook, Totals, add_days,
+    adjustments,
+};
+use menshen_store::{ClosedMonth, Db, Leaver, StoreError};
 use serde::Serialize;
 use utoipa::ToSchema;
-
-use super::add_days;
-use super::day::{Day, DayStatus};
-use super::gaps::{Doubt, Gap};
-use super::month::Facts;
-use super::plan::Rulebook;
-use super::timesheet::{Adjustment, Attendance, Totals, adjustments};
-use crate::store::{
-    Calendar, CampusId, ClosedMonth, Db, GroupId, Leaver, Moment, Month, Person, PersonId,
-    ShiftRecord, StoreError, home_campus,
-};
 
 /// How old a punch can be when a gate delivers it.
 const LATEST_DELIVERY_DAYS: i64 = 31;
@@ -82,7 +79,7 @@ impl<'a> Reporter<'a> {
                 .map(|it| (it.id.clone(), it))
                 .collect(),
             campuses: db.former_campuses()?.into_iter().collect(),
-            gaps: [&Gap::all_in(db)?, silences].concat(),
+            gaps: [&crate::timesheets::stored_gaps(db)?, silences].concat(),
             ..Rulebook::default()
         };
         for zone in db.zones()? {
@@ -365,7 +362,8 @@ impl<'a> Reporter<'a> {
             let before = facts.days(&self.rules, self.now);
             edit(&mut facts);
             let after = facts.days(rules, self.now);
-            for date in super::each_day(&month.dates()).filter(|it| dates.contains(it)) {
+            for date in menshen_attendance::each_day(&month.dates()).filter(|it| dates.contains(it))
+            {
                 let is_told = |it: &&Day| {
                     it.date == date && (it.status != DayStatus::Unknown || it.has_punch())
                 };

@@ -5,8 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
-
-use crate::exchange::{Body, Failure};
+use menshen_exchange::{Body, Failure};
 
 /// A declared length is refused at once, and any other at the piece that passes the limit.
 pub fn bound(body: &mut Body, limit: usize) -> Result<(), Failure> {

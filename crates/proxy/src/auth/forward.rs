@@ -1,13 +1,14 @@
 //! Asks another server whether a request may pass.
 
 use http::header::*;
+use menshen_exchange::headers::{FORWARDED_HOST, remove_any_spelling};
+use menshen_exchange::{Caller, CollectError, Failure, Fetch, Request};
+use menshen_runtime::log::Throttle;
 use proxy_config::ForwardAuth;
 
 use super::Verdict;
-use crate::exchange::fields::{FORWARDED_HOST, remove_any_spelling};
-use crate::exchange::{Caller, CollectError, Failure, Fetch, Request};
-use crate::proxy::forwarding::{self, Mark};
-use crate::telemetry::log::Throttle;
+use crate::forwarding;
+use crate::forwarding::Mark;
 
 const METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
 const TARGET: HeaderName = HeaderName::from_static("x-forwarded-uri");

@@ -10,14 +10,14 @@ use std::rc::Rc;
 use aws_lc_rs::digest::{SHA256, digest};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use menshen_exchange::headers::bearer;
+use menshen_exchange::{Caller, Failure, Request, Response};
 use proxy_config::{ApiKey, KEY_NAME};
 
 pub use self::body::bound;
 pub use self::forward::Forward;
-use self::revocation::{REVOKED, Revocation};
-pub use self::revocation::{Revocations, ValidKeys};
-use crate::exchange::fields::bearer;
-use crate::exchange::{Caller, Failure, Request, Response};
+use self::revocation::REVOKED;
+pub use self::revocation::{Revocation, Revocations, ValidKeys};
 
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 

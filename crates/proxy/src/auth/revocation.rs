@@ -6,11 +6,10 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
+use menshen_exchange::{Body, Failure, Response};
 use proxy_config::{ApiKey, Auth, Config, Route, Site};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
-
-use crate::exchange::{Body, Failure, Response};
 
 pub const REVOKED: Failure = Failure::BadKey("this API key has been revoked");
 

@@ -8,10 +8,11 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body::Body as _;
 use http_body_util::BodyExt;
+use menshen_exchange::{Body, Failure};
+use menshen_runtime::memory_budget::Share;
 use tokio::sync::Notify;
 
 use super::spill::{Spill, SpillRoom};
-use crate::exchange::{Body, Failure, Share};
 
 /// Of a body that will not be kept, how much stays in memory for readers that are behind the first.
 const WINDOW: u64 = 1 << 20;
@@ -321,13 +322,13 @@ mod tests {
     use std::cell::RefCell;
     use std::rc::Rc;
 
+    use menshen_runtime::memory_budget::Allowance;
     use proptest::prelude::*;
 
     use super::*;
-    use crate::exchange::Allowance;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn readers_get_their_bytes_and_only_a_whole_body_that_fits_is_kept(

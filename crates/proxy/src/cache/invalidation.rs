@@ -7,11 +7,11 @@ use std::sync::Arc;
 use futures_util::future::LocalBoxFuture;
 use http::header::{CONTENT_LOCATION, HOST, LOCATION};
 use http::{HeaderValue, Uri};
+use menshen_exchange::{Caller, Failure, Fetch, Request, Response};
 use proxy_config::{CacheRules, Service, Site};
 
 use super::key::{drop_ignored_query, without_port};
 use super::{Recent, Storage};
-use crate::exchange::{Caller, Failure, Fetch, Request, Response};
 
 /// The path and the rules of each route of a site that caches.
 #[derive(Clone)]

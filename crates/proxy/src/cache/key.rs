@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use http::header::{COOKIE, HOST};
 use http::{HeaderMap, HeaderValue, Uri};
+use menshen_exchange::headers::FORWARDED_PROTO;
 use percent_encoding::percent_decode_str;
 use proxy_config::CacheRules;
 use smallvec::SmallVec;
-
-use crate::exchange::fields::FORWARDED_PROTO;
 
 /// Fields that frameworks obey in place of the request's own host, path or method, and never name
 /// in `Vary`. Outside the key, one client could use them to choose what everyone else is served.

@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
+use menshen_exchange::{Caller, Failure, Response};
 use tokio::time::timeout;
 
 use super::Stage;
-use super::ask::Ask;
-use super::flights::{Follow, Lead, Role};
 use super::key::Key;
 use super::object::Object;
+use super::origin_fetch::{Refill, Refilled};
 use super::policy::{Freshness, Selector};
-use super::refill::{Refill, Refilled};
+use super::request::Ask;
+use super::singleflight::{Follow, Lead, Role};
 use super::status::{Reason, Status};
 use super::storage::Landing;
-use crate::exchange::{Caller, Failure, Response};
 
 /// How long a request waits for the head of another's fetch before it makes its own.
 const FOLLOW_TIMEOUT: Duration = Duration::from_secs(5);

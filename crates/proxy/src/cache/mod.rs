@@ -1,40 +1,40 @@
 //! A shared HTTP cache in front of a route's origins.
 
-mod ask;
-mod deliver;
 mod fill;
-mod flights;
 mod invalidation;
 mod key;
 mod lookup;
 mod object;
+mod origin_fetch;
 pub mod policy;
-mod recent;
-mod refill;
 mod refresh;
-mod run;
+mod request;
+mod respond;
+mod singleflight;
+mod slice_reader;
 mod slices;
 mod spill;
 mod status;
 mod storage;
+mod worker_cache;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
 use http::{Method, Uri};
+use menshen_exchange::headers::introduces_client;
+use menshen_exchange::{Caller, Failure, Fetch, Request, Response};
+use menshen_metrics::{COOKIE_MISSES, Counter, Metrics};
+use menshen_runtime::log::Throttle;
 use proxy_config::{CacheRules, Upstream};
 
-use self::ask::Ask;
 pub use self::invalidation::Invalidation;
 use self::key::drop_ignored_cookies;
-pub use self::recent::Recent;
+use self::request::Ask;
 use self::status::{Reason, Status};
 pub use self::storage::{Purge, PurgeOrder, Storage};
-use crate::exchange::fields::introduces_client;
-use crate::exchange::{Caller, Failure, Fetch, Request, Response};
-use crate::telemetry::log::Throttle;
-use crate::telemetry::{COOKIE_MISSES, Counter, Metrics};
+pub use self::worker_cache::Recent;
 
 pub struct Cache(Rc<Stage>);
 

@@ -7,12 +7,12 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use menshen_exchange::headers::items;
+use menshen_exchange::{Body, Failure};
 use proxy_config::CacheRules;
 
 use super::fill::Arriving;
 use super::policy::{Lifetime, Selector};
-use crate::exchange::fields::items;
-use crate::exchange::{Body, Failure};
 
 /// The wait after a refresh has failed, which doubles with each failure.
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
@@ -233,7 +233,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn a_head_survives_its_record_and_a_damaged_record_never_panics(

@@ -11,20 +11,20 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName, StatusCode};
 use http_body::Body as _;
+use menshen_exchange::headers::{is_stream, lists};
+use menshen_exchange::{Caller, Failure, Request, Response};
 
-use super::Stage;
-use super::ask::Ask;
 use super::fill::Fill;
-use super::flights::Lead;
 use super::key::Key;
 use super::object::{BodyId, Content, Head, Object};
 use super::policy::conditions::{Wanted, opaque, strong_validator};
 use super::policy::{Credentials, Directives, Freshness, Selector, born_at};
-use super::run::Run;
-use super::slices::{self, SLICE, Slices};
+use super::request::Ask;
+use super::singleflight::Lead;
+use super::slice_reader::Run;
+use super::slices::{SLICE, Slices};
 use super::storage::{Landing, Stamp};
-use crate::exchange::fields::{is_stream, lists};
-use crate::exchange::{Caller, Failure, Request, Response};
+use super::{Stage, slices};
 
 pub enum Refilled {
     /// Stored, or on its way to being. With the status that the origin sent, and any slices that came.

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use http_body_util::BodyExt;
+use menshen_exchange::Caller;
 
 use super::Stage;
-use super::ask::Ask;
-use super::flights::Role;
 use super::object::{Content, Object};
-use super::refill::{Refill, Refilled};
+use super::origin_fetch::{Refill, Refilled};
+use super::request::Ask;
+use super::singleflight::Role;
 use super::storage::Slot;
-use crate::exchange::Caller;
 
 impl Stage {
     /// Starts a refresh that belongs to no client, unless one is running or has lately failed.

@@ -8,13 +8,13 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName, Method, Uri};
 use http_body::Body as _;
+use menshen_exchange::headers::{accepts_events, is_signed};
+use menshen_exchange::{Caller, Request};
 use proxy_config::CacheRules;
 
 use super::key::{Key, drop_ignored_query};
 use super::object::Object;
 use super::policy::{Credentials, Directives};
-use crate::exchange::fields::{accepts_events, is_signed};
-use crate::exchange::{Caller, Request};
 
 #[derive(Clone)]
 pub struct Ask {

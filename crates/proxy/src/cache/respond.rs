@@ -9,16 +9,16 @@ use http::header::{
     CONTENT_TYPE,
 };
 use http::{HeaderValue, StatusCode};
+use menshen_exchange::{Caller, Failure, Response, Stored};
 
 use super::Stage;
-use super::ask::Ask;
 use super::object::{Content, Object};
 use super::policy::conditions::{Wanted, is_not_modified};
-use super::run::Run;
+use super::request::Ask;
+use super::slice_reader::Run;
 use super::slices::Slices;
 use super::status::{Reason, Status};
 use super::storage::StoredBody;
-use crate::exchange::{Caller, Failure, Response, Stored};
 
 impl Stage {
     pub(super) async fn deliver(

@@ -9,8 +9,7 @@ use std::task::{Poll, ready};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body::Body as _;
-
-use crate::exchange::{Body, Declared, Failure};
+use menshen_exchange::{Body, Declared, Failure};
 
 #[derive(Clone)]
 pub struct Run(Rc<RefCell<Reading>>);

@@ -10,14 +10,14 @@ use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_ENCODING, IF_RANGE, RANGE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body_util::BodyExt;
+use menshen_exchange::{Body, Caller, Failure, FromOrigin, Response};
 
 use super::Stage;
-use super::ask::Ask;
 use super::object::Object;
 use super::policy::conditions::{content_range, strong_validator};
-use super::run::Run;
+use super::request::Ask;
+use super::slice_reader::Run;
 use super::storage::Part;
-use crate::exchange::{Body, Caller, Failure, FromOrigin, Response};
 
 pub const SLICE: u64 = 1 << 20;
 const CHANGED: Failure =

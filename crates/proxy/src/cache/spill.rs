@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
+use menshen_exchange::Failure;
+use menshen_runtime::memory_budget::{Allowance, Share};
 use tokio::task::spawn_blocking;
-
-use crate::exchange::{Allowance, Failure, Share};
 
 const READ: u64 = 64 << 10;
 

@@ -2,8 +2,7 @@
 
 use http::header::CACHE_STATUS;
 use http::{HeaderValue, StatusCode};
-
-use crate::exchange::{CacheOutcome, Caller, Response};
+use menshen_exchange::{CacheOutcome, Caller, Response};
 
 /// Why a request went to the origin.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -9,13 +9,13 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use menshen_exchange::{CacheOutcome, Caller, Response, Stored};
 
-use super::ask::Ask;
 use super::key::Key;
 use super::object::{Content, Object};
 use super::policy::Freshness;
+use super::request::Ask;
 use super::storage::{Edition, Storage};
-use crate::exchange::{CacheOutcome, Caller, Response, Stored};
 
 const PLACES: usize = 256;
 /// Of a head and body together, so that a worker keeps about 4 MiB, and as much again of the cache.

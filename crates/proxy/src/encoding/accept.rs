@@ -2,8 +2,7 @@
 
 use http::header::ACCEPT_ENCODING;
 use http::{HeaderMap, HeaderValue};
-
-use crate::exchange::fields::items;
+use menshen_exchange::headers::items;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Coding {
@@ -149,7 +148,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn weights_mean_the_same_in_any_order(

@@ -7,11 +7,11 @@ use futures_util::{StreamExt, stream};
 use http::HeaderMap;
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
+use menshen_exchange::{Body, Failure};
 use tokio::time::{Instant, timeout_at};
 
 use super::content::MIN_SIZE;
 use super::pool::PIECE;
-use crate::exchange::{Body, Failure};
 
 /// How long bytes wait for company, since each flush makes a compressed body larger.
 pub const LINGER: Duration = Duration::from_millis(2);

@@ -9,12 +9,12 @@ use async_compression::codecs::{
 use async_compression::core::util::WriteBuffer;
 use async_compression::zstd::{CParameter, DParameter};
 use async_compression::{Level, brotli};
+use menshen_exchange::Failure;
 
 use super::accept::Coding;
+use super::chunker::Next;
+use super::filter_body::{CODEC_FAILED, Filter, Input};
 use super::pool::Place;
-use super::pump::{CODEC_FAILED, Filter, Input};
-use super::source::Next;
-use crate::exchange::Failure;
 
 /// 8 MiB, the most that HTTP allows zstd (RFC 9659 §3). Brotli's own format stops at 16 MiB.
 const ZSTD_DECODER_WINDOW_LOG: u32 = 23;

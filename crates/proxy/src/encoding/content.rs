@@ -3,10 +3,10 @@
 use http::HeaderMap;
 use http::header::{CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH};
 use http_body::Body as _;
+use menshen_exchange::Response;
+use menshen_exchange::headers::{Grpc, has_type, is_stream, items, lists};
 
 use super::accept::Coding;
-use crate::exchange::Response;
-use crate::exchange::fields::{Grpc, has_type, is_stream, items, lists};
 
 /// A smaller body fits in one packet as it is.
 pub const MIN_SIZE: u64 = 1 << 10;

@@ -7,12 +7,12 @@ use bytes::{Buf, Bytes};
 use futures_util::stream::try_unfold;
 use http_body::Frame;
 use http_body_util::StreamBody;
+use menshen_exchange::{Body, Failure};
+use menshen_runtime::log::Throttle;
 
+use super::chunker::{Next, Source};
 use super::head::remove_digests;
 use super::pool::Pool;
-use super::source::{Next, Source};
-use crate::exchange::{Body, Failure};
-use crate::telemetry::log::Throttle;
 
 /// A body may grow to this size whatever it was, and past it by `MAX_RATIO`. Text rarely
 /// shrinks more than twenty times, and a ratio leaves room for a stream that never ends.

@@ -2,9 +2,9 @@
 
 use http::header::{ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_LENGTH, ETAG, IF_NONE_MATCH, VARY};
 use http::{HeaderMap, HeaderName, HeaderValue};
+use menshen_exchange::headers::{items, lists};
 
 use super::accept::Coding;
-use crate::exchange::fields::{items, lists};
 
 const DIGESTS: [HeaderName; 4] = [
     HeaderName::from_static("content-digest"),

@@ -3,10 +3,10 @@
 
 use http::header::{ACCEPT_ENCODING, EXPECT, IF_MATCH, RANGE};
 use http::{HeaderName, HeaderValue, Method};
+use menshen_exchange::{Caller, Fetch, Request};
 
 use super::accept::Accepted;
 use super::head::strong_tag;
-use crate::exchange::{Caller, Fetch, Request};
 
 const WEAK: &str = "W/\"";
 

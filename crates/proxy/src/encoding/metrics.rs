@@ -5,10 +5,10 @@ use std::rc::Rc;
 use futures_util::future::LocalBoxFuture;
 use http::header::ACCEPT_ENCODING;
 use http::{Method, StatusCode};
+use menshen_exchange::{Caller, Failure, Fetch, Request, Response};
+use menshen_metrics::{Counter, Metrics, ORIGIN_COMPRESSED, ORIGIN_UNCOMPRESSED};
 
 use super::content::{Coded, Content};
-use crate::exchange::{Caller, Failure, Fetch, Request, Response};
-use crate::telemetry::{Counter, Metrics, ORIGIN_COMPRESSED, ORIGIN_UNCOMPRESSED};
 
 /// A stage of its own, next to the origins, so that it sees refreshes and no cache hits.
 pub struct Census {

@@ -2,17 +2,17 @@
 //! for, and fits the answer to the client.
 
 mod accept;
-mod census;
+mod chunker;
 mod codec;
 mod content;
-mod deliver;
+mod filter_body;
 mod head;
 mod if_match;
+mod metrics;
 mod plan;
 mod pool;
-mod pump;
 mod replace;
-mod source;
+mod respond;
 #[cfg(test)]
 mod tests;
 
@@ -22,16 +22,16 @@ use futures_util::future::LocalBoxFuture;
 use http::header::{ACCEPT_ENCODING, COOKIE, IF_RANGE, RANGE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body::Body as _;
+use menshen_exchange::headers::{Grpc, accepts_events, has_type};
+use menshen_exchange::{Body, Caller, Failure, Fetch, Request, Response};
 
 use self::accept::Accepted;
-pub use self::census::Census;
 use self::content::{Coded, Content, forbids_transforms};
-use self::deliver::Delivery;
 use self::head::HeldTags;
+pub use self::metrics::Census;
 use self::plan::Policy;
 pub use self::pool::Pool;
-use crate::exchange::fields::{Grpc, accepts_events, has_type};
-use crate::exchange::{Body, Caller, Failure, Fetch, Request, Response};
+use self::respond::Delivery;
 
 pub struct Encoding {
     inner: Rc<dyn Fetch>,
@@ -192,7 +192,7 @@ impl Fetch for Encoding {
         mut request: Request,
         caller: &'a Caller,
     ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
-        if crate::exchange::fields::is_signed(&request) {
+        if menshen_exchange::headers::is_signed(&request) {
             return self.inner.fetch(request, caller);
         }
         if Grpc::of(request.headers()).is_some() || caller.websocket {

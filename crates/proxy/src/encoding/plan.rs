@@ -59,7 +59,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn a_client_can_read_what_it_gets_and_nothing_is_decoded_without_need(

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use aho_corasick::{AhoCorasick, MatchKind};
 use async_compression::core::util::WriteBuffer;
 use aws_lc_rs::digest::{Context, SHA256};
+use menshen_exchange::Failure;
 use proxy_config::Replacement;
 
-use super::pump::{Filter, Input};
-use super::source::Next;
-use crate::exchange::Failure;
+use super::chunker::Next;
+use super::filter_body::{Filter, Input};
 
 pub struct Rules {
     /// Sorted by `from`.
@@ -175,7 +175,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn chunk_borders_change_nothing(

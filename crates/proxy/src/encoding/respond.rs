@@ -5,17 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
+use menshen_exchange::{Body, Failure, Response, Stored};
 
 use super::accept::Coding;
+use super::chunker::{LINGER, length_if_small};
 use super::codec::{Audience, CORRUPT, Decoder, Encoder};
 use super::content::Content;
+use super::filter_body::Pumps;
 use super::plan::{Plan, Policy};
 use super::pool::Pool;
-use super::pump::Pumps;
 use super::replace::{Replacer, Rules};
-use super::source::{LINGER, length_if_small};
 use super::{Wish, head};
-use crate::exchange::{Body, Failure, Response, Stored};
 
 /// How long the head of a cacheable object of unknown length waits to learn whether it is small.
 /// Hits will know its length, and the miss should be given what they are.

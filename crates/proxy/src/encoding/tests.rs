@@ -9,14 +9,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
+use menshen_exchange::{Renditions, Stored};
 use proxy_config::{Config, Service};
 
 use super::accept::Coding;
 use super::codec::{Audience, CORRUPT, Decoder, Encoder};
+use super::filter_body::Pumps;
 use super::pool::PIECE;
-use super::pump::Pumps;
 use super::*;
-use crate::exchange::{Renditions, Stored};
 
 fn pumps() -> Rc<Pumps> {
     Rc::new(Pumps {

@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use proxy_config::Rate;
 
-use super::table::{self, Key, Table};
+use super::table;
+use super::table::{Key, Table};
 
 /// Enough microseconds for eight years of running.
 type Slot = table::Slot<48>;

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_utils::CachePadded;
 
-use super::table::{self, Key, Table};
+use super::table;
+use super::table::{Key, Table};
 
 type Slot = table::Slot<32>;
 

@@ -7,8 +7,6 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use ipnet::{IpNet, Ipv6Net};
 use proxy_config::{By, Config};
 
-use crate::store::GateId;
-
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 /// What is known of a request's sender.
@@ -16,7 +14,8 @@ const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 pub struct Sender<'a> {
     pub peer: IpAddr,
     pub headers: &'a HeaderMap,
-    pub gate: Option<&'a GateId>,
+    /// The id of its principal at the local service.
+    pub gate: Option<&'a str>,
     pub key: Option<&'a str>,
     pub config: &'a Config,
 }
@@ -24,7 +23,7 @@ pub struct Sender<'a> {
 #[derive(Debug, PartialEq, Hash)]
 pub enum Who<'a> {
     Client(IpNet),
-    Gate(&'a GateId),
+    Gate(&'a str),
     Key(&'a str),
     Header(&'a HeaderValue),
 }
@@ -91,7 +90,7 @@ impl fmt::Display for Who<'_> {
         match self {
             Self::Client(IpNet::V4(network)) => write!(f, "client {}", network.addr()),
             Self::Client(network) => write!(f, "client {network}"),
-            Self::Gate(gate) => write!(f, "gate {}", gate.as_str()),
+            Self::Gate(gate) => write!(f, "gate {gate}"),
             Self::Key(name) => write!(f, "key {name}"),
             Self::Header(_) => f.write_str("the header's value"),
         }

@@ -2,14 +2,14 @@
 //! connection lives on one worker and must be able to use the whole limit.
 
 mod buckets;
+mod concurrency;
+mod key;
 mod leases;
-mod pass;
+mod permit;
 mod plan;
-mod seats;
 mod table;
 #[cfg(test)]
 mod tests;
-mod who;
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
@@ -17,20 +17,20 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
+use menshen_exchange::Failure;
+use menshen_metrics::{Counter, LIMITED, Metrics};
 use proxy_config::By;
 use tokio::time::Instant;
 
 pub use self::buckets::Buckets;
 use self::buckets::Micros;
+pub use self::concurrency::Seats;
+pub use self::key::{Sender, client_address};
 pub use self::leases::Leases;
-pub use self::pass::Pass;
+pub use self::permit::Pass;
 use self::plan::Counts;
 pub use self::plan::{Plan, Rule};
-pub use self::seats::Seats;
 pub use self::table::Key;
-pub use self::who::{Sender, client_address};
-use crate::exchange::Failure;
-use crate::telemetry::{Counter, LIMITED, Metrics};
 
 /// When a stream will end is unknown, so this is only a polite wait.
 const SEAT_WAIT: Micros = 1_000_000;

@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
+use menshen_exchange::{Body, Failure, Request, Response, Throttled, Timer};
 use proxy_config::Amount;
 use tokio::time::Instant;
 
 use super::Hold;
+use super::concurrency::Seat;
 use super::plan::Counts;
-use super::seats::Seat;
 use super::table::Key;
-use crate::exchange::{Body, Failure, Request, Response, Throttled, Timer};
 
 /// Streams that share a bandwidth take turns of a hundredth of a second, within these sizes.
 const TURNS_A_SECOND: f64 = 100.0;

@@ -8,7 +8,7 @@ use proxy_config::{Amount, By, Config, Quota};
 use tokio::time::Instant;
 
 use super::buckets::Buckets;
-use super::seats::Seats;
+use super::concurrency::Seats;
 
 /// The limits of a whole config.
 pub struct Plan {

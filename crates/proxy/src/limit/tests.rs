@@ -5,11 +5,11 @@ use std::thread;
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body_util::BodyExt;
+use menshen_exchange::{Body, Pace, Request, Response};
 use proptest::prelude::*;
 use proxy_config::{Config, Limits, Rate};
 
 use super::*;
-use crate::exchange::{Body, Pace, Request, Response};
 
 const SECOND: Micros = 1_000_000;
 
@@ -57,7 +57,7 @@ fn time_for(tokens: f64, rate: Rate) -> Micros {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
+    #![proptest_config(menshen_testing::seeded())]
 
     /// Twelve keys in a table of eight, so that keys lose their slots too.
     #[test]
@@ -345,7 +345,7 @@ async fn a_throttled_upload_is_never_the_clients_fault_but_its_silence_is() {
     let upload = |body: Body| {
         let mut request = Request::new(body);
         node.admit(0, 1).unwrap().upload(&mut request);
-        let caller = crate::exchange::Caller::new(([192, 0, 2, 1], 1).into(), true);
+        let caller = menshen_exchange::Caller::new(([192, 0, 2, 1], 1).into(), true);
         let request = caller.admit_body(request, |body| Pace::of_request(body, &limits));
         request.into_body().collect_up_to(usize::MAX)
     };

@@ -4,11 +4,10 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use menshen_metrics::{CONNECTIONS_REFUSED, Counter, Metrics};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-
-use crate::telemetry::{CONNECTIONS_REFUSED, Counter, Metrics};
 
 /// While the node serves on, how long a connection has for the request that may be on its way.
 pub(super) const GRACE: Duration = Duration::from_secs(3);

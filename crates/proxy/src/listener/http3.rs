@@ -5,15 +5,15 @@ use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
+use menshen_exchange::{Caller, Closed, Cut, Head, Link, Sink};
+use menshen_net::http3::{Accepted, Outbox, Server};
+use menshen_net::quic::{Connection, Handle};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Listener;
-use super::answer::{Responder, begin, well_formed};
+use super::respond::{Responder, begin, well_formed};
 use super::session::{OpenStream, Session, Turn};
-use crate::exchange::{Caller, Closed, Cut, Head, Link, Sink};
-use crate::net::http3::{Accepted, Outbox, Server};
-use crate::net::quic::{Connection, Handle};
 
 /// What a connection's streams share.
 struct Shared {

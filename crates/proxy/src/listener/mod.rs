@@ -1,10 +1,10 @@
 //! Accepts clients' connections, and turns what each protocol carries into calls of one handler.
 
-mod answer;
 mod connections;
 mod http1;
 mod http2;
 mod http3;
+mod respond;
 mod session;
 
 use std::io;
@@ -14,6 +14,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderValue;
+use menshen_exchange::Handler;
+use menshen_net::tcp::{ClientSocket, Control, Io};
+use menshen_net::{quic, tls};
+use menshen_runtime::log::Throttle;
+use menshen_runtime::panic_guard::{Vital, fault};
 use proxy_config::Limits;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -21,11 +26,6 @@ use tokio_rustls::TlsAcceptor;
 
 use self::connections::GRACE;
 pub use self::connections::{Connections, Parting};
-use crate::exchange::Handler;
-use crate::net::tcp::{ClientSocket, Control, Io};
-use crate::net::{quic, tls};
-use crate::telemetry::log::Throttle;
-use crate::vital::{Vital, fault};
 
 /// The rest after a failed accept, which nearly always means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -73,7 +73,7 @@ impl Listener {
         let is_shut = self.connections.draining.is_cancelled()
             && self.connections.parting.get() != Some(Parting::HandOver);
         if is_shut || !self.has_room() {
-            crate::net::http3::Server::refuse(&*connection.handle);
+            menshen_net::http3::Server::refuse(&*connection.handle);
         } else {
             self.connections
                 .spawn(http3::serve(self.clone(), connection));

@@ -9,13 +9,13 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use http::header::{ALT_SVC, CONTENT_LENGTH, DATE, TE};
 use http::{HeaderValue, Method, StatusCode};
 use http_body::Body as _;
+use menshen_exchange::headers::is_connection_specific;
+use menshen_exchange::{
+    Body, Caller, Closed, Cut, Declared, Failure, Head, Pace, Request, Response, Sink, Trail,
+    headers, send_body,
+};
 
 use super::Listener;
-use crate::exchange::fields::{self, is_connection_specific};
-use crate::exchange::{
-    Body, Caller, Closed, Cut, Declared, Failure, Head, Pace, Request, Response, Sink, Trail,
-    send_body,
-};
 
 /// The way back on an HTTP/2 or HTTP/3 stream.
 pub trait Responder {
@@ -46,7 +46,7 @@ pub fn well_formed(request: Request) -> Option<Request> {
         let padded = value.as_bytes().trim_ascii().len() < value.len();
         padded || is_connection_specific(name) || (name == TE && value != "trailers")
     });
-    let length = fields::content_length(&mut head.headers)
+    let length = headers::content_length(&mut head.headers)
         .ok()
         .filter(|_| !forbidden)?;
     let body = Declared::hold(body, length, Failure::Malformed).ok()?;

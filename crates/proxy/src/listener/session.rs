@@ -7,12 +7,12 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
+use menshen_exchange::{Timer, Trail};
 use proxy_config::Limits;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use super::connections::GRACE;
-use crate::exchange::{Timer, Trail};
 
 /// After GOAWAY and the last stream: time for the client to hear of it, and of refused requests.
 const FAREWELL: Duration = Duration::from_millis(500);

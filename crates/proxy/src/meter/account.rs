@@ -5,9 +5,8 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use http::StatusCode;
-
-use crate::exchange::CacheOutcome;
-use crate::telemetry::{Count, Histogram, Outcome, Tally};
+use menshen_exchange::CacheOutcome;
+use menshen_metrics::{Count, Histogram, Outcome, Tally};
 
 pub struct Account {
     pub(super) tally: Tally,

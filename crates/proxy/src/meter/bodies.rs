@@ -6,11 +6,11 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
+use menshen_exchange::{Body, Failure, Leg, Trail};
+use menshen_metrics::Count;
 
 use super::Tab;
 use super::account::Payers;
-use crate::exchange::{Body, Failure, Leg, Trail};
-use crate::telemetry::Count;
 
 /// A frame is counted when it is handed on, so a larger one goes in pieces. A client that leaves
 /// in the first second of a cached video is then not charged for all of it.

@@ -3,8 +3,7 @@
 
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
-
-use crate::exchange::fields::has_type;
+use menshen_exchange::headers::has_type;
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
@@ -57,7 +56,7 @@ mod tests {
     ];
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn the_first_data_line_is_found_however_the_stream_is_cut(

@@ -5,21 +5,21 @@
 
 mod account;
 mod bodies;
-mod first_data;
-mod gate_fields;
+mod first_event;
 mod origin;
-mod tab;
+mod request_meter;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
+use menshen_metrics::{Chute, Histogram, Kind, Ledger, Metrics, RecordSink, STREAM_FIRST_BYTE};
+
 pub use self::account::Account;
-pub use self::first_data::FirstData;
+pub use self::first_event::FirstData;
 pub use self::origin::OriginMeter;
-pub use self::tab::Tab;
-use crate::telemetry::{Chute, Histogram, Kind, Ledger, Metrics, STREAM_FIRST_BYTE, Telemetry};
+pub use self::request_meter::Tab;
 
 /// The site of a request that has none, so that made-up hosts add no labels.
 const NO_SITE: &str = "(none)";
@@ -44,12 +44,12 @@ pub struct Meter {
 
 impl Meter {
     /// Call it on the worker.
-    pub fn start(telemetry: &Telemetry, sample: f64) -> Rc<Self> {
+    pub fn start(telemetry: &dyn RecordSink, sample: f64) -> Rc<Self> {
         let ledger = telemetry.ledger().clone();
         let meter = Rc::new(Self {
             no_site: Account::new(ledger.tally(Kind::Site, NO_SITE), None),
             ledger,
-            chute: telemetry.chute().into(),
+            chute: telemetry.record_queue().into(),
             sample,
             sites: RefCell::default(),
             gates: RefCell::default(),

@@ -7,10 +7,10 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use http_body::{Body as HttpBody, Frame, SizeHint};
+use menshen_exchange::{Body, Caller, Failure, Fetch, Leg, Request, Response, Trail};
+use menshen_metrics::Count;
 
 use super::Account;
-use crate::exchange::{Body, Caller, Failure, Fetch, Leg, Request, Response, Trail};
-use crate::telemetry::Count;
 
 pub struct OriginMeter<F> {
     pub origins: F,

@@ -2,21 +2,22 @@
 
 use std::mem::take;
 use std::rc::Rc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode, Version};
 use http_body::Body as _;
+use menshen_exchange::headers::{GRPC_STATUS, Grpc, is_stream};
+use menshen_exchange::local_service::{ClientTimings, LocalService};
+use menshen_exchange::{
+    Body, Caller, Decided, Failure, Leg, Legs, Link, Request, Response, TraceContext, Trail,
+};
+use menshen_metrics::{Count, Extra, Outcome, Part, Record};
 
 use super::account::Payers;
 use super::bodies::{Download, PIECE, Upload};
-use super::first_data::FirstData;
-use super::{Account, Meter, gate_fields};
-use crate::exchange::fields::{GRPC_STATUS, Grpc, is_stream};
-use crate::exchange::{
-    Body, Caller, Decided, Failure, Leg, Legs, Link, Request, Response, TraceContext, Trail,
-};
-use crate::telemetry::{Count, Extra, Outcome, Part, Record};
+use super::first_event::FirstData;
+use super::{Account, Meter};
 
 pub struct Tab {
     meter: Rc<Meter>,
@@ -26,7 +27,7 @@ pub struct Tab {
     record: Record,
     /// The request has been counted to its site.
     charged: bool,
-    /// The gate API answers it, which has stages of its own.
+    /// The local service answers it, and has stages of its own.
     own: bool,
     /// When the response began, if its body had to be waited for.
     answered: Option<u64>,
@@ -76,27 +77,30 @@ impl Tab {
         self.record.site = site.tally.subject;
     }
 
-    /// For a request to the gate API, with the gate whose token it has.
-    pub fn at_gate(&mut self, gate: Option<&str>, request: &Request) {
+    /// For a request to the local service.
+    pub fn at_local_service(&mut self, service: &dyn LocalService, request: &Request) {
         self.own = true;
-        if let Some(mut gate) = gate {
-            // No erasure reaches a trace or a log, so neither tells one person's phone from another's.
-            if gate.starts_with(crate::store::PHONE_PREFIX) {
-                (gate, self.record.client) = (
-                    crate::store::ANY_PHONE,
-                    std::net::Ipv4Addr::UNSPECIFIED.into(),
-                );
-            }
-            let account = self.meter.gate(gate);
-            account.tally.add(Count::Requests, 1);
-            self.record.gate = Some(account.tally.subject);
-            self.payers.holder = Some(account);
-            self.record.extra = Some(Box::new(Extra {
-                spans: gate_fields::stages(request.headers(), self.trail.started),
-                skew_seconds: gate_fields::skew(request.headers(), SystemTime::now()),
-                ..Extra::default()
-            }));
+        let Some(principal) = service.principal(request) else {
+            return;
+        };
+        if principal.pseudonym.is_some() {
+            self.record.client = std::net::Ipv4Addr::UNSPECIFIED.into();
         }
+        let account = self
+            .meter
+            .gate(principal.pseudonym.unwrap_or(&principal.id));
+        account.tally.add(Count::Requests, 1);
+        self.record.gate = Some(account.tally.subject);
+        self.payers.holder = Some(account);
+        let ClientTimings {
+            spans,
+            skew_seconds,
+        } = service.client_timings(request.headers(), self.trail.started);
+        self.record.extra = Some(Box::new(Extra {
+            spans,
+            skew_seconds,
+            ..Extra::default()
+        }));
     }
 
     pub fn with_key(&mut self, name: &str) {

@@ -1,10 +1,9 @@
 //! A gRPC client puts no prefix before its paths. So the gate API's calls are led to the site's
 //! gates route, wherever that is.
 
+use menshen_exchange::local_service::{REFLECTION, SERVICE};
+use menshen_exchange::{Dialect, Request};
 use proxy_config::{OriginProtocol, Route, Service, Site};
-
-use crate::exchange::{Dialect, Request};
-use crate::gates::grpc::{REFLECTION, SERVICE};
 
 pub struct Detour {
     /// The gates route's path.

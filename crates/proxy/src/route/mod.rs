@@ -1,17 +1,17 @@
 //! Chooses a site's route by the longest prefix of the path.
 
-mod detour;
+mod grpc_routing;
 mod path;
-mod rest;
+mod prefix_rewrite;
 mod site;
 mod spelling;
 
 use http::Uri;
+use menshen_exchange::Failure;
 
 use self::path::Reading;
-pub use self::rest::{escape_path, rewritten};
+pub use self::prefix_rewrite::{escape_path, rewritten};
 pub use self::site::SiteRoutes;
-use crate::exchange::Failure;
 
 pub struct Routes<T> {
     /// Sorted by prefix.
@@ -189,7 +189,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn the_first_route_that_fits_with_the_longest_prefix_wins(

@@ -1,8 +1,7 @@
 //! The ways in which servers read a path.
 
+use menshen_exchange::Failure;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
-
-use crate::exchange::Failure;
 
 /// Everything but `/` and what RFC 3986 §3.3 allows in a segment.
 const ESCAPED: &AsciiSet = &{

@@ -1,10 +1,11 @@
 //! Puts something else in the place of a route's prefix.
 
 use http::Uri;
+use menshen_exchange::Failure;
 use percent_encoding::percent_decode_str;
 
-use super::path::{self, Reading};
-use crate::exchange::Failure;
+use super::path;
+use super::path::Reading;
 
 /// A path from the config, as a request would write it.
 pub fn escape_path(path: &str) -> String {
@@ -79,7 +80,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn no_server_reads_the_result_as_outside_the_new_prefix(target in "/api(x|/|/|\\.|\\.\\.|%2e|%2f|%5c|;|api){0,9}") {

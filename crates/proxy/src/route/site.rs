@@ -4,14 +4,14 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 use http::Method;
+use menshen_exchange::headers::preflight_for;
+use menshen_exchange::{Failure, Request};
 use proxy_config::{Route, Service, Site};
 
-use super::Routes;
-use super::detour::Detour;
-use super::path::{self, Reading};
+use super::grpc_routing::Detour;
+use super::path::Reading;
 use super::spelling::{fold, other_methods};
-use crate::exchange::fields::preflight_for;
-use crate::exchange::{Failure, Request};
+use super::{Routes, path};
 
 const AMBIGUOUS: Failure = Failure::Malformed("servers disagree on which route this request is in");
 /// More than any client sends, and each costs a choice of route.
@@ -270,7 +270,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn whatever_an_origin_takes_for_a_guarded_path_meets_a_guard(

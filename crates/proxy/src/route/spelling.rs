@@ -1,9 +1,8 @@
 //! The other spellings of a path or a method that common origins take for the same.
 
 use http::Method;
+use menshen_exchange::Request;
 use smallvec::SmallVec;
-
-use crate::exchange::Request;
 
 /// A path as Express, ASP.NET or a file server on Windows compares it: in any case, and without
 /// the dots and spaces that end a whole segment.

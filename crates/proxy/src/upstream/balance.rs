@@ -4,11 +4,11 @@ use std::cell::Cell;
 
 use http::header::COOKIE;
 use http::request::Parts;
+use menshen_exchange::Caller;
 use proxy_config::{Balance, HashOn};
 use smallvec::SmallVec;
 
-use super::standing::Fitness;
-use crate::exchange::Caller;
+use super::endpoint_health::Fitness;
 
 /// Added to every latency, in seconds, so that load still counts among origins that are all quick.
 const LATENCY_FLOOR: f64 = 0.001;

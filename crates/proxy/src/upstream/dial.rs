@@ -6,6 +6,10 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use menshen_exchange::Failure;
+use menshen_net::quic::quinn;
+use menshen_net::tcp::Io;
+use menshen_net::{happy_eyeballs, http3, tcp, tls, uplink};
 use proxy_config::{OriginProtocol, Uplink};
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
@@ -13,12 +17,8 @@ use tokio_rustls::TlsConnector;
 
 use super::Target;
 use super::http1::HEAD_SIZE;
-use super::lookout::FAILOVER;
+use super::monitor::FAILOVER;
 use super::multiplexed::Transport;
-use crate::exchange::Failure;
-use crate::net::quic::quinn;
-use crate::net::tcp::{self, Io};
-use crate::net::{http3, race, tls, uplink};
 
 pub struct Dialler {
     target: Arc<Target>,
@@ -95,14 +95,16 @@ impl Dialler {
                 let made = quinn::connect(address, name, config.clone(), self.keep_alive, way_out);
                 http3::Client::over(made.await?, HEAD_SIZE).await
             };
-            let client = race::first_to_connect(addresses, connect).await?;
+            let client = happy_eyeballs::first_to_connect(addresses, connect).await?;
             return Ok(Dialled::Multiplexed(Transport::http3(
                 client,
                 self.keep_alive,
             )));
         }
 
-        let stream = race::first_to_connect(addresses, |address| self.connect_tcp(address)).await?;
+        let stream =
+            happy_eyeballs::first_to_connect(addresses, |address| self.connect_tcp(address))
+                .await?;
         let descriptor = stream.as_raw_fd();
         let (io, chose_http2): (Io, _) = match config {
             None => (Box::new(stream), false),

@@ -7,15 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderValue;
+use menshen_exchange::{Failure, TraceId};
 use tokio::task::spawn_local;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::dial::Dialler;
-use super::lookout::Heading;
+use super::endpoint_health::Standing;
+use super::monitor::Heading;
 use super::pool::Pool;
-use super::standing::Standing;
 use super::{Route, Target, balance};
-use crate::exchange::{Failure, TraceId};
 
 pub struct Member {
     pub target: Arc<Target>,

@@ -7,10 +7,9 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http_body::{Body as HttpBody, Frame};
+use menshen_exchange::headers::has_type;
+use menshen_exchange::{Body, Failure, Response, Timer};
 use tokio::time::Instant;
-
-use crate::exchange::fields::has_type;
-use crate::exchange::{Body, Failure, Response, Timer};
 
 const COMMENT: &[u8] = b":\n\n";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -107,7 +106,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn the_stream_is_between_events_only_after_a_blank_line(text in "x[x\r\n]{0,16}", step in 1..20usize) {

@@ -3,11 +3,11 @@
 use http::header::{CONTENT_LOCATION, HOST, LOCATION};
 use http::uri::Authority;
 use http::{HeaderValue, Uri};
+use menshen_exchange::Response;
+use menshen_exchange::headers::{FORWARDED_PROTO, items};
 use proxy_config::Origin;
 
 use super::Outgoing;
-use crate::exchange::Response;
-use crate::exchange::fields::{FORWARDED_PROTO, items};
 
 /// `public` is the client's host, if the origin was told another.
 pub(super) fn make_public<'a>(

@@ -1,21 +1,21 @@
 //! Fetches from a route's origins: picks one, sends the request, and waits for the head.
 
-mod atlas;
 mod balance;
+mod connection_limit;
 mod dial;
+mod endpoint;
+mod endpoint_health;
 pub mod heartbeat;
 pub mod http1;
 mod liveness;
 mod location;
-mod lookout;
-mod member;
+mod monitor;
 mod multiplexed;
-mod patience;
-mod places;
 mod pool;
-mod reply;
+mod registry;
+mod response_body;
 mod retry;
-mod standing;
+mod timeouts;
 mod upload;
 
 use std::future::poll_fn;
@@ -30,26 +30,26 @@ use futures_util::future::LocalBoxFuture;
 use http::header::HOST;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
+use menshen_exchange::headers::{
+    Grpc, edit, expects_continue, remove_hop_by_hop, signs_in_connection,
+};
+use menshen_exchange::{Caller, Failure, Fetch, FromOrigin, Head, Request, Response};
+use menshen_metrics::{BREAKER_OPENED, Counter, Metrics};
+use menshen_runtime::log::Throttle;
 use proxy_config::{Limits, OriginHost};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-pub use self::atlas::{Atlas, Target, auth_name, origins_name};
 use self::balance::Candidate;
 use self::dial::Need;
-pub use self::lookout::Lookout;
-use self::member::{Member, Members, Turn};
-use self::patience::{Deadline, HeadWait};
+use self::endpoint::{Member, Members, Turn};
+use self::endpoint_health::Fitness;
+pub use self::monitor::Lookout;
 use self::pool::Lease;
+pub use self::registry::{Atlas, Target, auth_name, origins_name};
 use self::retry::{Again, Budget, Cause, Counters, Miss};
-use self::standing::Fitness;
+use self::timeouts::{Deadline, HeadWait};
 use self::upload::Upload;
-use crate::exchange::fields::{
-    Grpc, edit, expects_continue, remove_hop_by_hop, signs_in_connection,
-};
-use crate::exchange::{Caller, Failure, Fetch, FromOrigin, Head, Request, Response};
-use crate::telemetry::log::Throttle;
-use crate::telemetry::{BREAKER_OPENED, Counter, Metrics};
 
 const EARLY_DATA: HeaderName = HeaderName::from_static("early-data");
 
@@ -286,7 +286,7 @@ impl Upstream {
                         began,
                         !matches!(response.status().as_u16(), 502..=504),
                     );
-                    return Ok(reply::watch(response, request, lease, turn));
+                    return Ok(response_body::watch(response, request, lease, turn));
                 }
                 Err(miss) => miss,
             };

@@ -15,18 +15,19 @@ use http::header::HOST;
 use http::uri::{Authority, Scheme};
 use http::{Method, StatusCode, Uri};
 use http_body::Body as _;
+use menshen_exchange::headers::GRPC_STATUS;
+use menshen_exchange::{Body, Declared, Failure, Response, headers};
+use menshen_net::http2;
+use menshen_net::http2::{SEND_BUFFER, Sender};
+use menshen_net::http3::{Client, Slot};
+use menshen_net::tcp::Io;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Outgoing;
+use super::connection_limit::Place;
 use super::http1::HEAD_SIZE;
 use super::liveness::Liveness;
-use super::places::Place;
-use crate::exchange::fields::{self, GRPC_STATUS};
-use crate::exchange::{Body, Declared, Failure, Response};
-use crate::net::http2::{self, SEND_BUFFER, Sender};
-use crate::net::http3::{Client, Slot};
-use crate::net::tcp::Io;
 
 /// Unread bytes of one response. The connection's window has room for all of them at once, so
 /// that clients which stop reading never starve the other streams of a shared connection.
@@ -178,7 +179,7 @@ impl Stream {
         .into_parts();
         connection.transport.liveness.hear();
 
-        let length = fields::content_length(&mut head.headers);
+        let length = headers::content_length(&mut head.headers);
         let length = length.map_err(|_| Failure::OriginMalformed("its length is invalid"))?;
         let bodiless = request.head.method == Method::HEAD
             || matches!(

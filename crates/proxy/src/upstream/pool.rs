@@ -5,15 +5,15 @@ use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
+use menshen_exchange::{Caller, Failure, Leg, Link, Response};
 use proxy_config::Upstream;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use super::connection_limit::Places;
 use super::dial::{Dialled, Dialler, Need};
-use super::multiplexed::{self, Stream};
-use super::places::Places;
-use super::{Outgoing, http1};
-use crate::exchange::{Caller, Failure, Leg, Link, Response};
+use super::multiplexed::Stream;
+use super::{Outgoing, http1, multiplexed};
 
 /// How long a connection with nothing on it is kept, and how often that is checked.
 const IDLE_LIFE: Duration = Duration::from_secs(60);

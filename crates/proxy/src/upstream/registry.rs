@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
+use menshen_net::tls;
+use menshen_net::tls::{Identity, Roots};
 use proxy_config::{
     Auth, CertificateFiles, Config, HostPattern, Origin, OriginProtocol, Route, Service, Site,
     Upstream,
 };
 use rustls::ClientConfig;
 
-use super::lookout::{Checkup, Duty, Lookout, Way, WayKey};
-use crate::net::tls::{self, Identity, Roots};
+use super::monitor::{Checkup, Duty, Lookout, Way, WayKey};
 
 /// One origin of one route.
 pub struct Target {

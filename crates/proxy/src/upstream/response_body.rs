@@ -7,15 +7,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::StatusCode;
 use http_body::{Body as HttpBody, Frame, SizeHint};
+use menshen_exchange::headers::remove_hop_by_hop;
+use menshen_exchange::{Body, Failure, Response, Timer, TraceId, detach_small};
 use tokio::time::{Instant, timeout_at};
 
-use super::member::Turn;
-use super::patience::Deadline;
+use super::endpoint::Turn;
 use super::pool::Lease;
+use super::timeouts::Deadline;
 use super::upload::Upload;
-use super::{Outgoing, heartbeat, patience};
-use crate::exchange::fields::remove_hop_by_hop;
-use crate::exchange::{Body, Failure, Response, Timer, TraceId, detach_small};
+use super::{Outgoing, heartbeat, timeouts};
 
 pub fn watch(mut response: Response, request: Outgoing<'_>, lease: Lease, turn: Turn) -> Response {
     let (settings, status) = (&turn.route.settings, response.status());
@@ -32,7 +32,7 @@ pub fn watch(mut response: Response, request: Outgoing<'_>, lease: Lease, turn: 
         release(lease, &request.upload, wants_upload, &turn);
         return response;
     }
-    let (window, too_silent) = patience::silence_allowed(&response, settings);
+    let (window, too_silent) = timeouts::silence_allowed(&response, settings);
     let heartbeat = settings.sse_heartbeat;
     let response = response.map(|body| {
         Body::new(Reply {

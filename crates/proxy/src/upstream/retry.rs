@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use crate::exchange::Failure;
-use crate::telemetry::{Counter, Metrics, ORIGIN_RETRIES};
+use menshen_exchange::Failure;
+use menshen_metrics::{Counter, Metrics, ORIGIN_RETRIES};
 
 /// How often a request that no origin read goes to the same one again.
 const RESENDS: usize = 2;

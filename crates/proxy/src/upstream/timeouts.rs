@@ -4,12 +4,12 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
+use menshen_exchange::headers::{grpc_timeout, is_stream};
+use menshen_exchange::{Failure, Response, Timer};
 use proxy_config::Upstream;
 use tokio::time::Instant;
 
 use super::Outgoing;
-use crate::exchange::fields::{grpc_timeout, is_stream};
-use crate::exchange::{Failure, Response, Timer};
 
 /// How long an origin has to send `100 Continue` before the body is sent anyway (RFC 9110 §10.1.1).
 const CONTINUE_WAIT: Duration = Duration::from_secs(1);

@@ -9,11 +9,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
+use menshen_exchange::{Body, Failure, Pace, Sink, detach_small, send_body};
 use proxy_config::Limits;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
-
-use crate::exchange::{Body, Failure, Pace, Sink, detach_small, send_body};
 
 /// A body is kept up to this size, and this many pieces, so that it can be sent again.
 const REPLAY_BYTES: usize = 64 << 10;

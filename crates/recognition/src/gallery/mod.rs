@@ -7,9 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use menshen_access::{GroupId, PersonKey, Score};
 use models::{Direction, Rows};
-
-use crate::store::{GroupId, PersonKey, Score};
 
 /// How many people stand for strangers. All their pairs take a few milliseconds.
 const SAMPLE: usize = 512;

@@ -1,6 +1,6 @@
 use super::*;
-use crate::decide::matching::cosine;
-use crate::decide::testing::{groups, key};
+use crate::matching::cosine;
+use crate::testing::{groups, key};
 
 fn along(vector: &[f32]) -> Direction {
     Direction::of(vector).unwrap()

@@ -1,12 +1,12 @@
 //! Runs the liveness nets over the frames of one attempt.
 
+use menshen_access::{Liveness, Score};
+use menshen_runtime::timings::Stage;
 use models::{LivenessNet, ModelError};
 
 use super::{MOST_AGAINST, SETTLED, Signs, evidence};
-use crate::decide::frames::{Burst, Picture};
-use crate::decide::{Case, RecognizeError, Recognizer, cosine};
-use crate::exchange::Stage;
-use crate::store::{Liveness, Score};
+use crate::frames::{Burst, Picture};
+use crate::{Case, RecognizeError, Recognizer, cosine};
 
 /// Frames of one person, even turned, score more, and two strangers in a thousand do.
 const SAME_FACE: Score = Score(0.35);
@@ -15,7 +15,7 @@ const STRICT_LEAD: f32 = 1.0;
 
 impl Recognizer {
     /// `None` where liveness is off. `face` is the embedding of the burst's best frame.
-    pub(in crate::decide) fn signs(
+    pub(crate) fn signs(
         &self,
         burst: &Burst,
         face: &[f32],
@@ -50,11 +50,7 @@ impl Recognizer {
         Ok(cosine(&zeroize::Zeroizing::new(embedding), face) >= SAME_FACE)
     }
 
-    pub(in crate::decide) fn log_odds(
-        &self,
-        picture: &Picture,
-        tier: Liveness,
-    ) -> Result<f32, ModelError> {
+    pub(crate) fn log_odds(&self, picture: &Picture, tier: Liveness) -> Result<f32, ModelError> {
         let run = |net| self.engine.liveness(&picture.image, &picture.face, net);
         Ok(combine(
             tier,

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use menshen_access::{Gate, GateKey, Liveness, PersonKey, Reason, Zone};
 
 use super::{FRAME_FOR, LIVE, MOST_AGAINST, Movement, SPOOF, Signs};
-use crate::store::{Gate, GateKey, Liveness, PersonKey, Reason, Zone, random};
 
 /// Evidence for a face, and a challenge, last this long. Someone else may stand there afterwards.
 const APPROACH: Duration = Duration::from_secs(10);
@@ -154,7 +154,8 @@ impl Record {
         if self.challenge.is_none() {
             let choose =
                 |[byte]: [u8; 1]| Movement::ASKED[usize::from(byte) % Movement::ASKED.len()];
-            self.challenge = random().ok().map(choose);
+            let mut byte = [0];
+            self.challenge = aws_lc_rs::rand::fill(&mut byte).ok().map(|()| choose(byte));
         }
         self.asked_at = Some(now);
         self.forgotten_at = self.forgotten_at.max(now + APPROACH);

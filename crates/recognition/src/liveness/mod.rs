@@ -5,12 +5,10 @@ mod frames;
 mod history;
 mod movement;
 
-use serde::{Deserialize, Serialize};
-
 pub use history::{History, Presentation};
+use menshen_access::{LivenessCut, Score};
 pub use movement::{MOVEMENT_FRAMES, Movement};
-
-use crate::store::{LivenessCut, Score};
+use serde::{Deserialize, Serialize};
 
 /// The nets judge by what surrounds a face, such as a screen's edge. A frame that is under this
 /// many faces across could have been cropped to hide it.

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use menshen_access::Reason;
 use serde::{Deserialize, Serialize};
 
-use crate::decide::frames::Burst;
-use crate::decide::{Case, RecognizeError, Recognizer};
-use crate::store::Reason;
+use crate::frames::Burst;
+use crate::{Case, RecognizeError, Recognizer};
 
 /// An attempt with this many frames is read as a movement.
 pub const MOVEMENT_FRAMES: usize = 5;

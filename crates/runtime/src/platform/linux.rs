@@ -1,6 +1,7 @@
 //! The calls as Linux has them.
 
-use std::io::{self, IoSlice};
+use std::io;
+use std::io::IoSlice;
 use std::net::IpAddr;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
@@ -23,8 +24,10 @@ const ESTABLISHED: u8 = 1;
 /// no privileges.
 #[allow(unsafe_code)]
 pub fn steer(socket: &impl AsRawFd, banks: &[Range<usize>], mask: u32) -> io::Result<()> {
-    use libc::{BPF_A, BPF_ABS, BPF_ADD, BPF_ALU, BPF_B, BPF_JA, BPF_JGE, BPF_JMP, BPF_JSET};
-    use libc::{BPF_LD, BPF_MOD, BPF_RET, BPF_W, BPF_XOR};
+    use libc::{
+        BPF_A, BPF_ABS, BPF_ADD, BPF_ALU, BPF_B, BPF_JA, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD,
+        BPF_MOD, BPF_RET, BPF_W, BPF_XOR,
+    };
 
     let jump = |test: u32, k, jt, jf| libc::sock_filter {
         code: (BPF_JMP | test) as u16,

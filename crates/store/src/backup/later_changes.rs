@@ -3,13 +3,13 @@
 use std::fs::DirEntry;
 use std::path::Path;
 
+use menshen_access::{
+    Calendar, ErasureCause, Gate, PersonKey, Schedule, ShiftRecord, Status, TokenId,
+};
 use rusqlite::types::Value;
 
-use crate::store::error::unless_damaged;
-use crate::store::{
-    Calendar, Db, ErasureCause, Gate, PersonKey, Rule, Schedule, ShiftRecord, Status, StoreError,
-    StoreSettings, TokenId, db,
-};
+use crate::error::unless_damaged;
+use crate::{Db, Rule, StoreError, StoreSettings, db};
 
 /// What a restore knows of the time since the backup.
 #[derive(Debug, Clone, Copy)]

@@ -1,22 +1,22 @@
 //! A backup: a tar archive of the data folder's files, encrypted and authenticated under the master
 //! key, which it does not hold.
 
-mod later;
+mod later_changes;
 mod restore;
 mod sealed;
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
+pub use later_changes::Later;
+pub use restore::{RestoreError, restore};
+use sealed::SealedWriter;
 use tempfile::TempDir;
 
-pub use later::Later;
-pub use restore::{RestoreError, restore};
-
-use super::spool::{self, FileName, Hold, Spool};
-use super::{Store, StoreError, db};
-use sealed::SealedWriter;
+use crate::spool::{FileName, Hold, Spool};
+use crate::{Store, StoreError, db, spool};
 
 const SCRATCH_PREFIX: &str = ".backup-";
 

@@ -1,20 +1,20 @@
 //! Makes a data folder from a backup. It writes nothing until it has read all of it.
 
-use std::fs::{self, DirBuilder, File};
-use std::io;
+use std::fs::{DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use jiff::Timestamp;
+use menshen_access::{Door, Gate, TokenId};
 use serde_json::json;
 
 use super::sealed::SealedReader;
 use super::{Later, SCRATCH_PREFIX};
-use crate::store::keys::Key;
-use crate::store::lock::FolderLock;
-use crate::store::{
-    Db, Deed, Door, EventNumber, Gate, StoreError, StoreSettings, TokenId, db, key_file,
-    read_secret, write_secret,
+use crate::keys::Key;
+use crate::lock::FolderLock;
+use crate::{
+    Db, Deed, EventNumber, StoreError, StoreSettings, db, key_file, read_secret, write_secret,
 };
 
 /// Event numbers skip one for each millisecond since the backup, and this many more.

@@ -4,13 +4,14 @@
 //! sealed under that, each with its number as its owner. Every chunk but the last is full, so a cut
 //! anywhere shows.
 
-use std::io::{self, Read, Write};
+use std::io;
+use std::io::{Read, Write};
 
 use zeroize::Zeroizing;
 
 use super::RestoreError;
-use crate::store::keys::Key;
-use crate::store::random;
+use crate::keys::Key;
+use crate::random;
 
 const NAME: &[u8] = b"Menshen backup, format ";
 const FORMAT: &[u8] = b"1\n";

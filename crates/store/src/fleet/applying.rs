@@ -1,16 +1,16 @@
 //! The edge's side of the way down.
 
 use jiff::Timestamp;
-
-use super::{Body, Record, Replica};
-use crate::store::changes::Subject;
-use crate::store::error::unless_damaged;
-use crate::store::ids::Millis;
-use crate::store::photos::PhotoKey;
-use crate::store::{
-    CampusId, Db, Gate, GateKey, PersonKey, Profile, RecordKind, RecordState, RuleId, StoreError,
+use menshen_access::replica::{Body, Record, Replica};
+use menshen_access::{
+    CampusId, Gate, GateKey, PersonKey, PhotoKey, Profile, RecordKind, RecordState, RuleId,
     Template, Zone,
 };
+
+use crate::changes::Subject;
+use crate::error::unless_damaged;
+use crate::sql_types::Millis;
+use crate::{Db, StoreError};
 
 /// People removed in one transaction, when an edge wipes its copy.
 const WIPED_AT_ONCE: u32 = 512;
@@ -21,7 +21,7 @@ const IN_ONE_JOB: usize = 64;
 /// a smaller one would write the same index pages again and again.
 const CACHE: [i64; 2] = [2000, 128 << 10];
 
-impl crate::store::Store {
+impl crate::Store {
     /// They share a transaction where they can. One that cannot be applied holds up no other.
     pub async fn apply(&self, campus: &CampusId, records: Vec<Record>) -> Result<(), StoreError> {
         let (is_bulk, records) = (records.len() > 4 * IN_ONE_JOB, std::sync::Arc::new(records));

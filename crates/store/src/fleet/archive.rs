@@ -2,18 +2,18 @@
 
 use bytes::Bytes;
 use jiff::Timestamp;
+use menshen_access::{
+    ANY_PHONE, CredentialKind, Direction, Finding, Fingerprint, Gate, InputKind, PHONE_PREFIX,
+    PersonKey, Purpose, Reason, RecordKind, ZoneId,
+};
 use rusqlite::params_from_iter;
 use rusqlite::types::Value;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::Member;
-use crate::store::ids::Millis;
-use crate::store::{
-    ANY_PHONE, Capture, CaptureNumber, CredentialKind, Db, Direction, EventNumber, Finding,
-    Fingerprint, Gate, InputKind, Occasion, PHONE_PREFIX, PersonKey, Purpose, Reason, RecordKind,
-    Spooled, StoreError, ZoneId,
-};
+use crate::sql_types::Millis;
+use crate::{Capture, CaptureNumber, Db, EventNumber, Occasion, Spooled, StoreError};
 
 const PAGE: u32 = 500;
 /// A later release may add to their end.

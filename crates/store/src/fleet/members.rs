@@ -1,9 +1,10 @@
 //! What a centre knows of its campuses and edges.
 
 use jiff::Timestamp;
+use menshen_access::{CampusId, Faces, NodeId, RecordKind, RecordState};
 use serde::{Deserialize, Serialize};
 
-use crate::store::{CampusId, Db, Faces, NodeId, RecordKind, RecordState, StoreError, random};
+use crate::{Db, StoreError, random};
 
 /// An edge's event numbers start at its serial times 2³⁶, so that no id means something at two
 /// nodes. With this many serials they stay exact in JavaScript.
@@ -16,7 +17,7 @@ pub struct Campus {
     /// Seals its records on their way. Revoking an edge replaces it.
     pub key: [u8; 32],
     /// The sites that the last rollout left its edges with.
-    pub sites: Option<crate::store::Digest>,
+    pub sites: Option<menshen_access::Digest>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -69,7 +70,7 @@ impl Db {
 
     pub(super) fn member_named_by(
         &self,
-        replica: &super::Replica,
+        replica: &menshen_access::replica::Replica,
     ) -> Result<Option<Member>, StoreError> {
         self.member(
             replica.subject[..]

@@ -4,17 +4,17 @@
 
 mod applying;
 mod archive;
-mod footing;
 mod members;
 mod repair;
+mod replica_state;
 mod replicas;
 mod routing;
 #[cfg(test)]
 mod tests;
 
 pub use archive::{Journal, KeptFrames, Mark, Rows};
-pub use footing::Footing;
 pub use members::{Campus, Member};
 pub use repair::Inventory;
-pub use replicas::{Body, Record, Replica, Tally};
+pub use replica_state::Footing;
+pub use replicas::Tally;
 pub use routing::Outgoing;

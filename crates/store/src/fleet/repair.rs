@@ -2,18 +2,19 @@
 //! what the edge lacks. And if the edge holds a version that the centre made and has forgotten, the
 //! centre has been restored from a backup: it takes away again whatever that version took away.
 
+use super::replicas::read_replica;
 use std::collections::HashMap;
 
+use menshen_access::replica::{Body, Replica};
+use menshen_access::{
+    CampusId, ErasureCause, Faces, GateKey, PersonKey, RecordKind, RecordState, TokenId,
+};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use serde_json::json;
 
-use super::{Body, Replica};
-use crate::store::error::unless_damaged;
-use crate::store::{
-    CampusId, Db, Deed, ErasureCause, Faces, GateKey, PersonKey, RecordKind, RecordState,
-    StoreError, TokenId,
-};
+use crate::error::unless_damaged;
+use crate::{Db, Deed, StoreError};
 
 const PAGE: usize = 500;
 
@@ -72,7 +73,7 @@ impl Db {
         self.all(
             sql,
             (campus, &after.0, &after.1[..], kind, subject, most),
-            Replica::read,
+            read_replica,
         )
     }
 

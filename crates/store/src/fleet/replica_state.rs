@@ -1,11 +1,12 @@
 //! How far an edge can rely on its copy, and what it may change of it.
 
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{ChangeNumber, Direction, Faces, PersonKey, WhenStale, Zone};
 use serde::{Deserialize, Serialize};
 
 use super::Journal;
-use crate::store::changes::Subject;
-use crate::store::{ChangeNumber, Db, Direction, Faces, PersonKey, StoreError, WhenStale, Zone};
+use crate::changes::Subject;
+use crate::{Db, StoreError};
 
 /// A clock that has gone back further than this would be stretching the zone's limit.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(60);
@@ -33,7 +34,7 @@ impl Db {
     }
 
     /// Whatever the settings that it was opened with.
-    pub(in crate::store) fn is_of_an_edge(&self) -> Result<bool, StoreError> {
+    pub(crate) fn is_of_an_edge(&self) -> Result<bool, StoreError> {
         Ok(self.note::<Footing>("footing")?.is_some())
     }
 
@@ -52,14 +53,14 @@ impl Db {
     }
 
     /// Nothing after it may expire.
-    pub(in crate::store) fn archived_through(&self, journal: Journal) -> Result<i64, StoreError> {
+    pub(crate) fn archived_through(&self, journal: Journal) -> Result<i64, StoreError> {
         let unheard = if self.settings.is_edge { 0 } else { i64::MAX };
         Ok(self
             .footing()?
             .map_or(unheard, |it| it.archived[journal as usize]))
     }
 
-    pub(in crate::store) fn is_too_stale(
+    pub(crate) fn is_too_stale(
         &self,
         zone: &Zone,
         direction: Option<Direction>,
@@ -82,7 +83,7 @@ impl Db {
     }
 
     /// Runs a change that an edge may make, because it comes from the centre or by the clock.
-    pub(in crate::store) fn licensed<T>(&self, change: impl FnOnce() -> T) -> T {
+    pub(crate) fn licensed<T>(&self, change: impl FnOnce() -> T) -> T {
         struct Restore<'a>(&'a std::cell::Cell<bool>, bool);
         impl Drop for Restore<'_> {
             fn drop(&mut self) {
@@ -104,7 +105,7 @@ impl Db {
         Ok(!self.settings.is_edge || self.footing()?.is_some_and(|it| it.faces == Faces::Pinned))
     }
 
-    pub(in crate::store) fn log_face(&self, person: PersonKey) -> Result<ChangeNumber, StoreError> {
+    pub(crate) fn log_face(&self, person: PersonKey) -> Result<ChangeNumber, StoreError> {
         let log = || self.log_change(Subject::Person(person));
         if self.is_licensed.get() || self.enrols()? {
             self.licensed(log)

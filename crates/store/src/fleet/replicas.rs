@@ -1,46 +1,15 @@
 //! The version of each record that a campus has, and the sum that tells two copies apart.
 
+use menshen_access::replica::Replica;
+use menshen_access::{
+    CampusId, RecordKind,
+};
 use rusqlite::Row;
 use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
 
-use crate::store::photos::PhotoKey;
-use crate::store::{
-    CampusId, Db, Gate, Grant, Profile, RecordKind, RecordState, StoreError, Template, Zone,
-};
+use crate::{Db, StoreError};
 
 pub(super) const TAG_BITS: i64 = (1 << 62) - 1;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Replica {
-    pub kind: RecordKind,
-    /// A key's bytes, or an id's.
-    pub subject: ByteBuf,
-    pub version: i64,
-    pub state: RecordState,
-    pub tag: i64,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Record {
-    pub replica: Replica,
-    /// `None` unless it is live.
-    pub body: Option<Body>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Body {
-    Person {
-        profile: Box<Profile>,
-        /// With no crops. `None` where the campus enrols its own.
-        photos: Option<Vec<(PhotoKey, Vec<Template>)>>,
-    },
-    Zone(Zone),
-    Gate(Gate),
-    Token(Grant),
-    /// Its JSON.
-    Rule(String),
-}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
@@ -49,27 +18,14 @@ pub struct Tally {
     pub version: i64,
 }
 
-impl Replica {
-    pub(super) fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
-        Ok(Self {
-            kind: row.get("kind")?,
-            subject: row.get::<_, Vec<u8>>("subject")?.into(),
-            version: row.get("version")?,
-            state: row.get("state")?,
-            tag: row.get("tag")?,
-        })
-    }
-
-    pub fn key(&self) -> Result<[u8; 16], StoreError> {
-        (self.subject[..].try_into()).map_err(|_| StoreError::Damaged("record"))
-    }
-
-    pub fn id<T: std::str::FromStr>(&self) -> Result<T, StoreError> {
-        let id = str::from_utf8(&self.subject)
-            .ok()
-            .and_then(|id| id.parse().ok());
-        id.ok_or(StoreError::Damaged("record"))
-    }
+pub(super) fn read_replica(row: &Row<'_>) -> rusqlite::Result<Replica> {
+    Ok(Replica {
+        kind: row.get("kind")?,
+        subject: row.get::<_, Vec<u8>>("subject")?.into(),
+        version: row.get("version")?,
+        state: row.get("state")?,
+        tag: row.get("tag")?,
+    })
 }
 
 impl Db {
@@ -79,7 +35,7 @@ impl Db {
         (kind, subject): (RecordKind, &[u8]),
     ) -> Result<Option<Replica>, StoreError> {
         let sql = "SELECT * FROM replicas WHERE kind = ? AND subject = ? AND campus = ?";
-        self.find(sql, (kind, subject, campus), Replica::read)
+        self.find(sql, (kind, subject, campus), read_replica)
     }
 
     pub(super) fn put_replica(&self, campus: &CampusId, new: &Replica) -> Result<(), StoreError> {

@@ -1,16 +1,17 @@
 //! The centre's side of the way down: which campus is to have each change, and what is unsent.
 
+use super::replicas::read_replica;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use menshen_access::replica::{Body, Record, Replica};
+use menshen_access::{CampusId, Digest, Faces, GateKey, PersonKey, RecordKind, RecordState};
 use rusqlite::types::Value;
 
+use super::Campus;
 use super::replicas::TAG_BITS;
-use super::{Body, Campus, Record, Replica};
-use crate::store::error::unless_damaged;
-use crate::store::{
-    CampusId, Db, Digest, Faces, GateKey, PersonKey, RecordKind, RecordState, StoreError,
-};
+use crate::error::unless_damaged;
+use crate::{Db, StoreError};
 
 /// Changes in one transaction, behind which a door at the centre may wait.
 const ROUTED_AT_ONCE: u32 = 256;
@@ -249,7 +250,7 @@ impl Db {
     pub fn unsent(&self, campus: &Campus) -> Result<Vec<Outgoing>, StoreError> {
         let sql = "SELECT * FROM replicas WHERE unsent > 0 AND campus = ? ORDER BY unsent DESC, version LIMIT ?";
         let rows = self.all(sql, (&campus.id, SENT_AT_ONCE), |row| {
-            Ok((Replica::read(row)?, row.get("is_first")?))
+            Ok((read_replica(row)?, row.get("is_first")?))
         })?;
         let mut page = Vec::new();
         for (replica, is_first) in rows {
@@ -338,7 +339,7 @@ impl Db {
             Ok((campus, replica, id))
         };
         let latest = self.all(sql, [most], |row| {
-            Ok((row.get("campus")?, Replica::read(row)?))
+            Ok((row.get("campus")?, read_replica(row)?))
         })?;
         latest.into_iter().map(with_id).collect()
     }

@@ -1,11 +1,20 @@
+use menshen_access::Person;
+use menshen_access::Profile;
+use menshen_access::Digest;
+use menshen_access::CampusId;
+use menshen_access::Card;
+use menshen_access::Status;
+use menshen_access::replica::Record;
+use menshen_access::Reason;
+use menshen_access::PersonKey;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use proptest::prelude::*;
 
 use super::*;
-use crate::store::testing::*;
-use crate::store::*;
+use crate::testing::*;
+use crate::*;
 
 struct Node {
     db: Db,
@@ -107,7 +116,7 @@ fn change(db: &Db, kind: u8, number: u8) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 24, ..crate::seeded() })]
+    #![proptest_config(ProptestConfig { cases: 24, ..menshen_testing::seeded() })]
 
     #[test]
     fn records_in_any_order_and_number_end_as_the_centres_copy(changes in prop::collection::vec((0..6u8, 0..3u8), 1..30), seed: u64) {

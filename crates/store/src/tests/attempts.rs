@@ -1,5 +1,8 @@
 //! An attempt is recorded once, and an `allow` only while it holds.
 
+use menshen_access::Reason;
+use menshen_access::Profile;
+use menshen_access::Digest;
 use jiff::{SignedDuration, Timestamp};
 
 use super::*;

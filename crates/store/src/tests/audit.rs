@@ -1,5 +1,6 @@
 //! Whatever is done to the audit log without the key shows.
 
+use menshen_access::TokenId;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 

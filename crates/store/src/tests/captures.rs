@@ -1,6 +1,13 @@
 //! A stored capture is decided once, is bounded, and leaves nothing behind.
 
-use std::fs::{self, File};
+use menshen_access::KeepDays;
+use menshen_access::Digest;
+use menshen_access::Zone;
+use menshen_access::Purpose;
+use menshen_access::Gate;
+use menshen_access::Reason;
+use std::fs;
+use std::fs::File;
 use std::time::SystemTime;
 
 use bytes::Bytes;

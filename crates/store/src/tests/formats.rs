@@ -1,5 +1,12 @@
 //! What an earlier release stored opens in this one, and what a later one stored is left alone.
 
+use menshen_access::ChangeNumber;
+use menshen_access::ZoneId;
+use menshen_access::Digest;
+use menshen_access::Zone;
+use menshen_access::Change;
+use menshen_access::Right;
+use menshen_access::Reason;
 use std::fs;
 
 use rusqlite::Connection;

@@ -2,11 +2,11 @@
 
 mod attempts;
 mod audit;
+mod authorization;
 mod captures;
 mod formats;
-mod keeping;
-mod passing;
 mod privacy;
+mod retention;
 mod writing;
 
 use std::time::Duration;

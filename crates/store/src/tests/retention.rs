@@ -1,5 +1,18 @@
 //! Retention, a change of master key, and backups.
 
+use menshen_access::Correction;
+use menshen_access::Period;
+use menshen_access::Profile;
+use menshen_access::Digest;
+use menshen_access::DatedFields;
+use menshen_access::ErasureCause;
+use menshen_access::ZoneId;
+use menshen_access::Grant;
+use menshen_access::TokenId;
+use menshen_access::Status;
+use menshen_access::Visit;
+use menshen_access::Moment;
+use menshen_access::PersonKey;
 use std::fs;
 
 use bytes::Bytes;
@@ -47,7 +60,7 @@ fn each_kind_of_record_goes_at_its_time() {
     let grant = Grant {
         id: "desk".parse().unwrap(),
         expires_at: days(3),
-        ..crate::auth::owner(Digest([1; 32]))
+        ..Grant::owner(Digest([1; 32]))
     };
     db.add_grant(&grant).unwrap();
     let left_after = |count| {

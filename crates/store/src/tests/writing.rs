@@ -1,5 +1,13 @@
 //! The writer, the change log, and two processes on one store.
 
+use menshen_access::ChangeNumber;
+use menshen_access::ZoneId;
+use menshen_access::Digest;
+use menshen_access::Changes;
+use menshen_access::Zone;
+use menshen_access::Change;
+use menshen_access::Profile;
+use menshen_access::Reason;
 use std::sync::mpsc;
 
 use futures_util::future::{join_all, join3};

@@ -4,14 +4,14 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use menshen_gate_client::api::Settings;
+use menshen_gate_client::diagnostics::{Measured, PROBES, measure, milliseconds};
+use menshen_recognition::{Image, ImageLimits};
 use serde_json::{Value, json};
 
-use super::frames::Source;
-use super::relay::Relay;
+use menshen_gate_client::devices::camera::Source;
+use menshen_gate_client::devices::relay::Relay;
 use crate::cli::output::{cell, print_line, printable, table};
-use crate::client::api::Settings;
-use crate::client::checkup::{Measured, PROBES, measure, milliseconds};
-use crate::decide::{Image, ImageLimits};
 
 const FRAMES: usize = 10;
 const CAMERA_WAIT: Duration = Duration::from_secs(5);
@@ -30,7 +30,7 @@ const COLUMNS: [&str; 10] = [
 
 pub fn run(settings: &Settings, as_json: bool) -> Result<()> {
     let (urls, link, relay) = (settings.urls()?, settings.link()?, Relay::of(settings)?);
-    let ways = crate::node::runtime()?.block_on(measure(&urls, &link));
+    let ways = menshen_runtime::local_runtime()?.block_on(measure(&urls, &link));
     let mut problems = Vec::from_iter(ways.iter().filter_map(|it| {
         Some(format!(
             "{} on link {}: {}",
@@ -40,9 +40,9 @@ pub fn run(settings: &Settings, as_json: bool) -> Result<()> {
         ))
     }));
     problems.extend(
-        super::readers::of(settings)
+        menshen_gate_client::devices::readers::of(settings)
             .keys()
-            .flat_map(|it| super::readers::check(it).err())
+            .flat_map(|it| menshen_gate_client::devices::readers::check(it).err())
             .map(|why| why.to_string()),
     );
     let mut checked = |what, outcome: Option<Result<Value>>| {

@@ -1,27 +1,21 @@
 //! `menshen gate`: act as a gate, for one person or unattended.
 
 mod doctor;
-mod folder;
-pub mod frames;
-mod jpegs;
-mod readers;
-mod relay;
-mod run;
 
+use menshen_gate_client::photo_file;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
+use menshen_access::{Credential, CredentialKind, Direction, PersonId, Purpose};
+use menshen_gate_client::api::{Gate, Request, Settings};
+use menshen_gate_client::{Camera, Format, Intent};
+use menshen_recognition::manifest::DEFAULT_FILES;
 use serde_json::json;
 
 use self::relay::Relay;
 use super::models::Source;
-use super::output::{print_line, printable};
-use super::photo;
-use crate::client::api::{Gate, Request, Settings};
-use crate::client::{Camera, Format, Intent};
-use crate::decide::manifest::DEFAULT_FILES;
-use crate::store::{Credential, CredentialKind, Direction, PersonId, Purpose};
+use crate::cli::output::{print_line, printable};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -180,7 +174,7 @@ impl Camera for Files {
     }
 
     fn frame(&mut self, index: usize) -> Result<Bytes> {
-        Ok(photo::read(&self.0[index])?.into())
+        Ok(photo_file::read(&self.0[index])?.into())
     }
 
     fn name(&self, index: usize) -> String {
@@ -189,9 +183,9 @@ impl Camera for Files {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let _log = crate::telemetry::log::start();
+    let _log = menshen_runtime::log::start();
     let outcome = match args.command {
-        Some(Command::Run(flags)) => run::run(&flags.settings()?, flags.intent()),
+        Some(Command::Run(flags)) => menshen_gate_client::unattended::run(&flags.settings()?, flags.intent()),
         Some(Command::Sync(flags)) => sync(&flags),
         Some(Command::Doctor(flags)) => doctor::run(&flags.settings()?, flags.json),
         None => once(args),
@@ -211,7 +205,7 @@ fn once(
     }: Args,
 ) -> Result<()> {
     let mut settings = flags.settings()?;
-    photos.iter().try_for_each(|path| photo::check(path))?;
+    photos.iter().try_for_each(|path| photo_file::check(path))?;
     settings.models.take_if(|_| photos.is_empty());
     let shown = card
         .map(|text| (CredentialKind::Card, text))
@@ -241,7 +235,7 @@ fn sync(flags: &Flags) -> Result<()> {
     let synced = Gate::open(&settings, false)?.run(async |post| {
         let delivered = post.sync().await?;
         let people = match post.state.copy() {
-            Some(copy) => Some(copy.store.read(crate::store::Db::people_count).await?),
+            Some(copy) => Some(copy.store.read(menshen_store::Db::people_count).await?),
             None => None,
         };
         Ok((delivered, people))

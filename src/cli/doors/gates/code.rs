@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use menshen_access::GateId;
 use qrcode::QrCode;
 use qrcode::render::{svg, unicode};
 use serde_json::json;
@@ -13,7 +14,6 @@ use super::path;
 use crate::cli::admin_client::AdminClient;
 use crate::cli::files::Draft;
 use crate::cli::output::{cell, print_line, warn};
-use crate::store::GateId;
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 
@@ -61,7 +61,7 @@ fn draw(args: &Args, code: &str) -> Result<()> {
     if let Some(file) = &args.svg {
         let svg = picture.render::<svg::Color<'_>>().build();
         if args.follow {
-            return Ok(crate::net::tls::write_whole(file, &svg, 0o644)?);
+            return Ok(menshen_runtime::files::write_whole(file, &svg, 0o644)?);
         }
         let mut draft = Draft::beside(file)?;
         draft.write_all(svg.as_bytes())?;

@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use http::Method;
+use menshen_access::{GateId, ZoneId};
 use serde_json::{Value, json};
 
 use super::path;
 use crate::cli::admin_client::AdminClient;
 use crate::cli::output::cell;
-use crate::store::{GateId, ZoneId};
 
 /// A relay's ten seconds, and the way there and back through an edge.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(15);

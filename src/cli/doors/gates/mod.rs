@@ -9,14 +9,14 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use http::Method;
+use menshen_access::{Direction, GateId, Purpose, Region, Right, ZoneId};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::cli::admin_client::{AdminClient, Target, query, segment};
+use crate::cli::doors::setting_flags::{List, OrNone, describe};
 use crate::cli::files::{Draft, with_token};
 use crate::cli::output::cell;
-use crate::cli::setting::{List, OrNone, describe};
-use crate::store::{Direction, GateId, Purpose, Region, Right, ZoneId};
 
 const FIELDS: [&str; 7] = [
     "id",

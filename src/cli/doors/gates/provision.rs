@@ -1,24 +1,27 @@
 //! `menshen gates provision`: many gates from a spreadsheet, each with its files.
 
+use menshen_gate_client::photo_file;
 use std::collections::{BTreeMap, HashSet};
-use std::fs::{self, DirBuilder};
+use std::fs;
+use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use http::Method;
+use menshen_access::{Direction, GateId, Purpose, Right, ZoneId};
+use menshen_gate_client::NodeUrl;
+use menshen_spreadsheet::{Cell, Encoding, Encodings, SheetError, cell_name};
+use menshen_runtime::files::write_secret;
+use menshen_text::appearance;
 use serde_json::{Value, json};
 
 use super::path;
 use crate::cli::admin_client::AdminClient;
-use crate::cli::gate::frames::Source;
+use menshen_gate_client::devices::camera::Source;
 use crate::cli::output::cell;
-use crate::cli::photo;
-use crate::client::NodeUrl;
-use crate::sheet::{self, Cell, Encoding, Encodings, SheetError, cell_name};
-use crate::store::{Direction, GateId, Purpose, Right, ZoneId, appearance, write_secret};
 
-const UNIT: &str = include_str!("../../../deploy/menshen-gate.service");
+const UNIT: &str = include_str!("../../../../deploy/menshen-gate.service");
 const COLUMNS: [&str; 11] = [
     "id",
     "zone",
@@ -69,7 +72,7 @@ fn heading(cell: &Cell) -> Option<String> {
 
 /// Every mistake is found before any gate is added.
 fn plan(bytes: &[u8], encodings: Encodings, zones: &Value) -> Result<Vec<Planned>> {
-    let table = sheet::read(bytes, None, encodings, |cells| {
+    let table = menshen_spreadsheet::read(bytes, None, encodings, |cells| {
         cells.iter().any(|it| heading(it).as_deref() == Some("id"))
     })
     .map_err(|error| match error {
@@ -231,15 +234,15 @@ pub fn run(node: &AdminClient, args: Args) -> Result<()> {
     })?;
     args.ca
         .as_deref()
-        .map(|ca| crate::net::tls::roots(Some(ca)))
+        .map(|ca| menshen_net::tls::roots(Some(ca)))
         .transpose()?;
     let encodings = Encodings {
         named: args.encoding,
-        usual: crate::cli::campuses::usual_encoding(node, None)?,
+        usual: crate::cli::doors::campuses::usual_encoding(node, None)?,
     };
     let (planned, known) = (
         plan(
-            &photo::read(&args.file)?,
+            &photo_file::read(&args.file)?,
             encodings,
             &node.get("zones")?["zones"],
         )?,
@@ -270,7 +273,7 @@ pub fn run(node: &AdminClient, args: Args) -> Result<()> {
         let (_, gate) = node.send_json(Method::POST, "gates", &settings)?;
         if let Err(error) = write_secret(&folder.join("gate.token"), &cell(&gate["token"])) {
             node.call(Method::DELETE, &path(&id), &[])?;
-            return Err(error.into());
+            return Err(error).with_context(|| format!("cannot write {folder:?}"));
         }
         added.push(id);
     }

@@ -1,19 +1,18 @@
 //! Downloads the default model files. A file takes its name only once its hash is right.
 
 use std::fmt::Write as _;
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read};
+use std::fs::{File, OpenOptions};
+use std::io::Read;
 use std::path::Path;
-use std::thread;
 use std::time::Duration;
+use std::{fs, io, thread};
 
 use anyhow::{Context, Result, anyhow, bail};
 use http::StatusCode;
 use http::header::{CONTENT_RANGE, RANGE};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use menshen_recognition::manifest::{DEFAULT_FILES, ModelFile};
 use ureq::Agent;
-
-use crate::decide::manifest::{DEFAULT_FILES, ModelFile};
 
 /// For each of resolving, connecting and answering. Short, so that a machine with no way out is
 /// told so while its operator is still watching.
@@ -98,7 +97,7 @@ pub fn pull(dir: &Path, mirror: Option<&str>) -> Result<()> {
 /// It follows `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`, and trusts what the system does.
 fn agent() -> Agent {
     Agent::config_builder()
-        .tls_config(crate::net::tls::system_trust())
+        .tls_config(menshen_net::tls::system_trust())
         .http_status_as_error(false)
         .timeout_resolve(Some(STEP_TIMEOUT))
         .timeout_connect(Some(STEP_TIMEOUT))

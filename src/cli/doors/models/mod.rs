@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use menshen_recognition::manifest::{DEFAULT_FILES, ModelFile, SFACE};
 use proxy_config::{Config, Recognition};
 use serde_json::json;
 
-use super::output::{print_line, shell_word};
-use crate::decide::manifest::{DEFAULT_FILES, ModelFile, SFACE};
+use crate::cli::output::{print_line, shell_word};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const DOWNLOAD_EVERY: Duration = Duration::from_secs(600);

@@ -1,17 +1,18 @@
 //! `menshen people add` and `photos`.
 
+use menshen_gate_client::photo_file;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use http::Method;
 use indicatif::ProgressBar;
+use menshen_access::PersonId;
+use menshen_text::appearance;
 use serde_json::{Value, json};
 
 use super::{Details, path};
 use crate::cli::admin_client::{AdminClient, Refused};
 use crate::cli::output::{cell, printable};
-use crate::cli::photo;
-use crate::store::{PersonId, appearance};
 
 #[derive(clap::Args)]
 pub struct Add {
@@ -49,7 +50,7 @@ pub struct Replace {
 
 pub fn add(node: &AdminClient, add: Add) -> Result<()> {
     let (id, path) = (&add.id, path(&add.id));
-    add.photos.iter().try_for_each(|path| photo::check(path))?;
+    add.photos.iter().try_for_each(|path| photo_file::check(path))?;
     let known = match node.get(&path) {
         Err(error) if refusal(&error).is_some_and(|refused| refused.status == 404) => Value::Null,
         other => other?,
@@ -96,7 +97,7 @@ pub fn replace(
         photos,
     }: Replace,
 ) -> Result<()> {
-    photos.iter().try_for_each(|path| photo::check(path))?;
+    photos.iter().try_for_each(|path| photo_file::check(path))?;
     let mut person = match none {
         true => {
             node.call(Method::DELETE, &format!("{}/photos", path(&id)), &[])?
@@ -132,7 +133,7 @@ pub fn enrol(
     let mut method = if replace { Method::PUT } else { Method::POST };
     let progress = ProgressBar::new(photos.len() as u64);
     for photo in photos {
-        match node.call(method.clone(), &upload, &photo::read(photo)?) {
+        match node.call(method.clone(), &upload, &photo_file::read(photo)?) {
             Ok((_, enrolled)) => (*person, method) = (enrolled, Method::POST),
             Err(error) if is_about_the_photo(&error) => {
                 refused.push(format!("{photo:?} was refused: {error}"));

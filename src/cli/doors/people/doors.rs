@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use http::Method;
+use menshen_access::{Card, Direction, GateId, Moment, PersonId, ZoneId};
 use qrcode::QrCode;
 use qrcode::render::unicode::Dense1x2;
 use serde::Serialize;
@@ -14,7 +15,6 @@ use super::path;
 use crate::cli::admin_client::{AdminClient, query};
 use crate::cli::files::Draft;
 use crate::cli::output::cell;
-use crate::store::{Card, Direction, GateId, Moment, PersonId, ZoneId};
 
 #[derive(clap::Args, Serialize)]
 pub struct Check {

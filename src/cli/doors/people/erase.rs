@@ -1,15 +1,16 @@
 //! `menshen people erase`.
 
-use std::io::{self, IsTerminal};
+use std::io;
+use std::io::IsTerminal;
 
 use anyhow::{Result, bail};
 use http::Method;
+use menshen_access::PersonId;
 use serde_json::Value;
 
 use super::path;
 use crate::cli::admin_client::AdminClient;
 use crate::cli::output::{cell, warn};
-use crate::store::PersonId;
 
 #[derive(clap::Args)]
 pub struct Erase {

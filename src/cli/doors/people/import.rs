@@ -1,27 +1,28 @@
 //! `menshen people import`: the roster goes to the node whole, and then each person's photos.
 
+use menshen_gate_client::photo_file;
 use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use http::Method;
 use indicatif::{ProgressBar, ProgressStyle};
+use menshen_access::{CampusId, PersonId};
+use menshen_people::roster::{Outcome, Report};
+use menshen_spreadsheet::{Encoding, Encodings};
+use menshen_text::dates::DateOrder;
+use menshen_text::tidy;
 use serde::Serialize;
 use serde_json::json;
 
 use super::add::{is_about_the_photo, refusal};
-use super::album::Album;
 use super::matching::Matcher;
 use super::path;
+use super::photo_source::Album;
 use super::summary::{count, held, summary};
 use crate::cli::admin_client::{AdminClient, query};
-use crate::cli::campuses::usual_encoding;
+use crate::cli::doors::campuses::usual_encoding;
 use crate::cli::output::printable;
-use crate::cli::photo;
-use crate::dates::DateOrder;
-use crate::people::roster::{Outcome, Report};
-use crate::sheet::{Encoding, Encodings};
-use crate::store::{CampusId, PersonId, tidy};
 
 #[derive(clap::Args)]
 pub struct Import {
@@ -100,7 +101,7 @@ pub fn run(node: &AdminClient, args: Import) -> Result<()> {
         "{:?} is a zip; name the roster first, and the zip with --photos",
         args.roster
     );
-    let roster = photo::read(&args.roster)?;
+    let roster = photo_file::read(&args.roster)?;
     let album = args.photos.as_deref().map(|photos| {
         let named = args.photos_encoding.or(args.encoding);
         let usual = named.map_or_else(

@@ -1,28 +1,27 @@
 //! `menshen people`.
 
 mod add;
-mod album;
 mod doors;
 mod erase;
 mod import;
 mod matching;
+mod photo_source;
 mod summary;
 
 use std::path::PathBuf;
 
+pub use add::enrol;
 use anyhow::ensure;
 use http::Method;
+use menshen_access::{CampusId, Card, GroupId, Moment, PersonId, RuleId, Status};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub use add::enrol;
-
-use super::admin_client::{AdminClient, Target, query, segment};
-use super::dating::Dating;
-use super::files::sheet_format;
-use super::output::cell;
-use super::setting::{List, OrNone, describe};
-use crate::store::{CampusId, Card, GroupId, Moment, PersonId, RuleId, Status};
+use super::effective_dates::Dating;
+use super::setting_flags::{List, OrNone, describe};
+use crate::cli::admin_client::{AdminClient, Target, query, segment};
+use crate::cli::files::sheet_format;
+use crate::cli::output::cell;
 
 /// What fits a table.
 const MAIN: [&str; 8] = [

@@ -1,16 +1,16 @@
 //! A folder or a zip of photos. A zip is read where it is, and nothing of it is ever written out.
 
+use menshen_gate_client::photo_file;
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use menshen_spreadsheet::Encodings;
+use menshen_text::tidy;
 use walkdir::WalkDir;
 use zip::ZipArchive;
 
-use crate::cli::photo;
-use crate::sheet::Encodings;
-use crate::store::tidy;
 
 const MAX_FILES: usize = 500_000;
 const MAX_DEPTH: usize = 32;
@@ -96,14 +96,14 @@ impl Album {
 
     pub fn read(&mut self, photo: usize) -> Result<Vec<u8>> {
         match &mut self.source {
-            Source::Folder(files) => photo::read(&files[photo]),
+            Source::Folder(files) => photo_file::read(&files[photo]),
             Source::Zip(zip, places) => {
                 let (entry, mut bytes) = (zip.by_index(places[photo])?, Vec::new());
                 let declared = entry.size();
                 ensure!(
-                    declared <= photo::MAX_BYTES,
+                    declared <= photo_file::MAX_BYTES,
                     "it has over {} bytes",
-                    photo::MAX_BYTES
+                    photo_file::MAX_BYTES
                 );
                 entry.take(declared + 1).read_to_end(&mut bytes)?;
                 ensure!(

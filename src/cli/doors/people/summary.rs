@@ -1,8 +1,9 @@
 //! An import's report, for people to read.
 
+use menshen_access::PersonId;
+use menshen_people::roster::{Effect, Outcome, Report, RowReport};
+
 use super::import::Photos;
-use crate::people::roster::{Effect, Outcome, Report, RowReport};
-use crate::store::PersonId;
 
 /// Of a list that may be long, the text names this many.
 const NAMED: usize = 10;

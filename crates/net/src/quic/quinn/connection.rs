@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use menshen_exchange::Timer;
 use quinn_proto::{
     ConnectionError, ConnectionEvent, ConnectionHandle, Dir, Event, StreamEvent, StreamId,
     Transmit, VarInt,
@@ -15,7 +16,6 @@ use quinn_proto::{
 
 use super::endpoint::Endpoint;
 use super::path::ProvenPath;
-use crate::exchange::Timer;
 
 /// Bytes that a connection sends before others have their turn.
 const TURN: usize = 256 << 10;

@@ -11,17 +11,17 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use futures_util::task::AtomicWaker;
+use menshen_metrics::Counter;
+use menshen_runtime::panic_guard::vital;
 use quinn_proto::{
     ConnectionHandle, DatagramEvent, EcnCodepoint, EndpointConfig, Incoming, ServerConfig, Transmit,
 };
 use quinn_udp::RecvMeta;
 use tokio::task::spawn_local;
 
-use super::peer::Peer;
+use super::connection::Peer;
 use super::socket::Socket;
-use crate::net::quic::HANDSHAKES_BEFORE_RETRY;
-use crate::telemetry::Counter;
-use crate::vital::vital;
+use crate::quic::HANDSHAKES_BEFORE_RETRY;
 
 /// Reads in one call, each of which may hold 64 KiB of one sender's packets.
 const BATCH: usize = 16;

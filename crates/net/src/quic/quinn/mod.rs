@@ -2,10 +2,10 @@
 //! ourselves. The quinn crate's own driver is made for many threads: it passes every packet through
 //! a channel and every call through a lock, and sends ten packets in a call where the kernel takes 45.
 
+mod connection;
 mod endpoint;
 mod jitter;
 mod path;
-mod peer;
 mod socket;
 mod streams;
 
@@ -18,8 +18,10 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use futures_util::StreamExt;
-use futures_util::stream::{self, LocalBoxStream};
+use futures_util::stream::LocalBoxStream;
+use futures_util::{StreamExt, stream};
+use menshen_exchange::Failure;
+use menshen_metrics::{MIGRATIONS, RETRIES};
 use proxy_config::{Congestion, Uplink};
 use quinn_proto::congestion::{BbrConfig, CubicConfig};
 use quinn_proto::crypto::rustls::{QuicClientConfig, QuicServerConfig};
@@ -28,15 +30,13 @@ use quinn_proto::{
     ServerConfig, TransportConfig, VarInt,
 };
 
+use self::connection::{Peer, Wait};
 use self::endpoint::{Door, Endpoint, Listening};
-use self::peer::{Peer, Wait};
 use self::socket::Socket;
 use self::streams::{Owner, adapt, halves};
 use super::{Connection, ONE_WAY_STREAMS, Rx, SEND_BUFFER, STREAM_WINDOW, Settings, Tx};
-use crate::exchange::Failure;
-use crate::net::steering::{ID_LENGTH, Seat};
-use crate::net::uplink;
-use crate::telemetry::{MIGRATIONS, RETRIES};
+use crate::steering::{ID_LENGTH, Seat};
+use crate::uplink;
 
 /// First packets that may wait for a worker, and the bytes that may follow them meanwhile.
 const WAITING_CLIENTS: usize = 4096;

@@ -1,14 +1,15 @@
 //! A UDP socket that receives and sends many packets in one call.
 
-use std::io::{self, IoSliceMut};
+use std::io;
+use std::io::IoSliceMut;
 use std::net::UdpSocket;
 use std::task::{Context, Poll, ready};
 
+use menshen_runtime::platform;
 use quinn_udp::{EcnCodepoint, RecvMeta, Transmit, UdpSocketState};
 use tokio::io::Interest;
 
-use crate::net::mark::traffic_class;
-use crate::platform;
+use crate::dscp::traffic_class;
 
 /// The most that one UDP datagram, and so one offloaded batch, may hold.
 pub const LARGEST_BATCH: usize = 65_507;

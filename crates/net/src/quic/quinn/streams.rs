@@ -6,17 +6,17 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
-use futures_util::stream::{self, LocalBoxStream};
+use futures_util::stream::LocalBoxStream;
+use futures_util::{StreamExt, stream};
+use menshen_exchange::{ClientCertificate, Closed, LinkSample};
 use quinn_proto::{Dir, FinishError, ReadError, StreamId, VarInt, WriteError};
 use rustls::pki_types::CertificateDer;
 
+use super::connection::{Peer, Wait};
 use super::jitter;
-use super::peer::{Peer, Wait};
-use crate::exchange::{ClientCertificate, Closed, LinkSample};
-use crate::net::quic::{Broken, Connection, Handle, RecvHalf, Rx, SendHalf, Tx};
-use crate::net::tls;
+use crate::quic::{Broken, Connection, Handle, RecvHalf, Rx, SendHalf, Tx};
+use crate::tls;
 
 /// Dropping it closes the connection.
 pub struct Owner(pub Rc<Peer>);

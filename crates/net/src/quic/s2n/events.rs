@@ -4,14 +4,14 @@
 use std::collections::HashMap;
 use std::task::Waker;
 
+use menshen_exchange::{ClientCertificate, LinkSample};
+use menshen_metrics::{Counter, MIGRATIONS, MIGRATIONS_REFUSED, Metrics};
 use s2n_quic::provider::event::events::{
-    self, DatagramDropReason, Frame, MigrationDenyReason, PathChallengeStatus,
+    DatagramDropReason, Frame, MigrationDenyReason, PathChallengeStatus,
 };
-use s2n_quic::provider::event::{ConnectionInfo, ConnectionMeta, Subscriber};
+use s2n_quic::provider::event::{ConnectionInfo, ConnectionMeta, Subscriber, events};
 
-use crate::exchange::{ClientCertificate, LinkSample};
-use crate::net::tls;
-use crate::telemetry::{Counter, MIGRATIONS, MIGRATIONS_REFUSED, Metrics};
+use crate::tls;
 
 /// A connection has five path slots for life. Asking the client to reconnect at the fourth leaves
 /// one for the streams that are still running.

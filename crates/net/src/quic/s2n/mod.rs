@@ -12,19 +12,19 @@ use anyhow::{Result, anyhow};
 use aws_lc_rs::hmac;
 use futures_util::StreamExt;
 use futures_util::stream::LocalBoxStream;
+use menshen_metrics::{Counter, RETRIES};
 use proxy_config::Congestion;
 use s2n_quic::Server;
 use s2n_quic::provider::congestion_controller::Bbr;
-use s2n_quic::provider::connection_id::{self, ConnectionInfo, LocalId};
+use s2n_quic::provider::connection_id::{ConnectionInfo, LocalId};
 use s2n_quic::provider::endpoint_limits::{ConnectionAttempt, Limiter, Outcome};
-use s2n_quic::provider::{io, limits, stateless_reset_token, tls};
+use s2n_quic::provider::{connection_id, io, limits, stateless_reset_token, tls};
 use s2n_quic_core::stateless_reset::Token;
 
 use super::{
     Connection, HANDSHAKES_BEFORE_RETRY, ONE_WAY_STREAMS, SEND_BUFFER, STREAM_WINDOW, Settings,
 };
-use crate::net::steering::{ID_LENGTH, Seat};
-use crate::telemetry::{Counter, RETRIES};
+use crate::steering::{ID_LENGTH, Seat};
 
 /// The packet queues between the socket and the endpoint, in each direction.
 const QUEUE: usize = 2 << 20;

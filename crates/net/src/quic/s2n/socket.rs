@@ -9,8 +9,10 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::Fuse;
-use s2n_quic::provider::io::{self, Provider};
-use s2n_quic_core::endpoint::{self, CloseError, Endpoint};
+use s2n_quic::provider::io;
+use s2n_quic::provider::io::Provider;
+use s2n_quic_core::endpoint;
+use s2n_quic_core::endpoint::{CloseError, Endpoint};
 use s2n_quic_core::inet::{ExplicitCongestionNotification, SocketAddress};
 use s2n_quic_core::io::{rx, tx};
 use s2n_quic_core::path::mtu;

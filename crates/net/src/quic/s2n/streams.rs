@@ -7,14 +7,15 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
-use futures_util::stream::{self, StreamExt};
+use futures_util::stream;
+use futures_util::stream::StreamExt;
 use futures_util::task::AtomicWaker;
+use menshen_exchange::{ClientCertificate, Closed, LinkSample};
 use s2n_quic::application;
 use s2n_quic::stream::{Error, ReceiveStream, SendStream};
 
 use super::events::Watchers;
-use crate::exchange::{ClientCertificate, Closed, LinkSample};
-use crate::net::quic::{Broken, Connection, Handle, RecvHalf, Rx, SendHalf, Tx};
+use crate::quic::{Broken, Connection, Handle, RecvHalf, Rx, SendHalf, Tx};
 
 /// `None` if the connection has closed already.
 pub(super) fn adapt(mut connection: s2n_quic::Connection) -> Option<Connection> {

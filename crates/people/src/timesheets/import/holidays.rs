@@ -3,10 +3,10 @@
 use std::fmt;
 
 use jiff::civil::Date;
+use menshen_access::{Calendar, Holiday, Workday};
+use menshen_spreadsheet::Cell;
 
 use super::{FROM, Fault, Reading, Row, TO, column, day, icalendar, is_one_of};
-use crate::sheet::Cell;
-use crate::store::{Calendar, Holiday, Workday};
 
 pub(super) const MAX_ROWS: usize = 2000;
 const TYPE: &str = "type kind daytype 类型 安排";
@@ -47,7 +47,7 @@ impl Entry {
             )));
         }
         Ok(match label.iter().any(says_work) {
-            true => crate::attendance::each_day(&(first..=last))
+            true => menshen_attendance::each_day(&(first..=last))
                 .map(|date| Self::Workday(Workday { date, like: 0 }))
                 .collect(),
             false => vec![Self::Holiday(Holiday { first, last })],

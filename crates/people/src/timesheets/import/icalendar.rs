@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 
 use icalendar::parser::{Component, read_calendar_simple, unfold};
 use jiff::civil::{Date, Weekday};
+use menshen_attendance::add_days;
 
 use super::holidays::{Entry, MAX_ROWS};
 use super::{Fault, Outcome, Row};
-use crate::attendance::add_days;
 
 /// The parser recurses.
 const MAX_DEPTH: usize = 8;

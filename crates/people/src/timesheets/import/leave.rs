@@ -1,12 +1,12 @@
 //! A list of leave, a row for each absence.
 
 use jiff::civil::Date;
+use menshen_attendance::{Edit, Half, LeaveOrder};
+use menshen_spreadsheet::Cell;
 
 use super::{
     Cells, FROM, Fault, Outcome, PersonRow, Reading, TO, column, day, id_column, is_one_of,
 };
-use crate::attendance::{Edit, Half, LeaveOrder};
-use crate::sheet::Cell;
 
 const TYPE: &str =
     "leavetype absencetype typeofleave type kind leave category 请假类型 假期类型 假别 类型 假別";

@@ -6,16 +6,17 @@ mod leave;
 mod rota;
 
 use jiff::civil::Date;
+use menshen_access::{Month, PersonId};
+use menshen_attendance::Edit;
+use menshen_spreadsheet::{Cell, Encodings, Line, SheetError, Table, cell_name};
+use menshen_text::dates::DateOrder;
+use menshen_text::{dates, tidy};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 pub use self::holidays::read_holidays;
 pub use self::leave::read_leave;
 pub use self::rota::read_rota;
-use super::Edit;
-use crate::dates::{self, DateOrder};
-use crate::sheet::{self, Cell, Encodings, Line, SheetError, Table, cell_name};
-use crate::store::{Month, PersonId, tidy};
 
 /// Headings are in lower case, with only their letters and digits.
 const FROM: &str = "from date day start startdate fromdate datefrom firstday begin begindate starttime leavedate holidaydate \
@@ -90,7 +91,7 @@ fn column(header: &[Cell], headings: &str) -> Option<usize> {
 }
 
 fn id_column(header: &[Cell]) -> Option<usize> {
-    column(header, crate::people::roster::ID_HEADINGS)
+    column(header, crate::roster::ID_HEADINGS)
 }
 
 impl Reading {
@@ -101,12 +102,12 @@ impl Reading {
         columns: &str,
         is_header: impl Fn(&[Cell]) -> bool,
     ) -> Result<Table, String> {
-        sheet::read(bytes, self.sheet.as_deref(), self.encodings, is_header).map_err(|error| {
-            match error {
+        menshen_spreadsheet::read(bytes, self.sheet.as_deref(), self.encodings, is_header).map_err(
+            |error| match error {
                 SheetError::NoHeader => format!("{error}; it needs {columns}"),
                 _ => error.to_string(),
-            }
-        })
+            },
+        )
     }
 
     fn rows<T>(
@@ -196,7 +197,7 @@ mod tests {
         RRULE:FREQ=YEARLY(;(COUNT|INTERVAL|BYMONTH|BYMONTHDAY|UNTIL|BYDAY)=-?[0-9]{0,4}(TH|é)?){0,3}";
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn any_row_is_refused_or_gives_a_bounded_range_of_days(cells in prop::collection::vec(CELL, 3), lines in prop::collection::vec(LINE, 0..4)) {

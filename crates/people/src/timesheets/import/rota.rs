@@ -1,11 +1,11 @@
 //! A rota: a row for each person and day, or a grid with a column for each day.
 
 use jiff::civil::Date;
+use menshen_access::{Names, RuleId};
+use menshen_attendance::{Edit, assignment_of};
+use menshen_spreadsheet::{Cell, cell_name};
 
 use super::{Cells, FROM, Fault, Outcome, PersonRow, Reading, TO, column, day, id_column};
-use crate::attendance::{Edit, assignment_of};
-use crate::sheet::{Cell, cell_name};
-use crate::store::{Names, RuleId};
 
 const SHIFT: &str = "shift shifts hours duty rota 班次 排班";
 

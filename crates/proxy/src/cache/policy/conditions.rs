@@ -7,9 +7,9 @@ use http::header::{
     CONTENT_RANGE, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE,
 };
 use http::{HeaderMap, HeaderValue};
+use menshen_exchange::headers::items;
 
 use super::date;
-use crate::exchange::fields::items;
 
 /// An entity tag without its mark of weakness.
 pub fn opaque(tag: &[u8]) -> &[u8] {
@@ -145,7 +145,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn any_range_that_is_served_lies_inside_the_body(spec in "[0-9]{0,22}-[0-9]{0,22}|[0-9,+ -]{0,6}", length in 0..500u64) {

@@ -209,7 +209,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn no_noise_before_it_hides_a_final_private(noise in "[a=,\" \\\\0-9]{0,12}") {

@@ -4,11 +4,11 @@ use std::time::{Duration, SystemTime};
 
 use http::header::{AGE, COOKIE, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE, VARY};
 use http::{HeaderMap, StatusCode};
+use menshen_exchange::headers::{has_type, items, lists};
 use proxy_config::CacheRules;
 
 use super::directives::seconds;
 use super::{Credentials, Directives, date};
-use crate::exchange::fields::{has_type, items, lists};
 
 /// With no stated lifetime, a response is fresh for a tenth of the time since it changed, up to this.
 const LONGEST_GUESS: Duration = Duration::from_secs(3600);
@@ -310,7 +310,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn time_never_makes_a_response_fresher_and_strictness_forbids_every_stale_use(

@@ -3,17 +3,16 @@
 pub mod conditions;
 mod credentials;
 mod directives;
-mod lifetime;
-mod selector;
-
-pub use credentials::Credentials;
-pub use directives::Directives;
-pub use lifetime::{Freshness, Lifetime, born_at};
-pub use selector::Selector;
+mod freshness;
+mod vary;
 
 use std::time::SystemTime;
 
+pub use credentials::Credentials;
+pub use directives::Directives;
+pub use freshness::{Freshness, Lifetime, born_at};
 use http::{HeaderMap, HeaderName};
+pub use vary::Selector;
 
 /// A field that holds one valid date.
 fn date(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {

@@ -2,9 +2,8 @@
 
 use http::header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONTENT_ENCODING, VARY};
 use http::{HeaderMap, HeaderName, HeaderValue};
+use menshen_exchange::headers::{introduces_client, items};
 use proxy_config::CacheRules;
-
-use crate::exchange::fields::{introduces_client, items};
 
 /// Each field that the response varies on, with the value that its request had.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]

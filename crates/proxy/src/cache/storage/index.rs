@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crossbeam_skiplist::SkipMap;
 
 use super::Target;
-use crate::proxy::cache::key::Key;
-use crate::proxy::cache::object::Head;
+use crate::cache::key::Key;
+use crate::cache::object::Head;
 
 /// A key's bytes, or a tag between two bytes that no key has; and the number of its listing.
 type Name = (Box<[u8]>, u64);

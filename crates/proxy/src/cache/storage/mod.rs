@@ -1,10 +1,10 @@
 //! Where responses are kept, for all workers: in memory, and behind that on disk.
 
 mod disk;
-mod fence;
 mod index;
 mod parts;
 mod purge;
+mod purge_epoch;
 
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -14,24 +14,25 @@ use std::time::{Duration, SystemTime};
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
+use menshen_exchange::Failure;
+use menshen_runtime::memory_budget::{Allowance, Share};
 use moka::ops::compute::Op;
 use moka::policy::EvictionPolicy;
 use proxy_config::{CacheRules, Config};
 use tokio::sync::mpsc;
 
 use self::disk::Disk;
-use self::fence::Fence;
-pub use self::fence::Stamp;
 use self::index::{Index, Listing};
 pub use self::parts::{Part, StoredBody};
 pub use self::purge::{Purge, PurgeOrder, Target};
+use self::purge_epoch::Fence;
+pub use self::purge_epoch::Stamp;
 use super::fill::Fill;
-use super::flights::Flights;
 use super::key::Key;
 use super::object::{BodyId, Content, Head, Object};
 use super::policy::Selector;
+use super::singleflight::Flights;
 use super::spill::SpillRoom;
-use crate::exchange::{Allowance, Failure, Share};
 
 /// Responses kept for one key, by `Vary`.
 const MAX_VARIANTS: usize = 32;
@@ -148,7 +149,7 @@ impl Storage {
         let is_wanted = settings.disk > 0 && config.caches();
         // It would miss, or has missed, removals, and would bring their objects back.
         if !is_wanted || self.handed_over.load(Ordering::SeqCst) {
-            disk::discard(&dir)?;
+            menshen_disk_cache::discard(&dir)?;
         }
         if is_wanted {
             let disk = Disk::start(dir, settings.disk, settings.memory / 16)?;

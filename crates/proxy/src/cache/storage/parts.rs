@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
+use menshen_exchange::{Body, Failure, Renditions};
 
-use super::fence::url_of;
+use super::purge_epoch::url_of;
 use super::{Address, Entry, Storage};
-use crate::exchange::{Body, Failure, Renditions};
-use crate::proxy::cache::fill::Fill;
-use crate::proxy::cache::flights::{Lead, Role};
-use crate::proxy::cache::key::Key;
-use crate::proxy::cache::object::{BodyId, Content};
+use crate::cache::fill::Fill;
+use crate::cache::key::Key;
+use crate::cache::object::{BodyId, Content};
+use crate::cache::singleflight::{Lead, Role};
 
 #[derive(Clone, Copy)]
 pub enum Part<'a> {

@@ -6,14 +6,13 @@ use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-
 use tokio::sync::mpsc;
 
 use super::Storage;
 use super::disk::Disk;
-use super::fence::url_of;
-use crate::proxy::cache::key::{Key, host_of, without_port};
-use crate::proxy::cache::object::{BodyId, Object};
+use super::purge_epoch::url_of;
+use crate::cache::key::{Key, host_of, without_port};
+use crate::cache::object::{BodyId, Object};
 
 /// What a browser escapes, besides all that is not ASCII, in a URL that it is given.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ');

@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::proxy::cache::key::{Key, host_of};
-use crate::proxy::cache::object::Head;
+use crate::cache::key::{Key, host_of};
+use crate::cache::object::Head;
 
 const FENCES: usize = 1 << 16;
 

@@ -7,9 +7,9 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use hyper::body::Incoming;
+use menshen_exchange::{Body, Failure};
 
-use super::wire::{Busy, State};
-use crate::exchange::{Body, Failure};
+use super::socket::{Busy, State};
 
 pub fn upload(incoming: Incoming, state: &Rc<State>) -> Body {
     state.uploading.set(!incoming.is_end_stream());

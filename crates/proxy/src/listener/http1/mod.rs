@@ -1,7 +1,7 @@
 //! Serves one HTTP/1.1 connection, and the WebSocket that it may become.
 
 mod bodies;
-mod wire;
+mod socket;
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -22,18 +22,20 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use menshen_exchange::headers::{items, lists};
+use menshen_exchange::{
+    Body, Caller, Dialect, Failure, Head, Link, Pace, Request, Response, Trail,
+};
+use menshen_net::tcp::{Control, Io};
+use menshen_net::tunnel;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use self::bodies::Download;
-use self::wire::{Busy, Phase, State, Wire};
+use self::socket::{Busy, Phase, State, Wire};
 use super::Listener;
-use super::answer::deliver;
-use crate::exchange::fields::{items, lists};
-use crate::exchange::{Body, Caller, Dialect, Failure, Head, Link, Pace, Request, Response, Trail};
-use crate::net::tcp::{Control, Io};
-use crate::net::tunnel;
+use super::respond::deliver;
 
 /// hyper's read and write buffers each stop growing here.
 const BUFFER: usize = 256 << 10;
@@ -136,7 +138,7 @@ async fn head_timed_out(listener: &Listener) -> Vec<u8> {
     let refusal = refuse(&Failure::HeadTimeout(listener.limits.head_timeout));
     let (head, body) = listener.complete(refusal, false).into_parts();
     let body = body.collect().await.unwrap_or_default().to_bytes();
-    [&wire::encode_head(&Head::from_parts(head, ()))[..], &body].concat()
+    [&socket::encode_head(&Head::from_parts(head, ()))[..], &body].concat()
 }
 
 /// After these failures the next request's first byte is in doubt, so the connection closes.

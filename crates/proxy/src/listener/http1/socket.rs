@@ -2,20 +2,21 @@
 //! timers, interim replies, and noticing a `Content-Length` that hyper discards.
 
 use std::cell::{Cell, RefCell};
-use std::io::{self, IoSlice};
+use std::io;
+use std::io::IoSlice;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
+use menshen_exchange::{Head, Throughput, Timer};
+use menshen_net::tcp::Io;
 use proxy_config::Limits;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
-use crate::exchange::{Head, Throughput, Timer};
-use crate::net::tcp::Io;
-use crate::proxy::listener::GRACE;
+use crate::listener::GRACE;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Phase {
@@ -298,7 +299,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn a_length_is_found_only_as_a_field_of_the_head(step in 1..30usize) {

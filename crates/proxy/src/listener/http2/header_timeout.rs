@@ -1,16 +1,17 @@
 //! Ends a connection whose client dribbles a request head. h2 shows a request only once its head
 //! is whole, so this follows the frame headers underneath it (RFC 9113 §4.1).
 
-use std::io::{self, IoSlice};
+use std::io;
+use std::io::IoSlice;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use menshen_exchange::Timer;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
-use super::batch::Batch;
-use crate::exchange::Timer;
+use super::write_batch::Batch;
 
 const PREFACE_LENGTH: usize = 24;
 const HEADERS: u8 = 0x1;
@@ -140,7 +141,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn a_head_is_open_from_its_first_frame_to_the_end_of_its_last(

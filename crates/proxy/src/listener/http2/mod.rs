@@ -1,8 +1,8 @@
 //! Serves one HTTP/2 connection. It uses h2, the crate under hyper, directly: hyper's server can
 //! neither send interim replies nor say that one stream's write is blocked.
 
-mod batch;
-mod head_watch;
+mod header_timeout;
+mod write_batch;
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -14,16 +14,17 @@ use h2::ext::Protocol;
 use h2::server::{Builder, SendResponse};
 use h2::{Reason, RecvStream};
 use http::{Method, StatusCode};
+use menshen_exchange::{Caller, Closed, Cut, Failure, Head, Link, Throughput};
+use menshen_net::http2;
+use menshen_net::http2::{SEND_BUFFER, Sender};
+use menshen_net::tcp::Io;
 use tokio::time::timeout;
 
-use self::batch::Batch;
-use self::head_watch::HeadWatch;
+use self::header_timeout::HeadWatch;
+use self::write_batch::Batch;
 use super::Listener;
-use super::answer::{Responder, begin, well_formed};
+use super::respond::{Responder, begin, well_formed};
 use super::session::{OpenStream, Session, Turn};
-use crate::exchange::{Caller, Closed, Cut, Failure, Head, Link, Throughput};
-use crate::net::http2::{self, SEND_BUFFER, Sender};
-use crate::net::tcp::Io;
 
 /// Unread bytes that a client may have with us on one stream.
 const STREAM_WINDOW: u32 = 1 << 20;

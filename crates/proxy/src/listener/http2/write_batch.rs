@@ -2,15 +2,15 @@
 //! that the responses of one turn share a TLS record and a system call.
 
 use std::cell::RefCell;
-use std::io::{self, IoSlice};
+use std::io;
+use std::io::IoSlice;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
+use menshen_net::tcp::Io;
 use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-
-use crate::net::tcp::Io;
 
 /// A write of this size is worth a record of its own, and is not copied.
 const LARGE: usize = 4 << 10;

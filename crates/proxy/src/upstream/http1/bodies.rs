@@ -9,12 +9,12 @@ use bytes::{Buf, Bytes};
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, COOKIE, HOST, TE, TRAILER};
 use http::{HeaderMap, HeaderName};
 use http_body::{Body as HttpBody, Frame, SizeHint};
+use menshen_exchange::headers::{is_connection_specific, items};
+use menshen_exchange::{Body, Closed, Failure, Flushed, Sink};
 
 use super::Wire;
 use super::framing::{BadChunk, Framing};
 use super::head::put_field;
-use crate::exchange::fields::{is_connection_specific, items};
-use crate::exchange::{Body, Closed, Failure, Flushed, Sink};
 
 /// A request on its way out.
 pub struct Outbound {

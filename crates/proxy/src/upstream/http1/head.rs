@@ -5,11 +5,11 @@ use std::mem::MaybeUninit;
 use bytes::{Buf, Bytes};
 use http::header::{CONNECTION, CONTENT_LENGTH, TE, TRANSFER_ENCODING};
 use http::{HeaderMap, Method, StatusCode, Uri, Version};
+use menshen_exchange::headers::{items, lists};
+use menshen_exchange::{Failure, Head, headers};
 
 use super::framing::{Framing, field_map};
 use super::{HEAD_FIELDS, HEAD_SIZE};
-use crate::exchange::fields::{self, items, lists};
-use crate::exchange::{Failure, Head};
 
 const NOT_HTTP: Failure = Failure::OriginMalformed("its head is not HTTP/1.1");
 /// The fields that later stages add to a response.
@@ -147,7 +147,7 @@ pub fn framing(head: &mut Head, method: &Method) -> Result<(Framing, bool), Fail
     };
     // An origin that sends both is not one whose next response we can find.
     persists &= !(is_chunked && headers.remove(CONTENT_LENGTH).is_some());
-    let length = fields::content_length(headers)
+    let length = headers::content_length(headers)
         .map_err(|_| Failure::OriginMalformed("its length is invalid"))?;
     Ok(match length {
         _ if bodiless => (Framing::Length(0), persists),
@@ -239,7 +239,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn a_head_is_the_same_however_it_arrives(end in "\r?\n", value in "[!-~]{0,9}", step in 1..60usize) {

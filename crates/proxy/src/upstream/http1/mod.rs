@@ -18,18 +18,18 @@ use bytes::Bytes;
 use http::header::{SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY};
 use http::{HeaderMap, StatusCode};
 use http_body::Body as _;
+use menshen_exchange::{Closed, Failure, Head, Link, Response, Sink, Throughput};
+use menshen_net::read_buffer::Inflow;
+use menshen_net::tcp::Io;
+use menshen_net::{tcp, tunnel};
+use menshen_runtime::platform::{TcpInfo, tcp_info};
 use tokio::io::AsyncWrite;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::bodies::{Inbound, Outbound};
 use self::head::HeadReader;
 use super::Outgoing;
-use super::places::Place;
-use crate::exchange::{Closed, Failure, Head, Link, Response, Sink, Throughput};
-use crate::net::inflow::Inflow;
-use crate::net::tcp::{self, Io};
-use crate::net::tunnel;
-use crate::platform::{TcpInfo, tcp_info};
+use super::connection_limit::Place;
 
 /// Limits on an origin's response head, on every protocol.
 pub const HEAD_SIZE: usize = 64 << 10;

@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering;
 
 use http::HeaderValue;
 use http::header::{HOST, USER_AGENT};
+use menshen_exchange::{Caller, Failure, Fetch, Request};
+use menshen_metrics::{Metrics, ORIGIN_HEALTHY};
 use proxy_config::{HealthCheck, Limits};
 use tokio::time::{sleep, timeout};
 
-use crate::exchange::{Caller, Failure, Fetch, Request};
-use crate::proxy::upstream::{Target, Upstream};
-use crate::telemetry::{Metrics, ORIGIN_HEALTHY};
+use crate::upstream::{Target, Upstream};
 
 /// A longer answer is left unread, which costs its connection.
 const READ_BODY: usize = 64 << 10;

@@ -1,10 +1,10 @@
 //! The thread that resolves origins' names, probes the uplinks and checks origins' health. It is
 //! none of the workers, so that their load is not taken for an origin's silence.
 
-mod choice;
+mod dns;
 mod health;
-mod links;
-mod names;
+mod uplink_choice;
+mod uplink_probe;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -13,13 +13,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use menshen_metrics::Metrics;
 use proxy_config::{Limits, Origin, Uplink};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 pub use self::health::Checkup;
-pub use self::links::FAILOVER;
-use crate::telemetry::Metrics;
+pub use self::uplink_probe::FAILOVER;
 
 const QUEUE: usize = 1024;
 
@@ -96,7 +96,7 @@ type Job = Box<dyn FnOnce(&Post) -> LocalBoxFuture<'static, ()> + Send>;
 /// What the thread's tasks share.
 #[derive(Clone)]
 struct Post {
-    resolvers: names::Resolvers,
+    resolvers: dns::Resolvers,
     limits: Limits,
     metrics: Metrics,
 }
@@ -117,7 +117,7 @@ impl Lookout {
             };
             while let Some((job, over)) = queue.recv().await {
                 tokio::task::spawn_local(
-                    over.run_until_cancelled_owned(crate::vital::vital(job(&post))),
+                    over.run_until_cancelled_owned(menshen_runtime::panic_guard::vital(job(&post))),
                 );
             }
         };
@@ -142,10 +142,10 @@ impl Lookout {
             self.begin(duty, async move |post| {
                 let resolving = async {
                     if way.is_named() {
-                        names::keep_resolving(&way, &post.resolvers).await;
+                        dns::keep_resolving(&way, &post.resolvers).await;
                     }
                 };
-                tokio::join!(resolving, links::keep_probing(&way, &post.metrics));
+                tokio::join!(resolving, uplink_probe::keep_probing(&way, &post.metrics));
             });
         }
     }

@@ -151,7 +151,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn traffic_moves_between_working_links_at_most_once_in_a_hold(

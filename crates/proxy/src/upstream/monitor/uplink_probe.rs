@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
+use menshen_exchange::Failure;
+use menshen_metrics::{Metrics, UPLINK_IN_USE, UPLINK_LOSS, UPLINK_ROUND_TRIP, UPLINK_UP};
+use menshen_net::{happy_eyeballs, uplink};
 use proxy_config::Uplink;
 use socket2::SockRef;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Way;
-use super::choice::Choice;
-use crate::exchange::Failure;
-use crate::net::{race, uplink};
-use crate::telemetry::{Metrics, UPLINK_IN_USE, UPLINK_LOSS, UPLINK_ROUND_TRIP, UPLINK_UP};
+use super::uplink_choice::Choice;
 
 const EVERY: Duration = Duration::from_millis(300);
 /// A backup may be metered, so it is probed once in this many turns while it is not needed.
@@ -102,7 +102,7 @@ async fn probe(way: &Way, uplink: &Uplink, usual: Option<Duration>) -> Option<Op
     addresses.retain(|address| uplink::reaches(Some(uplink), *address));
     let [least, most] = PATIENCE;
     let raced = if addresses.len() > 1 {
-        race::HEAD_START
+        happy_eyeballs::HEAD_START
     } else {
         Duration::ZERO
     };
@@ -119,7 +119,12 @@ async fn probe(way: &Way, uplink: &Uplink, usual: Option<Duration>) -> Option<Op
         Ok(start.elapsed())
     };
     let addresses = (addresses.into_iter()).map(|ip| SocketAddr::new(ip, way.key.origin.port));
-    match timeout(patience, race::first_to_connect(addresses, connect)).await {
+    match timeout(
+        patience,
+        happy_eyeballs::first_to_connect(addresses, connect),
+    )
+    .await
+    {
         Ok(Err(Failure::Exhausted)) => None,
         outcome => Some(outcome.ok().and_then(Result::ok)),
     }

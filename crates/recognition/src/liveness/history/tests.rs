@@ -1,7 +1,8 @@
+use menshen_access::Reason::{ChallengeFailed, Matched, MoreFrames, Spoof, TooManyTries};
+use menshen_access::{Digest, ZoneId};
+
 use super::*;
-use crate::decide::testing::key;
-use crate::store::Reason::{ChallengeFailed, Matched, MoreFrames, Spoof, TooManyTries};
-use crate::store::{Digest, ZoneId};
+use crate::testing::key;
 
 /// One gate, and what its next attempt is like.
 struct Door {

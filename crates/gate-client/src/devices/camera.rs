@@ -1,19 +1,20 @@
 //! Where a gate's frames come from.
 
-use std::fs::{self, File};
-use std::io::{self, BufReader, Read};
+use std::fs::File;
+use std::io::{BufReader, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
+use menshen_net::tls::system_trust;
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{
     Buffers, ConnectionDetails, Connector, DefaultConnector, NextTimeout, Transport,
 };
 
-use super::{folder, jpegs};
-use crate::net::tls::system_trust;
+use super::{frame_folder, mjpeg};
 
 /// A camera that sends nothing for this long is dialled again.
 const SILENCE: Duration = Duration::from_secs(10);
@@ -65,7 +66,7 @@ impl Source {
     /// Until it ends, or `take` says false. That is given each frame, or why one was skipped.
     pub fn read(&self, deletes: bool, mut take: impl FnMut(Result<Vec<u8>>) -> bool) -> Result<()> {
         let input: Box<dyn Read> = match self {
-            Self::Folder(folder) => return folder::watch(folder, deletes, take),
+            Self::Folder(folder) => return frame_folder::watch(folder, deletes, take),
             Self::Stream(None) => Box::new(io::stdin()),
             Self::Stream(Some(path)) => Box::new(File::open(path)?),
             Self::Url(url) => {
@@ -82,7 +83,7 @@ impl Source {
             }
         };
         let mut input = BufReader::with_capacity(64 << 10, input);
-        while jpegs::next(&mut input)?.is_some_and(|frame| take(Ok(frame))) {}
+        while mjpeg::next(&mut input)?.is_some_and(|frame| take(Ok(frame))) {}
         Ok(())
     }
 }

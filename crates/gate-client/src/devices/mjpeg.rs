@@ -1,6 +1,7 @@
 //! Cuts the JPEGs out of a stream, whatever lies between them: nothing, or multipart heads.
 
-use std::io::{self, BufRead};
+use std::io;
+use std::io::BufRead;
 
 /// A larger frame is passed over.
 const MAX_FRAME: usize = 16 << 20;
@@ -76,7 +77,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(menshen_testing::seeded())]
 
         #[test]
         fn frames_come_out_whole_however_they_are_wrapped_and_read(parts: Vec<(Vec<u8>, Vec<u8>)>, between in "(\r\n--b\r\nContent-Type: image/jpeg\r\n\r\n)?", size in 1..64usize) {

@@ -6,9 +6,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-
-use crate::client::api::{Answer, Settings};
-use crate::net::tls::system_trust;
+use crate::api::{Answer, Settings};
+use menshen_net::tls::system_trust;
 
 /// A relay that has this in it is told every action. Any other is called only to open.
 const ACTION: &str = "{action}";

@@ -1,8 +1,6 @@
 //! The disk tier's thread. Writes wait behind reads, and are dropped if too many are waiting. When
 //! anything goes wrong the file is discarded: that frees a full disk, and can revive no purged object.
 
-mod db;
-
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,14 +9,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bytes::Bytes;
+pub use menshen_disk_cache::discard;
+use menshen_disk_cache::{Db, KeptHead, NewHead, Selection};
+use menshen_runtime::memory_budget::{Allowance, Share};
 use tokio::sync::{mpsc, oneshot};
 
-pub use self::db::discard;
-use self::db::{Db, KeptHead};
-use super::Purge;
-use crate::exchange::{Allowance, Share};
-use crate::proxy::cache::key::Key;
-use crate::proxy::cache::object::{BodyId, Content, Object};
+use super::{MAX_VARIANTS, Purge, Target};
+use crate::cache::key::Key;
+use crate::cache::object::{BodyId, Content, Object};
 
 /// The name of an object's own body among its parts.
 pub const BODY: &str = "body";
@@ -182,7 +180,7 @@ impl Keeper {
         match job {
             Job::Write(write, share) => self.writes.push_back((write, share)),
             Job::Heads(key, reply) => {
-                self.attempt(|db, _| db.heads(&key).map(|heads| drop(reply.send(heads))))
+                self.attempt(|db, _| db.heads(key.bytes()).map(|heads| drop(reply.send(heads))))
             }
             Job::Part(id, name, reply) => self.attempt(|db, writes| {
                 let waiting = writes.iter().find_map(|(write, _)| match write {
@@ -194,25 +192,25 @@ impl Keeper {
                 let _ = reply.send(if waiting.is_some() {
                     waiting
                 } else {
-                    db.part(id, &name)?
+                    db.part(id.0, &name)?
                 });
                 Ok(())
             }),
             Job::Forget(purge) => self.attempt(|db, writes| {
                 writes.retain(|(write, _)| !matches!(write, Write::Head(key, it) if purge.target.covers(key, it)));
-                db.purge(&purge).map(drop)
+                apply_purge(db, &purge).map(drop)
             }),
             Job::ForgetBody(id) => self.attempt(|db, writes| {
                 writes.retain(
                     |(write, _)| !matches!(write, Write::Head(_, object) if object.head.id == id),
                 );
-                db.forget_body(id)
+                db.forget_body(id.0)
             }),
             Job::Purge(purge, reply) => {
                 self.write_all();
                 let mut reached = Vec::new();
                 // An object may be lost to a power cut, but not a purge.
-                self.attempt(|db, _| db.purge(&purge).map(|ids| reached = ids).and_then(|()| db.sync()));
+                self.attempt(|db, _| apply_purge(db, &purge).map(|ids| reached = ids).and_then(|()| db.sync()));
                 let _ = reply.send(reached);
             }
             Job::Close(reply) => {
@@ -276,6 +274,29 @@ impl Keeper {
     }
 }
 
+fn put_head(db: &mut Db, key: &Key, object: &Object) -> Result<()> {
+    let head = NewHead {
+        id: object.head.id.0,
+        key: key.bytes(),
+        vary: &object.head.encode_selector(),
+        record: &object.record,
+        max_variants: MAX_VARIANTS,
+    };
+    db.put_head(head, object.head.tags())
+}
+
+fn apply_purge(db: &mut Db, purge: &Purge) -> Result<Vec<BodyId>> {
+    let selection = match &purge.target {
+        Target::Keys(start) => Selection::KeyPrefix(start),
+        Target::Tag(tag) => Selection::Tag(tag),
+    };
+    Ok(db
+        .purge(selection, purge.soft)?
+        .into_iter()
+        .map(BodyId)
+        .collect())
+}
+
 fn write_some(db: &mut Db, writes: &mut VecDeque<(Write, Share)>) -> Result<()> {
     db.transaction(|db| {
         let mut written = 0;
@@ -284,8 +305,8 @@ fn write_some(db: &mut Db, writes: &mut VecDeque<(Write, Share)>) -> Result<()> 
         {
             written += share.held() + 4096;
             match write {
-                Write::Head(key, object) => db.put_head(&key, &object)?,
-                Write::Part(id, name, bytes) => db.put_part(id, &name, &bytes)?,
+                Write::Head(key, object) => put_head(db, &key, &object)?,
+                Write::Part(id, name, bytes) => db.put_part(id.0, &name, &bytes)?,
             }
         }
         Ok(())

@@ -9,18 +9,17 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use menshen_access::{CODE_PREFIX, CredentialKind};
+use crate::Intent;
+use crate::api::{Answer, Error, Gate, Order, Request, Settings};
+use menshen_gate_protocol::wire::Part;
+use menshen_runtime::log::Throttle;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::frames::{Source, is_device};
-use super::readers;
-use super::relay::Relay;
-use crate::cli::output::print_line;
-use crate::client::Intent;
-use crate::client::api::{Answer, Error, Gate, Order, Request, Settings};
-use crate::client::wire::Part;
-use crate::store::{CODE_PREFIX, CredentialKind};
-use crate::telemetry::log::Throttle;
+use crate::devices::camera::{Source, is_device};
+use crate::devices::readers;
+use crate::devices::relay::Relay;
 
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 const LOOK_EVERY: Duration = Duration::from_millis(200);

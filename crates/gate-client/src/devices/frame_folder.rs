@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Result, anyhow};
 use notify::{RecursiveMode, Watcher};
 
-use crate::cli::photo;
+use crate::photo_file;
 
 const LOOK_EVERY: Duration = Duration::from_millis(40);
 /// A file that is older shows someone who has gone: a camera's backlog, or a share that is back.
@@ -101,7 +101,7 @@ pub fn watch(
                 Some(_) => Err(anyhow!(
                     "a frame was skipped, as its file is over 10 s old; if the camera has just written it, its clock is wrong"
                 )),
-                None => photo::read(&path),
+                None => photo_file::read(&path),
             };
             let deleted = if deletes { delete(&path) } else { Ok(()) };
             taken.insert(path, it);

@@ -1,8 +1,9 @@
 //! Reads the photos that a command is given.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
+use std::{fs, io};
 
 use anyhow::{Result, anyhow, ensure};
 

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io;
+use std::io::{BufReader, Read};
 use std::path::Path;
 
-use crate::client::api::Settings;
-use crate::store::CredentialKind;
+use menshen_access::CredentialKind;
+use crate::api::Settings;
 
 /// The most that a node takes. A longer line is noise.
 const MAX_LINE: usize = 4096;

@@ -1,0 +1,216 @@
+//! The final decision on someone who has been identified. The store loads the [`Facts`] inside the
+//! transaction that records the attempt, on a node and on an offline gate alike.
+
+use jiff::Timestamp;
+
+use crate::rules::{verdict, verdict_at_door};
+use crate::{Direction, Passage, Profile, Purpose, Reason, Timetable, Zone};
+
+/// What the rules need to know of one person and one zone.
+pub struct Facts {
+    pub person: Profile,
+    /// A visitor's host, unless they have been erased.
+    pub host: Option<Profile>,
+    pub zone: Zone,
+    /// The zone's schedules that apply to this person.
+    pub hours: Vec<Timetable>,
+    /// Of the times that will be asked about, those at which they had entered and not left.
+    pub inside_at: Vec<Timestamp>,
+}
+
+/// One attempt at a gate.
+pub struct AccessRequest {
+    pub purpose: Purpose,
+    /// The gate counts an `allow` as a punch.
+    pub counts_attendance: bool,
+    /// By the node's clock, so that a gate's wrong clock opens nothing.
+    pub now: Passage,
+    /// By the time before a clock jump, while the node's clock is in doubt.
+    pub by_other_clock: Option<Passage>,
+    /// By the gate's clock, which only attendance goes by.
+    pub at_capture: Passage,
+    /// The edge's copy is older than the zone allows.
+    pub is_stale: bool,
+    pub is_locked_down: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Authorization {
+    /// `Matched` admits.
+    pub reason: Reason,
+    /// The attempt counts as a punch.
+    pub attendance: bool,
+}
+
+impl Facts {
+    /// `Matched`, or the first rule that refuses.
+    pub fn verdict(&self, passage: &Passage) -> Reason {
+        let reason = verdict(&self.person, &self.zone, &self.hours, passage);
+        match (reason, passage.direction) {
+            (Reason::Matched, Some(Direction::Out)) => reason,
+            // Whoever was let in can get out, whatever has changed since.
+            (_, Some(Direction::Out)) if self.inside_at.contains(&passage.at.timestamp()) => {
+                verdict_at_door(&self.zone, &self.hours, passage)
+            }
+            (Reason::Matched, _) if self.person.visit.is_some() && !self.admits_host(passage) => {
+                Reason::NotInvited
+            }
+            _ => reason,
+        }
+    }
+
+    fn admits_host(&self, passage: &Passage) -> bool {
+        (self.host.as_ref()).is_some_and(|host| {
+            host.barred(&passage.at)
+                .or(self.zone.excludes(host))
+                .is_none()
+        })
+    }
+
+    /// For a punch that opens no door. Someone who clocks in while the door is closed to them was at
+    /// work all the same.
+    pub fn authorize_punch(&self, passage: &Passage) -> Authorization {
+        use Reason::{Holiday, Matched, OutsideSchedule, Passback};
+        let reason = self.verdict(passage);
+        Authorization {
+            reason,
+            attendance: matches!(reason, Matched | OutsideSchedule | Holiday | Passback),
+        }
+    }
+}
+
+/// While the clock is in doubt, whoever enters must be valid by both times, and whoever leaves by
+/// either. A lockdown keeps people out, and nobody in.
+pub fn authorize(facts: &Facts, request: &AccessRequest) -> Authorization {
+    let is_exit = request.now.direction == Some(Direction::Out);
+    let by_other_clock = request.by_other_clock.as_ref().map(|it| facts.verdict(it));
+    let reason = match (facts.verdict(&request.now), by_other_clock) {
+        (_, Some(Reason::Matched)) if is_exit => Reason::Matched,
+        (
+            Reason::Matched,
+            Some(why @ (Reason::Expired | Reason::NotYetValid | Reason::NotInvited)),
+        ) if !is_exit => why,
+        (reason, _) => reason,
+    };
+    let reason = match reason {
+        Reason::Matched if request.is_stale => Reason::Stale,
+        Reason::Matched if request.is_locked_down && !is_exit => Reason::Lockdown,
+        reason => reason,
+    };
+    let is_admitted = reason == Reason::Matched;
+    let attendance = match request.purpose {
+        Purpose::Attendance => is_admitted || facts.authorize_punch(&request.at_capture).attendance,
+        Purpose::Access => is_admitted && request.counts_attendance,
+        Purpose::Visitor => false,
+    };
+    Authorization { reason, attendance }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::tz::TimeZone;
+
+    use super::*;
+    use crate::{Calendar, Moment, PersonKey, Schedule, Status, Visit};
+
+    const NOON: &str = "2026-06-01T12:00:00Z";
+    const NEXT_YEAR: &str = "2027-06-01T12:00:00Z";
+
+    fn facts() -> Facts {
+        Facts {
+            person: Profile::new("ann".parse().unwrap(), "Ann".into()),
+            host: None,
+            zone: Zone::default(),
+            hours: vec![Timetable {
+                hours: Schedule::default().hours,
+                calendar: Calendar::default(),
+            }],
+            inside_at: Vec::new(),
+        }
+    }
+
+    fn passage(at: &str, direction: Direction) -> Passage {
+        Passage {
+            at: at
+                .parse::<Timestamp>()
+                .unwrap()
+                .to_zoned_datetime(TimeZone::UTC),
+            direction: Some(direction),
+            with_face: true,
+            with_card: false,
+            inside_until: None,
+        }
+    }
+
+    fn request(direction: Direction) -> AccessRequest {
+        AccessRequest {
+            purpose: Purpose::Access,
+            counts_attendance: true,
+            now: passage(NOON, direction),
+            by_other_clock: None,
+            at_capture: passage(NOON, direction),
+            is_stale: false,
+            is_locked_down: false,
+        }
+    }
+
+    #[test]
+    fn a_lockdown_refuses_entries_and_allows_exits() {
+        let outcome = |direction| {
+            let request = AccessRequest {
+                is_locked_down: true,
+                ..request(direction)
+            };
+            let Authorization { reason, attendance } = authorize(&facts(), &request);
+            (reason, attendance)
+        };
+        assert_eq!(outcome(Direction::In), (Reason::Lockdown, false));
+        assert_eq!(outcome(Direction::Out), (Reason::Matched, true));
+    }
+
+    #[test]
+    fn under_a_doubted_clock_an_entry_needs_both_times_and_an_exit_either() {
+        let mut facts = facts();
+        facts.person.valid_until = Some("2026-12-31".parse::<Moment>().unwrap());
+        let reason = |now, other, direction| {
+            let request = AccessRequest {
+                now: passage(now, direction),
+                by_other_clock: Some(passage(other, direction)),
+                ..request(direction)
+            };
+            authorize(&facts, &request).reason
+        };
+        for (now, other) in [(NOON, NEXT_YEAR), (NEXT_YEAR, NOON)] {
+            assert_eq!(reason(now, other, Direction::In), Reason::Expired);
+            assert_eq!(reason(now, other, Direction::Out), Reason::Matched);
+        }
+    }
+
+    #[test]
+    fn someone_who_is_blocked_while_inside_can_leave() {
+        let mut facts = facts();
+        facts.person.status = Status::Blocked;
+        let exit = request(Direction::Out);
+        assert_eq!(authorize(&facts, &exit).reason, Reason::Blocked);
+
+        facts.inside_at.push(NOON.parse().unwrap());
+        assert_eq!(authorize(&facts, &exit).reason, Reason::Matched);
+    }
+
+    #[test]
+    fn a_visitor_enters_only_while_their_host_may() {
+        let (mut facts, mut host) = (facts(), facts().person);
+        facts.person.visit = Some(Visit {
+            host: PersonKey([1; 16]),
+            zones: [facts.zone.id.clone()].into(),
+        });
+        let mut with_host = |host| {
+            facts.host = host;
+            authorize(&facts, &request(Direction::In)).reason
+        };
+        assert_eq!(with_host(Some(host.clone())), Reason::Matched);
+        assert_eq!(with_host(None), Reason::NotInvited);
+        host.status = Status::Suspended;
+        assert_eq!(with_host(Some(host)), Reason::NotInvited);
+    }
+}

@@ -1,0 +1,106 @@
+//! Gates and phones, and what an operator has ordered of their doors.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Direction, GateId, GateKey, Purpose, Region, Right, ZoneId};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Gate {
+    pub key: GateKey,
+    pub id: GateId,
+    pub zone: ZoneId,
+    pub rights: BTreeSet<Right>,
+    /// For an attempt that names none, as is `direction`.
+    pub purpose: Purpose,
+    pub direction: Option<Direction>,
+    /// An access `allow` here is also an attendance record.
+    pub counts_attendance: bool,
+    pub region: Option<Region>,
+    pub token_hash: Digest,
+    pub certificate: Option<Certified>,
+    pub added_at: Timestamp,
+    pub door: Door,
+    pub phone: Option<Phone>,
+}
+
+/// How often a door's code changes.
+const CODE_SECONDS: i64 = 30;
+
+/// How a phone's id starts, and no other gate's.
+pub const PHONE_PREFIX: &str = "phone-";
+
+/// Stands for a phone's id wherever that would outlast its holder.
+pub const ANY_PHONE: &str = "phone";
+
+/// What an operator has ordered.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Door {
+    pub lockdown: bool,
+    pub held_until: Option<Timestamp>,
+    /// A gate that hears of it within seconds opens once.
+    pub opened_at: Option<Timestamp>,
+    /// Whoever hears of a new value forgets the spoofs at this gate.
+    pub spoofs_cleared_at: Option<Timestamp>,
+    /// Of the latest order to open, hold, lock down or release. The gate names it when it has obeyed.
+    pub ordered_at: Option<Timestamp>,
+}
+
+/// A gate that is one person's, and can tell only whether a face is theirs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Phone {
+    pub holder: [u8; 16],
+    /// With none, and no door code, its punches are remote.
+    pub networks: Vec<ipnet::IpNet>,
+    pub needs_door_code: bool,
+}
+
+/// The client certificate that stands for a gate's token.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Certified {
+    pub fingerprint: Digest,
+    pub until: Timestamp,
+}
+
+impl Gate {
+    /// With the default settings.
+    pub fn new(key: GateKey, id: GateId, token_hash: Digest, added_at: Timestamp) -> Self {
+        Self {
+            key,
+            id,
+            zone: ZoneId::default(),
+            rights: BTreeSet::new(),
+            purpose: Purpose::Access,
+            direction: None,
+            counts_attendance: false,
+            region: None,
+            certificate: None,
+            door: Door::default(),
+            phone: None,
+            token_hash,
+            added_at,
+        }
+    }
+
+    /// What phones scan at the door now, and when the next comes. Every node that has the gate can check it.
+    pub fn door_code(&self, now: Timestamp) -> (String, Timestamp) {
+        let step = now.as_second().div_euclid(CODE_SECONDS);
+        let next = Timestamp::from_second((step + 1) * CODE_SECONDS).unwrap_or(now);
+        (self.code_of(step), next)
+    }
+
+    /// It allows for the time that taking a photo needs, and for a clock that is a little ahead.
+    pub fn takes_door_code(&self, code: &str, now: Timestamp) -> bool {
+        let step = now.as_second().div_euclid(CODE_SECONDS);
+        (step - 3..=step + 1).any(|step| self.code_of(step) == code)
+    }
+
+    fn code_of(&self, step: i64) -> String {
+        hex::encode(
+            &Digest::of([&b"door code"[..], &self.token_hash.0, &step.to_be_bytes()]).0[..12],
+        )
+    }
+}

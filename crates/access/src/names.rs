@@ -1,0 +1,182 @@
+//! Finds a name among those of its kind, and refuses a new one that is nearly another.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use menshen_text::{appearance, is_slip, letters, nearest};
+
+/// Groups, or campuses.
+const MOST: usize = 5000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum NameError {
+    #[error("there is no {kind} {name:?}; {}", nearest.as_ref().map_or_else(|| how_to_add(kind), |it| format!("did you mean {it:?}?")))]
+    Unknown {
+        kind: &'static str,
+        name: String,
+        nearest: Option<String>,
+    },
+    #[error(
+        "the {kind} {name:?} would be new, and is nearly {nearest:?}; if it is meant, {}",
+        if *kind == "zone" { "give it an id that differs more".to_owned() } else { how_to_add(kind) }
+    )]
+    Nearly {
+        kind: &'static str,
+        name: String,
+        nearest: String,
+    },
+    #[error("that {0} would be one more than the {MOST} that a node may have")]
+    TooMany(&'static str),
+}
+
+fn how_to_add(kind: &str) -> String {
+    match kind {
+        "group" => "add it with `menshen people groups --add NAME`".to_owned(),
+        "campus" => "add it with `menshen campuses set ID`".to_owned(),
+        _ => "create it first".to_owned(),
+    }
+}
+
+/// The names of one kind.
+pub struct Names<T> {
+    kind: &'static str,
+    known: BTreeMap<T, Forms>,
+}
+
+/// What a name is compared by.
+struct Forms {
+    appearance: String,
+    in_lower_case: String,
+    letters: String,
+}
+
+impl Forms {
+    fn of(name: &str) -> Self {
+        Self {
+            appearance: appearance(name),
+            in_lower_case: appearance(&name.to_lowercase()),
+            letters: letters(name),
+        }
+    }
+}
+
+impl<T: AsRef<str> + Clone + Ord> Names<T> {
+    pub fn of(kind: &'static str, known: impl IntoIterator<Item = T>) -> Self {
+        let known = known.into_iter().map(|it| (Forms::of(it.as_ref()), it));
+        let known = known.map(|(forms, name)| (name, forms)).collect();
+        Self { kind, known }
+    }
+
+    fn find_by(&self, name: &T, form: fn(&Forms) -> &str) -> Option<T> {
+        if self.known.contains_key(name) {
+            return Some(name.clone());
+        }
+        let wanted = Forms::of(name.as_ref());
+        let alike = self.known.iter().find(|(_, it)| form(it) == form(&wanted));
+        alike.map(|(name, _)| name.clone())
+    }
+
+    /// As it is stored, if it is.
+    pub fn find(&self, name: &T) -> Option<T> {
+        self.find_by(name, |it| &it.appearance)
+    }
+
+    /// The same for a file, in which people type names in any case.
+    pub fn find_in_any_case(&self, name: &T) -> Option<T> {
+        self.find_by(name, |it| &it.in_lower_case)
+    }
+
+    pub fn existing(&self, name: &T) -> Result<T, NameError> {
+        self.find(name).ok_or_else(|| NameError::Unknown {
+            kind: self.kind,
+            name: name.as_ref().to_owned(),
+            nearest: nearest(name.as_ref(), self.iter().map(T::as_ref)).map(str::to_owned),
+        })
+    }
+
+    /// Those of `names` that are not in `kept` must exist.
+    pub fn all_existing(
+        &self,
+        names: &BTreeSet<T>,
+        kept: &BTreeSet<T>,
+    ) -> Result<BTreeSet<T>, NameError> {
+        let one = |name| {
+            kept.get(name)
+                .cloned()
+                .map_or_else(|| self.existing(name), Ok)
+        };
+        names.iter().map(one).collect()
+    }
+
+    /// As it is stored, or as it will be, with a notice that it is new.
+    pub fn begin(&mut self, name: &T) -> Result<(T, Option<String>), NameError> {
+        if let Some(known) = self.find(name) {
+            return Ok((known, None));
+        }
+        let (kind, text) = (self.kind, name.as_ref());
+        let forms = Forms::of(text);
+        let mut close = self
+            .known
+            .iter()
+            .filter(|(_, it)| strsim::osa_distance(&it.letters, &forms.letters) < 2);
+        self.check_room()?;
+        if let Some((near, _)) = close.find(|(it, _)| is_slip(text, it.as_ref())) {
+            let [name, nearest] = [text, near.as_ref()].map(str::to_owned);
+            return Err(NameError::Nearly {
+                kind,
+                name,
+                nearest,
+            });
+        }
+        self.known.insert(name.clone(), forms);
+        Ok((name.clone(), Some(format!("the {kind} {text:?} is new"))))
+    }
+
+    /// For a new name of a kind that has no other way in. Only one that is another's but for case or
+    /// punctuation is refused; one that is near gets a notice.
+    pub fn resemblance(&self, name: &T) -> Result<Option<String>, NameError> {
+        let (kind, text) = (self.kind, name.as_ref());
+        let forms = Forms::of(text);
+        let distance = |it: &Forms| strsim::osa_distance(&it.letters, &forms.letters);
+        let Some((near, known)) = self.known.iter().min_by_key(|(_, it)| distance(it)) else {
+            return Ok(None);
+        };
+        let [name, nearest] = [text, near.as_ref()].map(str::to_owned);
+        match distance(known) {
+            0 if !forms.letters.is_empty() => Err(NameError::Nearly {
+                kind,
+                name,
+                nearest,
+            }),
+            1 => Ok(Some(format!(
+                "the {kind} {name:?} is new, and is not {nearest:?}"
+            ))),
+            _ => Ok(None),
+        }
+    }
+
+    /// For one more.
+    pub fn check_room(&self) -> Result<(), NameError> {
+        (self.known.len() < MOST)
+            .then_some(())
+            .ok_or(NameError::TooMany(self.kind))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.known.keys()
+    }
+
+    pub fn collisions(&self) -> Vec<Collision> {
+        let mut alike = BTreeMap::<_, Vec<_>>::new();
+        for name in self.iter().map(T::as_ref) {
+            alike
+                .entry(appearance(name))
+                .or_default()
+                .push(name.to_owned());
+        }
+        let several = alike.into_values().filter(|names| names.len() > 1);
+        several.map(|names| (self.kind, names)).collect()
+    }
+}
+
+/// A kind, and its stored names that look the same.
+pub type Collision = (&'static str, Vec<String>);

@@ -1,0 +1,121 @@
+//! What is known of a person.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    CampusId, Card, GroupId, History, Moment, PersonId, PersonKey, RuleId, Status, ZoneId,
+};
+
+/// Stored as JSON, so a field that is added later needs a default.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    pub id: PersonId,
+    pub name: String,
+    /// Since when they consent to a face being enrolled, if they do.
+    pub consented_at: Option<Timestamp>,
+    /// When they took that back, if they have not given it again.
+    pub withdrawn_at: Option<Timestamp>,
+    /// Since when they consent to photos being gained at gates, if they do.
+    #[serde(default)]
+    pub learning_consented_at: Option<Timestamp>,
+    /// Where their face is searched for.
+    pub campuses: BTreeSet<CampusId>,
+    pub groups: BTreeSet<GroupId>,
+    pub status: Status,
+    pub valid_from: Option<Moment>,
+    pub valid_until: Option<Moment>,
+    pub cards: BTreeSet<Card>,
+    /// They open nothing, and nobody can be given them.
+    #[serde(default)]
+    pub lost_cards: BTreeSet<Card>,
+    /// The latest that were taken from them, which no roster gives back unasked.
+    #[serde(default)]
+    pub former_cards: Vec<Card>,
+    /// Their QR codes carry it, so the next number revokes them all.
+    pub code_serial: u32,
+    pub shift: Option<RuleId>,
+    pub visit: Option<Visit>,
+    #[serde(default)]
+    pub listing: Option<Box<Listing>>,
+    #[serde(default, skip_serializing_if = "has_none")]
+    pub history: Box<History>,
+}
+
+fn has_none(history: &History) -> bool {
+    *history == History::default()
+}
+
+/// What rosters last said of someone, with `None` where none has. What differs from it was done by hand.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Listing {
+    pub name: Option<String>,
+    pub consent: Option<bool>,
+    pub campuses: Option<BTreeSet<CampusId>>,
+    pub groups: Option<BTreeSet<GroupId>>,
+    pub cards: Option<BTreeSet<Card>>,
+    pub status: Option<Status>,
+    /// In a tuple, so that JSON tells a blank cell from a missing column.
+    pub valid_from: Option<(Option<Moment>,)>,
+    pub valid_until: Option<(Option<Moment>,)>,
+    pub shift: Option<(Option<RuleId>,)>,
+    /// They were missing from one: the end that this gave them, and the end that they had.
+    pub missed: Option<(Moment, Option<Moment>)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Visit {
+    pub host: PersonKey,
+    pub zones: BTreeSet<ZoneId>,
+}
+
+impl Profile {
+    pub fn default_campuses() -> BTreeSet<CampusId> {
+        BTreeSet::from([CampusId::default()])
+    }
+
+    pub fn new(id: PersonId, name: String) -> Self {
+        Self {
+            id,
+            name,
+            consented_at: None,
+            withdrawn_at: None,
+            learning_consented_at: None,
+            campuses: Self::default_campuses(),
+            groups: BTreeSet::new(),
+            status: Status::Active,
+            valid_from: None,
+            valid_until: None,
+            cards: BTreeSet::new(),
+            lost_cards: BTreeSet::new(),
+            former_cards: Vec::new(),
+            listing: None,
+            history: Box::default(),
+            code_serial: 0,
+            shift: None,
+            visit: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Person {
+    pub key: PersonKey,
+    pub profile: Profile,
+    pub photos: u32,
+}
+
+impl Profile {
+    /// Without what a gate has no use for.
+    pub fn for_a_gate(self) -> Self {
+        Self {
+            listing: None,
+            history: Box::default(),
+            former_cards: Vec::new(),
+            ..self
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! A record as it is copied to an edge or to an offline gate.
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::{Gate, Grant, PhotoKey, Profile, RecordKind, RecordState, Template, Zone};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Replica {
+    pub kind: RecordKind,
+    /// A key's bytes, or an id's.
+    pub subject: ByteBuf,
+    pub version: i64,
+    pub state: RecordState,
+    pub tag: i64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub replica: Replica,
+    /// `None` unless it is live.
+    pub body: Option<Body>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Body {
+    Person {
+        profile: Box<Profile>,
+        /// With no crops. `None` where the campus enrols its own.
+        photos: Option<Vec<(PhotoKey, Vec<Template>)>>,
+    },
+    Zone(Zone),
+    Gate(Gate),
+    Token(Grant),
+    /// Its JSON.
+    Rule(String),
+}
+
+impl Replica {
+    pub fn key(&self) -> Result<[u8; 16], MalformedRecord> {
+        (self.subject[..].try_into()).map_err(|_| MalformedRecord)
+    }
+
+    pub fn id<T: std::str::FromStr>(&self) -> Result<T, MalformedRecord> {
+        let id = str::from_utf8(&self.subject)
+            .ok()
+            .and_then(|id| id.parse().ok());
+        id.ok_or(MalformedRecord)
+    }
+}
+
+pub struct CopyItem {
+    /// With no photos.
+    pub record: Record,
+    /// One from each model that the gate may decide with.
+    pub faces: Vec<Template>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a record's subject is not of its kind")]
+pub struct MalformedRecord;

@@ -1,0 +1,107 @@
+//! The admin routes that every node has: reloads, upgrades, purges, explanations and reports. A
+//! node with a store serves them behind its roles, beside its own routes. A proxy-only build
+//! serves them [to its owner alone](owner_only).
+
+mod explain;
+pub mod input;
+mod owner;
+mod purge;
+mod reload;
+mod reports;
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use futures_util::future::BoxFuture;
+use http::StatusCode;
+use menshen_diagnostics::{Checkup, Telemetry};
+use menshen_exchange::{Problem, Request};
+use menshen_proxy::Explainer;
+use menshen_proxy::cache::{PurgeOrder, Storage};
+pub use owner::{check_owner, owner_only};
+pub use reload::{Order, Reloaded, Upgraded, gone};
+use serde_json::Value;
+use tokio::sync::mpsc;
+use utoipa_axum::router::UtoipaMethodRouter;
+use utoipa_axum::routes;
+
+/// The extension of a request that came over TLS.
+#[derive(Clone, Copy)]
+pub struct OverTls;
+
+/// The extension that names the authenticated caller, for the audit log.
+#[derive(Clone)]
+pub struct Actor(pub String);
+
+/// What the routes work on.
+#[derive(Clone)]
+pub struct NodeHandles {
+    pub cache: Arc<Storage>,
+    pub explainer: Explainer,
+    pub telemetry: Telemetry,
+    pub orders: mpsc::Sender<Order>,
+}
+
+/// What a store, gates and a fleet add to these routes. The defaults are those of a node without them.
+pub trait Hooks: Send + Sync {
+    /// Records an action before it is done.
+    fn audit(
+        &self,
+        by: Actor,
+        action: &'static str,
+        _detail: Value,
+    ) -> BoxFuture<'_, Result<(), Problem>> {
+        tracing::info!("{action} by {}", by.0);
+        Box::pin(async { Ok(()) })
+    }
+
+    fn purge_edges(&self, _order: PurgeOrder) -> BoxFuture<'_, Result<(), Problem>> {
+        Box::pin(async { Ok(()) })
+    }
+
+    /// The id that limits would count this request by.
+    fn principal(&self, _request: &Request) -> Option<String> {
+        None
+    }
+
+    fn add_findings<'a>(&'a self, _checkup: &'a mut Checkup) -> BoxFuture<'a, Result<(), Problem>> {
+        Box::pin(async { Ok(()) })
+    }
+}
+
+/// The routes' state.
+pub struct NodeAdmin {
+    pub node: NodeHandles,
+    pub hooks: Arc<dyn Hooks>,
+}
+
+type Shared = State<Arc<NodeAdmin>>;
+pub type Route = UtoipaMethodRouter<Arc<NodeAdmin>>;
+
+pub fn report_routes() -> [Route; 6] {
+    [
+        routes!(reports::usage),
+        routes!(reports::stages),
+        routes!(reports::timeline),
+        routes!(reports::traces),
+        routes!(reports::trace),
+        routes!(reports::doctor),
+    ]
+}
+
+pub fn operator_routes() -> [Route; 3] {
+    [
+        routes!(purge::post),
+        routes!(explain::post),
+        routes!(reload::reload),
+    ]
+}
+
+pub fn owner_routes() -> [Route; 1] {
+    [routes!(reload::upgrade)]
+}
+
+pub async fn wrong_method() -> Problem {
+    let detail = "this route does not take that method; see the Allow header";
+    Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
+}

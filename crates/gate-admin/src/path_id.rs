@@ -1,0 +1,25 @@
+//! The `{id}` in a path.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Path};
+use http::request::Parts;
+use menshen_access::InvalidId;
+use menshen_exchange::problem::{Problem, bad_request};
+use menshen_store::Name;
+
+use crate::Admin;
+
+/// Spelt as it is stored.
+pub struct Id<T>(pub T);
+
+impl<T: TryFrom<String, Error = InvalidId> + Name> FromRequestParts<Arc<Admin>> for Id<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, admin: &Arc<Admin>) -> Result<Self, Problem> {
+        let path = Path::<String>::from_request_parts(parts, admin).await;
+        let Path(id) = path.map_err(|_| bad_request("an id is UTF-8, percent-encoded"))?;
+        let id = T::try_from(id).map_err(bad_request)?;
+        Ok(Self(admin.store.read(move |db| id.as_stored(db)).await?))
+    }
+}

@@ -1,0 +1,55 @@
+//! The queue that takes one worker's records to the thread that processes them.
+
+use std::thread::Thread;
+
+use rtrb::{Consumer, Producer, RingBuffer};
+
+use crate::{Counter, Ledger, Metrics, Record};
+
+/// Records that may wait, from each worker. The reader is woken at each quarter of that.
+const BACKLOG: usize = 4096;
+
+/// Where a worker's counts and records go. The proxy knows nothing of what is made of them.
+pub trait RecordSink {
+    fn metrics(&self) -> &Metrics;
+
+    fn ledger(&self) -> &Ledger;
+
+    /// A new queue, for the calling thread. It may block.
+    fn record_queue(&self) -> Chute;
+}
+
+/// A worker's end of the way to the recorder. It never waits: when full, it drops and counts.
+pub struct Chute {
+    records: Producer<Record>,
+    sent: usize,
+    recorder: Thread,
+    dropped: Counter,
+}
+
+impl Chute {
+    /// `recorder` is the thread that reads the other end.
+    pub fn new(recorder: Thread, dropped: Counter) -> (Self, Consumer<Record>) {
+        let (records, consumer) = RingBuffer::new(BACKLOG);
+        (
+            Self {
+                records,
+                sent: 0,
+                recorder,
+                dropped,
+            },
+            consumer,
+        )
+    }
+
+    #[inline]
+    pub fn send(&mut self, record: Record) {
+        if self.records.push(record).is_err() {
+            self.dropped.increment();
+        }
+        self.sent = self.sent.wrapping_add(1);
+        if self.sent.is_multiple_of(BACKLOG / 4) {
+            self.recorder.unpark();
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The status and stable code of each refused change of a person, for the APIs.
+
+use http::StatusCode;
+use menshen_access::PersonId;
+use menshen_exchange::problem::{Problem, bad_request, forbidden, internal, not_found};
+use menshen_recognition::{BadImage, Unfit};
+use menshen_store::name_problem;
+
+use crate::PeopleError;
+
+impl From<PeopleError> for Problem {
+    fn from(error: PeopleError) -> Self {
+        let detail = error.to_string();
+        let (conflict, unfit) = (StatusCode::CONFLICT, StatusCode::UNPROCESSABLE_ENTITY);
+        let (status, code) = match error {
+            PeopleError::NotFound(_) => return not_found(detail),
+            PeopleError::BadName
+            | PeopleError::BadMembership
+            | PeopleError::TooManyCards
+            | PeopleError::NotTheirCard(_)
+            | PeopleError::BadValidity
+            | PeopleError::BadVisit => return bad_request(detail),
+            PeopleError::OutOfReach | PeopleError::NotForEnrollers => return forbidden(detail),
+            PeopleError::Exists(_) => (conflict, "person_exists"),
+            PeopleError::CardTaken(_) => (conflict, "card_taken"),
+            PeopleError::BadHost(..) => (unfit, "bad_host"),
+            PeopleError::CardLost(_) => (conflict, "card_lost"),
+            PeopleError::Name(error) => return name_problem(error),
+            PeopleError::NoConsent(_) => (conflict, "no_consent"),
+            PeopleError::TooManyPhotos(_) => (conflict, "too_many_photos"),
+            PeopleError::DifferentFace(_) => (conflict, "different_face"),
+            PeopleError::DuplicateFace(other) | PeopleError::BarredFace(other) => {
+                let detail = format!(
+                    "{detail}; for someone else who looks so, add ?twin=true, or use `people add --twin`"
+                );
+                return Problem::new(conflict, "duplicate_face", detail)
+                    .with("person", other.as_ref().map(PersonId::as_str));
+            }
+            PeopleError::Unfit(Unfit::Image(error)) => return image_problem(error),
+            PeopleError::Unfit(Unfit::NoFace) => (unfit, "no_face"),
+            PeopleError::Unfit(Unfit::SeveralFaces) => (unfit, "several_faces"),
+            PeopleError::Unfit(Unfit::FaceTooSmall(_)) => (unfit, "low_quality"),
+            PeopleError::NoModels(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+            PeopleError::Pinned(_) => (conflict, "campus_pinned"),
+            PeopleError::Store(error) => return error.into(),
+            PeopleError::Unfit(Unfit::Engine(_)) => {
+                return internal(detail);
+            }
+        };
+        Problem::new(status, code, detail)
+    }
+}
+
+/// The same for a gate's frame and an enrolment photo.
+pub fn image_problem(error: BadImage) -> Problem {
+    match error {
+        BadImage::TooLarge(cause) => {
+            Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", cause)
+        }
+        BadImage::Unreadable(cause) => Problem::new(StatusCode::BAD_REQUEST, "bad_image", cause),
+    }
+}

@@ -1,0 +1,34 @@
+//! Small files that must survive a crash whole: keys, tokens, certificates and settings.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use zeroize::Zeroizing;
+
+/// After a crash the file has either its old contents or the new.
+pub fn write_whole(path: &Path, text: &str, mode: u32) -> io::Result<()> {
+    let folder = std::path::absolute(path)?.with_file_name(".");
+    let mut draft = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(mode))
+        .tempfile_in(&folder)?;
+    draft.as_file_mut().write_all(text.as_bytes())?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    File::open(folder)?.sync_all()
+}
+
+/// The file's one line, however an editor saved it, or `None` if there is no such file.
+pub fn read_secret(file: &Path) -> io::Result<Option<Zeroizing<String>>> {
+    match proxy_config::read_text(file).map(Zeroizing::new) {
+        Ok(text) => Ok(Some(Zeroizing::new(text.trim().to_owned()))),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(cause) => Err(cause),
+    }
+}
+
+/// Only the file's owner may read it.
+pub fn write_secret(file: &Path, secret: &str) -> io::Result<()> {
+    write_whole(file, &Zeroizing::new(format!("{secret}\n")), 0o600)
+}

@@ -1,0 +1,14 @@
+//! Keeps a user's text from running as a spreadsheet formula.
+
+use std::borrow::Cow;
+
+/// Marks text that a spreadsheet would run as a formula.
+pub fn defuse(text: &str) -> Cow<'_, str> {
+    match text
+        .trim_start()
+        .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+    {
+        true => format!("'{text}").into(),
+        false => text.into(),
+    }
+}

@@ -1,0 +1,122 @@
+//! The commands for people, gates, attendance and the fleet.
+
+mod attempts;
+mod attendance;
+mod audit;
+mod backup;
+mod campuses;
+mod console;
+pub mod doctor;
+mod effective_dates;
+mod embedder;
+mod events;
+mod gate;
+mod gates;
+mod import;
+mod leave;
+pub mod models;
+mod nodes;
+mod people;
+mod phones;
+mod rollout;
+mod rota;
+mod rules;
+mod safeguards;
+mod setting_flags;
+mod shifts;
+mod tokens;
+mod visitors;
+mod zones;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print a link that signs a browser in to the web console, once
+    Console(console::Args),
+    /// Manage the model files
+    Models(models::Args),
+    /// Manage the people whom gates recognise
+    People(people::Args),
+    /// Register visitors
+    Visitors(visitors::Args),
+    /// Manage gates and their tokens
+    Gates(gates::Args),
+    /// Manage the tokens of people's own phones
+    Phones(phones::Args),
+    /// Look at the doubtful and failed attempts that zones keep
+    Attempts(attempts::Args),
+    /// Manage zones, which say whom their gates admit, and when
+    Zones(zones::Args),
+    /// Manage the weekly hours at which zones are open
+    Schedules(rules::Args<rules::ScheduleSettings>),
+    /// Manage holidays and make-up workdays
+    Calendars(rules::Args<rules::CalendarSettings>),
+    /// Manage the hours at which people are due at work
+    Shifts(rules::Args<shifts::ShiftSettings>),
+    /// List who works when, swap days, or import a rota
+    Rota(rota::Args),
+    /// Record, list or import leave
+    Leave(leave::Args),
+    /// Report attendance, correct a day, or close a month
+    Attendance(attendance::Args),
+    /// Find what happened, by person, gate and time
+    Events(events::Args),
+    /// Manage the tokens of those who run the building
+    Tokens(tokens::Args),
+    /// Read or check the log of changes and exports
+    Audit(audit::Args),
+    /// Save a running node's data in one encrypted file
+    Backup(backup::BackupArgs),
+    /// Make a data folder from a backup
+    Restore(backup::RestoreArgs),
+    /// Change the master key of a stopped node
+    RotateKey(backup::RotateArgs),
+    /// Move the master key out of the data folder
+    MoveKey(backup::MoveArgs),
+    /// Say whether the node's clock is in doubt, or confirm that it is right
+    Clock(safeguards::Args),
+    /// Say what a shorter retention would delete, or confirm it
+    Retention(safeguards::Args),
+    /// Manage a centre's edges
+    Nodes(nodes::Args),
+    /// Manage campuses: their time zones, their files' encoding, and where their faces are kept
+    Campuses(campuses::Args),
+    /// Take new sites to a centre's edges in stages, and back if they do harm
+    Rollout(rollout::Args),
+    /// Change the model that recognises faces, with nobody enrolled again
+    Embedder(embedder::Args),
+    /// Act as a gate, for one person or unattended
+    Gate(Box<gate::Args>),
+}
+
+pub fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Console(args) => console::run(args),
+        Command::Models(args) => models::run(args),
+        Command::People(args) => people::run(args),
+        Command::Visitors(args) => visitors::run(args),
+        Command::Gates(args) => gates::run(args),
+        Command::Phones(args) => phones::run(args),
+        Command::Attempts(args) => attempts::run(args),
+        Command::Zones(args) => zones::run(args),
+        Command::Schedules(args) => rules::run("schedules", args),
+        Command::Calendars(args) => rules::run("calendars", args),
+        Command::Shifts(args) => rules::run("shifts", args),
+        Command::Rota(args) => rota::run(args),
+        Command::Leave(args) => leave::run(args),
+        Command::Attendance(args) => attendance::run(args),
+        Command::Events(args) => events::run(args),
+        Command::Tokens(args) => tokens::run(args),
+        Command::Audit(args) => audit::run(args),
+        Command::Backup(args) => backup::backup(args),
+        Command::Restore(args) => backup::restore(args),
+        Command::RotateKey(args) => backup::rotate(args),
+        Command::MoveKey(args) => backup::move_key(args),
+        Command::Clock(args) => safeguards::clock(args),
+        Command::Retention(args) => safeguards::retention(args),
+        Command::Nodes(args) => nodes::run(args),
+        Command::Campuses(args) => campuses::run(args),
+        Command::Rollout(args) => rollout::run(args),
+        Command::Embedder(args) => embedder::run(args),
+        Command::Gate(args) => gate::run(*args),
+    }
+}

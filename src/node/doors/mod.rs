@@ -1,0 +1,365 @@
+//! Wires the store, recognition, the gate API and the fleet into a node.
+
+mod warm_up;
+
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Context;
+use menshen_admin::NodeHandles;
+use menshen_diagnostics::Telemetry;
+use menshen_exchange::Problem;
+use menshen_exchange::local_service::LocalService;
+use menshen_fleet::{Fleet, Running};
+use menshen_gate_server::auth::{Authenticator, SignInLink};
+use menshen_gate_server::{Desk, Feed, GateApi, Monitor, Office, Referrer};
+use menshen_metrics::CLOCK_IN_DOUBT;
+use menshen_net::tls::{Authority, Certificates, SiteCertificate};
+use menshen_people::migration::{Migration, Plan};
+use menshen_people::{Enroller, GatePhoto};
+use menshen_proxy::Explainer;
+use menshen_proxy::cache::Storage;
+use menshen_recognition::{LiveSnapshot, NoModels, Recognizer, RecognizerSlot};
+use menshen_runtime::panic_guard::vital;
+use menshen_runtime::time_zone::site_time_zone;
+use menshen_store::{Db, Store, StoreError, StoreSettings};
+use proxy_config::{Config, Recognition};
+use tokio::sync::mpsc;
+use tokio::task::spawn_local;
+
+use super::plugin::{NotReady, Plugin, Serving};
+
+/// Photos from gates that wait to be learned.
+const GATE_PHOTOS: usize = 16;
+
+#[derive(Clone)]
+pub struct Doors {
+    telemetry: Telemetry,
+    feed: Feed,
+    config: Recognition,
+    serves_gates: bool,
+    store: Store,
+    fleet: Fleet,
+    snapshot: LiveSnapshot,
+    recognizer: RecognizerSlot,
+    migration: Arc<Migration>,
+    monitor: Monitor,
+    /// As it was at the start.
+    plan: Plan,
+    gate_api: GateApi,
+    enroller: Arc<Enroller>,
+    gate_photos: Arc<tokio::sync::Mutex<mpsc::Receiver<GatePhoto>>>,
+    admin_routes: axum::Router,
+    auth: Authenticator,
+    /// An edge has had its certificates from the centre.
+    was_certified: Arc<AtomicBool>,
+}
+
+impl Plugin for Doors {
+    fn check(config: &Config) -> anyhow::Result<()> {
+        site_time_zone(&config.recognition)?;
+        Ok(Recognizer::check_device(&config.recognition)?)
+    }
+
+    /// Opens the store and starts the service's threads. The models come later, so that the node
+    /// can proxy meanwhile.
+    async fn start(
+        config: &Config,
+        key_dir: Option<&Path>,
+        node: NodeHandles,
+        authority: Arc<Authority>,
+    ) -> anyhow::Result<Self> {
+        let (serves_gates, data_dir, whole) = (config.needs_engine(), &config.data_dir, config);
+        if let Some(key_dir) = key_dir.filter(|_| config.master_key_file.is_none()) {
+            menshen_store::keep_key_in(data_dir, key_dir);
+        }
+        let telemetry = node.telemetry.clone();
+        let snapshot = LiveSnapshot::default();
+        let store = Store::open(StoreSettings::of(config)?, snapshot.follower())?;
+        for shortening in store.read_bulk(Db::shortenings).await? {
+            tracing::warn!("{shortening}; to agree, run `menshen retention --confirm`");
+        }
+        let config = config.recognition.clone();
+        let auth = Authenticator::open(data_dir, snapshot.clone())?;
+        let feed = Feed::new(store.clone(), snapshot.clone());
+
+        let recognizer = RecognizerSlot::default();
+        if !serves_gates {
+            let reason = "its config has no route with service = \"gates\"";
+            recognizer.fail(NoModels::Unavailable(reason.to_owned()));
+        }
+        let referrals = Referrer::new();
+        let (offered, gate_photos) = mpsc::channel(GATE_PHOTOS);
+        let desk = Desk::start(
+            &config,
+            store.clone(),
+            snapshot.clone(),
+            recognizer.clone(),
+            referrals.0.clone(),
+            offered,
+            telemetry.metrics(),
+        )?;
+        let monitor = Monitor::new();
+        let office = Office::new(
+            (&config, data_dir),
+            store.clone(),
+            snapshot.clone(),
+            recognizer.clone(),
+            monitor.clone(),
+        )?;
+        let gate_api = GateApi::new(desk, auth.clone(), feed.clone(), office, snapshot.clone());
+        let enroller = Enroller::start(
+            store.clone(),
+            snapshot.clone(),
+            recognizer.clone(),
+            config.enrolment_image,
+            gate_api.desk().lull(),
+        )?;
+        let enroller = Arc::new(enroller);
+        let migration = Arc::new(Migration::new(enroller.clone(), config.clone(), data_dir));
+        let parts = menshen_fleet::Parts {
+            monitor: monitor.clone(),
+            store: store.clone(),
+            snapshot: snapshot.clone(),
+            telemetry: telemetry.clone(),
+            cache: node.cache.clone(),
+            migration: migration.clone(),
+            enroller: enroller.clone(),
+            authority: authority.clone(),
+        };
+        let fleet = Fleet::open(whole, parts, referrals).await?;
+        Ok(Self {
+            plan: store.read(Plan::of).await?,
+            admin_routes: menshen_gate_admin::routes(menshen_gate_admin::Parts {
+                store: store.clone(),
+                enroller: enroller.clone(),
+                snapshot: snapshot.clone(),
+                recognizer: serves_gates.then(|| recognizer.clone()),
+                feed: feed.clone(),
+                fleet: fleet.clone(),
+                monitor: monitor.clone(),
+                migration: migration.clone(),
+                auth: auth.clone(),
+                authority,
+                node,
+            }),
+            auth,
+            was_certified: Arc::default(),
+            telemetry,
+            config,
+            serves_gates,
+            store,
+            snapshot,
+            recognizer,
+            feed,
+            gate_api,
+            monitor,
+            fleet,
+            migration,
+            enroller,
+            gate_photos: Arc::new(gate_photos.into()),
+        })
+    }
+
+    fn admin_routes(&self) -> axum::Router {
+        self.admin_routes.clone()
+    }
+
+    fn may_scrape(&self, request: &axum::extract::Request) -> Result<(), Problem> {
+        menshen_gate_admin::may_scrape(&self.auth, request)
+    }
+
+    fn local_service(&self) -> Option<Rc<dyn LocalService>> {
+        Some(Rc::new(self.gate_api.for_this_thread()))
+    }
+
+    /// If the store cannot be written, the path is the sign-in page's.
+    async fn console_path(&self) -> Option<String> {
+        let owner = self.auth.owner_hash();
+        let link = self
+            .store
+            .write(move |db| SignInLink::issue(db, owner, jiff::Timestamp::now()));
+        Some(link.await.map_or("/".to_owned(), |link| link.path))
+    }
+
+    fn serve(&self, node: Serving) -> anyhow::Result<()> {
+        let Serving {
+            blueprint,
+            certificates,
+            adoptions,
+            warming,
+            retired,
+        } = node;
+        spawn_local(vital(self.feed.run()));
+        let warm_up = warm_up::run(self.clone(), blueprint.clone(), warming);
+        spawn_local(retired.clone().run_until_cancelled_owned(warm_up));
+        spawn_local(
+            retired
+                .clone()
+                .run_until_cancelled_owned(vital(self.clone().attend())),
+        );
+        if !matches!(self.fleet, Fleet::Alone) {
+            // On a thread of its own, since a whole campus takes seconds of cryptography.
+            let (fleet, running) = (
+                self.fleet.clone(),
+                Running {
+                    blueprint,
+                    certificates,
+                    adoptions,
+                },
+            );
+            std::thread::Builder::new()
+                .name("fleet".into())
+                .spawn(move || match menshen_runtime::local_runtime() {
+                    Ok(runtime) => runtime.block_on(vital(fleet.run(running, retired))),
+                    Err(error) => {
+                        tracing::error!("this node takes no part in its fleet: {error:#}")
+                    }
+                })?;
+        }
+        Ok(())
+    }
+
+    fn why_not_ready(&self, certificates: &Certificates) -> Option<NotReady> {
+        if self.serves_gates && !self.has_models() {
+            return Some((
+                "no_models",
+                "recognition has no models yet; the log says why",
+            ));
+        }
+        let Fleet::Edge(edge) = &self.fleet else {
+            return None;
+        };
+        edge.obstacle().or_else(|| {
+            // A site that a rollout adds is no reason to take the node's other traffic away.
+            let is_certified = !certificates.awaits_centre();
+            let was_certified = self.was_certified.fetch_or(is_certified, Ordering::Relaxed);
+            (!is_certified && !was_certified).then_some((
+                "not_synced",
+                "this edge has yet to get its certificates from the centre",
+            ))
+        })
+    }
+
+    fn serves_gates(&self) -> bool {
+        self.serves_gates
+    }
+
+    fn has_models(&self) -> bool {
+        self.recognizer.get().is_ok()
+    }
+
+    async fn certificate_from_centre(
+        &self,
+        site: &SiteCertificate,
+    ) -> Option<anyhow::Result<String>> {
+        match &self.fleet {
+            Fleet::Edge(edge) => Some(edge.certificate(site.names(), site.is_public()).await),
+            _ => None,
+        }
+    }
+
+    /// Any write first hands this process's followers what others have written.
+    async fn catch_up(&self) {
+        let _ = self.store.write(|_| Ok::<_, StoreError>(())).await;
+    }
+
+    fn own_backlog(&self, owns: bool) {
+        self.gate_api.desk().own_backlog(owns);
+    }
+
+    fn begin_drain(&self) {
+        self.feed.end();
+    }
+
+    fn stop(&self) {
+        self.feed.end();
+        self.gate_api.desk().close();
+        self.store.close();
+    }
+}
+
+impl Doors {
+    /// Blocks. Until it succeeds, gates are answered `fallback`.
+    pub fn load_models(&self, dir: &Path) -> anyhow::Result<()> {
+        let recognizer = self
+            .migration
+            .load_active(dir, &self.plan)
+            .inspect_err(|error| self.models_unavailable(error.to_string()))?;
+        let stranded =
+            (self.snapshot.now()).enrolled_by_other_models(&recognizer.deciding_models());
+        if stranded > 0 {
+            tracing::warn!(
+                "{stranded} people have photos enrolled with another embedder, \
+                 which this one cannot match; go back to it, and change with `menshen embedder upgrade`"
+            );
+        }
+        if self.config.embedder.is_some() || self.plan.active.is_some() {
+            tracing::warn!(
+                "thresholds are calibrated for the default embedder; \
+                 measure false accepts with this one before it opens a door"
+            );
+        }
+        if let Some(why) = recognizer.lacks_sface() {
+            tracing::warn!(
+                "{why}, so Intel's embedder decides alone, at thresholds that refuse many more faces; \
+                 run `menshen models pull --models {}`, and the node takes the file up by itself",
+                dir.display()
+            );
+        }
+        let (arithmetic, dir) = (recognizer.arithmetic(), dir.display());
+        self.recognizer.switch_to(recognizer);
+        tracing::info!("recognition is ready, on {arithmetic}, with the models in {dir}");
+        Ok(())
+    }
+
+    /// Makes the templates that an embedder lacks, learns photos, and listens for gates that go quiet.
+    async fn attend(self) {
+        tokio::join!(
+            self.monitor
+                .clone()
+                .run(self.store.clone(), self.config.gate_quiet_after),
+            self.migration.clone().run(),
+            self.enroller.backfill(),
+            self.learn(),
+            self.follow_clock()
+        );
+    }
+
+    /// Usage and traces wait out a doubted clock, as the store's records do.
+    async fn follow_clock(&self) {
+        let gauge = self.telemetry.metrics().gauge(CLOCK_IN_DOUBT, &[]);
+        loop {
+            let step = self.store.clock_step();
+            gauge.set(step.is_some().into());
+            self.telemetry.allow_pruning(step.is_none());
+            tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+        }
+    }
+
+    async fn learn(&self) {
+        let mut photos = self.gate_photos.lock().await;
+        while let Some(photo) = photos.recv().await {
+            let learned = match (&self.fleet, self.store.read_bulk(Db::enrols).await) {
+                (Fleet::Edge(edge), Ok(false)) => {
+                    edge.send_photo(photo).await;
+                    continue;
+                }
+                _ => self.enroller.learn(photo).await,
+            };
+            if let Err(error) = learned {
+                tracing::error!("a photo from a gate was not learned: {error}");
+            }
+        }
+    }
+
+    pub fn models_unavailable(&self, reason: String) {
+        self.recognizer.fail(NoModels::Unavailable(reason));
+    }
+
+    pub fn lacks_sface(&self) -> bool {
+        self.enroller.lacks_sface().is_some()
+    }
+}

@@ -1,29 +1,27 @@
-//! Tells tests whether the models and photos in `../shared`, beside the repository, are there.
+//! Tells tests whether `MENSHEN_TEST_DATA` names a folder of real models and photos.
 //!
-//! Sets `cfg(shared_data)` if so, or if `CI` is set, where their absence must fail the tests.
-//! `MENSHEN_SHARED` names the folder. The root package uses this script too.
+//! Sets `cfg(test_data)` if so, or if `CI` is set, where their absence must fail the tests.
+//! Every package that has such tests uses this script.
 
 use std::env;
 use std::path::PathBuf;
 
 fn main() {
-    let package = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("set by Cargo"));
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+    let package = PathBuf::from(variable("CARGO_MANIFEST_DIR").expect("set by Cargo"));
     let root = package
         .ancestors()
         .find(|dir| dir.join("models/build.rs").is_file())
         .unwrap_or(&package);
-    let shared = root.parent().unwrap_or(root).join("shared");
-    let sums = shared.join("models/SHA256SUMS");
+    let folder = variable("MENSHEN_TEST_DATA").map(|folder| root.join(folder));
 
-    println!("cargo::rustc-check-cfg=cfg(shared_data)");
-    println!("cargo::rustc-env=MENSHEN_SHARED={}", shared.display());
+    println!("cargo::rustc-check-cfg=cfg(test_data)");
     println!("cargo::rerun-if-env-changed=CI");
-    // Cargo rebuilds on every run when a watched path is missing, so a folder that appears later
-    // is only noticed after `touch models/build.rs`.
-    if sums.is_file() {
-        println!("cargo::rerun-if-changed={}", sums.display());
+    println!("cargo::rerun-if-env-changed=MENSHEN_TEST_DATA");
+    if folder.is_some() || variable("CI").is_some() {
+        println!("cargo::rustc-cfg=test_data");
     }
-    if shared.join("models").is_dir() || env::var_os("CI").is_some() {
-        println!("cargo::rustc-cfg=shared_data");
-    }
+    // A test that fails for want of the folder shows this in the path that it could not read.
+    let folder = folder.unwrap_or_else(|| "/MENSHEN_TEST_DATA is not set".into());
+    println!("cargo::rustc-env=MENSHEN_TEST_DATA={}", folder.display());
 }

@@ -17,8 +17,8 @@ const LIMITS: ImageLimits = ImageLimits {
 };
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let shared = Path::new(env!("MENSHEN_SHARED"));
-    let dir = shared.join("models");
+    let test_data = Path::new(env!("MENSHEN_TEST_DATA"));
+    let dir = test_data.join("models");
     // In f32 it does not read the tables, which may be out of date.
     let engine = Engine::load(&ModelSet {
         precision: Precision::F32,
@@ -34,7 +34,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         embedders.push((engine.load_embedder(&model)?, survey, file));
     }
 
-    let entries = fs::read_dir(shared.join("faces/crowd"))?;
+    let entries = fs::read_dir(test_data.join("faces/crowd"))?;
     let mut photos: Vec<_> = entries
         .map(|entry| Ok(entry?.path()))
         .collect::<std::io::Result<_>>()?;

@@ -143,9 +143,9 @@ mod tests {
     }
 
     #[test]
-    #[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+    #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
     fn the_manifest_describes_the_makers_files() {
-        let dir = Path::new(env!("MENSHEN_SHARED")).join("models");
+        let dir = Path::new(env!("MENSHEN_TEST_DATA")).join("models");
         for file in DEFAULT_FILES {
             file.verify(&dir.join(file.name)).unwrap();
             assert!(file.url.ends_with(file.name));

@@ -11,15 +11,15 @@ const LIMITS: ImageLimits = ImageLimits {
 };
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn after_the_first_frame_nothing_large_is_allocated() {
-    let shared = Path::new(env!("MENSHEN_SHARED"));
+    let test_data = Path::new(env!("MENSHEN_TEST_DATA"));
     // 640×480, and it needs a quarter turn. Its pixels alone take 900 KiB.
-    let jpeg = fs::read(shared.join("faces/liveness/real/image_T1.jpg")).unwrap();
+    let jpeg = fs::read(test_data.join("faces/liveness/real/image_T1.jpg")).unwrap();
     for precision in [Precision::Int8, Precision::F32] {
         let models = ModelSet {
             precision,
-            ..ModelSet::in_dir(shared.join("models"))
+            ..ModelSet::in_dir(test_data.join("models"))
         };
         let engine = Engine::load(&models).unwrap();
         let frame = || {
@@ -40,9 +40,9 @@ fn after_the_first_frame_nothing_large_is_allocated() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn loading_keeps_no_spare_copies_of_the_weights() {
-    let models = ModelSet::in_dir(Path::new(env!("MENSHEN_SHARED")).join("models"));
+    let models = ModelSet::in_dir(Path::new(env!("MENSHEN_TEST_DATA")).join("models"));
 
     let counted = allocation_counter::measure(|| drop(Engine::load(&models).unwrap()));
 

@@ -18,3 +18,4 @@ mod proxy;
 mod recognition;
 mod routes;
 mod telemetry;
+mod test_data;

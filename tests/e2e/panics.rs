@@ -52,7 +52,7 @@ async fn one_that_would_leave_a_worker_deaf_ends_the_process() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn one_in_the_engine_opens_no_door_and_loses_no_attendance() {
     let building =
         Building::with(Node::with_gates().env("MENSHEN_FAULTS", "."), Protocol::H3).await;

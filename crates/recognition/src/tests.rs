@@ -20,7 +20,7 @@ struct Site {
 }
 
 fn shared(path: &str) -> std::path::PathBuf {
-    Path::new(env!("MENSHEN_SHARED")).join(path)
+    Path::new(env!("MENSHEN_TEST_DATA")).join(path)
 }
 
 fn photo(person: &str, number: u8) -> Bytes {
@@ -92,7 +92,7 @@ impl Site {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn the_whole_campus_is_searched_whatever_groups_the_zone_admits() {
     let mut site = Site::new();
     site.zone.groups = groups(&["lab", "guards"]);
@@ -110,7 +110,7 @@ fn the_whole_campus_is_searched_whatever_groups_the_zone_admits() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn neither_the_cache_nor_the_hot_set_outlives_a_change() {
     let mut site = Site::new();
     site.enrol(0, face(0), "default", &[]);
@@ -137,7 +137,7 @@ fn neither_the_cache_nor_the_hot_set_outlives_a_change() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn a_claim_is_one_comparison_and_the_cross_check_finds_whose_face_it_was() {
     let mut site = Site::new();
     site.enrol(0, face(0), "default", &[]);
@@ -157,7 +157,7 @@ fn a_claim_is_one_comparison_and_the_cross_check_finds_whose_face_it_was() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn a_stranger_who_keeps_trying_meets_a_rising_threshold() {
     let mut site = Site::new();
     site.enrol(0, face(0), "default", &[]);
@@ -171,7 +171,7 @@ fn a_stranger_who_keeps_trying_meets_a_rising_threshold() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn a_vector_that_cannot_be_compared_is_refused_with_its_cause() {
     let site = Site::new();
     let foreign = Template {
@@ -190,7 +190,7 @@ fn a_vector_that_cannot_be_compared_is_refused_with_its_cause() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn a_batch_that_shares_a_scan_gets_the_answers_that_each_would_alone() {
     let mut site = Site::new();
     site.recognizer.caches = false;
@@ -240,7 +240,7 @@ fn a_batch_that_shares_a_scan_gets_the_answers_that_each_would_alone() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn a_gate_never_makes_a_crop_whose_subject_is_someone_else() {
     let scout = Scout::load(&shared("models"), &Recognition::default()).unwrap();
     let limit = Recognition::default().gate_image;

@@ -131,12 +131,12 @@ fn a_damaged_model_runs_or_is_refused_without_a_panic() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn each_default_file_is_refused_by_name_if_one_bit_is_wrong() {
     let dir = tempfile::tempdir().unwrap();
     for broken in DEFAULT_FILES {
         for file in DEFAULT_FILES {
-            let mut bytes = fs::read(shared("models").join(file.name)).unwrap();
+            let mut bytes = fs::read(test_data("models").join(file.name)).unwrap();
             bytes[100_000] ^= u8::from(file == broken);
             fs::write(dir.path().join(file.name), bytes).unwrap();
         }

@@ -27,7 +27,7 @@ struct Case {
 fn cases() -> Vec<Case> {
     let case = |number| {
         let name = format!("case{number:02}");
-        let json = fs::read(shared(&format!("golden/{name}.json"))).unwrap();
+        let json = fs::read(test_data(&format!("golden/{name}.json"))).unwrap();
         let json: Value = serde_json::from_slice(&json).unwrap();
         Case {
             image: photo(format!("golden/{name}.png")),
@@ -99,13 +99,13 @@ fn check(engine: &Engine, embedder: &str, cases: &[Case]) {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn the_default_models_match_the_reference() {
     check(&Engine::load(&intel_models()).unwrap(), "intel", &cases());
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn every_other_instruction_set_matches_the_reference() {
     for kernels in Kernels::available().into_iter().skip(1) {
         let engine = internals::load(&intel_models(), kernels).unwrap();
@@ -115,7 +115,7 @@ fn every_other_instruction_set_matches_the_reference() {
 
 /// Each case has a thread, so their pictures meet in batches.
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn the_gpu_matches_the_reference_or_is_refused_by_a_build_without_it() {
     let engine = Engine::load(&ModelSet {
         device: Device::Gpu,
@@ -135,19 +135,19 @@ fn the_gpu_matches_the_reference_or_is_refused_by_a_build_without_it() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn onnx_models_of_ones_own_match_the_reference() {
     let intel = EmbedderSpec {
-        file: shared("models/onnx/intel_reid_0095.onnx"),
+        file: test_data("models/onnx/intel_reid_0095.onnx"),
         alignment: Alignment::Intel,
         channels: Channels::Bgr,
         mean: 0.0,
         std: 1.0,
     };
-    let mobilefacenet = arcface(shared("models/onnx/mobilefacenet_192.onnx"));
+    let mobilefacenet = arcface(test_data("models/onnx/mobilefacenet_192.onnx"));
     for (name, embedder, len) in [("intel", intel, 256), ("mobilefacenet", mobilefacenet, 192)] {
         let engine = Engine::load(&ModelSet {
-            detector: Some(shared("models/onnx/yunet_s_dynamic.onnx")),
+            detector: Some(test_data("models/onnx/yunet_s_dynamic.onnx")),
             embedder: EmbedderModel::Custom(embedder),
             ..default_models()
         })
@@ -159,7 +159,7 @@ fn onnx_models_of_ones_own_match_the_reference() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn the_liveness_weights_give_the_same_nets_as_their_onnx_conversions() {
     // At 80 pixels with a face that fills it, the nets see the picture as it is.
     let image = photo("golden/case08.png").shrink_to(107);
@@ -179,7 +179,7 @@ fn the_liveness_weights_give_the_same_nets_as_their_onnx_conversions() {
         (LivenessNet::Near, "models/onnx/minifasnet_v2_2.7.onnx"),
         (LivenessNet::Wide, "models/onnx/minifasnet_v1se_4.0.onnx"),
     ] {
-        let onnx = internals::Network::open(&shared(file), [80; 2], Kernels::fastest()).unwrap();
+        let onnx = internals::Network::open(&test_data(file), [80; 2], Kernels::fastest()).unwrap();
         let logits = &onnx.run(&image, [80; 2]).unwrap()[0].values;
         let expected = logits[1].exp() / logits.iter().map(|n| n.exp()).sum::<f32>();
 
@@ -193,14 +193,14 @@ fn the_liveness_weights_give_the_same_nets_as_their_onnx_conversions() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn the_default_fingerprints_never_change() {
     let intel = ENGINE.load_embedder(&EmbedderModel::Intel).unwrap();
     assert_eq!((ENGINE.fingerprint(), intel.fingerprint()), (SFACE, INTEL));
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn sface_gives_what_onnx_runtime_does() {
     let image = photo("golden/case08.crop.mobilefacenet.png");
     // ArcFace's template, so that the crop is taken as it is.

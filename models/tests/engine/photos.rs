@@ -11,7 +11,7 @@ fn embedding(image: &Image) -> Option<Vec<f32>> {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn one_face_saved_in_many_ways_is_always_the_same_person() {
     let enrolled = embedding(&photo("faces/staff/00061/1.jpg")).unwrap();
     let other = embedding(&photo("faces/staff/00025/1.jpg")).unwrap();
@@ -29,7 +29,7 @@ fn one_face_saved_in_many_ways_is_always_the_same_person() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn every_exif_orientation_comes_out_upright_and_unmirrored() {
     let upright = photo("inputs/photos/same/photo.bmp");
     for name in (2..=8)
@@ -44,7 +44,7 @@ fn every_exif_orientation_comes_out_upright_and_unmirrored() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn files_that_are_no_photo_are_refused_with_the_cause() {
     for (name, cause) in [
         ("declares-30000px.png", "30000×30000 pixels"),
@@ -52,14 +52,14 @@ fn files_that_are_no_photo_are_refused_with_the_cause() {
         ("error-page.jpg", "HTML"),
         ("truncated.jpg", "truncated"),
     ] {
-        let bytes = fs::read(shared("inputs/photos/refuse").join(name)).unwrap();
+        let bytes = fs::read(test_data("inputs/photos/refuse").join(name)).unwrap();
         let error = Image::decode(&bytes, LIMITS).unwrap_err().to_string();
         assert!(error.contains(cause), "{name}: {error}");
     }
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn a_damaged_photo_is_decoded_or_refused_and_half_of_one_is_refused() {
     let mut rng = fastrand::Rng::with_seed(4);
     for name in [
@@ -70,7 +70,7 @@ fn a_damaged_photo_is_decoded_or_refused_and_half_of_one_is_refused() {
         "photo.bmp",
         "photo.heic",
     ] {
-        let whole = fs::read(shared("inputs/photos/same").join(name)).unwrap();
+        let whole = fs::read(test_data("inputs/photos/same").join(name)).unwrap();
         assert!(
             Image::decode(&whole[..whole.len() / 2], LIMITS).is_err(),
             "{name}"
@@ -90,7 +90,7 @@ fn a_damaged_photo_is_decoded_or_refused_and_half_of_one_is_refused() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn tightly_framed_faces_are_found_and_leave_liveness_no_margin() {
     for person in listing("faces/orl") {
         let image = photo(person.join("01.png"));
@@ -110,7 +110,7 @@ fn tightly_framed_faces_are_found_and_leave_liveness_no_margin() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn a_face_too_small_for_the_first_pass_is_found_by_a_closer_look() {
     let face = photo("faces/staff/00061/1.jpg");
     let small = face.shrink_to(120);
@@ -127,7 +127,7 @@ fn a_face_too_small_for_the_first_pass_is_found_by_a_closer_look() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn pictures_of_any_shape_without_a_face_have_none() {
     for (width, height) in [(1, 1), (1, 5000), (5000, 1), (33, 31), (700, 500)] {
         assert_eq!(ENGINE.find_faces(&noise(width, height)).unwrap(), []);
@@ -136,7 +136,7 @@ fn pictures_of_any_shape_without_a_face_have_none() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn a_face_that_is_not_in_the_image_gets_no_embedding() {
     let image = photo("faces/staff/00061/1.jpg");
     let face = largest_face(&image).unwrap();
@@ -157,7 +157,7 @@ fn a_face_that_is_not_in_the_image_gets_no_embedding() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn threads_that_share_the_engine_get_the_same_answers() {
     let images = ["00025", "00061"].map(|id| photo(format!("faces/staff/{id}/1.jpg")));
     std::thread::scope(|scope| {
@@ -278,9 +278,9 @@ fn webp_is_taken_lossy_and_lossless_with_alpha_and_animated() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn a_very_large_progressive_jpeg_is_refused_by_its_header() {
-    let mut jpeg = fs::read(shared("inputs/photos/same/progressive.jpg")).unwrap();
+    let mut jpeg = fs::read(test_data("inputs/photos/same/progressive.jpg")).unwrap();
     let frame = jpeg.windows(2).position(|it| it == [0xff, 0xc2]).unwrap();
     jpeg[frame + 5..][..4].copy_from_slice([6000u16.to_be_bytes(); 2].as_flattened());
     let max_pixels = 64_000_000;

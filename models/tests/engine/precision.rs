@@ -35,7 +35,7 @@ fn scores(enrolling: &Engine, recognising: &Engine) -> Vec<f32> {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn templates_of_either_precision_work_in_both() {
     let (int8, exact) = (&*ENGINE, &*F32_ENGINE);
     assert_eq!(int8.fingerprint(), exact.fingerprint());
@@ -60,7 +60,7 @@ fn templates_of_either_precision_work_in_both() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn every_instruction_set_embeds_a_face_in_int8_nearly_as_in_f32() {
     for kernels in Kernels::available() {
         if kernels.precision() != Precision::Int8 {
@@ -79,13 +79,15 @@ fn every_instruction_set_embeds_a_face_in_int8_nearly_as_in_f32() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn liveness_and_models_of_ones_own_stay_in_f32() {
     let image = photo("golden/case08.png");
     let [int8, exact] = [Precision::Int8, Precision::F32].map(|precision| {
         let engine = Engine::load(&ModelSet {
-            detector: Some(shared("models/face_detection_yunet_2023mar.onnx")),
-            embedder: EmbedderModel::Custom(arcface(shared("models/onnx/mobilefacenet_192.onnx"))),
+            detector: Some(test_data("models/face_detection_yunet_2023mar.onnx")),
+            embedder: EmbedderModel::Custom(arcface(test_data(
+                "models/onnx/mobilefacenet_192.onnx",
+            ))),
             precision,
             ..default_models()
         })

@@ -16,12 +16,12 @@ pub const LIMITS: ImageLimits = ImageLimits {
 pub static ENGINE: LazyLock<Engine> = LazyLock::new(|| Engine::load(&default_models()).unwrap());
 pub static F32_ENGINE: LazyLock<Engine> = LazyLock::new(|| Engine::load(&f32_models()).unwrap());
 
-pub fn shared(path: &str) -> PathBuf {
-    Path::new(env!("MENSHEN_SHARED")).join(path)
+pub fn test_data(path: &str) -> PathBuf {
+    Path::new(env!("MENSHEN_TEST_DATA")).join(path)
 }
 
 pub fn default_models() -> ModelSet {
-    ModelSet::in_dir(shared("models"))
+    ModelSet::in_dir(test_data("models"))
 }
 
 pub fn f32_models() -> ModelSet {
@@ -44,14 +44,14 @@ pub fn arcface(file: impl Into<PathBuf>) -> EmbedderSpec {
 
 /// What a shared folder holds, in order of name.
 pub fn listing(dir: &str) -> Vec<PathBuf> {
-    let entries = fs::read_dir(shared(dir)).unwrap();
+    let entries = fs::read_dir(test_data(dir)).unwrap();
     let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     paths
 }
 
 pub fn photo(path: impl AsRef<Path>) -> Image {
-    let path = shared("").join(path);
+    let path = test_data("").join(path);
     Image::decode(&fs::read(&path).unwrap(), LIMITS).unwrap_or_else(|e| panic!("{path:?}: {e}"))
 }
 

@@ -6,7 +6,7 @@ use super::*;
 use crate::recognition::photos::*;
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
     let mut building = Building::with(
         Node::with_gates().top("master_key_file = 'key'"),

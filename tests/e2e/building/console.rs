@@ -125,7 +125,7 @@ async fn the_page_is_served_to_loopback_names_alone_under_a_strict_policy() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn attempts_on_the_admin_address_are_timed_with_every_other_gates() {
     let building = Building::new(Protocol::H3).await;
     let (node, admin) = (&building.node, building.node.admin());
@@ -160,11 +160,11 @@ async fn attempts_on_the_admin_address_are_timed_with_every_other_gates() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_photo_is_given_advice_before_it_is_enrolled() {
     let node = Building::new(Protocol::H3).await.node;
     let check = async |photo| node.admin().post("/v1/photos/check", photo).await.json();
-    let frame = shared_path("faces/staff/00061/2.jpg");
+    let frame = test_data("faces/staff/00061/2.jpg");
     let limits = models::ImageLimits {
         max_bytes: 1 << 20,
         max_pixels: 1 << 24,

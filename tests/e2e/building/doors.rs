@@ -16,7 +16,7 @@ async fn code(node: &Node, id: &str) -> String {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_face_a_card_and_a_code_meet_the_same_rules_and_the_check_foretells_them() {
     let setup = Node::with_gates().recognition("time_zone = 'Pacific/Kiritimati'");
     let building = Building::with(setup, Protocol::H3).await;
@@ -91,7 +91,7 @@ async fn a_face_a_card_and_a_code_meet_the_same_rules_and_the_check_foretells_th
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_zone_can_ask_for_a_card_and_the_face_of_its_holder() {
     let building = Building::new(Protocol::H2).await;
     let (node, gate) = (&building.node, building.gate());
@@ -217,11 +217,9 @@ async fn a_visitor_goes_where_their_host_may_take_them_and_is_erased_at_the_end(
     assert_eq!(present(&lobby, &code, "").await, "not_invited v");
 
     command(&node, &format!("people set v --valid-until {}", ahead(1))).await;
-    soon(async {
-        while node.admin().get("/v1/people/v").await.status != 404 {
-            pause(50).await;
-        }
-    })
+    soon(until(async || {
+        node.admin().get("/v1/people/v").await.status == 404
+    }))
     .await;
     assert_eq!(present(&lab, &code, "").await, "revoked");
     assert_eq!(

@@ -18,13 +18,13 @@ async fn import(node: &Node, roster: &str) -> Vec<String> {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn each_sample_gives_the_same_people_and_a_second_run_changes_nothing() {
     let node = Node::with_gates().start().await;
     let run = async |name: &str| {
         let (roster, photos) = (
-            shared_path(&format!("inputs/rosters/{name}")),
-            shared_path("faces/staff"),
+            test_data(&format!("inputs/rosters/{name}")),
+            test_data("faces/staff"),
         );
         let paths = [
             roster.to_str().unwrap(),
@@ -77,7 +77,7 @@ async fn each_sample_gives_the_same_people_and_a_second_run_changes_nothing() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_import_that_the_node_dies_in_goes_on_and_one_face_under_two_ids_is_flagged() {
     let mut node = Node::with_gates().start().await;
     fs::create_dir(node.path("photos")).unwrap();
@@ -215,7 +215,7 @@ async fn people_are_found_paged_and_exported() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn photos_are_replaced_only_by_one_that_is_fit() {
     let building = Building::new(Protocol::H2).await;
     let (admin, gate) = (building.node.admin(), building.gate());
@@ -236,7 +236,7 @@ async fn photos_are_replaced_only_by_one_that_is_fit() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_dry_run_names_what_is_easy_to_get_wrong() {
     let node = Building::new(Protocol::H3).await.node;
     std::fs::write(
@@ -267,7 +267,7 @@ async fn a_dry_run_names_what_is_easy_to_get_wrong() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_roster_cannot_give_the_id_of_someone_with_a_face_to_another_name() {
     let building = Building::new(Protocol::H3).await;
     let node = &building.node;

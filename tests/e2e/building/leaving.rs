@@ -103,12 +103,7 @@ async fn whoever_came_in_can_leave_and_a_visitor_is_erased_once_they_have() {
     ] {
         assert_eq!(present(gate, card, "").await, reason);
     }
-    within(30, async {
-        while !is_erased("v").await {
-            pause(200).await;
-        }
-    })
-    .await;
+    eventually(async || is_erased("v").await).await;
 }
 
 #[tokio::test]

@@ -209,7 +209,7 @@ async fn a_leavers_card_does_not_pass_to_whoever_gets_their_id() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_old_roster_neither_erases_a_face_nor_enrols_one_that_was_erased() {
     let node = Building::new(Protocol::H3).await.node;
     fs::create_dir(node.path("photos")).unwrap();
@@ -236,7 +236,7 @@ async fn an_old_roster_neither_erases_a_face_nor_enrols_one_that_was_erased() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_addition_that_fails_leaves_nothing_for_a_roster_to_trip_on() {
     let node = Building::new(Protocol::H3).await.node;
     fs::write(node.path("x.jpg"), &photo(BOB, 1)[..900]).unwrap();

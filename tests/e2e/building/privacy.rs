@@ -14,7 +14,7 @@ fn everything(node: &Node) -> Vec<u8> {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_data_folder_has_no_plain_face_and_nothing_of_the_erased_but_a_receipt() {
     let building = Building::with(
         Node::with_gates().top("telemetry.access_log = 'data/access.log'"),

@@ -16,9 +16,8 @@ async fn crowd(
         .into_iter()
         .map(|client| client.start(Method::GET, "/", empty()))
         .collect();
-    while node.metric("menshen_requests_total").await < before + responses.len() as u64 {
-        pause(10).await;
-    }
+    until(async || node.metric("menshen_requests_total").await >= before + responses.len() as u64)
+        .await;
     responses
 }
 

@@ -79,7 +79,7 @@ async fn a_hot_object_ages_and_expires() {
     heat(&client, "/short", "short").await;
     heat(&client, "/long", "long").await;
 
-    pause(2100).await;
+    let_expire(2100).await;
     assert!(
         hit(&client, "/long")
             .await

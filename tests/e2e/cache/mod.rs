@@ -53,12 +53,7 @@ pub async fn hit(client: &Client, path: &str) -> Reply {
 
 /// Asks until the answer is this text, for what happens in the background.
 pub async fn becomes(client: &Client, path: &str, text: &str) {
-    soon(async {
-        while client.get(path).await.text() != text {
-            pause(20).await;
-        }
-    })
-    .await;
+    soon(until(async || client.get(path).await.text() == text)).await;
 }
 
 /// An origin of files that serves ranges. A path is its file's length, and anything after a `?`.

@@ -86,7 +86,8 @@ async fn a_personal_response_is_not_shared_with_a_client_that_was_waiting_for_it
         let _alices = with(&client, request).start(Method::GET, &path, empty());
         let mut first = origin.next().await;
         let bobs = client.start(Method::GET, &path, empty());
-        pause(50).await;
+        node.metric_reaches("menshen_requests_total", 2 * (index as u64 + 1))
+            .await;
 
         first.respond(200, response, full("alice's"));
         origin.next().await.say("bob's");

@@ -59,7 +59,7 @@ async fn a_refresh_that_fails_in_any_way_backs_off_and_leaves_the_stale_response
         let asking = async {
             for _ in 0..60 {
                 assert_eq!(hit(&client, "/").await.text(), "old", "{failure}");
-                pause(30).await;
+                pace(30).await;
             }
         };
         let failing = async {
@@ -76,7 +76,7 @@ async fn a_refresh_that_fails_in_any_way_backs_off_and_leaves_the_stale_response
                     _ => continue,
                 }
                 feed.send("ne").await;
-                pause(20).await;
+                feed.flushed().await;
                 feed.abort().await;
             }
         };

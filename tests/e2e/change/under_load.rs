@@ -32,7 +32,7 @@ async fn ask(client: &mut Client, method: Method, path: &str, body: &bytes::Byte
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn no_request_fails_and_no_stream_breaks() {
     let (page, mut sse, grpc) = (
         Named::start("page").await,
@@ -72,7 +72,7 @@ async fn no_request_fails_and_no_stream_breaks() {
     let flowing = streams.into_iter().map(async |mut stream| {
         while !done.get() {
             stream.flows().await;
-            pause(50).await;
+            pace(50).await;
         }
         stream.ends_whole().await;
     });
@@ -84,7 +84,7 @@ async fn no_request_fails_and_no_stream_breaks() {
                 "page"
             );
             count.update(|count| count + 1);
-            pause(10).await;
+            pace(10).await;
         }
     });
     let kept_alive = async {

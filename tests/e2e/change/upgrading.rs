@@ -121,7 +121,7 @@ async fn the_disk_cache_passes_to_the_new_process_and_stopping_that_stops_the_ol
             .filter_map(|it| it.path().read_link().ok())
             .any(|file| file.ends_with("cache.db"))
     );
-    pause(400).await;
+    stay_silent_for(400).await;
     stream.flows().await;
 
     node.terminate().await;
@@ -129,7 +129,7 @@ async fn the_disk_cache_passes_to_the_new_process_and_stopping_that_stops_the_ol
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_old_process_feeds_the_new_ones_events_and_knows_of_a_revocation_before_it_is_confirmed()
  {
     let building = Building::new(Protocol::H2).await;

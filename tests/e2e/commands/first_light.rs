@@ -9,16 +9,16 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use super::serve::ANY_PORTS;
 use crate::harness::*;
 
-fn shared(name: &str) -> String {
-    format!("{}/{name}", env!("MENSHEN_SHARED"))
+fn data_path(name: &str) -> String {
+    test_data(name).display().to_string()
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_commands_that_serve_prints_lead_to_an_allow() {
     let folder = TempDir::new().unwrap();
     std::fs::copy(
-        shared("faces/liveness/real/image_T1.jpg"),
+        data_path("faces/liveness/real/image_T1.jpg"),
         folder.path().join("me.jpg"),
     )
     .unwrap();
@@ -27,7 +27,7 @@ async fn the_commands_that_serve_prints_lead_to_an_allow() {
         "--data-dir",
         "my node's data",
         "--models",
-        &shared("models"),
+        &data_path("models"),
     ]);
     let mut node = command
         .stdout(Stdio::piped())
@@ -76,7 +76,7 @@ async fn gate(node: &Node, nodes: &[String], ca: &Path, photos: &[&str]) -> Outp
 }
 
 #[apply(both_quic_stacks)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_gate_prints_any_decision_and_names_the_cause_when_there_is_none(protocol: Protocol) {
     let node = Node::with_gates().start().await;
     let (ca, urls) = (
@@ -87,7 +87,7 @@ async fn a_gate_prints_any_decision_and_names_the_cause_when_there_is_none(proto
         )],
     );
     let [enrolled, second, third] =
-        [1, 2, 3].map(|number| shared(&format!("faces/staff/00061/{number}.jpg")));
+        [1, 2, 3].map(|number| data_path(&format!("faces/staff/00061/{number}.jpg")));
     assert!(
         gate(&node, &urls, &ca, &[&second])
             .await

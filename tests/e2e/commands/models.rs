@@ -12,7 +12,7 @@ use crate::harness::*;
 const DETECTOR: &str = "face_detection_yunet_2023mar.onnx";
 
 fn original(name: &str) -> Vec<u8> {
-    std::fs::read(Path::new(env!("MENSHEN_SHARED")).join("models").join(name)).unwrap()
+    std::fs::read(test_data("models").join(name)).unwrap()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,7 +55,7 @@ async fn mirror(manner: Manner) -> (String, Arc<Mutex<Vec<String>>>) {
                 None if manner == Manner::Flaky => {
                     let feed = visit.stream("application/octet-stream");
                     feed.send(file[..1000].to_vec()).await;
-                    pause(100).await;
+                    feed.flushed().await;
                     feed.abort().await;
                 }
                 None => visit.say(file),
@@ -126,7 +126,7 @@ async fn downloads_go_through_the_proxy_that_the_environment_names() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_broken_transfer_resumes_and_verify_finds_later_damage() {
     let (folder, (url, ranges)) = (TempDir::new().unwrap(), mirror(Manner::Flaky).await);
     assert!(models(&folder, &["pull", "--mirror", &url]).await.success);
@@ -145,7 +145,7 @@ async fn a_broken_transfer_resumes_and_verify_finds_later_damage() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_partial_file_is_resumed_or_replaced_whatever_it_holds() {
     let start = original(DETECTOR)[..500].to_vec();
     for (manner, partial, asked) in [
@@ -164,7 +164,7 @@ async fn a_partial_file_is_resumed_or_replaced_whatever_it_holds() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_file_with_another_hash_is_not_kept() {
     let (folder, (url, _)) = (TempDir::new().unwrap(), mirror(Manner::Tampers).await);
 
@@ -184,7 +184,7 @@ async fn a_file_with_another_hash_is_not_kept() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn serve_downloads_into_the_users_cache_once_and_refuses_a_corrupt_file_by_name() {
     let (url, ranges) = mirror(Manner::Good).await;
     let mut node = Node::serve(

@@ -74,7 +74,7 @@ async fn without_its_models_a_node_says_so_proxies_and_answers_fallback(protocol
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_log_names_the_precision_in_use() {
     let node = Node::with_gates().recognition("precision = 'f32'");
     node.start().await.logs(" kernels in f32").await;

@@ -3,7 +3,7 @@
 use super::*;
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_enrolment_reaches_the_edge_and_an_erasure_is_confirmed_by_each() {
     let pair = Pair::new().await;
     let mut away = pair.nats.edge(&pair.centre, "two", "default").await;
@@ -35,7 +35,7 @@ async fn an_enrolment_reaches_the_edge_and_an_erasure_is_confirmed_by_each() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_edge_boots_and_decides_alone_until_its_zone_says_that_it_is_too_stale() {
     let mut pair = Pair::new().await;
     let mut tokens = Vec::new();
@@ -73,15 +73,9 @@ async fn an_edge_boots_and_decides_alone_until_its_zone_says_that_it_is_too_stal
     pair.nats.kill().await;
     pair.edge.restart().await;
     assert_eq!(swipe(&pair.gate(), "7").await, "matched bob");
-    pause(11_000).await;
-    assert!(
-        pair.edge
-            .anonymous_admin()
-            .get("/metrics")
-            .await
-            .text()
-            .contains("\nmenshen_fleet_staleness_seconds 1")
-    );
+    let staleness = async || pair.edge.gauge("menshen_fleet_staleness_seconds").await;
+    eventually(async || staleness().await > 10.0).await;
+    assert!(staleness().await < 20.0);
     assert_eq!(
         reasons(&pair.edge).await,
         "stale stale stale matched matched matched"
@@ -94,7 +88,7 @@ async fn an_edge_boots_and_decides_alone_until_its_zone_says_that_it_is_too_stal
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_restored_centre_learns_again_what_it_had_taken_away_and_what_had_happened() {
     let mut pair = Pair::new().await;
     command(&pair.centre, "people add cy --name Cy --cards 8").await;
@@ -145,7 +139,7 @@ async fn a_restored_centre_learns_again_what_it_had_taken_away_and_what_had_happ
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_restored_edge_catches_up_and_its_new_events_still_arrive() {
     let mut pair = Pair::new().await;
     command(&pair.edge, "backup old.bak").await;
@@ -167,7 +161,7 @@ async fn a_restored_edge_catches_up_and_its_new_events_still_arrive() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_edge_and_a_centre_go_on_through_an_upgrade() {
     let pair = Pair::new().await;
     pair.edge.upgrade().await;
@@ -180,7 +174,7 @@ async fn an_edge_and_a_centre_go_on_through_an_upgrade() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_edge_that_was_given_no_time_zone_goes_by_its_centres() {
     let nats = Nats::single().await;
     let centre = (nats.node("centre", "centre")).recognition("time_zone = 'Asia/Shanghai'");

@@ -3,7 +3,7 @@
 use super::*;
 
 async fn upgrade(node: &Node) {
-    let file = shared_path("models/onnx/mobilefacenet_192.onnx");
+    let file = test_data("models/onnx/mobilefacenet_192.onnx");
     command(
         node,
         &format!("embedder upgrade {} --stranger-score 0.536", file.display()),
@@ -22,7 +22,7 @@ async fn model(node: &Node, gate: &Client) -> Value {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn one_node_changes_its_embedder_and_goes_back_with_nobody_enrolled_again() {
     let mut building = Building::new(Protocol::H3).await;
     let first = model(&building.node, &building.gate()).await;
@@ -69,19 +69,19 @@ async fn a_fleet_follows(faces: &str) {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_edge_switches_when_the_centres_templates_have_come() {
     a_fleet_follows("everywhere").await;
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_pinned_edge_makes_its_own_templates() {
     a_fleet_follows("pinned").await;
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_centre_matches_for_an_edge_with_either_embedder() {
     a_fleet_follows("centre").await;
 }

@@ -10,7 +10,7 @@ const NAME: &str = "Annabelle~Quixote";
 const CARD: &str = "98765432101";
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_archive_has_all_of_a_person_and_an_erasure_leaves_nothing() {
     let pair = Pair::new().await;
     let (centre, edge) = (&pair.centre, &pair.edge);

@@ -3,7 +3,7 @@
 use super::*;
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_pinned_campus_enrols_at_its_edge_and_sends_no_face_up() {
     let pair = Pair::keeping_faces("pinned").await;
     command(&pair.centre, "zones set default --keep-attempts-days 1").await;
@@ -50,12 +50,13 @@ async fn a_pinned_campus_enrols_at_its_edge_and_sends_no_face_up() {
     command(&pair.centre, "people set ann --consent=false").await;
     pair.settle().await;
     assert_eq!(decide(&pair.gate(), photo(ANN, 2)).await, "deny unknown");
-    pause(3000).await;
+    archived_events(&pair.centre, &[&pair.edge], &pair.token).await;
+    pair.settle().await;
     assert!(captures(&pair.centre).is_empty());
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_edge_with_no_gallery_asks_the_centre_and_falls_back_without_it() {
     let mut pair = Pair::keeping_faces("centre").await;
     enrol(&pair.centre, "ann", photo(ANN, 1)).await;

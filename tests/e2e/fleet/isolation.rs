@@ -1,12 +1,35 @@
 //! What one campus's NATS login can do to another, and what NATS itself can do to an edge.
 
 use async_nats::jetstream;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, Stream, StreamExt};
 
 use super::*;
 
+/// What a subscription has had by the time that NATS answers a later request.
+async fn received(
+    client: &async_nats::Client,
+    campus: &str,
+    subscription: &mut (impl Stream<Item = async_nats::Message> + Unpin),
+) -> Vec<async_nats::Message> {
+    let later = format!("$JS.API.STREAM.INFO.MENSHEN_DOWN_{campus}");
+    client.request(later, "".into()).await.unwrap();
+    std::iter::from_fn(|| tokio::task::unconstrained(subscription.next()).now_or_never()?).collect()
+}
+
+/// Until the stream's consumers have been sent all of it.
+async fn delivered(streams: &jetstream::Context, name: &str) {
+    let stream = streams.get_stream(name).await.unwrap();
+    eventually(async || {
+        stream
+            .consumers()
+            .all(async |it| it.unwrap().num_pending == 0)
+            .await
+    })
+    .await;
+}
+
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_campus_has_only_its_own_people_and_gates() {
     let pair = Pair::new().await;
     command(&pair.centre, "zones set yard --campus north").await;
@@ -38,7 +61,7 @@ async fn a_campus_has_only_its_own_people_and_gates() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_campuss_login_can_neither_read_nor_write_anothers_subjects() {
     let pair = Pair::new().await;
     invite(&pair.centre, "n", "north").await;
@@ -88,11 +111,8 @@ async fn a_campuss_login_can_neither_read_nor_write_anothers_subjects() {
         pair.nats.log().matches("Publish Violation").count() - before,
         forbidden.len() + calls.len()
     );
-    assert!(
-        tokio::time::timeout(ms(200), futures_util::stream::select_all(heard).next())
-            .await
-            .is_err()
-    );
+    let mut heard = futures_util::stream::select_all(heard);
+    assert!(received(&north, "north", &mut heard).await.is_empty());
     // Nor does another campus's token work with it.
     let astray = pair
         .nats
@@ -103,7 +123,7 @@ async fn a_campuss_login_can_neither_read_nor_write_anothers_subjects() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn forged_and_replayed_messages_change_nothing() {
     let pair = Pair::new().await;
     let insider = pair.nats.client("centre", "_INBOX").await;
@@ -113,10 +133,8 @@ async fn forged_and_replayed_messages_change_nothing() {
     pair.settle().await;
     swipe(&pair.gate(), "8").await;
     eventually(async || events(&pair.centre).await.len() == 1).await;
-    let mut old = Vec::new();
-    while let Ok(Some(message)) = tokio::time::timeout(ms(50), tap.next()).await {
-        old.extend((!message.subject.contains(".ask.")).then_some(message));
-    }
+    let mut old = received(&insider, "default", &mut tap).await;
+    old.retain(|message| !message.subject.contains(".ask."));
     assert!(
         ["down", "up"]
             .iter()
@@ -131,13 +149,13 @@ async fn forged_and_replayed_messages_change_nothing() {
         let mut forged = message.payload.to_vec();
         *forged.last_mut().unwrap() ^= 1;
         for payload in [forged.into(), message.payload] {
-            streams
+            let stored = streams
                 .publish(message.subject.clone(), payload)
                 .await
                 .unwrap()
                 .await
                 .unwrap();
-            pause(50).await;
+            delivered(&streams, &stored.stream).await;
         }
     }
     pair.settle().await;

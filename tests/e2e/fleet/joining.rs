@@ -3,7 +3,7 @@
 use super::*;
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins_again() {
     let mut pair = Pair::new().await;
     let used = std::fs::read_to_string(pair.edge.path("join.token")).unwrap();
@@ -53,7 +53,7 @@ async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn what_cannot_be_an_edge_says_why() {
     let pair = Pair::new().await;
     let start = async |token: &str, data: &str| {
@@ -109,7 +109,7 @@ async fn what_cannot_be_an_edge_says_why() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn one_credential_works_at_every_edge_and_a_subscriber_that_moves_is_told_of_the_gap() {
     let pair = Pair::new().await;
     let token = invite(&pair.centre, "two", "default").await;
@@ -157,7 +157,7 @@ async fn one_credential_works_at_every_edge_and_a_subscriber_that_moves_is_told_
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_edge_gets_certificates_only_for_the_names_that_it_was_given() {
     let pair = Pair::new().await;
     let added = json_of(&pair.centre, "nodes add two --names localhost,*.two.test").await;

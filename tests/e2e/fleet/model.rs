@@ -64,13 +64,7 @@ struct World {
 }
 
 fn with_settable_clock(setup: Setup) -> Setup {
-    let library = fs::read_dir("/usr/lib")
-        .unwrap()
-        .map(|it| it.unwrap().path().join("faketime/libfaketimeMT.so.1"));
-    let library = library
-        .into_iter()
-        .find(|it| it.exists())
-        .expect("this test needs libfaketime");
+    let library = tools::libfaketime();
     (setup
         .file("offset", "+0")
         .env("LD_PRELOAD", library.to_str().unwrap()))
@@ -240,13 +234,13 @@ impl World {
             };
             let marker = json!({ "holidays": [format!("2{:03}-01-01", fastrand::u16(30..999))] });
             put(&self.centre.admin(), "/v1/calendars/marker", marker.clone()).await;
-            within(90, async {
-                while get(&self.edge, "calendars/marker").await["holidays"] != marker["holidays"]
-                    || tally(&self.centre) != tally(&self.edge)
-                {
-                    pause(100).await;
-                }
-            })
+            within(
+                90,
+                until(async || {
+                    get(&self.edge, "calendars/marker").await["holidays"] == marker["holidays"]
+                        && tally(&self.centre) == tally(&self.edge)
+                }),
+            )
             .await;
             self.tolerated[0].clear();
         }
@@ -324,7 +318,7 @@ async fn explore(seed: u64) -> [usize; 3] {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs NATS, libfaketime and ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn no_history_lets_in_anyone_who_may_not_enter() {
     let counts = futures_util::future::join_all([1, 2, 3].map(explore)).await;
 

@@ -50,7 +50,7 @@ async fn migrates(faces: &str) -> Pair {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_edge_and_its_offline_gate_get_the_centres_new_templates_with_doors_working() {
     let mut pair = migrates("everywhere").await;
     enrol(&pair.centre, "faint", photo(FAINT, 1)).await;
@@ -77,29 +77,39 @@ async fn an_edge_and_its_offline_gate_get_the_centres_new_templates_with_doors_w
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_pinned_edge_migrates_its_own_faces() {
     migrates("pinned").await;
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_centre_that_keeps_the_faces_matches_for_an_edge_throughout() {
     migrates("centre").await;
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn spoofs_at_an_edge_are_reported_to_the_centre_and_cleared_there() {
     for faces in ["everywhere", "centre"] {
         let pair = Pair::keeping_faces(faces).await;
         set_liveness(&pair.centre, "default", "balanced").await;
-        enrol_in(&pair, faces, "real", &[shared(REAL), shared(SPOOFS[1])]).await;
+        enrol_in(
+            &pair,
+            faces,
+            "real",
+            &[read_data(REAL), read_data(SPOOFS[1])],
+        )
+        .await;
         let gate = pair.gate();
         for _ in 0..3 {
-            assert_eq!(decide(&gate, shared(SPOOFS[1])).await, "deny spoof");
+            assert_eq!(decide(&gate, read_data(SPOOFS[1])).await, "deny spoof");
         }
-        assert!(decide(&gate, shared(REAL)).await.starts_with("retry turn_"));
+        assert!(
+            decide(&gate, read_data(REAL))
+                .await
+                .starts_with("retry turn_")
+        );
         eventually(async || {
             json_of(&pair.centre, "events")
                 .await
@@ -110,12 +120,12 @@ async fn spoofs_at_an_edge_are_reported_to_the_centre_and_cleared_there() {
 
         command(&pair.centre, "gates clear-spoofs lobby").await;
         pair.settle().await;
-        assert_eq!(decide(&gate, shared(REAL)).await, "allow real");
+        assert_eq!(decide(&gate, read_data(REAL)).await, "allow real");
     }
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_photo_that_is_gained_at_an_edge_is_kept_where_the_campus_keeps_its_faces() {
     for faces in ["everywhere", "pinned"] {
         let pair = Pair::keeping_faces(faces).await;

@@ -16,7 +16,7 @@ async fn says(edge: &Node) -> String {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn sites_go_to_one_edge_then_a_share_then_all_across_a_restart_of_the_centre() {
     let mut pair = Pair::new().await;
     let mut others = Vec::new();
@@ -40,17 +40,18 @@ async fn sites_go_to_one_edge_then_a_share_then_all_across_a_restart_of_the_cent
             .contains("rollout_running")
     );
     let mut seen = Vec::<String>::new();
-    within(90, async {
-        while seen.last().is_none_or(|it| it.starts_with("running")) {
+    within(
+        90,
+        until(async || {
             let now = get(&pair.centre, "rollout").await;
             let count = now["nodes"].as_array().unwrap().len();
             let now = format!("{} {count}", columns(&json!([now]), &["state", "stage"])[0]);
             if !seen.contains(&now) && count > 0 && seen.push_mut(now).contains("share") {
                 pair.centre.restart().await;
             }
-            pause(100).await;
-        }
-    })
+            seen.last().is_some_and(|it| !it.starts_with("running"))
+        }),
+    )
     .await;
 
     assert_eq!(
@@ -73,7 +74,7 @@ async fn sites_go_to_one_edge_then_a_share_then_all_across_a_restart_of_the_cent
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn sites_that_fail_or_are_refused_get_no_further_than_one_edge() {
     let pair = Pair::new().await;
     let spared = pair.nats.edge(&pair.centre, "two", "default").await;
@@ -91,11 +92,17 @@ async fn sites_that_fail_or_are_refused_get_no_further_than_one_edge() {
     let traffic = async {
         loop {
             client.get("/").await;
-            pause(20).await;
+            pace(20).await;
         }
     };
+    // New sites are judged against the traffic before them.
+    let baseline = async || {
+        let requests = async || pair.edge.metric("menshen_requests_total").await;
+        let enough = requests().await + 100;
+        eventually(async || requests().await >= enough).await;
+    };
     let rollouts = async {
-        pause(2500).await;
+        baseline().await;
         sites(&pair.centre, "origins = ['http://127.0.0.1:1']");
         let failed = try_command(&pair.centre, "rollout sites.toml --soak 60s").await;
         assert!(
@@ -103,7 +110,7 @@ async fn sites_that_fail_or_are_refused_get_no_further_than_one_edge() {
             "{failed:?}"
         );
         eventually(async || says(&pair.edge).await == "good").await;
-        pause(2500).await;
+        baseline().await;
 
         sites(&pair.centre, "replay = 'typo'");
         let refused = try_command(&pair.centre, "rollout sites.toml").await;
@@ -131,7 +138,7 @@ async fn sites_that_fail_or_are_refused_get_no_further_than_one_edge() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_purge_reaches_an_edge_that_was_away() {
     let (mut pair, mut origin) = (Pair::new().await, Origin::start().await);
     let token = invite(&pair.centre, "two", "default").await;
@@ -169,7 +176,7 @@ async fn a_purge_reaches_an_edge_that_was_away() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn sites_that_would_leave_the_gates_unanswered_are_taken_back() {
     let pair = Pair::new().await;
     let text = "[[site]]\nhosts = ['*']\nroute = [{ path = '/', reply = 'new' }]";
@@ -184,7 +191,7 @@ async fn sites_that_would_leave_the_gates_unanswered_are_taken_back() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_doctor_at_a_centre_sees_an_edge_that_has_gone() {
     let mut pair = Pair::new().await;
     pair.settle().await;
@@ -194,10 +201,5 @@ async fn the_doctor_at_a_centre_sees_an_edge_that_has_gone() {
 
     pair.edge.kill().await;
 
-    within(60, async {
-        while !is_seen(&pair.centre).await {
-            pause(500).await;
-        }
-    })
-    .await;
+    within(60, until(async || is_seen(&pair.centre).await)).await;
 }

@@ -5,7 +5,7 @@ use async_nats::jetstream::stream;
 use super::*;
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn streams_that_one_server_kept_are_kept_by_three_once_there_are_three() {
     let net = fastrand::u8(1..);
     let mut servers = Nats::cluster(&[1, 2, 3].map(|host| format!("127.{net}.77.{host}")));
@@ -30,12 +30,7 @@ async fn streams_that_one_server_kept_are_kept_by_three_once_there_are_three() {
                         .num_replicas,
                 )
             };
-            within(60, async {
-                while replicas().await != Some(count) {
-                    pause(200).await;
-                }
-            })
-            .await;
+            within(60, until(async || replicas().await == Some(count))).await;
         }
     };
     have(1).await;
@@ -47,7 +42,7 @@ async fn streams_that_one_server_kept_are_kept_by_three_once_there_are_three() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_campus_whose_stream_cannot_be_made_holds_up_no_other() {
     let pair = Pair::new().await;
     let in_the_way = stream::Config {
@@ -73,7 +68,7 @@ async fn a_campus_whose_stream_cannot_be_made_holds_up_no_other() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_stream_of_the_first_release_is_made_anew_with_nothing_of_the_old() {
     let pair = Pair::new().await;
     let jetstream = pair.nats.jetstream().await;
@@ -97,16 +92,11 @@ async fn a_stream_of_the_first_release_is_made_anew_with_nothing_of_the_old() {
     eventually(async || !pair.nats.holds(left_over)).await;
     command(&pair.centre, "people set bob --status blocked").await;
     let gate = pair.gate();
-    within(30, async {
-        while swipe(&gate, "7").await != "blocked bob" {
-            pause(100).await;
-        }
-    })
-    .await;
+    eventually(async || swipe(&gate, "7").await == "blocked bob").await;
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_restored_centre_learns_of_a_lockdown_from_its_edge() {
     let mut pair = Pair::new().await;
     command(&pair.centre, "backup b.bak").await;
@@ -116,12 +106,7 @@ async fn a_restored_centre_learns_of_a_lockdown_from_its_edge() {
     restore(&mut pair.centre, "b.bak").await;
 
     let is_settled = async || get(&pair.centre, "nodes").await["nodes"][0]["state"] == "current";
-    within(60, async {
-        while !is_settled().await {
-            pause(200).await;
-        }
-    })
-    .await;
+    within(60, until(async || is_settled().await)).await;
     assert_eq!(get(&pair.centre, "gates/lobby").await["lockdown"], true);
     assert_eq!(swipe(&pair.gate(), "7").await, "lockdown bob");
 }

@@ -66,7 +66,7 @@ impl Nats {
                 .iter()
                 .map(|host| format!("\"nats://{host}:6222\"")),
         );
-        let mut command = Command::new("nats-server");
+        let mut command = Command::new(tools::nats_server());
         command
             .args([
                 "-c",
@@ -91,11 +91,7 @@ impl Nats {
         if self.hosts.len() > 1 {
             command.args(["--cluster", &format!("nats://{}:6222", self.host)]);
         }
-        self.process = Some(
-            command
-                .spawn()
-                .expect("the tests of a fleet need nats-server on the PATH"),
-        );
+        self.process = Some(command.spawn().unwrap());
         eventually(async || {
             tokio::net::TcpStream::connect((&*self.host, 4222))
                 .await
@@ -269,6 +265,27 @@ pub async fn events(node: &Node) -> Vec<String> {
     let mut ids = columns(&json_of(node, "events --since 2h").await, &["trace_id"]);
     ids.sort();
     ids
+}
+
+/// The centre's events, once it has all that these edges have recorded. An edge sends its events in
+/// order, so one more attempt at each marks the end. `gate` is a gate's token.
+pub async fn archived_events(centre: &Node, edges: &[&Node], gate: &str) -> Vec<String> {
+    let mut markers = Vec::new();
+    for edge in edges {
+        let answer = ask(&edge.client(Protocol::H3).bearer(gate), "card=404", "")
+            .await
+            .json();
+        markers.push(answer["trace_id"].as_str().unwrap().to_owned());
+    }
+    let look =
+        async || Some(events(centre).await).filter(|all| markers.iter().all(|it| all.contains(it)));
+    let mut all = within(30, poll(look)).await;
+    for edge in edges {
+        edge.metric_reaches("menshen_fleet_unarchived_events", 0)
+            .await;
+    }
+    all.retain(|it| !markers.contains(it));
+    all
 }
 
 pub async fn restore(node: &mut Node, backup: &str) {

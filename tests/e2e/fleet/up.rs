@@ -3,7 +3,7 @@
 use super::*;
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn what_an_edge_records_during_an_outage_arrives_once_even_if_nats_loses_everything() {
     let mut pair = Pair::new().await;
     let mut feed = Subscription::open(&pair.centre.admin(), "", "").await;
@@ -62,7 +62,7 @@ async fn what_an_edge_records_during_an_outage_arrives_once_even_if_nats_loses_e
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_doubtful_attempt_is_looked_at_again_at_the_centre() {
     let pair = Pair::new().await;
     command(&pair.centre, "zones set default --keep-attempts-days 1").await;
@@ -84,7 +84,7 @@ async fn a_doubtful_attempt_is_looked_at_again_at_the_centre() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_kept_attempt_that_would_hold_up_heartbeats_stays_at_its_edge() {
     let pair = Pair::new().await;
     command(&pair.centre, "zones set default --keep-attempts-days 1").await;

@@ -3,7 +3,7 @@
 use super::*;
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn forty_gates_get_their_files_and_one_mistake_adds_none() {
     let node = office(Node::with_gates()).await;
     let rows =

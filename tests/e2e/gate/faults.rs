@@ -13,7 +13,7 @@ async fn shown(node: &Node) -> String {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_order_is_done_only_when_the_gate_says_so() {
     let node = office(Node::with_gates()).await;
     let device = Device::at(&node, &["offline"], RELAY).await;
@@ -64,7 +64,7 @@ async fn an_order_is_done_only_when_the_gate_says_so() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_camera_that_wants_a_password_and_a_missing_reader_are_events_and_findings() {
     let node = office(Node::with_gates()).await;
     let (device, mut events) = (
@@ -101,7 +101,7 @@ async fn a_camera_that_wants_a_password_and_a_missing_reader_are_events_and_find
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_scanner_gives_no_card_and_a_reader_no_code() {
     let node = office(Node::with_gates()).await;
     let (device, code) = (
@@ -124,7 +124,7 @@ async fn a_scanner_gives_no_card_and_a_reader_no_code() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn frames_are_deleted_where_the_config_says_so_and_nothing_else_is() {
     let node = office(Node::with_gates()).await;
     let device = Device::at(&node, &[], "delete_frames = true").await;
@@ -141,7 +141,7 @@ async fn frames_are_deleted_where_the_config_says_so_and_nothing_else_is() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn attendance_outlasts_an_outage_without_the_right_offline() {
     let mut node = office(Node::with_gates()).await;
     let device = Device::at(&node, &[], "deadline_ms = 1500").await;
@@ -180,7 +180,7 @@ async fn attendance_outlasts_an_outage_without_the_right_offline() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_copy_loses_whoever_has_left() {
     let mut node = office(Node::with_gates()).await;
     let device = Device::at(&node, &["offline"], "deadline_ms = 1500").await;
@@ -214,7 +214,7 @@ async fn a_copy_loses_whoever_has_left() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn one_gates_unfinished_uploads_hold_up_no_other_gate_and_no_card() {
     use tokio::io::AsyncWriteExt;
     let building = Building::new(Protocol::H3).await;
@@ -239,7 +239,7 @@ async fn one_gates_unfinished_uploads_hold_up_no_other_gate_and_no_card() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_offline_gate_follows_daylight_saving() {
     let start = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(12);
     let at = jiff::tz::TimeZone::UTC.to_datetime(start);

@@ -3,10 +3,10 @@
 use rustix::process::Signal;
 
 use super::*;
-use crate::fleet::support::{Pair, events, invite};
+use crate::fleet::support::{Pair, archived_events, events, invite};
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_gate_learns_of_a_second_node_and_a_retry_there_is_one_record_at_the_centre() {
     let pair = Pair::new().await;
     let other = format!("other_nodes = [{:?}]", url(&pair.edge));
@@ -44,16 +44,12 @@ async fn a_gate_learns_of_a_second_node_and_a_retry_there_is_one_record_at_the_c
     used.signal(Signal::CONT);
 
     // The stopped node has the request still, unless it reads of its cancellation first.
-    pause(3000).await;
-    for edge in [&first, &pair.edge] {
-        edge.metric_reaches("menshen_fleet_unarchived_events", 0)
-            .await;
-    }
-    assert_eq!(events(&pair.centre).await.len(), 1);
+    let recorded = archived_events(&pair.centre, &[&first, &pair.edge], &pair.token).await;
+    assert_eq!(recorded.len(), 1);
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn two_edges_that_both_record_an_attempt_make_one_event_at_the_centre() {
     let pair = Pair::new().await;
     let other = pair.nats.edge(&pair.centre, "two", "default").await;
@@ -69,16 +65,12 @@ async fn two_edges_that_both_record_an_attempt_make_one_event_at_the_centre() {
         );
     }
 
-    pause(1500).await;
-    for edge in [&other, &pair.edge] {
-        edge.metric_reaches("menshen_fleet_unarchived_events", 0)
-            .await;
-    }
-    assert_eq!(events(&pair.centre).await, ["a".repeat(32), "b".repeat(32)]);
+    let recorded = archived_events(&pair.centre, &[&other, &pair.edge], &pair.token).await;
+    assert_eq!(recorded, ["a".repeat(32), "b".repeat(32)]);
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn without_udp_everything_works_over_http2_and_the_doctor_says_so() {
     let mut node = office(Node::with_gates()).await;
     node.edit_config("quic = \"quinn\"", "quic = \"off\"");

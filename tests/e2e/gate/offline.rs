@@ -3,7 +3,7 @@
 use super::*;
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_gate_decides_by_its_copy_and_its_events_arrive_once_under_their_own_times() {
     let mut node = office(Node::with_gates()).await;
     command(&node, "people add cy --name Cy --cards 8").await;
@@ -71,7 +71,7 @@ async fn a_gate_decides_by_its_copy_and_its_events_arrive_once_under_their_own_t
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_copy_goes_when_it_expires_when_the_right_does_and_when_the_gate_does() {
     let mut node = office(Node::with_gates()).await;
     let device = Device::at(&node, &["offline"], "deadline_ms = 1000").await;
@@ -82,7 +82,7 @@ async fn a_copy_goes_when_it_expires_when_the_right_does_and_when_the_gate_does(
     .await;
     device.sync().await;
     node.kill().await;
-    pause(2100).await;
+    let_expire(2100).await;
     assert_eq!(
         told(&device.command("--card 7").await.json()),
         "fallback unavailable"
@@ -112,7 +112,7 @@ async fn a_copy_goes_when_it_expires_when_the_right_does_and_when_the_gate_does(
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_part_of_the_campus_admits_no_look_alike_from_the_rest() {
     let mut node = office(Node::with_gates()).await;
     enrol(&node, "di", photo(BOB, 1)).await;
@@ -161,7 +161,7 @@ async fn a_part_of_the_campus_admits_no_look_alike_from_the_rest() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_zone_may_have_the_gate_pass_first_and_the_node_has_the_last_word_on_the_rest() {
     let node = office(Node::with_gates()).await;
     command(&node, "zones set default --pass-first").await;
@@ -183,16 +183,19 @@ async fn a_zone_may_have_the_gate_pass_first_and_the_node_has_the_last_word_on_t
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_gate_with_the_right_sends_only_vectors_with_their_liveness() {
     let node = office(Node::with_gates()).await;
-    enrol(&node, "real", shared(REAL)).await;
+    enrol(&node, "real", read_data(REAL)).await;
     set_liveness(&node, "default", "balanced").await;
     let device = Device::at(&node, &["vectors"], "").await;
     assert_eq!(device.sync().await["people"], Value::Null);
 
-    assert_eq!(told(&device.attempt(shared(REAL)).await), "allow real");
-    assert_eq!(told(&device.attempt(shared(SPOOFS[0])).await), "deny spoof");
+    assert_eq!(told(&device.attempt(read_data(REAL)).await), "allow real");
+    assert_eq!(
+        told(&device.attempt(read_data(SPOOFS[0])).await),
+        "deny spoof"
+    );
     device.sync().await;
     let events = json_of(&node, "events").await;
     assert_eq!(

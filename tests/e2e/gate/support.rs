@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
+use rustix::fs::inotify;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout};
@@ -21,7 +22,7 @@ impl Device {
     pub fn new(nodes: &[String], ca: &Path, token: &str, more: &str) -> Self {
         let device = Self(TempDir::new().unwrap());
         let (models, deadline) = (
-            shared_path("models"),
+            test_data("models"),
             if more.contains("deadline_ms") {
                 ""
             } else {
@@ -82,6 +83,14 @@ impl Device {
             .any(|it| it.file_name().to_string_lossy().starts_with("copy-"))
     }
 
+    /// How many of its own decisions it has yet to deliver.
+    pub fn undelivered(&self) -> i64 {
+        let outbox = rusqlite::Connection::open(self.path("state/outbox.db")).unwrap();
+        outbox
+            .query_row("SELECT count(*) FROM events", [], |row| row.get(0))
+            .unwrap()
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap_or_default()
     }
@@ -95,6 +104,14 @@ impl Device {
                 .unwrap(),
             self.log().matches("is running").count(),
         );
+        let listed =
+            inotify::init(inotify::CreateFlags::NONBLOCK | inotify::CreateFlags::CLOEXEC).unwrap();
+        inotify::add_watch(
+            &listed,
+            self.path("frames"),
+            inotify::WatchFlags::CLOSE_NOWRITE,
+        )
+        .unwrap();
         let mut command = menshen(self.0.path());
         command
             .args(["gate", "run", "--config", "gate.toml"])
@@ -106,7 +123,10 @@ impl Device {
             .spawn()
             .unwrap();
         eventually(async || self.log().matches("is running").count() > starts).await;
-        pause(200).await;
+        if flags.contains("--frames frames") {
+            // It passes over what is in the folder when it first lists it.
+            eventually(async || rustix::io::read(&listed, &mut [0; 512]).is_ok()).await;
+        }
         Running {
             lines: BufReader::new(process.stdout.take().unwrap()).lines(),
             process,

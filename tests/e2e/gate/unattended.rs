@@ -20,7 +20,7 @@ async fn pulses(device: &Device, expected: &str) {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn someone_who_stands_at_a_camera_opens_the_door_once() {
     let node = office(Node::with_gates()).await;
     enrol(&node, "di", photo(BOB, 1)).await;
@@ -39,7 +39,7 @@ async fn someone_who_stands_at_a_camera_opens_the_door_once() {
                 .concat(),
             )
             .await;
-            pause(100).await;
+            pace(100).await;
         }
     };
     let feed = camera
@@ -51,26 +51,24 @@ async fn someone_who_stands_at_a_camera_opens_the_door_once() {
     film(&feed, photo(ANN, 1), 40).await;
     // The camera drops out, and is dialled again.
     feed.abort().await;
-    film(
-        &camera
-            .next()
-            .await
-            .stream("multipart/x-mixed-replace; boundary=b"),
-        photo(BOB, 1),
-        10,
-    )
-    .await;
+    let feed = camera
+        .next()
+        .await
+        .stream("multipart/x-mixed-replace; boundary=b");
+    film(&feed, photo(BOB, 1), 10).await;
 
     assert_eq!(
         [told(&gate.next().await), told(&gate.next().await)],
         ["allow ann", "allow di"]
     );
-    assert_eq!(gate.within(500).await, None);
+    // Nothing more is decided until someone else comes.
+    film(&feed, photo(STRANGER, 1), 10).await;
+    assert_eq!(told(&gate.next().await), "deny unknown");
     pulses(&device, "open open").await;
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_pipe_of_frames_and_a_reader_together_meet_a_zone_that_wants_both() {
     let node = office(Node::with_gates()).await;
     command(&node, "people set ann --cards 9").await;
@@ -93,7 +91,7 @@ async fn a_pipe_of_frames_and_a_reader_together_meet_a_zone_that_wants_both() {
 
     for (card, expected) in [("7", "deny unknown"), ("9", "allow ann")] {
         gate.write(&photo(ANN, 2)).await;
-        pause(200).await;
+        pace(200).await;
         std::fs::write(device.path("reader"), format!("\x02{card}\r\n{card}\r\n")).unwrap();
         assert_eq!(told(&gate.next().await), expected);
     }
@@ -103,16 +101,16 @@ async fn a_pipe_of_frames_and_a_reader_together_meet_a_zone_that_wants_both() {
         told(&serde_json::from_slice(&visit.read().await.unwrap()).unwrap()),
         "allow ann"
     );
-    assert_eq!(
-        (&visit.head.method, gate.within(500).await),
-        (&Method::POST, None)
-    );
+    assert_eq!(visit.head.method, Method::POST);
+    // The next answer is for the next card, so the repeated line got none.
+    std::fs::write(device.path("reader"), "404\r\n").unwrap();
+    assert_eq!(gate.next().await["reason"], "unknown_card");
     visit.respond(302, &[("location", "/login")], empty());
     eventually(async || device.log().contains("did not open: it answered 302")).await;
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_allow_that_has_expired_opens_nothing() {
     let mut node = Origin::speaking(Speaks::H3).await;
     let device = Device::new(
@@ -140,7 +138,7 @@ async fn an_allow_that_has_expired_opens_nothing() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn changes_and_orders_reach_a_running_gate_and_hold_when_the_node_has_gone() {
     let mut node = office(Node::with_gates()).await;
     let device = Device::at(&node, &["offline"], &format!("{RELAY}\ndeadline_ms = 1500")).await;
@@ -188,7 +186,7 @@ async fn changes_and_orders_reach_a_running_gate_and_hold_when_the_node_has_gone
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_program_that_is_stopped_leaves_no_door_held() {
     let node = office(Node::with_gates()).await;
     let device = Device::at(&node, &[], RELAY).await;
@@ -205,7 +203,7 @@ async fn a_program_that_is_stopped_leaves_no_door_held() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_doctor_misses_a_reader_and_a_relays_program() {
     let node = office(Node::with_gates()).await;
     let device = Device::at(&node, &[], "readers = ['tty9']\nrelay = ['./pulse']").await;
@@ -221,7 +219,7 @@ async fn the_doctor_misses_a_reader_and_a_relays_program() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_gate_reports_its_health_and_its_silence_is_an_event() {
     let node = office(Node::with_gates().recognition("gate_quiet_after = '4s'")).await;
     let device = Device::at(&node, &["offline"], "").await;
@@ -263,7 +261,7 @@ async fn a_gate_reports_its_health_and_its_silence_is_an_event() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_attempt_that_both_the_node_and_the_gate_decide_is_one_event() {
     let node = office(Node::with_gates()).await;
     let device = Device::at(&node, &["offline"], "deadline_ms = 1500").await;
@@ -273,9 +271,10 @@ async fn an_attempt_that_both_the_node_and_the_gate_decide_is_one_event() {
 
     node.signal(Signal::STOP);
     assert_eq!(told(&gate.swipe("7").await), "allow bob offline");
+    eventually(async || device.undelivered() == 1).await;
     node.signal(Signal::CONT);
 
-    pause(2500).await;
+    eventually(async || device.undelivered() == 0).await;
     eventually(async || health(&node).await["outbox"] == 0).await;
     assert_eq!(
         columns(&json_of(&node, "events").await, &["decision", "attendance"]),
@@ -284,7 +283,7 @@ async fn an_attempt_that_both_the_node_and_the_gate_decide_is_one_event() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_library_decides_and_hears_orders() {
     use menshen::gate::{Gate, Order, Request, Settings};
     let node = office(Node::with_gates()).await;
@@ -316,7 +315,7 @@ async fn the_library_decides_and_hears_orders() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_old_file_in_the_folder_of_frames_admits_nobody_and_is_reported() {
     let node = office(Node::with_gates()).await;
     enrol(&node, "di", photo(BOB, 1)).await;
@@ -335,7 +334,7 @@ async fn an_old_file_in_the_folder_of_frames_admits_nobody_and_is_reported() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_line_that_goes_to_the_journal_names_nobody() {
     let node = office(Node::with_gates()).await;
     command(&node, "people set ann --cards 9").await;

@@ -42,6 +42,12 @@ impl Feed {
         self.frame(Ok(Frame::trailers(trailers))).await;
     }
 
+    /// Ready when the connection has taken all that was sent. It runs on the test's thread, so by
+    /// then it has written it too.
+    pub async fn flushed(&self) {
+        let _ = self.0.reserve().await;
+    }
+
     pub async fn abort(self) {
         self.frame(Err("aborted by the test".into())).await;
     }

@@ -137,6 +137,11 @@ impl Client {
         async { task.await.unwrap() }
     }
 
+    /// A request that the node refuses by itself. Its answer comes after what was sent before it.
+    pub async fn round_trip(&self) {
+        assert_eq!(super::soon(self.get("/%00")).await.status, 400);
+    }
+
     /// The interim replies so far.
     pub fn interim(&self) -> Vec<(u16, HeaderMap)> {
         self.interim.lock().unwrap().clone()

@@ -9,17 +9,20 @@ mod origin;
 pub mod quic;
 pub mod raw;
 mod relay;
+mod test_data;
 pub mod tls;
-
-use std::time::Duration;
+pub mod tools;
+mod wait;
 
 pub use body::{Body, Error, Feed, Reply, empty, feed, full, next_chunk};
 pub use client::{Client, Protocol};
 pub use macro_rules_attribute::apply;
 pub use named::Named;
-pub use node::{Node, Output, Setup, menshen, run};
+pub use node::{EDGE_HAS_SYNCED, Models, Node, Output, Setup, menshen, run};
 pub use origin::{Origin, Speaks};
 pub use relay::{Packet, udp_relay};
+pub use test_data::test_data;
+pub use wait::*;
 
 /// Turns `async fn name(protocol: Protocol)` into one test for each protocol and QUIC stack.
 macro_rules! every_protocol {
@@ -55,40 +58,6 @@ macro_rules! tests_for {
 
         tests_for! { @cases [$($attributes)*] $name $($rest)* }
     };
-}
-
-pub fn ms(count: u64) -> Duration {
-    Duration::from_millis(count)
-}
-
-pub async fn pause(milliseconds: u64) {
-    tokio::time::sleep(ms(milliseconds)).await;
-}
-
-/// Fails the test in place of hanging it.
-#[track_caller]
-pub fn within<T>(seconds: u64, future: impl Future<Output = T>) -> impl Future<Output = T> {
-    let place = std::panic::Location::caller();
-    async move {
-        let outcome = tokio::time::timeout(Duration::from_secs(seconds), future).await;
-        outcome.unwrap_or_else(|_| panic!("{place}: still waiting after {seconds} s"))
-    }
-}
-
-/// For what should happen at once. It is far under every default timer that might do it instead.
-#[track_caller]
-pub fn soon<T>(future: impl Future<Output = T>) -> impl Future<Output = T> {
-    within(8, future)
-}
-
-/// Asks again and again, for what a node notices by itself.
-#[track_caller]
-pub fn eventually(mut holds: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
-    within(30, async move {
-        while !holds().await {
-            pause(20).await;
-        }
-    })
 }
 
 /// Bytes in which a dropped, repeated or swapped piece shows.

@@ -11,7 +11,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Error, full, pause};
+use super::{Error, full, stay_silent_for};
 
 /// Dropping it closes its port and every connection, as the death of its process would.
 pub struct Named {
@@ -43,7 +43,7 @@ impl Named {
                     dials[2].fetch_add(1, Relaxed);
                     let head = http::Response::builder().status(status as u16);
                     async move {
-                        pause(delay).await;
+                        stay_silent_for(delay).await;
                         Ok::<_, Error>(
                             head.header("x-peer", peer.ip().to_string())
                                 .body(full(name))?,

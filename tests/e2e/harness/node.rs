@@ -1,6 +1,7 @@
 //! The real binary, on ports of its own choosing and in a folder of its own.
 
 use std::fs::{self, File};
+
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
@@ -12,7 +13,9 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::{Client, Origin, Protocol, pause, within};
+use super::{Client, Origin, Protocol, eventually, soon, test_data, until, within};
+
+pub const EDGE_HAS_SYNCED: &str = "this edge has its campus's people and rules";
 
 /// The binary, with no setting from the environment that could send it beyond this machine.
 pub fn menshen(folder: &Path) -> Command {
@@ -58,6 +61,16 @@ pub async fn run(command: &mut Command) -> Output {
     }
 }
 
+/// What a node that serves gates recognises faces with.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Models {
+    /// The default ones, from the test data.
+    #[default]
+    Real,
+    /// It decides by cards and codes alone.
+    None,
+}
+
 /// A config in the making. Every node has three listeners: quinn, s2n-quic, and one without TLS.
 pub struct Setup {
     folder: TempDir,
@@ -66,6 +79,7 @@ pub struct Setup {
     listener: String,
     sites: String,
     tables: String,
+    models: Models,
 }
 
 impl Setup {
@@ -145,6 +159,7 @@ impl Setup {
             listener,
             sites,
             tables,
+            models,
         } = self;
         let listeners = ["quic = \"quinn\"", "quic = \"s2n-quic\"", "tls = false"]
             .map(|kind| format!("[[listener]]\naddress = \"{host}:0\"\n{kind}\n{listener}\n"))
@@ -164,7 +179,9 @@ impl Setup {
             "{top}admin.address = \"127.0.0.1:0\"\n{listeners}{sites}[recognition]\n{deadlines}{tables}"
         );
         fs::write(folder.path().join("menshen.toml"), config).unwrap();
-        Node::serve(folder, &["--config", "menshen.toml"]).await
+        let mut node = Node::serve(folder, &["--config", "menshen.toml"]).await;
+        node.models = models;
+        node
     }
 }
 
@@ -173,6 +190,9 @@ pub struct Node {
     folder: TempDir,
     arguments: Vec<String>,
     banner: Value,
+    pub models: Models,
+    /// How many bytes of the log are from before the last restart.
+    earlier_log: usize,
     /// The processes that upgrades have started.
     heirs: Mutex<Vec<u32>>,
 }
@@ -189,6 +209,7 @@ impl Node {
             listener,
             sites: format!("{sites}\n"),
             tables,
+            models: Models::default(),
         }
     }
 
@@ -203,12 +224,23 @@ impl Node {
         Self::with_sites(&format!("[[site]]\nhosts = [\"*\"]\n{}", origin.route("/")))
     }
 
-    /// The gate API on `/v1/`, with the models in `../shared`.
+    /// The gate API on `/v1/`, with the real models.
     pub fn with_gates() -> Setup {
-        Self::with_sites(
-            "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/v1/\"\nservice = \"gates\"",
-        )
-        .recognition(concat!("models = '", env!("MENSHEN_SHARED"), "/models'"))
+        Self::with_models(Models::Real)
+    }
+
+    /// The gate API on `/v1/`.
+    pub fn with_models(models: Models) -> Setup {
+        let site =
+            "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/v1/\"\nservice = \"gates\"";
+        let setup = Setup {
+            models,
+            ..Self::with_sites(site)
+        };
+        match models {
+            Models::Real => setup.recognition(&format!("models = {:?}", test_data("models"))),
+            Models::None => setup.recognition("models = 'nowhere'"),
+        }
     }
 
     /// `menshen serve` with these arguments, which must leave the ports to the system.
@@ -220,17 +252,30 @@ impl Node {
             folder,
             arguments,
             banner,
+            models: Models::default(),
+            earlier_log: 0,
             heirs: Mutex::default(),
         }
     }
 
     pub async fn ready(&self) {
-        within(60, async {
-            while self.anonymous_admin().get("/readyz").await.status != 200 {
-                pause(20).await;
-            }
-        })
-        .await;
+        within(60, until(async || self.is_ready().await)).await;
+    }
+
+    /// Without models `/readyz` says only that, so the rest of what it means is checked here.
+    async fn is_ready(&self) -> bool {
+        if self.models != Models::None {
+            return self.anonymous_admin().get("/readyz").await.status == 200;
+        }
+        let log = self.log();
+
+        let is_edge = self.path("join.token").exists();
+        log[self.earlier_log..].contains("This node still proxies")
+            && (!is_edge || log.contains(EDGE_HAS_SYNCED) && self.has_certificate().await)
+    }
+
+    async fn has_certificate(&self) -> bool {
+        self.client(Protocol::H2).connect_tcp().await.is_ok()
     }
 
     /// A file in the node's folder, which holds `menshen.toml` and `data/`.
@@ -243,12 +288,7 @@ impl Node {
     }
 
     pub async fn logs(&self, text: &str) {
-        within(30, async {
-            while !self.log().contains(text) {
-                pause(20).await;
-            }
-        })
-        .await;
+        eventually(async || self.log().contains(text)).await;
     }
 
     fn listener(&self, index: usize) -> SocketAddr {
@@ -298,23 +338,35 @@ impl Node {
 
     /// The sum of the series whose name and labels start with this.
     pub async fn metric(&self, series: &str) -> u64 {
+        self.samples(series)
+            .await
+            .iter()
+            .map(|it| it.parse::<u64>().unwrap())
+            .sum()
+    }
+
+    /// The same for series that are not whole numbers.
+    pub async fn gauge(&self, series: &str) -> f64 {
+        self.samples(series)
+            .await
+            .iter()
+            .map(|it| it.parse::<f64>().unwrap())
+            .sum()
+    }
+
+    async fn samples(&self, series: &str) -> Vec<String> {
         let metrics = self.anonymous_admin().get("/metrics").await;
         let lines = metrics
             .text()
             .lines()
             .filter(|line| line.starts_with(series));
         lines
-            .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
-            .sum()
+            .map(|line| line.rsplit(' ').next().unwrap().to_owned())
+            .collect()
     }
 
     pub async fn metric_reaches(&self, series: &str, value: u64) {
-        within(20, async {
-            while self.metric(series).await != value {
-                pause(10).await;
-            }
-        })
-        .await
+        within(20, until(async || self.metric(series).await == value)).await
     }
 
     /// For the next start or reload.
@@ -349,6 +401,16 @@ impl Node {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.pid() as i32).unwrap(), signal).unwrap();
+    }
+
+    /// Returns once every thread has stopped. `Signal::CONT` undoes it.
+    pub async fn suspend(&self) {
+        self.signal(Signal::STOP);
+        let is_stopped = |thread: fs::DirEntry| {
+            fs::read_to_string(thread.path().join("stat")).map_or(true, |it| it.contains(") T "))
+        };
+        let threads = || fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
+        soon(until(async || threads().flatten().all(is_stopped))).await;
     }
 
     pub async fn terminate(&self) {
@@ -401,6 +463,7 @@ impl Node {
 
     pub async fn restart_unready(&mut self) {
         self.kill().await;
+        self.earlier_log = self.log().len();
         (self.process, self.banner) = launch(self.folder.path(), &self.arguments).await;
     }
 
@@ -415,6 +478,7 @@ async fn launch(folder: &Path, arguments: &[String]) -> (Child, Value) {
         .append(true)
         .open(folder.join("log"))
         .unwrap();
+
     let mut command = menshen(folder);
     // An upgrade runs whatever has this name by then.
     let _ = std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_menshen"), folder.join("menshen"));

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::net::UdpSocket;
 
-use super::pause;
+use super::pace;
 
 pub struct Packet {
     /// Its client, counted from 0 in the order in which they first sent.
@@ -27,7 +27,7 @@ pub async fn udp_relay(
         match fate.lock().unwrap()(packet) {
             Some(0) => drop(socket.try_send_to(&bytes, to)),
             Some(delay) => drop(tokio::spawn(async move {
-                pause(delay).await;
+                pace(delay).await;
                 socket.send_to(&bytes, to).await
             })),
             None => {}

@@ -137,8 +137,7 @@ async fn a_post_that_crosses_the_close_of_a_pooled_connection_goes_on_another() 
         pooled.send(OK).await;
         assert!(client.head().await.starts_with("HTTP/1.1 200"));
         // Stopped, the node learns of the request before it does of the close.
-        node.signal(rustix::process::Signal::STOP);
-        pause(5).await;
+        node.suspend().await;
         client.send(POST).await;
         drop(pooled);
         node.signal(rustix::process::Signal::CONT);

@@ -147,7 +147,7 @@ impl World {
                     .push(answer["trace_id"].as_str().unwrap().to_owned());
             }
         }
-        pause(400).await;
+        pace(400).await;
         is_right
     }
 
@@ -163,9 +163,7 @@ impl World {
         within(120, async {
             while !self.round().await {}
             self.answered.sort();
-            while events(self.at(CENTRE)).await != self.answered {
-                pause(300).await;
-            }
+            until(async || events(self.at(CENTRE)).await == self.answered).await;
         })
         .await;
         eprintln!(

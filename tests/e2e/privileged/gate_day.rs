@@ -25,7 +25,7 @@ fn filter(rules: &str) {
 
 fn first(folder: &str, count: usize) -> Vec<std::path::PathBuf> {
     let mut all = Vec::from_iter(
-        shared_path(folder)
+        test_data(folder)
             .read_dir()
             .unwrap()
             .map(|it| it.unwrap().path()),
@@ -52,7 +52,7 @@ impl Day {
             .strangers
             .by_ref()
             .take(STRANGERS)
-            .map(|it| (None, shared(it)));
+            .map(|it| (None, read_data(it)));
         let (mut admitted, mut offline, mut slowest) = (0, 0, 0);
         for (id, frame) in staff.chain(strangers) {
             self.device.show(&frame);
@@ -74,7 +74,7 @@ impl Day {
                 (answer["decision"] != "fallback")
                     .then(|| answer["trace_id"].as_str().unwrap().to_owned()),
             );
-            pause(120).await;
+            pace(120).await;
         }
         eprintln!(
             "{name}: {admitted} of {STAFF} admitted, {offline} answers offline, the slowest in {slowest} ms"
@@ -199,8 +199,8 @@ async fn every_attempt_is_answered_in_time_and_recorded_once() {
         day.traces.iter().all(|it| recorded.contains(it))
     })
     .await;
-    pause(3000).await;
-    let recorded = events(&centre).await;
+    eventually(async || device.undelivered() == 0).await;
+    let recorded = archived_events(&centre, &[&edges[0], &edges[1]], &token).await;
     assert!(recorded.windows(2).all(|pair| pair[0] != pair[1]));
     eprintln!(
         "{} answers, and {} events",

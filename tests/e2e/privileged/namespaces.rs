@@ -189,14 +189,9 @@ async fn s2n_quic_refuses_a_move_to_a_public_address_and_counts_it() {
     let mut town = Town::new(Protocol::H3S2n, "11.5.0").await;
     let _response = town.client.start(Method::GET, "/", empty());
     let _visit = town.origin.next().await;
-    pause(200).await;
+    town.client.round_trip().await;
 
     town.leave_wifi();
     let refusals = "menshen_quic_migrations_refused_total{reason=\"ip_scope_changed\"}";
-    soon(async {
-        while town.node.metric(refusals).await == 0 {
-            pause(50).await;
-        }
-    })
-    .await;
+    soon(until(async || town.node.metric(refusals).await > 0)).await;
 }

@@ -15,7 +15,7 @@ use crate::recognition::photos::*;
 use crate::recognition::support::*;
 
 #[apply(every_multiplexed_protocol)]
-#[ignore = "needs root, iproute2, and the models and photos in ../shared"]
+#[ignore = "needs root, iproute2, and MENSHEN_TEST_DATA"]
 async fn an_answer_does_not_wait_behind_downloads(protocol: Protocol) {
     let pop = Namespace::new();
     let lobby = pop.attach("lobby", "192.168.1");
@@ -57,7 +57,7 @@ async fn an_answer_does_not_wait_behind_downloads(protocol: Protocol) {
             tokio::join!(send, read);
         })));
     }
-    pause(1000).await;
+    eventually(async || received.iter().all(|bytes| bytes.load(Relaxed) > 256 << 10)).await;
 
     let mut waits = Vec::new();
     for _ in 0..10 {

@@ -45,7 +45,10 @@ async fn cut_and_mend(uplinks: [&str; 2], silently: bool) {
         reply.header("x-peer").to_owned()
     };
     assert_eq!(source().await, "10.0.1.1");
-    pause(700).await;
+    for uplink in ["one", "two"] {
+        let probed = format!("menshen_uplink_round_trip_seconds{{uplink={uplink:?}");
+        eventually(async || node.gauge(&probed).await > 0.0).await;
+    }
 
     match silently {
         true => far.ip("route add blackhole 10.0.1.1"),

@@ -102,7 +102,7 @@ async fn a_dribbled_head_gets_a_408_while_an_idle_connection_lives_on() {
 
     for byte in &request.as_bytes()[..10] {
         dribbler.send([*byte]).await;
-        pause(100).await;
+        pace(100).await;
     }
     let answer = dribbler.rest().await.unwrap();
     assert!(

@@ -136,15 +136,16 @@ async fn a_request_longer_or_shorter_than_it_declared_fails_at_the_origin(protoc
     let node = Node::proxying(&origin).start().await;
     for rest in [&["5"][..], &["56", "7"]] {
         let (upload, body) = feed();
-        let _response =
-            node.client(protocol)
-                .with("content-length", "6")
-                .start(Method::POST, "/", body);
+        let client = node.client(protocol);
+        let _response = client
+            .with("content-length", "6")
+            .start(Method::POST, "/", body);
         upload.send("1234").await;
         let mut visit = origin.next().await;
         for piece in rest {
             upload.send(*piece).await;
-            pause(50).await;
+            upload.flushed().await;
+            client.round_trip().await;
         }
         drop(upload);
 

@@ -53,7 +53,7 @@ async fn serve(mut origin: Origin) {
             );
             let (is_chunked, is_early) = (rng.u8(..3) == 0, rng.bool());
             let silence = pick(&mut rng, &[0, 0, 0, 0, 0, 15]);
-            pause(silence).await;
+            stay_silent_for(silence).await;
             let mut fields = vec![
                 ("cache-control", lifetime.to_owned()),
                 (odd.0, odd.1.into()),
@@ -124,7 +124,7 @@ async fn serve(mut origin: Origin) {
             for piece in content.chunks(50_000) {
                 feed.send(content.slice_ref(piece)).await;
                 if piece.as_ptr() == content.as_ptr() {
-                    pause(silence).await;
+                    stay_silent_for(silence).await;
                 }
             }
         });

@@ -15,7 +15,12 @@ async fn a_drain_finishes_the_response_in_progress_and_takes_no_other(protocol: 
 
     node.terminate().await;
     node.logs("draining").await;
-    pause(300).await;
+    let refuses =
+        async |client: &Client| client.try_call(Method::GET, "/%00", empty()).await.is_err();
+    soon(until(async || {
+        refuses(&client).await && refuses(&node.client(protocol)).await
+    }))
+    .await;
     assert_eq!(
         node.anonymous_admin().get("/readyz").await.problem(),
         (503, "draining".into())

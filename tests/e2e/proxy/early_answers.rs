@@ -1,17 +1,13 @@
 //! Interim replies, `Expect`, and origins that answer before the upload has ended.
 
 use http::Method;
+use http_body_util::BodyExt;
 
 use crate::harness::raw::RawOrigin;
 use crate::harness::*;
 
 async fn interim_statuses(client: &Client, count: usize) -> Vec<u16> {
-    soon(async {
-        while client.interim().len() < count {
-            pause(10).await;
-        }
-    })
-    .await;
+    soon(until(async || client.interim().len() >= count)).await;
     client.interim().iter().map(|(status, _)| *status).collect()
 }
 
@@ -96,7 +92,11 @@ async fn a_refusal_in_the_middle_of_an_upload_reaches_the_client(protocol: Proto
             .client(protocol)
             .start(Method::POST, "/", full(noise(24 << 20)));
         let mut visit = origin.next().await;
-        pause(100).await;
+        let mut received = 0;
+        while received < 1 << 20 {
+            let frame = soon(visit.body.frame()).await.unwrap().unwrap();
+            received += frame.data_ref().unwrap().len();
+        }
         visit.respond(413, &[], full("too much"));
         // Over HTTP/1.1 this closes the connection on unread bytes, which resets it.
         drop(visit);

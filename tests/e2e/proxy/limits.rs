@@ -42,7 +42,7 @@ async fn a_stalled_or_dribbled_upload_gets_a_408(protocol: Protocol) {
         let mut visit = origin.next().await;
         let dribble = async {
             while dribbles && upload.send("x").await {
-                pause(100).await;
+                pace(100).await;
             }
             std::future::pending().await
         };
@@ -97,7 +97,7 @@ async fn a_slow_reader_is_judged_by_rate_only_when_the_length_is_declared(protoc
         while let Some(Ok(frame)) = body.frame().await {
             let before = read;
             read += frame.data_ref().unwrap().len();
-            pause(300 * ((read >> 20) - (before >> 20)) as u64).await;
+            pace(300 * ((read >> 20) - (before >> 20)) as u64).await;
         }
         assert_eq!(read == LENGTH, !declared);
     }
@@ -126,16 +126,12 @@ async fn connections_past_the_limit_are_refused_until_one_ends(protocol: Protoco
 
     drop(held);
     let _origin = origin.echoing();
-    soon(async {
-        while node
-            .client(protocol)
+    soon(until(async || {
+        node.client(protocol)
             .try_call(Method::GET, "/", empty())
             .await
-            .is_err()
-        {
-            pause(50).await;
-        }
-    })
+            .is_ok()
+    }))
     .await;
 }
 
@@ -147,7 +143,9 @@ async fn streams_past_the_limit_wait_their_turn(protocol: Protocol) {
     let responses = [(); 3].map(|()| client.start(Method::GET, "/", empty()));
     let (first, _second) = (origin.next().await, origin.next().await);
 
-    pause(300).await;
+    let _later = client.anew().start(Method::GET, "/later", empty());
+    let later = origin.next().await;
+    assert_eq!(later.target(), "/later");
     assert!(!origin.was_visited());
     first.say("done");
     let _readers =
@@ -204,7 +202,7 @@ async fn an_idle_connection_is_closed(protocol: Protocol) {
     let client = node.client(protocol);
     assert_eq!(client.get("/").await.status, 200);
 
-    pause(2500).await;
+    stay_silent_for(2500).await;
     assert!(
         soon(client.try_call(Method::GET, "/", empty()))
             .await

@@ -77,7 +77,7 @@ async fn a_full_pool_waits_for_a_slot_and_then_refuses(protocol: Protocol) {
     );
 
     let _patient = client.start(Method::GET, "/patient", empty());
-    pause(100).await;
+    node.metric_reaches("menshen_requests_total", 3).await;
     first.say("done");
     assert_eq!(
         (origin.next().await.target(), origin.connections()),
@@ -251,7 +251,7 @@ async fn a_connection_is_not_used_again_after_its_origin_said_too_much_or_left()
         Reply::read(first.await.unwrap()).await.unwrap();
         pooled.send(afterwards.trim_start_matches("close")).await;
         let _open = (afterwards != "close").then_some(pooled);
-        pause(100).await;
+        client.round_trip().await;
 
         let second = client.start(Method::POST, "/", empty());
         origin.next().await.0.send(OK).await;

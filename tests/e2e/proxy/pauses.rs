@@ -24,7 +24,7 @@ async fn an_origin_is_silent_for_over_a_minute(protocol: Protocol) {
     let rows = origin.next().await.stream("text/csv");
     rows.send("a\n").await;
 
-    pause(70_000).await;
+    stay_silent_for(70_000).await;
     thinking.say("answer");
     rows.send("b\n").await;
     drop(rows);
@@ -43,7 +43,7 @@ async fn a_download_is_paused(protocol: Protocol) {
     origin.next().await.say(noise(16 << 20));
     let response = response.await.unwrap();
 
-    pause(40_000).await;
+    stay_silent_for(40_000).await;
 
     assert!(Reply::read(response).await.unwrap().body == noise(16 << 20));
 }
@@ -59,7 +59,7 @@ async fn a_phone_has_no_coverage_for_two_minutes(protocol: Protocol) {
     let mut body = response.await.unwrap().into_body();
 
     is_covered.store(false, Ordering::SeqCst);
-    pause(121_000).await;
+    stay_silent_for(121_000).await;
     is_covered.store(true, Ordering::SeqCst);
     client.rebind(std::net::UdpSocket::bind("127.0.0.1:0").unwrap());
 

@@ -55,7 +55,7 @@ async fn an_upload_a_download_and_a_quiet_stream_survive_a_new_address(protocol:
     let download = download.await.unwrap().into_body();
     let _upload = client.start(Method::POST, "/", full(bulk.clone()));
     let mut upload = origin.next().await;
-    pause(300).await;
+    client.round_trip().await;
 
     client.rebind(socket("127.0.0.2", USER));
 
@@ -78,7 +78,8 @@ async fn s2n_quic_asks_for_a_new_connection_before_its_paths_run_out() {
 
     for rebinds in 1..=4 {
         client.rebind(socket("127.0.0.1", USER));
-        pause(300).await;
+        node.metric_reaches("menshen_quic_migrations_total", rebinds)
+            .await;
         events.send("tick").await;
         assert_eq!(next_chunk(&mut body).await, "tick");
         let refused = soon(client.try_call(Method::GET, "/%00", empty()))
@@ -88,15 +89,11 @@ async fn s2n_quic_asks_for_a_new_connection_before_its_paths_run_out() {
     }
 
     client.rebind(socket("127.0.0.1", USER));
-    soon(async {
-        while node
-            .metric("menshen_quic_migrations_refused_total{reason=\"path_limit\"}")
+    soon(until(async || {
+        node.metric("menshen_quic_migrations_refused_total{reason=\"path_limit\"}")
             .await
-            == 0
-        {
-            pause(50).await;
-        }
-    })
+            > 0
+    }))
     .await;
 }
 
@@ -146,12 +143,11 @@ async fn a_session_resumes_on_any_worker_with_early_data_for_safe_methods_only()
     let (_endpoint, first) = quic::dial(address, "localhost", config.clone());
     let _first = first.await.unwrap();
 
-    for head in [GET, POST].repeat(4) {
-        // For the new ticket to arrive.
-        pause(300).await;
-        let (relay, release) = relay(address, 0).await;
-        let (_endpoint, connecting) = quic::dial(relay, "localhost", config.clone());
-        let (connection, accepted) = connecting.into_0rtt().unwrap();
+    // Each stays open, for its tickets to arrive.
+    let mut connections = Vec::new();
+    for (count, head) in (1..).zip([GET, POST].repeat(4)) {
+        let (connection, accepted, release) = resume(address, &config).await;
+        connections.push(connection.clone());
         let (mut send, mut receive) = connection.open_bi().await.unwrap();
         send.write_all(&frame(1, head)).await.unwrap();
         send.finish().unwrap();
@@ -161,7 +157,7 @@ async fn a_session_resumes_on_any_worker_with_early_data_for_safe_methods_only()
             assert_eq!(visit.header("early-data"), "1");
             visit.say("safe");
         } else {
-            pause(500).await;
+            node.metric_reaches("menshen_requests_total", count).await;
         }
         drop(release);
         assert!(soon(accepted).await);
@@ -171,7 +167,6 @@ async fn a_session_resumes_on_any_worker_with_early_data_for_safe_methods_only()
         } else {
             "\"status\":425"
         }));
-        pause(100).await;
     }
     assert!(!origin.was_visited());
 }
@@ -186,22 +181,18 @@ async fn early_data_waits_for_the_handshake_unless_its_origin_understands_it() {
     );
     let (_endpoint, first) = quic::dial(address, "localhost", config.clone());
     let _first = first.await.unwrap();
-    let (_endpoint, release, connection) = within(30, async {
-        loop {
-            let (relay, release) = relay(address, 0).await;
-            let (endpoint, connecting) = quic::dial(relay, "localhost", config.clone());
-            match connecting.into_0rtt() {
-                Ok((connection, _)) => break (endpoint, release, connection),
-                Err(_) => pause(20).await,
-            }
-        }
-    })
-    .await;
+    let (connection, _, release) = resume(address, &config).await;
     let (mut send, _receive) = connection.open_bi().await.unwrap();
     send.write_all(&frame(1, GET)).await.unwrap();
     send.finish().unwrap();
 
-    assert!(tokio::time::timeout(ms(500), origin.wait()).await.is_err());
+    node.metric_reaches("menshen_requests_total", 1).await;
+    let _later = node
+        .client(Protocol::H3)
+        .start(Method::GET, "/later", empty());
+    let later = origin.next().await;
+    assert_eq!(later.target(), "/later");
+    assert!(!origin.was_visited());
     drop(release);
     assert_eq!(origin.next().await.header("early-data"), "");
 }
@@ -224,6 +215,24 @@ async fn a_client_hello_that_arrives_in_pieces_is_served(protocol: Protocol) {
     assert_eq!(origin.connections(), 1);
 }
 
+/// Once a ticket has come, a connection for early data, whose handshake ends when the sender is dropped.
+async fn resume(
+    server: SocketAddr,
+    config: &std::sync::Arc<rustls::ClientConfig>,
+) -> (
+    quinn::Connection,
+    quinn::ZeroRttAccepted,
+    oneshot::Sender<()>,
+) {
+    soon(poll(async || {
+        let (relay, release) = relay(server, 0).await;
+        let (_endpoint, connecting) = quic::dial(relay, "localhost", config.clone());
+        let (connection, accepted) = connecting.into_0rtt().ok()?;
+        Some((connection, accepted, release))
+    }))
+    .await
+}
+
 /// Passes a client's packets on, `gap` milliseconds apart, and the server's only once the sender is dropped.
 async fn relay(server: SocketAddr, gap: u64) -> (SocketAddr, oneshot::Sender<()>) {
     let bind = async || tokio::net::UdpSocket::bind("127.0.0.1:0").await.unwrap();
@@ -236,7 +245,7 @@ async fn relay(server: SocketAddr, gap: u64) -> (SocketAddr, oneshot::Sender<()>
             while let Ok(length) = from.recv(&mut packet).await {
                 let _ = via.send_to(&packet[..length], to).await;
                 if gap > 0 {
-                    pause(gap).await;
+                    pace(gap).await;
                 }
             }
         };
@@ -271,7 +280,7 @@ async fn under_a_handshake_flood_new_clients_prove_their_address_and_get_in(prot
                 .connect_with(config.clone(), relay, "localhost")
                 .unwrap()
         }));
-        pause(20).await;
+        pace(20).await;
     }
     assert!(unfinished.len() > 256);
     assert_eq!(node.client(protocol).post("/", "in").await.text(), "in");

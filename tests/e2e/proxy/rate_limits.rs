@@ -182,7 +182,7 @@ async fn a_stream_holds_its_seat_until_it_ends_or_is_cancelled(protocol: Protoco
         if is_cancelled {
             drop(response);
             soon(feed.cancelled()).await;
-            pause(50).await;
+            node.metric_reaches("menshen_streams_open", 0).await;
         } else {
             drop(feed);
             Reply::read(response).await.unwrap();

@@ -38,7 +38,7 @@ async fn a_quiet_stream_outlives_every_other_timer(protocol: Protocol) {
             streams.push(open(&client, &mut origin, content_type).await);
         }
 
-        pause(2500).await;
+        stay_silent_for(2500).await;
         for (feed, mut body) in streams {
             feed.send("two").await;
             drop(feed);
@@ -83,7 +83,7 @@ async fn the_idle_window_restarts_on_every_read_and_then_ends(protocol: Protocol
     let (events, mut body) = open(&node.client(protocol), &mut origin, "text/event-stream").await;
 
     for _ in 0..8 {
-        pause(200).await;
+        pace(200).await;
         events.send("more").await;
         assert_eq!(next_chunk(&mut body).await, "more");
     }
@@ -107,7 +107,7 @@ async fn a_silent_request_side_does_not_end_a_stream(protocol: Protocol) {
         .unwrap()
         .into_body();
 
-    pause(1200).await;
+    stay_silent_for(1200).await;
     upload.send("late").await;
     assert_eq!(next_chunk(&mut download).await, "late");
 }
@@ -125,7 +125,7 @@ async fn time_blocked_on_the_client_is_not_the_origins_silence(protocol: Protoco
         origin.next().await.say(page.clone());
         let response = response.await.unwrap();
 
-        pause(1800).await;
+        stay_silent_for(1800).await;
         assert!(
             Reply::read(response).await.unwrap().body == page,
             "{speaks:?}"
@@ -163,7 +163,7 @@ async fn a_slow_upload_is_not_the_origins_delay(protocol: Protocol) {
     let response = node.client(protocol).start(Method::POST, "/", body);
     let mut visit = origin.next().await;
 
-    pause(1600).await;
+    stay_silent_for(1600).await;
     upload.send("at last").await;
     drop(upload);
     let received = visit.read().await.unwrap();
@@ -187,7 +187,7 @@ async fn a_cancel_reaches_the_origin_before_the_head_and_in_silence(protocol: Pr
         soon(visit.cancelled()).await;
 
         let (events, body) = open(&client, &mut origin, "text/event-stream").await;
-        pause(100).await;
+        client.round_trip().await;
         drop(body);
         soon(events.cancelled()).await;
     }
@@ -201,8 +201,9 @@ async fn a_cancel_reaches_an_http3_origin(protocol: Protocol) {
     let (events, body) = open(&client, &mut origin, "text/event-stream").await;
 
     drop(body);
-    // This origin learns of it only by writing, so it writes once, after a silence.
-    pause(1500).await;
+    // This origin learns of it only by writing, so it writes once, after a later request.
+    node.metric_reaches("menshen_streams_open", 0).await;
+    let _later = open(&client, &mut origin, "text/event-stream").await;
     events.send("anyone?").await;
     soon(events.cancelled()).await;
 }
@@ -221,7 +222,7 @@ async fn heartbeats_go_only_between_events(protocol: Protocol) {
 
     for piece in ["\u{feff}data: one\r\n", "data: two\r\n\r\n"] {
         events.send(piece).await;
-        pause(400).await;
+        stay_silent_for(400).await;
     }
     drop(events);
 
@@ -247,11 +248,11 @@ async fn a_stream_outlasts_300_seconds_of_silence_and_a_rebind() {
         let client = node.client(protocol);
         let (events, mut body) = open(&client, &mut origin, "text/event-stream").await;
 
-        pause(silence * 500).await;
+        stay_silent_for(silence * 500).await;
         if matches!(protocol, Protocol::H3 | Protocol::H3S2n) {
             client.rebind(std::net::UdpSocket::bind("127.0.0.2:0").unwrap());
         }
-        pause(silence * 500).await;
+        stay_silent_for(silence * 500).await;
         events.send("two").await;
         assert_eq!(next_chunk(&mut body).await, "two", "{protocol:?}");
     };

@@ -121,7 +121,7 @@ async fn messages_pass_both_ways_through_a_silence_and_a_close() {
         let (mut client, mut server) = open(&node, protocol, &mut origin).await;
 
         pass(&mut server, &mut client, "welcome".into()).await;
-        pause(800).await;
+        stay_silent_for(800).await;
         pass(&mut client, &mut server, noise(2 << 20).into()).await;
         pass(&mut server, &mut client, noise(2 << 20).into()).await;
         pass(&mut client, &mut server, Message::Close(None)).await;
@@ -176,7 +176,7 @@ async fn either_sides_messages_keep_the_idle_window_open() {
         let (mut client, mut server) = open(&node, protocol, &mut origin).await;
 
         for _ in 0..8 {
-            pause(200).await;
+            pace(200).await;
             pass(&mut client, &mut server, "only the client speaks".into()).await;
         }
         assert!(ends(&mut client).await && ends(&mut server).await);

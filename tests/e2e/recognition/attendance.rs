@@ -29,7 +29,7 @@ async fn regain_models(node: &mut Node) {
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_pending_capture_outlives_a_kill_and_is_matched_once_under_its_time(protocol: Protocol) {
     let mut building = Building::new(protocol).await;
     lose_models(&mut building.node).await;
@@ -78,18 +78,13 @@ async fn a_pending_capture_outlives_a_kill_and_is_matched_once_under_its_time(pr
         [earlier; 2]
     );
     // The file goes after the transaction.
-    soon(async {
-        while !captures(&building.node).is_empty() {
-            pause(10).await;
-        }
-    })
-    .await;
+    soon(until(async || captures(&building.node).is_empty())).await;
     assert_eq!(send(&building).await, *first);
     assert_eq!(journal(&building).await.len(), 2);
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn kills_amid_a_rush_lose_no_attendance_and_double_none() {
     let setup = Node::with_gates().recognition("queue = 2\nrepeat_cache = \"0s\"");
     let mut building = Building::with(setup, Protocol::H2).await;
@@ -102,11 +97,12 @@ async fn kills_amid_a_rush_lose_no_attendance_and_double_none() {
     }
     assert!(answers.iter().any(|answer| answer["decision"] == "pending"));
 
-    within(120, async {
-        while !captures(&building.node).is_empty() && building.node.metric(PENDING).await > 0 {
-            pause(20).await
-        }
-    })
+    within(
+        120,
+        until(async || {
+            captures(&building.node).is_empty() || building.node.metric(PENDING).await == 0
+        }),
+    )
     .await;
     let mut records = HashMap::new();
     for event in journal(&building)
@@ -126,7 +122,7 @@ async fn kills_amid_a_rush_lose_no_attendance_and_double_none() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn stored_captures_are_bounded_and_an_unreadable_one_still_ends() {
     let setup = Node::with_gates().recognition("capture_storage = \"1MiB\"");
     let mut building = Building::with(setup, Protocol::H2).await;
@@ -156,7 +152,7 @@ async fn stored_captures_are_bounded_and_an_unreadable_one_still_ends() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_gate_has_a_purpose_and_a_direction_and_its_access_can_count() {
     let setup = Node::with_gates().recognition("time_zone = \"Asia/Shanghai\"");
     let building = Building::with(setup, Protocol::H2).await;

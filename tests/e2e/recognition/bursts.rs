@@ -13,7 +13,7 @@ use super::photos::*;
 use super::support::*;
 use crate::harness::*;
 
-const MODELS: [&str; 2] = ["--models", concat!(env!("MENSHEN_SHARED"), "/models")];
+const MODELS: [&str; 2] = ["--models", concat!(env!("MENSHEN_TEST_DATA"), "/models")];
 
 /// The folder has `gate.token`. The frames are written to it as 1.jpg and so on.
 async fn gate(folder: &Path, url: &str, ca: &Path, flags: &[&str], frames: &[Bytes]) -> Output {
@@ -73,7 +73,7 @@ fn answer(decision: &str) -> String {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn only_the_face_is_sent_with_the_gates_stages_trace_and_claim() {
     let flags = [&MODELS[..], &["--claim", "a&b", "--purpose", "visitor"]].concat();
     let frames = [at_gate(ANN, 220), scene(&[]), scene(&[]), scene(&[])];
@@ -99,7 +99,7 @@ async fn only_the_face_is_sent_with_the_gates_stages_trace_and_claim() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_retry_gets_one_more_frame_on_the_same_connection() {
     let frames = [230, 240, 250].map(|side| at_gate(ANN, side));
     let (mut node, gate) = scripted(&MODELS, &frames).await;
@@ -117,7 +117,7 @@ async fn a_retry_gets_one_more_frame_on_the_same_connection() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_retry_is_never_spent_on_a_bystander() {
     let frames = [at_gate(BOB, 140), at_gate(ANN, 250)];
     let (mut node, gate) = scripted(&MODELS, &frames).await;
@@ -129,10 +129,11 @@ async fn a_retry_is_never_spent_on_a_bystander() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn with_no_models_whole_frames_are_sent_at_720p_and_some_are_skipped() {
     let flags = ["--models", "nowhere", "--format", "webp"];
-    let (mut node, gate) = scripted(&flags, &[shared("inputs/photos/same/phone-12mp.jpg")]).await;
+    let (mut node, gate) =
+        scripted(&flags, &[read_data("inputs/photos/same/phone-12mp.jpg")]).await;
     let mut visit = node.next().await;
     let sent = visit.read().await.unwrap();
     assert_eq!(visit.target().trim_end_matches('?'), "/v1/recognize");
@@ -151,15 +152,15 @@ async fn with_no_models_whole_frames_are_sent_at_720p_and_some_are_skipped() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_node_decides_on_a_crop_as_it_would_on_the_frame() {
     let lobby = Lobby::new(json!({ "id": "door" })).await;
-    enrol(&lobby.0, "real", shared(REAL)).await;
+    enrol(&lobby.0, "real", read_data(REAL)).await;
     let both = scene(&[
         (&photo(ANN, 2), 250, [70, 120]),
         (&photo(ANN, 2), 250, [320, 120]),
     ]);
-    let heic = shared("inputs/photos/same/photo.heic");
+    let heic = read_data("inputs/photos/same/photo.heic");
 
     for format in ["jpeg", "webp"] {
         let flags = [&MODELS[..], &["--format", format]].concat();
@@ -167,9 +168,9 @@ async fn a_node_decides_on_a_crop_as_it_would_on_the_frame() {
             ("off", heic.clone(), "allow ann"),
             ("off", at_gate(STRANGER, 250), "deny unknown"),
             ("off", both.clone(), "retry several_faces"),
-            ("strict", shared(REAL), "allow real"),
-            ("strict", shared(SPOOFS[0]), "deny spoof"),
-            ("strict", shared(SPOOFS[1]), "deny spoof"),
+            ("strict", read_data(REAL), "allow real"),
+            ("strict", read_data(SPOOFS[0]), "deny spoof"),
+            ("strict", read_data(SPOOFS[1]), "deny spoof"),
         ] {
             set_liveness(&lobby.0, "default", liveness).await;
             crate::building::command(&lobby.0, "gates clear-spoofs door").await;
@@ -179,7 +180,7 @@ async fn a_node_decides_on_a_crop_as_it_would_on_the_frame() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_claim_admits_only_the_person_claimed() {
     let lobby = Lobby::new(json!({ "id": "door" })).await;
     enrol(&lobby.0, "bob", photo(BOB, 1)).await;
@@ -192,7 +193,7 @@ async fn a_claim_admits_only_the_person_claimed() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_crop_cannot_get_a_passer_by_round_the_gates_region() {
     let left = json!({ "x": 0.0, "y": 0.0, "width": 0.45, "height": 1.0 });
     let lobby = Lobby::new(json!({ "id": "door", "region": left })).await;
@@ -206,22 +207,17 @@ async fn a_crop_cannot_get_a_passer_by_round_the_gates_region() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_trace_of_a_decision_has_the_gates_stages_and_the_nodes() {
     let lobby = Lobby::new(json!({ "id": "door" })).await;
 
     let answer = lobby.attempt(&MODELS, &[at_gate(ANN, 250)]).await;
 
     let path = format!("/v1/traces/{}", answer["trace_id"].as_str().unwrap());
-    let trace = soon(async {
-        loop {
-            match lobby.0.admin().get(&path).await {
-                reply if reply.status == 200 => break reply,
-                _ => pause(20).await,
-            }
-        }
-    });
-    let trace = trace.await;
+    let trace = soon(poll(async || {
+        Some(lobby.0.admin().get(&path).await).filter(|it| it.status == 200)
+    }))
+    .await;
     for stage in ["gate_decode", "gate_detect", "gate_encode", "embed"] {
         assert!(trace.text().contains(stage), "{trace:?}");
     }

@@ -7,7 +7,7 @@ use super::support::*;
 use crate::harness::*;
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_certificate_stands_for_its_gate_until_it_is_replaced_or_revoked(protocol: Protocol) {
     let building = Building::with(
         Node::with_gates().listener("client_certificates = true"),

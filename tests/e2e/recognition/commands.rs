@@ -21,10 +21,10 @@ fn assert_complains(output: &Output, cause: &str) {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_newcomer_gets_to_an_allow_with_a_saved_portrait_as_the_readme_says() {
     let node = Node::with_gates().start().await;
-    let portrait = shared("inputs/photos/same/tight-crop.jpg");
+    let portrait = read_data("inputs/photos/same/tight-crop.jpg");
     fs::write(node.path("me.jpg"), portrait).unwrap();
     let port = node.address(Protocol::H3).port();
     let gate = format!("gate --node https://localhost:{port} --token-file gate.token");
@@ -59,7 +59,7 @@ async fn a_newcomer_gets_to_an_allow_with_a_saved_portrait_as_the_readme_says() 
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_refused_photo_is_named_and_the_others_are_enrolled() {
     let node = Node::with_gates()
         .recognition("enrolment_image_size = \"1MiB\"")

@@ -10,7 +10,7 @@ use super::support::*;
 use crate::harness::*;
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn staff_are_admitted_until_erased_and_strangers_never(protocol: Protocol) {
     let building = Building::new(protocol).await;
     let (gate, trace_id) = (building.gate(), "4bf92f3577b34da6a3ce929d0e0e4736");
@@ -50,7 +50,7 @@ async fn staff_are_admitted_until_erased_and_strangers_never(protocol: Protocol)
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_face_at_the_gate_decides_and_never_a_bystanders(protocol: Protocol) {
     let building = Building::new(protocol).await;
     let (gate, ann, stranger) = (building.gate(), photo(ANN, 2), photo(STRANGER, 1));
@@ -68,7 +68,7 @@ async fn the_face_at_the_gate_decides_and_never_a_bystanders(protocol: Protocol)
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn of_several_frames_only_the_best_is_judged(protocol: Protocol) {
     let building = Building::new(protocol).await;
     let (ann, stranger) = (photo(ANN, 2), photo(STRANGER, 1));
@@ -88,19 +88,19 @@ async fn of_several_frames_only_the_best_is_judged(protocol: Protocol) {
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn liveness_passes_the_real_capture_and_denies_both_spoofs(protocol: Protocol) {
     let building = Building::new(protocol).await;
     let (node, gate) = (&building.node, building.gate());
-    enrol(node, "real", shared(REAL)).await;
-    let tight = square(&shared(REAL), [70.0, 100.0], 270.0);
+    enrol(node, "real", read_data(REAL)).await;
+    let tight = square(&read_data(REAL), [70.0, 100.0], 270.0);
 
     for tier in ["balanced", "strict"] {
         set_liveness(node, "default", tier).await;
         crate::building::command(node, "gates clear-spoofs lobby").await;
-        assert_eq!(decide(&gate, shared(REAL)).await, "allow real");
+        assert_eq!(decide(&gate, read_data(REAL)).await, "allow real");
         for spoof in SPOOFS {
-            assert_eq!(decide(&gate, shared(spoof)).await, "deny spoof");
+            assert_eq!(decide(&gate, read_data(spoof)).await, "deny spoof");
         }
         let answer = recognize(&gate, tight.clone()).await.json();
         assert_eq!(gist(&answer), "retry frame_too_tight");
@@ -114,7 +114,7 @@ async fn liveness_passes_the_real_capture_and_denies_both_spoofs(protocol: Proto
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn twins_are_too_close_to_call(protocol: Protocol) {
     let building = Building::new(protocol).await;
     add_person(&building.node, "twin").await;
@@ -129,7 +129,7 @@ async fn twins_are_too_close_to_call(protocol: Protocol) {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_tighter_target_raises_the_threshold() {
     let building = Building::new(Protocol::H3).await;
     let gate = building.gate();
@@ -144,15 +144,15 @@ async fn a_tighter_target_raises_the_threshold() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_photo_is_recognised_however_it_was_saved() {
     let building = Building::new(Protocol::H3).await;
     let gate = building.gate();
     let mut recognised = 0;
 
-    for file in fs::read_dir(shared_path("inputs/photos/same")).unwrap() {
+    for file in fs::read_dir(test_data("inputs/photos/same")).unwrap() {
         let file = file.unwrap().path();
-        let reply = recognize(&gate, shared(&file)).await;
+        let reply = recognize(&gate, read_data(&file)).await;
         assert_eq!(gist(&reply.json()), "allow ann", "{file:?}");
         recognised += 1;
     }
@@ -160,12 +160,12 @@ async fn a_photo_is_recognised_however_it_was_saved() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn another_embedder_matches_no_old_template_and_going_back_loses_nothing() {
     let mut building = Building::new(Protocol::H2).await;
     let file = building.node.path("menshen.toml");
     let config = fs::read_to_string(&file).unwrap();
-    let embedder = shared_path("models/onnx/mobilefacenet_192.onnx");
+    let embedder = test_data("models/onnx/mobilefacenet_192.onnx");
 
     fs::write(&file, format!("{config}embedder.file = {embedder:?}\n")).unwrap();
     building.node.restart().await;

@@ -8,7 +8,7 @@ use super::support::*;
 use crate::harness::*;
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_photo_with_no_plain_subject_or_the_wrong_one_is_refused() {
     let setup = Node::with_gates().recognition("enrolment_image_size = \"64KiB\"");
     let building = Building::with(setup, Protocol::H3).await;
@@ -39,7 +39,7 @@ async fn a_photo_with_no_plain_subject_or_the_wrong_one_is_refused() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn one_face_sent_for_several_ids_at_once_is_enrolled_once() {
     let node = Node::with_gates().start().await;
     let ids = ["a", "b", "c", "d"];
@@ -57,7 +57,7 @@ async fn one_face_sent_for_several_ids_at_once_is_enrolled_once() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_repeated_photo_adds_nothing_and_only_withdrawn_consent_removes_any() {
     let building = Building::new(Protocol::H3).await;
     let (node, admin) = (&building.node, building.node.admin());
@@ -82,7 +82,7 @@ async fn a_repeated_photo_adds_nothing_and_only_withdrawn_consent_removes_any() 
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_person_has_at_most_32_photos() {
     let building = Building::new(Protocol::H3).await;
     let another = |n: u8| square(&photo(ANN, 1), [f32::from(n); 2], 200.0);
@@ -97,7 +97,7 @@ async fn a_person_has_at_most_32_photos() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_face_that_a_door_would_take_for_someone_else_is_a_duplicate() {
     let node = Building::new(Protocol::H2).await.node;
     enrol(&node, "first", photo("00001", 1)).await;

@@ -11,7 +11,7 @@ async fn add_display(node: &Node) -> String {
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_subscriber_resumes_across_a_restart_with_no_gap_or_repeat(protocol: Protocol) {
     let mut building = Building::new(protocol).await;
     let token = add_display(&building.node).await;
@@ -49,7 +49,7 @@ async fn a_subscriber_resumes_across_a_restart_with_no_gap_or_repeat(protocol: P
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_stream_needs_the_right_and_ends_with_revocation_or_a_drain(protocol: Protocol) {
     let mut building = Building::new(protocol).await;
     let (admin, gate) = (building.node.admin(), building.gate());
@@ -75,7 +75,7 @@ async fn a_stream_needs_the_right_and_ends_with_revocation_or_a_drain(protocol: 
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_id_past_the_retention_gets_a_gap_event() {
     let setup = Node::with_gates().recognition("event_retention = \"1d\"");
     let building = Building::with(setup, Protocol::H3).await;
@@ -86,22 +86,17 @@ async fn an_id_past_the_retention_gets_a_gap_event() {
     let age = "UPDATE events SET recorded_at = recorded_at - 86400000";
     store.execute(age, []).unwrap();
 
-    let gap = soon(async {
-        loop {
-            let mut events = Subscription::open(&building.node.admin(), "", "1").await;
-            match events.next().await {
-                event if event.kind == "gap" => return event,
-                _ => pause(50).await,
-            }
-        }
-    });
+    let gap = soon(poll(async || {
+        let mut events = Subscription::open(&building.node.admin(), "", "1").await;
+        Some(events.next().await).filter(|event| event.kind == "gap")
+    }))
+    .await;
 
-    let gap = gap.await;
     assert_eq!((gap.id, gap.data), (2, json!({ "reason": "expired" })));
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_name_stays_text_in_the_feed_and_leaves_it_on_erasure() {
     let building = Building::new(Protocol::H3).await;
     let (admin, name) = (building.node.admin(), "张伟\n\nevent: gap\ndata: \"<b>\"");
@@ -116,7 +111,7 @@ async fn a_name_stays_text_in_the_feed_and_leaves_it_on_erasure() {
 
 /// Over HTTP/2, whose 64 KiB stream window is the one that a short test can fill.
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_subscriber_that_stops_reading_delays_nobody_and_misses_nothing() {
     const EVENTS: u64 = 300;
     let node = Node::with_gates().start().await;

@@ -9,7 +9,7 @@ use super::support::*;
 use crate::harness::*;
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_claim_is_answered_alone_and_a_mismatch_is_flagged_afterwards() {
     let building = Building::new(Protocol::H2).await;
     enrol(&building.node, "bob", photo(BOB, 1)).await;
@@ -43,7 +43,7 @@ async fn a_claim_is_answered_alone_and_a_mismatch_is_flagged_afterwards() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_crop_must_have_been_cut_from_the_gates_region() {
     let building = Building::new(Protocol::H2).await;
     let (gate, ann) = (building.gate(), photo(ANN, 2));
@@ -70,7 +70,7 @@ async fn a_crop_must_have_been_cut_from_the_gates_region() {
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_vector_needs_the_right_the_model_and_a_fresh_nonce(protocol: Protocol) {
     let building = Building::new(protocol).await;
     let gate = building

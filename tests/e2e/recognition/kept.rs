@@ -10,25 +10,21 @@ use crate::harness::*;
 
 /// Once there are this many, and each has had its later look.
 async fn kept(node: &Node, count: usize) -> Vec<Value> {
-    within(60, async {
-        loop {
-            let list = node.run(&["attempts", "list", "--json"]).await.json();
-            let list = list.as_array().unwrap();
-            if list.len() == count && list.iter().all(|attempt| attempt["looked"] == true) {
-                return list.clone();
-            }
-            pause(100).await;
-        }
-    })
-    .await
+    let look = async || {
+        let list = node.run(&["attempts", "list", "--json"]).await.json();
+        let list = list.as_array().unwrap();
+        (list.len() == count && list.iter().all(|attempt| attempt["looked"] == true))
+            .then(|| list.clone())
+    };
+    within(60, poll(look)).await
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn failed_attempts_are_kept_where_asked_and_can_be_seen_deleted_and_erased() {
     let mut building = Building::new(Protocol::H2).await;
     let (admin, gate) = (building.node.admin(), building.gate());
-    let (spoof, stranger) = (shared(SPOOFS[0]), photo(STRANGER, 1));
+    let (spoof, stranger) = (read_data(SPOOFS[0]), photo(STRANGER, 1));
     enrol(&building.node, "printed", spoof.clone()).await;
     assert_eq!(decide(&gate, photo(STRANGER, 2)).await, "deny unknown");
     put(

@@ -20,7 +20,7 @@ async fn let_ann_learn(building: &Building) {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn only_a_live_face_that_consents_and_is_beyond_doubt_gains_a_photo() {
     let building = Building::new(Protocol::H2).await;
     let (node, gate) = (&building.node, building.gate());
@@ -64,7 +64,7 @@ async fn only_a_live_face_that_consents_and_is_beyond_doubt_gains_a_photo() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn learned_photos_go_with_their_consent_or_by_an_operator_and_the_enrolled_one_stays() {
     let building = Building::new(Protocol::H2).await;
     let node = &building.node;

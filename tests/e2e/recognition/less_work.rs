@@ -41,7 +41,7 @@ async fn ran(building: &Building, what: &str) -> Value {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_poor_frame_is_a_retry_before_any_matching_and_the_fourth_is_a_fallback() {
     let setup = Node::with_gates().recognition("min_quality = 0.5");
     let building = Building::with(setup, Protocol::H3).await;
@@ -75,7 +75,7 @@ async fn a_poor_frame_is_a_retry_before_any_matching_and_the_fourth_is_a_fallbac
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_gate_with_a_region_sees_only_who_stands_in_it() {
     let building = Building::new(Protocol::H2).await;
     let left = json!({ "x": 0.0, "y": 0.0, "width": 0.5, "height": 1.0 });
@@ -92,9 +92,9 @@ async fn a_gate_with_a_region_sees_only_who_stands_in_it() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn only_a_doubtful_score_or_attendance_takes_the_heavy_pass() {
-    let file = shared_path("models/onnx/mobilefacenet_192.onnx");
+    let file = test_data("models/onnx/mobilefacenet_192.onnx");
     let with_second = Node::with_gates().recognition(&format!("second_embedder.file = {file:?}"));
     for setup in [Node::with_gates(), with_second] {
         let building = Building::with(setup, Protocol::H3).await;
@@ -118,12 +118,12 @@ async fn only_a_doubtful_score_or_attendance_takes_the_heavy_pass() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_repeated_frame_costs_no_inference_and_obeys_every_change() {
     let building = Building::new(Protocol::H3).await;
     let (gate, admin) = (building.gate(), building.node.admin());
     let reason = async |frame| recognize(&gate, frame).await.json()["reason"].clone();
-    assert_eq!(reason(shared(SPOOFS[0])).await, "unknown");
+    assert_eq!(reason(read_data(SPOOFS[0])).await, "unknown");
     assert_eq!(reason(photo(ANN, 2)).await, "matched");
 
     let again = recognize(&gate, photo(ANN, 2)).await;
@@ -135,7 +135,7 @@ async fn a_repeated_frame_costs_no_inference_and_obeys_every_change() {
     put(&admin, "/v1/people/ann", json!({ "groups": ["lab"] })).await;
     assert_eq!(reason(photo(ANN, 2)).await, "matched");
     set_liveness(&building.node, "default", "strict").await;
-    assert_eq!(reason(shared(SPOOFS[0])).await, "spoof");
+    assert_eq!(reason(read_data(SPOOFS[0])).await, "spoof");
     set_liveness(&building.node, "default", "off").await;
     put(&admin, "/v1/people/ann", json!({ "consent": false })).await;
     assert_eq!(reason(photo(ANN, 2)).await, "unknown");

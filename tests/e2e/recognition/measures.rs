@@ -21,7 +21,7 @@ async fn set_zone(building: &Building, settings: Value) {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_zone_says_how_many_retries_come_before_a_fallback() {
     let building = Building::new(Protocol::H2).await;
     set_zone(&building, json!({ "retries": 2 })).await;
@@ -52,7 +52,7 @@ async fn a_zone_says_how_many_retries_come_before_a_fallback() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_scheduled_peak_lowers_a_zone_only_to_its_floors_and_events_say_so() {
     let setup =
         Node::with_gates().recognition("peak = { schedule = [\"00:00-12:00\", \"12:00-00:00\"] }");
@@ -63,13 +63,13 @@ async fn a_scheduled_peak_lowers_a_zone_only_to_its_floors_and_events_say_so() {
         .await;
     set_liveness(&building.node, "default", "strict").await;
 
-    let usual = event(&building, "", shared(REAL)).await["ran"].take();
+    let usual = event(&building, "", read_data(REAL)).await["ran"].take();
     set_zone(
         &building,
         json!({ "peak_liveness": "balanced", "peak_false_accept_target": 0.02 }),
     )
     .await;
-    let lowered = event(&building, "", shared(REAL)).await["ran"].take();
+    let lowered = event(&building, "", read_data(REAL)).await["ran"].take();
 
     assert_eq!(
         json!([usual["peak"], usual["liveness"], lowered["liveness"]]),
@@ -80,7 +80,7 @@ async fn a_scheduled_peak_lowers_a_zone_only_to_its_floors_and_events_say_so() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn load_starts_the_peak_and_quiet_ends_it() {
     let setup = Node::with_gates().recognition("peak = { start_load = 0.2, hold = \"1s\" }");
     let building = Building::with(setup, Protocol::H2).await;
@@ -103,7 +103,7 @@ async fn load_starts_the_peak_and_quiet_ends_it() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn repeats_and_the_hot_set_never_outlast_a_change_of_rights_or_an_erasure() {
     let building = Building::new(Protocol::H2).await;
     let (admin, gate) = (building.node.admin(), building.gate());
@@ -123,9 +123,7 @@ async fn repeats_and_the_hot_set_never_outlast_a_change_of_rights_or_an_erasure(
                     .concat()
                     .into()
             };
-            while event(&building, "", fresh()).await["ran"]["search"] != "hot_set" {
-                pause(100).await;
-            }
+            until(async || event(&building, "", fresh()).await["ran"]["search"] == "hot_set").await;
         })
         .await
     };
@@ -152,7 +150,7 @@ async fn repeats_and_the_hot_set_never_outlast_a_change_of_rights_or_an_erasure(
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_second_embedder_serves_people_enrolled_before_it_and_after() {
     let mut building = Building::new(Protocol::H2).await;
     set_zone(&building, json!({ "second_look": "attendance" })).await;
@@ -166,7 +164,7 @@ async fn a_second_embedder_serves_people_enrolled_before_it_and_after() {
         json!(["allow ann", "embedder"])
     );
 
-    let file = shared_path("models/onnx/mobilefacenet_192.onnx");
+    let file = test_data("models/onnx/mobilefacenet_192.onnx");
     let second = format!("[recognition]\nsecond_embedder = {{ file = {file:?} }}");
     building.node.edit_config("[recognition]", &second);
     building.node.restart().await;

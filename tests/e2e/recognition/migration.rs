@@ -22,7 +22,7 @@ impl OldModels {
     }
 
     fn add(&self, name: &str) {
-        symlink(shared_path("models").join(name), self.0.path().join(name)).unwrap();
+        symlink(test_data("models").join(name), self.0.path().join(name)).unwrap();
     }
 
     pub fn add_sface(&self) {
@@ -33,7 +33,7 @@ impl OldModels {
     pub async fn give(&self, node: &mut Node) {
         node.keep_ports();
         node.edit_config(
-            concat!(env!("MENSHEN_SHARED"), "/models"),
+            test_data("models").to_str().unwrap(),
             self.0.path().to_str().unwrap(),
         );
         node.restart().await;
@@ -62,7 +62,7 @@ pub async fn state(node: &Node) -> Value {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_node_without_sface_says_so_and_is_stricter_until_the_file_comes() {
     let (mut building, models) = (Building::new(Protocol::H3).await, OldModels::new());
     models.give(&mut building.node).await;
@@ -89,7 +89,7 @@ async fn a_node_without_sface_says_so_and_is_stricter_until_the_file_comes() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn whoever_comes_before_their_turn_in_a_migration_is_judged_by_sface_at_once() {
     let (mut building, models) = (Building::new(Protocol::H3).await, OldModels::new());
     models.give(&mut building.node).await;
@@ -115,7 +115,7 @@ async fn whoever_comes_before_their_turn_in_a_migration_is_judged_by_sface_at_on
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_vector_from_intels_embedder_opens_nothing() {
     let building = Building::new(Protocol::H2).await;
     let gate = (building.another_gate(json!({ "id": "smart", "rights": ["vectors"] }))).await;

@@ -1,10 +1,12 @@
-//! The photos in `../shared`, and scenes made of them.
+//! The photos in the test data, and scenes made of them.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytes::Bytes;
 use models::{EmbedderModel, Engine, Image, ImageLimits, ModelSet, Rect};
+
+use crate::harness::test_data;
 
 pub const REAL: &str = "faces/liveness/real/image_T1.jpg";
 pub const SPOOFS: [&str; 2] = [
@@ -19,17 +21,13 @@ pub const STRANGER: &str = "00003";
 /// Their first two photos score about 0.55 against each other.
 pub const FAINT: &str = "00005";
 
-pub fn shared_path(name: &str) -> PathBuf {
-    Path::new(env!("MENSHEN_SHARED")).join(name)
-}
-
-pub fn shared(name: impl AsRef<Path>) -> Bytes {
-    fs::read(shared_path("").join(name)).unwrap().into()
+pub fn read_data(name: impl AsRef<Path>) -> Bytes {
+    fs::read(test_data(name)).unwrap().into()
 }
 
 /// One of a person's photos, numbered from 1 to 4.
 pub fn photo(person: &str, number: u8) -> Bytes {
-    shared(format!("faces/staff/{person}/{number}.jpg"))
+    read_data(format!("faces/staff/{person}/{number}.jpg"))
 }
 
 pub fn decode(photo: &[u8]) -> Image {
@@ -72,7 +70,7 @@ pub fn embedding(photo: &[u8]) -> (String, Vec<f32>) {
 pub fn embedding_by(embedder: EmbedderModel, photo: &[u8]) -> (String, Vec<f32>) {
     let models = ModelSet {
         embedder,
-        ..ModelSet::in_dir(shared_path("models"))
+        ..ModelSet::in_dir(test_data("models"))
     };
     let (engine, image) = (Engine::load(&models).unwrap(), decode(photo));
     let face = engine.find_faces(&image).unwrap()[0];

@@ -11,7 +11,7 @@ use super::support::*;
 use crate::harness::*;
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_frame_comes_bare_in_a_form_or_in_json(protocol: Protocol) {
     let building = Building::new(protocol).await;
     let gate = building.gate();
@@ -31,7 +31,7 @@ async fn a_frame_comes_bare_in_a_form_or_in_json(protocol: Protocol) {
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_bad_request_is_refused_with_its_cause_and_recorded_nowhere(protocol: Protocol) {
     let building = Building::new(protocol).await;
     let gate = building.gate();
@@ -42,7 +42,7 @@ async fn a_bad_request_is_refused_with_its_cause_and_recorded_nowhere(protocol: 
         ("error-page.jpg", 400, "bad_image", "HTML"),
         ("truncated.jpg", 400, "bad_image", "truncated"),
     ] {
-        let bytes = shared(format!("inputs/photos/refuse/{file}"));
+        let bytes = read_data(format!("inputs/photos/refuse/{file}"));
         let at_gate = recognize(&gate, bytes.clone()).await;
         assert!(at_gate.header("server-timing").contains("total;dur="));
         for reply in [at_gate, add_photo(&building.node, "ann", bytes).await] {
@@ -64,7 +64,7 @@ async fn a_bad_request_is_refused_with_its_cause_and_recorded_nowhere(protocol: 
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn only_a_standing_gates_token_gets_a_decision(protocol: Protocol) {
     let building = Building::new(protocol).await;
     let (node, gate) = (&building.node, building.gate());
@@ -85,7 +85,7 @@ async fn only_a_standing_gates_token_gets_a_decision(protocol: Protocol) {
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_image_limits_hold_for_each_frame_and_for_all(protocol: Protocol) {
     let setup = Node::with_gates().recognition("gate_image_size = \"32KiB\"");
     let building = Building::with(setup.recognition("gate_image_megapixels = 1"), protocol).await;
@@ -111,7 +111,7 @@ async fn the_image_limits_hold_for_each_frame_and_for_all(protocol: Protocol) {
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_full_queue_sheds_and_all_that_was_answered_is_recorded(protocol: Protocol) {
     let building = Building::with(Node::with_gates().recognition("queue = 1"), protocol).await;
     // Slow to decide and quick to send, so that the queue fills.
@@ -149,7 +149,7 @@ async fn without_models_a_gate_is_told_to_fall_back(protocol: Protocol) {
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_upload_that_stalls_gets_a_408_from_both_apis(protocol: Protocol) {
     let node = Node::with_gates()
         .limit("body_timeout = \"500ms\"")

@@ -8,7 +8,7 @@ use super::support::*;
 use crate::harness::*;
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_retry_gets_the_first_answer_even_at_once_or_after_a_kill(protocol: Protocol) {
     let mut building = Building::new(protocol).await;
     let gate = building.gate().with("idempotency-key", "one");
@@ -28,7 +28,7 @@ async fn a_retry_gets_the_first_answer_even_at_once_or_after_a_kill(protocol: Pr
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_key_serves_one_request_of_one_gate_while_its_allow_holds(protocol: Protocol) {
     let building = Building::new(protocol).await;
     let (node, gate) = (
@@ -58,7 +58,7 @@ async fn a_key_serves_one_request_of_one_gate_while_its_allow_holds(protocol: Pr
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_kill_amid_traffic_loses_no_allow_that_was_sent() {
     let mut building = Building::new(Protocol::H2).await;
     let gate = building.gate();

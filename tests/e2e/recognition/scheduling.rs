@@ -28,7 +28,7 @@ async fn queue_up(node: &Node, gate: &Client, purpose: &str) -> AbortOnDropHandl
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_batch_runs_by_priority_with_gates_in_turn_unless_the_order_is_arrival() {
     let arrivals = [
         "lobby visitor",
@@ -64,7 +64,7 @@ async fn a_batch_runs_by_priority_with_gates_in_turn_unless_the_order_is_arrival
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_full_queue_makes_attendance_pending_for_a_door_and_sheds_a_visitor(protocol: Protocol) {
     let building = Building::with(holding(64).recognition("queue = 6"), protocol).await;
     let (node, gate) = (&building.node, building.gate());
@@ -91,7 +91,7 @@ async fn a_full_queue_makes_attendance_pending_for_a_door_and_sheds_a_visitor(pr
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_caller_who_left_costs_nothing_but_its_attendance_completes(protocol: Protocol) {
     let building = Building::with(holding(64), protocol).await;
     let (node, gate) = (&building.node, building.gate());
@@ -116,7 +116,7 @@ async fn a_caller_who_left_costs_nothing_but_its_attendance_completes(protocol: 
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn what_cannot_meet_its_deadline_is_refused_unless_the_order_is_arrival() {
     let (refused, served) = (
         ["fallback deadline", "fallback deadline", "pending queued"],
@@ -148,7 +148,7 @@ async fn what_cannot_meet_its_deadline_is_refused_unless_the_order_is_arrival() 
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_batch_that_never_fills_goes_before_its_deadline() {
     let setup = holding(64).recognition("access_deadline = \"6s\"");
     let building = Building::with(setup, Protocol::H2).await;
@@ -163,7 +163,7 @@ async fn a_batch_that_never_fills_goes_before_its_deadline() {
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_proxy_and_the_engine_wait_for_each_other_in_neither_direction(protocol: Protocol) {
     let mut origin = Origin::start().await;
     let setup = Node::with_gates()

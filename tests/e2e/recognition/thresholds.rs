@@ -9,7 +9,7 @@ use crate::building::{command, json_of};
 use crate::harness::*;
 
 fn one_region() -> Vec<Bytes> {
-    let list = String::from_utf8(shared("inputs/one-region.txt").into()).unwrap();
+    let list = String::from_utf8(read_data("inputs/one-region.txt").into()).unwrap();
     let first = |line: &str| {
         if line.starts_with("staff") {
             "/1.jpg"
@@ -18,12 +18,12 @@ fn one_region() -> Vec<Bytes> {
         }
     };
     list.lines()
-        .map(|line| shared(format!("faces/{line}{}", first(line))))
+        .map(|line| read_data(format!("faces/{line}{}", first(line))))
         .collect()
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn nobody_from_one_region_is_admitted_as_someone_from_its_other_half() {
     let photos = one_region();
     let (first, second) = photos.split_at(photos.len() / 2);
@@ -52,7 +52,7 @@ async fn nobody_from_one_region_is_admitted_as_someone_from_its_other_half() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn people_who_resemble_each_other_raise_the_threshold_and_are_named_in_pairs() {
     let building = Building::new(Protocol::H2).await;
     let (node, admin) = (&building.node, building.node.admin());
@@ -102,7 +102,7 @@ async fn people_who_resemble_each_other_raise_the_threshold_and_are_named_in_pai
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn nobody_who_is_blocked_gets_in_under_a_new_id() {
     let building = Building::new(Protocol::H2).await;
     let (node, gate) = (&building.node, building.gate());

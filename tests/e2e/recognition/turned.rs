@@ -15,7 +15,7 @@ fn turned(photo: &[u8], quarters: u8) -> Bytes {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_turned_photo_is_enrolled_upright_and_a_turned_frame_is_never_matched() {
     let building = Building::new(Protocol::H2).await;
     for number in 101..113 {
@@ -31,7 +31,7 @@ async fn a_turned_photo_is_enrolled_upright_and_a_turned_frame_is_never_matched(
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_templates_of_an_earlier_format_are_made_again_from_their_photos() {
     let mut building = Building::new(Protocol::H2).await;
     building.node.kill().await;

@@ -38,7 +38,7 @@ async fn a_slow_origin_is_found_and_still_is_after_a_restart() {
     let said = diagnosis(&node, "origin_slow", async || {
         let response = client.start(Method::GET, "/", empty());
         let visit = origin.next().await;
-        pause(100).await;
+        stay_silent_for(100).await;
         visit.say("late");
         Reply::read(response.await.unwrap()).await.unwrap();
     });
@@ -85,7 +85,7 @@ async fn an_origin_that_stops_compressing_is_found() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_model_that_cannot_be_loaded_is_found_and_no_download_is_advised() {
     let node = Node::with_gates()
         .recognition("detector = 'own.onnx'")
@@ -182,7 +182,7 @@ async fn loss_is_found(protocol: Protocol) {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_gate_with_bad_frames_and_a_wrong_clock_is_found() {
     let building = Building::new(Protocol::H3).await;
     let dated = |offset| {
@@ -223,14 +223,14 @@ async fn a_gate_with_bad_frames_and_a_wrong_clock_is_found() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn slow_gates_beside_an_idle_engine_are_traced_to_the_upload() {
     let building = Building::new(Protocol::H2).await;
     let (gate, frame) = (building.gate(), photo(ANN, 2));
     let slowly = async |_| {
         let (upload, body) = feed();
         let response = gate.start(Method::POST, "/v1/recognize?purpose=attendance", body);
-        pause(2500).await;
+        stay_silent_for(2500).await;
         upload.send(frame.clone()).await;
         drop(upload);
         response.await.unwrap();
@@ -244,7 +244,7 @@ async fn slow_gates_beside_an_idle_engine_are_traced_to_the_upload() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_saturated_engine_is_found() {
     let setup = Node::with_gates().recognition("order = \"arrival\"\nrepeat_cache = \"0s\"");
     let building = Building::with(setup, Protocol::H2).await;
@@ -255,7 +255,7 @@ async fn a_saturated_engine_is_found() {
         }
     }));
     let said = tokio::select! {
-        said = diagnosis(&building.node, "engine_saturated", async || pause(500).await) => said,
+        said = diagnosis(&building.node, "engine_saturated", async || ()) => said,
         _ = rush => unreachable!(),
     };
     assert!(said.contains("recognition.threads"), "{said}");

@@ -18,16 +18,8 @@ fn traced(client: &Client) -> Client {
 }
 
 /// A record is written when its exchange has ended on the node, which a client may see first.
-async fn eventually<T>(mut look: impl AsyncFnMut() -> Option<T>) -> T {
-    within(60, async {
-        loop {
-            match look().await {
-                Some(found) => return found,
-                None => pause(25).await,
-            }
-        }
-    })
-    .await
+async fn eventually<T>(look: impl AsyncFnMut() -> Option<T>) -> T {
+    within(60, poll(look)).await
 }
 
 async fn reaches(node: &Node, series: &str, count: u64) {

@@ -21,7 +21,7 @@ async fn the_first_byte_is_the_first_token_and_not_the_head_or_a_comment(protoco
     let (feed, mut body) = open(&client, &mut origin).await;
     feed.send(": thinking\n\nretry: 100\n\n").await;
     next_chunk(&mut body).await;
-    pause(450).await;
+    stay_silent_for(450).await;
     assert_eq!(node.metric(&format!("{FIRST_BYTE}_count")).await, 0);
 
     for _ in 0..2 {
@@ -58,7 +58,7 @@ async fn a_client_that_leaves_before_the_first_token_has_waited_until_then() {
     let node = Node::proxying(&origin).start().await;
     let client = traced(&node.client(Protocol::H2));
     let (_feed, body) = open(&client, &mut origin).await;
-    pause(300).await;
+    stay_silent_for(300).await;
     drop(body);
 
     let left = trace(&node).await;

@@ -14,7 +14,7 @@ async fn a_slow_origin_is_named_under_the_id_that_it_was_sent(protocol: Protocol
     let response = client.start(Method::GET, "/report?key=secret", empty());
     let visit = origin.next().await;
     let passed_on = visit.header("traceparent");
-    pause(1500).await;
+    stay_silent_for(1500).await;
     visit.say("done");
     Reply::read(response.await.unwrap()).await.unwrap();
 
@@ -47,13 +47,13 @@ async fn a_slow_upload_and_a_slow_reader_are_not_blamed_on_the_origin() {
     let (client, (upload, body)) = (traced(&node.client(Protocol::H2)), feed());
     let response = client.start(Method::POST, "/", body);
     let mut visit = origin.next().await;
-    pause(600).await;
+    stay_silent_for(600).await;
     upload.send("at last").await;
     drop(upload);
     visit.read().await.unwrap();
     visit.say(noise(16 << 20));
     let response = response.await.unwrap();
-    pause(600).await;
+    stay_silent_for(600).await;
     Reply::read(response).await.unwrap();
 
     let trace = trace(&node).await;
@@ -81,7 +81,7 @@ async fn a_client_that_gives_up_leaves_a_trace_of_what_it_waited_for() {
     ))
     .await;
     let _unanswered = origin.next().await;
-    pause(300).await;
+    stay_silent_for(300).await;
     drop(wire);
 
     let trace = trace(&node).await;
@@ -131,7 +131,7 @@ async fn a_failure_names_its_trace_which_outlives_a_restart_as_a_quick_one_does_
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_attempt_shows_the_gates_stages_and_the_nodes_and_its_percentiles_are_kept() {
     let mut building = Building::new(Protocol::H3).await;
     let gate = traced(&building.gate()).with("gate-timing", "decode;dur=3, encode;dur=2");

@@ -133,7 +133,7 @@ async fn cache_outcomes_are_counted_and_a_refresh_is_origin_traffic_alone() {
         "max-age=1, stale-while-revalidate=600",
     )
     .await;
-    pause(2100).await;
+    let_expire(2100).await;
     fetch(Method::GET, "/stale", "max-age=600").await;
     client.get("/fresh").await;
     client.call(Method::HEAD, "/fresh", empty()).await;
@@ -195,7 +195,7 @@ async fn made_up_hosts_share_one_label() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_gate_has_its_own_row_whose_name_stays_text_in_csv() {
     let node = Node::with_gates().start().await;
     let token = add_gate(&node, json!({ "id": "=东门,1" })).await;

@@ -112,7 +112,7 @@ fn libheif_sees_the_same_pictures() {
     let dir = tempfile::tempdir().unwrap();
     let [input, output] = ["in.heic", "out.png"].map(|name| dir.path().join(name));
     let files = cases().into_iter().map(|(name, bytes, _)| (name, bytes));
-    let photo = fs::read(shared("inputs/photos/same/photo.heic")).unwrap();
+    let photo = fs::read(test_data("inputs/photos/same/photo.heic")).unwrap();
     let others = [
         ("photo", photo),
         ("BT.709", coloured(1, false)),
@@ -169,9 +169,9 @@ fn what_a_file_declares_cannot_make_it_costly() {
 }
 
 #[test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn a_picture_cannot_be_larger_than_its_container_declares() {
-    let photo = fs::read(shared("inputs/photos/same/photo.heic")).unwrap();
+    let photo = fs::read(test_data("inputs/photos/same/photo.heic")).unwrap();
     let bytes = File::of(&[&photo], None).bytes();
     assert!(refusal(&bytes).contains("larger than it declares"));
 }

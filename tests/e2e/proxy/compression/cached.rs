@@ -2,6 +2,8 @@
 
 use super::*;
 
+/// The empty stored block that ends a flush (RFC 7692 §7.2.1).
+const DEFLATE_FLUSH: &[u8] = &[0, 0, 0xff, 0xff];
 const KEYS: &str = "cache = true\ncompress = true";
 const FRESH: (&str, &str) = ("cache-control", "max-age=600");
 const TAG: (&str, &str) = ("etag", "\"1\"");
@@ -43,8 +45,8 @@ async fn one_compressed_copy_serves_every_client(protocol: Protocol) {
 async fn a_page_is_compressed_once_and_keeps_its_validators_and_ranges(protocol: Protocol) {
     let mut scene = Scene::new(protocol, KEYS).await;
     let gzip = ("accept-encoding", "gzip");
-    // The pause leaves a flush in the miss, which compressing the stored page again would not.
-    let (feed, response) = {
+    // Waiting for the first part leaves a flush in the miss, which compressing the stored page again would not.
+    let (feed, mut response) = {
         let client = scene.client.with(gzip.0, gzip.1);
         let (response, (feed, body)) = (client.start(Method::GET, "/", empty()), feed());
         scene
@@ -55,10 +57,15 @@ async fn a_page_is_compressed_once_and_keeps_its_validators_and_ranges(protocol:
         feed.send(page().slice(..5000)).await;
         (feed, soon(response).await.unwrap())
     };
-    pause(100).await;
+    let mut first = Vec::new();
+    while !first.ends_with(DEFLATE_FLUSH) {
+        let frame = soon(response.body_mut().frame()).await.unwrap().unwrap();
+        first.extend(frame.into_data().unwrap());
+    }
     feed.send(page().slice(5000..)).await;
     drop(feed);
-    let miss = Reply::read(response).await.unwrap();
+    let mut miss = Reply::read(response).await.unwrap();
+    miss.body = [&first, &miss.body[..]].concat().into();
     assert!(miss.header("content-encoding") == "gzip" && unpacked(&miss) == page());
 
     assert!(scene.hit_as("gzip").await.body == miss.body);
@@ -91,7 +98,7 @@ async fn a_small_page_of_unknown_length_is_plain_on_the_miss_as_on_the_hit(proto
     let miss = scene.ask(Method::GET, &[("accept-encoding", "gzip")]);
     let (feed, body) = feed();
     scene.origin.next().await.respond(200, &[TEXT, FRESH], body);
-    pause(20).await;
+    stay_silent_for(20).await;
     feed.send("small").await;
     drop(feed);
 

@@ -12,7 +12,7 @@ use crate::harness::*;
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 
 #[apply(every_multiplexed_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_call_is_decided_recorded_and_traced(protocol: Protocol) {
     let building = Building::new(protocol).await;
     let gate = building.gate();
@@ -51,7 +51,7 @@ async fn a_call_is_decided_recorded_and_traced(protocol: Protocol) {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_key_is_the_same_key_over_http_and_a_claim_is_checked() {
     let building = Building::new(Protocol::H2).await;
     enrol(&building.node, "bob", photo(BOB, 1)).await;
@@ -84,7 +84,7 @@ async fn a_key_is_the_same_key_over_http_and_a_claim_is_checked() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_vector_or_a_crop_is_told_the_model_and_the_region_that_it_needs() {
     let building = Building::new(Protocol::H3).await;
     let left = json!({ "x": 0.0, "y": 0.0, "width": 0.5, "height": 1.0 });
@@ -137,7 +137,7 @@ async fn a_vector_or_a_crop_is_told_the_model_and_the_region_that_it_needs() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn with_no_time_left_a_door_falls_back_and_attendance_is_matched_later() {
     let building = Building::new(Protocol::H2).await;
     let mut events = Subscription::open(&building.node.admin(), "", "").await;
@@ -161,7 +161,7 @@ async fn with_no_time_left_a_door_falls_back_and_attendance_is_matched_later() {
 }
 
 #[apply(every_multiplexed_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_bad_call_gets_a_status_that_names_its_cause(protocol: Protocol) {
     let setup = Node::with_gates().recognition("gate_image_size = \"256KiB\"");
     let building = Building::with(setup, protocol).await;
@@ -225,7 +225,7 @@ async fn a_bad_call_gets_a_status_that_names_its_cause(protocol: Protocol) {
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_card_or_a_code_is_decided_alone_or_with_a_face() {
     let building = Building::new(Protocol::H2).await;
     let (node, gate) = (&building.node, building.gate());

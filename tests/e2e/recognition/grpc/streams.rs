@@ -9,7 +9,7 @@ use super::*;
 use crate::harness::*;
 
 #[apply(every_multiplexed_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_stream_answers_in_order_and_outlives_a_silence_and_a_bad_attempt(protocol: Protocol) {
     let setup = Node::with_gates()
         .limit("body_timeout = \"1s\"")
@@ -23,7 +23,7 @@ async fn a_stream_answers_in_order_and_outlives_a_silence_and_a_bad_attempt(prot
     for outcome in ["Allow ann", "bad_image", "Deny unknown"] {
         assert_eq!(stream.next().await, outcome);
     }
-    pause(1500).await;
+    stay_silent_for(1500).await;
     stream.send(of(photo(ANN, 3))).await;
     stream.attempts = mpsc::channel(1).0;
 
@@ -38,7 +38,7 @@ async fn a_stream_answers_in_order_and_outlives_a_silence_and_a_bad_attempt(prot
 }
 
 #[tokio::test]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn each_attempt_on_a_stream_has_its_own_trace_with_the_gates_stages() {
     const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
     let building = Building::new(Protocol::H3).await;
@@ -63,12 +63,7 @@ async fn each_attempt_on_a_stream_has_its_own_trace_with_the_gates_stages() {
 
     assert!(ids[0] == TRACE && ids[1] != TRACE && ids[1] != ids[2]);
     let (admin, path) = (building.node.admin(), format!("/v1/traces/{TRACE}"));
-    soon(async {
-        while admin.get(&path).await.status != 200 {
-            pause(20).await;
-        }
-    })
-    .await;
+    soon(until(async || admin.get(&path).await.status == 200)).await;
     let trace = admin.get(&path).await;
     assert!(
         trace.text().contains("gate_detect") && trace.text().contains("embed"),
@@ -77,7 +72,7 @@ async fn each_attempt_on_a_stream_has_its_own_trace_with_the_gates_stages() {
 }
 
 #[apply(every_multiplexed_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn revoking_a_gate_ends_its_busy_and_its_quiet_streams(protocol: Protocol) {
     let building = Building::new(protocol).await;
     let gate = building.gate();
@@ -102,7 +97,7 @@ async fn revoking_a_gate_ends_its_busy_and_its_quiet_streams(protocol: Protocol)
 }
 
 #[apply(every_multiplexed_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_drain_answers_the_attempt_in_progress_and_ends_every_stream(protocol: Protocol) {
     let mut building = Building::new(protocol).await;
     let mut quiet = Stream::open(&building.gate()).await.unwrap();
@@ -131,7 +126,7 @@ async fn a_drain_answers_the_attempt_in_progress_and_ends_every_stream(protocol:
 }
 
 #[apply(every_multiplexed_protocol)]
-#[cfg_attr(not(shared_data), ignore = "needs the models and photos in ../shared")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_deadline_a_stalled_message_or_an_oversized_one_ends_the_call(protocol: Protocol) {
     let building =
         Building::with(Node::with_gates().limit("body_timeout = \"1s\""), protocol).await;

@@ -163,7 +163,6 @@ async fn on_a_lone_node_and_after_a_restore_under_another_time_zone() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn on_a_centre_whose_edges_have_the_punches() {
     let nats = Nats::single().await;
     let setup = nats

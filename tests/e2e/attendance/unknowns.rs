@@ -55,7 +55,6 @@ async fn days_before_a_person_or_a_counting_gate_are_not_absences() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_edge_that_is_cut_off_is_named_and_its_punches_outlast_a_reuse_of_their_gates_id() {
     let mut pair = Pair::new().await;
     commands(
@@ -105,7 +104,6 @@ async fn an_edge_that_is_cut_off_is_named_and_its_punches_outlast_a_reuse_of_the
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_campus_takes_its_first_edges_time_zone_and_an_edge_with_none_takes_the_campuss() {
     let nats = Nats::single().await;
     let centre = nats

@@ -23,9 +23,7 @@ use crate::recognition::support::*;
 
 /// A node with the gate API whose engine never comes up.
 pub async fn without_models() -> Node {
-    let site = "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/v1/\"\nservice = \"gates\"";
-    let setup = Node::with_sites(site).recognition("models = 'nowhere'");
-    setup.start_unready().await
+    Node::with_models(Models::None).start_unready().await
 }
 
 /// Its words have spaces between them, and `~` for a space inside one.

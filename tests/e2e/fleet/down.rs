@@ -5,7 +5,7 @@ use super::*;
 #[tokio::test]
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_enrolment_reaches_the_edge_and_an_erasure_is_confirmed_by_each() {
-    let pair = Pair::new().await;
+    let pair = Pair::with(Models::Real).await;
     let mut away = pair.nats.edge(&pair.centre, "two", "default").await;
     enrol(&pair.centre, "ann", photo(ANN, 1)).await;
     eventually(async || decide(&pair.gate(), photo(ANN, 2)).await == "allow ann").await;
@@ -35,7 +35,6 @@ async fn an_enrolment_reaches_the_edge_and_an_erasure_is_confirmed_by_each() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_edge_boots_and_decides_alone_until_its_zone_says_that_it_is_too_stale() {
     let mut pair = Pair::new().await;
     let mut tokens = Vec::new();
@@ -90,7 +89,7 @@ async fn an_edge_boots_and_decides_alone_until_its_zone_says_that_it_is_too_stal
 #[tokio::test]
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_restored_centre_learns_again_what_it_had_taken_away_and_what_had_happened() {
-    let mut pair = Pair::new().await;
+    let mut pair = Pair::with(Models::Real).await;
     command(&pair.centre, "people add cy --name Cy --cards 8").await;
     enrol(&pair.centre, "ann", photo(ANN, 1)).await;
     let side = add_gate(&pair.centre, json!({ "id": "side" })).await;
@@ -139,7 +138,6 @@ async fn a_restored_centre_learns_again_what_it_had_taken_away_and_what_had_happ
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_restored_edge_catches_up_and_its_new_events_still_arrive() {
     let mut pair = Pair::new().await;
     command(&pair.edge, "backup old.bak").await;
@@ -155,13 +153,12 @@ async fn a_restored_edge_catches_up_and_its_new_events_still_arrive() {
     let plain = Client::new(Protocol::H1, pair.edge.plain_address(), None).bearer(&pair.token);
     assert!(swipe(&plain, "7").await.starts_with("stale"));
     pair.nats.start().await;
-    pair.edge.ready().await;
+    pair.edge.syncs_again().await;
     assert_eq!(swipe(&pair.gate(), "7").await, "unknown_card");
     eventually(async || events(&pair.centre).await.len() == 5).await;
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_edge_and_a_centre_go_on_through_an_upgrade() {
     let pair = Pair::new().await;
     pair.edge.upgrade().await;
@@ -174,7 +171,6 @@ async fn an_edge_and_a_centre_go_on_through_an_upgrade() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_edge_that_was_given_no_time_zone_goes_by_its_centres() {
     let nats = Nats::single().await;
     let centre = (nats.node("centre", "centre")).recognition("time_zone = 'Asia/Shanghai'");

@@ -45,7 +45,7 @@ async fn one_node_changes_its_embedder_and_goes_back_with_nobody_enrolled_again(
 }
 
 async fn a_fleet_follows(faces: &str) {
-    let pair = Pair::keeping_faces(faces).await;
+    let pair = Pair::keeping_faces(Models::Real, faces).await;
     add_person(&pair.centre, "ann").await;
     pair.settle().await;
     add_photo(

@@ -12,7 +12,7 @@ const CARD: &str = "98765432101";
 #[tokio::test]
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_archive_has_all_of_a_person_and_an_erasure_leaves_nothing() {
-    let pair = Pair::new().await;
+    let pair = Pair::with(Models::Real).await;
     let (centre, edge) = (&pair.centre, &pair.edge);
     std::fs::write(centre.path("a.jpg"), photo(ANN, 1)).unwrap();
     command(
@@ -28,7 +28,8 @@ async fn an_archive_has_all_of_a_person_and_an_erasure_leaves_nothing() {
     let phone = json_of(centre, &format!("phones add {ID} --remote")).await;
     let token = add_gate(centre, json!({ "id": "door", "rights": ["offline"] })).await;
     pair.settle().await;
-    let device = Device::new(&[url(edge)], &centre.path("data/ca.pem"), &token, "");
+    let device =
+        Device::new(&[url(edge)], &centre.path("data/ca.pem"), &token, "").with_real_models();
     device.sync().await;
     let handset = pair
         .gate()

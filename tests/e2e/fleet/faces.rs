@@ -5,7 +5,7 @@ use super::*;
 #[tokio::test]
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_pinned_campus_enrols_at_its_edge_and_sends_no_face_up() {
-    let pair = Pair::keeping_faces("pinned").await;
+    let pair = Pair::keeping_faces(Models::Real, "pinned").await;
     command(&pair.centre, "zones set default --keep-attempts-days 1").await;
     add_person(&pair.centre, "ann").await;
     assert_eq!(
@@ -58,7 +58,7 @@ async fn a_pinned_campus_enrols_at_its_edge_and_sends_no_face_up() {
 #[tokio::test]
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_edge_with_no_gallery_asks_the_centre_and_falls_back_without_it() {
-    let mut pair = Pair::keeping_faces("centre").await;
+    let mut pair = Pair::keeping_faces(Models::Real, "centre").await;
     enrol(&pair.centre, "ann", photo(ANN, 1)).await;
     assert_eq!(
         add_photo(&pair.edge, "ann", photo(ANN, 1)).await.problem(),

@@ -29,7 +29,6 @@ async fn delivered(streams: &jetstream::Context, name: &str) {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_campus_has_only_its_own_people_and_gates() {
     let pair = Pair::new().await;
     command(&pair.centre, "zones set yard --campus north").await;
@@ -61,7 +60,6 @@ async fn a_campus_has_only_its_own_people_and_gates() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_campuss_login_can_neither_read_nor_write_anothers_subjects() {
     let pair = Pair::new().await;
     invite(&pair.centre, "n", "north").await;
@@ -123,7 +121,6 @@ async fn a_campuss_login_can_neither_read_nor_write_anothers_subjects() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn forged_and_replayed_messages_change_nothing() {
     let pair = Pair::new().await;
     let insider = pair.nats.client("centre", "_INBOX").await;

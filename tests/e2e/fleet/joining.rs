@@ -3,13 +3,13 @@
 use super::*;
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins_again() {
     let mut pair = Pair::new().await;
     let used = std::fs::read_to_string(pair.edge.path("join.token")).unwrap();
     let thief = pair
         .nats
         .edge_with("default", used.trim_start_matches('\u{feff}'))
+        .without_gates()
         .start_unready()
         .await;
     thief.logs("another node has used the token").await;
@@ -26,19 +26,24 @@ async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins
     command(&pair.centre, "nodes revoke one").await;
     eventually(async || swipe(&pair.gate(), "7").await == "unauthorized").await;
     eventually(async || get(&pair.edge, "people").await["people"] == json!([])).await;
-    assert_eq!(
-        pair.edge.anonymous_admin().get("/readyz").await.problem(),
-        (503, "revoked".into())
-    );
+    let proxy = pair
+        .nats
+        .edge_with("default", &invite(&pair.centre, "proxy", "default").await);
+    let proxy = proxy.without_gates().start().await;
+    let readyz = async || proxy.anonymous_admin().get("/readyz").await;
+    assert_eq!(readyz().await.status, 200);
+    command(&pair.centre, "nodes revoke proxy").await;
+    eventually(async || readyz().await.status != 200).await;
+    assert_eq!(readyz().await.problem(), (503, "revoked".into()));
     command(&pair.centre, "people add cy --name Cy --cards 8").await;
     eventually(async || swipe(&pair.gate_at(&other), "8").await == "matched cy").await;
     assert_eq!(
         columns(&json_of(&pair.centre, "nodes list").await, &["id", "state"]),
-        ["two current", "one revoked"]
+        ["two current", "one revoked", "proxy revoked"]
     );
 
     pair.centre
-        .metric_reaches("menshen_fleet_nodes{state=\"revoked\"}", 1)
+        .metric_reaches("menshen_fleet_nodes{state=\"revoked\"}", 2)
         .await;
     std::fs::write(
         pair.edge.path("join.token"),
@@ -46,6 +51,7 @@ async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins
     )
     .unwrap();
     pair.edge.restart().await;
+    pair.edge.syncs_again().await;
     assert_eq!(swipe(&pair.gate(), "8").await, "matched cy");
     let mut all = [events(&pair.edge).await, events(&other).await].concat();
     all.sort();
@@ -53,7 +59,6 @@ async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn what_cannot_be_an_edge_says_why() {
     let pair = Pair::new().await;
     let start = async |token: &str, data: &str| {
@@ -109,7 +114,6 @@ async fn what_cannot_be_an_edge_says_why() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn one_credential_works_at_every_edge_and_a_subscriber_that_moves_is_told_of_the_gap() {
     let pair = Pair::new().await;
     let token = invite(&pair.centre, "two", "default").await;
@@ -157,7 +161,6 @@ async fn one_credential_works_at_every_edge_and_a_subscriber_that_moves_is_told_
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_edge_gets_certificates_only_for_the_names_that_it_was_given() {
     let pair = Pair::new().await;
     let added = json_of(&pair.centre, "nodes add two --names localhost,*.two.test").await;

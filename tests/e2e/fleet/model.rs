@@ -318,7 +318,6 @@ async fn explore(seed: u64) -> [usize; 3] {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn no_history_lets_in_anyone_who_may_not_enter() {
     let counts = futures_util::future::join_all([1, 2, 3].map(explore)).await;
 

@@ -20,7 +20,7 @@ async fn enrol_in(pair: &Pair, faces: &str, id: &str, photos: &[bytes::Bytes]) {
 
 async fn migrates(faces: &str) -> Pair {
     let (mut pair, models) = (
-        Pair::keeping_faces(faces).await,
+        Pair::keeping_faces(Models::Real, faces).await,
         [OldModels::new(), OldModels::new()],
     );
     models[0].give(&mut pair.centre).await;
@@ -61,7 +61,8 @@ async fn an_edge_and_its_offline_gate_get_the_centres_new_templates_with_doors_w
         &pair.centre.path("data/ca.pem"),
         &token,
         "",
-    );
+    )
+    .with_real_models();
     device.sync().await;
     pair.edge.kill().await;
 
@@ -92,7 +93,7 @@ async fn a_centre_that_keeps_the_faces_matches_for_an_edge_throughout() {
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn spoofs_at_an_edge_are_reported_to_the_centre_and_cleared_there() {
     for faces in ["everywhere", "centre"] {
-        let pair = Pair::keeping_faces(faces).await;
+        let pair = Pair::keeping_faces(Models::Real, faces).await;
         set_liveness(&pair.centre, "default", "balanced").await;
         enrol_in(
             &pair,
@@ -128,7 +129,7 @@ async fn spoofs_at_an_edge_are_reported_to_the_centre_and_cleared_there() {
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_photo_that_is_gained_at_an_edge_is_kept_where_the_campus_keeps_its_faces() {
     for faces in ["everywhere", "pinned"] {
-        let pair = Pair::keeping_faces(faces).await;
+        let pair = Pair::keeping_faces(Models::Real, faces).await;
         set_liveness(&pair.centre, "default", "balanced").await;
         enrol_in(&pair, faces, "ann", &[photo(ANN, 1)]).await;
         let photos = async || {

@@ -16,7 +16,6 @@ async fn says(edge: &Node) -> String {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn sites_go_to_one_edge_then_a_share_then_all_across_a_restart_of_the_centre() {
     let mut pair = Pair::new().await;
     let mut others = Vec::new();
@@ -74,7 +73,6 @@ async fn sites_go_to_one_edge_then_a_share_then_all_across_a_restart_of_the_cent
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn sites_that_fail_or_are_refused_get_no_further_than_one_edge() {
     let pair = Pair::new().await;
     let spared = pair.nats.edge(&pair.centre, "two", "default").await;
@@ -138,7 +136,6 @@ async fn sites_that_fail_or_are_refused_get_no_further_than_one_edge() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_purge_reaches_an_edge_that_was_away() {
     let (mut pair, mut origin) = (Pair::new().await, Origin::start().await);
     let token = invite(&pair.centre, "two", "default").await;
@@ -176,7 +173,6 @@ async fn a_purge_reaches_an_edge_that_was_away() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn sites_that_would_leave_the_gates_unanswered_are_taken_back() {
     let pair = Pair::new().await;
     let text = "[[site]]\nhosts = ['*']\nroute = [{ path = '/', reply = 'new' }]";
@@ -191,7 +187,6 @@ async fn sites_that_would_leave_the_gates_unanswered_are_taken_back() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_doctor_at_a_centre_sees_an_edge_that_has_gone() {
     let mut pair = Pair::new().await;
     pair.settle().await;

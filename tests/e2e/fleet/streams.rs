@@ -5,7 +5,6 @@ use async_nats::jetstream::stream;
 use super::*;
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn streams_that_one_server_kept_are_kept_by_three_once_there_are_three() {
     let net = fastrand::u8(1..);
     let mut servers = Nats::cluster(&[1, 2, 3].map(|host| format!("127.{net}.77.{host}")));
@@ -42,7 +41,6 @@ async fn streams_that_one_server_kept_are_kept_by_three_once_there_are_three() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_campus_whose_stream_cannot_be_made_holds_up_no_other() {
     let pair = Pair::new().await;
     let in_the_way = stream::Config {
@@ -68,7 +66,6 @@ async fn a_campus_whose_stream_cannot_be_made_holds_up_no_other() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_stream_of_the_first_release_is_made_anew_with_nothing_of_the_old() {
     let pair = Pair::new().await;
     let jetstream = pair.nats.jetstream().await;
@@ -96,7 +93,6 @@ async fn a_stream_of_the_first_release_is_made_anew_with_nothing_of_the_old() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_restored_centre_learns_of_a_lockdown_from_its_edge() {
     let mut pair = Pair::new().await;
     command(&pair.centre, "backup b.bak").await;

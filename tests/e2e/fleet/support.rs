@@ -16,6 +16,8 @@ pub struct Nats {
     host: String,
     /// Of the whole cluster.
     hosts: Vec<String>,
+    /// Of the nodes that it sets up.
+    models: Models,
 }
 
 impl Nats {
@@ -50,9 +52,15 @@ impl Nats {
                 process: None,
                 host: host.clone(),
                 hosts: hosts.to_vec(),
+                models: Models::None,
             }
         });
         each.collect()
+    }
+
+    pub fn for_nodes_with(mut self, models: Models) -> Self {
+        self.models = models;
+        self
     }
 
     pub async fn start(&mut self) {
@@ -141,7 +149,7 @@ impl Nats {
         let login = format!(
             "nats_user = '{user}', nats_password = '{PASSWORD}', join_token_file = 'join.token'"
         );
-        Node::with_gates().top(&format!(
+        Node::with_models(self.models).top(&format!(
             "fleet = {{ role = '{role}', nats = {urls:?}, nats_ca = {ca:?}, {login} }}"
         ))
     }
@@ -199,12 +207,17 @@ pub struct Pair {
 }
 
 impl Pair {
+    /// Neither node has models.
     pub async fn new() -> Self {
-        Self::keeping_faces("everywhere").await
+        Self::with(Models::None).await
     }
 
-    pub async fn keeping_faces(faces: &str) -> Self {
-        let nats = Nats::single().await;
+    pub async fn with(models: Models) -> Self {
+        Self::keeping_faces(models, "everywhere").await
+    }
+
+    pub async fn keeping_faces(models: Models, faces: &str) -> Self {
+        let nats = Nats::single().await.for_nodes_with(models);
         let centre = nats.centre().await;
         command(&centre, &format!("campuses set default --faces {faces}")).await;
         command(&centre, "people add bob --name Robert --cards 7").await;

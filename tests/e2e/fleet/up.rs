@@ -3,7 +3,6 @@
 use super::*;
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn what_an_edge_records_during_an_outage_arrives_once_even_if_nats_loses_everything() {
     let mut pair = Pair::new().await;
     let mut feed = Subscription::open(&pair.centre.admin(), "", "").await;
@@ -64,7 +63,7 @@ async fn what_an_edge_records_during_an_outage_arrives_once_even_if_nats_loses_e
 #[tokio::test]
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_doubtful_attempt_is_looked_at_again_at_the_centre() {
-    let pair = Pair::new().await;
+    let pair = Pair::with(Models::Real).await;
     command(&pair.centre, "zones set default --keep-attempts-days 1").await;
     enrol(&pair.centre, "ann", photo(ANN, 1)).await;
     pair.settle().await;
@@ -86,7 +85,7 @@ async fn a_doubtful_attempt_is_looked_at_again_at_the_centre() {
 #[tokio::test]
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_kept_attempt_that_would_hold_up_heartbeats_stays_at_its_edge() {
-    let pair = Pair::new().await;
+    let pair = Pair::with(Models::Real).await;
     command(&pair.centre, "zones set default --keep-attempts-days 1").await;
     pair.settle().await;
     let mut large = photo(STRANGER, 1).to_vec();

@@ -3,9 +3,8 @@
 use super::*;
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn forty_gates_get_their_files_and_one_mistake_adds_none() {
-    let node = office(Node::with_gates()).await;
+    let node = office(Node::with_models(Models::None)).await;
     let rows =
         String::from_iter((1..40).map(|it| format!("{it:03};default;In;\"offline;events\";-\r\n")));
     let file = format!(

@@ -13,9 +13,8 @@ async fn shown(node: &Node) -> String {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_order_is_done_only_when_the_gate_says_so() {
-    let node = office(Node::with_gates()).await;
+    let node = office(Node::with_models(Models::None)).await;
     let device = Device::at(&node, &["offline"], RELAY).await;
     fs::write(device.path("works"), "").unwrap();
     let mut gate = device.run("--reader -").await;
@@ -101,9 +100,8 @@ async fn a_camera_that_wants_a_password_and_a_missing_reader_are_events_and_find
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_scanner_gives_no_card_and_a_reader_no_code() {
-    let node = office(Node::with_gates()).await;
+    let node = office(Node::with_models(Models::None)).await;
     let (device, code) = (
         Device::at(&node, &[], "").await,
         json_of(&node, "people qr bob").await,
@@ -180,9 +178,8 @@ async fn attendance_outlasts_an_outage_without_the_right_offline() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_copy_loses_whoever_has_left() {
-    let mut node = office(Node::with_gates()).await;
+    let mut node = office(Node::with_models(Models::None)).await;
     let device = Device::at(&node, &["offline"], "deadline_ms = 1500").await;
     let soon_over = jiff::Timestamp::now() - jiff::SignedDuration::from_secs(86_400 - 3);
     command(
@@ -239,7 +236,6 @@ async fn one_gates_unfinished_uploads_hold_up_no_other_gate_and_no_card() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_offline_gate_follows_daylight_saving() {
     let start = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(12);
     let at = jiff::tz::TimeZone::UTC.to_datetime(start);
@@ -250,7 +246,7 @@ async fn an_offline_gate_follows_daylight_saving() {
         at.strftime("%T"),
         (day + 100) % 365
     );
-    let mut node = office(Node::with_gates().env("TZ", &zone)).await;
+    let mut node = office(Node::with_models(Models::None).env("TZ", &zone)).await;
     let [opens, closes] = [-180, 20].map(|it| {
         (at + jiff::SignedDuration::from_mins(it))
             .strftime("%R")

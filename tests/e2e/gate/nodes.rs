@@ -6,7 +6,6 @@ use super::*;
 use crate::fleet::support::{Pair, archived_events, events, invite};
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_gate_learns_of_a_second_node_and_a_retry_there_is_one_record_at_the_centre() {
     let pair = Pair::new().await;
     let other = format!("other_nodes = [{:?}]", url(&pair.edge));
@@ -49,7 +48,6 @@ async fn a_gate_learns_of_a_second_node_and_a_retry_there_is_one_record_at_the_c
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn two_edges_that_both_record_an_attempt_make_one_event_at_the_centre() {
     let pair = Pair::new().await;
     let other = pair.nats.edge(&pair.centre, "two", "default").await;

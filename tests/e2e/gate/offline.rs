@@ -71,9 +71,8 @@ async fn a_gate_decides_by_its_copy_and_its_events_arrive_once_under_their_own_t
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_copy_goes_when_it_expires_when_the_right_does_and_when_the_gate_does() {
-    let mut node = office(Node::with_gates()).await;
+    let mut node = office(Node::with_models(Models::None)).await;
     let device = Device::at(&node, &["offline"], "deadline_ms = 1000").await;
     command(
         &node,

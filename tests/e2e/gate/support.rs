@@ -18,19 +18,16 @@ pub fn url(node: &Node) -> String {
 }
 
 impl Device {
-    /// `more` is lines for its config.
+    /// It has no models. `more` is lines for its config.
     pub fn new(nodes: &[String], ca: &Path, token: &str, more: &str) -> Self {
         let device = Self(TempDir::new().unwrap());
-        let (models, deadline) = (
-            test_data("models"),
-            if more.contains("deadline_ms") {
-                ""
-            } else {
-                "deadline_ms = 4000"
-            },
-        );
+        let deadline = if more.contains("deadline_ms") {
+            ""
+        } else {
+            "deadline_ms = 4000"
+        };
         let config = format!(
-            "\u{feff}nodes = {nodes:?}\r\nca = {ca:?}\nmodels = {models:?}\ntoken_file = 'token'\nstate_dir = 'state'\n{deadline}\n{more}"
+            "\u{feff}nodes = {nodes:?}\r\nca = {ca:?}\ntoken_file = 'token'\nstate_dir = 'state'\n{deadline}\n{more}"
         );
         fs::write(device.path("gate.toml"), config).unwrap();
         fs::write(device.path("token"), token).unwrap();
@@ -38,10 +35,25 @@ impl Device {
         device
     }
 
-    /// For the new gate "door", with these rights.
+    pub fn with_real_models(self) -> Self {
+        let config = fs::read_to_string(self.path("gate.toml")).unwrap();
+        let models = test_data("models");
+        fs::write(
+            self.path("gate.toml"),
+            format!("{config}\nmodels = {models:?}"),
+        )
+        .unwrap();
+        self
+    }
+
+    /// For the new gate "door", with these rights. It has the real models if the node has.
     pub async fn at(node: &Node, rights: &[&str], more: &str) -> Self {
         let token = add_gate(node, json!({ "id": "door", "rights": rights })).await;
-        Self::new(&[url(node)], &node.path("data/ca.pem"), &token, more)
+        let device = Self::new(&[url(node)], &node.path("data/ca.pem"), &token, more);
+        match node.models {
+            Models::Real => device.with_real_models(),
+            _ => device,
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -197,7 +209,7 @@ pub async fn health(node: &Node) -> Value {
     node.admin().get("/v1/gates/door").await.json()["health"].take()
 }
 
-/// Ann by her face, and Bob by the card 7.
+/// Ann, by her face if the node has models, and Bob by the card 7.
 pub async fn office(setup: Setup) -> Node {
     let node = Building::with(setup, Protocol::H3).await.node;
     node.keep_ports();

@@ -110,7 +110,6 @@ async fn a_pipe_of_frames_and_a_reader_together_meet_a_zone_that_wants_both() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_allow_that_has_expired_opens_nothing() {
     let mut node = Origin::speaking(Speaks::H3).await;
     let device = Device::new(
@@ -138,9 +137,8 @@ async fn an_allow_that_has_expired_opens_nothing() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn changes_and_orders_reach_a_running_gate_and_hold_when_the_node_has_gone() {
-    let mut node = office(Node::with_gates()).await;
+    let mut node = office(Node::with_models(Models::None)).await;
     let device = Device::at(&node, &["offline"], &format!("{RELAY}\ndeadline_ms = 1500")).await;
     assert!(
         try_command(&node, "gates open door")
@@ -186,9 +184,8 @@ async fn changes_and_orders_reach_a_running_gate_and_hold_when_the_node_has_gone
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_program_that_is_stopped_leaves_no_door_held() {
-    let node = office(Node::with_gates()).await;
+    let node = office(Node::with_models(Models::None)).await;
     let device = Device::at(&node, &[], RELAY).await;
     let unheard = try_command(&node, "gates hold door --minutes 5").await;
     assert!(unheard.complaint().contains("has not confirmed"));
@@ -203,9 +200,8 @@ async fn a_program_that_is_stopped_leaves_no_door_held() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_doctor_misses_a_reader_and_a_relays_program() {
-    let node = office(Node::with_gates()).await;
+    let node = office(Node::with_models(Models::None)).await;
     let device = Device::at(&node, &[], "readers = ['tty9']\nrelay = ['./pulse']").await;
 
     let output = device.command("doctor").await;
@@ -261,9 +257,8 @@ async fn a_gate_reports_its_health_and_its_silence_is_an_event() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_attempt_that_both_the_node_and_the_gate_decide_is_one_event() {
-    let node = office(Node::with_gates()).await;
+    let node = office(Node::with_models(Models::None)).await;
     let device = Device::at(&node, &["offline"], "deadline_ms = 1500").await;
     command(&node, "gates set door --counts-attendance").await;
     let mut gate = device.run("--reader -").await;
@@ -334,9 +329,8 @@ async fn an_old_file_in_the_folder_of_frames_admits_nobody_and_is_reported() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_line_that_goes_to_the_journal_names_nobody() {
-    let node = office(Node::with_gates()).await;
+    let node = office(Node::with_models(Models::None)).await;
     command(&node, "people set ann --cards 9").await;
     let device = Device::at(&node, &[], "").await;
     std::fs::write(device.path("reader"), "9\n").unwrap();

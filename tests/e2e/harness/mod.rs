@@ -18,7 +18,7 @@ pub use body::{Body, Error, Feed, Reply, empty, feed, full, next_chunk};
 pub use client::{Client, Protocol};
 pub use macro_rules_attribute::apply;
 pub use named::Named;
-pub use node::{EDGE_HAS_SYNCED, Models, Node, Output, Setup, menshen, run};
+pub use node::{Models, Node, Output, Setup, menshen, run};
 pub use origin::{Origin, Speaks};
 pub use relay::{Packet, udp_relay};
 pub use test_data::test_data;

@@ -15,7 +15,7 @@ use tokio::process::{Child, Command};
 
 use super::{Client, Origin, Protocol, eventually, soon, test_data, until, within};
 
-pub const EDGE_HAS_SYNCED: &str = "this edge has its campus's people and rules";
+const EDGE_HAS_SYNCED: &str = "this edge has its campus's people and rules";
 
 /// The binary, with no setting from the environment that could send it beyond this machine.
 pub fn menshen(folder: &Path) -> Command {
@@ -120,6 +120,15 @@ impl Setup {
     pub fn route(mut self, text: &str) -> Self {
         self.sites += &format!("{text}\n");
         self
+    }
+
+    /// Makes it a plain proxy, whose `/readyz` does not depend on models.
+    pub fn without_gates(self) -> Self {
+        Self {
+            sites: self.sites.replace("service = \"gates\"", "reply = \"\""),
+            models: Models::default(),
+            ..self
+        }
     }
 
     /// A line for `[recognition]`.
@@ -272,6 +281,12 @@ impl Node {
         let is_edge = self.path("join.token").exists();
         log[self.earlier_log..].contains("This node still proxies")
             && (!is_edge || log.contains(EDGE_HAS_SYNCED) && self.has_certificate().await)
+    }
+
+    /// For an edge that was restarted without a valid copy of its campus.
+    pub async fn syncs_again(&self) {
+        eventually(async || self.log()[self.earlier_log..].contains(EDGE_HAS_SYNCED)).await;
+        self.ready().await;
     }
 
     async fn has_certificate(&self) -> bool {

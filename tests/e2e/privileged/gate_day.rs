@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::json;
 
 use super::namespaces::Namespace;
-use crate::fleet::support::{Nats, events, invite};
+use crate::fleet::support::{Nats, archived_events, events, invite};
 use crate::gate::support::*;
 use crate::harness::*;
 use crate::recognition::photos::*;
@@ -101,7 +101,7 @@ async fn every_attempt_is_answered_in_time_and_recorded_once() {
     }
     let filter_both = |rules: &str| [&lobby, &pop].map(|side| (side.enter(), filter(rules)));
     pop.enter();
-    let nats = Nats::single().await;
+    let nats = Nats::single().await.for_nodes_with(Models::Real);
     let centre = nats.centre().await;
     let staff = Vec::from_iter(
         first("faces/staff", STAFF)
@@ -136,7 +136,8 @@ async fn every_attempt_is_answered_in_time_and_recorded_once() {
         &centre.path("data/ca.pem"),
         &token,
         "links = ['wire', 'cell']\ndeadline_ms = 800",
-    );
+    )
+    .with_real_models();
     lobby.enter();
     let gate = device.run("--frames frames").await;
     pop.enter();

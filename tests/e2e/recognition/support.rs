@@ -54,7 +54,7 @@ pub async fn admin_only() -> Node {
         .await
 }
 
-/// A node with liveness off, "ann" enrolled from her first photo, and the gate "lobby".
+/// A node with liveness off, the gate "lobby", and "ann", with her first photo if it has models.
 pub struct Building {
     pub node: Node,
     token: String,
@@ -69,7 +69,10 @@ impl Building {
     pub async fn with(setup: Setup, protocol: Protocol) -> Self {
         let node = setup.start().await;
         set_liveness(&node, "default", "off").await;
-        enrol(&node, "ann", photo(ANN, 1)).await;
+        match node.models {
+            Models::Real => enrol(&node, "ann", photo(ANN, 1)).await,
+            Models::None => add_person(&node, "ann").await,
+        }
         Self {
             token: add_gate(&node, json!({ "id": "lobby" })).await,
             node,

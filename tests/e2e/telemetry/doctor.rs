@@ -85,9 +85,8 @@ async fn an_origin_that_stops_compressing_is_found() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_model_that_cannot_be_loaded_is_found_and_no_download_is_advised() {
-    let node = Node::with_gates()
+    let node = Node::with_models(Models::None)
         .recognition("detector = 'own.onnx'")
         .file("own.onnx", "not a model")
         .start_unready()

@@ -1,5 +1,7 @@
 //! With the cache, one fetch serves every client.
 
+use http_body_util::BodyExt;
+
 use super::*;
 
 /// The empty stored block that ends a flush (RFC 7692 §7.2.1).

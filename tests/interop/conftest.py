@@ -17,10 +17,36 @@ from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("MENSHEN", ROOT / "target/debug/menshen")
-SHARED = Path(os.environ.get("MENSHEN_SHARED", ROOT.parent / "shared"))
-ANN = [SHARED / f"faces/staff/00061/{number}.jpg" for number in (1, 2, 3)]
+HAS_TEST_DATA = bool(os.environ.get("MENSHEN_TEST_DATA"))
+TEST_DATA = ROOT / (os.environ.get("MENSHEN_TEST_DATA") or "MENSHEN_TEST_DATA is not set")
+ANN = [TEST_DATA / f"faces/staff/00061/{number}.jpg" for number in (1, 2, 3)]
 
 expect.set_options(timeout=20_000)
+
+
+def require_test_data():
+    """Skips the test or the module that calls it if there are no real models and photos. In CI it fails."""
+    if TEST_DATA.is_dir():
+        return
+    if HAS_TEST_DATA or os.environ.get("CI"):
+        pytest.fail("MENSHEN_TEST_DATA must name the folder of models and photos (see docs/testing.md)")
+    pytest.skip("needs MENSHEN_TEST_DATA", allow_module_level=True)
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not HAS_TEST_DATA:
+        terminalreporter.write_sep("=", "The tests that need real models and photos did NOT run", red=True, bold=True)
+        terminalreporter.write_line("To run them, set MENSHEN_TEST_DATA to the folder that docs/testing.md describes.")
+
+
+def stay_silent_for(seconds):
+    """A client or an origin sends nothing, while the node times it."""
+    time.sleep(seconds)
+
+
+def pace(seconds):
+    """The gap that gives a sender its rate."""
+    time.sleep(seconds)
 
 
 def free_port():
@@ -40,6 +66,11 @@ def eventually(look):
                 return found
         time.sleep(0.1)
     raise TimeoutError
+
+
+def wait_until_ready(admin):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    eventually(lambda: direct.open(f"http://{admin}/readyz")).close()
 
 
 @pytest.fixture
@@ -85,7 +116,7 @@ def serve(serve_text):
 class Node:
     def __init__(self, folder):
         self.folder, self.process, self.admin = folder, None, "127.0.0.1:0"
-        self.env = {"PATH": os.environ["PATH"], "MENSHEN_MODELS": str(SHARED / "models")}
+        self.env = {"PATH": os.environ["PATH"], "MENSHEN_MODELS": str(TEST_DATA / "models")}
 
     def start(self, *flags):
         """A config file is given a free port. It has the same admin address after a restart."""
@@ -101,11 +132,7 @@ class Node:
         self.process = subprocess.Popen(words, cwd=self.folder, env=self.env, stdout=subprocess.PIPE)
         self.banner = json.loads(self.process.stdout.readline())
         self.admin, self.url = self.banner["admin"], "https://" + self.banner["listeners"][0]["address"]
-        for _ in range(600):
-            with suppress(OSError):
-                return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{self.admin}/readyz")
-            time.sleep(0.1)
-        raise TimeoutError
+        wait_until_ready(self.admin)
 
     def stop(self):
         with self.process:
@@ -117,6 +144,7 @@ class Node:
 
 @pytest.fixture
 def node(tmp_path):
+    require_test_data()
     node = Node(tmp_path)
     yield node
     if node.process:
@@ -126,7 +154,9 @@ def node(tmp_path):
 @pytest.fixture
 def chromium(tmp_path):
     """Opens a page in a browser with these further flags. It reaches nothing but loopback."""
-    (camera := tmp_path / "camera.mjpeg").write_bytes(ANN[1].read_bytes())
+    camera = tmp_path / "camera.mjpeg"
+    if HAS_TEST_DATA:
+        camera.write_bytes(ANN[1].read_bytes())
     usual = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream", "--no-proxy-server"]
     usual += [f"--use-file-for-fake-video-capture={camera}", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright:

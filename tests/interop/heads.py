@@ -5,7 +5,7 @@ from functools import cache
 import av
 import cv2
 import numpy as np
-from conftest import SHARED
+from conftest import TEST_DATA
 
 # Sixteen frames of each movement, as shares of a full turn to the person's left.
 ONCE = np.sin(np.linspace(0, np.pi, 12)).tolist()
@@ -53,7 +53,7 @@ class Still:
 
     def __init__(self, image):
         self.image, self.size = image, image.shape[1::-1]
-        model = str(SHARED / "models/face_detection_yunet_2023mar.onnx")
+        model = str(TEST_DATA / "models/face_detection_yunet_2023mar.onnx")
         faces = cv2.FaceDetectorYN.create(model, "", self.size, 0.6).detect(image)[1]
         face = min(faces, key=lambda face: abs(face[0] + face[2] / 2 - self.size[0] / 2))
         self.centre, self.sides, self.nose = face[:2] + face[2:4] / 2, face[2:4], face[8:10]

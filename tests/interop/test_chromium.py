@@ -9,6 +9,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from conftest import stay_silent_for
 from playwright.sync_api import expect
 
 PAGE = b"<ol></ol><script>new EventSource('/stream').onmessage = (m) => document.querySelector('ol').append(m.data)</script>"
@@ -58,7 +59,7 @@ def test_a_page_and_its_event_source_come_over_http3(serve_text, chromium, origi
     page.goto(f"https://{address}/")
     origin.words.put("one")
     expect(page.locator("ol")).to_have_text("one")
-    page.wait_for_timeout(2500)
+    stay_silent_for(2.5)
     origin.words.put("two")
 
     expect(page.locator("ol")).to_have_text("onetwo")

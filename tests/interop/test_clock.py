@@ -1,12 +1,12 @@
 """A node whose wall clock is stepped under it, by libfaketime."""
 
 import json
-import time
 import urllib.request
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from conftest import eventually, stay_silent_for
 
 
 @pytest.fixture
@@ -46,7 +46,8 @@ def test_a_step_either_way_admits_nobody_outside_their_validity_and_erases_nothi
 
     for by in ("+0", "-30d", "+900d", "+0"):
         step(by)
-        time.sleep(2)
+        # The node looks for people to erase meanwhile, and shows nothing if it finds none.
+        stay_silent_for(2)
         assert [swipe(card) for card in (1, 2, 3)] == ["matched", "expired", "not_yet_valid"], by
 
     assert len(node.run("people", "list")) == 3
@@ -74,6 +75,4 @@ def test_a_start_under_a_wrong_clock_admits_nobody_wrongly_keeps_exits_open_and_
     assert node.run("clock")["doubt"]
     assert node.run("clock", "--confirm")["doubt"] is None
     if by == "+3650d":
-        deadline = time.monotonic() + 20
-        while node.run("people", "list"):
-            assert time.monotonic() < deadline
+        eventually(lambda: not node.run("people", "list"))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import openpyxl
 import pytest
-from conftest import ANN, BINARY, ROOT, SHARED, free_port
+from conftest import ANN, BINARY, ROOT, TEST_DATA, free_port
 from playwright.sync_api import expect, sync_playwright
 
 AXE = ROOT / "console/node_modules/axe-core/axe.min.js"
@@ -93,7 +93,7 @@ def test_the_first_run_leads_from_the_link_to_a_face_that_passes(node, page):
     press(page, "Use the camera")
     press(page, "Try to pass")
     expect(page.locator(".verdict")).to_have_text("Allowed Ann")
-    page.get_by_label("Choose a photo").set_input_files(next((SHARED / "faces/strangers").rglob("*.jpg")))
+    page.get_by_label("Choose a photo").set_input_files(next((TEST_DATA / "faces/strangers").rglob("*.jpg")))
     expect(page.locator(".verdict")).to_have_text("Refused")
 
     page.get_by_role("link", name="Watch the decisions").click()

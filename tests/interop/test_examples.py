@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import ANN, BINARY, ROOT, SHARED
+from conftest import ANN, BINARY, ROOT, TEST_DATA
 from playwright.sync_api import expect
 
 EXAMPLES = ROOT / "examples"
@@ -34,7 +34,7 @@ def test_a_client_gets_a_decision_and_follows_its_event(site, client):
 
 def test_the_library_examples_admit(site):
     config = f'nodes = ["{site.url}"]\nca = "data/ca.pem"\ntoken_file = "gate.token"\ndeadline_ms = 9000\n'
-    (site.folder / "gate.toml").write_text(f'{config}models = "{SHARED}/models"')
+    (site.folder / "gate.toml").write_text(f'{config}models = "{TEST_DATA}/models"')
     built = Path(BINARY).parent / "examples"
 
     said = subprocess.check_output([built / "turnstile", "gate.toml"], input=b"7\n8\n", cwd=site.folder)

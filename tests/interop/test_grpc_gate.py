@@ -2,24 +2,22 @@
 
 import json
 import subprocess
-import time
-import urllib.error
-import urllib.request
+import threading
 from types import SimpleNamespace
 
 import grpc
 import pytest
-from conftest import BINARY, ROOT
+from conftest import BINARY, TEST_DATA, require_test_data, wait_until_ready
 from google.protobuf import descriptor_pool, message_factory
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-SHARED = ROOT.parent / "shared"
-ANN = SHARED / "faces/staff/00061"
+ANN = TEST_DATA / "faces/staff/00061"
 
 
 @pytest.fixture
 def lobby(tmp_path):
-    flags = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--models", SHARED / "models"]
+    require_test_data()
+    flags = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--models", TEST_DATA / "models"]
     with subprocess.Popen([BINARY, "serve", "--json", *flags], cwd=tmp_path, stdout=subprocess.PIPE) as process:
         try:
             banner = json.loads(process.stdout.readline())
@@ -38,16 +36,6 @@ def lobby(tmp_path):
                 yield SimpleNamespace(channel=channel, admin=admin, metadata=[("authorization", f"Bearer {token}")])
         finally:
             process.kill()
-
-
-def wait_until_ready(address):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    for _ in range(600):
-        try:
-            return direct.open(f"http://{address}/readyz").close()
-        except urllib.error.HTTPError:
-            time.sleep(0.1)
-    pytest.fail("the node has no models")
 
 
 def reflected(lobby, kind, name):
@@ -78,13 +66,15 @@ def test_a_single_call(lobby):
         assert caught.value.code() == code
 
 
-def test_a_stream_until_its_gate_is_revoked(lobby):
+def test_a_stream_until_its_gate_is_revoked(lobby, request):
     recognize, attempt = reflected(lobby, "stream_stream", "RecognizeStream")
+    has_ended = threading.Event()
+    request.addfinalizer(has_ended.set)
 
     def attempts():
         yield attempt(frames=[b"not an image"])
         yield attempt(frames=[(ANN / "2.jpg").read_bytes()], purpose="PURPOSE_ATTENDANCE")
-        time.sleep(30)
+        has_ended.wait()
 
     outcomes = recognize(attempts(), metadata=lobby.metadata, timeout=25)
 

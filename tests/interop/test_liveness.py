@@ -10,19 +10,19 @@ import os
 import queue
 import subprocess
 import threading
-import time
 import urllib.request
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from conftest import BINARY, SHARED
+from conftest import BINARY, TEST_DATA, pace, require_test_data
 from heads import MOVEMENTS, Still, clip, jpeg, read, varied
 from playwright.sync_api import expect
 
-CLIPS = sorted((SHARED / "clips").glob("*/*.mkv"))
-SPOOFS = sorted((SHARED / "faces/liveness/spoof").iterdir())
-REAL = SHARED / "faces/liveness/real/image_T1.jpg"
+require_test_data()
+CLIPS = sorted((TEST_DATA / "clips").glob("*/*.mkv"))
+SPOOFS = sorted((TEST_DATA / "faces/liveness/spoof").iterdir())
+REAL = TEST_DATA / "faces/liveness/real/image_T1.jpg"
 numbers = itertools.count()
 
 
@@ -70,7 +70,7 @@ class Gate:
             def film(frame, seconds):
                 gate.stdin.write(frame)
                 gate.stdin.flush()
-                time.sleep(seconds)
+                pace(seconds)
 
             try:
                 yield film, answers
@@ -111,9 +111,9 @@ def test_every_clip_admits_its_person_who_was_enrolled_from_one_frame_of_another
 
 
 def test_a_raised_hand_is_not_taken_for_the_face(node):
-    enrol(node, "ann", jpeg(clip(SHARED / "clips/a/again.mkv")[0]))
+    enrol(node, "ann", jpeg(clip(TEST_DATA / "clips/a/again.mkv")[0]))
 
-    assert [Gate(node).show(jpeg(frame)) for frame in clip(SHARED / "clips/a/help.mkv")[16:18]] == ["ann"] * 2
+    assert [Gate(node).show(jpeg(frame)) for frame in clip(TEST_DATA / "clips/a/help.mkv")[16:18]] == ["ann"] * 2
 
 
 @pytest.mark.parametrize("path", [CLIPS[1], *CLIPS[10:12]], ids=lambda path: path.stem)
@@ -172,7 +172,7 @@ def test_one_bad_frame_of_a_burst_refuses_nobody_and_another_persons_live_face_h
         return [jpeg((image * gain).astype(np.uint8)) for gain in (0.3, 0.31, 0.32)]
 
     enrol(node, "ann", spoof := SPOOFS[1].read_bytes())
-    enrol(node, "bob", (other := SHARED / "faces/staff/00061/1.jpg").read_bytes())
+    enrol(node, "bob", (other := TEST_DATA / "faces/staff/00061/1.jpg").read_bytes())
     live = dim(read(other)[30:220, 30:220])
 
     assert Gate(node).show(spoof, *dim(read(REAL))) == "ann"
@@ -183,7 +183,7 @@ def test_one_bad_frame_of_a_burst_refuses_nobody_and_another_persons_live_face_h
 def test_a_turning_head_meets_the_challenge_and_a_tilted_picture_never_does(node, rng):
     # The lowest cut, so that the movement is what is tried and not the nets.
     node.run("zones", "set", "default", "--liveness", "challenge", "--liveness-cut", "0.05")
-    stills = (Still(read(person / "1.jpg")) for person in sorted((SHARED / "faces/staff").iterdir()))
+    stills = (Still(read(person / "1.jpg")) for person in sorted((TEST_DATA / "faces/staff").iterdir()))
     met, flat, count = [], [], int(os.environ.get("HEADS", "8"))
     for number, still in enumerate(still for still in stills if still.is_frontal):
         enrol(node, person := f"p{number}", first := jpeg(still.image))
@@ -209,7 +209,7 @@ def test_a_turning_head_meets_the_challenge_and_a_tilted_picture_never_does(node
 @pytest.fixture
 def head(node):
     """Someone who is enrolled, in a zone that challenges."""
-    still = Still(clip(SHARED / "clips/b/milk.mkv")[0][:300, 170:470].copy())
+    still = Still(clip(TEST_DATA / "clips/b/milk.mkv")[0][:300, 170:470].copy())
     enrol(node, "ann", jpeg(still.image))
     node.run("zones", "set", "default", "--liveness", "challenge")
     return still

@@ -23,9 +23,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
-from conftest import BINARY, ROOT, free_port
+from conftest import BINARY, ROOT, TEST_DATA, free_port, require_test_data
 
-SHARED = ROOT.parent / "shared"
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -76,7 +75,7 @@ def start(tmp_path, spawn):
         config = tmp_path / "menshen.toml"
         config.write_text(f"""
             admin.address = "127.0.0.1:0"
-            recognition.models = "{SHARED / "models"}"
+            recognition.models = "{TEST_DATA / "models"}"
             {top}
             listener = [{{ address = "127.0.0.1:0", tls = false }}, {{ address = "127.0.0.1:0" }}]
             [[site]]
@@ -101,6 +100,7 @@ def test_the_alert_rules_are_valid_and_fire_when_they_should():
 
 
 def test_every_panel_and_alert_finds_its_series_on_a_real_node(start, spawn, tmp_path):
+    require_test_data()
     node = start(
         top='uplink = [{ name = "wire", source = "127.0.0.1" }]',
         routes='uplinks = ["wire"]\nhealth_check = "/"\n[[site.route]]\npath = "/v1/"\nservice = "gates"',
@@ -109,7 +109,7 @@ def test_every_panel_and_alert_finds_its_series_on_a_real_node(start, spawn, tmp
     gate = json.loads(fetch(f"http://{node.admin}/v1/gates", b'{"id": "a"}', Authorization=owner))
     as_gate = {"Authorization": f"Bearer {gate['token']}", "Date": formatdate(usegmt=True)}
     # Sent while the models load and after, it is answered with a fallback and then a decision.
-    photo = next((SHARED / "faces/staff/00061").iterdir()).read_bytes()
+    photo = next((TEST_DATA / "faces/staff/00061").iterdir()).read_bytes()
 
     job = {"job_name": "menshen", "scrape_interval": "500ms", "static_configs": [{"targets": [node.admin]}]}
     (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))

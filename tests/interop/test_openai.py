@@ -3,11 +3,11 @@
 import json
 import ssl
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import openai
 import pytest
+from conftest import stay_silent_for
 
 # Past the default read_timeout, and past the example's heartbeat.
 THINKING = 16
@@ -19,7 +19,7 @@ class Model(BaseHTTPRequestHandler):
     def do_POST(self):
         model = json.loads(self.rfile.read(int(self.headers["content-length"])))["model"]
         if model == "whole":
-            time.sleep(THINKING)
+            stay_silent_for(THINKING)
             self.begin("application/json")
             message = {"role": "assistant", "content": "all at once"}
             self.wfile.write(json.dumps({"choices": [{"index": 0, "message": message}]}).encode())
@@ -31,7 +31,7 @@ class Model(BaseHTTPRequestHandler):
             self.server.cancelled.set()
             return
         self.server.first_token_seen.wait()
-        time.sleep(THINKING)
+        stay_silent_for(THINKING)
         self.token("two")
         self.wfile.write(b"data: [DONE]\n\n")
 

@@ -52,10 +52,13 @@ async fn one_that_would_leave_a_worker_deaf_ends_the_process() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn one_in_the_engine_opens_no_door_and_loses_no_attendance() {
-    let building =
-        Building::with(Node::with_gates().env("MENSHEN_FAULTS", "."), Protocol::H3).await;
+    let building = Building::with(
+        Node::with_models(Models::Synthetic).env("MENSHEN_FAULTS", "."),
+        Protocol::H3,
+    )
+    .await;
     let (gate, mut events) = (
         building.gate(),
         Subscription::open(&building.node.admin(), "?decision=allow", "").await,
@@ -63,15 +66,17 @@ async fn one_in_the_engine_opens_no_door_and_loses_no_attendance() {
 
     ask_for_a_panic(&building.node, "engine");
     assert_eq!(
-        recognize(&gate, photo(ANN, 2)).await.json()["decision"],
+        recognize(&gate, drawing(ANN, 2)).await.json()["decision"],
         "fallback"
     );
     ask_for_a_panic(&building.node, "engine");
     assert_eq!(
-        ask(&gate, "purpose=attendance", photo(ANN, 2)).await.json()["decision"],
+        ask(&gate, "purpose=attendance", drawing(ANN, 2))
+            .await
+            .json()["decision"],
         "pending"
     );
 
     assert_eq!(events.next().await.data["attendance"], true);
-    assert_eq!(decide(&gate, photo(ANN, 3)).await, "allow ann");
+    assert_eq!(decide(&gate, drawing(ANN, 3)).await, "allow ann");
 }

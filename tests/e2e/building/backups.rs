@@ -6,10 +6,10 @@ use super::*;
 use crate::recognition::photos::*;
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
     let mut building = Building::with(
-        Node::with_gates().top("master_key_file = 'key'"),
+        Node::with_models(Models::Synthetic).top("master_key_file = 'key'"),
         Protocol::H3,
     )
     .await;
@@ -22,7 +22,7 @@ async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
             .unwrap()
     );
     let decisions = async |gate: Client| {
-        let faces = [photo(ANN, 2), photo(STRANGER, 1)].map(|face| present(&gate, "", face));
+        let faces = [drawing(ANN, 2), drawing(STRANGER, 1)].map(|face| present(&gate, "", face));
         let others = ["card=7", &code].map(|query| present(&gate, query, bytes::Bytes::new()));
         futures_util::future::join_all(faces.into_iter().chain(others)).await
     };

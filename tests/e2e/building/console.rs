@@ -125,18 +125,21 @@ async fn the_page_is_served_to_loopback_names_alone_under_a_strict_policy() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn attempts_on_the_admin_address_are_timed_with_every_other_gates() {
-    let building = Building::new(Protocol::H3).await;
+    let building = Building::synthetic(Protocol::H3).await;
     let (node, admin) = (&building.node, building.node.admin());
     let tab = node
         .anonymous_admin()
         .bearer(&add_gate(node, json!({ "id": "tab" })).await);
-    assert_eq!(admin.post("/v1/recognize", photo(ANN, 2)).await.status, 403);
-
-    assert_eq!(decide(&tab, photo(ANN, 2)).await, "allow ann");
     assert_eq!(
-        decide(&building.gate(), photo(STRANGER, 1)).await,
+        admin.post("/v1/recognize", drawing(ANN, 2)).await.status,
+        403
+    );
+
+    assert_eq!(decide(&tab, drawing(ANN, 2)).await, "allow ann");
+    assert_eq!(
+        decide(&building.gate(), drawing(STRANGER, 1)).await,
         "deny unknown"
     );
 

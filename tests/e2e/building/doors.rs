@@ -16,14 +16,15 @@ async fn code(node: &Node, id: &str) -> String {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_face_a_card_and_a_code_meet_the_same_rules_and_the_check_foretells_them() {
-    let setup = Node::with_gates().recognition("time_zone = 'Pacific/Kiritimati'");
+    let setup =
+        Node::with_models(Models::Synthetic).recognition("time_zone = 'Pacific/Kiritimati'");
     let building = Building::with(setup, Protocol::H3).await;
     let (node, gate) = (&building.node, building.gate());
     command(node, "people set ann --cards 00AB12 --groups lab").await;
     let ways = [
-        ("", photo(ANN, 2)),
+        ("", drawing(ANN, 2)),
         ("card=ab12", "".into()),
         (&code(node, "ann").await, "".into()),
     ];
@@ -91,23 +92,23 @@ async fn a_face_a_card_and_a_code_meet_the_same_rules_and_the_check_foretells_th
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_zone_can_ask_for_a_card_and_the_face_of_its_holder() {
-    let building = Building::new(Protocol::H2).await;
+    let building = Building::synthetic(Protocol::H2).await;
     let (node, gate) = (&building.node, building.gate());
-    enrol(node, "bob", photo(BOB, 1)).await;
+    enrol(node, "bob", drawing(BOB, 1)).await;
     command(node, "people set ann --cards 1").await;
     command(node, "zones set default --card-and-face").await;
 
     for (query, body, answer) in [
-        ("", photo(ANN, 2), "card_required ann"),
-        ("claim=ann", photo(ANN, 2), "card_required ann"),
+        ("", drawing(ANN, 2), "card_required ann"),
+        ("claim=ann", drawing(ANN, 2), "card_required ann"),
         ("card=1", "".into(), "face_required ann"),
-        ("card=1", photo(BOB, 2), "unknown"),
-        ("card=2", photo(ANN, 2), "unknown_card"),
-        ("card=1", photo(ANN, 2), "matched ann"),
-        (&code(node, "bob").await, photo(BOB, 3), "matched bob"),
-        ("card=1&claim=bob", photo(BOB, 2), "bad_request"),
+        ("card=1", drawing(BOB, 2), "unknown"),
+        ("card=2", drawing(ANN, 2), "unknown_card"),
+        ("card=1", drawing(ANN, 2), "matched ann"),
+        (&code(node, "bob").await, drawing(BOB, 3), "matched bob"),
+        ("card=1&claim=bob", drawing(BOB, 2), "bad_request"),
     ] {
         assert_eq!(present(&gate, query, body).await, answer, "{query}");
     }

@@ -215,9 +215,9 @@ async fn people_are_found_paged_and_exported() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn photos_are_replaced_only_by_one_that_is_fit() {
-    let building = Building::new(Protocol::H2).await;
+    let building = Building::synthetic(Protocol::H2).await;
     let (admin, gate) = (building.node.admin(), building.gate());
     let replace = async |photo| {
         admin
@@ -227,18 +227,18 @@ async fn photos_are_replaced_only_by_one_that_is_fit() {
     };
 
     assert_eq!(replace(scene(&[])).await, 422);
-    assert_eq!(decide(&gate, photo(ANN, 2)).await, "allow ann");
-    assert_eq!(replace(photo(BOB, 1)).await, 200);
-    assert_eq!(decide(&gate, photo(ANN, 2)).await, "deny unknown");
-    assert_eq!(decide(&gate, photo(BOB, 2)).await, "allow ann");
+    assert_eq!(decide(&gate, drawing(ANN, 2)).await, "allow ann");
+    assert_eq!(replace(drawing(BOB, 1)).await, 200);
+    assert_eq!(decide(&gate, drawing(ANN, 2)).await, "deny unknown");
+    assert_eq!(decide(&gate, drawing(BOB, 2)).await, "allow ann");
     command(&building.node, "people photos ann --none").await;
-    assert_eq!(decide(&gate, photo(BOB, 2)).await, "deny unknown");
+    assert_eq!(decide(&gate, drawing(BOB, 2)).await, "deny unknown");
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_dry_run_names_what_is_easy_to_get_wrong() {
-    let node = Building::new(Protocol::H3).await.node;
+    let node = Building::synthetic(Protocol::H3).await.node;
     std::fs::write(
         node.path("r.csv"),
         "id,name,consent,group\nann,name of  Ann,no,\nbo,Bo,no,a，b",
@@ -267,9 +267,9 @@ async fn a_dry_run_names_what_is_easy_to_get_wrong() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_roster_cannot_give_the_id_of_someone_with_a_face_to_another_name() {
-    let building = Building::new(Protocol::H3).await;
+    let building = Building::synthetic(Protocol::H3).await;
     let node = &building.node;
     command(node, "people set ann --valid-until 2020-01-31").await;
     add_person(node, "faceless").await;
@@ -282,7 +282,7 @@ async fn a_roster_cannot_give_the_id_of_someone_with_a_face_to_another_name() {
 
     assert_eq!(outcomes, ["rejected B2", "changed null"]);
     assert_eq!(
-        present(&building.gate(), "", photo(ANN, 2)).await,
+        present(&building.gate(), "", drawing(ANN, 2)).await,
         "expired ann"
     );
 }

@@ -209,11 +209,11 @@ async fn a_leavers_card_does_not_pass_to_whoever_gets_their_id() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_old_roster_neither_erases_a_face_nor_enrols_one_that_was_erased() {
-    let node = Building::new(Protocol::H3).await.node;
+    let node = Building::synthetic(Protocol::H3).await.node;
     fs::create_dir(node.path("photos")).unwrap();
-    fs::write(node.path("photos/ann.jpg"), photo(ANN, 1)).unwrap();
+    fs::write(node.path("photos/ann.jpg"), drawing(ANN, 1)).unwrap();
     let photos = async || json_of(&node, "people show ann").await["photos"].clone();
 
     assert!(
@@ -236,10 +236,10 @@ async fn an_old_roster_neither_erases_a_face_nor_enrols_one_that_was_erased() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_addition_that_fails_leaves_nothing_for_a_roster_to_trip_on() {
-    let node = Building::new(Protocol::H3).await.node;
-    fs::write(node.path("x.jpg"), &photo(BOB, 1)[..900]).unwrap();
+    let node = Building::synthetic(Protocol::H3).await.node;
+    fs::write(node.path("x.jpg"), &drawing(BOB, 1)[..900]).unwrap();
 
     let failed = try_command(&node, "people add 9 --name New --cards 9 --consent x.jpg").await;
 

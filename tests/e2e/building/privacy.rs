@@ -14,17 +14,17 @@ fn everything(node: &Node) -> Vec<u8> {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn the_data_folder_has_no_plain_face_and_nothing_of_the_erased_but_a_receipt() {
     let building = Building::with(
-        Node::with_gates().top("telemetry.access_log = 'data/access.log'"),
+        Node::with_models(Models::Synthetic).top("telemetry.access_log = 'data/access.log'"),
         Protocol::H2,
     )
     .await;
     let (node, gate) = (&building.node, building.gate());
     command(node, "zones set default --keep-attempts-days 7").await;
     command(node, "people add EMP-90417 --name Xiùyīng~Ouyang --groups Night-Porters --cards 4402981377 --consent").await;
-    add_photo(node, "EMP-90417", photo(BOB, 1)).await;
+    add_photo(node, "EMP-90417", drawing(BOB, 1)).await;
     command(
         node,
         "attendance correct EMP-90417 2026-01-05 --excused --note hospital~visit",
@@ -35,11 +35,11 @@ async fn the_data_folder_has_no_plain_face_and_nothing_of_the_erased_but_a_recei
         "matched EMP-90417"
     );
     assert_eq!(
-        present(&gate, "purpose=attendance", photo(BOB, 2)).await,
+        present(&gate, "purpose=attendance", drawing(BOB, 2)).await,
         "matched EMP-90417"
     );
     assert_eq!(
-        present(&gate, "card=4402981377", photo(STRANGER, 1)).await,
+        present(&gate, "card=4402981377", drawing(STRANGER, 1)).await,
         "unknown"
     );
     soon(async { while json_of(node, "attempts list").await[0].is_null() {} }).await;
@@ -80,7 +80,7 @@ async fn the_data_folder_has_no_plain_face_and_nothing_of_the_erased_but_a_recei
             .windows(64)
             .any(|run| run.chunks(4).all(is_small) && run[3] != run[0] && !run.is_ascii())
     );
-    assert!(find(&disk, &photo(STRANGER, 1)[2000..2032]).is_none());
+    assert!(find(&disk, &drawing(STRANGER, 1)[2000..2032]).is_none());
 
     let receipt = json_of(node, "people erase EMP-90417").await;
 
@@ -105,5 +105,5 @@ async fn the_data_folder_has_no_plain_face_and_nothing_of_the_erased_but_a_recei
             "{shown}"
         );
     }
-    assert_eq!(present(&gate, "", photo(BOB, 2)).await, "unknown");
+    assert_eq!(present(&gate, "", drawing(BOB, 2)).await, "unknown");
 }

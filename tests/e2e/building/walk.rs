@@ -17,7 +17,7 @@ fn in_gbk(mut zip: Vec<u8>, ascii: &str, name: &str) -> Vec<u8> {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_manager_gets_from_a_spreadsheet_to_a_report() {
     let roster = "2026年员工名单;;;\r\n\r\n工号;姓名;部门;卡号;同意;有效期至;照片;电话\r\n\
         007;张伟;研发;0004512345;是;2099年1月31日;张伟;1\r\n;;;\r\n\
@@ -25,13 +25,13 @@ async fn a_manager_gets_from_a_spreadsheet_to_a_report() {
         009;李娜;研发;99;否\r\n\
         010;王芳;研发;;是;03/04/2099\r\n";
     let photos = zip_of(&[
-        ("all/team/@@@@.JPG", &photo(ANN, 1)),
+        ("all/team/@@@@.JPG", &drawing(ANN, 1)),
         ("__MACOSX/all/._008.jpg", b"not a photo"),
-        ("all/008/a.jpg", &photo(BOB, 1)),
-        ("all/008_side.jpeg", &photo(BOB, 2)),
-        ("all/009.jpg", &photo(STRANGER, 1)),
+        ("all/008/a.jpg", &drawing(BOB, 1)),
+        ("all/008_side.jpeg", &drawing(BOB, 2)),
+        ("all/009.jpg", &drawing(STRANGER, 1)),
     ]);
-    let node = (Node::with_gates().recognition("time_zone = 'Asia/Shanghai'"))
+    let node = (Node::with_models(Models::Synthetic).recognition("time_zone = 'Asia/Shanghai'"))
         .file("staff.csv", encoding_rs::GBK.encode(roster).0)
         .file("photos.zip", in_gbk(photos, "@@@@", "张伟"))
         .start()
@@ -78,7 +78,7 @@ async fn a_manager_gets_from_a_spreadsheet_to_a_report() {
     }
     let entrance = gate(&node, "12 --direction in --counts-attendance").await;
     let exit = gate(&node, "13 --direction out --purpose attendance").await;
-    let (ann, bob, nothing) = (photo(ANN, 2), photo(BOB, 3), bytes::Bytes::new());
+    let (ann, bob, nothing) = (drawing(ANN, 2), drawing(BOB, 3), bytes::Bytes::new());
     // Out of order, as gates that were offline would send them.
     for (gate, day, time, card, face, who) in [
         (&exit, first, "18:30", "", &ann, "007"),

@@ -32,14 +32,14 @@ async fn ask(client: &mut Client, method: Method, path: &str, body: &bytes::Byte
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn no_request_fails_and_no_stream_breaks() {
     let (page, mut sse, grpc) = (
         Named::start("page").await,
         Origin::start().await,
         Origin::speaking(Speaks::H2).await.echoing(),
     );
-    let setup = Node::with_gates()
+    let setup = Node::with_models(Models::Synthetic)
         .workers(2)
         .route(&sse.route("/events"))
         .route(&grpc.route("/echo.Echo/"));
@@ -105,7 +105,7 @@ async fn no_request_fails_and_no_stream_breaks() {
     };
     let mut events = Subscription::open(&node.admin(), "", "").await;
     let recognising = async {
-        let (mut gate, face) = (building.gate(), photo(ANN, 2));
+        let (mut gate, face) = (building.gate(), drawing(ANN, 2));
         while !done.get() {
             let answer = ask(&mut gate, Method::POST, "/v1/recognize", &face)
                 .await

@@ -129,10 +129,10 @@ async fn the_disk_cache_passes_to_the_new_process_and_stopping_that_stops_the_ol
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn the_old_process_feeds_the_new_ones_events_and_knows_of_a_revocation_before_it_is_confirmed()
  {
-    let building = Building::new(Protocol::H2).await;
+    let building = Building::synthetic(Protocol::H2).await;
     let node = &building.node;
     let mut events = Subscription::open(&node.admin(), "", "").await;
     let mut gates = Vec::new();
@@ -163,6 +163,6 @@ async fn the_old_process_feeds_the_new_ones_events_and_knows_of_a_revocation_bef
             "{head}"
         );
     }
-    assert_eq!(decide(&building.gate(), photo(ANN, 2)).await, "allow ann");
+    assert_eq!(decide(&building.gate(), drawing(ANN, 2)).await, "allow ann");
     assert_eq!(gist(&events.next().await.data), "allow ann");
 }

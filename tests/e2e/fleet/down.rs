@@ -3,14 +3,14 @@
 use super::*;
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_enrolment_reaches_the_edge_and_an_erasure_is_confirmed_by_each() {
-    let pair = Pair::with(Models::Real).await;
+    let pair = Pair::with(Models::Synthetic).await;
     let mut away = pair.nats.edge(&pair.centre, "two", "default").await;
-    enrol(&pair.centre, "ann", photo(ANN, 1)).await;
-    eventually(async || decide(&pair.gate(), photo(ANN, 2)).await == "allow ann").await;
+    enrol(&pair.centre, "ann", drawing(ANN, 1)).await;
+    eventually(async || decide(&pair.gate(), drawing(ANN, 2)).await == "allow ann").await;
     assert_eq!(
-        decide(&pair.gate(), photo(STRANGER, 1)).await,
+        decide(&pair.gate(), drawing(STRANGER, 1)).await,
         "deny unknown"
     );
     assert!(pair.nats.holds(b"menshen.down.default") && !pair.nats.holds(b"Robert"));
@@ -25,11 +25,11 @@ async fn an_enrolment_reaches_the_edge_and_an_erasure_is_confirmed_by_each() {
         )
     };
     eventually(async || latest().await == [r#"person erased ["one"] ["two"]"#]).await;
-    assert_eq!(decide(&pair.gate(), photo(ANN, 2)).await, "deny unknown");
+    assert_eq!(decide(&pair.gate(), drawing(ANN, 2)).await, "deny unknown");
     away.restart().await;
     eventually(async || latest().await == [r#"person erased ["one","two"] []"#]).await;
     assert_eq!(
-        decide(&pair.gate_at(&away), photo(ANN, 2)).await,
+        decide(&pair.gate_at(&away), drawing(ANN, 2)).await,
         "deny unknown"
     );
 }
@@ -87,11 +87,11 @@ async fn an_edge_boots_and_decides_alone_until_its_zone_says_that_it_is_too_stal
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_restored_centre_learns_again_what_it_had_taken_away_and_what_had_happened() {
-    let mut pair = Pair::with(Models::Real).await;
+    let mut pair = Pair::with(Models::Synthetic).await;
     command(&pair.centre, "people add cy --name Cy --cards 8").await;
-    enrol(&pair.centre, "ann", photo(ANN, 1)).await;
+    enrol(&pair.centre, "ann", drawing(ANN, 1)).await;
     let side = add_gate(&pair.centre, json!({ "id": "side" })).await;
     pair.settle().await;
     command(&pair.centre, "backup old.bak").await;
@@ -110,7 +110,7 @@ async fn a_restored_centre_learns_again_what_it_had_taken_away_and_what_had_happ
             swipe(&gate, "8").await,
             swipe(&gate.bearer(&side), "8").await,
         ];
-        [decide(&gate, photo(ANN, 2)).await, others.join(", ")].join(", ")
+        [decide(&gate, drawing(ANN, 2)).await, others.join(", ")].join(", ")
     };
     let expected = answers(pair.gate()).await;
     assert!(

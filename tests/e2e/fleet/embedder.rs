@@ -3,28 +3,24 @@
 use super::*;
 
 async fn upgrade(node: &Node) {
-    let file = test_data("models/onnx/mobilefacenet_192.onnx");
-    command(
-        node,
-        &format!("embedder upgrade {} --stranger-score 0.536", file.display()),
-    )
-    .await;
+    std::fs::write(node.path("next.onnx"), synthetic::embedder(2)).unwrap();
+    command(node, "embedder upgrade next.onnx --stranger-score 0.536").await;
 }
 
 /// The threshold, which tells the models apart, once it has admitted Ann and nobody else.
 async fn model(node: &Node, gate: &Client) -> Value {
-    assert_eq!(decide(gate, photo(STRANGER, 1)).await, "deny unknown");
+    assert_eq!(decide(gate, drawing(STRANGER, 1)).await, "deny unknown");
     let mut feed = Subscription::open(&node.admin(), "", "").await;
-    assert_eq!(decide(gate, photo(ANN, 2)).await, "allow ann");
+    assert_eq!(decide(gate, drawing(ANN, 2)).await, "allow ann");
     let model = feed.next().await.data["ran"]["threshold"].clone();
     assert!(model.is_number());
     model
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn one_node_changes_its_embedder_and_goes_back_with_nobody_enrolled_again() {
-    let mut building = Building::new(Protocol::H3).await;
+    let mut building = Building::synthetic(Protocol::H3).await;
     let first = model(&building.node, &building.gate()).await;
     let refused = try_command(
         &building.node,
@@ -37,15 +33,15 @@ async fn one_node_changes_its_embedder_and_goes_back_with_nobody_enrolled_again(
     eventually(async || model(&building.node, &building.gate()).await != first).await;
     building.node.restart().await;
     assert_ne!(model(&building.node, &building.gate()).await, first);
-    enrol(&building.node, "bob", photo(BOB, 1)).await;
+    enrol(&building.node, "bob", drawing(BOB, 1)).await;
 
     command(&building.node, "embedder rollback").await;
     eventually(async || model(&building.node, &building.gate()).await.as_f64() < Some(0.5)).await;
-    assert_eq!(decide(&building.gate(), photo(BOB, 1)).await, "allow bob");
+    assert_eq!(decide(&building.gate(), drawing(BOB, 1)).await, "allow bob");
 }
 
 async fn a_fleet_follows(faces: &str) {
-    let pair = Pair::keeping_faces(Models::Real, faces).await;
+    let pair = Pair::keeping_faces(Models::Synthetic, faces).await;
     add_person(&pair.centre, "ann").await;
     pair.settle().await;
     add_photo(
@@ -55,7 +51,7 @@ async fn a_fleet_follows(faces: &str) {
             &pair.centre
         },
         "ann",
-        photo(ANN, 1),
+        drawing(ANN, 1),
     )
     .await;
     pair.settle().await;
@@ -69,19 +65,19 @@ async fn a_fleet_follows(faces: &str) {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_edge_switches_when_the_centres_templates_have_come() {
     a_fleet_follows("everywhere").await;
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_pinned_edge_makes_its_own_templates() {
     a_fleet_follows("pinned").await;
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn the_centre_matches_for_an_edge_with_either_embedder() {
     a_fleet_follows("centre").await;
 }

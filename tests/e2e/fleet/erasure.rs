@@ -10,11 +10,11 @@ const NAME: &str = "Annabelle~Quixote";
 const CARD: &str = "98765432101";
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_archive_has_all_of_a_person_and_an_erasure_leaves_nothing() {
-    let pair = Pair::with(Models::Real).await;
+    let pair = Pair::with(Models::Synthetic).await;
     let (centre, edge) = (&pair.centre, &pair.edge);
-    std::fs::write(centre.path("a.jpg"), photo(ANN, 1)).unwrap();
+    std::fs::write(centre.path("a.jpg"), drawing(ANN, 1)).unwrap();
     command(
         centre,
         &format!("people add {ID} --name {NAME} --cards {CARD} --consent a.jpg"),
@@ -28,14 +28,16 @@ async fn an_archive_has_all_of_a_person_and_an_erasure_leaves_nothing() {
     let phone = json_of(centre, &format!("phones add {ID} --remote")).await;
     let token = add_gate(centre, json!({ "id": "door", "rights": ["offline"] })).await;
     pair.settle().await;
-    let device =
-        Device::new(&[url(edge)], &centre.path("data/ca.pem"), &token, "").with_real_models();
+    let device = Device::new(&[url(edge)], &centre.path("data/ca.pem"), &token, "");
     device.sync().await;
     let handset = pair
         .gate()
         .bearer(phone["token"].as_str().unwrap())
         .with("idempotency-key", "1");
-    assert_eq!(decide(&handset, photo(ANN, 2)).await, format!("allow {ID}"));
+    assert_eq!(
+        decide(&handset, drawing(ANN, 2)).await,
+        format!("allow {ID}")
+    );
     assert_eq!(swipe(&pair.gate(), CARD).await, format!("matched {ID}"));
     eventually(async || events(centre).await.len() == 2).await;
 

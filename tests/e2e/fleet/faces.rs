@@ -3,13 +3,13 @@
 use super::*;
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_pinned_campus_enrols_at_its_edge_and_sends_no_face_up() {
-    let pair = Pair::keeping_faces(Models::Real, "pinned").await;
+    let pair = Pair::keeping_faces(Models::Synthetic, "pinned").await;
     command(&pair.centre, "zones set default --keep-attempts-days 1").await;
     add_person(&pair.centre, "ann").await;
     assert_eq!(
-        add_photo(&pair.centre, "ann", photo(ANN, 1))
+        add_photo(&pair.centre, "ann", drawing(ANN, 1))
             .await
             .problem(),
         (409, "campus_pinned".into())
@@ -17,14 +17,14 @@ async fn a_pinned_campus_enrols_at_its_edge_and_sends_no_face_up() {
     pair.settle().await;
 
     assert_eq!(
-        add_photo(&pair.edge, "ann", photo(ANN, 1)).await.status,
+        add_photo(&pair.edge, "ann", drawing(ANN, 1)).await.status,
         201
     );
     command(&pair.centre, "people set ann --name Anna").await;
     pair.settle().await;
-    assert_eq!(decide(&pair.gate(), photo(ANN, 2)).await, "allow ann");
+    assert_eq!(decide(&pair.gate(), drawing(ANN, 2)).await, "allow ann");
     assert_eq!(
-        decide(&pair.gate(), photo(STRANGER, 1)).await,
+        decide(&pair.gate(), drawing(STRANGER, 1)).await,
         "deny unknown"
     );
     eventually(async || events(&pair.centre).await.len() == 2 && !captures(&pair.edge).is_empty())
@@ -49,26 +49,28 @@ async fn a_pinned_campus_enrols_at_its_edge_and_sends_no_face_up() {
 
     command(&pair.centre, "people set ann --consent=false").await;
     pair.settle().await;
-    assert_eq!(decide(&pair.gate(), photo(ANN, 2)).await, "deny unknown");
+    assert_eq!(decide(&pair.gate(), drawing(ANN, 2)).await, "deny unknown");
     archived_events(&pair.centre, &[&pair.edge], &pair.token).await;
     pair.settle().await;
     assert!(captures(&pair.centre).is_empty());
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_edge_with_no_gallery_asks_the_centre_and_falls_back_without_it() {
-    let mut pair = Pair::keeping_faces(Models::Real, "centre").await;
-    enrol(&pair.centre, "ann", photo(ANN, 1)).await;
+    let mut pair = Pair::keeping_faces(Models::Synthetic, "centre").await;
+    enrol(&pair.centre, "ann", drawing(ANN, 1)).await;
     assert_eq!(
-        add_photo(&pair.edge, "ann", photo(ANN, 1)).await.problem(),
+        add_photo(&pair.edge, "ann", drawing(ANN, 1))
+            .await
+            .problem(),
         (409, "managed_at_centre".into())
     );
     pair.settle().await;
 
-    assert_eq!(decide(&pair.gate(), photo(ANN, 2)).await, "allow ann");
+    assert_eq!(decide(&pair.gate(), drawing(ANN, 2)).await, "allow ann");
     assert_eq!(
-        decide(&pair.gate(), photo(STRANGER, 1)).await,
+        decide(&pair.gate(), drawing(STRANGER, 1)).await,
         "deny unknown"
     );
     let store = rusqlite::Connection::open(pair.edge.path("data/menshen.db")).unwrap();
@@ -82,12 +84,12 @@ async fn an_edge_with_no_gallery_asks_the_centre_and_falls_back_without_it() {
 
     pair.centre.kill().await;
     assert_eq!(
-        recognize(&pair.gate(), photo(ANN, 3)).await.json()["decision"],
+        recognize(&pair.gate(), drawing(ANN, 3)).await.json()["decision"],
         "fallback"
     );
     assert_eq!(swipe(&pair.gate(), "7").await, "matched bob");
     assert_eq!(
-        ask(&pair.gate(), "purpose=attendance", photo(ANN, 3))
+        ask(&pair.gate(), "purpose=attendance", drawing(ANN, 3))
             .await
             .json()["decision"],
         "pending"

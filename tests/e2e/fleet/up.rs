@@ -61,15 +61,15 @@ async fn what_an_edge_records_during_an_outage_arrives_once_even_if_nats_loses_e
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_doubtful_attempt_is_looked_at_again_at_the_centre() {
-    let pair = Pair::with(Models::Real).await;
+    let pair = Pair::with(Models::Synthetic).await;
     command(&pair.centre, "zones set default --keep-attempts-days 1").await;
-    enrol(&pair.centre, "ann", photo(ANN, 1)).await;
+    enrol(&pair.centre, "ann", drawing(ANN, 1)).await;
     pair.settle().await;
 
     assert_eq!(
-        decide(&pair.gate(), photo(STRANGER, 1)).await,
+        decide(&pair.gate(), drawing(STRANGER, 1)).await,
         "deny unknown"
     );
 
@@ -79,20 +79,20 @@ async fn a_doubtful_attempt_is_looked_at_again_at_the_centre() {
         kept(&pair.centre).await[0]["trace_id"],
         kept(&pair.edge).await[0]["trace_id"]
     );
-    assert!(!pair.nats.holds(&photo(STRANGER, 1)[1000..1032]));
+    assert!(!pair.nats.holds(&drawing(STRANGER, 1)[1000..1032]));
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_kept_attempt_that_would_hold_up_heartbeats_stays_at_its_edge() {
-    let pair = Pair::with(Models::Real).await;
+    let pair = Pair::with(Models::Synthetic).await;
     command(&pair.centre, "zones set default --keep-attempts-days 1").await;
     pair.settle().await;
-    let mut large = photo(STRANGER, 1).to_vec();
+    let mut large = drawing(STRANGER, 1).to_vec();
     large.resize(1 << 20, 0);
     let kept = async |node: &Node| columns(&json_of(node, "attempts list").await, &["trace_id"]);
 
-    for (frame, count) in [(large, 1), (photo(STRANGER, 2).to_vec(), 2)] {
+    for (frame, count) in [(large, 1), (drawing(STRANGER, 2).to_vec(), 2)] {
         assert_eq!(decide(&pair.gate(), frame).await, "deny unknown");
         eventually(async || kept(&pair.edge).await.len() == count).await;
     }

@@ -139,9 +139,9 @@ async fn frames_are_deleted_where_the_config_says_so_and_nothing_else_is() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn attendance_outlasts_an_outage_without_the_right_offline() {
-    let mut node = office(Node::with_gates()).await;
+    let mut node = office(Node::with_models(Models::Synthetic)).await;
     let device = Device::at(&node, &[], "deadline_ms = 1500").await;
     command(&node, "people set bob --cards 4512345").await;
     command(&node, "gates set door --purpose attendance").await;
@@ -149,7 +149,7 @@ async fn attendance_outlasts_an_outage_without_the_right_offline() {
     node.kill().await;
 
     let answers = [
-        device.attempt(photo(ANN, 2)).await,
+        device.attempt(drawing(ANN, 2)).await,
         device.command("--card 4512345").await.json(),
     ];
     let outage_ends = jiff::Timestamp::now();
@@ -211,10 +211,10 @@ async fn a_copy_loses_whoever_has_left() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn one_gates_unfinished_uploads_hold_up_no_other_gate_and_no_card() {
     use tokio::io::AsyncWriteExt;
-    let building = Building::new(Protocol::H3).await;
+    let building = Building::synthetic(Protocol::H3).await;
     let (node, mut sockets) = (&building.node, Vec::new());
     command(node, "people set ann --cards 7").await;
     let token = add_gate(node, json!({ "id": "stuck" })).await;
@@ -232,7 +232,7 @@ async fn one_gates_unfinished_uploads_hold_up_no_other_gate_and_no_card() {
 
     assert_eq!(present(&stuck, "", vec![0xff; 2 << 20]).await, "overloaded");
     assert_eq!(present(&stuck, "card=7", "").await, "matched ann");
-    assert_eq!(decide(&building.gate(), photo(ANN, 2)).await, "allow ann");
+    assert_eq!(decide(&building.gate(), drawing(ANN, 2)).await, "allow ann");
 }
 
 #[tokio::test]

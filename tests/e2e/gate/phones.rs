@@ -9,21 +9,21 @@ async fn phone(node: &Node, flags: &str) -> Client {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_phone_tells_only_whether_a_face_is_its_holders() {
-    let building = Building::new(Protocol::H3).await;
+    let building = Building::synthetic(Protocol::H3).await;
     let node = &building.node;
-    enrol(node, "bob", photo(BOB, 1)).await;
+    enrol(node, "bob", drawing(BOB, 1)).await;
     let anns = phone(node, "ann --remote").await;
     let (mut own, mut all) = (
         Subscription::open(&anns, "", "0").await,
         Subscription::open(&node.admin(), "", "0").await,
     );
 
-    assert_eq!(decide(&building.gate(), photo(BOB, 1)).await, "allow bob");
-    assert_eq!(decide(&anns, photo(BOB, 1)).await, "deny unknown");
+    assert_eq!(decide(&building.gate(), drawing(BOB, 1)).await, "allow bob");
+    assert_eq!(decide(&anns, drawing(BOB, 1)).await, "deny unknown");
     while all.next().await.data["reason"] != "claim_mismatch" {}
-    assert_eq!(decide(&anns, photo(ANN, 2)).await, "allow ann");
+    assert_eq!(decide(&anns, drawing(ANN, 2)).await, "allow ann");
     for query in [
         "claim=bob",
         "card=7",
@@ -32,7 +32,7 @@ async fn a_phone_tells_only_whether_a_face_is_its_holders() {
         "captured_at=2026-12-25T00:00:00Z",
     ] {
         assert_eq!(
-            present(&anns, query, photo(BOB, 1)).await,
+            present(&anns, query, drawing(BOB, 1)).await,
             "forbidden",
             "{query}"
         );
@@ -59,14 +59,14 @@ async fn a_phone_tells_only_whether_a_face_is_its_holders() {
         .unwrap()
         .to_owned();
     command(node, "people erase ann").await;
-    assert_eq!(present(&anns, "", photo(ANN, 2)).await, "unauthorized");
+    assert_eq!(present(&anns, "", drawing(ANN, 2)).await, "unauthorized");
     assert!(!command(node, "events --json").await.stdout.contains(&id));
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_phone_may_be_held_to_a_network_or_a_door_and_can_be_revoked() {
-    let node = Building::new(Protocol::H3).await.node;
+    let node = Building::synthetic(Protocol::H3).await.node;
     command(&node, "zones set far").await;
     add_gate(&node, json!({ "id": "far", "zone": "far" })).await;
     let code = async |gate| {
@@ -96,7 +96,7 @@ async fn a_phone_may_be_held_to_a_network_or_a_door_and_can_be_revoked() {
         (&scanning, code("lobby").await, "matched ann"),
     ] {
         assert_eq!(
-            present(phone, &query, photo(ANN, 2)).await,
+            present(phone, &query, drawing(ANN, 2)).await,
             expected,
             "{query}"
         );
@@ -108,7 +108,7 @@ async fn a_phone_may_be_held_to_a_network_or_a_door_and_can_be_revoked() {
             .contains("--remote")
     );
     assert_eq!(
-        present(&phone(&node, "ann --remote").await, "", photo(ANN, 2)).await,
+        present(&phone(&node, "ann --remote").await, "", drawing(ANN, 2)).await,
         "matched ann"
     );
     assert_eq!(
@@ -118,13 +118,13 @@ async fn a_phone_may_be_held_to_a_network_or_a_door_and_can_be_revoked() {
     for id in columns(&json_of(&node, "phones list").await, &["id"]) {
         command(&node, &format!("phones revoke {id}")).await;
     }
-    assert_eq!(present(&inside, "", photo(ANN, 2)).await, "unauthorized");
+    assert_eq!(present(&inside, "", drawing(ANN, 2)).await, "unauthorized");
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn clocking_out_by_phone_does_not_clear_anti_passback() {
-    let building = Building::new(Protocol::H3).await;
+    let building = Building::synthetic(Protocol::H3).await;
     let (node, door) = (&building.node, building.gate());
     command(node, "people set ann --cards 9").await;
     command(node, "gates set lobby --direction in").await;
@@ -136,7 +136,7 @@ async fn clocking_out_by_phone_does_not_clear_anti_passback() {
     );
 
     assert_eq!(
-        present(&anns, "direction=out", photo(ANN, 2)).await,
+        present(&anns, "direction=out", drawing(ANN, 2)).await,
         "matched ann"
     );
 

@@ -9,6 +9,7 @@ mod origin;
 pub mod quic;
 pub mod raw;
 mod relay;
+pub mod synthetic;
 mod test_data;
 pub mod tls;
 pub mod tools;

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::{Client, Origin, Protocol, eventually, soon, test_data, until, within};
+use super::{Client, Origin, Protocol, eventually, soon, synthetic, test_data, until, within};
 
 const EDGE_HAS_SYNCED: &str = "this edge has its campus's people and rules";
 
@@ -67,6 +67,8 @@ pub enum Models {
     /// The default ones, from the test data.
     #[default]
     Real,
+    /// Those of [`synthetic`], for drawings. Liveness must be off.
+    Synthetic,
     /// It decides by cards and codes alone.
     None,
 }
@@ -248,6 +250,12 @@ impl Node {
         };
         match models {
             Models::Real => setup.recognition(&format!("models = {:?}", test_data("models"))),
+            Models::Synthetic => setup
+                .file("detector.onnx", synthetic::detector())
+                .file("embedder.onnx", synthetic::embedder(1))
+                .recognition("detector = 'detector.onnx'\nembedder.file = 'embedder.onnx'")
+                // The engine does not load without the liveness models, though it never runs them here.
+                .recognition(&format!("models = {:?}", test_data("models"))),
             Models::None => setup.recognition("models = 'nowhere'"),
         }
     }

@@ -13,7 +13,9 @@ use super::photos::*;
 use super::support::*;
 use crate::harness::*;
 
-const MODELS: [&str; 2] = ["--models", concat!(env!("MENSHEN_TEST_DATA"), "/models")];
+fn real_models() -> [&'static str; 2] {
+    ["--models", test_data("models").display().to_string().leak()]
+}
 
 /// The folder has `gate.token`. The frames are written to it as 1.jpg and so on.
 async fn gate(folder: &Path, url: &str, ca: &Path, flags: &[&str], frames: &[Bytes]) -> Output {
@@ -75,7 +77,11 @@ fn answer(decision: &str) -> String {
 #[tokio::test]
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn only_the_face_is_sent_with_the_gates_stages_trace_and_claim() {
-    let flags = [&MODELS[..], &["--claim", "a&b", "--purpose", "visitor"]].concat();
+    let flags = [
+        &real_models()[..],
+        &["--claim", "a&b", "--purpose", "visitor"],
+    ]
+    .concat();
     let frames = [at_gate(ANN, 220), scene(&[]), scene(&[]), scene(&[])];
     let (mut node, gate) = scripted(&flags, &frames).await;
 
@@ -102,7 +108,7 @@ async fn only_the_face_is_sent_with_the_gates_stages_trace_and_claim() {
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_retry_gets_one_more_frame_on_the_same_connection() {
     let frames = [230, 240, 250].map(|side| at_gate(ANN, side));
-    let (mut node, gate) = scripted(&MODELS, &frames).await;
+    let (mut node, gate) = scripted(&real_models(), &frames).await;
 
     let mut sent = Vec::new();
     for _ in 0..2 {
@@ -120,7 +126,7 @@ async fn a_retry_gets_one_more_frame_on_the_same_connection() {
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_retry_is_never_spent_on_a_bystander() {
     let frames = [at_gate(BOB, 140), at_gate(ANN, 250)];
-    let (mut node, gate) = scripted(&MODELS, &frames).await;
+    let (mut node, gate) = scripted(&real_models(), &frames).await;
 
     node.next().await.say(answer("retry"));
 
@@ -163,7 +169,7 @@ async fn a_node_decides_on_a_crop_as_it_would_on_the_frame() {
     let heic = read_data("inputs/photos/same/photo.heic");
 
     for format in ["jpeg", "webp"] {
-        let flags = [&MODELS[..], &["--format", format]].concat();
+        let flags = [&real_models()[..], &["--format", format]].concat();
         for (liveness, frame, expected) in [
             ("off", heic.clone(), "allow ann"),
             ("off", at_gate(STRANGER, 250), "deny unknown"),
@@ -186,7 +192,7 @@ async fn a_claim_admits_only_the_person_claimed() {
     enrol(&lobby.0, "bob", photo(BOB, 1)).await;
 
     for (claim, expected) in [("ann", "allow"), ("bob", "deny")] {
-        let flags = [&MODELS[..], &["--claim", claim]].concat();
+        let flags = [&real_models()[..], &["--claim", claim]].concat();
         let answer = lobby.attempt(&flags, &[at_gate(ANN, 250)]).await;
         assert_eq!(answer["decision"], expected, "{answer}");
     }
@@ -199,8 +205,8 @@ async fn a_crop_cannot_get_a_passer_by_round_the_gates_region() {
     let lobby = Lobby::new(json!({ "id": "door", "region": left })).await;
     let at = |x| [scene(&[(&photo(ANN, 2), 250, [x, 120])])];
 
-    let outside = lobby.attempt(&MODELS, &at(380)).await;
-    let inside = lobby.attempt(&MODELS, &at(20)).await;
+    let outside = lobby.attempt(&real_models(), &at(380)).await;
+    let inside = lobby.attempt(&real_models(), &at(20)).await;
 
     assert_eq!(gist(&outside), "retry outside_region");
     assert_eq!(gist(&inside), "allow ann");
@@ -211,7 +217,7 @@ async fn a_crop_cannot_get_a_passer_by_round_the_gates_region() {
 async fn the_trace_of_a_decision_has_the_gates_stages_and_the_nodes() {
     let lobby = Lobby::new(json!({ "id": "door" })).await;
 
-    let answer = lobby.attempt(&MODELS, &[at_gate(ANN, 250)]).await;
+    let answer = lobby.attempt(&real_models(), &[at_gate(ANN, 250)]).await;
 
     let path = format!("/v1/traces/{}", answer["trace_id"].as_str().unwrap());
     let trace = soon(poll(async || {

@@ -7,10 +7,10 @@ use super::support::*;
 use crate::harness::*;
 
 #[apply(every_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_certificate_stands_for_its_gate_until_it_is_replaced_or_revoked(protocol: Protocol) {
     let building = Building::with(
-        Node::with_gates().listener("client_certificates = true"),
+        Node::with_models(Models::Synthetic).listener("client_certificates = true"),
         protocol,
     )
     .await;
@@ -23,11 +23,11 @@ async fn a_certificate_stands_for_its_gate_until_it_is_replaced_or_revoked(proto
         );
         node.client(protocol).showing(node.path(file))
     };
-    let refusal = async |gate: &Client| recognize(gate, photo(ANN, 2)).await.problem();
+    let refusal = async |gate: &Client| recognize(gate, drawing(ANN, 2)).await.problem();
     let unauthorized = (401, "unauthorized".to_owned());
 
     let first = certify("first.pem").await;
-    assert_eq!(decide(&first, photo(ANN, 2)).await, "allow ann");
+    assert_eq!(decide(&first, drawing(ANN, 2)).await, "allow ann");
     assert_eq!(
         node.metric("menshen_gate_requests_total{gate=\"lobby\"}")
             .await,
@@ -52,7 +52,7 @@ async fn a_certificate_stands_for_its_gate_until_it_is_replaced_or_revoked(proto
     assert!(node.run(&["gates", "decertify", "lobby"]).await.success);
     assert_eq!(refusal(&second).await, unauthorized);
     assert!(events.next_or_end().await.is_none());
-    assert_eq!(decide(&building.gate(), photo(ANN, 2)).await, "allow ann");
+    assert_eq!(decide(&building.gate(), drawing(ANN, 2)).await, "allow ann");
 
     let third = certify("third.pem").await;
     let url = format!("https://localhost:{}", node.address(protocol).port());

@@ -11,15 +11,15 @@ async fn add_display(node: &Node) -> String {
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_subscriber_resumes_across_a_restart_with_no_gap_or_repeat(protocol: Protocol) {
-    let mut building = Building::new(protocol).await;
+    let mut building = Building::synthetic(protocol).await;
     let token = add_display(&building.node).await;
     let display = |node: &Node| node.client(protocol).bearer(&token);
     let mut live = Subscription::open(&display(&building.node), "", "").await;
 
     let gate = building.gate();
-    let reply = gate.post("/v1/recognize?purpose=attendance", photo(ANN, 2));
+    let reply = gate.post("/v1/recognize?purpose=attendance", drawing(ANN, 2));
     let (mut expected, first) = (reply.await.json(), live.next().await);
     expected["gate"] = "lobby".into();
     expected["offline"] = false.into();
@@ -33,7 +33,7 @@ async fn a_subscriber_resumes_across_a_restart_with_no_gap_or_repeat(protocol: P
     expected["captured_at"] = first.data["captured_at"].as_str().unwrap().into();
     assert_eq!((first.kind.as_str(), &first.data), ("decision", &expected));
 
-    decide(&gate, photo(STRANGER, 1)).await;
+    decide(&gate, drawing(STRANGER, 1)).await;
     building.node.restart().await;
     let last_id = first.id.to_string();
     let mut resumed = Subscription::open(&display(&building.node), "", &last_id).await;
@@ -49,9 +49,9 @@ async fn a_subscriber_resumes_across_a_restart_with_no_gap_or_repeat(protocol: P
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_stream_needs_the_right_and_ends_with_revocation_or_a_drain(protocol: Protocol) {
-    let mut building = Building::new(protocol).await;
+    let mut building = Building::synthetic(protocol).await;
     let (admin, gate) = (building.node.admin(), building.gate());
     let token = add_display(&building.node).await;
     let display = building.node.client(protocol).bearer(&token);
@@ -63,8 +63,8 @@ async fn a_stream_needs_the_right_and_ends_with_revocation_or_a_drain(protocol: 
     put(&admin, "/v1/zones/elsewhere", json!({})).await;
     let mut owners = Subscription::open(&admin, "?zone=elsewhere", "").await;
 
-    decide(&gate, photo(ANN, 2)).await;
-    decide(&gate, photo(STRANGER, 1)).await;
+    decide(&gate, drawing(ANN, 2)).await;
+    decide(&gate, drawing(STRANGER, 1)).await;
     assert_eq!(gist(&denials.next().await.data), "deny unknown");
 
     delete(&admin, "/v1/gates/display").await;
@@ -75,12 +75,12 @@ async fn a_stream_needs_the_right_and_ends_with_revocation_or_a_drain(protocol: 
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_id_past_the_retention_gets_a_gap_event() {
-    let setup = Node::with_gates().recognition("event_retention = \"1d\"");
+    let setup = Node::with_models(Models::Synthetic).recognition("event_retention = \"1d\"");
     let building = Building::with(setup, Protocol::H3).await;
     for _ in 0..2 {
-        decide(&building.gate(), photo(ANN, 2)).await;
+        decide(&building.gate(), drawing(ANN, 2)).await;
     }
     let store = rusqlite::Connection::open(building.node.path("data/menshen.db")).unwrap();
     let age = "UPDATE events SET recorded_at = recorded_at - 86400000";
@@ -96,12 +96,12 @@ async fn an_id_past_the_retention_gets_a_gap_event() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_name_stays_text_in_the_feed_and_leaves_it_on_erasure() {
-    let building = Building::new(Protocol::H3).await;
+    let building = Building::synthetic(Protocol::H3).await;
     let (admin, name) = (building.node.admin(), "张伟\n\nevent: gap\ndata: \"<b>\"");
     put(&admin, "/v1/people/ann", json!({ "name": name })).await;
-    decide(&building.gate(), photo(ANN, 2)).await;
+    decide(&building.gate(), drawing(ANN, 2)).await;
     assert_eq!(journal(&building).await[0]["person"]["name"], name);
 
     delete(&admin, "/v1/people/ann").await;
@@ -111,10 +111,10 @@ async fn a_name_stays_text_in_the_feed_and_leaves_it_on_erasure() {
 
 /// Over HTTP/2, whose 64 KiB stream window is the one that a short test can fill.
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_subscriber_that_stops_reading_delays_nobody_and_misses_nothing() {
     const EVENTS: u64 = 300;
-    let node = Node::with_gates().start().await;
+    let node = Node::with_models(Models::Synthetic).start().await;
     let bulky = json!({ "id": "🚪".repeat(128), "rights": ["events"] });
     let gate = node
         .client(Protocol::H2)

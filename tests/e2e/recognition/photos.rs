@@ -6,7 +6,7 @@ use std::path::Path;
 use bytes::Bytes;
 use models::{EmbedderModel, Engine, Image, ImageLimits, ModelSet, Rect};
 
-use crate::harness::test_data;
+use crate::harness::{synthetic, test_data};
 
 pub const REAL: &str = "faces/liveness/real/image_T1.jpg";
 pub const SPOOFS: [&str; 2] = [
@@ -28,6 +28,15 @@ pub fn read_data(name: impl AsRef<Path>) -> Bytes {
 /// One of a person's photos, numbered from 1 to 4.
 pub fn photo(person: &str, number: u8) -> Bytes {
     read_data(format!("faces/staff/{person}/{number}.jpg"))
+}
+
+/// What stands for that photo where the node has `Models::Synthetic`.
+pub fn drawing(person: &str, number: u8) -> Bytes {
+    let index = [ANN, BOB, STRANGER]
+        .iter()
+        .position(|it| *it == person)
+        .unwrap();
+    synthetic::face(120 * index as u16 + 12 * u16::from(number))
 }
 
 pub fn decode(photo: &[u8]) -> Image {

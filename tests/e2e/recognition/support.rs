@@ -66,11 +66,16 @@ impl Building {
         Self::with(Node::with_gates(), protocol).await
     }
 
+    pub async fn synthetic(protocol: Protocol) -> Self {
+        Self::with(Node::with_models(Models::Synthetic), protocol).await
+    }
+
     pub async fn with(setup: Setup, protocol: Protocol) -> Self {
         let node = setup.start().await;
         set_liveness(&node, "default", "off").await;
         match node.models {
             Models::Real => enrol(&node, "ann", photo(ANN, 1)).await,
+            Models::Synthetic => enrol(&node, "ann", drawing(ANN, 1)).await,
             Models::None => add_person(&node, "ann").await,
         }
         Self {

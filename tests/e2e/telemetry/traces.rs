@@ -3,7 +3,7 @@
 use http::Method;
 
 use super::*;
-use crate::recognition::photos::{ANN, photo};
+use crate::recognition::photos::{ANN, drawing};
 use crate::recognition::support::{Building, recognize};
 
 #[apply(every_protocol)]
@@ -131,12 +131,15 @@ async fn a_failure_names_its_trace_which_outlives_a_restart_as_a_quick_one_does_
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_attempt_shows_the_gates_stages_and_the_nodes_and_its_percentiles_are_kept() {
-    let mut building = Building::new(Protocol::H3).await;
+    let mut building = Building::synthetic(Protocol::H3).await;
     let gate = traced(&building.gate()).with("gate-timing", "decode;dur=3, encode;dur=2");
     recognize(&gate, "not a photo").await;
-    assert_eq!(recognize(&gate, photo(ANN, 2)).await.json()["trace_id"], ID);
+    assert_eq!(
+        recognize(&gate, drawing(ANN, 2)).await.json()["trace_id"],
+        ID
+    );
 
     let trace = trace(&building.node).await;
     assert_eq!([&trace["gate"], &trace["decision"]], ["lobby", "allow"]);

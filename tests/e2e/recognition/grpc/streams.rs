@@ -9,22 +9,22 @@ use super::*;
 use crate::harness::*;
 
 #[apply(every_multiplexed_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_stream_answers_in_order_and_outlives_a_silence_and_a_bad_attempt(protocol: Protocol) {
-    let setup = Node::with_gates()
+    let setup = Node::with_models(Models::Synthetic)
         .limit("body_timeout = \"1s\"")
         .limit("idle_timeout = \"1s\"");
     let building = Building::with(setup, protocol).await;
     let mut stream = Stream::open(&building.gate()).await.unwrap();
 
-    for frame in [photo(ANN, 2), "not an image".into(), photo(STRANGER, 1)] {
+    for frame in [drawing(ANN, 2), "not an image".into(), drawing(STRANGER, 1)] {
         stream.send(of(frame)).await;
     }
     for outcome in ["Allow ann", "bad_image", "Deny unknown"] {
         assert_eq!(stream.next().await, outcome);
     }
     stay_silent_for(1500).await;
-    stream.send(of(photo(ANN, 3))).await;
+    stream.send(of(drawing(ANN, 3))).await;
     stream.attempts = mpsc::channel(1).0;
 
     assert_eq!(
@@ -38,10 +38,10 @@ async fn a_stream_answers_in_order_and_outlives_a_silence_and_a_bad_attempt(prot
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn each_attempt_on_a_stream_has_its_own_trace_with_the_gates_stages() {
     const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
-    let building = Building::new(Protocol::H3).await;
+    let building = Building::synthetic(Protocol::H3).await;
     let mut stream = Stream::open(&building.gate()).await.unwrap();
     let traced = Attempt {
         traceparent: format!("00-{TRACE}-00f067aa0ba902b7-01"),
@@ -49,11 +49,11 @@ async fn each_attempt_on_a_stream_has_its_own_trace_with_the_gates_stages() {
             stage: "detect".into(),
             duration: ms(4).try_into().ok(),
         }],
-        ..of(photo(ANN, 2))
+        ..of(drawing(ANN, 2))
     };
 
     let mut ids = Vec::new();
-    for attempt in [traced, of(photo(ANN, 2)), of(photo(ANN, 2))] {
+    for attempt in [traced, of(drawing(ANN, 2)), of(drawing(ANN, 2))] {
         stream.send(attempt).await;
         match stream.outcomes.message().await.unwrap().unwrap().outcome {
             Some(Outcome::Answer(answer)) => ids.push(answer.trace_id),
@@ -72,19 +72,19 @@ async fn each_attempt_on_a_stream_has_its_own_trace_with_the_gates_stages() {
 }
 
 #[apply(every_multiplexed_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn revoking_a_gate_ends_its_busy_and_its_quiet_streams(protocol: Protocol) {
-    let building = Building::new(protocol).await;
+    let building = Building::synthetic(protocol).await;
     let gate = building.gate();
     let (mut busy, mut quiet) = (
         Stream::open(&gate).await.unwrap(),
         Stream::open(&gate).await.unwrap(),
     );
-    busy.send(of(photo(ANN, 2))).await;
+    busy.send(of(drawing(ANN, 2))).await;
     assert_eq!(busy.next().await, "Allow ann");
 
     delete(&building.node.admin(), "/v1/gates/lobby").await;
-    let _ = busy.attempts.send(of(photo(ANN, 2))).await;
+    let _ = busy.attempts.send(of(drawing(ANN, 2))).await;
 
     assert_eq!(
         [busy.next().await, soon(quiet.next()).await],
@@ -97,11 +97,11 @@ async fn revoking_a_gate_ends_its_busy_and_its_quiet_streams(protocol: Protocol)
 }
 
 #[apply(every_multiplexed_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_drain_answers_the_attempt_in_progress_and_ends_every_stream(protocol: Protocol) {
-    let mut building = Building::new(protocol).await;
+    let mut building = Building::synthetic(protocol).await;
     let mut quiet = Stream::open(&building.gate()).await.unwrap();
-    let message = of(photo(ANN, 2)).encode_to_vec();
+    let message = of(drawing(ANN, 2)).encode_to_vec();
     let (upload, body) = feed();
     let raw = building.gate().with("content-type", "application/grpc");
     let response = raw.open(Method::POST, STREAM, body).await.unwrap();
@@ -126,10 +126,13 @@ async fn a_drain_answers_the_attempt_in_progress_and_ends_every_stream(protocol:
 }
 
 #[apply(every_multiplexed_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_deadline_a_stalled_message_or_an_oversized_one_ends_the_call(protocol: Protocol) {
-    let building =
-        Building::with(Node::with_gates().limit("body_timeout = \"1s\""), protocol).await;
+    let building = Building::with(
+        Node::with_models(Models::Synthetic).limit("body_timeout = \"1s\""),
+        protocol,
+    )
+    .await;
     let raw = building.gate().with("content-type", "application/grpc");
     let hurried = raw.with("grpc-timeout", "100m");
 

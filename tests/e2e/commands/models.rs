@@ -1,6 +1,6 @@
 //! `menshen models`, against a mirror of the test's own.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use tempfile::TempDir;

@@ -200,7 +200,7 @@ async fn every_attempt_is_answered_in_time_and_recorded_once() {
         day.traces.iter().all(|it| recorded.contains(it))
     })
     .await;
-    eventually(async || device.undelivered() == 0).await;
+    eventually(async || day.device.undelivered() == 0).await;
     let recorded = archived_events(&centre, &[&edges[0], &edges[1]], &token).await;
     assert!(recorded.windows(2).all(|pair| pair[0] != pair[1]));
     eprintln!(

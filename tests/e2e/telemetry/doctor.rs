@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use http::Method;
 
 use super::*;
-use crate::recognition::photos::{ANN, photo, scene};
+use crate::recognition::photos::{ANN, drawing, photo, scene};
 use crate::recognition::support::{Building, recognize, set_liveness};
 
 async fn finding(node: &Node, rule: &str) -> Option<String> {

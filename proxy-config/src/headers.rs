@@ -4,7 +4,7 @@ use http::header::COOKIE;
 use http::{HeaderName, HeaderValue};
 
 use crate::section::Section;
-use crate::{Invalid, foreign, secret};
+use crate::{Invalid, foreign_syntax, secret};
 
 /// They frame a message or describe one connection, so the node alone writes them.
 const FRAMING: [&str; 8] = [
@@ -42,7 +42,7 @@ impl HeaderEdits {
             Self {
             set: section.entries("set", "{ x-name = \"value\" }", |name, value, folder| {
                 let instead = "leave it out: the origin is told the client in X-Forwarded-For, -Host and -Proto";
-                foreign::check_text(value.as_str().unwrap_or_default(), instead)?;
+                foreign_syntax::check_text(value.as_str().unwrap_or_default(), instead)?;
                 let mut text = field_value(&secret::read(value, folder)?)?;
                 text.set_sensitive(value.as_str().is_none());
                 Ok((editable(field_name(name)?)?, text))

@@ -6,7 +6,7 @@ use crate::section::Section;
 use crate::value::{Value, choice, quoted};
 use crate::{
     AddressRules, Auth, Conditions, Cors, HeaderEdits, Invalid, Quota, Redirect, Reply, Uplink,
-    Upstream, foreign, quota,
+    Upstream, foreign_syntax, quota,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -176,7 +176,7 @@ impl Value for Prefix {
 
     fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
         let path = quoted::<Self>("a path", value)?;
-        foreign::check_path(path)?;
+        foreign_syntax::check_path(path)?;
         let suggestion = if !path.starts_with('/') {
             "start it with a slash"
         } else if path.contains('*') {

@@ -101,7 +101,7 @@ impl Value for Location {
 
     fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
         let text = quoted::<Self>("a URL", value)?;
-        crate::foreign::check_text(
+        crate::foreign_syntax::check_text(
             text,
             "leave it out: the rest of the path, and the query, are added",
         )?;

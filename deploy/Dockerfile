@@ -2,10 +2,10 @@
 FROM rust:1-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --bin menshen && mkdir /data
+RUN cargo build --profile dist --locked --bin menshen && mkdir /data
 
 FROM gcr.io/distroless/cc-debian12:nonroot
-COPY --from=build /source/target/release/menshen /usr/local/bin/menshen
+COPY --from=build /source/target/dist/menshen /usr/local/bin/menshen
 COPY --from=build --chown=nonroot:nonroot /data /var/lib/menshen
 COPY --from=build --chown=nonroot:nonroot /data /var/lib/menshen-key
 # The master key goes there if a volume does. It is no VOLUME: an unnamed one would be lost with its container.

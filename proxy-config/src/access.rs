@@ -1,4 +1,4 @@
-//! Who may use a site or a route: by address, by API key, or by another server's word.
+//! Who may use a site or a route: by address, by API key, or by forward-auth.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -26,9 +26,9 @@ pub struct AddressRules {
 }
 
 impl AddressRules {
-    /// The unspecified address stands for a client that is not known, whom no list admits.
+    /// An unknown client has the unspecified address, and is refused if there is any rule.
     pub fn admit(&self, client: IpAddr) -> bool {
-        let lists = |list: &[IpNet]| {
+        let is_in = |list: &[IpNet]| {
             let after = list.partition_point(|range| range.network() <= client);
             list[..after]
                 .last()
@@ -36,8 +36,8 @@ impl AddressRules {
         };
         self.is_empty()
             || !client.is_unspecified()
-                && !lists(&self.deny)
-                && (self.allow.is_empty() || lists(&self.allow))
+                && !is_in(&self.deny)
+                && (self.allow.is_empty() || is_in(&self.allow))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -50,10 +50,18 @@ impl AddressRules {
     }
 
     pub(crate) fn read(section: &mut Section<'_>) -> Self {
-        let mut merged = |key| IpNet::aggregate(&section.list(key)).into();
+        let allow = section
+            .key("allow", "Address ranges that may connect.")
+            .by_default("All")
+            .see("routes.md")
+            .list();
+        let deny = section
+            .key("deny", "Address ranges that get 403.")
+            .see("routes.md")
+            .list();
         Self {
-            allow: merged("allow"),
-            deny: merged("deny"),
+            allow: IpNet::aggregate(&allow).into(),
+            deny: IpNet::aggregate(&deny).into(),
         }
     }
 }
@@ -75,9 +83,7 @@ pub struct ApiKey {
 pub struct ForwardAuth {
     pub server: Upstream,
     pub target: PathAndQuery,
-    /// Fields of its answer that the origin gets.
     pub copy_headers: Vec<HeaderName>,
-    /// The field of its answer that names the caller, for limits and usage.
     pub key_header: Option<HeaderName>,
 }
 
@@ -94,17 +100,26 @@ impl Auth {
         let mut hashes = std::collections::HashSet::new();
         let example = "{ shop = \"sha256:…\" }, from `menshen api-key shop`";
         if route.is_empty_table("api_keys") && !route.has("forward_auth") {
-            route.skip("api_keys");
+            route.accept("api_keys");
             return Some(Self::Keys(Vec::new()));
         }
-        let keys = route.entries("api_keys", example, |name, value, folder| {
-            let key = ApiKey::read(name, &secret::read(value, folder)?)?;
-            match hashes.insert(key.sha256) {
-                true => Ok(key),
-                false => Err(Invalid::new("two names have this key", "give each its own")),
-            }
-        });
-        let forward = route.table("site.route.forward_auth", ForwardAuth::read);
+        let keys = route
+            .key("api_keys", "Names and hashes of the keys it admits.")
+            .see("routes.md#api-keys")
+            .entries(example, |name, value, folder| {
+                let key = ApiKey::read(name, &secret::read(value, folder)?)?;
+                match hashes.insert(key.sha256) {
+                    true => Ok(key),
+                    false => Err(Invalid::new("two names have this key", "give each its own")),
+                }
+            });
+        let forward = route
+            .key(
+                "site.route.forward_auth",
+                "Another server approves each request.",
+            )
+            .see("routes.md")
+            .table(ForwardAuth::read);
         match forward.flatten() {
             Some(_) if !keys.is_empty() => {
                 let problem = "a route has either api_keys or forward_auth";
@@ -141,11 +156,25 @@ impl ApiKey {
 impl ForwardAuth {
     fn read(section: &mut Section<'_>) -> Option<Self> {
         section.require("url", &format!("url = {}", Url::EXAMPLE));
-        let (ca, timeout) = (section.file("ca"), section.get("timeout"));
-        let timeout = timeout.unwrap_or(Duration::from_secs(5));
-        let copy_headers = editable_list(section, "copy_headers");
-        let key_header = section.get("key_header");
-        let Url(origin, target) = section.get("url")?;
+        let url = section
+            .key("url", "Gets each request's headers; 2xx approves.")
+            .get();
+        let ca = section
+            .key("ca", "Certificates to trust.")
+            .by_default("The system's")
+            .file();
+        let timeout = section
+            .key("timeout", "The wait before 503.")
+            .get_or(Duration::from_secs(5));
+        let copy_headers = editable_list(
+            section,
+            "copy_headers",
+            "Its response headers that the origin gets.",
+        );
+        let key_header = section
+            .key("key_header", "Its response header that names the caller.")
+            .get();
+        let Url(origin, target) = url?;
         Some(Self {
             server: Upstream {
                 ca,

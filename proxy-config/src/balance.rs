@@ -8,10 +8,10 @@ use toml::de::DeValue;
 
 use crate::headers::field_name;
 use crate::section::Section;
-use crate::value::{Value, choice, quoted};
+use crate::value::{ToToml, Value, choice, quoted, word_for};
 use crate::{HeaderEdits, Invalid, Origin};
 
-/// A request keeps the ones that it has tried in one word.
+/// A request tracks the origins that it has tried in a 64-bit mask.
 pub const MAX_ORIGINS: usize = 64;
 
 /// One of a route's origins.
@@ -19,9 +19,8 @@ pub const MAX_ORIGINS: usize = 64;
 pub struct Member {
     pub origin: Origin,
     pub weight: usize,
-    /// Used only while none of the others can be.
     pub backup: bool,
-    /// After the route's own.
+    /// Applied after the route's own.
     pub request_headers: HeaderEdits,
 }
 
@@ -46,40 +45,38 @@ pub struct HealthCheck {
     pub path: PathAndQuery,
     pub every: Duration,
     pub timeout: Duration,
-    /// Failures in a row that take an origin out, and successes that bring it back.
     pub fall: usize,
     pub rise: usize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Breaker {
-    /// Requests that fail in a row, on one worker.
     pub failures: usize,
     pub rest: Duration,
-    /// With every origin out, refuse at once in place of trying one anyway.
     pub fail_fast: bool,
 }
 
 impl Member {
+    const DEFAULT_WEIGHT: usize = 1;
+
     pub(crate) fn new(origin: Origin) -> Self {
         Self {
             origin,
-            weight: 1,
+            weight: Self::DEFAULT_WEIGHT,
             backup: false,
             request_headers: HeaderEdits::default(),
         }
     }
 
     pub(crate) fn read_all(route: &mut Section<'_>) -> Vec<Self> {
-        let members = route.shorts_or_tables("site.route.origins", Self::new, |section| {
-            section.require("url", &format!("url = {}", Origin::EXAMPLE));
-            Some(Self {
-                weight: section.count("weight", 1..=1000).unwrap_or(1),
-                backup: section.get("backup").unwrap_or(false),
-                request_headers: HeaderEdits::read(section, "site.route.origins.request_headers"),
-                origin: section.get("url")?,
-            })
-        });
+        let members = route
+            .key(
+                "site.route.origins",
+                "`http://` or `https://` URLs without paths; or tables.",
+            )
+            .by_default("Required to proxy")
+            .see("origins.md")
+            .values_or_tables(Self::new, Self::read_table);
         let repeats = |(index, member): &(usize, &Self)| {
             (members[..*index].iter()).any(|earlier| earlier.origin == member.origin)
         };
@@ -91,6 +88,42 @@ impl Member {
             route.reject("origins", problem, "write { url = \"…\", weight = 2 }");
         }
         members
+    }
+
+    fn read_table(section: &mut Section<'_>) -> Option<Self> {
+        section.require("url", &format!("url = {}", Origin::EXAMPLE));
+        let origin = section.key("url", "The origin's URL.").get();
+        let weight = section
+            .key("weight", "Its relative share of requests.")
+            .count_or(1..=1000, Self::DEFAULT_WEIGHT);
+        let backup = section
+            .key("backup", "Used only while the others are down.")
+            .get_or(false);
+        let request_headers = HeaderEdits::read(section, "site.route.origins.request_headers");
+        Some(Self {
+            origin: origin?,
+            weight,
+            backup,
+            request_headers,
+        })
+    }
+}
+
+impl Balance {
+    fn words() -> [(&'static str, Self); 5] {
+        [
+            ("round_robin", Self::RoundRobin),
+            ("latency", Self::Latency),
+            ("least_requests", Self::LeastRequests),
+            ("hash:client", Self::Hash(HashOn::Client)),
+            ("hash:path", Self::Hash(HashOn::Path)),
+        ]
+    }
+}
+
+impl ToToml for Balance {
+    fn to_toml(&self) -> String {
+        word_for(self, &Self::words())
     }
 }
 
@@ -108,14 +141,7 @@ impl Value for Balance {
         {
             return Ok(Self::Hash(HashOn::Cookie(name.to_owned())));
         }
-        let words = [
-            ("round_robin", Self::RoundRobin),
-            ("latency", Self::Latency),
-            ("least_requests", Self::LeastRequests),
-            ("hash:client", Self::Hash(HashOn::Client)),
-            ("hash:path", Self::Hash(HashOn::Path)),
-        ];
-        choice(value, &words).map_err(|invalid| {
+        choice(value, &Self::words()).map_err(|invalid| {
             let more = "\"hash:header:NAME\" and \"hash:cookie:NAME\" work too";
             Invalid::new(invalid.problem, format!("{} ({more})", invalid.suggestion))
         })
@@ -134,25 +160,31 @@ impl HealthCheck {
     }
 
     pub(crate) fn read(route: &mut Section<'_>) -> Option<Self> {
-        route.short_or_table("site.route.health_check", Self::at, |section| {
-            section.require("path", "path = \"/healthz\"");
-            let every = section.time(
-                "every",
-                Duration::from_millis(50)..=Duration::from_secs(3600),
-            );
-            let (fall, rise) = (
-                section.count("fall", 1..=100),
-                section.count("rise", 1..=100),
-            );
-            let timeout = section.get("timeout");
-            let default = Self::at(section.get("path")?);
-            Some(Self {
-                every: every.unwrap_or(default.every),
-                timeout: timeout.unwrap_or(default.timeout),
-                fall: fall.unwrap_or(default.fall),
-                rise: rise.unwrap_or(default.rise),
-                path: default.path,
-            })
+        route
+            .key("site.route.health_check", "A path to probe; or a table.")
+            .see("origins.md#health")
+            .value_or_table(Self::at, Self::read_table)
+    }
+
+    fn read_table(section: &mut Section<'_>) -> Option<Self> {
+        section.require("path", "path = \"/healthz\"");
+        let path = section.key("path", "Passes on 2xx or 3xx.").get();
+        let default = Self::at(PathAndQuery::from_static("/"));
+        let intervals = Duration::from_millis(50)..=Duration::from_secs(3600);
+        Some(Self {
+            every: section
+                .key("every", "The time between probes.")
+                .duration_or(intervals, default.every),
+            timeout: section
+                .key("timeout", "The wait for each.")
+                .get_or(default.timeout),
+            fall: section
+                .key("fall", "Consecutive failures that remove an origin.")
+                .count_or(1..=100, default.fall),
+            rise: section
+                .key("rise", "Consecutive passes that restore it.")
+                .count_or(1..=100, default.rise),
+            path: path?,
         })
     }
 }
@@ -184,9 +216,18 @@ impl Breaker {
     pub(crate) fn read(section: &mut Section<'_>) -> Self {
         let default = Self::default();
         Self {
-            failures: (section.count("failures", 1..=1_000_000)).unwrap_or(default.failures),
-            rest: section.get("rest").unwrap_or(default.rest),
-            fail_fast: section.get("fail_fast").unwrap_or(default.fail_fast),
+            failures: section
+                .key(
+                    "failures",
+                    "Consecutive failed requests that remove an origin.",
+                )
+                .count_or(1..=1_000_000, default.failures),
+            rest: section
+                .key("rest", "The wait before a trial request.")
+                .get_or(default.rest),
+            fail_fast: section
+                .key("fail_fast", "Answers 503 when every origin is out.")
+                .get_or(default.fail_fast),
         }
     }
 }

@@ -19,7 +19,6 @@ pub struct Cache {
     pub memory: usize,
     /// 0 for no disk tier.
     pub disk: usize,
-    /// Left out: `cache` in the data folder.
     pub dir: Option<PathBuf>,
 }
 
@@ -36,7 +35,12 @@ impl Default for Cache {
 impl Cache {
     pub(crate) fn read(section: &mut Section<'_>) -> Self {
         let default = Self::default();
-        let disk = section.size("disk", 0..=1 << 43).unwrap_or(default.disk);
+        let memory = section
+            .key("memory", "All the memory that it takes.")
+            .size_or(16 << 20..=1 << 43, default.memory);
+        let disk = section
+            .key("disk", "The disk tier's size; 0 for none.")
+            .size_or(0..=1 << 43, default.disk);
         if (1..MIN_DISK).contains(&disk) {
             section.reject(
                 "disk",
@@ -45,48 +49,72 @@ impl Cache {
             );
         }
         Self {
-            memory: section
-                .size("memory", 16 << 20..=1 << 43)
-                .unwrap_or(default.memory),
+            memory,
             disk,
-            dir: section.path("dir"),
+            dir: section
+                .key("dir", "The disk tier's folder.")
+                .by_default("`cache` in `data_dir`")
+                .path(),
         }
     }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct CacheRules {
-    /// The lifetime of a response that states none.
     pub ttl: Option<Duration>,
     pub max_ttl: Option<Duration>,
-    /// For a response that does not state its own.
     pub stale_while_revalidate: Option<Duration>,
     pub stale_if_error: Option<Duration>,
-    /// Request fields that are part of the key.
     pub key_headers: Vec<HeaderName>,
-    /// Query parameters that are dropped. A final `*` matches the rest of a name.
+    /// A final `*` matches the rest of a name.
     pub ignore_query: Vec<String>,
-    /// Cookies that are dropped, named likewise.
+    /// Matched as `ignore_query` is.
     pub ignore_cookies: Vec<String>,
-    /// A client cannot demand a fresh response.
     pub ignore_no_cache: bool,
-    /// Tells the route from others that may take the same URL. Empty for one with no conditions.
+    /// The route's conditions, as part of the cache key, since routes may share a URL.
     pub route: String,
 }
 
 impl CacheRules {
     /// `None` unless the route has `cache = true`.
     pub(crate) fn read(section: &mut Section<'_>) -> Option<Self> {
-        let enabled = section.get("cache");
+        let enabled = section
+            .key("cache", "Caches responses.")
+            .see("cache.md")
+            .get_or(false);
         let rules = Self {
-            ttl: section.get("cache_ttl"),
-            max_ttl: section.get("cache_max_ttl"),
-            stale_while_revalidate: section.get("stale_while_revalidate"),
-            stale_if_error: section.get("stale_if_error"),
-            key_headers: section.list("cache_key_headers"),
-            ignore_query: section.list("cache_ignore_query"),
-            ignore_cookies: section.list("cache_ignore_cookies"),
-            ignore_no_cache: section.get("cache_ignore_no_cache").unwrap_or(false),
+            ttl: section
+                .key("cache_ttl", "The lifetime of responses that state none.")
+                .by_default("From `Last-Modified`")
+                .get(),
+            max_ttl: section.key("cache_max_ttl", "The longest lifetime.").get(),
+            stale_while_revalidate: section
+                .key(
+                    "stale_while_revalidate",
+                    "The window for responses that state none.",
+                )
+                .get(),
+            stale_if_error: section
+                .key(
+                    "stale_if_error",
+                    "The window for responses that state none.",
+                )
+                .get(),
+            key_headers: section
+                .key("cache_key_headers", "Request headers in the cache key.")
+                .list(),
+            ignore_query: section
+                .key("cache_ignore_query", "Query parameters to drop.")
+                .list(),
+            ignore_cookies: section
+                .key("cache_ignore_cookies", "Cookies to drop.")
+                .list(),
+            ignore_no_cache: section
+                .key(
+                    "cache_ignore_no_cache",
+                    "Clients cannot demand a fresh response.",
+                )
+                .get_or(false),
             route: String::new(),
         };
         if !section.has("cache") && rules != Self::default() {
@@ -96,7 +124,7 @@ impl CacheRules {
                 "add cache = true",
             );
         }
-        enabled.unwrap_or(false).then_some(rules)
+        enabled.then_some(rules)
     }
 }
 

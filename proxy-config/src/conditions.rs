@@ -1,4 +1,4 @@
-//! What a route asks of a request besides its path.
+//! What a request must have, besides its path, to match a route.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ use crate::value::{Value, quoted};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Conditions {
-    /// The only whole paths that it takes. Empty for any.
+    /// Exact paths. Empty for any.
     pub paths: Vec<String>,
     /// Empty for any.
     pub methods: Vec<Method>,
@@ -38,7 +38,7 @@ impl Conditions {
         self.allow(method) && self.headers.iter().all(has)
     }
 
-    /// The same, as an origin may read the fields: with `_` for `-`, in lists, and in any case.
+    /// Matches as loosely as an origin might: with `_` for `-`, in lists, and in any case.
     pub fn may_be_met_by(&self, method: &Method, headers: &HeaderMap) -> bool {
         let has = |(name, wanted): &(HeaderName, Option<HeaderValue>)| {
             let is_named = |it: &HeaderName| {
@@ -46,32 +46,40 @@ impl Conditions {
                     .split(['-', '_'])
                     .eq(name.as_str().split(['-', '_']))
             };
-            let says = |value: &HeaderValue, wanted: &HeaderValue| {
+            let has_value = |value: &HeaderValue, wanted: &HeaderValue| {
                 let items = value.as_bytes().split(|byte| *byte == b',');
                 (items.chain([value.as_bytes()]))
                     .any(|it| it.trim_ascii().eq_ignore_ascii_case(wanted.as_bytes()))
             };
-            (headers.iter())
-                .any(|(it, value)| is_named(it) && wanted.as_ref().is_none_or(|it| says(value, it)))
+            (headers.iter()).any(|(it, value)| {
+                is_named(it) && wanted.as_ref().is_none_or(|it| has_value(value, it))
+            })
         };
         self.allow(method) && self.headers.iter().all(has)
     }
 
     pub(crate) fn read(route: &mut Section<'_>) -> Self {
         const EXAMPLE: &str = "{ x-canary = \"1\" }, or { x-canary = true } for any value";
-        let mut methods: Vec<Method> = route.list("methods");
+        let mut methods: Vec<Method> = route
+            .key("methods", "Methods that it matches.")
+            .by_default("All")
+            .see("routes.md#matching")
+            .list();
         methods.sort_by(|a, b| a.as_str().cmp(b.as_str()));
-        let mut headers = route.entries("match_headers", EXAMPLE, |name, value, _| {
-            let wanted = match (value.as_str(), value.as_bool()) {
-                (Some(text), _) => Some(field_value(text)?),
-                (_, Some(true)) => None,
-                _ => {
-                    let suggestion = format!("write it like {EXAMPLE}");
-                    return Err(Invalid::new("expected text or true", suggestion));
-                }
-            };
-            Ok((field_name(name)?, wanted))
-        });
+        let mut headers = route
+            .key("match_headers", "Headers that a request must have.")
+            .see("routes.md#matching")
+            .entries(EXAMPLE, |name, value, _| {
+                let wanted = match (value.as_str(), value.as_bool()) {
+                    (Some(text), _) => Some(field_value(text)?),
+                    (_, Some(true)) => None,
+                    _ => {
+                        let suggestion = format!("write it like {EXAMPLE}");
+                        return Err(Invalid::new("expected text or true", suggestion));
+                    }
+                };
+                Ok((field_name(name)?, wanted))
+            });
         headers.sort_by(|(a, _), (b, _)| a.as_str().cmp(b.as_str()));
         Self {
             paths: Vec::new(),

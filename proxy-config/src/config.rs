@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use crate::listener::overlap;
 use crate::section::{Section, read_document};
-use crate::site::Surroundings;
+use crate::site::SiteContext;
 use crate::uplink::DnsServer;
 use crate::{
     Acme, Cache, ConfigError, Diagnostic, Limits, Listener, Origin, OriginHost, Quota, Recognition,
@@ -15,10 +15,11 @@ use crate::{
 };
 use crate::{Fleet, FleetRole, WarmUp};
 
-const A_SITE: &str = "at least one [[site]], with hosts and a [[site.route]]";
+const MISSING_SITE_HINT: &str = "at least one [[site]], with hosts and a [[site.route]]";
 
-/// The rest of `/v1/` may be an origin's, as a language model's is.
-const GATE_CALLS: [&str; 6] = ["recognize", "events", "tickets", "hello", "watch", "outbox"];
+/// Other paths under `/v1/` go to the origin, since many APIs use that prefix.
+const GATE_API_ENDPOINTS: [&str; 6] =
+    ["recognize", "events", "tickets", "hello", "watch", "outbox"];
 
 pub const DEFAULT_DATA_DIR: &str = "data";
 pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9901);
@@ -30,12 +31,9 @@ pub const MAX_WORKERS: usize = 256;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
     pub data_dir: PathBuf,
-    /// Left out: in the data folder.
     pub master_key_file: Option<PathBuf>,
-    /// Left out: the cores that recognition leaves.
     pub workers: Option<usize>,
     pub admin: SocketAddr,
-    /// Peers whose forwarding headers are believed.
     pub trusted_proxies: Vec<IpNet>,
     /// Empty for the system's.
     pub dns_servers: Vec<SocketAddr>,
@@ -58,7 +56,7 @@ pub struct Config {
 #[derive(Debug, Default)]
 pub struct Flags {
     pub origin: Option<Origin>,
-    /// Left out: its own for an HTTPS origin, which is most likely one of many at its address.
+    /// By default an HTTPS origin gets its own name, since it is most likely a virtual host.
     pub origin_host: Option<OriginHost>,
     pub listen: Vec<SocketAddr>,
 }
@@ -84,22 +82,22 @@ impl Config {
 
     /// One site for every host: the gate API on `/v1/`, and the origin or a welcome page elsewhere.
     pub fn from_flags(flags: Flags) -> Self {
-        let rest = flags.origin.map_or(Service::Welcome, |origin| {
-            let usual = if origin.tls {
+        let fallback = flags.origin.map_or(Service::Welcome, |origin| {
+            let default_host = if origin.tls {
                 OriginHost::Origin
             } else {
                 OriginHost::Client
             };
             Service::Proxy(Box::new(Upstream {
-                host: flags.origin_host.unwrap_or(usual),
+                host: flags.origin_host.unwrap_or(default_host),
                 ..Upstream::of(origin)
             }))
         });
         let mut gates = Route::new("/v1/", Service::Gates);
-        if rest != Service::Welcome {
-            gates.conditions.paths = GATE_CALLS.map(|call| format!("/v1/{call}")).into();
+        if fallback != Service::Welcome {
+            gates.conditions.paths = GATE_API_ENDPOINTS.map(|call| format!("/v1/{call}")).into();
         }
-        let routes = vec![gates, Route::new("/", rest)];
+        let routes = vec![gates, Route::new("/", fallback)];
         let listen = if flags.listen.is_empty() {
             vec![DEFAULT_LISTEN]
         } else {
@@ -127,15 +125,49 @@ impl Config {
         }
     }
 
-    fn read(top: &mut Section<'_>, folder: &Path) -> Self {
+    pub(crate) fn read(top: &mut Section<'_>, folder: &Path) -> Self {
+        let data_dir = top
+            .key("data_dir", "Holds the node's CA, token and store.")
+            .see("store.md")
+            .get_or(DEFAULT_DATA_DIR.to_owned());
+        let master_key_file = top
+            .key("master_key_file", "The key that encrypts the store.")
+            .by_default("`master.key` in `data_dir`, unless moved")
+            .see("privacy.md#the-master-key")
+            .path();
+        let workers = top
+            .key("workers", "Threads that serve clients.")
+            .by_default("The cores that recognition leaves")
+            .count(1..=MAX_WORKERS);
+        let trusted_proxies = top
+            .key(
+                "trusted_proxies",
+                "Address ranges whose forwarding headers the node believes.",
+            )
+            .see("proxy.md#headers")
+            .list();
+        let dns_servers = top
+            .key("dns_servers", "Servers that resolve origins' names.")
+            .by_default("The system's")
+            .see("origins.md#names-and-tls")
+            .list();
         let admin = top
-            .table("admin", |admin| admin.get("address"))
-            .flatten()
+            .key("admin", "The admin API.")
+            .see("admin-api.md")
+            .table(|admin| {
+                admin
+                    .key(
+                        "address",
+                        "Plain HTTP on loopback, TLS from the node's CA elsewhere.",
+                    )
+                    .get_or(DEFAULT_ADMIN)
+            })
             .unwrap_or(DEFAULT_ADMIN);
 
-        let trusted_proxies = top.list("trusted_proxies");
         let mut taken = vec![admin];
-        let mut listeners = top.tables("listener", |section| {
+        let about =
+            format!("Each serves every site. By default the node listens on `{DEFAULT_LISTEN}`.");
+        let mut listeners = top.key("listener", about).tables(|section| {
             let listener = Listener::read(section)?;
             if let Some(other) = taken
                 .iter()
@@ -164,56 +196,76 @@ impl Config {
             listeners.push(Listener::new(DEFAULT_LISTEN));
         }
 
-        let (uplinks, acme) = (Uplink::read_all(top), top.table("acme", Acme::read));
-        let fleet = top.table("fleet", Fleet::read).flatten();
-        let around = Surroundings {
+        let uplinks = Uplink::read_all(top);
+        let acme = top
+            .key("acme", "The authority for sites with `tls = \"acme\"`.")
+            .see("certificates.md#acme")
+            .table(Acme::read);
+        let fleet = top
+            .key("fleet", "Makes the node a centre or an edge.")
+            .see("fleet.md#joining")
+            .table(Fleet::read)
+            .flatten();
+        let context = SiteContext {
             uplinks: &uplinks,
             acme: acme.as_ref(),
             is_edge: fleet
                 .as_ref()
                 .is_some_and(|fleet| fleet.role == FleetRole::Edge),
         };
-        let sites = Site::read_all(top, &around);
+        let sites = Site::read_all(top, &context);
         if !top.has("fleet") {
-            top.require("site", A_SITE);
+            top.require("site", MISSING_SITE_HINT);
         }
 
         Self {
-            data_dir: top
-                .path("data_dir")
-                .unwrap_or_else(|| folder.join(DEFAULT_DATA_DIR)),
-            master_key_file: top.path("master_key_file"),
-            workers: top.count("workers", 1..=MAX_WORKERS),
+            data_dir: folder.join(data_dir),
+            master_key_file,
+            workers,
             admin,
             trusted_proxies,
-            dns_servers: Vec::from_iter(
-                top.list("dns_servers").into_iter().map(|DnsServer(it)| it),
-            ),
+            dns_servers: dns_servers.into_iter().map(|DnsServer(it)| it).collect(),
             acme,
             uplinks,
             fleet,
-            warm_up: top.table("warm_up", WarmUp::read),
+            warm_up: top
+                .key("warm_up", "Prepares the node for each peak.")
+                .see("fleet.md#before-the-peak")
+                .table(WarmUp::read),
             folder: folder.to_owned(),
-            limits: top.table("limits", Limits::read).unwrap_or_default(),
-            quotas: Quota::read_all(top, quota::OF_NODE),
-            cache: top.table("cache", Cache::read).unwrap_or_default(),
+            limits: top
+                .key("limits", "These apply on every protocol.")
+                .table(Limits::read)
+                .unwrap_or_default(),
+            quotas: Quota::read_all(top, quota::NODE_TABLES),
+            cache: top
+                .key("cache", "All routes share one cache.")
+                .see("cache.md")
+                .table(Cache::read)
+                .unwrap_or_default(),
             listeners,
             sites,
             recognition: top
-                .table("recognition", Recognition::read)
+                .key("recognition", "Face recognition for gates.")
+                .see("recognition.md#settings")
+                .table(Recognition::read)
                 .unwrap_or_default(),
-            telemetry: top.table("telemetry", Telemetry::read).unwrap_or_default(),
+            telemetry: top
+                .key("telemetry", "Usage, logs and traces.")
+                .see("telemetry.md")
+                .table(Telemetry::read)
+                .unwrap_or_default(),
         }
     }
 
-    /// The same, with the sites in this text in place of its own. That is what a rollout brings.
+    /// Replaces its sites with those in `text`, as a rollout does.
     pub fn with_sites(self, text: &str) -> Result<Self, Vec<Diagnostic>> {
         let sites = read_document(text, &self.folder, |top| {
-            top.require("site", A_SITE);
+            top.require("site", MISSING_SITE_HINT);
             let (uplinks, acme) = (&self.uplinks[..], self.acme.as_ref());
             Site::read_all(
                 top,
-                &Surroundings {
+                &SiteContext {
                     uplinks,
                     acme,
                     is_edge: true,
@@ -223,11 +275,11 @@ impl Config {
         Ok(Self { sites, ..self })
     }
 
-    /// All that can be known of such a text away from the edges, whose files and uplinks it may name.
+    /// Checks a rollout's syntax and top level. Only an edge can check the files and uplinks it names.
     pub fn check_sites(text: &str) -> Result<(), Vec<Diagnostic>> {
         read_document(text, Path::new(""), |top| {
-            top.require("site", A_SITE);
-            top.skip("site");
+            top.require("site", MISSING_SITE_HINT);
+            top.accept("site");
         })
     }
 
@@ -256,12 +308,13 @@ impl Config {
 
     /// Settings that are valid but will not do what the operator may expect.
     pub fn warnings(&self) -> Vec<&'static str> {
-        let mute_heartbeat = |route: &Route| {
+        let heartbeat_is_too_slow = |route: &Route| {
             matches!(&route.service, Service::Proxy(upstream)
                 if upstream.sse_heartbeat >= Some(upstream.stream_idle_timeout))
         };
-        let exposed = |listener: &Listener| !listener.tls && !listener.address.ip().is_loopback();
-        let glues = |route: &Route| {
+        let is_open_without_tls =
+            |listener: &Listener| !listener.tls && !listener.address.ip().is_loopback();
+        let drops_slash = |route: &Route| {
             let new = match &route.service {
                 Service::Proxy(upstream) => upstream.rewrite.as_ref(),
                 Service::Redirect(redirect) => Some(&redirect.to).filter(|_| redirect.keep_path),
@@ -270,10 +323,10 @@ impl Config {
             new.is_some_and(|new| route.path.ends_with('/') && !new.ends_with('/'))
         };
         [
-            (self.routes().any(glues), "a path ends with a slash and its rewrite or redirect does not, so /old/x would become /newx"),
-            (self.routes().any(mute_heartbeat), "an sse_heartbeat is no shorter than its stream_idle_timeout, so it is never sent"),
+            (self.routes().any(drops_slash), "a path ends with a slash and its rewrite or redirect does not, so /old/x would become /newx"),
+            (self.routes().any(heartbeat_is_too_slow), "an sse_heartbeat is no shorter than its stream_idle_timeout, so it is never sent"),
             (
-                self.serves_gates() && self.listeners.iter().any(exposed),
+                self.serves_gates() && self.listeners.iter().any(is_open_without_tls),
                 "a listener with tls = false is open to the network, so gates that use it send tokens and faces in the clear",
             ),
         ]

@@ -1,4 +1,4 @@
-//! Which other sites' pages may call a route.
+//! A route's CORS policy.
 
 use std::time::Duration;
 
@@ -27,15 +27,30 @@ impl Cors {
     }
 
     pub(crate) fn read(section: &mut Section<'_>) -> Self {
-        section.require("origins", &format!("origins = [{}]", Page::EXAMPLE));
-        let origins = section.list("origins").into_iter().map(|Page(page)| page);
+        section.require(
+            "origins",
+            &format!("origins = [{}]", AllowedOrigin::EXAMPLE),
+        );
+        let origins = section
+            .key("origins", "`Origin` values that may call, or `\"*\"`.")
+            .list();
         let cors = Self {
-            origins: origins.collect(),
-            methods: section.list("methods"),
-            headers: section.list("headers"),
-            expose: section.list("expose"),
-            credentials: section.get("credentials").unwrap_or(false),
-            max_age: section.get("max_age").unwrap_or(Duration::from_secs(600)),
+            origins: origins.into_iter().map(|AllowedOrigin(it)| it).collect(),
+            methods: section
+                .key("methods", "Methods that they may use.")
+                .by_default("All")
+                .list(),
+            headers: section
+                .key("headers", "Headers that they may send.")
+                .by_default("All")
+                .list(),
+            expose: section.key("expose", "Headers that they may read.").list(),
+            credentials: section
+                .key("credentials", "Lets them send credentials.")
+                .get_or(false),
+            max_age: section
+                .key("max_age", "How long browsers cache a preflight.")
+                .get_or(Duration::from_secs(600)),
         };
         if cors.credentials && cors.is_open() {
             let problem = "any site could then act as a signed-in user";
@@ -45,9 +60,9 @@ impl Cors {
     }
 }
 
-struct Page(String);
+struct AllowedOrigin(String);
 
-impl Value for Page {
+impl Value for AllowedOrigin {
     const EXAMPLE: &str = "\"https://app.example.com\"";
 
     fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {

@@ -41,7 +41,7 @@ impl Config {
         } uplinks fleet folder data_dir master_key_file workers admin limits cache recognition telemetry listeners sites);
         let mut lines = Vec::from_iter(changed("the node", &keys));
         let name = |site: &Site| format!("site {}", site.name());
-        lines.extend(compare(&self.sites, &new.sites, name, site));
+        lines.extend(compare(&self.sites, &new.sites, name, site_changes));
         lines
     }
 }
@@ -68,7 +68,7 @@ fn changed(name: &str, keys: &[&str]) -> Option<String> {
     (!keys.is_empty()).then(|| format!("changed {name}: {}", keys.join(", ")))
 }
 
-fn site(name: &str, old: &Site, new: &Site) -> Vec<String> {
+fn site_changes(name: &str, old: &Site, new: &Site) -> Vec<String> {
     let mut keys = differing!(old, new, Site {
         hosts: "hosts",
         tls: "tls",
@@ -76,16 +76,16 @@ fn site(name: &str, old: &Site, new: &Site) -> Vec<String> {
         addresses: "allow or deny",
         quotas: "limits",
     } routes);
-    if order(old, new) != order(new, old) {
+    if conditional_route_order(old, new) != conditional_route_order(new, old) {
         keys.push("the order of its routes with conditions");
     }
     let route_name = |route: &Route| format!("route {} of {name}", route.name());
-    let routes = compare(&old.routes, &new.routes, route_name, route);
+    let routes = compare(&old.routes, &new.routes, route_name, route_changes);
     changed(name, &keys).into_iter().chain(routes).collect()
 }
 
 /// The site's routes with conditions that the other has too.
-fn order(site: &Site, other: &Site) -> Vec<String> {
+fn conditional_route_order(site: &Site, other: &Site) -> Vec<String> {
     let shared: HashSet<_> = other.routes.iter().map(Route::name).collect();
     let conditional = site.routes.iter().filter(|it| !it.conditions.is_empty());
     Vec::from_iter(
@@ -95,7 +95,7 @@ fn order(site: &Site, other: &Site) -> Vec<String> {
     )
 }
 
-fn route(name: &str, old: &Route, new: &Route) -> Vec<String> {
+fn route_changes(name: &str, old: &Route, new: &Route) -> Vec<String> {
     let mut keys = differing!(old, new, Route {
         quotas: "limits",
         addresses: "allow or deny",
@@ -106,7 +106,7 @@ fn route(name: &str, old: &Route, new: &Route) -> Vec<String> {
         response_headers: "response_headers",
     } path conditions service);
     match (&old.service, &new.service) {
-        (Service::Proxy(old), Service::Proxy(new)) => keys.extend(upstream(old, new)),
+        (Service::Proxy(old), Service::Proxy(new)) => keys.extend(upstream_changes(old, new)),
         (old, new) if old == new => {}
         (_, Service::Proxy(_)) => keys.push("origins"),
         (_, Service::Redirect(_)) => keys.push("redirect"),
@@ -116,7 +116,7 @@ fn route(name: &str, old: &Route, new: &Route) -> Vec<String> {
     Vec::from_iter(changed(name, &keys))
 }
 
-fn upstream(old: &Upstream, new: &Upstream) -> Vec<&'static str> {
+fn upstream_changes(old: &Upstream, new: &Upstream) -> Vec<&'static str> {
     differing!(
         old,
         new,

@@ -1,13 +1,14 @@
-//! The answers that a route gives by itself: redirects and fixed replies.
+//! Responses that a route gives without an origin: redirects and fixed replies.
 
 use http::{HeaderValue, StatusCode, Uri};
 use toml::de::DeValue;
 
-use crate::Invalid;
 use crate::headers::field_value;
 use crate::section::Section;
 use crate::value::{Value, quoted};
+use crate::{Invalid, read_text};
 
+const PAGE: &str = "routes.md#answers-without-an-origin";
 const MAX_BODY: usize = 1 << 20;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -15,7 +16,6 @@ pub struct Redirect {
     /// A URL that has a path, or a path alone.
     pub to: String,
     pub status: StatusCode,
-    /// Whether the path after the route's prefix, and the query, are added.
     pub keep_path: bool,
 }
 
@@ -27,32 +27,50 @@ pub struct Reply {
 }
 
 impl Redirect {
-    fn to(Location(to): Location) -> Self {
+    const DEFAULT_STATUS: StatusCode = StatusCode::PERMANENT_REDIRECT;
+
+    fn to(location: Location) -> Self {
         Self {
-            keep_path: !to.contains(['?', '#']),
-            status: StatusCode::PERMANENT_REDIRECT,
-            to,
+            keep_path: location.can_take_path(),
+            status: Self::DEFAULT_STATUS,
+            to: location.0,
         }
     }
 
     pub(crate) fn read(route: &mut Section<'_>) -> Option<Self> {
-        route.short_or_table("site.route.redirect", Self::to, |section| {
-            section.require("to", &format!("to = {}", Location::EXAMPLE));
-            let (status, keep_path) = (status(section), section.get("keep_path"));
-            let default = Self::to(section.get("to")?);
-            if status.is_some_and(|status| !matches!(status.as_u16(), 301..=303 | 307 | 308)) {
-                let suggestion = "use 301, 302, 303, 307 or 308";
-                section.reject("status", "this is no redirect", suggestion);
-            }
-            if keep_path == Some(true) && !default.keep_path {
-                let problem = "no path can follow a query or a fragment";
-                section.reject("keep_path", problem, "remove this line");
-            }
-            Some(Self {
-                status: status.unwrap_or(default.status),
-                keep_path: keep_path.unwrap_or(default.keep_path),
-                to: default.to,
-            })
+        route
+            .key(
+                "site.route.redirect",
+                "Redirects to this URL or path; or a table.",
+            )
+            .see(PAGE)
+            .value_or_table(Self::to, Self::read_table)
+    }
+
+    fn read_table(section: &mut Section<'_>) -> Option<Self> {
+        section.require("to", &format!("to = {}", Location::EXAMPLE));
+        let to = section.key("to", "A URL or a path.").get();
+        let status = read_status(section, "301, 302, 303, 307 or 308.", Self::DEFAULT_STATUS);
+        let can_take_path = to.as_ref().is_none_or(Location::can_take_path);
+        let keep_path = section
+            .key(
+                "keep_path",
+                "Appends the remaining path, unless `to` has a query or fragment.",
+            )
+            .get_or(can_take_path);
+        let Location(to) = to?;
+        if !matches!(status.as_u16(), 301..=303 | 307 | 308) {
+            let suggestion = "use 301, 302, 303, 307 or 308";
+            section.reject("status", "this is no redirect", suggestion);
+        }
+        if keep_path && !can_take_path {
+            let problem = "no path can follow a query or a fragment";
+            section.reject("keep_path", problem, "remove this line");
+        }
+        Some(Self {
+            to,
+            status,
+            keep_path,
         })
     }
 }
@@ -67,23 +85,47 @@ impl Reply {
     }
 
     pub(crate) fn read(route: &mut Section<'_>) -> Option<Self> {
-        let reply = route.short_or_table("site.route.reply", Self::of, |section| {
-            let default = Self::of(section.text_or_file("body").unwrap_or_default());
-            Some(Self {
-                status: status(section).unwrap_or(default.status),
-                content_type: section.get("content_type").unwrap_or(default.content_type),
-                body: default.body,
-            })
-        })?;
+        let reply = route
+            .key("site.route.reply", "Answers with this text; or a table.")
+            .see(PAGE)
+            .value_or_table(Self::of, |section| Some(Self::read_table(section)))?;
         if reply.body.len() > MAX_BODY {
             route.reject("reply", "its body is over 1 MiB", "serve it from an origin");
         }
         Some(reply)
     }
+
+    fn read_table(section: &mut Section<'_>) -> Self {
+        let body = section
+            .key("body", "Text of up to 1 MiB; or a table.")
+            .value_or_table(|text| text, read_body_file);
+        let default = Self::of(body.unwrap_or_default());
+        Self {
+            status: read_status(section, "The status code.", default.status),
+            content_type: section
+                .key("content_type", "The body's media type.")
+                .get_or(default.content_type),
+            body: default.body,
+        }
+    }
 }
 
-fn status(section: &mut Section<'_>) -> Option<StatusCode> {
-    StatusCode::from_u16(section.count("status", 200..=599)? as u16).ok()
+fn read_body_file(section: &mut Section<'_>) -> Option<String> {
+    section.require("file", "file = \"page.html\"");
+    let file = section.key("file", "Holds the text.").file()?;
+    read_text(&file)
+        .map_err(|cause| {
+            let problem = format!("it cannot be read: {cause}");
+            section.reject("file", problem, "name a text file")
+        })
+        .ok()
+}
+
+fn read_status(section: &mut Section<'_>, description: &str, default: StatusCode) -> StatusCode {
+    let code = section
+        .key("status", description)
+        .count_or(200..=599, default.as_u16().into());
+    StatusCode::from_u16(code as u16).unwrap_or(default)
 }
 
 impl Value for HeaderValue {
@@ -96,12 +138,18 @@ impl Value for HeaderValue {
 
 struct Location(String);
 
+impl Location {
+    fn can_take_path(&self) -> bool {
+        !self.0.contains(['?', '#'])
+    }
+}
+
 impl Value for Location {
     const EXAMPLE: &str = "\"https://www.example.com/\" or \"/new/\"";
 
     fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
         let text = quoted::<Self>("a URL", value)?;
-        crate::foreign_syntax::check_text(
+        crate::foreign_syntax::reject_variables(
             text,
             "leave it out: the rest of the path, and the query, are added",
         )?;

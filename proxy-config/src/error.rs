@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-/// A value that cannot be used, before it is known where it stands.
+/// A mistake, without its position in the file.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("{problem}; {suggestion}")]
 pub struct Invalid {

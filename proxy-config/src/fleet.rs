@@ -1,4 +1,4 @@
-//! A node's part in a fleet, and how it reaches NATS.
+//! A node's role in a fleet, and how it reaches NATS.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -7,18 +7,15 @@ use toml::de::DeValue;
 
 use crate::Invalid;
 use crate::section::Section;
-use crate::value::{Value, choice, quoted};
+use crate::value::{Choice, Value, quoted};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Fleet {
     pub role: FleetRole,
     pub nats: Vec<String>,
-    /// Trusted for NATS in place of the system's roots.
     pub nats_ca: Option<PathBuf>,
     pub nats_login: Option<(String, Password)>,
-    /// Read only until the edge has joined.
     pub join_token_file: Option<PathBuf>,
-    /// The NATS servers that keep each stream.
     pub replicas: usize,
 }
 
@@ -40,12 +37,13 @@ impl fmt::Debug for Password {
 impl Fleet {
     pub(crate) fn read(section: &mut Section<'_>) -> Option<Self> {
         section.require("role", "role = \"centre\" or \"edge\"");
-        section.require("nats", &format!("nats = [{}]", Server::EXAMPLE));
-        let nats = Vec::from_iter(section.list("nats").into_iter().map(|Server(url)| url));
-        let (user, password) = (
-            section.get::<String>("nats_user"),
-            section.secret("nats_password"),
-        );
+        section.require("nats", &format!("nats = [{}]", NatsUrl::EXAMPLE));
+        let role = section.key("role", "`\"centre\"` or `\"edge\"`.").get();
+        let nats = section.key("nats", "The NATS servers' URLs.").list();
+        let user = section.key("nats_user", "The NATS login.").get::<String>();
+        let password = section
+            .key("nats_password", "Its password, a secret.")
+            .secret();
         if section.has("nats_user") != section.has("nats_password") {
             section.reject(
                 "nats_user",
@@ -53,29 +51,36 @@ impl Fleet {
                 "give both, or neither",
             );
         }
-        let usual = if nats.len() >= 3 { 3 } else { 1 };
+        let default_replicas = if nats.len() >= 3 { 3 } else { 1 };
         Some(Self {
-            nats_ca: section.file("nats_ca"),
+            nats_ca: section
+                .key("nats_ca", "Certificates to trust.")
+                .by_default("The system's")
+                .file(),
             nats_login: user.zip(password.map(Password)),
-            join_token_file: section.path("join_token_file"),
-            replicas: section.count("replicas", 1..=5).unwrap_or(usual),
-            role: section.get("role")?,
-            nats,
+            join_token_file: section
+                .key("join_token_file", "An edge reads it until it has joined.")
+                .path(),
+            replicas: section
+                .key(
+                    "replicas",
+                    "Copies of each stream; three by default with three or more servers.",
+                )
+                .count_or(1..=5, default_replicas),
+            role: role?,
+            nats: nats.into_iter().map(|NatsUrl(url)| url).collect(),
         })
     }
 }
 
-impl Value for FleetRole {
+impl Choice for FleetRole {
     const EXAMPLE: &str = "\"edge\"";
-
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
-        choice(value, &[("centre", Self::Centre), ("edge", Self::Edge)])
-    }
+    const WORDS: &[(&str, Self)] = &[("centre", Self::Centre), ("edge", Self::Edge)];
 }
 
-struct Server(String);
+struct NatsUrl(String);
 
-impl Value for Server {
+impl Value for NatsUrl {
     const EXAMPLE: &str = "\"nats://127.0.0.1:4222\"";
 
     fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {

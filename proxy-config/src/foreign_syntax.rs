@@ -1,9 +1,8 @@
-//! Other proxies' variables and patterns, which would pass here as plain text.
+//! Rejects other proxies' variables and patterns, which would otherwise be taken as literal text.
 
 use crate::Invalid;
 
-/// How nginx's variables begin.
-const NGINX: [&str; 18] = [
+const NGINX_VARIABLE_PREFIXES: [&str; 18] = [
     "arg",
     "connection_",
     "cookie_",
@@ -23,7 +22,7 @@ const NGINX: [&str; 18] = [
     "upstream_",
     "uri",
 ];
-const OTHERS: [(&str, &str); 6] = [
+const OTHER_VARIABLE_PREFIXES: [(&str, &str); 6] = [
     ("{http.", "Caddy"),
     ("{remote", "Caddy"),
     ("{host}", "Caddy"),
@@ -32,13 +31,16 @@ const OTHERS: [(&str, &str); 6] = [
     ("%{", "Apache"),
 ];
 
-/// `instead` says what takes a variable's place.
-pub(crate) fn check_text(text: &str, instead: &str) -> Result<(), Invalid> {
+pub(crate) fn reject_variables(text: &str, suggestion: &str) -> Result<(), Invalid> {
     let is_nginx = text.split('$').skip(1).any(|name| {
         let name = name.trim_start_matches('{');
-        NGINX.iter().any(|start| name.starts_with(start))
+        NGINX_VARIABLE_PREFIXES
+            .iter()
+            .any(|start| name.starts_with(start))
     });
-    let other = OTHERS.iter().find(|(start, _)| text.contains(start));
+    let other = OTHER_VARIABLE_PREFIXES
+        .iter()
+        .find(|(start, _)| text.contains(start));
     match other
         .map(|(_, proxy)| *proxy)
         .or(is_nginx.then_some("nginx"))
@@ -46,14 +48,14 @@ pub(crate) fn check_text(text: &str, instead: &str) -> Result<(), Invalid> {
         None => Ok(()),
         Some(proxy) => Err(Invalid::new(
             format!("this has a variable of {proxy}'s, which would be sent as it is written"),
-            instead,
+            suggestion,
         )),
     }
 }
 
-pub(crate) fn check_path(path: &str) -> Result<(), Invalid> {
-    let instead = "a path is a plain prefix: end it before that part";
-    check_text(path, instead)?;
+pub(crate) fn reject_patterns(path: &str) -> Result<(), Invalid> {
+    let suggestion = "a path is a plain prefix: end it before that part";
+    reject_variables(path, suggestion)?;
     let has_group = (path.split('$').skip(1)).any(|rest| rest.starts_with(['1', '2', '3']));
     let is_pattern = path.starts_with(['^', '~', '='])
         || path.ends_with('$')
@@ -63,7 +65,7 @@ pub(crate) fn check_path(path: &str) -> Result<(), Invalid> {
     match has_group || is_pattern {
         true => Err(Invalid::new(
             format!("{path:?} is another server's pattern"),
-            instead,
+            suggestion,
         )),
         false => Ok(()),
     }

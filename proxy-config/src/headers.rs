@@ -1,13 +1,16 @@
 //! The header fields that a route sets and removes.
 
+use std::path::Path;
+
 use http::header::COOKIE;
 use http::{HeaderName, HeaderValue};
+use toml::de::DeValue;
 
 use crate::section::Section;
 use crate::{Invalid, foreign_syntax, secret};
 
 /// They frame a message or describe one connection, so the node alone writes them.
-const FRAMING: [&str; 8] = [
+const FRAMING_HEADERS: [&str; 8] = [
     "connection",
     "content-encoding",
     "content-length",
@@ -29,8 +32,7 @@ impl HeaderEdits {
         self.set.is_empty() && self.remove.is_empty()
     }
 
-    /// A field that it sets, and that is for one recipient alone.
-    pub(crate) fn secret(&self) -> Option<&HeaderName> {
+    pub(crate) fn first_credential(&self) -> Option<&HeaderName> {
         let mut set = self.set.iter();
         let found =
             set.find(|(name, value)| value.is_sensitive() || is_credential(name) || name == COOKIE);
@@ -38,25 +40,40 @@ impl HeaderEdits {
     }
 
     pub(crate) fn read(route: &mut Section<'_>, name: &'static str) -> Self {
-        let read = |section: &mut Section<'_>| {
-            Self {
-            set: section.entries("set", "{ x-name = \"value\" }", |name, value, folder| {
-                let instead = "leave it out: the origin is told the client in X-Forwarded-For, -Host and -Proto";
-                foreign_syntax::check_text(value.as_str().unwrap_or_default(), instead)?;
-                let mut text = field_value(&secret::read(value, folder)?)?;
-                text.set_sensitive(value.as_str().is_none());
-                Ok((editable(field_name(name)?)?, text))
-            }),
-            remove: editable_list(section, "remove"),
+        route
+            .key(name, "Changes headers; an origin's own changes apply last.")
+            .see("routes.md#changing-a-request-or-a-response")
+            .table(Self::read_table)
+            .unwrap_or_default()
+    }
+
+    fn read_table(section: &mut Section<'_>) -> Self {
+        Self {
+            set: section
+                .key("set", "Header names, each with text or a secret.")
+                .entries("{ x-name = \"value\" }", read_header),
+            remove: editable_list(section, "remove", "Headers to drop."),
         }
-        };
-        route.table(name, read).unwrap_or_default()
     }
 }
 
-/// Whether a field's name says that it proves who is asking, as `Authorization` and `X-API-Key` do.
+fn read_header(
+    name: &str,
+    value: &DeValue<'_>,
+    folder: &Path,
+) -> Result<(HeaderName, HeaderValue), Invalid> {
+    foreign_syntax::reject_variables(
+        value.as_str().unwrap_or_default(),
+        "leave it out: the origin is told the client in X-Forwarded-For, -Host and -Proto",
+    )?;
+    let mut text = field_value(&secret::read(value, folder)?)?;
+    text.set_sensitive(value.as_str().is_none());
+    Ok((editable(field_name(name)?)?, text))
+}
+
+/// Whether a header's name suggests a credential, as `Authorization` and `X-API-Key` do.
 pub fn is_credential(name: &HeaderName) -> bool {
-    let says = |word| {
+    let is_credential_word = |word| {
         matches!(
             word,
             "apikey"
@@ -83,11 +100,15 @@ pub fn is_credential(name: &HeaderName) -> bool {
                 | "authtoken"
         )
     };
-    name != "idempotency-key" && name.as_str().split(['-', '_']).any(says)
+    name != "idempotency-key" && name.as_str().split(['-', '_']).any(is_credential_word)
 }
 
-pub(crate) fn editable_list(section: &mut Section<'_>, key: &'static str) -> Vec<HeaderName> {
-    let names: Vec<HeaderName> = section.list(key);
+pub(crate) fn editable_list(
+    section: &mut Section<'_>,
+    key: &'static str,
+    description: &str,
+) -> Vec<HeaderName> {
+    let names: Vec<HeaderName> = section.key(key, description).list();
     if let Some(invalid) = names.iter().find_map(|name| editable(name.clone()).err()) {
         section.reject(key, invalid.problem, invalid.suggestion);
     }
@@ -97,7 +118,7 @@ pub(crate) fn editable_list(section: &mut Section<'_>, key: &'static str) -> Vec
 fn editable(name: HeaderName) -> Result<HeaderName, Invalid> {
     let suggestion = match name.as_str() {
         "host" => "use origin_host",
-        name if FRAMING.contains(&name) => "leave it out",
+        name if FRAMING_HEADERS.contains(&name) => "leave it out",
         _ => return Ok(name),
     };
     let problem = format!("the node itself writes {name}");

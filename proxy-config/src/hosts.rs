@@ -8,28 +8,32 @@ use crate::{HostPattern, Site};
 #[derive(Debug, Clone)]
 pub struct HostMap {
     exact: HashMap<String, usize>,
-    under: HashMap<String, usize>,
+    wildcard: HashMap<String, usize>,
     any: Option<usize>,
 }
 
 impl HostMap {
     pub fn new(sites: &[Site]) -> Self {
-        let (mut exact, mut under, mut any) = (HashMap::new(), HashMap::new(), None);
+        let (mut exact, mut wildcard, mut any) = (HashMap::new(), HashMap::new(), None);
         for (index, site) in sites.iter().enumerate() {
             for host in &site.hosts {
                 match host {
                     HostPattern::Exact(name) => exact.insert(name.clone(), index),
-                    HostPattern::Under(name) => under.insert(name.clone(), index),
+                    HostPattern::Under(name) => wildcard.insert(name.clone(), index),
                     HostPattern::Any => any.replace(index),
                 };
             }
         }
-        Self { exact, under, any }
+        Self {
+            exact,
+            wildcard,
+            any,
+        }
     }
 
-    /// The site's place in the list. `host` has no port, and is otherwise as a client wrote it.
+    /// The site's index in the list. `host` has no port, and is otherwise as a client wrote it.
     pub fn site_of(&self, host: &str) -> Option<usize> {
-        if self.exact.is_empty() && self.under.is_empty() {
+        if self.exact.is_empty() && self.wildcard.is_empty() {
             return self.any;
         }
         let name = match host
@@ -49,7 +53,7 @@ impl HostMap {
             },
         };
         let parent = || name.split_once('.').filter(|(label, _)| !label.is_empty());
-        let named = (self.exact.get(&*name)).or_else(|| self.under.get(parent()?.1));
+        let named = (self.exact.get(&*name)).or_else(|| self.wildcard.get(parent()?.1));
         named.copied().or(self.any)
     }
 }

@@ -1,5 +1,5 @@
-//! Menshen's configuration: TOML in, a validated [`Config`] or every mistake with its place out.
-//! No runtime and no network.
+//! Parses Menshen's TOML configuration into a validated [`Config`], or reports every mistake with
+//! its line and column. It needs no async runtime and no network.
 
 mod access;
 mod acme;
@@ -15,12 +15,14 @@ mod fleet;
 mod foreign_syntax;
 mod headers;
 mod hosts;
+mod key;
 mod limits;
 mod listener;
 mod origin;
 mod peak;
 mod quota;
 mod recognition;
+mod reference;
 mod replace;
 mod route;
 mod schedule;

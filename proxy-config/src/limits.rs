@@ -1,4 +1,4 @@
-//! What one client may ask of a node. The same on every protocol.
+//! Limits and timeouts on clients' connections, which are the same on every protocol.
 
 use std::time::Duration;
 
@@ -6,31 +6,20 @@ use crate::section::Section;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Limits {
-    /// Client connections on each worker.
     pub connections: usize,
     pub head_size: usize,
     pub head_fields: usize,
-    /// The wait for a handshake, and for a request head once it has begun.
     pub head_timeout: Duration,
-    /// Silence in a request body, until the response begins.
     pub body_timeout: Duration,
-    /// How long a write to a client may stay blocked.
     pub write_timeout: Duration,
-    /// Bytes a second that a client must take of a response with a declared length.
     pub min_read_rate: usize,
-    /// How long a connection with no request in progress stays open.
     pub idle_timeout: Duration,
-    /// How often a quiet peer is probed. An origin that misses two probes is gone.
     pub keep_alive: Duration,
     pub streams: usize,
     pub resets_per_minute: usize,
-    /// How long requests in progress may take after SIGTERM.
     pub drain_timeout: Duration,
-    /// The same in the old process, after an upgrade.
     pub handover_timeout: Duration,
-    /// Clients, gates or header values that each rate, stream or bandwidth limit tells apart.
     pub tracked_keys: usize,
-    /// The bits of an IPv6 address that name one client.
     pub ipv6_prefix: u8,
 }
 
@@ -60,7 +49,7 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// How long a client may be out of reach, as in a lift or a tunnel, before it is gone.
+    /// How long a client may be out of reach, as in a lift or a tunnel, before it is disconnected.
     pub fn outage(&self) -> Duration {
         10 * self.keep_alive
     }
@@ -82,40 +71,86 @@ impl Limits {
         let default = Self::default();
         Self {
             connections: section
-                .count("connections", 1..=10_000_000)
-                .unwrap_or(default.connections),
+                .key(
+                    "connections",
+                    "Client connections per worker; more are closed.",
+                )
+                .count_or(1..=10_000_000, default.connections),
             head_size: section
-                .size("head_size", 8 << 10..=256 << 10)
-                .unwrap_or(default.head_size),
+                .key(
+                    "head_size",
+                    "A larger request head, in HTTP/1.1 form, gets 431.",
+                )
+                .size_or(8 << 10..=256 << 10, default.head_size),
             head_fields: section
-                .count("head_fields", 16..=4096)
-                .unwrap_or(default.head_fields),
-            head_timeout: section.get("head_timeout").unwrap_or(default.head_timeout),
-            body_timeout: section.get("body_timeout").unwrap_or(default.body_timeout),
+                .key("head_fields", "A request with more headers gets 431.")
+                .count_or(16..=4096, default.head_fields),
+            head_timeout: section
+                .key(
+                    "head_timeout",
+                    "Time to finish a handshake or head; then 408, or HTTP/2 closes.",
+                )
+                .get_or(default.head_timeout),
+            body_timeout: section
+                .key(
+                    "body_timeout",
+                    "Silence in a request body before the response; then 408.",
+                )
+                .get_or(default.body_timeout),
             write_timeout: section
-                .get("write_timeout")
-                .unwrap_or(default.write_timeout),
+                .key(
+                    "write_timeout",
+                    "A write blocked this long ends the response.",
+                )
+                .get_or(default.write_timeout),
             min_read_rate: section
-                .size("min_read_rate", 0..=1 << 30)
-                .unwrap_or(default.min_read_rate),
-            idle_timeout: section.get("idle_timeout").unwrap_or(default.idle_timeout),
-            keep_alive: section.get("keep_alive").unwrap_or(default.keep_alive),
+                .key(
+                    "min_read_rate",
+                    "Bytes a second, for bodies of declared length; 0 for none.",
+                )
+                .see("proxy.md#slow-clients")
+                .size_or(0..=1 << 30, default.min_read_rate),
+            idle_timeout: section
+                .key("idle_timeout", "Closes a connection without requests.")
+                .get_or(default.idle_timeout),
+            keep_alive: section
+                .key(
+                    "keep_alive",
+                    "The probe interval; origins may miss two, clients ten.",
+                )
+                .get_or(default.keep_alive),
             streams: section
-                .count("streams", 1..=10_000)
-                .unwrap_or(default.streams),
+                .key(
+                    "streams",
+                    "Concurrent requests per connection; quinn frees an eighth at a time.",
+                )
+                .count_or(1..=10_000, default.streams),
             resets_per_minute: section
-                .count("resets_per_minute", 1..=1_000_000)
-                .unwrap_or(default.resets_per_minute),
+                .key(
+                    "resets_per_minute",
+                    "Malformed streams, or cancellations within 100 ms, before GOAWAY.",
+                )
+                .count_or(1..=1_000_000, default.resets_per_minute),
             drain_timeout: section
-                .get("drain_timeout")
-                .unwrap_or(default.drain_timeout),
-            handover_timeout: (section.get("handover_timeout")).unwrap_or(default.handover_timeout),
+                .key("drain_timeout", "How long requests may run after SIGTERM.")
+                .get_or(default.drain_timeout),
+            handover_timeout: section
+                .key(
+                    "handover_timeout",
+                    "How long old streams outlive an upgrade.",
+                )
+                .see("changing.md#upgrade")
+                .get_or(default.handover_timeout),
             tracked_keys: section
-                .count("tracked_keys", 16..=100_000_000)
-                .unwrap_or(default.tracked_keys),
+                .key(
+                    "tracked_keys",
+                    "Separate counts in each rate, stream or bandwidth limit.",
+                )
+                .see("limits.md#many-keys")
+                .count_or(16..=100_000_000, default.tracked_keys),
             ipv6_prefix: section
-                .count("ipv6_prefix", 16..=128)
-                .map_or(default.ipv6_prefix, |bits| bits as u8),
+                .key("ipv6_prefix", "Address bits that identify one IPv6 client.")
+                .count_or(16..=128, default.ipv6_prefix.into()) as u8,
         }
     }
 }

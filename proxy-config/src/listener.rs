@@ -2,13 +2,9 @@
 
 use std::net::SocketAddr;
 
-use toml::de::DeValue;
-
-use crate::Invalid;
+use crate::DEFAULT_LISTEN;
 use crate::section::Section;
-use crate::value::{Value, choice};
-
-const UDP_BUFFER: usize = 4 << 20;
+use crate::value::Choice;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Listener {
@@ -16,13 +12,9 @@ pub struct Listener {
     pub tls: bool,
     pub quic: QuicStack,
     pub congestion: Congestion,
-    /// Asked of the kernel for each worker's UDP socket, in each direction.
     pub udp_buffer: usize,
-    /// The mark on all that it sends (RFC 2474).
     pub dscp: Option<u8>,
-    /// A TCP peer in `trusted_proxies` begins with the address of its own client.
     pub proxy_protocol: bool,
-    /// TLS asks for a certificate, which a gate may show in place of its token.
     pub client_certificates: bool,
 }
 
@@ -47,7 +39,7 @@ impl Listener {
             tls: true,
             quic: QuicStack::Quinn,
             congestion: Congestion::Cubic,
-            udp_buffer: UDP_BUFFER,
+            udp_buffer: 4 << 20,
             dscp: None,
             proxy_protocol: false,
             client_certificates: false,
@@ -56,21 +48,47 @@ impl Listener {
 
     pub(crate) fn read(section: &mut Section<'_>) -> Option<Self> {
         section.require("address", "address = \"127.0.0.1:8443\"");
-        let tls = section.get("tls").unwrap_or(true);
-        let quic = section.get("quic").unwrap_or(if tls {
-            QuicStack::Quinn
-        } else {
-            QuicStack::Off
-        });
+        let address = section
+            .key(
+                "address",
+                "For TCP and UDP; `[::]` covers IPv4; port 0 takes a free one.",
+            )
+            .get();
+        let default = Self::new(DEFAULT_LISTEN);
+        let tls = section
+            .key(
+                "tls",
+                "`false` serves HTTP/1.1 and prior-knowledge HTTP/2, without QUIC.",
+            )
+            .get_or(default.tls);
+        let quic = section
+            .key("quic", "The QUIC stack; or `\"s2n-quic\"`, or `\"off\"`.")
+            .see("quic.md#the-two-stacks")
+            .get_or(if tls { default.quic } else { QuicStack::Off });
         if !tls && quic != QuicStack::Off {
             section.reject("quic", "QUIC needs TLS", "remove this line, or tls = false");
         }
-        let congestion = section.get("congestion").unwrap_or(Congestion::Cubic);
+        let congestion = section
+            .key("congestion", "QUIC's congestion control; or `\"bbr\"`.")
+            .get_or(default.congestion);
         let udp_buffer = section
-            .size("udp_buffer", 64 << 10..=1 << 29)
-            .unwrap_or(UDP_BUFFER);
-        let dscp = section.count("dscp", 0..=63).map(|mark| mark as u8);
-        let client_certificates = section.get("client_certificates").unwrap_or(false);
+            .key(
+                "udp_buffer",
+                "Per worker and direction, up to `net.core.rmem_max` and `wmem_max`.",
+            )
+            .size_or(64 << 10..=1 << 29, default.udp_buffer);
+        let dscp = section
+            .key("dscp", "Marks every packet sent.")
+            .see("scheduling.md#dscp")
+            .count(0..=63)
+            .map(|mark| mark as u8);
+        let client_certificates = section
+            .key(
+                "client_certificates",
+                "Gates may authenticate by certificate.",
+            )
+            .see("certificates.md#gates-certificates")
+            .get_or(default.client_certificates);
         if client_certificates && !tls {
             section.reject(
                 "client_certificates",
@@ -80,8 +98,11 @@ impl Listener {
         }
         Some(Self {
             client_certificates,
-            proxy_protocol: section.get("proxy_protocol").unwrap_or(false),
-            address: section.get("address")?,
+            proxy_protocol: section
+                .key("proxy_protocol", "Trusted proxies send a PROXY header.")
+                .see("routes.md#behind-a-balancer")
+                .get_or(default.proxy_protocol),
+            address: address?,
             tls,
             quic,
             congestion,
@@ -99,25 +120,16 @@ pub(crate) fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
     a.port() == b.port() && a.port() != 0 && (a.ip() == b.ip() || covers(a, b) || covers(b, a))
 }
 
-impl Value for QuicStack {
+impl Choice for QuicStack {
     const EXAMPLE: &str = "\"quinn\" or \"off\"";
-
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
-        choice(
-            value,
-            &[
-                ("quinn", Self::Quinn),
-                ("s2n-quic", Self::S2nQuic),
-                ("off", Self::Off),
-            ],
-        )
-    }
+    const WORDS: &[(&str, Self)] = &[
+        ("quinn", Self::Quinn),
+        ("s2n-quic", Self::S2nQuic),
+        ("off", Self::Off),
+    ];
 }
 
-impl Value for Congestion {
+impl Choice for Congestion {
     const EXAMPLE: &str = "\"cubic\"";
-
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
-        choice(value, &[("cubic", Self::Cubic), ("bbr", Self::Bbr)])
-    }
+    const WORDS: &[(&str, Self)] = &[("cubic", Self::Cubic), ("bbr", Self::Bbr)];
 }

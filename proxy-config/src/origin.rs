@@ -8,7 +8,7 @@ use http::uri::Authority;
 use toml::de::DeValue;
 
 use crate::Invalid;
-use crate::value::{Value, choice, quoted};
+use crate::value::{Choice, ToToml, Value, quoted};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Origin {
@@ -84,9 +84,9 @@ impl Origin {
         if self.tls { "https" } else { "http" }
     }
 
-    /// The domain that its owner has registered. An address or an internal name has none.
-    pub(crate) fn owner(&self) -> Option<&str> {
-        const INTERNAL: [&str; 11] = [
+    /// `None` for an IP address or an internal name.
+    pub(crate) fn registrable_domain(&self) -> Option<&str> {
+        const INTERNAL_TLDS: [&str; 11] = [
             "arpa",
             "consul",
             "corp",
@@ -101,8 +101,8 @@ impl Origin {
         ];
         let name = self.host.trim_end_matches('.');
         let (_, last) = name.rsplit_once('.')?;
-        let is_own = INTERNAL.contains(&last) || name.parse::<std::net::IpAddr>().is_ok();
-        psl::domain_str(name).filter(|_| !is_own)
+        let is_internal = INTERNAL_TLDS.contains(&last) || name.parse::<std::net::IpAddr>().is_ok();
+        psl::domain_str(name).filter(|_| !is_internal)
     }
 
     /// As in a `Host` field, which leaves out the scheme's own port.
@@ -166,6 +166,17 @@ impl Value for OriginHost {
     }
 }
 
+impl ToToml for OriginHost {
+    fn to_toml(&self) -> String {
+        let word = match self {
+            Self::Client => "client",
+            Self::Origin => "origin",
+            Self::Named(host) => host.as_str(),
+        };
+        format!("{word:?}")
+    }
+}
+
 impl Value for Origin {
     const EXAMPLE: &str = "\"http://127.0.0.1:3000\"";
 
@@ -174,18 +185,12 @@ impl Value for Origin {
     }
 }
 
-impl Value for OriginProtocol {
+impl Choice for OriginProtocol {
     const EXAMPLE: &str = "\"h2\"";
-
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
-        choice(
-            value,
-            &[
-                ("auto", Self::Auto),
-                ("h1", Self::H1),
-                ("h2", Self::H2),
-                ("h3", Self::H3),
-            ],
-        )
-    }
+    const WORDS: &[(&str, Self)] = &[
+        ("auto", Self::Auto),
+        ("h1", Self::H1),
+        ("h2", Self::H2),
+        ("h3", Self::H3),
+    ];
 }

@@ -1,4 +1,4 @@
-//! When the peak profile is on. How far it may go is each zone's to say.
+//! When the peak profile is on. Each zone sets how far the profile may relax its checks.
 
 use std::time::Duration;
 
@@ -14,15 +14,13 @@ const MINUTES_IN_DAY: u16 = 24 * 60;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Peak {
     pub schedule: Vec<Window>,
-    /// The engine's busy share that starts it. Left out: only the schedule does.
     pub start_load: Option<f64>,
-    /// It ends once the share has stayed at or under this for `hold`.
     pub end_load: f64,
     pub hold: Duration,
     pub detector_side: u32,
 }
 
-/// A span of the site's wall clock. One that ends before it starts runs on into the next day.
+/// A span of local time. One that ends before it starts runs on into the next day.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Window {
     /// The days on which it starts, from Monday.
@@ -52,8 +50,17 @@ impl Peak {
             let either = "schedule = [\"mon-fri 07:30-09:00\"], or start_load = 0.8";
             section.require("schedule", either);
         }
-        let start_load = section.get::<f64>("start_load");
-        let end_load = section.get::<f64>("end_load");
+        let schedule = section
+            .key("schedule", "Times such as `\"mon-fri 07:30-09:00\"`.")
+            .by_default("Required without `start_load`")
+            .list();
+        let start_load = section
+            .key("start_load", "The engine's busy share that starts it.")
+            .get::<f64>();
+        let end_load = section
+            .key("end_load", "The share that ends it.")
+            .by_default("Half of `start_load`")
+            .get::<f64>();
         match (start_load, end_load) {
             (Some(start), _) if start <= 0.0 || start > 1.0 => {
                 let problem = format!("{start} is not a share of the engine's time");
@@ -68,14 +75,21 @@ impl Peak {
             }
             _ => {}
         }
-        let side = section.count("detector_side", 128..=320);
         Self {
-            schedule: section.list("schedule"),
+            schedule,
             start_load,
             // The profile itself may halve the load, and that must not end it.
             end_load: end_load.unwrap_or(start_load.unwrap_or(0.0) / 2.0),
-            hold: section.get("hold").unwrap_or(default.hold),
-            detector_side: side.map_or(default.detector_side, |side| side as u32),
+            hold: section
+                .key("hold", "How long the load must stay that low.")
+                .get_or(default.hold),
+            detector_side: section
+                .key(
+                    "detector_side",
+                    "The detector's largest first pass, in pixels.",
+                )
+                .count_or(128..=320, default.detector_side as usize)
+                as u32,
         }
     }
 }
@@ -105,17 +119,20 @@ impl std::str::FromStr for Window {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let wrong = |why: String| {
+        let invalid = |why: String| {
             let suggestion = format!("write it like {}", Self::EXAMPLE);
             Invalid::new(format!("in {text:?}, {why}"), suggestion)
         };
         let (days, times) = text.split_at(text.find(char::is_numeric).unwrap_or(text.len()));
-        let days = read_days(days.trim()).map_err(wrong)?;
+        let days = read_days(days.trim()).map_err(invalid)?;
         let (start, end) = (times.split_once('-'))
-            .ok_or_else(|| wrong("there is no start and end with a hyphen between".into()))?;
-        let (start, end) = (minute(start).map_err(wrong)?, minute(end).map_err(wrong)?);
+            .ok_or_else(|| invalid("there is no start and end with a hyphen between".into()))?;
+        let (start, end) = (
+            read_minute(start).map_err(invalid)?,
+            read_minute(end).map_err(invalid)?,
+        );
         if start == end || start == MINUTES_IN_DAY {
-            return Err(wrong("no time passes; a whole day is 00:00-24:00".into()));
+            return Err(invalid("no time passes; a whole day is 00:00-24:00".into()));
         }
         Ok(Self { days, start, end })
     }
@@ -139,7 +156,7 @@ fn read_days(list: &str) -> Result<[bool; 7], String> {
     Ok(days)
 }
 
-fn minute(time: &str) -> Result<u16, String> {
+fn read_minute(time: &str) -> Result<u16, String> {
     let read = || {
         let (hours, minutes) = time.trim().split_once(':').filter(|(_, m)| m.len() == 2)?;
         let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);

@@ -6,19 +6,20 @@ use http::HeaderName;
 use toml::de::DeValue;
 
 use crate::Invalid;
+use crate::key::Key;
 use crate::section::Section;
-use crate::value::{Value, nearest, quoted};
+use crate::value::{Value, closest_match, quoted};
 
 /// One request a day.
 const MIN_RATE: f64 = 1.0 / 86_400.0;
 const MAX_RATE: usize = 1_000_000_000;
-/// The longest that a burst may take to come back.
+/// The longest that a burst may take to refill.
 const MAX_REFILL_DAYS: f64 = 31.0;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Quota {
     pub amount: Amount,
-    /// Left out: one count for everything under the table that holds the limit.
+    /// `None`: one count for everything under the table that holds the limit.
     pub by: Option<By>,
 }
 
@@ -49,29 +50,39 @@ pub enum By {
     Header(HeaderName),
 }
 
-/// The dotted names of the three keys, in one kind of table.
-pub(crate) struct Keys([&'static str; 3]);
+/// The dotted names of the rate, stream and bandwidth limits at one level.
+pub(crate) struct TableNames([&'static str; 3]);
 
-pub(crate) const OF_NODE: Keys = Keys(["rate_limit", "stream_limit", "bandwidth_limit"]);
-pub(crate) const OF_SITE: Keys = Keys([
+pub(crate) const NODE_TABLES: TableNames =
+    TableNames(["rate_limit", "stream_limit", "bandwidth_limit"]);
+pub(crate) const SITE_TABLES: TableNames = TableNames([
     "site.rate_limit",
     "site.stream_limit",
     "site.bandwidth_limit",
 ]);
-pub(crate) const OF_ROUTE: Keys = Keys([
+pub(crate) const ROUTE_TABLES: TableNames = TableNames([
     "site.route.rate_limit",
     "site.route.stream_limit",
     "site.route.bandwidth_limit",
 ]);
 
 impl Quota {
-    pub(crate) fn read_all(section: &mut Section<'_>, Keys(names): Keys) -> Vec<Self> {
+    pub(crate) fn read_all(section: &mut Section<'_>, TableNames(names): TableNames) -> Vec<Self> {
         let readers = [Amount::requests, Amount::streams, Amount::bytes];
+        let descriptions = [
+            "Limits requests; each level takes one table or a list.",
+            "Limits requests in progress.",
+            "Limits body bytes in each direction.",
+        ];
         let mut quotas = Vec::new();
-        for (name, read) in names.into_iter().zip(readers) {
-            quotas.extend(section.one_or_more(name, |section| {
-                let by = section.get("by");
-                read(section).map(|amount| Self { amount, by })
+        for ((name, read), description) in names.into_iter().zip(readers).zip(descriptions) {
+            let key = section.key(name, description).see("limits.md");
+            quotas.extend(key.table_or_tables(|section| {
+                let amount = read(section);
+                let by = section
+                    .key("by", "What is counted separately, such as `\"client\"`.")
+                    .get();
+                amount.map(|amount| Self { amount, by })
             }));
         }
         quotas
@@ -81,7 +92,7 @@ impl Quota {
 impl Amount {
     /// The key that sets it.
     pub fn setting(&self) -> &'static str {
-        let Keys([requests, streams, bytes]) = OF_NODE;
+        let TableNames([requests, streams, bytes]) = NODE_TABLES;
         match self {
             Self::Requests(_) => requests,
             Self::Streams(_) => streams,
@@ -91,8 +102,11 @@ impl Amount {
 
     fn requests(section: &mut Section<'_>) -> Option<Self> {
         section.require("per_second", "per_second = 100");
-        let burst = section.count("burst", 1..=MAX_RATE);
-        let per_second: f64 = section.get("per_second")?;
+        let per_second = section
+            .key("per_second", "The sustained rate.")
+            .get::<f64>();
+        let burst = Rate::burst_key(section).count(1..=MAX_RATE);
+        let per_second = per_second?;
         if !(MIN_RATE..=MAX_RATE as f64).contains(&per_second) {
             let problem = format!("{per_second} is out of range");
             let suggestion = format!("use 0.000012, which is one a day, to {MAX_RATE}");
@@ -104,19 +118,29 @@ impl Amount {
 
     fn streams(section: &mut Section<'_>) -> Option<Self> {
         section.require("max", "max = 100");
-        section.count("max", 1..=MAX_RATE).map(Self::Streams)
+        section
+            .key("max", "The most at once.")
+            .count(1..=MAX_RATE)
+            .map(Self::Streams)
     }
 
     fn bytes(section: &mut Section<'_>) -> Option<Self> {
         section.require("per_second", "per_second = \"1MiB\"");
-        let burst = section.size("burst", 1000..=1 << 43);
-        let per_second = section.size("per_second", 1000..=100 << 30)?;
-        Rate::checked(section, per_second as f64, burst).map(Self::Bytes)
+        let per_second = section
+            .key("per_second", "The sustained rate, as a size.")
+            .size(1000..=100 << 30);
+        let burst = Rate::burst_key(section).size(1000..=1 << 43);
+        Rate::checked(section, per_second? as f64, burst).map(Self::Bytes)
     }
 }
 
 impl Rate {
-    /// The burst is a second's worth unless it is given.
+    fn burst_key<'s, 'a>(section: &'s mut Section<'a>) -> Key<'s, 'a> {
+        section
+            .key("burst", "The most at once.")
+            .by_default("A second's worth")
+    }
+
     fn checked(section: &mut Section<'_>, per_second: f64, burst: Option<usize>) -> Option<Self> {
         let burst = burst.unwrap_or(per_second.ceil() as usize);
         if burst as f64 / per_second > MAX_REFILL_DAYS * 86_400.0 {
@@ -157,7 +181,7 @@ impl Value for By {
         };
         read.ok_or_else(|| {
             let words = Self::WORDS.map(|by| by.to_string());
-            let suggestion = match nearest(written, words.iter().map(String::as_str)) {
+            let suggestion = match closest_match(written, words.iter().map(String::as_str)) {
                 Some(word) => format!("did you mean {word:?}?"),
                 None => format!("use {}", Self::EXAMPLE),
             };

@@ -3,48 +3,33 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use toml::de::DeValue;
-
 use crate::section::Section;
-use crate::value::{Value, choice};
-use crate::{Invalid, Peak, Schedule};
+use crate::value::Choice;
+use crate::{Peak, Schedule};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Recognition {
-    /// Left out: downloaded into the user's cache folder.
     pub models: Option<PathBuf>,
-    /// A base URL that holds every model file, in place of the makers' addresses.
     pub mirror: Option<String>,
     pub threads: usize,
-    /// The arithmetic of the default detector and embedder.
     pub precision: Precision,
     pub device: Device,
-    /// The operator's own ONNX detector, shaped like YuNet.
     pub detector: Option<PathBuf>,
     pub embedder: Option<Embedder>,
-    /// Takes the second look at a doubtful face, against templates of its own.
     pub second_embedder: Option<Embedder>,
-    /// A frame that scores less is a `retry`. Zero refuses none.
     pub min_quality: f32,
-    /// How long a frame's embedding is kept, in case the frame comes again. Zero keeps none.
     pub repeat_cache: Duration,
-    /// How many recent people are tried before the whole gallery.
     pub hot_set: usize,
-    /// URLs that gates are told of.
     pub other_nodes: Vec<String>,
     pub gate_quiet_after: Duration,
-    /// An IANA name. Left out: the system's.
     pub time_zone: Option<String>,
-    /// Left out: never on.
     pub peak: Option<Peak>,
     pub schedule: Schedule,
-    /// The bytes of captures that may wait on disk for a later match.
     pub capture_storage: usize,
     pub gate_image: ImageLimit,
     pub enrolment_image: ImageLimit,
     pub event_retention: Duration,
     pub audit_retention: Duration,
-    /// How long after their `valid_until` a person is erased.
     pub expired_people_retention: Duration,
 }
 
@@ -68,8 +53,10 @@ pub struct ImageLimit {
 
 /// The default embedder's.
 pub const USUAL_STRANGER_SCORE: f32 = 0.455;
-/// A second embedder that nobody has measured must not add false accepts. A small one reached 0.54.
-const CAUTIOUS_STRANGER_SCORE: f32 = 0.55;
+/// High, so that an unmeasured model adds no false accepts. Small models can need 0.54.
+const SECOND_EMBEDDER_STRANGER_SCORE: f32 = 0.55;
+const OWN_MODELS_PAGE: &str = "engine.md#your-own-models";
+const RETENTION_PAGE: &str = "privacy.md#what-is-stored";
 const MEGAPIXEL: usize = 1_000_000;
 const MAX_REPEAT_CACHE: Duration = Duration::from_secs(180);
 
@@ -82,13 +69,23 @@ impl ImageLimit {
         }
     }
 
-    fn read(self, section: &mut Section<'_>, size: &'static str, pixels: &'static str) -> Self {
-        let megapixels = section.count(pixels, 1..=250);
+    fn read(
+        self,
+        section: &mut Section<'_>,
+        [size, megapixels]: [&'static str; 2],
+        image: &str,
+        page: &'static str,
+    ) -> Self {
+        let bytes = section
+            .key(size, format!("The largest {image}."))
+            .see(page)
+            .size_or(1 << 10..=256 << 20, self.bytes);
+        let megapixels = section
+            .key(megapixels, "The same, in megapixels.")
+            .count_or(1..=250, self.pixels / MEGAPIXEL);
         Self {
-            bytes: section
-                .size(size, 1 << 10..=256 << 20)
-                .unwrap_or(self.bytes),
-            pixels: megapixels.map_or(self.pixels, |count| count * MEGAPIXEL),
+            bytes,
+            pixels: megapixels * MEGAPIXEL,
         }
     }
 }
@@ -101,7 +98,6 @@ pub struct Embedder {
     pub channels: Channels,
     pub mean: f32,
     pub std: f32,
-    /// The cosine that one pair of strangers in 10,000 reaches. Thresholds move with it.
     pub stranger_score: f32,
 }
 
@@ -158,59 +154,105 @@ impl Default for Recognition {
 impl Recognition {
     pub(crate) fn read(section: &mut Section<'_>) -> Self {
         let default = Self::default();
+        let quiet_times = Duration::from_secs(3)..=Duration::from_secs(86_400);
         Self {
-            models: section.path("models"),
-            mirror: section.get("mirror"),
-            threads: section.count("threads", 1..=256).unwrap_or(default.threads),
-            precision: section.get("precision").unwrap_or(default.precision),
-            device: section.get("device").unwrap_or(default.device),
-            detector: section.file("detector"),
+            models: section
+                .key("models", "The folder of model files.")
+                .by_default("`$MENSHEN_MODELS`, else the user's cache")
+                .see("commands.md#models")
+                .path(),
+            mirror: section
+                .key("mirror", "A base URL that holds them.")
+                .by_default("`$MENSHEN_MIRROR`, else their makers")
+                .get(),
+            threads: section
+                .key("threads", "Threads that run the engine.")
+                .count_or(1..=256, default.threads),
+            precision: section
+                .key("precision", "The default models' arithmetic; or `\"f32\"`.")
+                .see("engine.md#precision")
+                .get_or(default.precision),
+            device: section
+                .key("device", "Or `\"gpu\"`, in a `wgpu` build.")
+                .see("engine.md#on-a-gpu")
+                .get_or(default.device),
+            detector: section
+                .key("detector", "Your own ONNX detector.")
+                .by_default("YuNet")
+                .see(OWN_MODELS_PAGE)
+                .file(),
             embedder: section
-                .table("recognition.embedder", |table| {
-                    Embedder::read(table, USUAL_STRANGER_SCORE)
-                })
+                .key("recognition.embedder", "Your own ONNX embedder.")
+                .see(OWN_MODELS_PAGE)
+                .table(|table| Embedder::read(table, USUAL_STRANGER_SCORE))
                 .flatten(),
             second_embedder: section
-                .table("recognition.second_embedder", |table| {
-                    Embedder::read(table, CAUTIOUS_STRANGER_SCORE)
-                })
+                .key(
+                    "recognition.second_embedder",
+                    "Replaces Intel's model for doubtful faces.",
+                )
+                .see("recognition.md#the-cascade")
+                .table(|table| Embedder::read(table, SECOND_EMBEDDER_STRANGER_SCORE))
                 .flatten(),
-            min_quality: (section.fraction("min_quality", 0.0..=0.9))
-                .map_or(default.min_quality, |score| score as f32),
-            repeat_cache: (section.time("repeat_cache", Duration::ZERO..=MAX_REPEAT_CACHE))
-                .unwrap_or(default.repeat_cache),
+            min_quality: section
+                .key("min_quality", "A frame that scores less gets `retry`.")
+                .see("recognition.md#quality")
+                .score_or(0.0..=0.9, default.min_quality),
+            repeat_cache: section
+                .key("repeat_cache", "How long a repeated frame skips inference.")
+                .duration_or(Duration::ZERO..=MAX_REPEAT_CACHE, default.repeat_cache),
             hot_set: section
-                .count("hot_set", 0..=65_536)
-                .unwrap_or(default.hot_set),
-            time_zone: section.get("time_zone"),
+                .key("hot_set", "Recent people searched first, per campus.")
+                .count_or(0..=65_536, default.hot_set),
+            time_zone: section
+                .key("time_zone", "An IANA name.")
+                .by_default("The system's")
+                .see("rules.md#time-zones")
+                .get(),
             other_nodes: other_nodes(section),
             gate_quiet_after: section
-                .time(
-                    "gate_quiet_after",
-                    Duration::from_secs(3)..=Duration::from_secs(86_400),
+                .key("gate_quiet_after", "A gate silent this long is reported.")
+                .see("gate.md#health")
+                .duration_or(quiet_times, default.gate_quiet_after),
+            peak: section
+                .key(
+                    "recognition.peak",
+                    "When the node uses the faster peak profile.",
                 )
-                .unwrap_or(default.gate_quiet_after),
-            peak: section.table("recognition.peak", Peak::read),
+                .see("recognition.md#the-peak-profile")
+                .table(Peak::read),
             schedule: Schedule::read(section),
-            capture_storage: (section.size("capture_storage", 1 << 20..=usize::MAX >> 1))
-                .unwrap_or(default.capture_storage),
+            capture_storage: section
+                .key("capture_storage", "Disk for captures awaiting a match.")
+                .see("scheduling.md#attendance-always-completes")
+                .size_or(1 << 20..=usize::MAX >> 1, default.capture_storage),
             gate_image: default.gate_image.read(
                 section,
-                "gate_image_size",
-                "gate_image_megapixels",
+                ["gate_image_size", "gate_image_megapixels"],
+                "frame from a gate",
+                "gate-api.md#limits",
             ),
             enrolment_image: default.enrolment_image.read(
                 section,
-                "enrolment_image_size",
-                "enrolment_image_megapixels",
+                ["enrolment_image_size", "enrolment_image_megapixels"],
+                "enrolment photo",
+                "admin-api.md#people",
             ),
             event_retention: section
-                .retention("event_retention")
-                .unwrap_or(default.event_retention),
-            audit_retention: (section.retention("audit_retention"))
-                .unwrap_or(default.audit_retention),
-            expired_people_retention: (section.retention("expired_people_retention"))
-                .unwrap_or(default.expired_people_retention),
+                .key("event_retention", "How long events are kept.")
+                .see(RETENTION_PAGE)
+                .retention_or(default.event_retention),
+            audit_retention: section
+                .key("audit_retention", "How long audit records are kept.")
+                .see(RETENTION_PAGE)
+                .retention_or(default.audit_retention),
+            expired_people_retention: section
+                .key(
+                    "expired_people_retention",
+                    "How long people are kept after `valid_until`.",
+                )
+                .see(RETENTION_PAGE)
+                .retention_or(default.expired_people_retention),
         }
     }
 }
@@ -218,17 +260,26 @@ impl Recognition {
 impl Embedder {
     fn read(section: &mut Section<'_>, default_stranger_score: f32) -> Option<Self> {
         section.require("file", "file = \"embedder.onnx\"");
-        let alignment = section.get("alignment").unwrap_or(Alignment::ArcFace);
-        let channels = section.get("channels").unwrap_or(Channels::Rgb);
-        let mean = section.get::<f64>("mean").unwrap_or(127.5) as f32;
-        let std = section.get::<f64>("std").unwrap_or(128.0) as f32;
+        let file = section.key("file", "The model.").file();
+        let alignment = section
+            .key("alignment", "The landmark template; or `\"intel\"`.")
+            .get_or(Alignment::ArcFace);
+        let channels = section
+            .key("channels", "The colour order; or `\"bgr\"`.")
+            .get_or(Channels::Rgb);
+        let mean = section
+            .key("mean", "Subtracted from each byte.")
+            .get_or(127.5_f32);
+        let std = section.key("std", "Divides the result.").get_or(128.0_f32);
         if std <= 0.0 {
             section.reject("std", "pixels are divided by it", "use a number above 0");
         }
-        let stranger_score = section.fraction("stranger_score", 0.1..=0.9);
+        let stranger_score = section
+            .key("stranger_score", "The cosine at one false match in 10,000.")
+            .score_or(0.1..=0.9, default_stranger_score);
         Some(Self {
-            file: section.file("file")?,
-            stranger_score: stranger_score.map_or(default_stranger_score, |score| score as f32),
+            file: file?,
+            stranger_score,
             alignment,
             channels,
             mean,
@@ -237,40 +288,31 @@ impl Embedder {
     }
 }
 
-impl Value for Precision {
+impl Choice for Precision {
     const EXAMPLE: &str = "\"f32\"";
-
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
-        choice(value, &[("int8", Self::Int8), ("f32", Self::F32)])
-    }
+    const WORDS: &[(&str, Self)] = &[("int8", Self::Int8), ("f32", Self::F32)];
 }
 
-impl Value for Device {
+impl Choice for Device {
     const EXAMPLE: &str = "\"gpu\"";
-
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
-        choice(value, &[("cpu", Self::Cpu), ("gpu", Self::Gpu)])
-    }
+    const WORDS: &[(&str, Self)] = &[("cpu", Self::Cpu), ("gpu", Self::Gpu)];
 }
 
-impl Value for Alignment {
+impl Choice for Alignment {
     const EXAMPLE: &str = "\"arcface\"";
-
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
-        choice(value, &[("arcface", Self::ArcFace), ("intel", Self::Intel)])
-    }
+    const WORDS: &[(&str, Self)] = &[("arcface", Self::ArcFace), ("intel", Self::Intel)];
 }
 
-impl Value for Channels {
+impl Choice for Channels {
     const EXAMPLE: &str = "\"rgb\"";
-
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
-        choice(value, &[("rgb", Self::Rgb), ("bgr", Self::Bgr)])
-    }
+    const WORDS: &[(&str, Self)] = &[("rgb", Self::Rgb), ("bgr", Self::Bgr)];
 }
 
 fn other_nodes(section: &mut Section<'_>) -> Vec<String> {
-    let urls: Vec<String> = section.list("other_nodes");
+    let urls: Vec<String> = section
+        .key("other_nodes", "Node URLs that gates learn.")
+        .see("gate.md#nodes-and-links")
+        .list();
     let is_url = |url: &String| url.starts_with("https://") && url.parse::<http::Uri>().is_ok();
     if urls.len() > 16 || !urls.iter().all(is_url) {
         section.reject(

@@ -16,15 +16,18 @@ pub struct Replacement {
 impl Replacement {
     pub(crate) fn read_all(route: &mut Section<'_>) -> Vec<Self> {
         let mut earlier = Vec::new();
-        let rules = route.tables("site.route.replace", |section| {
-            let rule = Self::read(section)?;
-            if earlier.contains(&rule.from) {
-                section.reject("from", "an earlier rule has this text", "keep one of them");
-            } else if earlier.len() < MAX_RULES {
-                earlier.push(rule.from.clone());
-            }
-            Some(rule)
-        });
+        let rules = route
+            .key("site.route.replace", "Rewrites text in response bodies.")
+            .see("compression.md")
+            .tables(|section| {
+                let rule = Self::read(section)?;
+                if earlier.contains(&rule.from) {
+                    section.reject("from", "an earlier rule has this text", "keep one of them");
+                } else if earlier.len() < MAX_RULES {
+                    earlier.push(rule.from.clone());
+                }
+                Some(rule)
+            });
         if rules.len() > MAX_RULES {
             route.reject(
                 "replace",
@@ -38,7 +41,10 @@ impl Replacement {
     fn read(section: &mut Section<'_>) -> Option<Self> {
         section.require("from", "from = \"the text to find\"");
         section.require("to", "to = \"its replacement\", or to = \"\" to remove it");
-        let (from, to) = (section.get::<String>("from"), section.get::<String>("to"));
+        let from = section
+            .key("from", "The literal text to find.")
+            .get::<String>();
+        let to = section.key("to", "Its replacement.").get::<String>();
         let (from, to) = (from?, to?);
         if !(1..=MAX_FROM).contains(&from.len()) {
             section.reject(

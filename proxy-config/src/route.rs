@@ -3,7 +3,7 @@
 use toml::de::DeValue;
 
 use crate::section::Section;
-use crate::value::{Value, choice, quoted};
+use crate::value::{Choice, Value, quoted};
 use crate::{
     AddressRules, Auth, Conditions, Cors, HeaderEdits, Invalid, Quota, Redirect, Reply, Uplink,
     Upstream, foreign_syntax, quota,
@@ -18,7 +18,6 @@ pub struct Route {
     pub quotas: Vec<Quota>,
     pub addresses: AddressRules,
     pub auth: Option<Auth>,
-    /// It is meant to have no guard, though it may have had one.
     pub public: bool,
     pub max_body: Option<usize>,
     pub cors: Option<Cors>,
@@ -56,7 +55,7 @@ impl Route {
         format!("{}{}", self.path, self.conditions)
     }
 
-    /// Whether it admits only those whom it knows.
+    /// Whether it needs authentication or an allowed address.
     pub fn is_guarded(&self) -> bool {
         self.auth.is_some() || self.addresses.has_allow()
     }
@@ -96,8 +95,20 @@ impl Route {
 
     pub(crate) fn read(section: &mut Section<'_>, uplinks: &[Uplink]) -> Option<Self> {
         section.require("path", "path = \"/\"");
-        let path = section.get::<Prefix>("path");
+        let path = section
+            .key("path", "A prefix; the longest match wins.")
+            .see("routes.md#matching")
+            .get::<Prefix>();
         let (conditions, auth) = (Conditions::read(section), Auth::read(section));
+        let addresses = AddressRules::read(section);
+        let public = section
+            .key("public", "Lets a reload remove the route's guard.")
+            .see("routes.md#guards")
+            .get_or(false);
+        let max_body = section
+            .key("max_body", "A larger request body gets 413.")
+            .see("routes.md")
+            .size(0..=1 << 50);
         let mut service = Service::read(section, uplinks);
         match &mut service {
             Some(Service::Gates) if auth.is_some() => {
@@ -111,8 +122,7 @@ impl Route {
             }),
             _ => {}
         }
-        let (addresses, public) = (AddressRules::read(section), section.get("public"));
-        if public == Some(true) && (auth.is_some() || addresses.has_allow()) {
+        if public && (auth.is_some() || addresses.has_allow()) {
             let suggestion = "remove this line, or its api_keys, forward_auth and allow";
             section.reject("public", "this route has a guard", suggestion);
         }
@@ -120,10 +130,13 @@ impl Route {
             conditions,
             auth,
             addresses,
-            public: public.unwrap_or(false),
-            quotas: Quota::read_all(section, quota::OF_ROUTE),
-            max_body: section.size("max_body", 0..=1 << 50),
-            cors: section.table("site.route.cors", Cors::read),
+            public,
+            quotas: Quota::read_all(section, quota::ROUTE_TABLES),
+            max_body,
+            cors: section
+                .key("site.route.cors", "The node answers CORS preflights.")
+                .see("routes.md")
+                .table(Cors::read),
             response_headers: HeaderEdits::read(section, "site.route.response_headers"),
             path: path?.0,
             service: service?,
@@ -139,14 +152,21 @@ impl Service {
             let problem = format!("a route has either a {first} or {second}");
             section.reject(second, problem, "split it into two routes");
         }
-        // Each is asked for, so that a misspelling of it gets a suggestion.
-        let own = [
-            section.get("service").map(|BuiltIn::Gates| Self::Gates),
+        // Each is declared, so that a misspelling of it gets a suggestion.
+        let local = [
+            section
+                .key(
+                    "service",
+                    "`\"gates\"` serves the gate API, which has its own tokens.",
+                )
+                .see("gate-api.md")
+                .get()
+                .map(|BuiltInService::Gates| Self::Gates),
             Redirect::read(section).map(Self::Redirect),
             Reply::read(section).map(Self::Reply),
         ];
         if given.first().is_some_and(|key| *key != "origins") {
-            return own.into_iter().flatten().next();
+            return local.into_iter().flatten().next();
         }
         section.require(
             "origins",
@@ -156,17 +176,14 @@ impl Service {
     }
 }
 
-#[derive(Clone, Copy)]
-enum BuiltIn {
+#[derive(Clone, PartialEq)]
+enum BuiltInService {
     Gates,
 }
 
-impl Value for BuiltIn {
+impl Choice for BuiltInService {
     const EXAMPLE: &str = "\"gates\"";
-
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
-        choice(value, &[("gates", Self::Gates)])
-    }
+    const WORDS: &[(&str, Self)] = &[("gates", Self::Gates)];
 }
 
 pub(crate) struct Prefix(pub String);
@@ -176,7 +193,7 @@ impl Value for Prefix {
 
     fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
         let path = quoted::<Self>("a path", value)?;
-        foreign_syntax::check_path(path)?;
+        foreign_syntax::reject_patterns(path)?;
         let suggestion = if !path.starts_with('/') {
             "start it with a slash"
         } else if path.contains('*') {

@@ -2,23 +2,19 @@
 
 use std::time::Duration;
 
-use toml::de::DeValue;
-
-use crate::Invalid;
 use crate::section::Section;
-use crate::value::{Value, choice};
+use crate::value::Choice;
 
+const PAGE: &str = "scheduling.md";
 const MAX_DEADLINE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Schedule {
     pub order: Order,
-    /// Attempts that may wait for the engine.
     pub queue: usize,
     pub access_deadline: Duration,
     pub visitor_deadline: Duration,
     pub batch_size: usize,
-    /// How long an attempt may wait for others to fill its batch.
     pub batch_wait: Duration,
 }
 
@@ -37,7 +33,7 @@ impl Default for Schedule {
             access_deadline: Duration::from_millis(800),
             visitor_deadline: Duration::from_millis(1500),
             batch_size: 8,
-            // A processor gains nothing from a fuller batch that would pay for the wait.
+            // On a CPU, a fuller batch saves less time than the wait costs.
             batch_wait: Duration::ZERO,
         }
     }
@@ -48,26 +44,38 @@ impl Schedule {
         let default = Self::default();
         let deadlines = Duration::from_millis(1)..=MAX_DEADLINE;
         Self {
-            order: section.get("order").unwrap_or(default.order),
-            queue: section.count("queue", 1..=100_000).unwrap_or(default.queue),
-            access_deadline: (section.time("access_deadline", deadlines.clone()))
-                .unwrap_or(default.access_deadline),
-            visitor_deadline: (section.time("visitor_deadline", deadlines))
-                .unwrap_or(default.visitor_deadline),
-            batch_size: (section.count("batch_size", 1..=64)).unwrap_or(default.batch_size),
-            batch_wait: (section.time("batch_wait", Duration::ZERO..=MAX_DEADLINE))
-                .unwrap_or(default.batch_wait),
+            order: section
+                .key(
+                    "order",
+                    "The queue's order; `\"arrival\"` has no deadlines.",
+                )
+                .see(PAGE)
+                .get_or(default.order),
+            queue: section
+                .key("queue", "Attempts that may wait.")
+                .see(PAGE)
+                .count_or(1..=100_000, default.queue),
+            access_deadline: section
+                .key("access_deadline", "The time to decide an access attempt.")
+                .see(PAGE)
+                .duration_or(deadlines.clone(), default.access_deadline),
+            visitor_deadline: section
+                .key("visitor_deadline", "The same for a visitor.")
+                .see(PAGE)
+                .duration_or(deadlines, default.visitor_deadline),
+            batch_size: section
+                .key("batch_size", "The most attempts in a batch.")
+                .see(PAGE)
+                .count_or(1..=64, default.batch_size),
+            batch_wait: section
+                .key("batch_wait", "The wait to fill one.")
+                .see(PAGE)
+                .duration_or(Duration::ZERO..=MAX_DEADLINE, default.batch_wait),
         }
     }
 }
 
-impl Value for Order {
+impl Choice for Order {
     const EXAMPLE: &str = "\"priority\"";
-
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
-        choice(
-            value,
-            &[("priority", Self::Priority), ("arrival", Self::Arrival)],
-        )
-    }
+    const WORDS: &[(&str, Self)] = &[("priority", Self::Priority), ("arrival", Self::Arrival)];
 }

@@ -6,12 +6,17 @@ use toml::de::DeValue;
 
 use crate::{Invalid, read_text};
 
-const FORMS: &str = "write \"text\", { file = \"name\" } or { env = \"NAME\" }; \
+const SYNTAX_HINT: &str = "write \"text\", { file = \"name\" } or { env = \"NAME\" }; \
     the last two may add prefix = \"Bearer \"";
 
-/// No error repeats the text.
+/// No error includes the secret.
 pub(crate) fn read(value: &DeValue<'_>, folder: &Path) -> Result<String, Invalid> {
-    let malformed = || Invalid::new("this is neither text nor a place to read it from", FORMS);
+    let malformed = || {
+        Invalid::new(
+            "this is neither text nor a place to read it from",
+            SYNTAX_HINT,
+        )
+    };
     if let Some(text) = value.as_str() {
         return Ok(text.to_owned());
     }

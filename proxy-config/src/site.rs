@@ -15,7 +15,6 @@ use crate::{Acme, AddressRules, Invalid, Quota, Route, Uplink, quota};
 pub struct Site {
     pub hosts: Vec<HostPattern>,
     pub tls: CertificateSource,
-    /// Plain HTTP is redirected.
     pub https_only: bool,
     pub addresses: AddressRules,
     pub routes: Vec<Route>,
@@ -39,7 +38,8 @@ impl CertificateFiles {
     pub(crate) fn read(section: &mut Section<'_>) -> Option<Self> {
         section.require("cert", "cert = \"cert.pem\"");
         section.require("key", "key = \"key.pem\"");
-        let (cert, key) = (section.file("cert"), section.file("key"));
+        let cert = section.key("cert", "The PEM chain.").file();
+        let key = section.key("key", "Its private key.").file();
         Some(Self {
             cert: cert?,
             key: key?,
@@ -68,19 +68,18 @@ pub enum HostPattern {
 }
 
 /// What a site may refer to.
-pub(crate) struct Surroundings<'a> {
+pub(crate) struct SiteContext<'a> {
     pub uplinks: &'a [Uplink],
     pub acme: Option<&'a Acme>,
-    /// Its centre gets its certificates.
+    /// An edge needs no `[acme]`, since its centre orders its certificates.
     pub is_edge: bool,
 }
 
 impl Site {
-    pub(crate) fn read_all(top: &mut Section<'_>, around: &Surroundings<'_>) -> Vec<Self> {
+    pub(crate) fn read_all(top: &mut Section<'_>, context: &SiteContext<'_>) -> Vec<Self> {
         let mut hosts = HashSet::new();
-        top.tables("site", |section| {
-            Some(Self::read(section, &mut hosts, around))
-        })
+        top.key("site", "A node outside a fleet needs at least one.")
+            .tables(|section| Some(Self::read(section, &mut hosts, context)))
     }
 
     pub fn for_any_host(routes: Vec<Route>) -> Self {
@@ -106,14 +105,19 @@ impl Site {
     fn read(
         section: &mut Section<'_>,
         taken: &mut HashSet<HostPattern>,
-        around: &Surroundings<'_>,
+        context: &SiteContext<'_>,
     ) -> Self {
         section.require(
             "hosts",
             "hosts = [\"example.com\"], or [\"*\"] for any host",
         );
         section.require("route", "a [[site.route]] below it");
-        let hosts: Vec<HostPattern> = section.list("hosts");
+        let hosts: Vec<HostPattern> = section
+            .key(
+                "hosts",
+                "Exact names win, then `*.example.com` (one label), then `\"*\"`; others get 421.",
+            )
+            .list();
         for host in &hosts {
             if !taken.insert(host.clone()) {
                 section.reject(
@@ -125,21 +129,25 @@ impl Site {
         }
         let files =
             |tls: &mut Section<'_>| CertificateFiles::read(tls).map(CertificateSource::Files);
-        let tls = section.short_or_table("site.tls", |source| source, files);
-        let has_hook = around.is_edge || around.acme.is_some_and(|acme| acme.dns_hook.is_some());
-        let is_name = |host: &HostPattern| match host {
+        let tls = section
+            .key("site.tls", "`\"acme\"`, or a table.")
+            .by_default("The node's CA")
+            .see("certificates.md")
+            .value_or_table(|source| source, files);
+        let has_hook = context.is_edge || context.acme.is_some_and(|acme| acme.dns_hook.is_some());
+        let can_validate = |host: &HostPattern| match host {
             HostPattern::Exact(name) => name.parse::<IpAddr>().is_err(),
             HostPattern::Under(_) => has_hook,
             HostPattern::Any => false,
         };
         if tls == Some(CertificateSource::Acme) {
-            if around.acme.is_none() && !around.is_edge {
+            if context.acme.is_none() && !context.is_edge {
                 section.reject(
                     "tls",
                     "there is no [acme]",
                     "add one, with agree_to_terms = true",
                 );
-            } else if let Some(host) = hosts.iter().find(|host| !is_name(host)) {
+            } else if let Some(host) = hosts.iter().find(|host| !can_validate(host)) {
                 let problem = format!("the node cannot prove that it is \"{host}\"");
                 section.reject(
                     "tls",
@@ -149,8 +157,11 @@ impl Site {
             }
         }
         let mut names = HashSet::new();
-        let routes = section.tables("site.route", |section| {
-            let route = Route::read(section, around.uplinks)?;
+        let about = "Each has one of `service`, `redirect`, `reply` and `origins`. \
+            Only a route with `origins` takes the keys below that row, \
+            or `request_headers`, `breaker`, `origin_cert` and `replace`.";
+        let routes = section.key("site.route", about).tables(|section| {
+            let route = Route::read(section, context.uplinks)?;
             if !names.insert(route.name()) {
                 section.reject(
                     "path",
@@ -163,10 +174,13 @@ impl Site {
         Self {
             hosts,
             tls: tls.unwrap_or(CertificateSource::NodeAuthority),
-            https_only: section.get("https_only").unwrap_or(false),
+            https_only: section
+                .key("https_only", "Redirects plain HTTP.")
+                .see("routes.md#answers-without-an-origin")
+                .get_or(false),
             addresses: AddressRules::read(section),
             routes,
-            quotas: Quota::read_all(section, quota::OF_SITE),
+            quotas: Quota::read_all(section, quota::SITE_TABLES),
         }
     }
 }

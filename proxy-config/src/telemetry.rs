@@ -8,7 +8,6 @@ use crate::section::Section;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Telemetry {
     pub access_log: Option<PathBuf>,
-    /// A request that takes this long has its trace kept.
     pub slow: Duration,
     pub usage_retention: Duration,
     pub otlp: Option<Otlp>,
@@ -18,7 +17,6 @@ pub struct Telemetry {
 pub struct Otlp {
     /// With its path.
     pub url: String,
-    /// The share of ordinary requests that are exported.
     pub sample: f64,
     pub token_file: Option<PathBuf>,
 }
@@ -27,7 +25,7 @@ impl Default for Telemetry {
     fn default() -> Self {
         Self {
             access_log: None,
-            // A door's deadline.
+            // The default `access_deadline`.
             slow: Duration::from_millis(800),
             // A year, and a month in which to bill it.
             usage_retention: Duration::from_secs(400 * 86_400),
@@ -40,12 +38,21 @@ impl Telemetry {
     pub(crate) fn read(section: &mut Section<'_>) -> Self {
         let default = Self::default();
         Self {
-            access_log: section.path("access_log"),
-            slow: section.get("slow").unwrap_or(default.slow),
+            access_log: section
+                .key("access_log", "A file, or `\"/dev/stdout\"`.")
+                .path(),
+            slow: section
+                .key("slow", "The node keeps traces of slower requests.")
+                .get_or(default.slow),
             usage_retention: section
-                .retention("usage_retention")
-                .unwrap_or(default.usage_retention),
-            otlp: section.table("telemetry.otlp", Otlp::read).flatten(),
+                .key("usage_retention", "How long usage is kept.")
+                .see("telemetry.md#usage")
+                .retention_or(default.usage_retention),
+            otlp: section
+                .key("telemetry.otlp", "Exports traces.")
+                .see("telemetry.md")
+                .table(Otlp::read)
+                .flatten(),
         }
     }
 }
@@ -54,12 +61,17 @@ impl Otlp {
     fn read(section: &mut Section<'_>) -> Option<Self> {
         const EXAMPLE: &str = "url = \"http://127.0.0.1:4318\"";
         section.require("url", EXAMPLE);
-        let sample = section.get("sample").unwrap_or(0.01);
+        let url = section
+            .key("url", "The collector's OTLP/HTTP address.")
+            .get::<String>();
+        let sample = section
+            .key("sample", "The share of ordinary requests exported.")
+            .get_or(0.01);
         if !(0.0..=1.0).contains(&sample) {
             section.reject("sample", format!("{sample} is out of range"), "use 0 to 1");
         }
-        let token_file = section.file("token_file");
-        let url = traces_url(&section.get::<String>("url")?);
+        let token_file = section.key("token_file", "Holds a bearer token.").file();
+        let url = traces_url(&url?);
         if url.is_none() {
             let suggestion = format!("name the collector's OTLP/HTTP port, as in {EXAMPLE}");
             section.reject("url", "this is not an http or https URL", suggestion);
@@ -72,7 +84,7 @@ impl Otlp {
     }
 }
 
-/// One without a path gets the standard one.
+/// Adds the standard path to a URL that has none.
 fn traces_url(text: &str) -> Option<String> {
     let url: http::Uri = text.parse().ok()?;
     matches!(url.scheme_str()?, "http" | "https").then(|| match url.path_and_query() {

@@ -1,4 +1,4 @@
-//! Bytes as text: UTF-8, or UTF-16 with its mark, unless another encoding is named.
+//! Reads text files, up to a size limit. `encoding_rs` does the decoding.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -16,7 +16,7 @@ pub struct NotText {
     encoding: &'static str,
 }
 
-/// A byte order mark wins over `encoding`.
+/// A byte order mark overrides `encoding`. Malformed bytes and NULs are errors.
 pub fn decode_text(bytes: &[u8], encoding: &'static Encoding) -> Result<String, NotText> {
     let (text, encoding, is_malformed) = encoding.decode(bytes);
     match text.find(|c| c == '\0' || is_malformed && c == char::REPLACEMENT_CHARACTER) {

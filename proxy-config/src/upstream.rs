@@ -1,4 +1,4 @@
-//! What a proxied route does on the way to its origins and back.
+//! The settings of a route that proxies to origins.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,50 +13,38 @@ use crate::{
     Member, Origin, OriginHost, OriginProtocol, Replacement, Uplink,
 };
 
-const STREAM_IDLE_FLOOR: Duration = Duration::from_secs(300);
+const TLS_PAGE: &str = "origins.md#names-and-tls";
+const TIMEOUTS_PAGE: &str = "proxy.md#timeouts";
+const POOL_PAGE: &str = "origins.md#connections";
+const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// A route's origins, and how patient it is with them.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Upstream {
     pub members: Vec<Member>,
     pub balance: Balance,
     pub health_check: Option<HealthCheck>,
     pub breaker: Breaker,
-    /// How long an origin that has come back takes to get its whole share.
     pub slow_start: Duration,
-    /// How often an idempotent request is sent again when an origin may have acted on it.
     pub retries: usize,
-    /// Such retries, as a share of requests.
     pub retry_budget: f64,
     /// Empty for the system's own routes.
     pub uplinks: Vec<Uplink>,
     pub host: OriginHost,
-    /// The name for TLS, where it is neither the URL's nor `host`.
     pub sni: Option<String>,
-    /// Shown to origins that ask.
     pub client_certificate: Option<CertificateFiles>,
-    /// What takes the place of the route's prefix.
     pub rewrite: Option<String>,
     pub request_headers: HeaderEdits,
-    /// Its origins understand `Early-Data`, so a request need not wait for the handshake.
     pub early_data: bool,
     pub protocol: OriginProtocol,
-    /// Trusted for these origins in place of the system's roots.
     pub ca: Option<PathBuf>,
     pub connect_timeout: Duration,
-    /// The wait for the response head.
     pub response_timeout: Duration,
-    /// Silence in an ordinary response body.
     pub read_timeout: Duration,
-    /// Silence in a stream or a WebSocket.
     pub stream_idle_timeout: Duration,
-    /// Media types that are streams besides the built-in ones, in lower case.
+    /// In lower case.
     pub stream_types: Vec<String>,
-    /// The silence after which an event stream gets a comment.
     pub sse_heartbeat: Option<Duration>,
-    /// Connections to each origin from each worker.
     pub pool_size: usize,
-    /// The wait for a slot in a full pool.
     pub pool_timeout: Duration,
     pub cache: Option<CacheRules>,
     pub compress: bool,
@@ -103,8 +91,8 @@ impl Upstream {
             connect_timeout: Duration::from_secs(5),
             // As long as the SDKs of language models wait for a whole answer.
             response_timeout: Duration::from_secs(600),
-            read_timeout: STREAM_IDLE_FLOOR,
-            stream_idle_timeout: STREAM_IDLE_FLOOR,
+            read_timeout: DEFAULT_IDLE_TIMEOUT,
+            stream_idle_timeout: DEFAULT_IDLE_TIMEOUT,
             stream_types: Vec::new(),
             sse_heartbeat: None,
             // An HTTP/1.1 stream holds a connection, and Linux has about 28,000 source ports.
@@ -118,7 +106,12 @@ impl Upstream {
 
     pub(crate) fn read(section: &mut Section<'_>, uplinks: &[Uplink]) -> Self {
         let default = Self::new(Member::read_all(section));
-        let protocol = section.get("origin_protocol").unwrap_or(default.protocol);
+        let protocol = section
+            .key(
+                "origin_protocol",
+                "HTTP/2 if TLS offers it or for gRPC; or `\"h1\"`, `\"h2\"`, `\"h3\"`.",
+            )
+            .get_or(default.protocol);
         if protocol == OriginProtocol::H3 && default.origins().any(|origin| !origin.tls) {
             section.reject(
                 "origin_protocol",
@@ -127,15 +120,15 @@ impl Upstream {
             );
         }
         let request_headers = HeaderEdits::read(section, "site.route.request_headers");
-        if let Some(name) = request_headers.secret() {
-            let gets_it = |it: &&Member| {
+        if let Some(name) = request_headers.first_credential() {
+            let receives_credential = |it: &&Member| {
                 let own = &it.request_headers;
                 !own.remove.contains(name) && own.set.iter().all(|(set, _)| set != name)
             };
-            let mut owners =
-                (default.members.iter().filter(gets_it)).filter_map(|it| it.origin.owner());
-            if let Some(first) = owners.next()
-                && let Some(second) = owners.find(|it| *it != first)
+            let mut domains = (default.members.iter().filter(receives_credential))
+                .filter_map(|it| it.origin.registrable_domain());
+            if let Some(first) = domains.next()
+                && let Some(second) = domains.find(|it| *it != first)
             {
                 section.reject(
                     "request_headers",
@@ -144,59 +137,132 @@ impl Upstream {
                 );
             }
         }
-        let read_timeout = section.get("read_timeout").unwrap_or(default.read_timeout);
+        let read_timeout = section
+            .key("read_timeout", "Silence in an ordinary response.")
+            .see(TIMEOUTS_PAGE)
+            .get_or(default.read_timeout);
         Self {
             protocol,
-            ca: section.file("origin_ca"),
-            connect_timeout: section
-                .get("connect_timeout")
-                .unwrap_or(default.connect_timeout),
-            response_timeout: section
-                .get("response_timeout")
-                .unwrap_or(default.response_timeout),
             read_timeout,
             stream_idle_timeout: section
-                .get("stream_idle_timeout")
-                .unwrap_or(read_timeout.max(STREAM_IDLE_FLOOR)),
+                .key(
+                    "stream_idle_timeout",
+                    "Silence in a stream; a longer `read_timeout` raises the default.",
+                )
+                .see(TIMEOUTS_PAGE)
+                .get_or(read_timeout.max(default.stream_idle_timeout)),
+            connect_timeout: section
+                .key(
+                    "connect_timeout",
+                    "For DNS, connection and handshake, per origin.",
+                )
+                .see(TIMEOUTS_PAGE)
+                .get_or(default.connect_timeout),
+            response_timeout: section
+                .key("response_timeout", "The wait for the response head.")
+                .see(TIMEOUTS_PAGE)
+                .get_or(default.response_timeout),
             stream_types: section
-                .list("stream_types")
+                .key("stream_types", "More media types that are streams.")
+                .see("proxy.md")
+                .list()
                 .into_iter()
                 .map(|MediaType(name)| name)
                 .collect(),
-            sse_heartbeat: section.get("sse_heartbeat"),
+            sse_heartbeat: section
+                .key("sse_heartbeat", "Sends an SSE comment after this silence.")
+                .see("proxy.md")
+                .get(),
             pool_size: section
-                .count("pool_size", 1..=1_000_000)
-                .unwrap_or(default.pool_size),
-            pool_timeout: section.get("pool_timeout").unwrap_or(default.pool_timeout),
-            cache: CacheRules::read(section),
-            compress: section.get("compress").unwrap_or(default.compress),
-            replace: Replacement::read_all(section),
-            balance: section.get("balance").unwrap_or(default.balance),
+                .key("pool_size", "Connections per origin and worker.")
+                .see(POOL_PAGE)
+                .count_or(1..=1_000_000, default.pool_size),
+            pool_timeout: section
+                .key("pool_timeout", "The wait on a full pool; then 503.")
+                .see(POOL_PAGE)
+                .get_or(default.pool_timeout),
+            balance: section
+                .key("balance", "How it chooses an origin.")
+                .see("origins.md")
+                .get_or(default.balance),
             health_check: HealthCheck::read(section),
-            breaker: (section.table("site.route.breaker", Breaker::read)).unwrap_or_default(),
-            slow_start: (section.time("slow_start", Duration::ZERO..=Duration::from_secs(3600)))
-                .unwrap_or(default.slow_start),
-            retries: section.count("retries", 0..=10).unwrap_or(default.retries),
-            retry_budget: (section.fraction("retry_budget", 0.0..=1.0))
-                .unwrap_or(default.retry_budget),
+            breaker: section
+                .key(
+                    "site.route.breaker",
+                    "Each worker stops using a failing origin.",
+                )
+                .see("origins.md#health")
+                .table(Breaker::read)
+                .unwrap_or_default(),
+            slow_start: section
+                .key("slow_start", "A recovered origin's ramp to full share.")
+                .see("origins.md#health")
+                .duration_or(
+                    Duration::ZERO..=Duration::from_secs(3600),
+                    default.slow_start,
+                ),
+            retries: section
+                .key("retries", "Retries per idempotent request.")
+                .see("origins.md")
+                .count_or(0..=10, default.retries),
+            retry_budget: section
+                .key("retry_budget", "Retries as a share of requests.")
+                .see("origins.md")
+                .fraction_or(0.0..=1.0, default.retry_budget),
             uplinks: Uplink::read_named(section, uplinks),
-            host: section.get("origin_host").unwrap_or(default.host),
-            sni: match section.get("origin_sni") {
-                Some(HostPattern::Exact(name)) => Some(name),
-                Some(_) => {
-                    section.reject("origin_sni", "it has a wildcard", "give one name");
-                    None
-                }
-                None => None,
-            },
-            client_certificate: (section.table("site.route.origin_cert", CertificateFiles::read))
+            host: section
+                .key(
+                    "origin_host",
+                    "The `Host` sent; or `\"origin\"`, or a name.",
+                )
+                .see(TLS_PAGE)
+                .get_or(default.host),
+            sni: read_sni(section),
+            ca: section
+                .key("origin_ca", "Certificates to trust.")
+                .by_default("The system's")
+                .see(TLS_PAGE)
+                .file(),
+            client_certificate: section
+                .key(
+                    "site.route.origin_cert",
+                    "A client certificate for origins.",
+                )
+                .see(TLS_PAGE)
+                .table(CertificateFiles::read)
                 .flatten(),
-            rewrite: section.get("rewrite").map(|Prefix(path)| path),
+            rewrite: section
+                .key("rewrite", "Replaces the path's prefix.")
+                .see("routes.md#changing-a-request-or-a-response")
+                .get()
+                .map(|Prefix(path)| path),
             request_headers,
-            early_data: section.get("early_data").unwrap_or(default.early_data),
+            early_data: section
+                .key("early_data", "The origins understand `Early-Data`.")
+                .see("quic.md#early-data")
+                .get_or(default.early_data),
+            compress: section
+                .key("compress", "Compresses responses.")
+                .see("compression.md")
+                .get_or(default.compress),
+            replace: Replacement::read_all(section),
+            cache: CacheRules::read(section),
             members: default.members,
         }
     }
+}
+
+fn read_sni(section: &mut Section<'_>) -> Option<String> {
+    let host = section
+        .key("origin_sni", "The TLS server name.")
+        .by_default("`origin_host`'s name, else the URL's")
+        .see(TLS_PAGE)
+        .get()?;
+    let HostPattern::Exact(name) = host else {
+        section.reject("origin_sni", "it has a wildcard", "give one name");
+        return None;
+    };
+    Some(name)
 }
 
 struct MediaType(String);

@@ -12,10 +12,62 @@ use crate::Invalid;
 const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 86_400);
 
 pub(crate) trait Value: Sized {
-    /// A right value, as it would be written in the file.
+    /// A valid value, as it would be written in the file.
     const EXAMPLE: &str;
 
     fn read(value: &DeValue<'_>) -> Result<Self, Invalid>;
+}
+
+/// A value that the reference can show as a default.
+pub(crate) trait ToToml: Value + PartialEq {
+    fn to_toml(&self) -> String;
+}
+
+/// A value that is one of a fixed set of words.
+pub(crate) trait Choice: Clone + PartialEq + 'static {
+    const EXAMPLE: &str;
+    const WORDS: &[(&str, Self)];
+}
+
+impl<T: Choice> Value for T {
+    const EXAMPLE: &str = <T as Choice>::EXAMPLE;
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        choice(value, T::WORDS)
+    }
+}
+
+impl<T: Choice> ToToml for T {
+    fn to_toml(&self) -> String {
+        word_for(self, T::WORDS)
+    }
+}
+
+macro_rules! impl_to_toml {
+    ($format:literal for $($kind:ty),*) => {$(
+        impl ToToml for $kind {
+            fn to_toml(&self) -> String {
+                format!($format, self)
+            }
+        }
+    )*};
+}
+
+impl_to_toml!("{}" for bool, i64, f32, f64);
+impl_to_toml!("{:?}" for String, http::HeaderValue);
+impl_to_toml!("\"{}\"" for SocketAddr);
+
+/// The word that [`choice`] reads as `value`, in quotes.
+pub(crate) fn word_for<T: PartialEq>(value: &T, words: &[(&str, T)]) -> String {
+    let found = words.iter().find(|(_, it)| it == value);
+    format!("{:?}", found.expect("a default has a word").0)
+}
+
+/// `amount` in the first of `units` that divides it, in quotes.
+fn with_unit(amount: u128, units: &[(u128, &str)]) -> String {
+    let found = units.iter().find(|(size, _)| amount.is_multiple_of(*size));
+    let (size, unit) = found.expect("the last unit is 1");
+    format!("\"{}{unit}\"", amount / size)
 }
 
 pub(crate) fn wrong_type<T: Value>(wanted: &str, found: &DeValue<'_>) -> Invalid {
@@ -45,8 +97,8 @@ pub(crate) fn quoted<'a, T: Value>(
     value.as_str().ok_or_else(|| wrong_type::<T>(wanted, value))
 }
 
-/// The word that `written` most likely was meant to be.
-pub(crate) fn nearest<'a>(
+/// The word of which `written` is most likely a misspelling.
+pub(crate) fn closest_match<'a>(
     written: &str,
     words: impl IntoIterator<Item = &'a str>,
 ) -> Option<&'a str> {
@@ -54,7 +106,7 @@ pub(crate) fn nearest<'a>(
     words
         .into_iter()
         .map(|word| (strsim::jaro_winkler(&written, word), word))
-        .filter(|(likeness, _)| *likeness > 0.82)
+        .filter(|(similarity, _)| *similarity > 0.82)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, word)| word)
 }
@@ -68,7 +120,7 @@ pub(crate) fn choice<T: Value + Clone>(
     if let Some((_, chosen)) = words.iter().find(|(word, _)| *word == written) {
         return Ok(chosen.clone());
     }
-    let suggestion = match nearest(written, words.iter().map(|(word, _)| *word)) {
+    let suggestion = match closest_match(written, words.iter().map(|(word, _)| *word)) {
         Some(word) => format!("did you mean {word:?}?"),
         None => {
             let all: Vec<_> = words.iter().map(|(word, _)| format!("{word:?}")).collect();
@@ -125,6 +177,14 @@ impl Value for f64 {
     }
 }
 
+impl Value for f32 {
+    const EXAMPLE: &str = f64::EXAMPLE;
+
+    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+        f64::read(value).map(|number| number as f32)
+    }
+}
+
 impl Value for Duration {
     const EXAMPLE: &str = "\"10s\", \"500ms\" or \"5m\"";
 
@@ -143,10 +203,26 @@ impl Value for Duration {
     }
 }
 
-/// A duration that may be none at all.
-pub(crate) struct Time(pub Duration);
+impl ToToml for Duration {
+    fn to_toml(&self) -> String {
+        const UNITS: [(u128, &str); 5] = [
+            (86_400_000, "d"),
+            (3_600_000, "h"),
+            (60_000, "m"),
+            (1000, "s"),
+            (1, "ms"),
+        ];
+        match self.as_millis() {
+            0 => "\"0s\"".to_owned(),
+            millis => with_unit(millis, &UNITS),
+        }
+    }
+}
 
-impl Value for Time {
+#[derive(PartialEq)]
+pub(crate) struct DurationOrZero(pub Duration);
+
+impl Value for DurationOrZero {
     const EXAMPLE: &str = Duration::EXAMPLE;
 
     fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
@@ -157,7 +233,14 @@ impl Value for Time {
     }
 }
 
+impl ToToml for DurationOrZero {
+    fn to_toml(&self) -> String {
+        self.0.to_toml()
+    }
+}
+
 /// A count of bytes, bare or with a unit.
+#[derive(PartialEq)]
 pub(crate) struct Size(pub u64);
 
 impl Value for Size {
@@ -196,6 +279,18 @@ impl Value for Size {
                     format!("write it like {}", Self::EXAMPLE),
                 )
             })
+    }
+}
+
+impl ToToml for Size {
+    fn to_toml(&self) -> String {
+        let units = [
+            (1 << 30, "GiB"),
+            (1 << 20, "MiB"),
+            (1 << 10, "KiB"),
+            (1, "B"),
+        ];
+        with_unit(self.0.into(), &units)
     }
 }
 
@@ -252,7 +347,7 @@ impl Value for IpNet {
     }
 }
 
-/// Whether it can stand in a header, a label and a command as it is.
+/// Whether it needs no escaping in a header, a metric label or a shell command.
 pub(crate) fn is_name(text: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
     (1..=64).contains(&text.len()) && text.bytes().all(is_plain)

@@ -1,7 +1,7 @@
 """Times each network on the engine, ONNX Runtime and OpenVINO: one thread, f32, in milliseconds.
 
 The three take turns on one core, run by run, so that a machine whose speed drifts treats them
-alike. Needs Linux, numpy, onnxruntime and openvino.  usage: python benches/against_peers.py
+alike. harness.py has the set-up.  usage: python benches/against_peers.py
 """
 
 import os
@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy
 import onnxruntime
 import openvino
+from harness import ROOT, cargo_bench
 
 ROUNDS = 100
-BENCH = ["cargo", "bench", "--quiet", "-p", "benches", "--bench", "networks"]
 
 
 def timed(infer: Callable[[], object]) -> Callable[[], float]:
@@ -48,11 +48,12 @@ def peers(file: str, width: int, height: int) -> list[Callable[[], float]]:
 
 
 def main() -> int:
-    os.chdir(Path(__file__).resolve().parent)
-    subprocess.run([*BENCH, "--no-run"], check=True)
+    bench = cargo_bench("networks")
+    os.chdir(ROOT)
+    subprocess.run([*bench, "--no-run"], check=True)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     engine = subprocess.Popen(
-        [*BENCH, "--", "paced"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
+        [*bench, "--", "paced"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
     )
     answers = engine.stdout
     assert answers is not None

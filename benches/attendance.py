@@ -1,20 +1,15 @@
-"""Exports and closes a month of 5,000 people on the release binary.
+"""Exports and closes a month of 5,000 people.
 
-docs/performance.md has the method. It needs the Python that ../shared/acceptance/peers/install.sh brings.
+docs/performance.md has the method, and harness.py the set-up.
 Exits 1 if an export takes over 5 s, or the node over 200 MiB.
 """
 
 import os
 import sqlite3
-import sys
 from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
-from pathlib import Path
 
-SHARED = Path(os.environ.get("MENSHEN_SHARED", Path(__file__).resolve().parents[2] / "shared"))
-sys.path.append(str(SHARED / "acceptance"))
-
-from node import Node
+from harness import Node, peak_rss_bytes
 
 STAFF, DAYS = 5000, 90
 SHIFTS: dict[str, dict[str, object]] = {
@@ -53,11 +48,6 @@ def prepare(node: Node, first: date) -> None:
     node.start()
 
 
-def peak_mib(node: Node) -> int:
-    status = Path(f"/proc/{node.process.pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) >> 10
-
-
 def export(node: Node, month: str, state: str) -> bool:
     """Each from a node that has just started, with its store out of the page cache."""
     fits = True
@@ -68,7 +58,7 @@ def export(node: Node, month: str, state: str) -> bool:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         node.start()
         reply = node.admin.get("/v1/attendance", params={"month": month, "format": kind}, timeout=300)
-        seconds, peak = reply.raise_for_status().elapsed.total_seconds(), peak_mib(node)
+        seconds, peak = reply.raise_for_status().elapsed.total_seconds(), peak_rss_bytes(node.process.pid) >> 20
         print(f"{state}, as {kind}: {seconds:.1f} s, {peak} MiB at most, {len(reply.content):,} bytes")
         fits &= seconds < 5 and peak < 200
     return fits

@@ -1,7 +1,7 @@
-"""A building's jobs on the release binary: an import, and a search among ten million events.
+"""A building's jobs: an import, and a search among ten million events.
 
-docs/performance.md has the method. It needs two cores, 4 GB of disk, and the Python that
-../shared/acceptance/peers/install.sh brings. Exits 1 if a target is missed.
+docs/performance.md has the method, and harness.py the set-up. It needs two cores and 4 GB of disk.
+Exits 1 if a target is missed.
 """
 
 import json
@@ -10,19 +10,13 @@ import random
 import sqlite3
 import ssl
 import subprocess
-import sys
 import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from statistics import median
 
 import httpx
-
-SHARED = Path(os.environ.get("MENSHEN_SHARED", Path(__file__).resolve().parents[2] / "shared"))
-sys.path.append(str(SHARED / "acceptance"))
-
-from node import BINARY, Node
+from harness import Node, test_data
 
 STAFF, GATES, EVENTS, DAYS = 5000, 100, 10_000_000, 390
 FILL = """
@@ -40,7 +34,7 @@ FILL = """
 
 def importing() -> bool:
     """The node and the command share one core. A gate on the other asks five times a second."""
-    faces = SHARED / "faces"
+    faces = test_data("faces")
     ids = [path.stem for folder in ("staff", "crowd") for path in sorted((faces / folder).iterdir())]
     frames = [path.read_bytes() for path in sorted((faces / "strangers").iterdir())]
     first, second, *_ = sorted(os.sched_getaffinity(0))
@@ -48,16 +42,16 @@ def importing() -> bool:
     with Node(gates=True) as node:
         headers, roster = node.add_gate(liveness="balanced"), node.config.with_name("staff.csv")
         roster.write_text("id,name,consent\n" + "".join(f"{each},Person {each},yes\n" for each in ids))
-        words = [BINARY, "people", "import", roster, "--photos", faces, "--json", "--data-dir", node.data]
+        words = node.command("people", "import", roster, "--photos", faces, "--json")
         with roster.with_name("report").open("w+") as report:
             began = time.monotonic()
-            command = subprocess.Popen([*words, "--admin", f"127.0.0.1:{node.admin_port}"], stdout=report)
+            command = subprocess.Popen(words, stdout=report)
             os.sched_setaffinity(0, [second])
             waits: list[float] = []
             shed = 0
             with httpx.Client(verify=ssl.create_default_context(cafile=node.data / "ca.pem"), trust_env=False) as gate:
                 while command.poll() is None:
-                    url, frame = f"https://localhost:{node.address[1]}/v1/recognize", frames[len(waits) % len(frames)]
+                    url, frame = f"https://localhost:{node.port}/v1/recognize", frames[len(waits) % len(frames)]
                     reply = gate.post(url, content=frame, headers=headers)
                     waits.append(reply.elapsed.total_seconds() * 1000)
                     shed += reply.status_code != 200

@@ -1,7 +1,8 @@
 """Counts the bytes that a node copies while it relays 64 MiB each way, by the code that copies them.
 
 The node runs under Valgrind's DHAT, which records every memcpy and memmove with its stack. Needs
-valgrind, and a curl with HTTP/3.  usage: python benches/copies.py target/release/menshen [PART_OF_A_CASES_NAME]
+valgrind, and a curl with HTTP/3.  harness.py has the set-up.
+usage: python benches/copies.py [PART_OF_A_CASES_NAME]
 """
 
 import base64
@@ -13,12 +14,15 @@ import subprocess
 import sys
 import tempfile
 import threading
+import tomllib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
+
+from harness import ROOT, binary, require
 
 MIB = 1 << 20
 BODY = bytes(range(256)) * (64 * MIB // 256)
@@ -32,6 +36,10 @@ CASES = {
 }
 # These copy only on a caller's behalf.
 HELPERS = {"core", "alloc", "std", "bytes", "hashbrown"}
+OUR_CRATES = {
+    tomllib.loads(manifest.read_text())["package"]["name"].replace("-", "_")
+    for manifest in [ROOT / "Cargo.toml", *ROOT.glob("crates/*/Cargo.toml")]
+}
 
 
 class Origin(BaseHTTPRequestHandler):
@@ -91,27 +99,27 @@ def echo_by_tunnel(port: int) -> bytes:
 
 
 def copier(stack: list[str]) -> str:
-    """The crate of the innermost caller. A name that mentions ours at all counts as ours."""
+    """The crate of the innermost caller. A name that mentions one of ours counts as ours."""
     for frame in stack[1:]:
         crates = re.findall(r"(?<![\w:])(\w+)::", frame) or ["C code"]
-        if "menshen" in crates:
+        if OUR_CRATES.intersection(crates):
             return "menshen"
         if others := [crate for crate in crates if crate not in HELPERS]:
             return str(others[0])
     return "menshen"
 
 
-def measure(binary: str, folder: Path, origin: int, case: tuple[str, str, str]) -> Any:
+def measure(folder: Path, origin: int, case: tuple[str, str, str]) -> Any:
     flag, quic, protocol = case
     route = f'origins = ["http://127.0.0.1:{origin}"]'
     # A second node stands in front of the origin, to speak HTTP/2 and HTTP/3 for it.
-    with node([binary], folder / "behind", "", route) as behind:
+    with node([binary()], folder / "behind", "", route) as behind:
         if flag:
             route = (
                 f'origins = ["https://127.0.0.1:{behind}"]\norigin_protocol = "{protocol}"\n'
                 'origin_ca = "../behind/data/ca.pem"'
             )
-        dhat = ["valgrind", "--tool=dhat", "--mode=copy", "--dhat-out-file=copies.json", binary]
+        dhat = ["valgrind", "--tool=dhat", "--mode=copy", "--dhat-out-file=copies.json", binary()]
         listener = f'quic = "{quic}"' if flag else "tls = false"
         with node(dhat, folder / "node", listener, route) as port:
             ca = folder / "node/data/ca.pem"
@@ -122,14 +130,14 @@ def measure(binary: str, folder: Path, origin: int, case: tuple[str, str, str]) 
 
 
 def main() -> None:
-    binary = str(Path(sys.argv[1]).resolve())
+    require("valgrind", "curl")
     origin = ThreadingHTTPServer(("127.0.0.1", 0), Origin)
     threading.Thread(target=origin.serve_forever, daemon=True).start()
     for name, case in CASES.items():
-        if not all(word in name for word in sys.argv[2:]):
+        if not all(word in name for word in sys.argv[1:]):
             continue
         with tempfile.TemporaryDirectory() as folder:
-            profile = measure(binary, Path(folder), origin.server_port, case)
+            profile = measure(Path(folder), origin.server_port, case)
         copied: Counter[str] = Counter()
         ours: Counter[str] = Counter()
         for point in profile["pps"]:

@@ -1,6 +1,6 @@
 """Kills a loaded node 200 times, and then looks for everything that it had acknowledged.
 
-It needs a release build, and the Python that ../shared/acceptance/peers/install.sh brings.
+docs/endurance.md has the method, and harness.py the set-up.  usage: python benches/crashes.py [KILLS]
 """
 
 import itertools
@@ -17,14 +17,10 @@ from threading import Event
 from typing import Any
 
 import httpx
-
-from fleet import SHARED
-
-# isort: split
-from node import BINARY, Node
+from harness import Node, test_data
 
 KILLS = int(sys.argv[1]) if len(sys.argv) > 1 else 200
-STAFF = sorted((SHARED / "faces/staff").iterdir())[:20]
+STAFF = sorted(test_data("faces/staff").iterdir())[:20]
 
 
 class Load:
@@ -32,7 +28,7 @@ class Load:
         self.over, self.numbers = Event(), itertools.count()
         self.admin = httpx.Client(base_url=node.admin.base_url, headers=node.admin.headers, trust_env=False)
         self.gate = httpx.Client(
-            base_url="https://127.0.0.1:24440", headers=node.add_gate(), verify=False, trust_env=False
+            base_url=f"https://127.0.0.1:{node.port}", headers=node.add_gate(), verify=False, trust_env=False
         )
         self.answers: dict[str, str] = {}
         self.people: dict[str, bool] = {}
@@ -95,7 +91,7 @@ def main() -> bool:
                 if kill % 4 == 0:
                     # Once more, while it recovers.
                     with subprocess.Popen(
-                        [BINARY, "serve", "--config", node.config], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+                        [*node.serve, node.config], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
                     ) as early:
                         time.sleep(random.uniform(0, 0.1))
                         early.kill()
@@ -109,7 +105,7 @@ def main() -> bool:
         events = pages(node, "/v1/events/search", "events", since="1d")
         final = Counter(event["trace_id"] for event in events if event["decision"] != "pending")
         people = {person["id"] for person in pages(node, "/v1/people", "people")}
-        is_audit_whole = node.run("audit", "verify").returncode == 0
+        is_audit_whole = node.succeeds("audit", "verify")
     lost = sum(final[trace] != 1 for trace in load.answers)
     undone = sum((person in people) != stays for person, stays in load.people.items())
     print(f"{KILLS} kills. Answers: {dict(Counter(load.answers.values()))}, of which {lost} have not one final event")

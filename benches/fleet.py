@@ -1,14 +1,12 @@
-"""A fleet on the release binary: how soon a change works, a new edge of 100,000 people, and 200 edges.
+"""A fleet: how soon a change works, a new edge of 100,000 people, and 200 edges.
 
-docs/performance.md has the method. It needs nats-server, openssl, 8 GB of memory, and the Python that
-../shared/acceptance/peers/install.sh brings. Exits 1 if a target is missed.
+docs/performance.md has the method, and harness.py the set-up. It needs nats-server, openssl and 8 GB of memory.
+Exits 1 if a target is missed.
 """
 
 import json
 import os
-import shlex
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,16 +16,8 @@ from statistics import median
 from typing import Any, Self
 
 import httpx
+from harness import ROOT, binary, cpu_seconds, populate, require, rss_kib, test_data
 
-ROOT = Path(__file__).resolve().parents[1]
-SHARED = Path(os.environ.get("MENSHEN_SHARED", ROOT.parent / "shared"))
-sys.path.append(str(SHARED / "acceptance"))
-
-from procstat import cpu_seconds, rss_kib
-
-from node import BINARY
-
-POPULATE = shlex.split(os.environ.get("POPULATE", "cargo bench -q -p benches --bench populate --"))
 NATS = "127.0.44.1"
 EDGES, SECONDS = 200, 30
 CONFIG = """workers = 1
@@ -60,12 +50,12 @@ class Node:
         folder.mkdir()
         (folder / "join.token").write_text(token)
         (folder / "m.toml").write_text(
-            CONFIG.format(models=SHARED / "models" if models else "none", role=role, user=user, nats=NATS)
+            CONFIG.format(models=test_data("models") if models else "none", role=role, user=user, nats=NATS)
         )
         if people:
             (folder / "data").mkdir()
-            subprocess.run([*POPULATE, str(folder / "m.toml"), str(people), "3"], cwd=ROOT, check=True)
-        self.process = fleet.spawn([os.path.abspath(BINARY), "serve", "--json", "--config", "m.toml"], folder)
+            populate(folder / "m.toml", people)
+        self.process = fleet.spawn([binary(), "serve", "--json", "--config", "m.toml"], folder)
         assert self.process.stdout
         banner = json.loads(self.process.stdout.readline())
         self.admin, self.gates = f"http://{banner['admin']}", f"http://{banner['listeners'][0]['address']}"
@@ -89,6 +79,7 @@ class Fleet(ExitStack):
         self.people = people
 
     def __enter__(self) -> Self:
+        require("nats-server", "openssl")
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         own = f"-subj /CN=nats -addext subjectAltName=IP:{NATS} -addext basicConstraints=CA:FALSE"
         making = f"openssl req -x509 -newkey rsa:2048 -nodes {own} -keyout nats.key -out nats.pem"
@@ -121,6 +112,7 @@ class Fleet(ExitStack):
 
 
 def a_large_campus() -> bool:
+    staff = sorted(test_data("faces/staff").iterdir())[:20]
     with Fleet(100_000) as fleet:
         began, edge = time.monotonic(), fleet.edge("first")
         seconds_until(edge.is_ready, 0.1)
@@ -139,7 +131,7 @@ def a_large_campus() -> bool:
             fleet.centre.call("DELETE", path)
             return enrolled, seconds_until(lambda: not edge.admits(fleet.gate, frame=photo))
 
-        waits = [enrol_and_erase(folder) for folder in sorted((SHARED / "faces/staff").iterdir())[:20]]
+        waits = [enrol_and_erase(folder) for folder in staff]
         for name, times in zip(("An enrolment", "An erasure"), zip(*waits, strict=True), strict=True):
             print(f"{name} works at the edge in {median(times) * 1000:.0f} ms, {max(times) * 1000:.0f} at the most")
         return second < 60 and max(map(max, waits)) < 2

@@ -1,58 +1,30 @@
-"""An offline gate on the release binary, with 20,000 made-up people and the staff photos.
+"""An offline gate, with 20,000 made-up people and the staff photos.
 
-docs/performance.md has the method. It needs the Python that ../shared/acceptance/peers/install.sh
-brings. Exits 1 if the gate passes 150 MB.
+docs/performance.md has the method, and harness.py the set-up. Exits 1 if the gate passes 150 MB.
 """
 
 import json
-import os
-import re
 import select
 import subprocess
 import time
-from pathlib import Path
 from statistics import median
 
-from fleet import POPULATE, ROOT, SHARED
-
-# isort: split
-from node import BINARY, Node
-
-
-def peak_mb(pid: int) -> float:
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024 / 1e6
+from harness import Node, binary, peak_rss_bytes, populate, test_data
 
 
 def main() -> bool:
-    staff = sorted((SHARED / "faces/staff").iterdir())[:100]
+    staff = sorted(test_data("faces/staff").iterdir())[:100]
     with Node(gates=True) as node:
         node.stop()
-        subprocess.run([*POPULATE, str(node.config), "20000", "3"], cwd=ROOT, check=True)
+        populate(node.config, 20_000)
         node.start()
         for person in staff:
             node.enrol(person.name, sorted(person.iterdir())[:3])
-        folder, token = node.config.parent, node.add_gate(rights=["offline"])["authorization"].split()[1]
+        folder, token = node.folder, node.add_gate(rights=["offline"])["authorization"].split()[1]
         (folder / "gate.token").write_text(token)
         (folder / "frames").mkdir()
-        words = [
-            os.path.abspath(BINARY),
-            "gate",
-            "run",
-            "--node",
-            f"https://localhost:{node.address[1]}",
-            "--ca",
-            node.data / "ca.pem",
-        ]
-        words += [
-            "--token-file",
-            "gate.token",
-            "--state-dir",
-            "state",
-            "--frames",
-            "frames",
-            "--models",
-            SHARED / "models",
-        ]
+        words = [binary(), "gate", "run", f"--node=https://localhost:{node.port}", f"--ca={node.data / 'ca.pem'}"]
+        words += ["--token-file=gate.token", "--state-dir=state", "--frames=frames", f"--models={test_data('models')}"]
         began = time.monotonic()
         with subprocess.Popen(words, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0) as gate:
             try:
@@ -68,7 +40,7 @@ def main() -> bool:
                     (folder / "frames" / person.name).write_bytes(max(person.iterdir()).read_bytes())
                     if select.select([gate.stdout], [], [], 1.5)[0]:
                         answers.append((person.name, json.loads(gate.stdout.readline())))
-                peak = peak_mb(gate.pid)
+                peak = peak_rss_bytes(gate.pid) / 1e6
             finally:
                 gate.kill()
     admitted = [(name, it["person"]["id"]) for name, it in answers if it["decision"] == "allow"]

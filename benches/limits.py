@@ -1,6 +1,6 @@
 """Tries the limits on what a node is sent, just under and far over, while it may have 1 GiB of memory.
 
-It needs root, a release build, and the Python that ../shared/acceptance/peers/install.sh brings.
+It needs root. docs/endurance.md has the method, and harness.py the set-up.
 """
 
 import asyncio
@@ -17,17 +17,12 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from pathlib import Path
 
-from gate import peak_mb
+from harness import NODE_PORT, Node, peak_rss_bytes, test_data
 from PIL import Image
 
-from fleet import SHARED
-
-# isort: split
-from node import Node
-
 KIB, MIB = 1 << 10, 1 << 20
-PLAIN, ADMIN = 24442, 24940
-FACE = (SHARED / "faces/staff/00061/1.jpg").read_bytes()
+PLAIN, ADMIN = NODE_PORT + 2, NODE_PORT + 500
+FACE = test_data("faces/staff/00061/1.jpg").read_bytes()
 
 
 @dataclass
@@ -211,7 +206,7 @@ async def main() -> bool:
             crowd = await asyncio.gather(*(send(PLAIN, tokens[PLAIN], each) for _ in range(300)))
             print(f"300 frames of {what} at once: {crowd.count(200)} decided, {crowd.count(503)} shed")
             is_good &= set(crowd) <= {200, 503}
-        print(f"At most {peak_mb(node.process.pid):.0f} MB were resident")
+        print(f"At most {peak_rss_bytes(node.process.pid) / 1e6:.0f} MB were resident")
         return is_good and await send(PLAIN, tokens[PLAIN], Ask("POST /v1/recognize", FACE)) == 200
 
 

@@ -1,20 +1,20 @@
 """What metering, metrics and traces add to a request's instructions, counted by callgrind.
 
 It also checks, without callgrind and under full load, that the metered bytes equal h2load's own
-count. Needs a release build, valgrind, and an h2load with HTTP/3.
-usage: python benches/metering_cost.py [BINARY]
+count. Needs valgrind and an h2load with HTTP/3. harness.py has the set-up.
 """
 
 import json
 import re
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+
+from harness import binary, require
 
 REQUESTS = 4000
 PROTOCOLS = {"HTTP/1.1": "http/1.1", "HTTP/2": "h2", "HTTP/3": "h3"}
@@ -95,10 +95,13 @@ def instructions(profile: Path) -> tuple[int, int]:
     return total, metering
 
 
-def count_instructions(binary: str, origin: int) -> None:
+def count_instructions(origin: int) -> None:
     callgrind = ["valgrind", "-q", "--tool=callgrind", "--compress-strings=no", "--callgrind-out-file=profile"]
     print(f"{'1 KiB':20}{'a request':>12}{'metering':>12}{'adds':>8}")
-    with tempfile.TemporaryDirectory() as folder, node([*callgrind, binary], Path(folder), origin, 1) as (pid, url, _):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        node([*callgrind, binary()], Path(folder), origin, 1) as (pid, url, _),
+    ):
         cases = [(kind, name) for kind in ("cached", "proxied") for name in PROTOCOLS]
         for dump, (kind, name) in enumerate(cases, 1):
             # Enough to fill the ring of recent traces, whose turnover has a cost too.
@@ -111,12 +114,12 @@ def count_instructions(binary: str, origin: int) -> None:
             print(f"{kind + ', ' + name:20}{total // REQUESTS:12}{metering // REQUESTS:12}{share:8.1%}")
 
 
-def compare_bytes(binary: str, origin: int) -> bool:
-    with tempfile.TemporaryDirectory() as folder, node([binary], Path(folder), origin, 2) as (_, url, admin):
+def compare_bytes(origin: int) -> bool:
+    with tempfile.TemporaryDirectory() as folder, node([binary()], Path(folder), origin, 2) as (_, url, admin):
         loads = [("cached/1k", 100_000), ("cached/1m", 500), ("proxied/1k", 2000), ("proxied/1m", 200)]
         runs = [(path, protocol, count) for path, count in loads for protocol in PROTOCOLS.values()]
         theirs = sum(count for *_, count in runs), sum(load(f"{url}/{path}", how, count) for path, how, count in runs)
-        usage = [binary, "usage", "--json", "--since", "1h", "--admin", admin]
+        usage = [binary(), "usage", "--json", "--since", "1h", "--admin", admin]
         total = json.loads(subprocess.check_output(usage, cwd=folder))["total"]
     ours = total["requests"], total["bytes_out"]
     print(f"Requests and bytes, by h2load: {theirs}; by the meter: {ours}")
@@ -124,13 +127,12 @@ def compare_bytes(binary: str, origin: int) -> bool:
 
 
 def main() -> int:
-    built = Path(__file__).resolve().parents[1] / "target/release/menshen"
-    binary = str(Path(sys.argv[1]).resolve() if sys.argv[1:] else built)
+    require("valgrind", "callgrind_control", "h2load")
     ThreadingHTTPServer.request_queue_size = 128
     origin = ThreadingHTTPServer(("127.0.0.1", 0), Origin)
     threading.Thread(target=origin.serve_forever, daemon=True).start()
-    count_instructions(binary, origin.server_port)
-    return 0 if compare_bytes(binary, origin.server_port) else 1
+    count_instructions(origin.server_port)
+    return 0 if compare_bytes(origin.server_port) else 1
 
 
 if __name__ == "__main__":

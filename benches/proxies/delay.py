@@ -10,13 +10,13 @@ from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 
+import event_origin
 from report import Row
 from rig import PROTOCOLS, Server, in_turns, load
 from throughput import PATHS, shape
 
 CONNECTIONS = 32
 EVENTS = 2000
-EVENT_ORIGIN = ("127.0.0.1", 24001)
 
 
 def p99(values: list[float]) -> float:
@@ -53,23 +53,20 @@ def events(servers: list[Server]) -> Iterator[Row]:
     """One thread is both origin and client, and times each event from its write to its read."""
     among = [server for server in servers if server.name in ("nginx", "Menshen")]
     with ExitStack() as stack:
-        listener = stack.enter_context(socket.create_server(EVENT_ORIGIN))
+        listener = stack.enter_context(event_origin.listen())
         ends = []
         for server in among:
             client = insecure("http/1.1").wrap_socket(socket.create_connection(("127.0.0.1", server.port), 5))
-            stack.enter_context(client).sendall(b"GET /probe/idle HTTP/1.1\r\nHost: a\r\n\r\n")
-            origin = stack.enter_context(listener.accept()[0])
-            origin.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            origin.recv(4096)
-            origin.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
+            stack.enter_context(client).sendall(b"GET /events/ HTTP/1.1\r\nHost: a\r\n\r\n")
+            origin = stack.enter_context(event_origin.accept_stream(listener))
             ends.append((origin, client))
         times: list[list[float]] = [[] for _ in among]
         for _ in range(EVENTS):
             for (origin, client), taken in zip(ends, times):
                 time.sleep(0.0005)
                 began, seen = time.perf_counter(), b""
-                origin.sendall(b"d\r\ndata: token\n\n\r\n")
-                while b"token\n\n" not in seen:
+                origin.sendall(event_origin.CHUNK)
+                while event_origin.EVENT not in seen:
                     seen += client.recv(4096)
                 taken.append((time.perf_counter() - began) * 1e6)
     for case, figures in (("Median", map(median, times)), ("P99", map(p99, times))):

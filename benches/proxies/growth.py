@@ -1,7 +1,6 @@
 """What sites, routes, cached objects and idle connections cost, at a usual number and at ten times that."""
 
 import json
-import resource
 import subprocess
 import tempfile
 import time
@@ -9,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rig import BINARY, Server, load, per_cpu_second, procstat, program
+from rig import Server, binary, load, per_cpu_second, program, rss_kib
 from throughput import shape
 
 ROUTE = '[[site.route]]\npath = "{}"\norigins = ["http://127.0.0.1:24000"]\ncache = true\n'
@@ -23,7 +22,7 @@ def node(tables: str) -> Iterator[tuple[Server, Path]]:
     with tempfile.TemporaryDirectory() as folder:
         top = 'workers = 1\nadmin.address = "127.0.0.1:0"\n[[listener]]\naddress = "127.0.0.1:24450"\n'
         Path(folder, "menshen.toml").write_text(top + tables)
-        serve = [BINARY, "serve", "--json", "--config", "menshen.toml"]
+        serve = [binary(), "serve", "--json", "--config", "menshen.toml"]
         with subprocess.Popen(serve, cwd=folder, stdout=subprocess.PIPE) as process:
             try:
                 assert process.stdout is not None
@@ -34,7 +33,7 @@ def node(tables: str) -> Iterator[tuple[Server, Path]]:
 
 
 def mib(server: Server) -> float:
-    return float(procstat.rss_kib(server.pid)) / 1024
+    return rss_kib(server.pid) / 1024
 
 
 def hits(server: Server, *more: str) -> str:
@@ -79,7 +78,6 @@ def idle(transport: str, count: int) -> Iterator[tuple[str, str]]:
 
 
 def table() -> Iterator[tuple[str, str]]:
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     for count in (1000, 10_000):
         yield from configured(count)
     for count in (100_000, 1_000_000):

@@ -1,7 +1,7 @@
 """Menshen beside nginx and HAProxy, through the whole chain. Exits 1 if a target is missed.
 
-docs/performance.md has the method and the set-up. It needs root, a release build, and the programs and
-the Python that ../shared/acceptance/peers/install.sh brings. The parts floor and growth run Cargo first.
+docs/performance.md has the method, and ../harness.py the set-up. It needs root, and on PATH ip, openssl, and
+HTTP/3 builds of nginx, haproxy and h2load. The parts floor and growth run Cargo first.
 """
 
 import argparse
@@ -45,9 +45,11 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=[*PARTS, "growth"], default=[*PARTS, "growth"])
     parser.add_argument("--chart", type=Path, help="draw the parts small and large here, as SVG")
     args = parser.parse_args()
-    for needed in (rig.BINARY, rig.H2LOAD):
-        if not Path(needed).exists():
-            parser.error(f"there is no {needed}; docs/performance.md has the set-up")
+    rig.require("nginx", "haproxy", "h2load", "ip", "openssl")
+    # Fail now, not after minutes of measuring.
+    rig.binary()
+    if "fan-out" in args.only:
+        rig.test_data("models")
     # Cargo may need the network, which is about to go.
     if {"floor", "growth"} & set(args.only):
         rig.program("bare")

@@ -1,14 +1,15 @@
-"""Menshen, nginx and HAProxy with one worker each, on a private loopback with 1,500-byte packets.
+"""Menshen, nginx and HAProxy with one worker each, on a private loopback with 1,500-byte packets."""
 
-The peers' programs and configs are those of ../shared/acceptance.
-"""
-
+import ctypes
 import json
 import os
 import re
+import shutil
+import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -16,19 +17,28 @@ from functools import cache
 from pathlib import Path
 from statistics import median
 
-ROOT = Path(__file__).resolve().parents[2]
-SHARED = Path(os.environ.get("MENSHEN_SHARED", ROOT.parent / "shared"))
-BINARY = os.environ.setdefault("MENSHEN", str(ROOT / "target/release/menshen"))
-sys.path.append(str(SHARED / "acceptance"))
+sys.path.append(str(Path(__file__).resolve().parents[1]))
 
-import compare_proxies
-import procstat
+from harness import (
+    EVENT_ORIGIN_PORT,
+    NODE_PORT,
+    ROOT,
+    STATIC_ORIGIN_PORT,
+    Node,
+    binary,
+    process_tree,
+    raise_file_limit,
+    require,
+    rss_kib,
+    test_data,
+)
 
-from node import Node
+# The scripts in this folder reach harness.py through this module.
+__all__ = ["EVENT_ORIGIN_PORT", "NODE_PORT", "Node", "binary", "require", "rss_kib", "test_data"]
 
-__all__ = ["Node", "compare_proxies", "procstat"]
-
-H2LOAD = str(compare_proxies.BIN / "h2load")
+# As in the configs under peers/.
+NGINX_PORT, HAPROXY_PORT = 24443, 24446
+CLONE_NEWNET = 0x40000000
 PROTOCOLS = {"HTTP/1.1": "--h1", "HTTP/2": "--alpn-list=h2", "HTTP/3": "--alpn-list=h3"}
 # Left to themselves the servers would choose differently.
 CRYPTO = ["--tls13-ciphers=TLS_AES_128_GCM_SHA256", "--groups=X25519"]
@@ -40,6 +50,10 @@ class Server:
     port: int
     pid: int
 
+    @staticmethod
+    def of(name: str, node: Node) -> "Server":
+        return Server(name, node.port, node.process.pid)
+
     def url(self, path: str) -> str:
         return f"https://127.0.0.1:{self.port}{path}"
 
@@ -49,23 +63,29 @@ class Server:
 
     def cpu_seconds(self) -> float:
         """From the scheduler's count, which is in nanoseconds where /proc's stat is in ticks."""
-        threads = [thread for pid in procstat.family(self.pid) for thread in Path(f"/proc/{pid}/task").iterdir()]
+        threads = [thread for each in process_tree(self.pid) for thread in Path(f"/proc/{each.pid}/task").iterdir()]
         return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
 
 @cache
 def program(bench: str) -> str:
     """Builds one of the Rust programs in benches/."""
-    build = ["cargo", "build", "--release", "--message-format=json", "-p", "menshen", "-p", "benches", "--bench", bench]
+    require("cargo")
+    build = f"cargo build --profile dist --message-format=json -p menshen -p benches --bench {bench}".split()
     messages = map(json.loads, subprocess.check_output(build, cwd=ROOT, stderr=subprocess.DEVNULL).splitlines())
     return next(str(each["executable"]) for each in messages if each.get("target", {}).get("name") == bench)
+
+
+def self_signed_pem() -> bytes:
+    """A P-256 key, as a node's own is, and its certificate."""
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a -keyout - -out -"
+    return subprocess.check_output(command.split(), stderr=subprocess.DEVNULL)
 
 
 @contextmanager
 def bare_server(body_bytes: int) -> Iterator[Server]:
     with tempfile.NamedTemporaryFile() as pem:
-        key = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a -keyout - -out -"
-        Path(pem.name).write_bytes(subprocess.check_output(key.split(), stderr=subprocess.DEVNULL))
+        Path(pem.name).write_bytes(self_signed_pem())
         with subprocess.Popen([program("bare"), "24442", str(body_bytes), pem.name], stdout=subprocess.PIPE) as process:
             try:
                 assert process.stdout is not None
@@ -75,24 +95,62 @@ def bare_server(body_bytes: int) -> Iterator[Server]:
 
 
 def isolate() -> None:
-    compare_proxies.use_ethernet_mtu()
+    """Enters a new network namespace. Loopback's usual 64 KiB MTU would let QUIC send packets that no network takes."""
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET) != 0:
+        sys.exit(f"a network namespace needs root: {os.strerror(ctypes.get_errno())}")
+    subprocess.run(["ip", "link", "set", "lo", "up", "mtu", "1500"], check=True)
+    raise_file_limit()
+
+
+@contextmanager
+def peer(name: str, port: int, command: list[str], folder: Path) -> Iterator[Server]:
+    def is_listening() -> bool:
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    log = folder / f"{name}.log"
+    with log.open("wb") as stderr, subprocess.Popen(command, cwd=folder, stderr=stderr) as process:
+        try:
+            deadline = time.monotonic() + 10
+            while not is_listening():
+                if process.poll() is not None or time.monotonic() > deadline:
+                    sys.exit(f"{name} did not start (is it built with HTTP/3?):\n{log.read_text()}")
+                time.sleep(0.05)
+            yield Server(name, port, process.pid)
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def peers() -> Iterator[list[Server]]:
+    """nginx and HAProxy, in front of the static origin."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        shutil.copytree(Path(__file__).with_name("peers"), folder, dirs_exist_ok=True)
+        # Copying gave it the mode of the source, and it is about to hold a key.
+        folder.chmod(0o700)
+        (folder / "server.pem").write_bytes(self_signed_pem())
+        (folder / "bodies").mkdir()
+        for name, size in (("1k", 1 << 10), ("1m", 1 << 20)):
+            (folder / "bodies" / name).write_bytes(os.urandom(size))
+        nginx = ["nginx", "-p", str(folder), "-e", "stderr", "-c"]
+        stack.enter_context(peer("origin", STATIC_ORIGIN_PORT, [*nginx, "origin.conf"], folder))
+        yield [
+            stack.enter_context(peer("nginx", NGINX_PORT, [*nginx, "nginx.conf"], folder)),
+            stack.enter_context(peer("HAProxy", HAPROXY_PORT, ["haproxy", "-db", "-f", "haproxy.cfg"], folder)),
+        ]
 
 
 @contextmanager
 def servers() -> Iterator[list[Server]]:
-    """Freshly started, in front of one origin."""
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        peers = compare_proxies.start_peers(stack, folder)
-        started = [Server(name, *peers[name.lower()]) for name in ("nginx", "HAProxy")]
-        for name, port, quic in (("Menshen", 24440, "quinn"), ("s2n-quic", 24441, "s2n-quic")):
-            started.append(Server(name, port, stack.enter_context(Node(port, quic=quic)).process.pid))
-        yield started
+    """The peers and a node on each QUIC stack, all freshly started."""
+    with peers() as others, Node() as quinn, Node(NODE_PORT + 1, quic="s2n-quic") as s2n:
+        yield [*others, Server.of("Menshen", quinn), Server.of("s2n-quic", s2n)]
 
 
 def load(*arguments: str) -> int:
     """Runs h2load, and returns how many requests it made. None may fail."""
-    report = subprocess.check_output([H2LOAD, *CRYPTO, *arguments], text=True, timeout=300)
+    report = subprocess.check_output(["h2load", *CRYPTO, *arguments], text=True, timeout=300)
     counts = re.search(r"(\d+) succeeded, 0 failed", report)
     if not counts or counts[1] == "0":
         sys.exit(f"h2load {' '.join(arguments)}\n{report}")

@@ -1,6 +1,7 @@
 """Half an hour of streams, cached traffic and faces, with loss, rebinds and reloads, beside nginx.
 
-docs/endurance.md has the method. It needs what main.py does, and nftables. Give it another number of minutes if you like.
+docs/endurance.md has the method. It needs what main.py does, and nftables.
+usage: python benches/proxies/soak.py [MINUTES]
 """
 
 import asyncio
@@ -11,28 +12,24 @@ import re
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections import defaultdict
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from contextlib import suppress
 from statistics import median
 
+import http3
 import httpx
 import rig
 from aiohttp import web
 from delay import p99
-from rig import SHARED, Node, Server, procstat
-
-# isort: split
-from h3client import HIGH_PORTS, LOW_PORTS, H3Client
+from rig import EVENT_ORIGIN_PORT, NGINX_PORT, NODE_PORT, Node, Server, rss_kib, test_data
 
 MINUTES = float(sys.argv[1]) if len(sys.argv) > 1 else 30
 TOKENS = [b"data: token %d\n\n" % number for number in range(60)]
 # nginx's config neither buffers nor times out this prefix.
-PATH = "/probe/idle/tokens"
+PATH = "/events/tokens"
 LOSS = "add table inet soak; add chain inet soak in { type filter hook input priority 0; }; " + "; ".join(
-    f"add rule inet soak in th {end} {{ 24440, 24441, 24443 }} numgen random mod 100 0 drop"
+    f"add rule inet soak in th {end} {{ {NODE_PORT}, {NODE_PORT + 1}, {NGINX_PORT} }} numgen random mod 100 0 drop"
     for end in ("dport", "sport")
 )
 
@@ -58,23 +55,22 @@ class Soak:
         return time.monotonic() < self.end
 
     async def over_quic(self, server: Server) -> None:
-        async def stream(client: H3Client) -> bool:
+        async def stream(client: http3.Client) -> bool:
             await asyncio.sleep(random.uniform(0, 0.5))
             began, reply = time.monotonic(), await client.get(PATH, timeout=20)
-            is_whole: bool = reply.error is None and reply.body == b"".join(TOKENS)
-            # After a GOAWAY it was never sent.
-            if reply.error != "goaway":
-                self.streams[server.name, "HTTP/3"].append(reply.first_byte - began if is_whole else None)
+            if reply is None:
+                return False
+            is_whole = reply.is_complete and reply.body == b"".join(TOKENS)
+            self.streams[server.name, "HTTP/3"].append(reply.first_byte_at - began if is_whole else None)
             return is_whole
 
-        async def move(client: H3Client) -> bool:
+        async def move(client: http3.Client) -> bool:
             await asyncio.sleep(random.uniform(1, 5))
-            if random.random() < 0.3 and not client.closed:
-                client.rebind(random.choice([LOW_PORTS, HIGH_PORTS]))
-                client.ping()
+            if random.random() < 0.3 and not client.is_closed:
+                await client.rebind()
             return True
 
-        async def use(client: H3Client) -> None:
+        async def use(client: http3.Client) -> None:
             for _ in range(10):
                 if not self.goes_on() or not all(
                     await asyncio.gather(move(client), *(stream(client) for _ in range(4)))
@@ -83,9 +79,9 @@ class Soak:
 
         while self.goes_on():
             try:
-                async with H3Client(("127.0.0.1", server.port)) as client:
+                async with http3.connect(server.port) as client:
                     await use(client)
-            except TimeoutError:
+            except (TimeoutError, ConnectionError):
                 print(f"{server.name} did not shake hands", flush=True)
                 self.streams[server.name, "HTTP/3"].append(None)
 
@@ -102,10 +98,14 @@ class Soak:
 
     async def the_rest(self, node: Node) -> None:
         """Hits, misses, large bodies and faces, on connections that come and go."""
-        gate, photos = node.add_gate(), sorted((SHARED / "faces/strangers").rglob("*.jpg"))
+        gate, photos = node.add_gate(), sorted(test_data("faces/strangers").rglob("*.jpg"))
         for turn in itertools.takewhile(lambda _: self.goes_on(), itertools.count()):
             async with httpx.AsyncClient(
-                base_url="https://127.0.0.1:24440", http2=turn % 2 == 0, verify=False, trust_env=False, timeout=30
+                base_url=f"https://127.0.0.1:{node.port}",
+                http2=turn % 2 == 0,
+                verify=False,
+                trust_env=False,
+                timeout=30,
             ) as client:
                 paths = ["/hit/1k", "/pass/1k", f"/hit/1k?{turn % 100}", "/hit/1m", "/pass/1m"]
                 frame = random.choice(photos).read_bytes() + str(turn).encode()
@@ -126,14 +126,14 @@ class Soak:
             await asyncio.sleep(5)
             pid, metrics = nodes[0].process.pid, (await asyncio.to_thread(nodes[0].admin.get, "/metrics")).text
             tasks = re.findall(r"^menshen_worker_tasks (\d+)", metrics, re.MULTILINE)[0]
-            samples.append((procstat.rss_kib(pid) / 1024, len(os.listdir(f"/proc/{pid}/fd")), float(tasks)))
+            samples.append((rss_kib(pid) / 1024, len(os.listdir(f"/proc/{pid}/fd")), float(tasks)))
             if len(samples) % 12 == 0:
                 for node in nodes:
                     changed = re.sub(
                         r'read_timeout = "\d+s"', f'read_timeout = "{10 + len(samples)}s"', node.config.read_text()
                     )
                     node.config.write_text(changed)
-                    self.others.append((await asyncio.to_thread(node.run, "reload")).returncode == 0)
+                    self.others.append(await asyncio.to_thread(node.succeeds, "reload"))
                 os.kill(nginx.pid, signal.SIGHUP)
         return samples
 
@@ -142,7 +142,7 @@ async def run(nodes: list[Node], servers: list[Server]) -> bool:
     origin, soak = web.Application(), Soak()
     origin.router.add_get(PATH, generate)
     await (runner := web.AppRunner(origin)).setup()
-    await web.TCPSite(runner, "127.0.0.1", 24001).start()
+    await web.TCPSite(runner, "127.0.0.1", EVENT_ORIGIN_PORT).start()
     clients = [soak.over_quic(server) for server in servers for _ in range(3)]
     clients += [soak.over_tcp(server) for server in servers if server.speaks("HTTP/2") for _ in range(4)]
     samples, _ = await asyncio.gather(soak.watch(nodes, servers[0]), asyncio.gather(soak.the_rest(nodes[0]), *clients))
@@ -165,15 +165,11 @@ async def run(nodes: list[Node], servers: list[Server]) -> bool:
 
 def main() -> bool:
     random.seed(1)
+    rig.require("nginx", "haproxy", "ip", "nft", "openssl")
     rig.isolate()
-    with ExitStack() as stack:
-        peers = rig.compare_proxies.start_peers(stack, Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        nodes = [stack.enter_context(node) for node in (Node(workers=2, gates=True), Node(24441, 2, "s2n-quic"))]
-        servers = [
-            Server(name, node.address[1], node.process.pid) for name, node in zip(("Menshen", "s2n-quic"), nodes)
-        ]
+    with rig.peers() as (nginx, _), Node(workers=2, gates=True) as quinn, Node(NODE_PORT + 1, 2, "s2n-quic") as s2n:
         subprocess.run(["nft", LOSS], check=True)
-        return asyncio.run(run(nodes, [Server("nginx", *peers["nginx"]), *servers]))
+        return asyncio.run(run([quinn, s2n], [nginx, Server.of("Menshen", quinn), Server.of("s2n-quic", s2n)]))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """The memory of idle event streams, and one event to many subscribers."""
 
-import re
-import resource
 import select
 import socket
 import ssl
@@ -9,32 +7,44 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from statistics import median
 
+import event_origin
 import h2.connection
 import httpx
 from delay import insecure, p99
 from report import Row
-from rig import H2LOAD, SHARED, Node, Server, servers
+from rig import PROTOCOLS, Node, Server, load, rss_kib, servers, test_data
 
 IDLE_STREAMS = 2000
+STREAMS_PER_CONNECTION = 50
 SUBSCRIBERS = 10_000
 
 
 def kib_each(server: Server, protocol: str) -> float:
-    probe = [sys.executable, str(SHARED / "acceptance/probe_sse_rss.py"), f"127.0.0.1:{server.port}"]
-    options = [f"--pid={server.pid}", f"--protocol={protocol}", f"--streams={IDLE_STREAMS}", f"--h2load={H2LOAD}"]
-    report = subprocess.run([*probe, *options, "--max-kib=999"], capture_output=True, text=True, check=True).stdout
-    found = re.search(r"([\d.]+) KiB each", report)
-    assert found, report
-    return float(found[1])
+    """How much a fresh server's resident memory grows for each stream that has had one event."""
+    load(PROTOCOLS[protocol], "-n1", server.url("/pass/1k"))
+    before = rss_kib(server.pid)
+    shape = [f"-n{IDLE_STREAMS}", f"-c{IDLE_STREAMS // STREAMS_PER_CONNECTION}", f"-m{STREAMS_PER_CONNECTION}"]
+    with ExitStack() as stack:
+        listener = stack.enter_context(event_origin.listen())
+        command = ["h2load", PROTOCOLS[protocol], *shape, server.url("/events/")]
+        clients = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+        stack.callback(clients.kill)
+        for _ in range(IDLE_STREAMS):
+            stack.enter_context(event_origin.accept_stream(listener)).sendall(event_origin.CHUNK)
+        time.sleep(2)
+        if clients.poll() is not None:
+            sys.exit(f"{server.name} closed its idle streams")
+        return (rss_kib(server.pid) - before) / IDLE_STREAMS
 
 
 def idle() -> Iterator[Row]:
-    for protocol, name in (("h2", "HTTP/2"), ("h3", "HTTP/3")):
+    for protocol in ("HTTP/2", "HTTP/3"):
         with servers() as fresh:
-            sizes = {server.name: kib_each(server, protocol) for server in fresh if server.speaks(name)}
-        yield Row(name, sizes, 12 / sizes["Menshen"], 1)
+            sizes = {server.name: kib_each(server, protocol) for server in fresh if server.speaks(protocol)}
+        yield Row(protocol, sizes, 12 / sizes["Menshen"], 1)
 
 
 def subscribe(port: int, token: str, streams: int) -> ssl.SSLSocket:
@@ -77,11 +87,14 @@ def arrivals(connections: dict[int, ssl.SSLSocket], poll: select.epoll, streams:
 
 def fan_out() -> Iterator[Row]:
     """From just before a gate sends its frame, so recognition and the journal count too."""
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    photos = sorted((SHARED / "faces/strangers").rglob("*.jpg"))
+    photos = sorted(test_data("faces/strangers").rglob("*.jpg"))
     for name, streams in (("HTTP/1.1, a connection each", 1), ("HTTP/2, 100 on a connection", 100)):
-        with Node(gates=True) as node, select.epoll() as poll, httpx.Client(verify=insecure("http/1.1")) as gate:
-            port, headers = node.address[1], node.add_gate(rights=["events"])
+        with (
+            Node(gates=True) as node,
+            select.epoll() as poll,
+            httpx.Client(verify=insecure("http/1.1"), trust_env=False) as gate,
+        ):
+            port, headers = node.port, node.add_gate(rights=["events"])
             opened = (subscribe(port, headers["authorization"], streams) for _ in range(SUBSCRIBERS // streams))
             connections = {connection.fileno(): connection for connection in opened}
             for descriptor in connections:

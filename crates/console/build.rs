@@ -32,16 +32,10 @@ fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=package-lock.json");
     println!("cargo::rerun-if-env-changed=MENSHEN_NPM_PACKAGES");
 
-    let mut files = libraries(&out).unwrap_or_else(|error| {
-        println!("cargo::warning=this build has no web console: {error:#}");
-        // Cargo tries again at each build while a watched path is missing.
-        println!("cargo::rerun-if-changed={}", out.join("missing").display());
-        Files::new()
-    });
-    println!(
-        "cargo::rustc-env=HAS_LIBRARIES={}",
-        if files.is_empty() { "" } else { "yes" }
-    );
+    let mut files = libraries(&out).context(
+        "cannot get the console's libraries; without a network, `npm pack` the dependencies in \
+         crates/console/package.json and name their folder in MENSHEN_NPM_PACKAGES",
+    )?;
     list(&fs::canonicalize("web")?, "", &mut files)?;
     files.sort();
 

@@ -8,6 +8,3 @@ pub const IMPORT_MAP_HASH: &str = env!("IMPORT_MAP_HASH");
 
 /// Changes with any of the files.
 pub const VERSION: &str = env!("FILES_HASH");
-
-/// False if the build could not get them.
-pub const HAS_LIBRARIES: bool = !env!("HAS_LIBRARIES").is_empty();

@@ -1,23 +1,19 @@
 //! Calls a running node's admin API, and prints what it answers.
 
-use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use http::Method;
-use indicatif::{ProgressBar, ProgressStyle};
 use menshen_runtime::files::read_secret;
 use menshen_runtime::token::OWNER_TOKEN_FILE;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use proxy_config::{DEFAULT_ADMIN, DEFAULT_DATA_DIR};
 use serde::Serialize;
 use serde_json::Value;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use zeroize::Zeroizing;
 
-use super::files::Draft;
 use super::output::{cell, print_line, printable, table, warn};
 
 type Response = http::Response<ureq::Body>;
@@ -26,7 +22,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The largest frame that a node can be set to take.
 const MAX_REPLY: u64 = 256 << 20;
 /// Room for a 25 MiB photo on a slow link, behind other uploads.
-const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The flags of every command that talks to a running node.
 #[derive(clap::Args)]
@@ -66,7 +62,7 @@ pub struct Refused {
 
 pub struct AdminClient {
     agent: ureq::Agent,
-    base: String,
+    pub base: String,
     token: Zeroizing<String>,
     /// Why the node may not know that token.
     if_unauthorized: &'static str,
@@ -116,36 +112,8 @@ impl AdminClient {
         })
     }
 
-    pub fn base(&self) -> &str {
-        &self.base
-    }
-
     pub fn get(&self, path: &str) -> anyhow::Result<Value> {
         Ok(self.call(Method::GET, path, &[])?.1)
-    }
-
-    /// The list called `field`, from every page. `path` is from [`query`].
-    pub fn get_all(&self, path: &str, field: &str) -> anyhow::Result<Vec<Value>> {
-        let mut all = Vec::new();
-        self.each_page(path, |mut page| {
-            all.extend(
-                page[field]
-                    .as_array_mut()
-                    .into_iter()
-                    .flat_map(std::mem::take),
-            )
-        })?;
-        Ok(all)
-    }
-
-    pub fn each_page(&self, path: &str, mut take: impl FnMut(Value)) -> anyhow::Result<()> {
-        let mut next = Some(path.to_owned());
-        while let Some(own) = next {
-            let page = self.get(&own)?;
-            next = (page["next"].as_str()).map(|next| format!("{path}&after={}", segment(next)));
-            take(page);
-        }
-        Ok(())
     }
 
     pub fn send_json(
@@ -157,42 +125,12 @@ impl AdminClient {
         self.call(method, path, &serde_json::to_vec(body)?)
     }
 
-    /// Changes a record only if it is still as it was read.
-    pub fn change(
-        &self,
-        path: &str,
-        read: &Value,
-        fields: &impl Serialize,
-    ) -> anyhow::Result<Value> {
-        let (body, version) = (serde_json::to_vec(fields)?, read["version"].as_str());
-        let response = self.send((Method::PUT, path), version, &body, Some(CALL_TIMEOUT))?;
-        Ok(self.interpret(response)?.1)
-    }
-
     /// The status and JSON of a success. A refusal is a [`Refused`].
     pub fn call(&self, method: Method, path: &str, body: &[u8]) -> anyhow::Result<(u16, Value)> {
         self.interpret(self.send((method, path), None, body, Some(CALL_TIMEOUT))?)
     }
 
-    /// Returns its size. It may take any time, and the file appears only once it is whole.
-    pub fn download(&self, method: Method, path: &str, file: &Path) -> anyhow::Result<u64> {
-        let mut draft = Draft::beside(file)?;
-        let response = self.send((method, path), None, &[], None)?;
-        if !response.status().is_success() {
-            return self.interpret(response).map(|_| 0);
-        }
-        let progress =
-            ProgressBar::no_length().with_style(ProgressStyle::with_template("{spinner} {bytes}")?);
-        let size = io::copy(
-            &mut progress.wrap_read(response.into_body().into_reader()),
-            &mut draft,
-        );
-        progress.finish_and_clear();
-        let size = size.with_context(|| format!("{file:?} was not saved"))?;
-        draft.keep().map(|()| size)
-    }
-
-    fn send(
+    pub(super) fn send(
         &self,
         (method, path): (Method, &str),
         version: Option<&str>,
@@ -225,7 +163,7 @@ impl AdminClient {
         anyhow!("no answer from the node at {base}: {error}; is it running, and is --admin right?")
     }
 
-    fn interpret(&self, mut response: Response) -> anyhow::Result<(u16, Value)> {
+    pub(super) fn interpret(&self, mut response: Response) -> anyhow::Result<(u16, Value)> {
         let (base, status) = (&self.base, response.status());
         let body = response.body_mut().with_config().limit(MAX_REPLY);
         let body = body.read_to_vec().map_err(|error| self.no_answer(error))?;
@@ -282,11 +220,6 @@ fn trust(data_dir: &Path) -> anyhow::Result<TlsConfig> {
     let ca = Certificate::from_pem(&pem).map_err(|error| unusable(error.to_string()))?;
     let roots = RootCerts::new_with_certs(&[ca]);
     Ok(TlsConfig::builder().root_certs(roots).build())
-}
-
-/// An id as one segment of a path.
-pub fn segment(id: &str) -> String {
-    utf8_percent_encode(id, NON_ALPHANUMERIC).to_string()
 }
 
 /// The route with a query of those of the object's fields that are not null.

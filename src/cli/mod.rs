@@ -9,7 +9,7 @@ mod docs;
 #[cfg(feature = "faces")]
 mod doors;
 mod explain;
-mod files;
+mod log_level;
 mod manual;
 mod output;
 mod purge;
@@ -35,6 +35,8 @@ enum Command {
     Reload(change::Args),
     /// Have a running node hand over to its new binary, and break no stream
     Upgrade(change::Args),
+    /// Show or set how much a running node logs
+    LogLevel(log_level::Args),
     /// Make an API key for a route
     ApiKey(api_key::Args),
     /// Show the route, cache key, timeouts and limits that a request would get
@@ -66,6 +68,7 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Reload(args) => change::reload(args),
         Command::Upgrade(args) => change::upgrade(args),
+        Command::LogLevel(args) => log_level::run(args),
         Command::ApiKey(args) => api_key::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Purge(args) => purge::run(args),

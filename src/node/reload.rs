@@ -44,6 +44,7 @@ pub(super) enum Sites {
 }
 
 impl State {
+    #[tracing::instrument(skip_all)]
     pub(super) async fn reload(&mut self, sites: Sites) -> Result<Reloaded> {
         let outcome = self.try_reload(sites).await;
         // That is the new listeners after a refusal, and otherwise the old.
@@ -90,6 +91,7 @@ impl State {
             Ok((old.next(config)?, certificates, reloaded, sites))
         });
         let (mut blueprint, certificates, mut reloaded, sites) = prepared.await??;
+        tracing::debug!("the config is valid; opening its listeners");
         let config = blueprint.config.clone();
         let addresses = self.ports.claim(&config.listeners)?;
         self.services.take_ownership(&config)?;
@@ -111,6 +113,7 @@ impl State {
             move |worker: &mut Worker| worker.reload(&blueprint)
         });
         switched.await?;
+        tracing::debug!("every worker has the new routes");
         self.kin.tell_keys(ValidKeys::of(&config)).await;
         tokio::task::spawn_blocking(move || Guards::save(&config)).await?;
         self.explainer.follow(blueprint.clone());

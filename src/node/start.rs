@@ -17,7 +17,6 @@ use menshen_net::tls::{Authority, Certificates, Credentials, SiteCertificates};
 use menshen_proxy::cache::Storage;
 use menshen_proxy::listener::{Connections, Listener};
 use menshen_proxy::{Blueprint, Explainer, Lookout, ValidKeys, managed_sites};
-use menshen_runtime::panic_guard::vital;
 use proxy_config::Config;
 use tokio::runtime::LocalRuntime;
 use tokio::sync::{mpsc, watch};
@@ -35,7 +34,7 @@ use super::services::Services;
 use super::socket_handoff::Inheritance;
 use super::upgrade_ipc::Kin;
 use super::worker::Workers;
-use super::{Doors, Plugin, listeners, systemd, worker};
+use super::{Doors, Plugin, listeners, systemd, };
 
 /// Reads the config, at the start and at each reload.
 pub type Source = Arc<dyn Fn() -> Result<Config> + Send + Sync>;

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::socket_handoff::{Bequest, Inheritance, VARIABLE};
 use super::start::State;
 use super::upgrade_ipc::{Relative, Word};
-use super::{Plugin, upgrade_ipc};
+use super::{Plugin, };
 
 /// For the new process to open the store and load the models.
 const READY_TIMEOUT: Duration = Duration::from_secs(90);
@@ -37,6 +37,7 @@ impl Drop for Candidate {
 
 impl State {
     /// On success the caller is to stop accepting.
+    #[tracing::instrument(skip_all)]
     pub(super) async fn upgrade(&mut self) -> Result<(Upgraded, Rc<Relative>)> {
         ensure!(
             std::process::id() != 1,
@@ -57,6 +58,7 @@ impl State {
         (self.kin.elders().iter()).try_for_each(|it| bequest.add_elder(it.process, &it.socket))?;
 
         let (mut candidate, process, socket) = spawn_blocking(|| launch(bequest)).await??;
+        tracing::debug!(process, "started the new process; waiting until it is ready");
         let heir = Relative::new(process, socket, &self.services)?;
         let version = match next(&heir, &mut candidate, READY_TIMEOUT, |it| {
             matches!(it, Word::Ready { .. })
@@ -67,6 +69,7 @@ impl State {
             other => bail!("the new process said {other:?}"),
         };
 
+        tracing::debug!(version, "the new process is ready; handing over the data folder");
         let mut writes = self.services.cache.follow_writes();
         let services = self.services.clone();
         spawn_blocking(move || services.give_up_ownership()).await?;
@@ -84,6 +87,7 @@ impl State {
                 .for_each(|port| drop(port.sockets.steer()));
             return Err(self.services.take_ownership(&config).err().unwrap_or(error));
         }
+        tracing::debug!("the new process is serving");
         candidate.0 = None;
         let told = heir.clone();
         tokio::task::spawn_local(async move {

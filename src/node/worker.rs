@@ -19,7 +19,6 @@ use menshen_proxy::listener::{Connections, Listener, Parting};
 use menshen_proxy::{Blueprint, Proxy, ValidKeys};
 use menshen_runtime::panic_guard::Vital;
 use proxy_config::Limits;
-use tokio::runtime::{Builder, LocalRuntime};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;

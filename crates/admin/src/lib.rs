@@ -4,6 +4,7 @@
 
 mod explain;
 pub mod input;
+mod log_level;
 mod owner;
 mod purge;
 mod reload;
@@ -89,8 +90,9 @@ pub fn report_routes() -> [Route; 6] {
     ]
 }
 
-pub fn operator_routes() -> [Route; 3] {
+pub fn operator_routes() -> [Route; 4] {
     [
+        routes!(log_level::get, log_level::put),
         routes!(purge::post),
         routes!(explain::post),
         routes!(reload::reload),

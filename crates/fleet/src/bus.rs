@@ -100,7 +100,7 @@ pub async fn request(client: &Client, subject: String, sealed: Bytes) -> Result<
         }
         Ok(Err(error)) if error.kind() != RequestErrorKind::TimedOut => Err(error.into()),
         _ => Err(anyhow!(
-            "no answer came: the centre is out of reach, it does not know this edge, or nats_user is another campus's"
+            "no answer came: the centre is out of reach, it does not know this edge or runs another release, or nats_user is another campus's"
         )),
     }
 }

@@ -1,13 +1,18 @@
-//! A fleet's cryptography. NATS, and whoever else can use it, is trusted with nothing.
+//! A fleet's cryptography. NATS, and whoever else can use it, is not trusted.
 //!
-//! An edge and its centre share a key by X25519, under which all that the edge sends is sealed. A
-//! record is sealed for its whole campus, so it is signed too: one edge cannot speak to the others.
+//! Messages between one edge and the centre use HPKE (RFC 9180) with X25519, HKDF-SHA256 and
+//! ChaCha20-Poly1305. A join request uses PSK mode, with the token's secret; the rest use Auth mode.
+//! Replicated records go to a whole campus, so they are encrypted under the campus's key and signed
+//! by the centre, which stops one edge from forging a record for the others.
 
-use anyhow::{Context, Result, anyhow};
-use aws_lc_rs::agreement::{PrivateKey, X25519};
+use anyhow::{Context, Result, anyhow, bail};
+use aws_lc_rs::hmac;
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
-use aws_lc_rs::{agreement, hmac};
 use bytes::Bytes;
+use hpke::aead::ChaCha20Poly1305;
+use hpke::kdf::HkdfSha256;
+use hpke::kem::X25519HkdfSha256 as X25519;
+use hpke::{Deserializable, Kem, OpModeR, OpModeS, PskBundle, Serializable};
 use menshen_access::replica::{Record, Replica};
 use menshen_access::{CampusId, Digest};
 use menshen_store::{Db, Key, Store};
@@ -15,29 +20,80 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
 
-const SIGNATURE: usize = 64;
+type PrivateKey = <X25519 as Kem>::PrivateKey;
+type PublicKey = <X25519 as Kem>::PublicKey;
 
-/// It opens only as the same `what` of the same `owner`.
-pub fn pack(key: &Key, (what, owner): (&str, &[u8]), message: &impl Serialize) -> Result<Bytes> {
-    let plain = Zeroizing::new(rmp_serde::to_vec_named(message)?);
-    Ok(key.seal(what, owner, &plain)?.into())
+/// A message's first byte. The encapsulated key and the ciphertext follow.
+const VERSION: u8 = 2;
+const SIGNATURE: usize = 64;
+const JOIN: &[u8] = b"join";
+
+/// What a message is for. It opens only under the same label.
+pub enum Label<'a> {
+    Welcome,
+    Request,
+    /// To the request that carried this nonce, so that an old response cannot be replayed.
+    Response(&'a [u8; 16]),
+    Batch,
 }
 
-pub fn unpack<T: DeserializeOwned>(
-    key: &Key,
-    (what, owner): (&'static str, &[u8]),
-    sealed: &[u8],
-) -> Result<T> {
-    let plain = key
-        .open(what, owner, sealed)
-        .ok()
-        .context("it is not sealed with the right key")?;
+impl Label<'_> {
+    fn to_bytes(&self) -> Vec<u8> {
+        match self {
+            Self::Welcome => b"welcome".into(),
+            Self::Request => b"request".into(),
+            Self::Response(nonce) => [&b"response"[..], *nonce].concat(),
+            Self::Batch => b"batch".into(),
+        }
+    }
+}
+
+/// Authenticated encryption between one edge and the centre.
+pub struct Channel {
+    own: (PrivateKey, PublicKey),
+    peer: PublicKey,
+    serial: u32,
+}
+
+impl Channel {
+    pub fn seal(&self, label: Label<'_>, message: &impl Serialize) -> Result<Bytes> {
+        let mode = OpModeS::Auth(self.own.clone());
+        seal(&mode, &self.peer, self.serial, &label.to_bytes(), message)
+    }
+
+    pub fn open<T: DeserializeOwned>(&self, label: Label<'_>, sealed: &[u8]) -> Result<T> {
+        let mode = OpModeR::Auth(self.peer.clone());
+        open(&mode, &self.own.0, self.serial, &label.to_bytes(), sealed)
+    }
+}
+
+fn info(serial: u32) -> Vec<u8> {
+    [&b"menshen fleet"[..], &serial.to_be_bytes()].concat()
+}
+
+fn seal(mode: &OpModeS<'_, X25519>, to: &PublicKey, serial: u32, label: &[u8], message: &impl Serialize) -> Result<Bytes> {
+    let plain = Zeroizing::new(rmp_serde::to_vec_named(message)?);
+    let (key, ciphertext) = hpke::single_shot_seal::<ChaCha20Poly1305, HkdfSha256, _>(mode, to, &info(serial), &plain, label)
+        .map_err(|_| anyhow!("the peer's public key is invalid"))?;
+    Ok([&[VERSION], &key.to_bytes()[..], &ciphertext].concat().into())
+}
+
+fn open<T: DeserializeOwned>(mode: &OpModeR<'_, X25519>, own: &PrivateKey, serial: u32, label: &[u8], sealed: &[u8]) -> Result<T> {
+    let Some(sealed) = sealed.strip_prefix(&[VERSION]) else {
+        bail!("its sender runs another release; upgrade the centre, then each edge");
+    };
+    let decrypt = || {
+        let (key, ciphertext) = sealed.split_first_chunk::<32>()?;
+        let key = Deserializable::from_bytes(key).ok()?;
+        hpke::single_shot_open::<ChaCha20Poly1305, HkdfSha256, _>(mode, own, &key, &info(serial), ciphertext, label).ok()
+    };
+    let plain = Zeroizing::new(decrypt().context("it is not sealed with the right key")?);
     Ok(rmp_serde::from_slice(&plain)?)
 }
 
-/// They derive from the store's keys, so a backup has them.
+/// A node's keys. They derive from the store's keys, so a backup has them.
 pub struct Secrets {
-    agreement: PrivateKey,
+    private: PrivateKey,
     pub public: [u8; 32],
     signing: Ed25519KeyPair,
     subjects: hmac::Key,
@@ -48,28 +104,34 @@ impl Secrets {
         let seeds = |db: &Db| {
             Ok(["fleet agreement", "fleet signing", "fleet subjects"].map(|it| db.secret_for(it)))
         };
-        let [agreement, signing, subjects] = store.read(seeds).await?;
-        let agreement = PrivateKey::from_private_key(&X25519, &agreement)?;
+        let [private, signing, subjects] = store.read(seeds).await?;
+        let private = PrivateKey::from_bytes(&private)?;
         Ok(Self {
-            public: agreement.compute_public_key()?.as_ref().try_into()?,
+            public: X25519::sk_to_pk(&private).to_bytes().into(),
             signing: Ed25519KeyPair::from_seed_unchecked(&signing)?,
             subjects: hmac::Key::new(hmac::HMAC_SHA256, &subjects),
-            agreement,
+            private,
         })
     }
 
-    pub fn shared_with(&self, other: &[u8; 32], serial: u32) -> Result<Key> {
-        let other = agreement::UnparsedPublicKey::new(&X25519, other);
-        agreement::agree(
-            &self.agreement,
-            other,
-            anyhow!("that is no public key"),
-            |secret| {
-                Ok(Key::new(
-                    &Digest::of([b"menshen fleet", secret, &serial.to_be_bytes()]).0,
-                )?)
-            },
-        )
+    pub fn channel(&self, peer: &[u8; 32], serial: u32) -> Result<Channel> {
+        Ok(Channel {
+            own: (self.private.clone(), PublicKey::from_bytes(&self.public)?),
+            peer: PublicKey::from_bytes(peer)?,
+            serial,
+        })
+    }
+
+    /// This edge's public key, for the centre that made the join token.
+    pub fn seal_join(&self, centre: &[u8; 32], serial: u32, secret: &[u8; 32]) -> Result<Bytes> {
+        let mode = OpModeS::Psk(PskBundle::new(secret, JOIN)?);
+        seal(&mode, &PublicKey::from_bytes(centre)?, serial, JOIN, &self.public)
+    }
+
+    /// The joining edge's public key.
+    pub fn open_join(&self, serial: u32, secret: &[u8; 32], sealed: &[u8]) -> Result<[u8; 32]> {
+        let mode = OpModeR::Psk(PskBundle::new(secret, JOIN)?);
+        open(&mode, &self.private, serial, JOIN, sealed)
     }
 
     pub fn signer(&self) -> Vec<u8> {
@@ -87,7 +149,8 @@ impl Secrets {
     }
 
     pub fn publish(&self, campus: &CampusId, key: &Key, record: &Record) -> Result<Bytes> {
-        let sealed = pack(key, ("record", campus.as_str().as_bytes()), record)?;
+        let plain = Zeroizing::new(rmp_serde::to_vec_named(record)?);
+        let sealed = key.seal("record", campus.as_str().as_bytes(), &plain)?;
         Ok([
             self.signing.sign(&signed(campus, &sealed).0).as_ref(),
             &sealed,
@@ -185,20 +248,45 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn an_edges_key_is_its_own_and_the_centres() {
+    async fn a_message_opens_only_from_its_sender_under_its_label() {
         let (centre, edge, other) = (secrets().await, secrets().await, secrets().await);
-        let sealed = pack(
-            &edge.shared_with(&centre.public, 5).unwrap(),
-            ("ask", b""),
-            &7,
-        )
-        .unwrap();
-        let open = |key: Result<Key>, what| unpack::<u8>(&key?, (what, b""), &sealed);
+        let from = |sender: &Secrets| sender.channel(&centre.public, 5).unwrap().seal(Label::Request, &7).unwrap();
+        let (sealed, channel) = (from(&edge), centre.channel(&edge.public, 5).unwrap());
 
-        assert_eq!(open(centre.shared_with(&edge.public, 5), "ask").unwrap(), 7);
-        assert!(open(centre.shared_with(&edge.public, 5), "answer").is_err());
-        assert!(open(centre.shared_with(&edge.public, 6), "ask").is_err());
-        assert!(open(other.shared_with(&centre.public, 5), "ask").is_err());
-        assert!(open(centre.shared_with(&[0; 32], 5), "ask").is_err());
+        assert_eq!(channel.open::<u8>(Label::Request, &sealed).unwrap(), 7);
+        assert!(channel.open::<u8>(Label::Batch, &sealed).is_err());
+        assert!(channel.open::<u8>(Label::Request, &from(&other)).is_err());
+        for (reader, peer, serial) in [(&centre, edge.public, 6), (&other, edge.public, 5), (&edge, centre.public, 5), (&centre, [0; 32], 5)] {
+            let channel = reader.channel(&peer, serial).unwrap();
+            assert!(channel.open::<u8>(Label::Request, &sealed).is_err());
+        }
+        let response = channel.seal(Label::Response(&[1; 16]), &8).unwrap();
+        let open = |nonce| edge.channel(&centre.public, 5)?.open::<u8>(Label::Response(nonce), &response);
+        assert_eq!(open(&[1; 16]).unwrap(), 8);
+        assert!(open(&[2; 16]).is_err());
+        let released = Key::new(&[1; 32]).unwrap().seal("ask", b"", b"").unwrap();
+        let refusal = channel.open::<u8>(Label::Request, &released).unwrap_err();
+        assert!(refusal.to_string().contains("another release"));
+    }
+
+    #[tokio::test]
+    async fn a_join_request_needs_the_tokens_secret() {
+        let (centre, edge) = (secrets().await, secrets().await);
+        let sealed = edge.seal_join(&centre.public, 5, &[1; 32]).unwrap();
+
+        assert_eq!(centre.open_join(5, &[1; 32], &sealed).unwrap(), edge.public);
+        assert!(centre.open_join(5, &[2; 32], &sealed).is_err());
+        assert!(centre.open_join(6, &[1; 32], &sealed).is_err());
+    }
+
+    /// Joined nodes have stored each other's public keys, which aws-lc computed.
+    #[tokio::test]
+    async fn the_public_key_is_the_one_that_the_first_release_stored() {
+        use aws_lc_rs::agreement;
+        let store = testing::open(|_| {}).1;
+        let seed = store.read(|db: &Db| Ok(db.secret_for("fleet agreement"))).await.unwrap();
+        let released = agreement::PrivateKey::from_private_key(&agreement::X25519, &seed).unwrap();
+
+        assert_eq!(Secrets::of(&store).await.unwrap().public, released.compute_public_key().unwrap().as_ref());
     }
 }

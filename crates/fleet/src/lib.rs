@@ -72,6 +72,7 @@ impl Fleet {
         })
     }
 
+    #[tracing::instrument(name = "fleet", skip_all)]
     pub async fn run(self, running: Running, stop: CancellationToken) {
         let work = async {
             match self {
@@ -92,6 +93,7 @@ async fn keep_trying<T>(job: &str, mut attempt: impl AsyncFnMut() -> Result<T>) 
             Ok(done) => return done,
             Err(error) => format!("{error:#}"),
         };
+        tracing::debug!("cannot {job}: {cause}");
         logged.retain(|(_, at)| at.elapsed() < Duration::from_secs(60));
         if logged.len() < 4 && logged.iter().all(|(known, _)| *known != cause) {
             tracing::warn!("cannot {job}, and will keep trying: {cause}");

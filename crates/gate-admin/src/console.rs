@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::StatusCode;
 use http::header::*;
-use menshen_console::{FILES, HAS_LIBRARIES, IMPORT_MAP_HASH, VERSION};
+use menshen_console::{FILES, IMPORT_MAP_HASH, VERSION};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::not_found;
 
@@ -21,15 +21,6 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
 
 fn file(name: &str, request: &Request) -> Result<Response, Problem> {
     check_host(request)?;
-    if !HAS_LIBRARIES {
-        let detail =
-            "this binary was built without the console, whose libraries could not be downloaded";
-        return Err(Problem::new(
-            StatusCode::NOT_IMPLEMENTED,
-            "no_console",
-            detail,
-        ));
-    }
     let found = FILES.iter().find(|(known, _)| *known == name);
     let (_, bytes) = found.ok_or_else(|| not_found("the console has no such file"))?;
     let kind = match name.rsplit('.').next() {

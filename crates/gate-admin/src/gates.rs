@@ -6,6 +6,7 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::Timestamp;
+use menshen_access::Digest;
 use menshen_access::{
     Direction, Gate, GateId, GateKey, Grant, Purpose, Region, Right, ZoneId, nullable,
 };
@@ -16,6 +17,7 @@ use menshen_gate_protocol::wire::DoorState;
 use menshen_gate_server::{Health, OrderState};
 use menshen_runtime::token::Token;
 use menshen_store::{Db, Name, random};
+use menshen_store::name_problem;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
@@ -59,7 +61,7 @@ impl GateUpdate {
             ..old
         };
         check_zone(by, &gate.zone)?;
-        let zone = db.zone(&db.zone_names()?.existing(&gate.zone)?)?;
+        let zone = db.zone(&db.zone_names()?.existing(&gate.zone).map_err(name_problem)?)?;
         if let Some(why) = zone
             .filter(|_| is_placed)
             .and_then(|it| lacks_direction(&it, &gate))

@@ -9,6 +9,7 @@ use menshen_access::{GroupId, ShiftRecord};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::in_use;
 use menshen_store::Db;
+use menshen_store::name_problem;
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
@@ -59,7 +60,7 @@ pub async fn add(
         db.check_licence()?;
         let is_new = db.group_names()?.find(&id).is_none();
         if is_new {
-            db.group_names()?.check_room()?;
+            db.group_names()?.check_room().map_err(name_problem)?;
             db.add_groups([&id].into_iter())?;
             log(db, &by, "group.add", None, json!({ "id": id }))?;
         }
@@ -85,7 +86,7 @@ pub async fn delete(
     }
     let deleted = admin.store.write(move |db| {
         db.check_licence()?;
-        db.group_names()?.existing(&id)?;
+        db.group_names()?.existing(&id).map_err(name_problem)?;
         let zones = db
             .zones()?
             .into_iter()

@@ -47,7 +47,6 @@ use axum::{Extension, Json, Router, middleware};
 use http::StatusCode;
 use menshen_access::{Grant, PersonKey};
 use menshen_admin::{NodeAdmin, NodeHandles, wrong_method};
-use menshen_diagnostics::Telemetry;
 use menshen_exchange::Problem;
 use menshen_fleet::{Centre, Fleet};
 use menshen_gate_server::Feed;
@@ -55,11 +54,9 @@ use menshen_gate_server::auth::Authenticator;
 use menshen_net::tls::Authority;
 use menshen_people::Enroller;
 use menshen_people::migration::Migration;
-use menshen_proxy::Explainer;
-use menshen_proxy::cache::Storage;
 use menshen_store::{Db, Deed, Store, StoreError};
 use serde_json::Value;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::Semaphore;
 
 pub use self::auth::may_scrape;
 

@@ -12,6 +12,7 @@ use menshen_fleet::Centre;
 use menshen_fleet::centre::{NodeState, Sighting};
 use menshen_store::fleet::Member;
 use menshen_store::{Db, StoreError, local_time, random};
+use menshen_store::name_problem;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
@@ -137,7 +138,7 @@ pub async fn add(
         );
         let (campus, _) = db
             .campus_names()?
-            .begin(&order.campus.unwrap_or_default())?;
+            .begin(&order.campus.unwrap_or_default()).map_err(name_problem)?;
         let namesake = members.iter().find(|it| it.id == id && !it.revoked);
         if namesake.is_some_and(|it| it.public_key.is_some()) {
             return Err(Problem::new(

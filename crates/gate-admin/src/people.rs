@@ -14,6 +14,7 @@ use menshen_exchange::Problem;
 use menshen_exchange::problem::in_use;
 use menshen_people::{Invitation, PersonUpdate, Plan, Reach};
 use menshen_store::{Db, LearnedPhoto, PeopleCursor, StoreError};
+use menshen_store::name_problem;
 use menshen_text::letters;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -158,7 +159,7 @@ pub async fn list(
                 .store
                 .read_bulk(Db::group_names)
                 .await?
-                .existing(&group)?,
+                .existing(&group).map_err(name_problem)?,
         );
     }
     admin.log_read(&by, "people.list").await?;

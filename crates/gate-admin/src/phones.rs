@@ -5,6 +5,7 @@ use axum::{Extension, Json};
 use http::StatusCode;
 use ipnet::IpNet;
 use jiff::Timestamp;
+use menshen_access::Digest;
 use menshen_access::{
     Gate, GateId, GateKey, PHONE_PREFIX, PersonId, PersonKey, Phone, Purpose, Right, ZoneId,
 };

@@ -13,6 +13,7 @@ use menshen_people::roster;
 use menshen_people::roster::{Reading, Report, Roster, Terms};
 use menshen_spreadsheet::{Encoding, Encodings};
 use menshen_store::Db;
+use menshen_store::name_problem;
 use menshen_text::dates::DateOrder;
 use serde::Deserialize;
 use serde_json::json;
@@ -49,6 +50,7 @@ pub struct Options {
 /// Add and change people from a CSV, TSV or xlsx file
 #[utoipa::path(post, path = "/v1/roster", params(Options),
     request_body(content_type = "application/octet-stream"), responses((status = 200, body = Report)))]
+#[tracing::instrument(skip_all)]
 pub async fn import(
     State(admin): Shared,
     Extension(by): By,
@@ -59,7 +61,7 @@ pub async fn import(
     let file = input::read(request, menshen_spreadsheet::MAX_BYTES, "a roster").await?;
     let named = options.campus.unwrap_or_default();
     let campus =
-        move |db: &Db| Ok::<_, Problem>(db.campus_settings(&db.campus_names()?.existing(&named)?)?);
+        move |db: &Db| Ok::<_, Problem>(db.campus_settings(&db.campus_names()?.existing(&named).map_err(name_problem)?)?);
     let campus = admin.store.read_bulk(campus).await?;
     let reading = Reading {
         sheet: options.sheet,
@@ -82,6 +84,7 @@ pub async fn import(
             error.to_string(),
         )
     })?;
+    tracing::debug!(rows = roster.rows.len(), "read the roster; applying it");
     let terms = Terms {
         dry_run: options.dry_run == Some(true),
         allow_widening: options.allow_widening == Some(true),

@@ -10,6 +10,7 @@ use menshen_admin::input::{JsonBody, overlay};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, in_use, not_found};
 use menshen_store::{Db, Rule, Store};
+use menshen_store::name_problem;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
@@ -39,7 +40,7 @@ fn check(db: &Db, schedule: &mut Schedule) -> Result<(), Problem> {
         )));
     }
     if let Some(id) = &mut schedule.calendar {
-        *id = db.rule_names::<Calendar>()?.existing(id)?;
+        *id = db.rule_names::<Calendar>()?.existing(id).map_err(name_problem)?;
     }
     Ok(())
 }

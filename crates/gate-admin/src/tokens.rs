@@ -6,12 +6,14 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::Digest;
 use menshen_access::{Grant, Moment, Role, TokenId, ZoneId};
 use menshen_admin::input::JsonBody;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, not_found};
 use menshen_runtime::token::Token;
 use menshen_store::{Db, Name, local_time};
+use menshen_store::name_problem;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
@@ -100,7 +102,7 @@ pub async fn add(
     let added = admin.store.write(move |db| {
         grant.zones = db
             .zone_names()?
-            .all_existing(&grant.zones, &BTreeSet::new())?;
+            .all_existing(&grant.zones, &BTreeSet::new()).map_err(name_problem)?;
         grant.id = grant.id.as_stored(db)?;
         if [TokenId::owner(), TokenId::node()].contains(&grant.id) || !db.add_grant(&grant)? {
             let detail = format!("the id {} is taken", grant.id);

@@ -10,6 +10,7 @@ use menshen_admin::input::{JsonBody, overlay};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, forbidden, in_use, not_found};
 use menshen_store::{Db, Name};
+use menshen_store::name_problem;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
@@ -97,7 +98,7 @@ pub async fn put(
         let known = db.zone(&id)?;
         condition.check(known.as_ref().map(version))?;
         let notice = match known {
-            None => db.zone_names()?.resemblance(&id)?,
+            None => db.zone_names()?.resemblance(&id).map_err(name_problem)?,
             Some(_) => None,
         };
         let old = known.clone().unwrap_or_else(|| Zone::new(id.clone()));
@@ -141,7 +142,7 @@ fn place_on_campus(db: &Db, old: &Zone, zone: &mut Zone) -> Result<Option<String
         ));
     }
     let notice;
-    (zone.campus, notice) = db.campus_names()?.begin(&zone.campus)?;
+    (zone.campus, notice) = db.campus_names()?.begin(&zone.campus).map_err(name_problem)?;
     zone.time_zone = db.campus_settings(&zone.campus)?.time_zone;
     Ok(notice)
 }
@@ -155,16 +156,16 @@ fn check(db: &Db, old: &Zone, zone: &mut Zone) -> Result<(), Problem> {
     }
     let (groups, schedules) = (db.group_names()?, db.rule_names::<Schedule>()?);
     let named = BTreeSet::from_iter(old.groups.iter().chain(old.group_schedules.keys()).cloned());
-    zone.groups = groups.all_existing(&zone.groups, &named)?;
-    zone.schedule = schedules.existing(&zone.schedule)?;
+    zone.groups = groups.all_existing(&zone.groups, &named).map_err(name_problem)?;
+    zone.schedule = schedules.existing(&zone.schedule).map_err(name_problem)?;
     for (group, schedule) in std::mem::take(&mut zone.group_schedules) {
         let group = if named.contains(&group) {
             group
         } else {
-            groups.existing(&group)?
+            groups.existing(&group).map_err(name_problem)?
         };
         zone.group_schedules
-            .insert(group, schedules.existing(&schedule)?);
+            .insert(group, schedules.existing(&schedule).map_err(name_problem)?);
     }
     let mut scheduled = zone.group_schedules.keys();
     if let Some(group) = scheduled.find(|it| !zone.groups.is_empty() && !zone.groups.contains(it)) {

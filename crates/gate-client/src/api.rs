@@ -67,7 +67,8 @@ impl Camera for Frames {
 }
 
 impl Request {
-    pub(crate) fn new(camera: Option<Box<dyn Camera>>, intent: Intent) -> Self {
+    #[doc(hidden)]
+    pub fn new(camera: Option<Box<dyn Camera>>, intent: Intent) -> Self {
         Self {
             camera,
             intent,
@@ -237,7 +238,8 @@ impl Gate {
         Self::open(settings, true)
     }
 
-    pub(crate) fn open(settings: &Settings, stays: bool) -> Result<Self, Error> {
+    #[doc(hidden)]
+    pub fn open(settings: &Settings, stays: bool) -> Result<Self, Error> {
         let (settings, (jobs, mut queue)) = (settings.clone(), mpsc::channel::<Job>(WAITING));
         let ((order, orders), (started, outcome)) =
             (blocking::sync_channel(WAITING), oneshot::channel());
@@ -283,6 +285,19 @@ impl Gate {
             orders: orders.into(),
             presence: Mutex::default(),
             recording: Mutex::default(),
+        })
+    }
+
+    /// Returns how many events it delivered, and how many people the replica then has.
+    #[doc(hidden)]
+    pub fn sync(&self) -> Result<(u64, Option<i64>), Error> {
+        self.run(async |post| {
+            let delivered = post.sync().await?;
+            let people = match post.state.copy() {
+                Some(copy) => Some(copy.store.read(menshen_store::Db::people_count).await?),
+                None => None,
+            };
+            Ok((delivered, people))
         })
     }
 

@@ -39,14 +39,21 @@ pub struct Settings {
     pub deadline_ms: Option<u64>,
     /// A mark for its packets, from 0 to 63.
     pub dscp: Option<u8>,
-    pub(crate) format: Format,
+    #[doc(hidden)]
+    pub format: Format,
     /// The rest is for `menshen gate run`.
-    pub(crate) frames: Option<String>,
-    pub(crate) delete_frames: bool,
-    pub(crate) readers: Vec<PathBuf>,
-    pub(crate) scanners: Vec<PathBuf>,
-    pub(crate) relay: Vec<String>,
-    pub(crate) relay_url: Option<String>,
+    #[doc(hidden)]
+    pub frames: Option<String>,
+    #[doc(hidden)]
+    pub delete_frames: bool,
+    #[doc(hidden)]
+    pub readers: Vec<PathBuf>,
+    #[doc(hidden)]
+    pub scanners: Vec<PathBuf>,
+    #[doc(hidden)]
+    pub relay: Vec<String>,
+    #[doc(hidden)]
+    pub relay_url: Option<String>,
 }
 
 impl Settings {
@@ -100,7 +107,8 @@ impl Settings {
         Ok(self.deadline_ms.map(Duration::from_millis))
     }
 
-    pub(crate) fn urls(&self) -> Result<Vec<NodeUrl>> {
+    #[doc(hidden)]
+    pub fn urls(&self) -> Result<Vec<NodeUrl>> {
         ensure!(
             !self.nodes.is_empty(),
             "name a node, with --node URL or `nodes` in the config"
@@ -114,7 +122,8 @@ impl Settings {
             .collect()
     }
 
-    pub(crate) fn link(&self) -> Result<LinkSettings> {
+    #[doc(hidden)]
+    pub fn link(&self) -> Result<LinkSettings> {
         ensure!(
             self.token_file.is_some() != self.cert.is_some(),
             "give one of --token-file and --cert"

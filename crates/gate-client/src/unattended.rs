@@ -1,6 +1,7 @@
 //! `menshen gate run`: a thread for each input, and one for the relay.
 
 use std::collections::HashMap;
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -52,6 +53,11 @@ struct Post {
 fn prints_to_journal() -> bool {
     let output = std::fs::metadata("/dev/stdout").map(|it| format!("{}:{}", it.dev(), it.ino()));
     output.is_ok_and(|output| std::env::var("JOURNAL_STREAM") == Ok(output))
+}
+
+/// A closed pipe must not stop the door.
+fn print_line(line: &str) {
+    let _ = writeln!(std::io::stdout(), "{line}");
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -171,7 +177,7 @@ fn work_the_relay(
                 }
             }
             Ok(Work::Order(order)) => {
-                let _ = print_line(&words_of(order).1);
+                print_line(&words_of(order).1);
                 let is_done = post.obey(relay, order);
                 if order != Order::Open {
                     is_held = order == Order::Hold || is_held && !is_done;
@@ -388,6 +394,6 @@ impl Post {
         } else {
             answer
         };
-        let _ = print_line(&answer.to_string());
+        print_line(&answer.to_string());
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod bind;
 pub mod dscp;
+pub mod h3_client;
 pub mod happy_eyeballs;
 pub mod http2;
 pub mod http3;

@@ -4,15 +4,17 @@ use std::cell::Cell;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use tracing::Level;
+use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Registry, reload};
 
 /// Lines that may wait to be written. Later ones are dropped.
 const BACKLOG: usize = 4096;
 
 static DROPPED: OnceLock<ErrorCounter> = OnceLock::new();
+static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 
 pub fn dropped() -> usize {
     DROPPED.get().map_or(0, ErrorCounter::dropped_lines)
@@ -27,10 +29,27 @@ pub fn start() -> WorkerGuard {
     let lines = tracing_subscriber::fmt::layer()
         .with_target(false)
         .with_writer(writer);
-    // Libraries log what remote peers do wrong, at a rate that those peers choose.
-    let ours = Targets::new().with_target("menshen", Level::INFO);
-    tracing_subscriber::registry().with(lines).with(ours).init();
+    let (filter, handle) = reload::Layer::new(targets(LevelFilter::INFO));
+    FILTER.get_or_init(|| handle);
+    tracing_subscriber::registry().with(filter).with(lines).init();
     guard
+}
+
+/// Libraries stay silent: they log what remote peers do wrong, at a rate that those peers choose.
+fn targets(level: LevelFilter) -> Targets {
+    Targets::new().with_target("menshen", level)
+}
+
+pub fn level() -> LevelFilter {
+    LevelFilter::current()
+}
+
+/// Holds until the process ends.
+pub fn set_level(level: LevelFilter) {
+    if let Some(filter) = FILTER.get() {
+        // It fails only once the subscriber has gone.
+        let _ = filter.reload(targets(level));
+    }
 }
 
 /// Lets a fault that every request may meet be logged ten times a second at most.

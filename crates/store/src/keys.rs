@@ -27,12 +27,21 @@ pub fn random<const N: usize>() -> Result<[u8; N], StoreError> {
     Ok(bytes)
 }
 
-pub struct Key(LessSafeKey);
+pub struct Key {
+    cipher: LessSafeKey,
+    bytes: Zeroizing<[u8; 32]>,
+}
 
 impl Key {
     pub fn new(bytes: &[u8]) -> Result<Self, StoreError> {
         let key = UnboundKey::new(&AES_256_GCM, bytes).map_err(|_| StoreError::Crypto)?;
-        Ok(Self(LessSafeKey::new(key)))
+        let bytes = Zeroizing::new(bytes.try_into().map_err(|_| StoreError::Crypto)?);
+        Ok(Self { cipher: LessSafeKey::new(key), bytes })
+    }
+
+    /// As a key file holds it.
+    pub(crate) fn to_hex(&self) -> Zeroizing<String> {
+        Zeroizing::new(hex::encode(self.bytes.as_slice()))
     }
 
     /// `None` if there is no such file.
@@ -50,16 +59,15 @@ impl Key {
         if let Some(key) = Self::read(file)? {
             return Ok(key);
         }
-        let bytes = Zeroizing::new(random::<32>()?);
-        write_secret(file, &Zeroizing::new(hex::encode(*bytes)))?;
-        Self::new(&*bytes)
+        let key = Self::new(&*Zeroizing::new(random::<32>()?))?;
+        write_secret(file, &key.to_hex())?;
+        Ok(key)
     }
 
     pub fn seal(&self, what: &str, owner: &[u8], plain: &[u8]) -> Result<Vec<u8>, StoreError> {
         let nonce = random::<NONCE_LEN>()?;
         let mut sealed = [&[SEALED_FORM], &nonce[..], plain].concat();
-        let tag = self
-            .0
+        let tag = self.cipher
             .seal_in_place_separate_tag(
                 Nonce::assume_unique_for_key(nonce),
                 label(what, owner),
@@ -80,7 +88,7 @@ impl Key {
             let (nonce, rest) = sealed.strip_prefix(&[SEALED_FORM])?.split_first_chunk()?;
             let nonce = Nonce::assume_unique_for_key(*nonce);
             let mut plain = Zeroizing::new(rest.to_vec());
-            let opened = self.0.open_in_place(nonce, label(what, owner), &mut plain);
+            let opened = self.cipher.open_in_place(nonce, label(what, owner), &mut plain);
             let length = opened.ok()?.len();
             plain.truncate(length);
             Some(plain)

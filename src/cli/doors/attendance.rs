@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::people::path;
 use super::setting_flags::describe;
 use crate::cli::admin_client::{AdminClient, Target, query};
-use crate::cli::files::sheet_format;
+use crate::cli::doors::files::sheet_format;
 use crate::cli::output::cell;
 
 const DAYS: [&str; 14] = [

@@ -8,7 +8,8 @@ use serde::Serialize;
 
 use super::effective_dates::Dating;
 use super::setting_flags::{OrNone, describe};
-use crate::cli::admin_client::{AdminClient, Target, segment};
+use crate::cli::admin_client::{AdminClient, Target, };
+use crate::cli::doors::records_client::segment;
 
 const FIELDS: [&str; 5] = ["id", "faces", "nats_name", "time_zone", "encoding"];
 

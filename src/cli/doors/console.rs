@@ -15,7 +15,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let node = AdminClient::new(&args.target)?;
     let (_, link) = node.call(Method::POST, "session/links", &[])?;
-    let url = node.base().to_owned() + &cell(&link["path"]);
+    let url = node.base.to_owned() + &cell(&link["path"]);
     node.print(
         &json!({ "url": url, "expires_at": link["expires_at"] }),
         &url,

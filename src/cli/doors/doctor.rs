@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::cli::admin_client::AdminClient;
-use crate::cli::output::{cell, print_line, printable, table};
+use crate::cli::output::{cell, print_line, table};
 
 pub fn print(node: &AdminClient) -> Result<()> {
     if !node.json {

@@ -7,8 +7,9 @@ use menshen_access::{CampusId, NodeId};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, Target, segment};
-use crate::cli::files::with_token;
+use crate::cli::admin_client::{AdminClient, Target, };
+use crate::cli::doors::records_client::segment;
+use crate::cli::doors::files::with_token;
 use crate::cli::output::cell;
 
 const FIELDS: [&str; 8] = [

@@ -7,8 +7,9 @@ use menshen_access::{GateId, PersonId, ZoneId};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, Target, query, segment};
-use crate::cli::files::with_token;
+use crate::cli::admin_client::{AdminClient, Target, query, };
+use crate::cli::doors::records_client::segment;
+use crate::cli::doors::files::with_token;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::effective_dates::Dating;
 use super::import::Import;
 use super::setting_flags::{List, OrNone, describe};
-use crate::cli::admin_client::{AdminClient, Target, segment};
+use crate::cli::admin_client::{AdminClient, Target, };
+use crate::cli::doors::records_client::segment;
 
 pub trait Settings: clap::Args + Serialize {
     const FIELDS: &[&str];

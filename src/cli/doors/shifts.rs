@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::effective_dates::Dating;
 use super::rules::Settings;
 use super::setting_flags::{List, OrNone, describe};
-use crate::cli::admin_client::{AdminClient, segment};
+use crate::cli::admin_client::{AdminClient, };
+use crate::cli::doors::records_client::segment;
 
 const OPTIONAL: [&str; 8] = [
     "default",

@@ -8,8 +8,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::setting_flags::{List, describe};
-use crate::cli::admin_client::{AdminClient, Target, segment};
-use crate::cli::files::with_token;
+use crate::cli::admin_client::{AdminClient, Target, };
+use crate::cli::doors::records_client::segment;
+use crate::cli::doors::files::with_token;
 
 const FIELDS: [&str; 4] = ["id", "role", "zones", "expires_at"];
 

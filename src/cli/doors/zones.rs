@@ -11,7 +11,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::setting_flags::{List, OrNone, describe};
-use crate::cli::admin_client::{AdminClient, Target, query, segment};
+use crate::cli::admin_client::{AdminClient, Target, query, };
+use crate::cli::doors::records_client::segment;
 
 /// What fits a table.
 const MAIN: [&str; 7] = [

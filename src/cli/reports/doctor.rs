@@ -2,11 +2,10 @@
 
 use anyhow::Result;
 use menshen_diagnostics::{Breakdown, Checkup, Finding};
-use serde_json::Value;
 
 use super::{When, parse, period, time};
 use crate::cli::admin_client::{AdminClient, Target};
-use crate::cli::output::{cell, print_line, printable, table};
+use crate::cli::output::{printable, table};
 
 /// Of those that share one piece of advice. `--json` has them all.
 const SUBJECTS_SHOWN: usize = 5;

@@ -6,10 +6,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
-use menshen_exchange::{Body, Pace, Response, send_body};
-use menshen_net::http3::Client;
+use menshen_exchange::{Body, Response};
+use menshen_net::h3_client::Client;
 use menshen_net::tls;
-use proxy_config::Limits;
 
 use super::node::Node;
 use super::origin::Fields;
@@ -27,12 +26,8 @@ pub struct Page {
 impl Visitor {
     pub async fn connect(node: &Node) -> Result<Self> {
         let tls = tls::client(tls::roots(Some(&node.ca))?, &[tls::HTTP3]);
-        let Limits {
-            keep_alive,
-            head_size,
-            ..
-        } = Limits::default();
-        let client = Client::connect(node.address, "localhost", tls, keep_alive, head_size).await;
+        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let client = Client::connect(socket, (node.address, "localhost"), tls, None).await;
         Ok(Self(client.map_err(|_| {
             anyhow!("the node does not answer over HTTP/3")
         })?))
@@ -44,21 +39,14 @@ impl Visitor {
         for (name, value) in fields {
             head = head.header(*name, *value);
         }
-        let (head, slot) = (head.body(())?, self.0.try_open());
-        let opened = slot.map(|slot| slot.request(&head));
-        let (mut outbox, mut reply) = opened.context("the connection has closed")?;
-        let pace = Pace::new(Limits::default().write_timeout);
-        // A request that did not arrive shows as an answer that does not.
-        let _ = send_body(&mut outbox, Body::empty(), pace).await;
-
-        let head = reply.head().await;
+        let head = self.0.send(head.body(())?, Bytes::new()).await;
         let head = head.map_err(|_| anyhow!("the node did not answer {path}"))?;
         ensure!(
             head.status() == StatusCode::OK,
             "{path} got {}",
             head.status()
         );
-        Ok(head.map(|()| reply.into_body()))
+        Ok(head)
     }
 
     pub async fn get(&self, path: &str, fields: Fields<'_>) -> Result<Page> {

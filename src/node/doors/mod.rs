@@ -7,7 +7,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::Context;
 use menshen_admin::NodeHandles;
 use menshen_diagnostics::Telemetry;
 use menshen_exchange::Problem;
@@ -19,8 +18,6 @@ use menshen_metrics::CLOCK_IN_DOUBT;
 use menshen_net::tls::{Authority, Certificates, SiteCertificate};
 use menshen_people::migration::{Migration, Plan};
 use menshen_people::{Enroller, GatePhoto};
-use menshen_proxy::Explainer;
-use menshen_proxy::cache::Storage;
 use menshen_recognition::{LiveSnapshot, NoModels, Recognizer, RecognizerSlot};
 use menshen_runtime::panic_guard::vital;
 use menshen_runtime::time_zone::site_time_zone;
@@ -60,7 +57,7 @@ pub struct Doors {
 impl Plugin for Doors {
     fn check(config: &Config) -> anyhow::Result<()> {
         site_time_zone(&config.recognition)?;
-        Ok(Recognizer::check_device(&config.recognition)?)
+        Recognizer::check_device(&config.recognition)
     }
 
     /// Opens the store and starts the service's threads. The models come later, so that the node
@@ -101,7 +98,7 @@ impl Plugin for Doors {
             offered,
             telemetry.metrics(),
         )?;
-        let monitor = Monitor::new();
+        let monitor = Monitor::default();
         let office = Office::new(
             (&config, data_dir),
             store.clone(),

@@ -23,7 +23,7 @@ async fn each_sample_gives_the_same_people_and_a_second_run_changes_nothing() {
     let node = Node::with_gates().start().await;
     let run = async |name: &str| {
         let (roster, photos) = (
-            test_data(&format!("inputs/rosters/{name}")),
+            test_data(format!("inputs/rosters/{name}")),
             test_data("faces/staff"),
         );
         let paths = [

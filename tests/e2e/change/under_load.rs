@@ -21,7 +21,7 @@ async fn ask(client: &mut Client, method: Method, path: &str, body: &bytes::Byte
                 Some(error) => error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR),
                 None => matches!(
                     error.downcast_ref(),
-                    Some(h3::error::StreamError::RemoteClosing { .. })
+                    Some(h3::error::StreamError::RemoteClosing)
                 ),
             };
             assert!(is_told_to_go, "{error:?}");

@@ -155,7 +155,7 @@ async fn the_routes_their_fields_and_the_metrics_stay() {
 #[test]
 fn the_messages_and_calls_of_the_proto_stay() {
     let (files, mut lines) = (
-        prost_types::FileDescriptorSet::decode(gate_proto::DESCRIPTORS)
+        prost_types::FileDescriptorSet::decode(menshen_gate_protocol::grpc::DESCRIPTORS)
             .unwrap()
             .file,
         Lines::new(),

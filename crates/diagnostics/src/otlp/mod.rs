@@ -11,12 +11,11 @@ use http::HeaderValue;
 use http::header::RETRY_AFTER;
 use menshen_metrics::{Counter, Record};
 use menshen_runtime::log::Throttle;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
 use prost::Message;
 use proxy_config::Otlp;
 use ureq::Agent;
 use ureq::tls::TlsConfig;
-
-use self::spans::ExportResponse;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The waits before a batch is sent again.
@@ -93,9 +92,9 @@ impl Exporter {
         }
         let reply = response.body_mut().read_to_vec().unwrap_or_default();
         if response.status().is_success()
-            && let Ok(ExportResponse {
+            && let Ok(ExportTraceServiceResponse {
                 partial_success: Some(it),
-            }) = ExportResponse::decode(&reply[..])
+            }) = ExportTraceServiceResponse::decode(&reply[..])
             && let Ok(count @ 1..) = u64::try_from(it.rejected_spans)
         {
             self.rejected.add(count);

@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 
 use super::Work;
 use crate::bus;
-use crate::crypto::unpack;
+use crate::crypto::Label;
 use crate::wire::{Batch, Load};
 
 const AT_ONCE: usize = 32;
@@ -71,7 +71,7 @@ impl Work<'_> {
         let parts = &self.centre.parts;
         let (member, campus) = self.sender("up", &message.subject).await?;
         anyhow::ensure!(!member.revoked, "that edge has been revoked");
-        let key = self.centre.secrets.shared_with(
+        let channel = self.centre.secrets.channel(
             &member.public_key.context("that edge has not joined")?,
             member.serial,
         )?;
@@ -80,7 +80,8 @@ impl Work<'_> {
             after,
             through,
             mut load,
-        } = unpack(&key, ("batch", b""), &message.payload)?;
+        } = channel.open(Label::Batch, &message.payload)?;
+        tracing::debug!(edge = %member.id, after, through = through.number, "received a batch");
         let mut frames = None;
         match &mut load {
             Load::Usage(first_serial, lines) => {

@@ -7,7 +7,6 @@ use anyhow::Result;
 use jiff::Timestamp;
 use menshen_access::{CampusId, Digest, TokenId};
 use menshen_metrics::Vitals;
-use menshen_proxy::managed_sites;
 use menshen_store::fleet::{Campus, Member};
 use menshen_store::{Db, Deed, StoreError};
 use serde::{Deserialize, Serialize};

@@ -11,13 +11,13 @@ use menshen_access::{Faces, TokenId, ZoneId};
 use menshen_gate_server::Referral;
 use menshen_people::migration::Plan;
 use menshen_store::fleet::{Campus, Member};
-use menshen_store::{Deed, Key, StoreError};
+use menshen_store::{Deed, StoreError};
 use serde_json::json;
 
 use super::rollout::{sites_for, text_of};
 use super::{Work, lock};
 use crate::bus;
-use crate::crypto::{pack, unpack};
+use crate::crypto::Label;
 use crate::wire::{Answer, Ask, Ping, Pong, Welcome};
 
 const AT_ONCE: usize = 256;
@@ -70,17 +70,11 @@ impl Work<'_> {
             self.welcome(member, &message.payload).await?
         } else {
             let public_key = member.public_key.context("that edge has not joined")?;
-            let key = self
-                .centre
-                .secrets
-                .shared_with(&public_key, member.serial)?;
-            let (nonce, ask): ([u8; 16], Ask) = unpack(&key, ("ask", b""), &message.payload)?;
+            let channel = self.centre.secrets.channel(&public_key, member.serial)?;
+            let (nonce, ask): ([u8; 16], Ask) = channel.open(Label::Request, &message.payload)?;
             let answer = self.respond(member, campus, ask).await;
-            pack(
-                &key,
-                ("answer", &nonce),
-                &answer.unwrap_or_else(|error| Answer::Refused(format!("{error:#}"))),
-            )?
+            let answer = answer.unwrap_or_else(|error| Answer::Refused(format!("{error:#}")));
+            channel.seal(Label::Response(&nonce), &answer)?
         };
         Ok(self.client.publish(to, sealed).await?)
     }
@@ -88,8 +82,8 @@ impl Work<'_> {
     /// The edge that has used a token may show it again, since the answer can be lost.
     async fn welcome(&self, member: Member, sealed: &[u8]) -> Result<Bytes> {
         let (centre, serial) = (self.centre, member.serial);
-        let public_key: [u8; 32] = unpack(&Key::new(&member.invitation.0)?, ("join", b""), sealed)?;
-        let key = centre.secrets.shared_with(&public_key, serial)?;
+        let public_key = centre.secrets.open_join(serial, &member.invitation.0, sealed)?;
+        let channel = centre.secrets.channel(&public_key, serial)?;
         let joined = centre.parts.store.write(move |db| {
             let member = db.member(serial)?.ok_or(StoreError::Damaged("node"))?;
             Ok::<_, StoreError>(match member.public_key {
@@ -116,7 +110,7 @@ impl Work<'_> {
             signer: centre.secrets.signer(),
             authority: centre.authority.clone(),
         };
-        pack(&key, ("welcome", b""), &joined.await?.map(|()| welcome))
+        channel.seal(Label::Welcome, &joined.await?.map(|()| welcome))
     }
 
     async fn respond(&self, member: Member, campus: Campus, ask: Ask) -> Result<Answer> {

@@ -8,11 +8,11 @@ use async_nats::Client;
 use menshen_access::CampusId;
 use menshen_net::tls::{AUTHORITY_FILES, FLEET_FOLDER};
 use menshen_runtime::files::{read_secret, write_whole};
-use menshen_store::{Db, Key, StoreError};
+use menshen_store::{Db, StoreError};
 use serde::{Deserialize, Serialize};
 
 use super::{Edge, Work};
-use crate::crypto::{pack, unpack};
+use crate::crypto::Label;
 use crate::wire::{Invitation, Welcome};
 use crate::{Parts, bus};
 
@@ -118,13 +118,9 @@ impl Edge {
             secret,
             centre,
         } = invitation.clone();
-        let sealed = pack(&Key::new(&secret)?, ("join", b""), &self.secrets.public)?;
+        let sealed = self.secrets.seal_join(&centre, serial, &secret)?;
         let answer = bus::request(client, bus::from_edge("join", &campus, serial), sealed).await?;
-        let welcome: Result<Welcome, String> = unpack(
-            &self.secrets.shared_with(&centre, serial)?,
-            ("welcome", b""),
-            &answer,
-        )?;
+        let welcome: Result<Welcome, String> = self.secrets.channel(&centre, serial)?.open(Label::Welcome, &answer)?;
         let Welcome {
             id,
             signer,

@@ -2,17 +2,17 @@
 
 use anyhow::{Context, Result};
 use async_nats::Client;
-use menshen_store::{Key, random};
+use menshen_store::random;
 
 use super::joining::Identity;
 use crate::bus;
-use crate::crypto::{Secrets, pack, unpack};
+use crate::crypto::{Channel, Label, Secrets};
 use crate::wire::{Answer, Ask, Batch};
 
 pub struct Line {
     client: Client,
     pub jetstream: async_nats::jetstream::Context,
-    key: Key,
+    channel: Channel,
     asks: String,
     batches: String,
 }
@@ -23,22 +23,21 @@ impl Line {
         Ok(Self {
             client: client.clone(),
             jetstream: bus::jetstream(client),
-            key: secrets.shared_with(&identity.centre, identity.serial)?,
+            channel: secrets.channel(&identity.centre, identity.serial)?,
             asks: subject("ask"),
             batches: subject("up"),
         })
     }
 
-    /// The answer is sealed to this very question, so an old one cannot pass for news.
     pub async fn ask(&self, ask: Ask) -> Result<Answer> {
         let nonce = random::<16>()?;
-        let sealed = pack(&self.key, ("ask", b""), &(nonce, ask))?;
+        let sealed = self.channel.seal(Label::Request, &(nonce, ask))?;
         let answer = bus::request(&self.client, self.asks.clone(), sealed).await?;
-        unpack(&self.key, ("answer", &nonce), &answer).context("the answer is not the centre's")
+        self.channel.open(Label::Response(&nonce), &answer).context("the answer is not the centre's")
     }
 
     pub async fn send(&self, batch: &Batch) -> Result<()> {
-        let sealed = pack(&self.key, ("batch", b""), batch)?;
+        let sealed = self.channel.seal(Label::Batch, batch)?;
         self.jetstream
             .publish(self.batches.clone(), sealed)
             .await?

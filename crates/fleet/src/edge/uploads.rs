@@ -94,6 +94,7 @@ impl Work<'_> {
                 else {
                     break;
                 };
+                tracing::debug!(after, through = through.number, "sending a batch to the centre");
                 window.flying.push_back(through.number);
                 self.line
                     .send(&Batch {

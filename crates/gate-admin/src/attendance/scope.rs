@@ -9,6 +9,7 @@ use menshen_exchange::problem::bad_request;
 use menshen_people::Reach;
 use menshen_people::timesheets::Filter;
 use menshen_store::{Db, PeopleCursor};
+use menshen_store::name_problem;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -40,12 +41,12 @@ impl Scope {
         let campus = self
             .campus
             .as_ref()
-            .map(|it| Ok::<_, Problem>(db.campus_names()?.existing(it)?))
+            .map(|it| db.campus_names()?.existing(it).map_err(name_problem))
             .transpose()?;
         let group = self
             .group
             .as_ref()
-            .map(|it| Ok::<_, Problem>(db.group_names()?.existing(it)?))
+            .map(|it| db.group_names()?.existing(it).map_err(name_problem))
             .transpose()?;
         let dates = self.dates(db.today_at(&campus.clone().unwrap_or_default())?)?;
         Ok(Filter {

@@ -14,6 +14,7 @@ use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, in_use, not_found};
 use menshen_people::timesheets::Reporter;
 use menshen_store::{Db, PeopleCursor, StoreError};
+use menshen_store::name_problem;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
@@ -172,9 +173,9 @@ impl Change {
             fields.retain(|name, _| planned[name] == replaced[name]);
         }
         let mut shift = overlay(old, self.id.as_str(), fields)?;
-        shift.groups = db.group_names()?.all_existing(&shift.groups, &old.groups)?;
+        shift.groups = db.group_names()?.all_existing(&shift.groups, &old.groups).map_err(name_problem)?;
         if let Some(id) = &mut shift.calendar {
-            *id = db.rule_names::<Calendar>()?.existing(id)?;
+            *id = db.rule_names::<Calendar>()?.existing(id).map_err(name_problem)?;
         }
         shift
             .flaw()

@@ -7,10 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use menshen_exchange::{Failure, Pace, Response, send_body};
-use menshen_net::quic::quinn;
-use menshen_net::{dscp, http2, http3, tls, uplink};
-use proxy_config::Limits;
+use menshen_exchange::{Failure, Response};
+use menshen_net::{dscp, h3_client, http2, tls, uplink};
 use tokio::task::spawn_local;
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
@@ -18,9 +16,6 @@ use tokio_util::task::AbortOnDropHandle;
 use super::LinkSettings;
 use super::paths::Way;
 
-/// Under the 30 s after which many NATs forget a quiet flow.
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
-const UPLOAD_STALL: Duration = Duration::from_secs(10);
 const WINDOW: u32 = 1 << 20;
 
 pub struct Connection {
@@ -31,7 +26,7 @@ pub struct Connection {
 }
 
 enum Carrier {
-    Http3(http3::Client),
+    Http3(h3_client::Client),
     Http2 {
         sender: h2::client::SendRequest<Bytes>,
         task: AbortOnDropHandle<()>,
@@ -78,15 +73,8 @@ impl Connection {
                 task: AbortOnDropHandle::new(spawn_local(async { drop(connection.await) })),
             }
         } else {
-            let connected = quinn::connect(
-                address,
-                host,
-                with.tls.clone(),
-                KEEP_ALIVE,
-                (uplink, with.dscp),
-            )
-            .await?;
-            Carrier::Http3(http3::Client::over(connected, Limits::default().head_size).await?)
+            let socket = uplink::udp(address, uplink).map_err(Failure::of_dialling)?;
+            Carrier::Http3(h3_client::Client::connect(socket, (address, host), with.tls.clone(), with.dscp).await?)
         };
         Ok(Self {
             carrier,
@@ -124,27 +112,7 @@ impl Connection {
     pub async fn send(&self, head: http::Request<()>, body: Bytes) -> Result<Response> {
         let ended = "the node ended the exchange early";
         match &self.carrier {
-            Carrier::Http3(client) => {
-                let (mut outbox, mut reply) = client
-                    .try_open()
-                    .context("the node takes no requests")?
-                    .request(&head);
-                // A node that refuses the head stops reading, so a failed upload may still have an answer.
-                let upload = async {
-                    let _ = send_body(&mut outbox, body.into(), Pace::new(UPLOAD_STALL)).await;
-                    std::future::pending().await
-                };
-                let answer = async {
-                    loop {
-                        match reply.head().await {
-                            Ok(head) if head.status().is_informational() => {}
-                            other => break other,
-                        }
-                    }
-                };
-                let head = tokio::select! { head = answer => head, never = upload => never };
-                Ok(head.ok().context(ended)?.map(|()| reply.into_body()))
-            }
+            Carrier::Http3(client) => client.send(head, body).await.ok().context(ended),
             Carrier::Http2 { sender, .. } => {
                 let (response, mut stream) =
                     sender.clone().ready().await?.send_request(head, false)?;

@@ -86,8 +86,8 @@ struct State {
     relayed: HashMap<GateKey, Health>,
 }
 
-impl Monitor {
-    pub fn new() -> Self {
+impl Default for Monitor {
+    fn default() -> Self {
         let (reports, waiting) = mpsc::channel(WAITING);
         let state = State {
             reports: Some(waiting),
@@ -99,7 +99,9 @@ impl Monitor {
             state: Arc::new(state.into()),
         }
     }
+}
 
+impl Monitor {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }

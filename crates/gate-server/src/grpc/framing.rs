@@ -1,4 +1,7 @@
 //! gRPC's messages in a body: each is a flag, a length of four bytes, and that many bytes.
+//!
+//! tonic's decoder cannot be used: it needs a `Send` body, and reserves a message's declared length
+//! at once, where this charges the node's memory budget as bytes arrive.
 
 use std::future::poll_fn;
 

@@ -11,6 +11,7 @@ use menshen_recognition::BadImage;
 use prost::Message;
 use prost_types::Any;
 use serde_json::Value;
+pub use tonic::Code;
 
 use super::framing::Unread;
 use crate::Refusal;
@@ -18,19 +19,6 @@ use crate::Refusal;
 const DETAILS: HeaderName = HeaderName::from_static("grpc-status-details-bin");
 /// Clients refuse metadata past 8 KiB, and a detail may quote what the caller sent.
 const MAX_DETAIL: usize = 600;
-
-#[derive(Debug, Clone, Copy)]
-pub enum Code {
-    InvalidArgument = 3,
-    DeadlineExceeded = 4,
-    NotFound = 5,
-    PermissionDenied = 7,
-    ResourceExhausted = 8,
-    FailedPrecondition = 9,
-    Unimplemented = 12,
-    Unavailable = 14,
-    Unauthenticated = 16,
-}
 
 pub struct Status {
     code: Code,

@@ -1,14 +1,19 @@
-//! The client's side of a connection, for origins and for a gate.
+//! The HTTP/3 client for origins.
+//!
+//! h3 0.0.8 cannot serve here. It closes the whole connection when one stream ends before its
+//! response, which would cut other users' streams. It also hides GOAWAY's stream id, which tells
+//! which requests are safe to send again.
 
 use std::cell::Cell;
 use std::future::poll_fn;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use menshen_exchange::{Body, Failure, Head};
+use proxy_config::Uplink;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -16,7 +21,7 @@ use super::control::{Control, Side};
 use super::recv_stream::{Fault, Inbox};
 use super::{Code, Outbox, heads};
 use crate::quic::quinn::Opener;
-use crate::quic::{Broken, Connection, Handle, quinn};
+use crate::quic::{Broken, Handle, quinn};
 
 /// Dropping it closes the connection.
 pub struct Client {
@@ -39,17 +44,10 @@ impl Client {
         name: &str,
         tls: Arc<rustls::ClientConfig>,
         keep_alive: Duration,
+        uplink: Option<&Uplink>,
         head_limit: usize,
     ) -> Result<Self, Failure> {
-        let connected = quinn::connect(address, name, tls, keep_alive, (None, None)).await?;
-        Self::over(connected, head_limit).await
-    }
-
-    /// The same, on a connection that the caller has made.
-    pub async fn over(
-        (connection, opener): (Connection, Opener),
-        head_limit: usize,
-    ) -> Result<Self, Failure> {
+        let (connection, opener) = quinn::connect(address, name, tls, keep_alive, uplink).await?;
         let control = Control::start(
             connection.handle.clone(),
             connection.one_way,
@@ -78,11 +76,6 @@ impl Client {
     /// Whether the server still takes requests here.
     pub fn is_usable(&self) -> bool {
         self.usable.get()
-    }
-
-    /// Carries the connection on from another socket.
-    pub fn rebind(&self, socket: UdpSocket) -> std::io::Result<()> {
-        self.opener.rebind(socket)
     }
 
     /// `None` if the server allows no more streams for now.

@@ -65,6 +65,7 @@ fn short_hash(text: &str) -> String {
 
 /// The key and the certificate, as PEM. `show` returns once the challenges are being answered.
 /// The caller asks for one at a time.
+#[tracing::instrument(name = "acme", skip_all, fields(?names))]
 pub async fn order(
     names: &[String],
     acme: &Acme,
@@ -90,6 +91,7 @@ pub async fn order(
         std::fs::remove_file(&account_file)?;
     }
     let mut order = ordered?;
+    tracing::debug!("the order is placed; answering its challenges");
     if names.iter().any(|name| name.starts_with("*.")) {
         let (hook, mut records) = (
             acme.dns_hook
@@ -109,6 +111,7 @@ pub async fn order(
         show(&Challenges::new()).await.and(proved)?;
     }
 
+    tracing::debug!("the names are validated; requesting the certificate");
     let (key, mut request) = (new_key()?, CertificateParams::new(names)?);
     request.distinguished_name = DistinguishedName::new();
     order

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use menshen_exchange::Failure;
-use menshen_net::quic::quinn;
 use menshen_net::tcp::Io;
 use menshen_net::{happy_eyeballs, http3, tcp, tls, uplink};
 use proxy_config::{OriginProtocol, Uplink};
@@ -91,9 +90,7 @@ impl Dialler {
             config.filter(|_| protocol == OriginProtocol::H3 && need != Need::Http1)
         {
             let connect = async |address| {
-                let way_out = (self.uplink(), None);
-                let made = quinn::connect(address, name, config.clone(), self.keep_alive, way_out);
-                http3::Client::over(made.await?, HEAD_SIZE).await
+                http3::Client::connect(address, name, config.clone(), self.keep_alive, self.uplink(), HEAD_SIZE).await
             };
             let client = happy_eyeballs::first_to_connect(addresses, connect).await?;
             return Ok(Dialled::Multiplexed(Transport::http3(

@@ -1,9 +1,10 @@
 //! A backup: a tar archive of the data folder's files, encrypted and authenticated under the master
 //! key, which it does not hold.
 
+mod encryption;
+mod format_1;
 mod later_changes;
 mod restore;
-mod sealed;
 
 use std::fs::File;
 use std::io::Write;
@@ -12,7 +13,6 @@ use std::{fs, io};
 
 pub use later_changes::Later;
 pub use restore::{RestoreError, restore};
-use sealed::SealedWriter;
 use tempfile::TempDir;
 
 use crate::spool::{FileName, Hold, Spool};
@@ -75,7 +75,7 @@ impl Store {
 
 impl Backup {
     pub fn write_to(self, out: impl Write) -> io::Result<()> {
-        let mut archive = tar::Builder::new(SealedWriter::new(out, &self.spool.keys.master)?);
+        let mut archive = tar::Builder::new(encryption::encrypt(out, &self.spool.keys.master)?);
         for (name, path) in &self.files {
             let file = File::open(path)?;
             let mut header = tar::Header::new_gnu();
@@ -83,7 +83,7 @@ impl Backup {
             header.set_mode(0o600);
             archive.append_data(&mut header, name, file)?;
         }
-        archive.into_inner()?.finish()
+        archive.into_inner()?.finish()?.flush()
     }
 }
 

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use menshen_access::{Door, Gate, TokenId};
 use serde_json::json;
 
-use super::sealed::SealedReader;
+use super::encryption::decrypt;
 use super::{Later, SCRATCH_PREFIX};
 use crate::keys::Key;
 use crate::lock::FolderLock;
@@ -24,8 +24,6 @@ const LEAST_SKIP: i64 = 1_000_000;
 pub enum RestoreError {
     #[error("it is not a Menshen backup")]
     NotABackup,
-    #[error("a newer release made it; restore it with that")]
-    NewerFormat,
     #[error("it was made under another master key, or its first bytes are damaged")]
     OtherKey,
     #[error("there is no {}; name the backup's master key with --key", .0.display())]
@@ -54,7 +52,7 @@ pub fn restore(
     secrets: &[&str],
 ) -> Result<bool, RestoreError> {
     let master = Key::read(key)?.ok_or_else(|| RestoreError::NoKey(key.to_owned()))?;
-    let open = || SealedReader::new(File::open(backup)?, &master);
+    let open = || decrypt(File::open(backup)?, &master);
     io::copy(&mut open()?, &mut io::sink())?;
     let (folder, text) = (&settings.folder, read_secret(key)?.unwrap_or_default());
     let placed = read_secret(&settings.master_key)?;

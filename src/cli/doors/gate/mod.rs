@@ -2,18 +2,17 @@
 
 mod doctor;
 
-use menshen_gate_client::photo_file;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
 use menshen_access::{Credential, CredentialKind, Direction, PersonId, Purpose};
 use menshen_gate_client::api::{Gate, Request, Settings};
-use menshen_gate_client::{Camera, Format, Intent};
+use menshen_gate_client::{Camera, Format, Intent, photo_file, unattended};
+use menshen_gate_client::devices::relay::Relay;
 use menshen_recognition::manifest::DEFAULT_FILES;
 use serde_json::json;
 
-use self::relay::Relay;
 use super::models::Source;
 use crate::cli::output::{print_line, printable};
 
@@ -117,44 +116,37 @@ struct Flags {
 
 impl Flags {
     fn settings(&self) -> Result<Settings> {
-        fn either<T: Clone>(flag: &[T], file: Vec<T>) -> Vec<T> {
-            if flag.is_empty() { file } else { flag.to_vec() }
+        fn replace<T: Clone>(setting: &mut Option<T>, flag: &Option<T>) {
+            if flag.is_some() {
+                setting.clone_from(flag);
+            }
         }
-        let file = self
-            .config
-            .as_ref()
-            .map(Settings::load)
-            .transpose()?
-            .unwrap_or_default();
+        fn replace_list<T: Clone>(setting: &mut Vec<T>, flag: &Vec<T>) {
+            if !flag.is_empty() {
+                setting.clone_from(flag);
+            }
+        }
+        let mut settings = self.config.as_ref().map(Settings::load).transpose()?.unwrap_or_default();
         // Nothing is downloaded while someone waits at the door, and missing models do not keep it shut.
-        let source = Source::in_folder(self.models.clone().or(file.models));
-        let models = source
-            .dir()
-            .ok()
-            .filter(|dir| source.is_named() || dir.join(DEFAULT_FILES[0].name).exists());
-        let (token_file, cert) = match (&self.token_file, &self.cert) {
-            (None, None) => (file.token_file, file.cert),
-            (token_file, cert) => (token_file.clone(), cert.clone()),
-        };
-        Ok(Settings {
-            nodes: either(&self.nodes, file.nodes),
-            ca: self.ca.clone().or(file.ca),
-            state_dir: self.state_dir.clone().or(file.state_dir),
-            key_file: file.key_file,
-            links: either(&self.links, file.links),
-            deadline_ms: self.deadline_ms.or(file.deadline_ms),
-            dscp: self.dscp.or(file.dscp),
-            format: self.format.unwrap_or(file.format),
-            frames: self.frames.clone().or(file.frames),
-            delete_frames: self.delete_frames || file.delete_frames,
-            readers: either(&self.readers, file.readers),
-            scanners: either(&self.scanners, file.scanners),
-            relay: either(&self.relay, file.relay),
-            relay_url: self.relay_url.clone().or(file.relay_url),
-            token_file,
-            cert,
-            models,
-        })
+        let source = Source::in_folder(self.models.clone().or(settings.models));
+        settings.models = source.dir().ok().filter(|dir| source.is_named() || dir.join(DEFAULT_FILES[0].name).exists());
+        if self.token_file.is_some() || self.cert.is_some() {
+            (settings.token_file, settings.cert) = (self.token_file.clone(), self.cert.clone());
+        }
+        replace(&mut settings.ca, &self.ca);
+        replace(&mut settings.state_dir, &self.state_dir);
+        replace(&mut settings.deadline_ms, &self.deadline_ms);
+        replace(&mut settings.dscp, &self.dscp);
+        replace(&mut settings.frames, &self.frames);
+        replace(&mut settings.relay_url, &self.relay_url);
+        replace_list(&mut settings.nodes, &self.nodes);
+        replace_list(&mut settings.links, &self.links);
+        replace_list(&mut settings.readers, &self.readers);
+        replace_list(&mut settings.scanners, &self.scanners);
+        replace_list(&mut settings.relay, &self.relay);
+        settings.format = self.format.unwrap_or(settings.format);
+        settings.delete_frames |= self.delete_frames;
+        Ok(settings)
     }
 
     fn intent(&self) -> Intent {
@@ -185,7 +177,7 @@ impl Camera for Files {
 pub fn run(args: Args) -> Result<()> {
     let _log = menshen_runtime::log::start();
     let outcome = match args.command {
-        Some(Command::Run(flags)) => menshen_gate_client::unattended::run(&flags.settings()?, flags.intent()),
+        Some(Command::Run(flags)) => unattended::run(&flags.settings()?, flags.intent()),
         Some(Command::Sync(flags)) => sync(&flags),
         Some(Command::Doctor(flags)) => doctor::run(&flags.settings()?, flags.json),
         None => once(args),
@@ -224,23 +216,13 @@ fn once(
 }
 
 fn sync(flags: &Flags) -> Result<()> {
-    let settings = Settings {
-        models: None,
-        ..flags.settings()?
-    };
+    let mut settings = flags.settings()?;
+    settings.models = None;
     ensure!(
         settings.state_dir.is_some(),
         "name a folder for the copy, with --state-dir"
     );
-    let synced = Gate::open(&settings, false)?.run(async |post| {
-        let delivered = post.sync().await?;
-        let people = match post.state.copy() {
-            Some(copy) => Some(copy.store.read(menshen_store::Db::people_count).await?),
-            None => None,
-        };
-        Ok((delivered, people))
-    });
-    let (delivered, people) = synced?;
+    let (delivered, people) = Gate::open(&settings, false)?.sync()?;
     print_line(&match (flags.json, people) {
         (true, _) => json!({ "delivered": delivered, "people": people }).to_string(),
         (_, Some(people)) => format!(

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::path;
 use crate::cli::admin_client::AdminClient;
-use crate::cli::files::Draft;
+use crate::cli::doors::files::Draft;
 use crate::cli::output::{cell, print_line, warn};
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);

@@ -13,9 +13,10 @@ use menshen_access::{Direction, GateId, Purpose, Region, Right, ZoneId};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, Target, query, segment};
+use crate::cli::admin_client::{AdminClient, Target, query, };
+use crate::cli::doors::records_client::segment;
 use crate::cli::doors::setting_flags::{List, OrNone, describe};
-use crate::cli::files::{Draft, with_token};
+use crate::cli::doors::files::{Draft, with_token};
 use crate::cli::output::cell;
 
 const FIELDS: [&str; 7] = [

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::path;
 use crate::cli::admin_client::{AdminClient, query};
-use crate::cli::files::Draft;
+use crate::cli::doors::files::Draft;
 use crate::cli::output::cell;
 
 #[derive(clap::Args, Serialize)]

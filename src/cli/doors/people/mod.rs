@@ -19,8 +19,9 @@ use serde_json::{Value, json};
 
 use super::effective_dates::Dating;
 use super::setting_flags::{List, OrNone, describe};
-use crate::cli::admin_client::{AdminClient, Target, query, segment};
-use crate::cli::files::sheet_format;
+use crate::cli::admin_client::{AdminClient, Target, query, };
+use crate::cli::doors::records_client::segment;
+use crate::cli::doors::files::sheet_format;
 use crate::cli::output::cell;
 
 /// What fits a table.

@@ -6,8 +6,8 @@ mod streams;
 
 use bytes::Bytes;
 use futures_util::stream;
-use gate_proto::outcome::Outcome;
-use gate_proto::{self as proto, Answer, Attempt};
+use menshen_gate_protocol::grpc::outcome::Outcome;
+use menshen_gate_protocol::grpc::{self as proto, Answer, Attempt};
 use http::uri::PathAndQuery;
 use prost::Message;
 use tokio::sync::mpsc;

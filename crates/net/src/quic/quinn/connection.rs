@@ -199,7 +199,7 @@ impl Peer {
     async fn keep_sending(self: Rc<Self>) {
         let mut timer = Timer::default();
         while let Some(blocked) = poll_fn(|cx| self.poll_turn(cx, &mut timer)).await {
-            let socket = self.endpoint.socket();
+            let socket = &self.endpoint.socket;
             Box::pin(socket.send(&blocked.0, &blocked.1)).await;
         }
     }
@@ -210,7 +210,7 @@ impl Peer {
         cx: &mut Context<'_>,
         timer: &mut Timer,
     ) -> Poll<Option<Box<Unsent>>> {
-        let (state, socket) = (&mut *self.state(), self.endpoint.socket());
+        let (state, socket) = (&mut *self.state(), &self.endpoint.socket);
         let (mut packets, mut sent) = (self.endpoint.packets.borrow_mut(), 0);
         state.sender = None;
         loop {

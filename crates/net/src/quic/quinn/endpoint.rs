@@ -32,7 +32,7 @@ const HANDSHAKES_IN_A_TURN: usize = 4;
 
 pub struct Endpoint {
     pub machine: RefCell<quinn_proto::Endpoint>,
-    socket: RefCell<Rc<Socket>>,
+    pub socket: Socket,
     /// By handle, which quinn keeps small.
     peers: RefCell<Vec<Option<Rc<Peer>>>>,
     /// What a connection writes its packets into.
@@ -71,7 +71,7 @@ impl Endpoint {
         );
         let endpoint = Rc::new(Self {
             machine: machine.into(),
-            socket: Rc::new(socket).into(),
+            socket,
             peers: RefCell::default(),
             packets: RefCell::default(),
             task: AtomicWaker::new(),
@@ -80,15 +80,6 @@ impl Endpoint {
         let (this, mut space) = (endpoint.clone(), vec![0; BATCH * READ_SIZE]);
         spawn_local(vital(poll_fn(move |cx| this.poll_turn(cx, &mut space))));
         endpoint
-    }
-
-    pub fn socket(&self) -> Rc<Socket> {
-        self.socket.borrow().clone()
-    }
-
-    pub fn rebind(&self, socket: Socket) {
-        self.socket.replace(Rc::new(socket));
-        self.task.wake();
     }
 
     pub fn add(&self, ConnectionHandle(index): ConnectionHandle, peer: Rc<Peer>) {
@@ -116,7 +107,7 @@ impl Endpoint {
         let mut parts = space.chunks_mut(READ_SIZE);
         let mut buffers: [_; BATCH] =
             std::array::from_fn(|_| IoSliceMut::new(parts.next().unwrap_or_default()));
-        let (socket, mut about, mut has_more) = (self.socket(), [RecvMeta::default(); BATCH], true);
+        let (socket, mut about, mut has_more) = (&self.socket, [RecvMeta::default(); BATCH], true);
         for _ in 0..BATCHES_IN_A_TURN {
             let filled = match socket.poll_receive(cx, &mut buffers, &mut about) {
                 Poll::Ready(Ok(filled)) => filled,
@@ -194,7 +185,7 @@ impl Endpoint {
     /// For a sender that has no connection. It asks again if the socket is full and this is lost.
     fn answer(&self, transmit: Option<Transmit>, bytes: &[u8]) {
         if let Some(transmit) = transmit {
-            self.socket.borrow().try_send(&transmit, bytes);
+            self.socket.try_send(&transmit, bytes);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! QUIC on quinn: the default server, and our only client. We drive its state machine, quinn-proto,
+//! QUIC on quinn: the default server, and the client for origins. We drive its state machine, quinn-proto,
 //! ourselves. The quinn crate's own driver is made for many threads: it passes every packet through
 //! a channel and every call through a lock, and sends ten packets in a call where the kernel takes 45.
 
@@ -90,7 +90,7 @@ pub(super) fn listen(
     Ok(admitted.boxed_local())
 }
 
-fn transport(keep_alive: Duration) -> TransportConfig {
+pub(crate) fn transport(keep_alive: Duration) -> TransportConfig {
     let mut transport = TransportConfig::default();
     transport
         .keep_alive_interval(Some(keep_alive))
@@ -119,7 +119,6 @@ impl ConnectionIdGenerator for Seat {
 /// Opens request streams on a connection that we made.
 pub struct Opener {
     peer: Rc<Peer>,
-    dscp: Option<u8>,
 }
 
 impl Opener {
@@ -127,14 +126,6 @@ impl Opener {
     pub fn try_open(&self) -> Option<(Tx, Rx)> {
         let id = self.peer.state().machine.streams().open(Dir::Bi)?;
         Some(halves(&self.peer, id))
-    }
-
-    pub fn rebind(&self, socket: UdpSocket) -> io::Result<()> {
-        self.peer.endpoint.rebind(Socket::new(socket, self.dscp)?);
-        let mut state = self.peer.state();
-        state.machine.local_address_changed();
-        state.nudge();
-        Ok(())
     }
 }
 
@@ -144,7 +135,7 @@ pub async fn connect(
     name: &str,
     tls: Arc<rustls::ClientConfig>,
     keep_alive: Duration,
-    (uplink, dscp): (Option<&Uplink>, Option<u8>),
+    uplink: Option<&Uplink>,
 ) -> Result<(Connection, Opener), Failure> {
     let tls_failure = |error: &dyn ToString| Failure::Tls {
         cause: error.to_string(),
@@ -155,7 +146,7 @@ pub async fn connect(
     let mut config = ClientConfig::new(Arc::new(crypto));
     config.transport_config(Arc::new(transport));
 
-    let socket = uplink::udp(address, uplink).and_then(|socket| Socket::new(socket, dscp));
+    let socket = uplink::udp(address, uplink).and_then(|socket| Socket::new(socket, None));
     let socket = socket.map_err(Failure::of_dialling)?;
     let endpoint = Endpoint::start(socket, EndpointConfig::default(), None);
     let begun = (endpoint.machine.borrow_mut()).connect(Instant::now(), config, address, name);
@@ -173,5 +164,5 @@ pub async fn connect(
         }
     });
     handshake.await?;
-    Ok((adapt(owner), Opener { peer, dscp }))
+    Ok((adapt(owner), Opener { peer }))
 }

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::output::cell;
+use crate::cli::output::cell;
 
 /// It gets its name once it is whole, and is removed if it is dropped before.
 pub struct Draft {

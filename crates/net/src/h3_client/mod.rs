@@ -1,0 +1,131 @@
+//! The HTTP/3 client of gates and commands, on the h3 and quinn crates. It can migrate to another
+//! socket. Origins use [`crate::http3::Client`], whose module says why.
+
+mod marked_socket;
+
+use std::net::{SocketAddr, UdpSocket};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{future, io};
+
+use bytes::{Buf, Bytes};
+use futures_util::{StreamExt, stream};
+use h3::ConnectionState;
+use h3::client::{RequestStream, SendRequest};
+use h3::error::Code;
+use menshen_exchange::{Body, Failure, Response};
+use quinn::crypto::rustls::QuicClientConfig;
+use quinn::{ClientConfig, ConnectionError, Endpoint, EndpointConfig, TokioRuntime};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::quic::quinn::transport;
+
+const MAX_HEAD: u64 = 64 << 10;
+/// Under the 30 s after which many NATs forget a quiet flow.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+
+/// One connection. Dropping it closes the connection, and so ends its responses.
+pub struct Client {
+    endpoint: Endpoint,
+    connection: quinn::Connection,
+    sender: SendRequest<h3_quinn::OpenStreams, Bytes>,
+    dscp: Option<u8>,
+    _driver: AbortOnDropHandle<()>,
+}
+
+impl Client {
+    /// The caller bounds the wait.
+    pub async fn connect(
+        socket: UdpSocket,
+        (address, name): (SocketAddr, &str),
+        tls: Arc<rustls::ClientConfig>,
+        dscp: Option<u8>,
+    ) -> Result<Self, Failure> {
+        let tls_failure = |error: &dyn ToString| Failure::Tls { cause: error.to_string() };
+        let mut transport = transport(KEEP_ALIVE);
+        transport.max_concurrent_bidi_streams(0u8.into());
+        let crypto = QuicClientConfig::try_from(tls).map_err(|error| tls_failure(&error))?;
+        let mut config = ClientConfig::new(Arc::new(crypto));
+        config.transport_config(Arc::new(transport));
+
+        let endpoint = marked_socket::wrap(socket, dscp)
+            .and_then(|socket| Endpoint::new_with_abstract_socket(EndpointConfig::default(), None, socket, Arc::new(TokioRuntime)))
+            .map_err(Failure::of_dialling)?;
+        let connecting = endpoint.connect_with(config, address, name).map_err(|error| tls_failure(&error))?;
+        let connection = connecting.await.map_err(|error| match error {
+            ConnectionError::TimedOut => Failure::Unreachable(io::ErrorKind::TimedOut),
+            other => tls_failure(&other),
+        })?;
+        let (mut driver, sender) = h3::client::builder()
+            .max_field_section_size(MAX_HEAD)
+            .send_grease(false)
+            .build(h3_quinn::Connection::new(connection.clone()))
+            .await
+            .map_err(|_| Failure::OriginAborted)?;
+        let driver = tokio::spawn(async move { drop(driver.wait_idle().await) });
+        Ok(Self { endpoint, connection, sender, dscp, _driver: AbortOnDropHandle::new(driver) })
+    }
+
+    /// Whether the server still takes requests on this connection.
+    pub fn is_usable(&self) -> bool {
+        self.connection.close_reason().is_none() && !self.sender.is_closing()
+    }
+
+    /// Migrates the connection, with its open streams, to another socket.
+    pub fn rebind(&self, socket: UdpSocket) -> io::Result<()> {
+        self.endpoint.rebind_abstract(marked_socket::wrap(socket, self.dscp)?)
+    }
+
+    /// Returns at the final response's head. The caller bounds the wait.
+    pub async fn send(&self, head: http::Request<()>, body: Bytes) -> Result<Response, Failure> {
+        let stream = self.sender.clone().send_request(head).await;
+        let (upload, mut download) = stream.map_err(|_| Failure::OriginRefused)?.split();
+        // A server that refuses the head stops reading, so a failed upload may still have a response.
+        let upload = async {
+            Upload { stream: upload, is_finished: false }.send(body).await;
+            future::pending().await
+        };
+        let final_head = async {
+            loop {
+                match download.recv_response().await {
+                    Ok(head) if head.status().is_informational() => {}
+                    other => break other.map_err(|_| Failure::OriginAborted),
+                }
+            }
+        };
+        let head = tokio::select! { head = final_head => head?, never = upload => never };
+        let chunks = stream::try_unfold(download, async |mut download| {
+            let chunk = download.recv_data().await.map_err(|_| Failure::OriginAborted)?;
+            let chunk = chunk.map(|mut chunk| chunk.copy_to_bytes(chunk.remaining()));
+            Ok(chunk.map(|chunk| (chunk, download)))
+        });
+        Ok(head.map(|()| Body::of_pieces(chunks.fuse().boxed_local(), None)))
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.connection.close(quinn::VarInt::from_u64(Code::H3_NO_ERROR.value()).unwrap_or_default(), &[]);
+    }
+}
+
+struct Upload {
+    stream: RequestStream<h3_quinn::SendStream<Bytes>, Bytes>,
+    is_finished: bool,
+}
+
+impl Upload {
+    async fn send(mut self, body: Bytes) {
+        let is_sent = body.is_empty() || self.stream.send_data(body).await.is_ok();
+        self.is_finished = is_sent && self.stream.finish().await.is_ok();
+    }
+}
+
+impl Drop for Upload {
+    /// quinn would end the stream inside a frame, which is an error of the whole connection.
+    fn drop(&mut self) {
+        if !self.is_finished {
+            self.stream.stop_stream(Code::H3_REQUEST_CANCELLED);
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The admin client's calls for a store's records: paged lists, conditional changes and downloads.
+
+use std::io;
+use std::path::Path;
+
+use anyhow::Context;
+use http::Method;
+use indicatif::{ProgressBar, ProgressStyle};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::files::Draft;
+use crate::cli::admin_client::{AdminClient, CALL_TIMEOUT};
+
+impl AdminClient {
+    /// The list called `field`, from every page. `path` is from [`query`](crate::cli::admin_client::query).
+    pub fn get_all(&self, path: &str, field: &str) -> anyhow::Result<Vec<Value>> {
+        let mut all = Vec::new();
+        self.each_page(path, |mut page| {
+            all.extend(
+                page[field]
+                    .as_array_mut()
+                    .into_iter()
+                    .flat_map(std::mem::take),
+            )
+        })?;
+        Ok(all)
+    }
+
+    pub fn each_page(&self, path: &str, mut take: impl FnMut(Value)) -> anyhow::Result<()> {
+        let mut next = Some(path.to_owned());
+        while let Some(own) = next {
+            let page = self.get(&own)?;
+            next = (page["next"].as_str()).map(|next| format!("{path}&after={}", segment(next)));
+            take(page);
+        }
+        Ok(())
+    }
+
+    /// Changes a record only if it is still as it was read.
+    pub fn change(
+        &self,
+        path: &str,
+        read: &Value,
+        fields: &impl Serialize,
+    ) -> anyhow::Result<Value> {
+        let (body, version) = (serde_json::to_vec(fields)?, read["version"].as_str());
+        let response = self.send((Method::PUT, path), version, &body, Some(CALL_TIMEOUT))?;
+        Ok(self.interpret(response)?.1)
+    }
+
+    /// Returns its size. It may take any time, and the file appears only once it is whole.
+    pub fn download(&self, method: Method, path: &str, file: &Path) -> anyhow::Result<u64> {
+        let mut draft = Draft::beside(file)?;
+        let response = self.send((method, path), None, &[], None)?;
+        if !response.status().is_success() {
+            return self.interpret(response).map(|_| 0);
+        }
+        let progress =
+            ProgressBar::no_length().with_style(ProgressStyle::with_template("{spinner} {bytes}")?);
+        let size = io::copy(
+            &mut progress.wrap_read(response.into_body().into_reader()),
+            &mut draft,
+        );
+        progress.finish_and_clear();
+        let size = size.with_context(|| format!("{file:?} was not saved"))?;
+        draft.keep().map(|()| size)
+    }
+}
+
+/// An id as one segment of a path.
+pub fn segment(id: &str) -> String {
+    utf8_percent_encode(id, NON_ALPHANUMERIC).to_string()
+}
+

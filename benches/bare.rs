@@ -1,7 +1,7 @@
-//! The least that an HTTP/3 server on the quinn crate can do, for `proxies/throughput.py`. It decodes
-//! no head, and answers every stream with the same ready bytes.
+//! Minimal HTTP/3 servers on the quinn crate, which `proxies/throughput.py` compares Menshen with.
+//! `h3` is the h3 crate with a fixed response. `quinn` decodes no head, and sends ready bytes.
 //!
-//! usage: cargo bench -p benches --bench bare -- PORT BODY_BYTES PEM_FILE
+//! usage: cargo bench -p benches --bench bare -- h3|quinn PORT BODY_BYTES PEM_FILE
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -24,8 +24,8 @@ const CONTROL: &[u8] = b"\0\x04\0";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let [_, port, size, pem, ..] = &Vec::from_iter(std::env::args())[..] else {
-        bail!("usage: bare PORT BODY_BYTES PEM_FILE");
+    let [_, layer, port, size, pem, ..] = &Vec::from_iter(std::env::args())[..] else {
+        bail!("usage: bare h3|quinn PORT BODY_BYTES PEM_FILE");
     };
     let mut tls = ServerConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()?
@@ -48,7 +48,10 @@ async fn main() -> Result<()> {
     let response = Bytes::from_static(response.leak());
     println!("{}", std::process::id());
     while let Some(incoming) = endpoint.accept().await {
-        tokio::spawn(serve(incoming, response.clone()));
+        match layer.as_str() {
+            "h3" => tokio::spawn(serve_with_h3(incoming, response.slice(response.len() - size as usize..))),
+            _ => tokio::spawn(serve(incoming, response.clone())),
+        };
     }
     Ok(())
 }
@@ -62,4 +65,27 @@ async fn serve(incoming: quinn::Incoming, response: Bytes) -> Result<()> {
         while receive.read_chunk(usize::MAX, true).await?.is_some() {}
         send.write_chunk(response.clone()).await?;
     }
+}
+
+async fn serve_with_h3(incoming: quinn::Incoming, body: Bytes) -> Result<()> {
+    let connection = h3_quinn::Connection::new(incoming.await?);
+    let mut connection = h3::server::builder().send_grease(false).build(connection).await?;
+    while let Some(request) = connection.accept().await? {
+        let body = body.clone();
+        tokio::spawn(async move {
+            let (_, mut stream) = request.resolve_request().await?;
+            // Fewer fields than a cache hit has.
+            let head = http::Response::builder()
+                .header("content-type", "application/octet-stream")
+                .header("content-length", body.len())
+                .header("cache-control", "max-age=3600")
+                .header("date", "Thu, 01 Jan 2026 00:00:00 GMT")
+                .header("etag", "\"6955b900-400\"")
+                .header("age", "0");
+            stream.send_response(head.body(())?).await?;
+            stream.send_data(body).await?;
+            anyhow::Ok(stream.finish().await?)
+        });
+    }
+    Ok(())
 }

@@ -4,7 +4,7 @@
 //! `cargo bench -p benches --bench batching`
 
 use anyhow::Result;
-use benches::{Table, shared};
+use benches::{Table, test_data};
 use models::Image;
 use models::internals::{Kernels, Network};
 
@@ -13,7 +13,7 @@ const BATCH: usize = 8;
 fn main() -> Result<()> {
     let table = Table::new("Eight pictures");
     let open = |file: &str, [height, width]: [usize; 2]| -> Result<_> {
-        let path = shared(&format!("models/onnx/{file}.onnx"));
+        let path = test_data(&format!("models/onnx/{file}.onnx"));
         let network = Network::open(&path, [height, width], Kernels::fastest())?;
         let rgb = (0..height * width * 3).map(|at| (at * 7) as u8).collect();
         let image = Image::from_rgb(width as u32, height as u32, rgb)?;

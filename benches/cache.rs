@@ -1,6 +1,6 @@
 //! The release binary's cache under load, over loopback: a crowd of misses, and ten times its memory.
 //!
-//! `cargo build --release && cargo bench -p benches --bench cache`
+//! `cargo build --profile dist && cargo bench -p benches --bench cache`
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -135,9 +135,9 @@ struct Node {
 }
 
 impl Node {
-    /// The binary is `MENSHEN`, or the release build.
+    /// The binary is `MENSHEN`, or the `dist` build.
     fn start(origin: u16) -> Result<Self> {
-        let built = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/release/menshen");
+        let built = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/dist/menshen");
         let binary = env::var_os("MENSHEN").map_or_else(built, PathBuf::from);
         let folder = tempfile::tempdir()?;
         let config = format!(

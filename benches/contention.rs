@@ -184,7 +184,7 @@ fn metering() {
 
 fn seats() {
     let ours = |threads| {
-        let seats = &Seats::shared(1000, threads);
+        let seats = &Seats::test_data(1000, threads);
         measure(threads, |worker| {
             move |_: &Clock| {
                 seats

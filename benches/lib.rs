@@ -17,11 +17,13 @@ pub const LIMITS: ImageLimits = ImageLimits {
     max_pixels: 25_000_000,
 };
 
-/// A path in the folder of models and photos: `MENSHEN_SHARED`, or `../shared`.
-pub fn shared(path: &str) -> PathBuf {
-    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared");
-    let dir = env::var_os("MENSHEN_SHARED").map_or_else(beside, PathBuf::from);
-    dir.join(path)
+/// A path in the folder of models and photos that `MENSHEN_TEST_DATA` names.
+pub fn test_data(path: &str) -> PathBuf {
+    let Some(folder) = env::var_os("MENSHEN_TEST_DATA") else {
+        eprintln!("set MENSHEN_TEST_DATA to the folder that docs/testing.md describes");
+        std::process::exit(2);
+    };
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(folder).join(path)
 }
 
 /// The words after `--` on Cargo's command line.

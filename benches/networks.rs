@@ -7,7 +7,7 @@ use std::io;
 use std::time::Instant;
 
 use anyhow::Result;
-use benches::{Table, arguments, shared};
+use benches::{Table, arguments, test_data};
 use models::Image;
 use models::internals::{Kernels, Network};
 
@@ -32,7 +32,7 @@ fn main() -> Result<()> {
         if !words.iter().all(|word| name.contains(word)) {
             continue;
         }
-        let path = shared(&format!("models/onnx/{name}.onnx"));
+        let path = test_data(&format!("models/onnx/{name}.onnx"));
         let size = [height as usize, width as usize];
         let network = Network::open(&path, size, kernels)?;
         let noise = (0..width * height * 3).map(|n| (n.wrapping_mul(0x9e37_79b9) >> 24) as u8);

@@ -13,8 +13,8 @@ fn main() -> Result<()> {
     };
     let (people, photos) = (people.parse::<usize>()?, photos.parse::<u8>()?);
     let store = Store::open(StoreSettings::of(&Config::load(config.as_ref())?)?, |_| {})?;
-    let engine = Recognizer::load(&benches::shared("models"), &Default::default())?;
-    let photo = benches::read(&benches::shared("faces/staff/00061/1.jpg"))?;
+    let engine = Recognizer::load(&benches::test_data("models"), &Default::default())?;
+    let photo = benches::read(&benches::test_data("faces/staff/00061/1.jpg"))?;
     let limit = proxy_config::Recognition::default().enrolment_image;
     let Ok(portrait) = engine.portrait(&photo, limit) else {
         bail!("the sample photo gives no templates");

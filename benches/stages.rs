@@ -6,17 +6,17 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Ok, Result};
-use benches::{LIMITS, Table, arguments, central, read, shared};
+use benches::{LIMITS, Table, arguments, central, read, test_data};
 use models::internals::{self, Kernels};
 use models::{Appearance, Engine, Image, LivenessNet, ModelSet, Precision};
 
 fn main() -> Result<()> {
-    let default = || shared("faces/liveness/real/image_T1.jpg");
+    let default = || test_data("faces/liveness/real/image_T1.jpg");
     let mut words = arguments();
     let mut take = |word: &str| words.extract_if(.., |given| given == word).count() > 0;
     let kernels = Kernels::available().into_iter().find(|k| take(k.name()));
     let kernels = kernels.unwrap_or_else(Kernels::fastest);
-    let mut models = ModelSet::in_dir(shared("models"));
+    let mut models = ModelSet::in_dir(test_data("models"));
     if take("f32") {
         models.precision = Precision::F32;
     }

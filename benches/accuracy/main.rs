@@ -11,7 +11,7 @@ mod variants;
 
 use menshen_access::Template;
 use anyhow::{Result, ensure};
-use benches::{arguments, shared};
+use benches::{arguments, test_data};
 use bytes::Bytes;
 use menshen_recognition::*;
 use proxy_config::{Precision, Recognition};
@@ -42,7 +42,7 @@ pub struct Bench {
 }
 
 fn load(config: &Recognition) -> Result<Recognizer> {
-    Ok(Recognizer::load(&shared("models"), config)?)
+    Ok(Recognizer::load(&test_data("models"), config)?)
 }
 
 fn main() -> Result<()> {
@@ -63,7 +63,7 @@ fn main() -> Result<()> {
     let crowd = each(&photos.crowd, |_, photo| templates(photo));
     let first = |count: usize| staff.iter().map(move |own| own[..count].concat());
     let bench = Bench {
-        scout: Scout::load(&shared("models"), &config)?,
+        scout: Scout::load(&test_data("models"), &config)?,
         one_photo: enrolled(first(1).enumerate()),
         three_photos: enrolled(first(3).enumerate()),
         with_crowd: enrolled(first(3).chain(crowd.clone()).enumerate()),

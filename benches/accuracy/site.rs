@@ -24,7 +24,7 @@ use std::time::Instant;
 use std::{fs, thread};
 
 use anyhow::Result;
-use benches::{read, shared};
+use benches::{read, test_data};
 use bytes::Bytes;
 use menshen_recognition::*;
 
@@ -48,21 +48,21 @@ impl Photos {
                 .map(|path| Ok(read(path)?.into()))
                 .collect()
         };
-        let staff = listing(&shared("faces/staff"))?;
-        let list = fs::read_to_string(shared("inputs/one-region.txt"))?;
+        let staff = listing(&test_data("faces/staff"))?;
+        let list = fs::read_to_string(test_data("inputs/one-region.txt"))?;
         let region = list.lines().map(|line| {
             let first = if line.starts_with("staff") {
                 "/1.jpg"
             } else {
                 ""
             };
-            Ok(read(&shared(&format!("faces/{line}{first}")))?.into())
+            Ok(read(&test_data(&format!("faces/{line}{first}")))?.into())
         });
         Ok(Self {
             region: region.collect::<Result<_>>()?,
             staff: staff.iter().map(|dir| photos(dir)).collect::<Result<_>>()?,
-            strangers: photos(&shared("faces/strangers"))?,
-            crowd: photos(&shared("faces/crowd"))?,
+            strangers: photos(&test_data("faces/strangers"))?,
+            crowd: photos(&test_data("faces/crowd"))?,
         })
     }
 }

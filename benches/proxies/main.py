@@ -31,7 +31,7 @@ PARTS: dict[str, tuple[str, Part]] = {
     "small": ("Thousand requests", with_peers(throughput.small)),
     "large": ("MB", with_peers(throughput.large)),
     "browser": ("Thousand requests, with a browser's headers", with_peers(throughput.browser)),
-    "floor": ("Against bare quinn", with_peers(throughput.floor)),
+    "floor": ("Against h3 and bare quinn", with_peers(throughput.floor)),
     "handshakes": ("New connections", with_peers(throughput.handshakes)),
     "latency": ("P99 under load, ms", with_peers(delay.under_load)),
     "events": ("An event's delay, µs", with_peers(delay.events)),
@@ -51,8 +51,9 @@ def main() -> int:
     if "fan-out" in args.only:
         rig.test_data("models")
     # Cargo may need the network, which is about to go.
-    if {"floor", "growth"} & set(args.only):
+    if "floor" in args.only:
         rig.program("bare")
+    if "growth" in args.only:
         rig.program("idle")
     rig.isolate()
     rows: dict[str, list[Row]] = {}

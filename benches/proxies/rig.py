@@ -83,13 +83,14 @@ def self_signed_pem() -> bytes:
 
 
 @contextmanager
-def bare_server(body_bytes: int) -> Iterator[Server]:
+def bare_server(layer: str, body_bytes: int) -> Iterator[Server]:
     with tempfile.NamedTemporaryFile() as pem:
         Path(pem.name).write_bytes(self_signed_pem())
-        with subprocess.Popen([program("bare"), "24442", str(body_bytes), pem.name], stdout=subprocess.PIPE) as process:
+        command = [program("bare"), layer, "24442", str(body_bytes), pem.name]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             try:
                 assert process.stdout is not None
-                yield Server("Bare quinn", 24442, int(process.stdout.readline()))
+                yield Server(layer, 24442, int(process.stdout.readline()))
             finally:
                 process.kill()
 

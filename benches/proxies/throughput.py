@@ -62,15 +62,17 @@ def large(servers: list[Server]) -> Iterator[Row]:
 
 
 def floor(servers: list[Server]) -> Iterator[Row]:
-    """Our cache hits over HTTP/3, against a server that does nothing else than QUIC."""
-    for case, path, size, in_flight, scale in (
-        ("1 KiB, thousand requests", "/hit/1k", 1 << 10, 32, 0.001),
-        ("1 MiB, MB", "/hit/1m", 1 << 20, 4, 1.048576),
+    """Our cache hits over HTTP/3, against servers that only send a fixed response: h3, and QUIC alone."""
+    headers = [f"-H{name}: {value}" for name, value in BROWSER.items()]
+    for case, path, size, arguments, scale in (
+        ("1 KiB, thousand requests", "/hit/1k", 1 << 10, shape("HTTP/3", 32), 0.001),
+        ("1 KiB with a browser's headers", "/hit/1k", 1 << 10, shape("HTTP/3", 32) + headers, 0.001),
+        ("1 MiB, MB", "/hit/1m", 1 << 20, shape("HTTP/3", 4), 1.048576),
     ):
-        with bare_server(size) as bare:
-            arguments, among = [*shape("HTTP/3", in_flight), SECONDS], [servers[0], servers[2], bare]
-            rates = compare(among, path, arguments, scale)
-        yield Row(f"{case}: {rates[bare.name]:,.0f} bare", rates, rates["Menshen"] / rates[bare.name], 0.85)
+        for layer, target in (("h3", 1.0), ("quinn", 0.85)):
+            with bare_server(layer, size) as bare:
+                rates = compare([servers[2], bare], path, [*arguments, SECONDS], scale)
+            yield Row(f"{case}: {rates[layer]:,.1f} on {layer}", rates, rates["Menshen"] / rates[layer], target)
 
 
 def handshakes(servers: list[Server]) -> Iterator[Row]:

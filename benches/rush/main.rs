@@ -103,13 +103,11 @@ fn main() -> Result<ExitCode> {
 
 fn build() -> Result<PathBuf> {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args("build --release -p menshen -p benches --bin menshen".split(' '));
+    cargo.args("build --profile dist -p menshen -p benches --bin menshen".split(' '));
     let status = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status()?;
-    ensure!(status.success(), "the release build failed");
-    // This program is in `release/deps`.
+    ensure!(status.success(), "the build failed");
+    // This program is in `PROFILE/deps`.
     let here = env::current_exe()?;
-    let release = here.parent().and_then(Path::parent);
-    Ok(release
-        .context("cannot find the release build")?
-        .join("menshen"))
+    let target = here.ancestors().nth(3).context("cannot find the target folder")?;
+    Ok(target.join("dist/menshen"))
 }

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use benches::{read, shared};
+use benches::{read, test_data};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -43,7 +43,7 @@ impl Tuning {
             ),
         ];
         let lines = lines.map(|(applies, line)| if applies { line } else { "" });
-        let models = json!(shared("models"));
+        let models = json!(test_data("models"));
         let common = include_str!("node.toml");
         format!("{common}models = {models}\n{}\n", lines.join("\n"))
     }

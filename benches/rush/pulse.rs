@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use benches::shared;
+use benches::test_data;
 use menshen_access::Purpose;
 
 pub const BUILDINGS: usize = 10;
@@ -28,7 +28,7 @@ pub struct People {
 impl People {
     pub fn find() -> Result<Self> {
         let list = |folder| -> Result<Vec<PathBuf>> {
-            let folder = shared(folder);
+            let folder = test_data(folder);
             let entries =
                 fs::read_dir(&folder).with_context(|| format!("cannot list {folder:?}"))?;
             let mut paths: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use benches::shared;
+use benches::test_data;
 use bytes::Bytes;
 use menshen_gate_client::{Burst, Camera, Format, Framing, Shot};
 use menshen_recognition::Scout;
@@ -71,7 +71,7 @@ pub fn work(shot: &Shot) -> Duration {
 impl Shots {
     pub fn new() -> Result<Self> {
         Ok(Self {
-            scout: Arc::new(Scout::load(&shared("models"), &Default::default())?),
+            scout: Arc::new(Scout::load(&test_data("models"), &Default::default())?),
             made: Mutex::default(),
         })
     }

@@ -159,7 +159,7 @@ impl Recognition {
             models: section
                 .key("models", "The folder of model files.")
                 .by_default("`$MENSHEN_MODELS`, else the user's cache")
-                .see("commands.md#models")
+                .see("serve.md#models")
                 .path(),
             mirror: section
                 .key("mirror", "A base URL that holds them.")

@@ -5,6 +5,8 @@ mod api_key;
 mod change;
 mod check;
 #[cfg(all(test, feature = "faces"))]
+mod command_reference;
+#[cfg(all(test, feature = "faces"))]
 mod docs;
 #[cfg(feature = "faces")]
 mod doors;

@@ -10,6 +10,7 @@ mod change;
 mod commands;
 mod fleet;
 mod gate;
+mod layers;
 mod origins;
 mod panics;
 mod privileged;

@@ -13,7 +13,7 @@ import pytest
 from conftest import ANN, BINARY, ROOT, TEST_DATA, free_port
 from playwright.sync_api import expect, sync_playwright
 
-AXE = ROOT / "console/node_modules/axe-core/axe.min.js"
+AXE = ROOT / "crates/console/node_modules/axe-core/axe.min.js"
 MARKUP = '<img src=x onerror="document.title=1">&amp;{name}'
 VIEWS = ["live", "records", "slow", "people", "person?id=ann", "add", "import", "visitor", "attendance", "try"]
 VIEWS += [

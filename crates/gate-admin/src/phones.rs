@@ -127,7 +127,7 @@ pub async fn add(
     let is_held = order.needs_door_code || !order.networks.is_empty();
     if is_held == order.remote || order.networks.iter().any(|it| it.prefix_len() == 0) {
         return Err(bad_request(
-            "hold a phone to the site with --networks or --needs-door-code, or else let it punch from anywhere with --remote",
+            "restrict a phone to its campus with --networks or --needs-door-code, or else let it punch from anywhere with --remote",
         ));
     }
     let (token, key) = (Token::generate(), GateKey(random()?));

@@ -29,6 +29,7 @@ const ROUTES: &str = "
     op    POST gates, PATCH gates/{id}, DELETE gates/{id}, GET attempts/{id}/image, DELETE attempts/{id}
     op*   DELETE zones/{id}, PUT schedules/{id}, DELETE schedules/{id}, PUT calendars/{id}
     op*   DELETE calendars/{id}, PUT shifts/{id}, DELETE shifts/{id}, POST purge, POST explain, POST reload
+    op*   GET log-level, PUT log-level
     op    POST gates/{id}/certificate, DELETE gates/{id}/certificate
     opa*  GET nodes, GET changes, GET clock, GET retention, GET rollout, GET embedder, GET recognition
     o     POST nodes, DELETE nodes/{id}, PUT campuses/{id}, POST rollout, DELETE rollout
@@ -125,12 +126,16 @@ async fn every_route_takes_its_roles_and_no_other() {
             methods.map(move |method| format!("{} {}", method.to_uppercase(), &path[4..]))
         });
     assert_eq!(BTreeSet::from_iter(described), tested);
-    let published: Value =
-        serde_json::from_str(include_str!("../../../docs/openapi.json")).unwrap();
-    assert!(
-        document == published,
-        "save a node's /v1/openapi.json as docs/openapi.json"
-    );
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/openapi.json");
+    if std::env::var_os("MENSHEN_PIN").is_some() {
+        let mut text = Vec::new();
+        let format = serde_json::ser::PrettyFormatter::with_indent(b" ");
+        let mut writer = serde_json::Serializer::with_formatter(&mut text, format);
+        serde::Serialize::serialize(&document, &mut writer).unwrap();
+        std::fs::write(file, text).unwrap();
+    }
+    let published: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+    assert!(document == published, "docs/openapi.json is out of date; set MENSHEN_PIN=1");
 }
 
 #[tokio::test]

@@ -209,3 +209,20 @@ async fn signals_do_the_same_and_systemd_hears_of_each_step() {
     node.terminate().await;
     hears("STOPPING=1");
 }
+
+#[tokio::test]
+async fn the_log_level_changes_while_the_node_runs() {
+    let node = Node::routing("reply = 'ok'").start().await;
+    let level = async |words: &[&str]| node.run(&[&["log-level", "--json"], words].concat()).await.json()["level"].clone();
+    assert_eq!(level(&[]).await, "info");
+    node.reload("'ok'", "'second'").await;
+
+    assert_eq!(level(&["DEBUG"]).await, "debug");
+    node.reload("'second'", "'third'").await;
+
+    node.logs("DEBUG reload: every worker has the new routes").await;
+    assert_eq!(node.log().matches("the config is valid").count(), 1);
+    assert_eq!(level(&["warn"]).await, "warn");
+    let refused = node.run(&["log-level", "loud"]).await;
+    assert!(refused.complaint().contains("possible values"));
+}

@@ -545,7 +545,7 @@ impl Drop for Node {
             eprintln!("the node's log:\n{}", self.log());
         } else {
             // Those of that file are the ones that a test asks for.
-            let log = self.log().replace("panicked at src/vital.rs", "");
+            let log = self.log().replace("panicked at crates/runtime/src/panic_guard.rs", "");
             assert!(!log.contains("panicked"), "{log}");
         }
     }

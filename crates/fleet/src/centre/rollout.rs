@@ -182,6 +182,7 @@ impl Rollout {
         rest.sort();
         let share = ((rest.len() + self.nodes.len()) * usize::from(self.terms.share)).div_ceil(100);
         let (stage, more) = match self.stage {
+            _ if self.nodes.is_empty() && rest.is_empty() => return Step::Wait,
             _ if self.nodes.is_empty() => (Stage::One, 1),
             // A centre that has just started has not heard from them all.
             _ if !has_soaked || listened < super::edge_registry::SILENT_AFTER / 2 => {

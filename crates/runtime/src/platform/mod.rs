@@ -1,18 +1,18 @@
 //! Every call that only Linux has, and what another Unix does in its place.
 //!
-//! `--cfg menshen_portable` builds the fallbacks on Linux too, to check that they compile.
+//! The feature `portable` selects the fallbacks on Linux too, to check that their callers compile.
 
 use std::time::Duration;
 
-#[cfg(all(target_os = "linux", not(menshen_portable)))]
+#[cfg(all(target_os = "linux", not(feature = "portable")))]
 mod linux;
 // Compiled on Linux too, so that it cannot fall behind.
-#[cfg_attr(all(target_os = "linux", not(menshen_portable)), expect(dead_code))]
+#[cfg_attr(all(target_os = "linux", not(feature = "portable")), expect(dead_code))]
 mod portable;
 
-#[cfg(all(target_os = "linux", not(menshen_portable)))]
+#[cfg(all(target_os = "linux", not(feature = "portable")))]
 pub use linux::*;
-#[cfg(any(not(target_os = "linux"), menshen_portable))]
+#[cfg(any(not(target_os = "linux"), feature = "portable"))]
 pub use portable::*;
 
 /// What the kernel has measured of a TCP connection.

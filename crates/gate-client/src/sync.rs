@@ -424,7 +424,8 @@ impl Post {
                 Err(error) if !std::mem::replace(&mut is_failing, true) => {
                     tracing::error!("{error:#}")
                 }
-                _ => {}
+                Err(_) => {}
+                Ok(_) => is_failing = false,
             }
             sleep(LOOK_EVERY).await;
         }

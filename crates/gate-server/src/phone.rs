@@ -32,7 +32,7 @@ pub fn admit(
             .any(|it| it.contains(&from.to_canonical())))
     {
         Err(Refusal::Forbidden(
-            "this phone works only on the site's own network",
+            "this phone works only on the campus's own network",
         ))
     } else if (phone.needs_door_code || code.is_some())
         && !snapshot.read(|now| now.gates().any(is_door))

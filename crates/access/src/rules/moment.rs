@@ -1,4 +1,4 @@
-//! An end of a person's validity: a whole day, a time on the site's clock, or an instant.
+//! An end of a person's validity: a whole day, a time on the campus's clock, or an instant.
 
 use std::fmt;
 use std::str::FromStr;
@@ -18,7 +18,7 @@ pub enum Moment {
 
 json_text!(
     Moment,
-    "A day (2026-12-31), a time on the site's clock (2026-12-31T18:00), or one with an offset"
+    "A day (2026-12-31), a time on the campus's clock (2026-12-31T18:00), or one with an offset"
 );
 
 impl Moment {

@@ -130,7 +130,7 @@ impl Desk {
         let (stopped, (has_backlog, owning)) = (stop.clone(), watch::channel(false));
         let (started, outcome) = std::sync::mpsc::sync_channel(1);
         let thread = thread::Builder::new()
-            .name("desk".to_owned())
+            .name("dispatcher".to_owned())
             .spawn(move || {
                 let mut runtime = tokio::runtime::Builder::new_current_thread();
                 // With an I/O driver a worker wakes it through an eventfd, and not a lock.

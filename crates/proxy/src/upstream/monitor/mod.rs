@@ -121,7 +121,7 @@ impl Lookout {
                 );
             }
         };
-        let thread = std::thread::Builder::new().name("lookout".into());
+        let thread = std::thread::Builder::new().name("monitor".into());
         thread.spawn(move || {
             let mut runtime = tokio::runtime::Builder::new_current_thread();
             match runtime.enable_all().build_local(Default::default()) {

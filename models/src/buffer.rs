@@ -1,17 +1,17 @@
-//! Large blocks of memory, which each thread keeps from one frame for the next. An allocator would
-//! hand them back to the system, and every page would have to be faulted in again.
+//! A per-thread pool of large buffers, reused between frames. The allocator would return them to
+//! the system, and every page would have to be faulted in again.
 
 use std::cell::RefCell;
 use std::mem;
 use std::ops::{Deref, DerefMut, RangeInclusive};
 
-/// Smaller blocks are the allocator's daily work. The largest holds a 1920×1080 frame.
+/// The allocator handles smaller blocks well. The largest holds a 1920×1080 frame.
 const KEPT_SIZES: RangeInclusive<usize> = 4 << 10..=8 << 20;
 /// For each thread.
 const MAX_KEPT_BYTES: usize = 32 << 20;
 
 thread_local! {
-    /// Their lengths are powers of two. The last was used last, and is likeliest to be in the cache.
+    /// Lengths are powers of two. The most recently used block, likeliest to be cached, is last.
     static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -60,7 +60,7 @@ impl Drop for Buffer {
         if !(KEPT_SIZES.contains(&self.block.len()) && self.block.len().is_power_of_two()) {
             return;
         }
-        // It fails only on a thread that is ending, and then the block is freed.
+        // This fails only while the thread is exiting, and then the block is freed.
         let _ = SPARE.try_with(|spare| {
             let mut spare = spare.borrow_mut();
             spare.push(mem::take(&mut self.block));

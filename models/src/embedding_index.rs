@@ -1,9 +1,9 @@
-//! Embeddings as int8, and an exact search through them that reads half of their bytes.
+//! Int8 embeddings, and an exact search that reads only half of their bytes.
 //!
-//! Each number's upper four bits are kept apart from its lower four. The upper ones give an estimate
-//! of a row's score, and the Cauchy–Schwarz inequality bounds what the lower ones can add: no more
-//! than the length of their deviations from the middle value. So the lower ones are read only where
-//! the estimate and that slack could beat the scores that are held already.
+//! Each value's upper and lower four bits are stored apart. The upper bits estimate a row's score,
+//! and the Cauchy–Schwarz inequality bounds what the lower bits can add: at most the norm of their
+//! deviations from the midpoint. The lower bits are read only for rows whose estimate plus that
+//! bound could beat the best scores so far.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::LazyLock;
@@ -15,7 +15,7 @@ use crate::kernels::{Kernels, vectorised};
 
 /// Added to each number, to make it unsigned.
 const OFFSET: i32 = 128;
-/// The middle of what four bits can hold.
+/// The midpoint of 0 to 15.
 const MIDDLE: f32 = 7.5;
 /// Covers the rounding of a bound that is worked out in `f32`.
 const ROUNDING: f32 = 1e-3;
@@ -26,7 +26,7 @@ const RUN: usize = 16;
 
 static FASTEST: LazyLock<Kernels> = LazyLock::new(Kernels::fastest);
 
-/// A vector's direction, in whole numbers from -127 to 127.
+/// An embedding scaled to integers from -127 to 127. Only its direction is preserved.
 #[derive(Clone)]
 pub struct Direction {
     /// Padded with zeros.
@@ -64,7 +64,7 @@ impl Direction {
         self.width
     }
 
-    /// Differs between two directions but for chance. It means nothing outside this process.
+    /// Differs between embeddings, barring collisions. It is only valid within this process.
     pub fn checksum(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         self.numbers().hash(&mut hasher);
@@ -76,7 +76,7 @@ impl Direction {
     }
 }
 
-/// Up to [`Self::CAPACITY`] directions of one width. Any memory that it gives up is wiped.
+/// Up to [`Self::CAPACITY`] embeddings of one width. Memory is zeroed before it is freed.
 #[derive(Clone)]
 pub struct Rows {
     upper: Zeroizing<Vec<[u8; CHUNK]>>,
@@ -114,7 +114,7 @@ impl Rows {
         let unsigned = |number: i8| (i32::from(number) + OFFSET) as u8;
         let span = self.span(self.scales.len());
         if span.end > self.upper.len() {
-            // A `Vec` that grew by itself would leave its old contents behind.
+            // Letting the `Vec` reallocate would free the old contents without zeroing them.
             for plane in [&mut self.upper, &mut self.lower] {
                 let mut larger = vec![[0; CHUNK]; span.end.max(2 * span.start)];
                 larger[..plane.len()].copy_from_slice(plane);
@@ -181,7 +181,7 @@ impl Rows {
     }
 
     /// Calls `found` with the index and [score](Self::score) of each row that scores over `floor`.
-    /// It returns the floor for the rows after that one.
+    /// `found` returns the floor for the remaining rows.
     pub fn search(&self, probe: &Direction, floor: f32, found: &mut dyn FnMut(usize, f32) -> f32) {
         assert_eq!(probe.width, self.width);
         let count = self.scales.len();
@@ -198,7 +198,7 @@ impl Rows {
                 for (bound, ((dot, scale), slack)) in bounds.iter_mut().zip(rows) {
                     *bound = ((16 * dot - offset) as f32 + middle) * scale * probe.scale + slack;
                 }
-                // Listing them first lets their lower bits all be fetched at once.
+                // Collect the candidates first, so that all their lower bits are prefetched.
                 let mut hopeful = Vec::new();
                 for (run, bounds) in bounds.as_chunks::<RUN>().0.iter().enumerate() {
                     if bounds
@@ -243,7 +243,7 @@ mod tests {
         {
             let (mut rows, mut kept) = (Rows::with_kernels(width, kernels), Vec::new());
             for _ in 0..rng.usize(20..=Rows::CAPACITY) {
-                // A higher power gives one large number and many small, and so the widest slack.
+                // A higher power gives one large value and many small: the widest error bound.
                 let power = [1, 3, 31][rng.usize(..3)];
                 let number = |_| ((0.1 + rng.f32()).copysign(rng.f32() - 0.5)).powi(power);
                 kept.push(Direction::of(&(0..width).map(number).collect::<Vec<_>>()).unwrap());

@@ -8,7 +8,7 @@ use crate::face::{Canvas, Detector, Embedder, LivenessJudge};
 use crate::kernels::Kernels;
 use crate::{EmbedderModel, Face, Image, Liveness, LivenessNet, ModelError};
 
-/// The arithmetic of the default networks. Embeddings made in one can be compared with the other's.
+/// The arithmetic of the default networks. Embeddings are comparable across precisions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Precision {
     /// For the layers that are calibrated, on a processor where it is faster. The rest are in f32.
@@ -22,7 +22,7 @@ pub enum Precision {
 pub enum Device {
     #[default]
     Cpu,
-    /// Needs the `wgpu` feature, and works in f32. Calls that wait for it together form a batch.
+    /// Needs the `wgpu` feature, and works in f32. Concurrent calls are batched.
     Gpu,
 }
 
@@ -41,7 +41,7 @@ impl Device {
 /// Which files to load. A default file that is replaced need not exist.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ModelSet {
-    /// Holds the files of the [manifest](crate::manifest), under their makers' names.
+    /// Holds the files of the [manifest](crate::manifest), under their upstream names.
     pub dir: PathBuf,
     /// Another ONNX file with YuNet's outputs.
     pub detector: Option<PathBuf>,
@@ -63,7 +63,7 @@ impl ModelSet {
     }
 }
 
-/// On the processor, every call runs on the caller's thread, and calls on other threads never wait for it.
+/// On the CPU, each call runs on the caller's thread and never blocks calls on other threads.
 pub struct Engine {
     detector: Detector,
     embedder: Arc<Embedder>,
@@ -113,7 +113,7 @@ impl Engine {
         self.detector.detect(image, side, Canvas::Square)
     }
 
-    /// [`Detector::find_faces`], at the usual side.
+    /// [`Detector::find_faces`] with the default side.
     pub fn find_faces(&self, image: &Image) -> Result<Vec<Face>, ModelError> {
         self.detector.find_faces(image, Detector::USUAL_SIDE)
     }
@@ -149,7 +149,7 @@ impl Engine {
         self.kernels.name()
     }
 
-    /// The one asked for, or f32 if this processor has no kernels for that.
+    /// The configured precision, or f32 if this CPU has no kernels for it.
     pub fn precision(&self) -> Precision {
         self.kernels.precision()
     }

@@ -1,10 +1,10 @@
-//! Why a model could not be loaded, or could not answer.
+//! Errors from loading or running a model.
 
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
-/// A model that cannot be loaded, or that gave no answer. A message about a file names it.
+/// A message about a file includes its path.
 #[derive(Debug, thiserror::Error)]
 pub enum ModelError {
     #[error("model file {} is missing", path.display())]
@@ -45,7 +45,7 @@ impl ModelError {
     }
 }
 
-/// What is wrong with a model, before it is known which file to blame.
+/// A model error without its file's path, which [`Self::in_file`] adds.
 #[derive(Debug)]
 pub(crate) enum Fault {
     UnsupportedOp(String),
@@ -97,7 +97,7 @@ macro_rules! ensure {
 }
 pub(crate) use ensure;
 
-/// The last line of defence around other crates' code: a panic there becomes its message.
+/// Turns a panic in third-party code into an error with the panic's message.
 pub(crate) fn contain_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
         let message = (payload.downcast_ref::<String>().map(String::as_str))

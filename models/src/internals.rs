@@ -23,7 +23,7 @@ pub fn find_faces(detector: &Path, image: &Image) -> Result<Vec<Face>, ModelErro
     Detector::custom(detector, Kernels::fastest())?.find_faces(image, Detector::USUAL_SIDE)
 }
 
-/// Which tries it on two pictures.
+/// Loading also runs the embedder on two test images.
 pub fn load_embedder(spec: &EmbedderSpec) -> Result<Embedder, ModelError> {
     let model = EmbedderModel::Custom(spec.clone());
     Embedder::load(&model, Path::new(""), Kernels::fastest())

@@ -1,4 +1,4 @@
-//! The default model files: where their makers publish them, and how to know them.
+//! The default model files, with their download URLs and hashes.
 
 use std::fs::File;
 use std::io::Read;
@@ -14,7 +14,7 @@ pub struct ModelFile {
     pub name: &'static str,
     pub job: &'static str,
     pub licence: &'static str,
-    /// The maker's address of this file.
+    /// The upstream download URL.
     pub url: &'static str,
     /// In lower-case hex.
     pub sha256: &'static str,

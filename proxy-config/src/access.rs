@@ -20,7 +20,7 @@ pub const KEY_NAME: HeaderName = HeaderName::from_static("x-key-name");
 /// Each list is in order, and no two of its ranges overlap.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct AddressRules {
-    /// Empty for everyone.
+    /// Empty allows all addresses.
     allow: Arc<[IpNet]>,
     deny: Arc<[IpNet]>,
 }
@@ -44,7 +44,7 @@ impl AddressRules {
         self.allow.is_empty() && self.deny.is_empty()
     }
 
-    /// Whether it admits only those whom it lists.
+    /// Whether there is an allowlist.
     pub fn has_allow(&self) -> bool {
         !self.allow.is_empty()
     }
@@ -68,7 +68,7 @@ impl AddressRules {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Auth {
-    /// With none, it admits nobody.
+    /// An empty list rejects every request.
     Keys(Vec<ApiKey>),
     Forward(Box<ForwardAuth>),
 }
@@ -88,7 +88,7 @@ pub struct ForwardAuth {
 }
 
 impl Auth {
-    /// The fields in which the origin is told who is calling.
+    /// The request headers that tell the origin who the caller is.
     pub fn told(&self) -> Vec<HeaderName> {
         match self {
             Self::Keys(_) => vec![KEY_NAME],

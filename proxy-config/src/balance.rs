@@ -1,4 +1,4 @@
-//! How a route chooses among its origins, and how it finds that one has failed.
+//! A route's load balancing, health checks and circuit breaker.
 
 use std::time::Duration;
 

@@ -25,7 +25,7 @@ impl Conditions {
         self.paths.is_empty() && self.methods.is_empty() && self.headers.is_empty()
     }
 
-    /// `GET` stands for `HEAD` too.
+    /// `GET` also matches `HEAD`.
     pub fn allow(&self, method: &Method) -> bool {
         let listed = |method| self.methods.contains(method);
         self.methods.is_empty() || listed(method) || method == Method::HEAD && listed(&Method::GET)

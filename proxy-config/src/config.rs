@@ -35,13 +35,13 @@ pub struct Config {
     pub workers: Option<usize>,
     pub admin: SocketAddr,
     pub trusted_proxies: Vec<IpNet>,
-    /// Empty for the system's.
+    /// Empty to use the system's resolvers.
     pub dns_servers: Vec<SocketAddr>,
     pub acme: Option<Acme>,
     pub uplinks: Vec<Uplink>,
     pub fleet: Option<Fleet>,
     pub warm_up: Option<WarmUp>,
-    /// Where relative paths start.
+    /// The base of relative paths.
     pub folder: PathBuf,
     pub limits: Limits,
     pub quotas: Vec<Quota>,

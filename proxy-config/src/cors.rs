@@ -11,7 +11,7 @@ use crate::{Invalid, Origin};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Cors {
-    /// As a browser writes them. `*` is any.
+    /// Serialised as in a browser's `Origin` header. `*` allows any.
     pub origins: Vec<String>,
     /// Empty for any, as is `headers`.
     pub methods: Vec<Method>,

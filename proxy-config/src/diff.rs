@@ -1,5 +1,5 @@
-//! What differs between two configs, in the operator's words. No value is shown, since one may be
-//! a secret.
+//! Lists the config keys that differ between two configs. Values are omitted, since they may be
+//! secrets.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,7 +15,7 @@ macro_rules! differing {
 }
 
 impl Config {
-    /// The settings that differ and that only a new process can take.
+    /// The changed settings that a reload cannot apply.
     pub fn fixed_differences(&self, new: &Self) -> Vec<&'static str> {
         differing!(self, new, Config {
             data_dir: "data_dir",
@@ -30,7 +30,7 @@ impl Config {
         } uplinks warm_up folder trusted_proxies dns_servers acme quotas listeners sites)
     }
 
-    /// A line for each of the other differences, but for listeners.
+    /// One line for each reloadable change, except to listeners.
     pub fn changes(&self, new: &Self) -> Vec<String> {
         let keys = differing!(self, new, Config {
             trusted_proxies: "trusted_proxies",
@@ -84,7 +84,7 @@ fn site_changes(name: &str, old: &Site, new: &Site) -> Vec<String> {
     changed(name, &keys).into_iter().chain(routes).collect()
 }
 
-/// The site's routes with conditions that the other has too.
+/// The names of the conditional routes that both sites have, in `site`'s order.
 fn conditional_route_order(site: &Site, other: &Site) -> Vec<String> {
     let shared: HashSet<_> = other.routes.iter().map(Route::name).collect();
     let conditional = site.routes.iter().filter(|it| !it.conditions.is_empty());

@@ -155,7 +155,7 @@ impl Value for Location {
         )?;
         let url = text.parse::<Uri>().ok().filter(|_| text.is_ascii());
         match url.as_ref().map(Uri::scheme_str) {
-            // Without the slash, a request's path would run on into the host's name.
+            // Without the slash, a request's path would be appended to the host name.
             Some(Some("http" | "https")) if text.matches(['/', '?', '#']).count() == 2 => {
                 Ok(Self(format!("{text}/")))
             }

@@ -1,9 +1,9 @@
-//! What is wrong with a config, and where.
+//! Config errors, with their positions and suggested fixes.
 
 use std::fmt;
 use std::path::PathBuf;
 
-/// A mistake, without its position in the file.
+/// A config error without its position in the file.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("{problem}; {suggestion}")]
 pub struct Invalid {

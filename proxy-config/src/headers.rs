@@ -9,7 +9,7 @@ use toml::de::DeValue;
 use crate::section::Section;
 use crate::{Invalid, foreign_syntax, secret};
 
-/// They frame a message or describe one connection, so the node alone writes them.
+/// Framing and hop-by-hop headers, which only the node may write.
 const FRAMING_HEADERS: [&str; 8] = [
     "connection",
     "content-encoding",

@@ -1,5 +1,5 @@
-//! Reads one key of a table. A default that is passed to a method here is both the value that the
-//! parser returns and the value that the reference shows.
+//! Reads one key of a table. A default passed to a method here is both what the parser returns and
+//! what the config reference shows.
 
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -21,7 +21,7 @@ pub(crate) struct Key<'s, 'a> {
     pub value: Option<&'a Spanned<DeValue<'a>>>,
 }
 
-/// What the reference says of the key.
+/// Annotations for the config reference.
 impl Key<'_, '_> {
     /// Links to the page that explains more.
     pub fn see(mut self, page: &'static str) -> Self {

@@ -49,12 +49,12 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// How long a client may be out of reach, as in a lift or a tunnel, before it is disconnected.
+    /// How long a client may be unreachable, as in a lift or a tunnel, before it is disconnected.
     pub fn outage(&self) -> Duration {
         10 * self.keep_alive
     }
 
-    /// Unread bytes of a connection: room for all its streams at once, so that none starves another.
+    /// The connection's flow-control window. It fits every stream's window, so that none starves.
     pub fn connection_window(&self, stream_window: u32) -> u32 {
         (self.streams as u32)
             .saturating_mul(stream_window)

@@ -52,7 +52,7 @@ impl FromStr for Origin {
         };
         let authority = uri.authority().ok_or_else(malformed)?;
         if authority.as_str().contains('@') {
-            // The text is not repeated, since it holds a password.
+            // The error omits the URL, since it contains a password.
             return Err(Invalid::new(
                 "an origin cannot hold a user name or password",
                 "leave them out",
@@ -105,7 +105,7 @@ impl Origin {
         psl::domain_str(name).filter(|_| !is_internal)
     }
 
-    /// As in a `Host` field, which leaves out the scheme's own port.
+    /// As in a `Host` header, which omits the scheme's default port.
     pub fn authority(&self) -> String {
         match (self.tls, self.port) {
             (true, 443) | (false, 80) => self.bracketed_host(),
@@ -137,7 +137,7 @@ impl fmt::Display for Origin {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum OriginHost {
     Client,
-    /// The one in its URL.
+    /// The host in the origin's URL.
     Origin,
     Named(Authority),
 }

@@ -95,7 +95,7 @@ impl Peak {
 }
 
 impl Window {
-    /// Its minutes from the midnight of a day on which it starts. They may run past the next.
+    /// In minutes from midnight of the start day. The range may extend past the next midnight.
     pub fn minutes(&self) -> std::ops::Range<u16> {
         self.start..self.end + u16::from(self.end < self.start) * MINUTES_IN_DAY
     }

@@ -19,7 +19,7 @@ const MAX_REFILL_DAYS: f64 = 31.0;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Quota {
     pub amount: Amount,
-    /// `None`: one count for everything under the table that holds the limit.
+    /// `None` for one counter shared by the whole node, site or route.
     pub by: Option<By>,
 }
 
@@ -38,14 +38,14 @@ pub struct Rate {
     pub burst: usize,
 }
 
-/// What gets a count of its own.
+/// What a limit counts separately.
 #[derive(Debug, Clone, PartialEq)]
 pub enum By {
     Client,
     Site,
     Route,
     Gate,
-    /// An API key, or whom `forward_auth` names.
+    /// An API key, or the caller that `forward_auth` identifies.
     Key,
     Header(HeaderName),
 }
@@ -90,7 +90,6 @@ impl Quota {
 }
 
 impl Amount {
-    /// The key that sets it.
     pub fn setting(&self) -> &'static str {
         let TableNames([requests, streams, bytes]) = NODE_TABLES;
         match self {

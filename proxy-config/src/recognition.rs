@@ -1,4 +1,4 @@
-//! The engine's models and threads, and what gates may send it.
+//! The `[recognition]` table: the engine's models and threads, image limits and retention.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -51,7 +51,7 @@ pub struct ImageLimit {
     pub pixels: usize,
 }
 
-/// The default embedder's.
+/// The default embedder's cosine at one false match in 10,000.
 pub const USUAL_STRANGER_SCORE: f32 = 0.455;
 /// High, so that an unmeasured model adds no false accepts. Small models can need 0.54.
 const SECOND_EMBEDDER_STRANGER_SCORE: f32 = 0.55;
@@ -145,7 +145,7 @@ impl Default for Recognition {
             // A year's attendance, and time to report on it.
             event_retention: Duration::from_secs(400 * 86_400),
             audit_retention: Duration::from_secs(3 * 365 * 86_400),
-            // Until then their attendance can still be reported.
+            // Matches `event_retention`, so that their attendance can still be reported.
             expired_people_retention: Duration::from_secs(400 * 86_400),
         }
     }

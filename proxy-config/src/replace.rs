@@ -53,7 +53,7 @@ impl Replacement {
                 format!("use 1 to {MAX_FROM} bytes"),
             );
         } else if from.contains(['\r', '\n']) {
-            // The end of an event would have to wait, in case a match began there.
+            // The end of a streamed event would be held back, in case a match began there.
             section.reject(
                 "from",
                 "the text has a line break",

@@ -1,4 +1,4 @@
-//! A path prefix, and what answers under it.
+//! A route: a path prefix, and the service that handles its requests.
 
 use toml::de::DeValue;
 
@@ -60,12 +60,12 @@ impl Route {
         self.auth.is_some() || self.addresses.has_allow()
     }
 
-    /// Whether it answers everything with an error.
+    /// Whether it gives a fixed error response to every request.
     pub fn is_closed(&self) -> bool {
         matches!(&self.service, Service::Reply(reply) if reply.status.as_u16() >= 400)
     }
 
-    /// Whether it refuses any request at all.
+    /// Whether it can reject any request.
     pub fn restricts(&self) -> bool {
         self.auth.is_some()
             || !(self.addresses.is_empty() && self.quotas.is_empty())
@@ -73,7 +73,7 @@ impl Route {
             || self.is_closed()
     }
 
-    /// Whether it is sure to refuse everyone whom the other does.
+    /// Whether it certainly rejects every client that `other` rejects.
     pub fn is_as_strict_as(&self, other: &Self) -> bool {
         self.is_closed()
             || !other.is_closed()
@@ -81,7 +81,7 @@ impl Route {
                 && (other.addresses.is_empty() || self.addresses == other.addresses)
     }
 
-    /// Each set of servers that it calls.
+    /// Its origins, and its forward-auth server.
     pub fn upstreams(&self) -> impl Iterator<Item = &Upstream> {
         let origins = match &self.service {
             Service::Proxy(upstream) => Some(&**upstream),

@@ -1,4 +1,4 @@
-//! How attempts wait for the engine.
+//! How attempts queue for the engine: order, deadlines and batching.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ pub struct Schedule {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Order {
     Priority,
-    /// First come, first served, with no deadline. Only a full queue refuses.
+    /// First come, first served, with no deadline. Attempts are rejected only by a full queue.
     Arrival,
 }
 

@@ -1,4 +1,4 @@
-//! Text that may be kept out of the config: in a file, or in the environment.
+//! Reads a secret that is given inline, in a file, or in an environment variable.
 
 use std::path::Path;
 

@@ -29,7 +29,7 @@ pub(crate) struct Section<'a> {
     /// The dotted name, such as `site.route`; empty at the top level.
     name: &'static str,
     start: usize,
-    /// Where relative paths start.
+    /// The base of relative paths.
     pub folder: &'a Path,
     visited_keys: Vec<&'static str>,
     state: &'a mut ParseState,

@@ -15,7 +15,7 @@ pub struct Telemetry {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Otlp {
-    /// With its path.
+    /// Includes the path.
     pub url: String,
     pub sample: f64,
     pub token_file: Option<PathBuf>,

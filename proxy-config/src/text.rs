@@ -6,7 +6,7 @@ use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8};
 
-/// Room for tens of thousands of sites, and a quick refusal of a file given by mistake.
+/// Fits tens of thousands of sites, but rejects a wrong file quickly.
 const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, PartialEq, thiserror::Error)]

@@ -27,7 +27,7 @@ pub struct Upstream {
     pub slow_start: Duration,
     pub retries: usize,
     pub retry_budget: f64,
-    /// Empty for the system's own routes.
+    /// Empty to use the system's routing table.
     pub uplinks: Vec<Uplink>,
     pub host: OriginHost,
     pub sni: Option<String>,
@@ -89,7 +89,7 @@ impl Upstream {
             protocol: OriginProtocol::Auto,
             ca: None,
             connect_timeout: Duration::from_secs(5),
-            // As long as the SDKs of language models wait for a whole answer.
+            // Matches how long LLM SDKs wait for a non-streamed response.
             response_timeout: Duration::from_secs(600),
             read_timeout: DEFAULT_IDLE_TIMEOUT,
             stream_idle_timeout: DEFAULT_IDLE_TIMEOUT,

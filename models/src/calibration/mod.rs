@@ -1,11 +1,10 @@
-//! What values a network's layers take, which int8 must know before it can choose its codes.
+//! The ranges of each layer's activations, which int8 quantisation needs.
 //!
-//! A table is text, with a line for each layer. That is its unit, and then for each input channel
-//! the low end of its range, its mean and the high end, in whole units and joined by commas.
-//! `cargo run -p models --release --example calibrate` writes them.
+//! A table is text with one line per layer: a unit, then `low,mean,high` for each input channel, as
+//! integer multiples of that unit. `cargo run -p models --release --example calibrate` writes the
+//! tables.
 //!
-//! The liveness nets have none. A value beyond its range is clipped, and in them that hides the
-//! signs of a spoof.
+//! The liveness nets have none: quantisation clips outliers, which hides the signs of a spoof.
 
 mod survey;
 
@@ -42,8 +41,8 @@ impl Table {
     }
 }
 
-/// The 1×1 convolutions of whole maps, and the linear layers that read a whole map. Those that read
-/// one pixel cost little, and their errors are not averaged away.
+/// The layers to quantise: 1×1 convolutions, and linear layers over a whole feature map. Layers
+/// with a one-pixel input are cheap, and their errors are not averaged away.
 fn layers(graph: &Graph) -> Vec<Value> {
     let nodes = graph.nodes().iter().enumerate();
     let chosen = nodes.filter(|(_, node)| match &node.op {

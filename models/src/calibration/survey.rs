@@ -1,4 +1,4 @@
-//! Makes a calibration table, by watching a network at work in f32.
+//! Builds a calibration table by recording a network's activations in f32.
 
 use std::path::Path;
 
@@ -8,13 +8,13 @@ use crate::kernels::Kernels;
 use crate::runtime::{Network, PixelFormat};
 use crate::{Image, ModelError};
 
-/// The share of pictures that a range holds whole. The rest would make every step coarser.
+/// The fraction of images that a range covers fully. Outliers would coarsen the quantisation.
 const COVERED: f32 = 0.998;
 
 pub struct Survey {
     /// Its outputs are the inputs of the layers to calibrate.
     network: Network,
-    /// For each layer and each of its channels, what each picture gave.
+    /// Indexed by layer, channel and image.
     seen: Vec<Vec<Vec<Spread>>>,
 }
 

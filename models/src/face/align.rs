@@ -1,8 +1,8 @@
-//! Turns, scales and moves a face so that its landmarks fall where an embedder expects them.
+//! Rotates, scales and shifts a face so that its landmarks fall where an embedder expects them.
 
 use crate::{Face, Image, ModelError};
 
-/// Under this many pixels of the image across the whole crop, the landmarks are all but one point.
+/// If the crop spans fewer source pixels than this, the landmarks have collapsed to a point.
 const MIN_SOURCE_SIDE: f64 = 4.0;
 
 /// The layout of landmarks that an embedder was trained on.
@@ -23,7 +23,7 @@ impl Alignment {
         }
     }
 
-    /// Where the landmarks belong. A crop that is not square loses or gains at both sides.
+    /// The target landmark positions. A non-square crop is trimmed or extended on both sides.
     fn template(self, [height, width]: [usize; 2]) -> [[f64; 2]; 5] {
         let (side, points) = match self {
             Self::ArcFace => (
@@ -61,7 +61,7 @@ impl Alignment {
         Ok(image.sample(size, self.source(image, face, size)?))
     }
 
-    /// Where in the image each `[x, y]` of that picture lies.
+    /// Maps each `[x, y]` of the aligned crop to a point in the source image.
     pub(super) fn source(
         self,
         image: &Image,
@@ -72,7 +72,7 @@ impl Alignment {
         let (from_centre, from) = centred(face.landmarks.map(|point| point.map(f64::from)));
         let (to_centre, to) = centred(self.template(size));
 
-        // The least-squares turn and scale from the image to the crop, as one complex number.
+        // The least-squares rotation and scale from image to crop, as one complex number.
         let (mut real, mut imaginary, mut spread) = (0.0, 0.0, 0.0);
         for ([x, y], [u, v]) in from.into_iter().zip(to) {
             real += x * u + y * v;

@@ -20,9 +20,9 @@ pub struct Appearance {
     pub brightness: f32,
     /// The standard deviation of its levels.
     pub contrast: f32,
-    /// The share of it that is burnt out to white.
+    /// The fraction of its pixels that are clipped to white.
     pub burnt: f32,
-    /// The level that the brightest quarter of the scene around it exceeds.
+    /// The 75th percentile of brightness in the scene around it.
     pub surroundings: f32,
     /// Its fine detail as a share of its contrast, whatever its size and light.
     pub sharpness: f32,
@@ -34,7 +34,7 @@ pub struct Appearance {
 impl Appearance {
     pub fn of(image: &Image, face: &Face) -> Result<Self, ModelError> {
         let source = Alignment::ArcFace.source(image, face, [2 * SIDE; 2])?;
-        // Only what is measured is sampled, with a rim for its neighbours.
+        // Sample only the measured area, plus a one-pixel border for the Laplacian.
         let (top, left) = (ROWS.start - 1, COLUMNS.start - 1);
         let [height, width] = [ROWS, COLUMNS].map(|span| 2 * (span.len() + 2));
         let part = image.sample([height, width], |[x, y]| {

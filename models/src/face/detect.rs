@@ -1,4 +1,4 @@
-//! One pass of YuNet: shrink the picture, run the network, and read faces off its three grids.
+//! One pass of YuNet: shrinks the image, runs the network, and decodes its three output grids.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -16,23 +16,23 @@ use crate::{Image, ModelError, Precision, Rect, import};
 const STRIDES: [usize; 3] = [8, 16, 32];
 /// Each grid's outputs, and how many numbers they hold for a cell.
 const HEADS: [(&str, usize); 4] = [("cls", 1), ("obj", 1), ("bbox", 4), ("kps", 10)];
-/// What the graph is first checked at. It runs at any size.
+/// The input size at which the graph is validated on load. It runs at any size.
 const GRAPH_SIZE: [usize; 2] = [320; 2];
 const MIN_SIDE: u32 = 32;
 const MAX_SIDE: u32 = 2048;
 const MIN_SCORE: f32 = 0.6;
-/// Two boxes that overlap by more are one face.
+/// Non-maximum suppression treats boxes that overlap by more as one face.
 pub(super) const MAX_OVERLAP: f32 = 0.3;
-/// The best are kept. It bounds the work that a picture tiled with faces can cause.
+/// Bounds the work that an image tiled with faces can cause. The highest scores are returned.
 const MAX_FACES: usize = 256;
 
-/// How much black the network sees to the right of the picture and below it. The choice moves a
-/// face by about a pixel.
+/// How the input is padded with black, to the right and below. The choice moves a detected face by
+/// about a pixel.
 #[derive(Clone, Copy)]
 pub(crate) enum Canvas {
-    /// As YuNet's makers run it.
+    /// As YuNet's authors run it.
     Square,
-    /// As little as it takes, which saves a fifth of the work on a 4:3 frame and two on 16:9.
+    /// Minimal padding, which saves 20% of the work on a 4:3 frame and 40% on 16:9.
     Fitted,
 }
 
@@ -127,7 +127,7 @@ impl Detector {
         Ok(kept)
     }
 
-    /// Every cell that is sure of a face. Neighbouring cells report the same one.
+    /// Every cell that reaches `MIN_SCORE`. Neighbouring cells report the same face.
     fn read_faces(&self, image: &Image, canvas: [usize; 2]) -> Result<Vec<Face>, ModelError> {
         let outputs = self.network.run(image, canvas)?;
         let mut faces = Vec::new();
@@ -153,7 +153,7 @@ impl Detector {
     }
 }
 
-/// A face measured in cells, from the corner of the one that saw it.
+/// Coordinates are in cells, relative to the corner of the cell that detected the face.
 fn in_cell(score: f32, bounds: &[f32], points: &[f32]) -> Face {
     let (width, height) = (bounds[2].exp(), bounds[3].exp());
     Face {

@@ -56,7 +56,7 @@ pub enum EmbedderModel {
     Custom(EmbedderSpec),
 }
 
-/// An embedder as its files have it.
+/// An embedder as read from its files, before its graph is optimised.
 pub(crate) struct Source {
     pub spec: EmbedderSpec,
     pub graph: Graph,
@@ -104,7 +104,6 @@ impl EmbedderModel {
     }
 }
 
-/// One network that makes embeddings.
 pub struct Embedder {
     network: Network,
     alignment: Alignment,
@@ -134,8 +133,8 @@ impl Embedder {
         Ok(embedder)
     }
 
-    /// A model that cannot run should fail now, not at the gate. So should one that answers every
-    /// picture alike, as it may with the wrong `mean` or `std`: it would admit anyone.
+    /// Fails at load, not at the gate, if the model cannot run or gives every image the same
+    /// embedding. A wrong `mean` or `std` can cause that, and it would admit anyone.
     fn check_tells_apart(&self, path: &Path) -> Result<(), ModelError> {
         let size = self.network.size();
         let stripes = Image::painted(size, |x, _| [(x * 16) as u8, 64, 192]);
@@ -163,7 +162,7 @@ impl Embedder {
         self.width
     }
 
-    /// The embedding of the face as a mirror shows it, whose errors are partly other ones.
+    /// The embedding of the mirrored face, whose errors are partly independent of the original's.
     pub fn embed_mirrored(&self, image: &Image, face: &Face) -> Result<Vec<f32>, ModelError> {
         let crop = self.align(image, face)?;
         let last = (crop.width() - 1) as f32;

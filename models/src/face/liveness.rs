@@ -1,4 +1,4 @@
-//! Judges whether a face is a person's or a picture of one, from the face and what surrounds it.
+//! Classifies a face as live or spoofed, from the face and its surroundings.
 
 use std::path::Path;
 
@@ -76,8 +76,8 @@ impl LivenessJudge {
     }
 }
 
-/// The face's box, enlarged as the nets' makers do it and slid until it fits the image, and the margin
-/// it has. No side is longer than the image's shorter one, so a close face gets the largest square.
+/// The face's box, enlarged as in training and shifted to fit the image, with its actual margin. No
+/// side exceeds the image's shorter side, so a close face gets the largest square.
 fn surroundings(image: &Image, face: &Face, wanted: f32, size: [usize; 2]) -> (Image, f32) {
     let last = [image.width(), image.height()].map(|length| f64::from(length - 1));
     let spans = [face.bounds.width, face.bounds.height].map(|side| {

@@ -1,4 +1,4 @@
-//! The jobs done on a picture, each a network with its pre- and post-processing.
+//! Face detection, embedding and liveness: each a network with its pre- and post-processing.
 
 mod align;
 mod appearance;
@@ -52,7 +52,7 @@ impl Face {
         (bounds.iter().chain(self.landmarks.as_flattened())).all(|n| n.is_finite())
     }
 
-    /// Refuses a face that is not in this image. Its crop would be blank, and all blanks match.
+    /// Rejects a face outside this image. Its crop would be blank, and all blank crops match.
     fn check(&self, image: &Image) -> Result<(), ModelError> {
         let (width, height) = (image.width() as f32, image.height() as f32);
         let inside = |&[x, y]: &[f32; 2]| (0.0..width).contains(&x) && (0.0..height).contains(&y);

@@ -1,8 +1,9 @@
-//! Tells a head that has turned from a flat picture that was tilted.
+//! Distinguishes a head that has turned from a flat picture that was tilted.
 //!
 //! Landmarks alone cannot: the detector sees a turned head in a foreshortened picture. But any two
-//! views of a plane differ by a homography. So the best one is found from the pixels and undone, and
-//! the landmarks are found again. A flat picture then looks as it did before, and a nose has moved.
+//! views of a plane differ by a homography. So the best one is fitted to the pixels and undone, and
+//! the landmarks are detected again. A flat picture then looks unchanged, but a real nose has
+//! moved.
 
 use std::array::from_fn;
 
@@ -15,7 +16,7 @@ const ANCHORS: [[f32; 2]; 4] = [[66.8, 70.7], [93.2, 70.7], [69.0, 101.2], [91.0
 /// What is compared: from the brows to the chin, and from cheek to cheek.
 const CENTRE: [f32; 2] = [80.0, 86.0];
 const REACH: [i32; 2] = [30, 34];
-/// The picture around a face, in sides of it, and the pixels that it is shrunk to before sampling.
+/// The size of the crop around a face, in face sides, and the pixels that it is shrunk to.
 const CONTEXT: f32 = 3.0;
 const CONTEXT_PIXELS: u32 = 320;
 /// From coarse to fine: the radius of the blur, and the distance between the pixels compared.
@@ -29,17 +30,18 @@ const STARTS: [Warp; 5] = [
     [0.0, 0.0, -0.25, 0.0, 0.0, 0.0, 0.0, 0.0],
     [0.0, 0.0, 0.25, 0.0, 0.0, 0.0, 0.0, 0.0],
 ];
-/// Where the faces agree less than this at the best fit, the fit has failed or they are two faces.
+/// Below this correlation, the fit has failed or the views show different faces.
 const MIN_CORRELATION: f32 = 0.5;
-/// Where they agree more, a plane explains all that has changed.
+/// Above this correlation, a plane explains the whole change.
 const MAX_CORRELATION: f32 = 0.98;
 
 /// A homography's eight numbers, as their differences from the identity's.
 type Warp = [f32; 8];
 
 impl Detector {
-    /// How much of the change in [`Face::yaw`] between two views no flat picture could show. It is
-    /// about zero for a picture, however that is held, and if the views cannot be compared.
+    /// The part of the change in [`Face::yaw`] between two views that a flat picture cannot
+    /// explain. It is about zero for a picture held at any angle, and for views that cannot be
+    /// compared.
     pub fn parallax(
         &self,
         before: (&Image, &Face),
@@ -107,7 +109,7 @@ impl Upright {
     }
 }
 
-/// A point of the canvas in the warp's own units, in which the face reaches about 1.
+/// Converts a canvas point to the warp's coordinates, in which the face spans about -1 to 1.
 fn centred([x, y]: [f32; 2]) -> [f32; 2] {
     [x - CENTRE[0], y - CENTRE[1]].map(|offset| offset / REACH[0] as f32)
 }
@@ -121,8 +123,8 @@ fn warped(h: &Warp, point: [f32; 2]) -> [f32; 2] {
     ]
 }
 
-/// The warp under which `moved` looks most like `fixed`, whatever its brightness and contrast. With
-/// it comes their correlation.
+/// The warp that best maps `moved` onto `fixed`, ignoring brightness and contrast, and the
+/// resulting correlation.
 fn fit(fixed: &Grey, moved: &Grey) -> (Warp, f32) {
     let mut starts = Vec::from(STARTS);
     let mut best = ([0.0; 8], 0.0);

@@ -1,5 +1,5 @@
-//! Chooses how closely to look: one cheap pass finds the face at a gate, and more follow only
-//! when that face is small, doubtful or missing.
+//! Multi-scale detection. One cheap pass finds the face at a gate; more passes run only when that
+//! face is small, low-scoring or missing.
 
 use super::detect::MAX_OVERLAP;
 use super::{Canvas, Detector, Face};
@@ -24,8 +24,8 @@ impl Detector {
     /// The side at which a face at a gate is found in one pass.
     pub const USUAL_SIDE: u32 = 320;
 
-    /// Detects at `first_side` pixels, and looks again only if the largest face is small or doubtful,
-    /// or there is none. Best score first.
+    /// Detects at `first_side` pixels, and retries at other scales only if the largest face is
+    /// small or low-scoring, or there is none. Best score first.
     pub fn find_faces(&self, image: &Image, first_side: u32) -> Result<Vec<Face>, ModelError> {
         let shrinkage = |side: u32| (image.longer_side() as f32 / side as f32).max(1.0);
         let mut side = first_side;
@@ -62,8 +62,8 @@ impl Detector {
         Ok(faces)
     }
 
-    /// Looks at the face alone, with twice its side shrunk to `detail` pixels, for better landmarks.
-    /// If that shows no face, it is returned as it was.
+    /// Detects again in a crop of twice the face's side, shrunk to `detail` pixels, for better
+    /// landmarks. Returns the face unchanged if that finds none.
     pub fn find_again(&self, image: &Image, face: &Face, detail: u32) -> Result<Face, ModelError> {
         let side = face.bounds.side() * REFINING_MARGIN;
         let [x, y] = (face.bounds.centre()).map(|centre| (centre - side / 2.0).floor().max(0.0));

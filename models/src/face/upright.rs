@@ -1,17 +1,17 @@
-//! Tells a face that lies on its side or its head. The detector finds many such, with the landmarks
-//! of an upright one, and their embeddings all resemble each other.
+//! Detects sideways and upside-down faces. The detector reports many of them with upright
+//! landmarks, and their embeddings all resemble each other.
 
 use super::{Canvas, Detector, Face};
 use crate::{Image, ModelError, Rect};
 
-/// No face that is not upright has scored as much.
+/// No rotated face has been seen to score this high.
 const SURELY_UPRIGHT: f32 = 0.91;
 /// The face is looked at in a square this many times its side, shrunk to `SIDE`.
 const MARGIN: f32 = 2.0;
 const SIDE: u32 = 128;
 
 impl Detector {
-    /// The [quarter turns](Image::turned) under which the face scores best: none for an upright one.
+    /// The [quarter turns](Image::rotated) under which the face scores best: 0 for an upright one.
     pub fn turns_to_upright(&self, image: &Image, face: &Face) -> Result<u8, ModelError> {
         if face.score >= SURELY_UPRIGHT {
             return Ok(0);
@@ -27,7 +27,7 @@ impl Detector {
         self.best_turns(&around.shrink_to(SIDE))
     }
 
-    /// The quarter turns under which the picture's surest face scores best. It is not shrunk.
+    /// The quarter turns that give the highest face score. The image is not shrunk.
     pub fn best_turns(&self, image: &Image) -> Result<u8, ModelError> {
         let (side, mut best) = (image.longer_side(), (0, 0.0));
         for turns in 0..4 {

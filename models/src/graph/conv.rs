@@ -40,8 +40,8 @@ impl Window {
         (rows - 1) * self.stride[0] + self.reach(0)
     }
 
-    /// At one position of the result along an axis, without dilation: the places of the window that
-    /// fall on an input of this length, and the position under the first of them.
+    /// For one output position along an axis, without dilation: the window's taps that fall inside
+    /// an input of this length, and the input position under the first of them.
     #[inline(always)]
     pub fn inside(&self, axis: usize, position: usize, length: usize) -> (Range<usize>, usize) {
         let (start, before) = (position * self.stride[axis], self.padding[axis].0);
@@ -101,7 +101,7 @@ pub(crate) struct Conv {
     pub spreads: Option<Vec<Spread>>,
 }
 
-/// The values that a channel was seen to take.
+/// The calibrated range and mean of a channel's values.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Spread {
     pub low: f32,

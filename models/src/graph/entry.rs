@@ -1,4 +1,4 @@
-//! The start of a graph, whose work the conversion of pixels can partly take over.
+//! Finds the first layers of a graph, so that preprocessing can absorb some of their work.
 
 use super::{Activation, Conv, Graph, Op, Value};
 

@@ -6,8 +6,8 @@ use std::mem;
 use super::{Activation, Binary, Conv, Graph, Node, Op, Value};
 
 impl Graph {
-    /// A merged node takes its reader's place, where all its inputs are ready. What is left in its
-    /// old place is read by nothing, and waits for [`Graph::pruned`].
+    /// A merged node replaces its reader, where all its inputs are ready. The unused placeholder
+    /// left behind is removed by [`Graph::pruned`].
     pub(super) fn fused(mut self) -> Self {
         let readers = self.readers();
         for value in 1..self.nodes.len() {

@@ -1,5 +1,5 @@
-//! Runs a detector's heads side by side. Each is a 1×1 convolution to a few channels and then a
-//! depthwise one, and alone it would leave most lanes of every vector empty.
+//! Merges a detector's heads into one. Each is a 1×1 convolution to a few channels and then a
+//! depthwise one, and alone it would leave most SIMD lanes empty.
 
 use std::collections::HashMap;
 
@@ -16,7 +16,7 @@ struct Head<'a> {
 }
 
 impl Graph {
-    /// The old heads' first layers are left unread, and wait for [`Graph::pruned`].
+    /// The old heads' first layers are left unused, for [`Graph::pruned`] to remove.
     pub(super) fn heads_joined(self) -> Result<Self, Fault> {
         let readers = self.readers();
         let heads = (0..self.nodes.len()).filter_map(|value| self.head(value, &readers));

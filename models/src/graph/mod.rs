@@ -114,7 +114,7 @@ impl Graph {
         }
     }
 
-    /// What is left in its place waits for [`Self::pruned`].
+    /// Leaves a placeholder, which [`Self::pruned`] removes.
     pub fn free_if_unread(&mut self, value: Value) {
         if self.readers()[value] == 0 {
             self.nodes[value].op = Op::Input;
@@ -126,7 +126,7 @@ impl Graph {
         [shape[2], shape[3]]
     }
 
-    /// Checks that the graph also holds together on a picture of another size.
+    /// Checks that all shapes are still valid for an input of another size.
     pub fn accepts(&self, [height, width]: [usize; 2]) -> Result<(), Fault> {
         let mut shapes = vec![vec![1, 3, height, width]];
         element_count(&shapes[0])?;

@@ -1,5 +1,4 @@
-//! The two ways that branches of a network meet, each with its residual in one pass: a map times
-//! a gate, and a map enlarged.
+//! The gate (per-channel multiply) and upsample kernels, each fused with its residual add.
 
 use burn::backend::flex::FlexTensor;
 

@@ -1,5 +1,5 @@
-//! Runs consecutive convolutions and pools together, a band of rows at a time. Only the last map
-//! is ever whole; the others live in rings of a few rows, which stay in the cache.
+//! Runs consecutive convolutions and pools together, a band of rows at a time. Only the last
+//! feature map is stored in full; the others use ring buffers of a few rows, which stay in cache.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -23,7 +23,7 @@ const MIN_BAND_ROWS: usize = 4;
 const MAX_LAYERS: usize = 32;
 
 thread_local! {
-    /// The rings of whichever chain is running. It keeps the size of the largest so far.
+    /// The ring buffers of the running chain. It grows to the largest size needed so far.
     static SCRATCH: RefCell<Vec<f32>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -46,11 +46,11 @@ enum Kind {
     MaxPool,
 }
 
-/// A layer at work.
+/// A layer's state during one run.
 struct Stage<'a> {
     layer: &'a Layer,
     output: Rows,
-    /// The next layer, if the output holds its codes. They take a quarter of the room of floats.
+    /// The next layer, if the output is stored quantised for it, in a quarter of the space.
     codes_of: Option<&'a Int8>,
     /// The rows made at a time. It depends only on the map's size, and a ring holds whole bands, so
     /// a band never wraps, and a 1×1 convolution finds its input in one piece.
@@ -116,7 +116,7 @@ impl Chain {
         })
     }
 
-    /// Sizes each layer's band and ring for this input, and the space that dense layers stage in.
+    /// Sizes each layer's band and ring buffer for this input, and the dense layers' staging space.
     fn stages(&self, mut dims: Dims) -> (Vec<Stage<'_>>, usize) {
         let mut stages: Vec<Stage> = Vec::with_capacity(self.layers.len());
         let mut staging_len = 0;
@@ -250,7 +250,7 @@ impl Stage<'_> {
         rows: Range<usize>,
     ) {
         let (maps, staging) = ([input, &self.output], (!has_codes).then_some(pass.staging));
-        // SAFETY: the kernels ask for what the caller vouches for.
+        // SAFETY: the kernels ask for what the caller guarantees.
         unsafe {
             match &self.layer.kind {
                 Kind::Dense(dense) => dense.run(pass.isa, maps, residual, rows, pass.staging),

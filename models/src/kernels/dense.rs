@@ -1,8 +1,8 @@
-//! Dense convolution, from 1×1 to the three-channel stem, as a [`Product`].
+//! Dense convolution, from 1×1 to the three-channel stem, as a [`Gemm`].
 //!
-//! A 1×1 convolution reads its input where it lies. A wider one first copies each row with its
-//! padding and with no gap between pixels, so that a row of the window is one run of numbers: nine
-//! for a 3×3 stem, not three runs of three. Rows of padding are pointers to one row of zeros.
+//! A 1×1 convolution reads its input in place. A wider one first copies each row with its padding
+//! and with no gap between pixels, so that a row of the window is contiguous: nine values for a 3×3
+//! stem, not three runs of three. Padding rows point to one shared row of zeros.
 
 use std::ops::Range;
 use std::ptr;
@@ -81,7 +81,7 @@ impl Dense {
                 rows.len() * output.dims.width,
             )
         } else {
-            // SAFETY: the caller vouches for the input's rows and for `staging`.
+            // SAFETY: the caller guarantees the input's rows and for `staging`.
             staged = unsafe { self.stage(input, &rows, staging) };
             (
                 &staged[..],

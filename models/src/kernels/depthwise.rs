@@ -43,14 +43,15 @@ impl Depthwise {
         }
     }
 
-    /// Whether it has the usual window, with which it can also store codes.
+    /// Whether the 3×3 sliding kernel applies. Only that kernel can store quantised output.
     pub fn slides(&self) -> bool {
         let (window, (left, right)) = (&self.window, self.window.padding[1]);
         window.size == [3, 3] && window.stride[1] <= 2 && left <= 1 && right <= 1
     }
 
     /// # Safety
-    /// As for `Stage::run`. With `codes_of` it must slide, and the output holds that layer's codes.
+    /// As for `Stage::run`. With `codes_of` it must have the fast path, and the output holds that
+    /// layer's codes.
     pub unsafe fn run(
         &self,
         isa: Isa,
@@ -74,7 +75,7 @@ impl Depthwise {
                     width: output.dims.width,
                     target: target(y),
                 };
-                // SAFETY: the row was made from what the caller vouches for.
+                // SAFETY: the row was made from what the caller guarantees.
                 unsafe { isa.run(&row) };
                 y += 1;
                 continue;
@@ -104,7 +105,7 @@ impl Depthwise {
                         }
                     };
                 }
-                // SAFETY: the strip was made from what the caller vouches for, and the parts add up
+                // SAFETY: the strip was made from what the caller guarantees, and the parts add up
                 // to its width.
                 unsafe { blocks!(1 2 3 4 5 6 7 8) };
                 first += size * count;
@@ -177,7 +178,7 @@ impl<const ROWS: usize, const PIXELS: usize, const STRIDE: usize> Kernel
 {
     #[inline(always)]
     unsafe fn run<V: Lanes>(&self) {
-        // SAFETY: the terms are the same.
+        // SAFETY: the safety requirements are the same.
         unsafe { self.convolve::<V>(&AsFloats) }
     }
 }
@@ -187,7 +188,7 @@ impl<const ROWS: usize, const PIXELS: usize, const STRIDE: usize> Int8Kernel
 {
     #[inline(always)]
     unsafe fn run<D: Dot>(&self) {
-        // SAFETY: the terms are the same.
+        // SAFETY: the safety requirements are the same.
         unsafe { self.0.convolve(&AsCodes::<D>(self.1, PhantomData)) }
     }
 }
@@ -197,7 +198,7 @@ impl<const ROWS: usize, const PIXELS: usize, const STRIDE: usize> Blocks<'_, ROW
     /// As for [`Depthwise::run`].
     #[inline(always)]
     unsafe fn on(&self, isa: Isa, codes_of: Option<&Int8>) {
-        // SAFETY: the caller vouches for the strip.
+        // SAFETY: the caller guarantees the strip.
         unsafe {
             match codes_of {
                 None => isa.run(self),
@@ -264,7 +265,7 @@ impl<const ROWS: usize, const PIXELS: usize, const STRIDE: usize> Blocks<'_, ROW
         pitch: Pitch,
         [has_first, has_last]: [bool; 2],
     ) {
-        // SAFETY: the sums prove the instruction set, and the caller vouches for the pointers.
+        // SAFETY: the sums prove the instruction set, and the caller guarantees the pointers.
         unsafe {
             let zero = V::splat(0.0);
             let mut w = [[zero; 3]; ROWS];

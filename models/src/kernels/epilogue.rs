@@ -7,7 +7,8 @@ use super::map::{Packed, Rows};
 use super::multiply::Multiply;
 use crate::graph::{Activation, Conv};
 
-/// The activation is in parts, since testing each is cheaper than the jump that a `match` becomes.
+/// The activation is split into optional steps, since testing each is cheaper than a `match`'s
+/// jump.
 pub(super) struct Epilogue {
     bias: Packed,
     /// What one unit of an integer sum is worth. Empty in a layer of floats.
@@ -117,7 +118,7 @@ impl Epilogue {
         &self,
         channel: usize,
     ) -> [[V; VECTORS]; PIXELS] {
-        // SAFETY: the bias is padded to whole vectors, and the caller vouches for the rest.
+        // SAFETY: the bias is padded to whole vectors, and the caller guarantees the rest.
         unsafe {
             let mut bias = [V::splat(0.0); VECTORS];
             for v in 0..VECTORS {
@@ -137,7 +138,7 @@ impl Epilogue {
         channel: usize,
         target: Target,
     ) {
-        // SAFETY: the terms are the same.
+        // SAFETY: the safety requirements are the same.
         unsafe { self.finish_as(&AsFloats, tile, channel, target) }
     }
 
@@ -152,7 +153,7 @@ impl Epilogue {
         target: Target,
     ) {
         // SAFETY: the tile proves the instruction set, the slopes are padded to whole vectors, and
-        // the caller vouches for the rest.
+        // the caller guarantees the rest.
         unsafe {
             if !target.residual.is_null() {
                 let mut from = target.residual.add(channel);
@@ -201,7 +202,7 @@ impl<V: Lanes> Form<V> for AsFloats {
         first: *mut f32,
         pitch: Pitch,
     ) {
-        // SAFETY: the caller vouches for the room.
+        // SAFETY: the caller guarantees the room.
         unsafe {
             let mut to = first.add(channel);
             for p in 0..PIXELS {

@@ -74,7 +74,7 @@ impl Product<'_> {
     /// # Safety
     /// The taps and the target must have `pixels` pixels, and the panel must be packed for `isa`.
     pub unsafe fn run(&self, isa: Isa, pixels: usize) {
-        // SAFETY: the tiles add up to `pixels`, for which the caller vouches.
+        // SAFETY: the tiles add up to `pixels`, which the caller guarantees.
         unsafe {
             tiles!(
                 self,
@@ -107,7 +107,7 @@ impl<const PIXELS: usize, const VECTORS: usize, const DEPTH: usize> Kernel
 {
     #[inline(always)]
     unsafe fn run<V: Lanes>(&self) {
-        // SAFETY: the terms are the same.
+        // SAFETY: the safety requirements are the same.
         unsafe { self.multiply::<V, Floats<V>>() }
     }
 }
@@ -117,7 +117,7 @@ impl<const PIXELS: usize, const VECTORS: usize, const DEPTH: usize> Int8Kernel
 {
     #[inline(always)]
     unsafe fn run<D: Dot>(&self) {
-        // SAFETY: the terms are the same.
+        // SAFETY: the safety requirements are the same.
         unsafe { self.multiply::<D::V, D>() }
     }
 }
@@ -134,8 +134,8 @@ impl<const PIXELS: usize, const VECTORS: usize, const DEPTH: usize>
         }
         let &Self((&product, first, count)) = self;
         let mut target = product.target.skip(first);
-        // Several networks take turns, so weights come from far away. These tiles share out the
-        // fetching of the next panel, at up to a line a step.
+        // Several networks alternate, so weights are rarely in cache. These tiles share the
+        // prefetching of the next panel, at up to one cache line per step.
         let rows = UNROLL + usize::from(M::IN_BLOCKS);
         let panel_len = product.taps.len() * product.depth * VECTORS * V::COUNT * rows / UNROLL;
         let mut next_panel = product.panel.wrapping_add(panel_len);
@@ -203,7 +203,7 @@ unsafe fn accumulate<V: Lanes, M: Multiply<V = V>, const PIXELS: usize, const VE
     k: usize,
     weights: *const f32,
 ) -> *const f32 {
-    // SAFETY: the caller vouches for the instructions and the pointers.
+    // SAFETY: the caller guarantees the instructions and the pointers.
     unsafe {
         let mut w = [V::splat(0.0); VECTORS];
         for v in 0..VECTORS {
@@ -230,7 +230,7 @@ unsafe fn add_block<V: Lanes, M: Multiply<V = V>, const PIXELS: usize, const VEC
     k: usize,
     mut weights: *const f32,
 ) -> *const f32 {
-    // SAFETY: the caller vouches for the instructions and the pointers.
+    // SAFETY: the caller guarantees the instructions and the pointers.
     unsafe {
         let mut block = [[V::splat(0.0); VECTORS]; PIXELS];
         for p in 0..PIXELS {

@@ -23,7 +23,7 @@ pub(crate) fn dots(kernels: Kernels, rows: &[Chunk], probe: &[ProbeChunk], dots:
     }
 }
 
-/// Asks for memory that will be read soon, where the processor has a way to.
+/// Prefetches `items`, on x86-64 only.
 #[inline(always)]
 pub(crate) fn prefetch<T>(items: &[T]) {
     #[cfg(target_arch = "x86_64")]
@@ -55,7 +55,7 @@ mod avx2 {
 
     use super::{Chunk, ProbeChunk};
 
-    /// How many bytes ahead to ask for memory. The processor's own prefetcher stops at a page's end.
+    /// In bytes. The hardware prefetcher stops at page boundaries.
     const AHEAD: usize = 1024;
 
     #[target_feature(enable = "avx2")]

@@ -1,7 +1,7 @@
-//! A convolution in 8-bit integers, between maps of floats. Its window is one pixel, or the whole map.
+//! An int8 convolution with f32 input and output. Its window is one pixel, or the whole map.
 //!
-//! Each input channel spreads its 256 codes over its own range. The size of its step goes into the
-//! weights, which are then rounded.
+//! Each input channel is quantised to 256 codes over its own range. Its step size is folded into
+//! the weights, which are then rounded.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -24,7 +24,7 @@ pub(super) struct Int8 {
     window: Window,
     /// The words that hold the codes under the window.
     depth: usize,
-    /// Those of one pixel, with its padding.
+    /// The words per pixel, including padding.
     pub pitch: usize,
     /// As a dense layer's, with a word of codes for each number.
     weights: Packed,
@@ -46,12 +46,12 @@ impl Int8 {
             return None;
         }
         let factors: Vec<_> = spreads.iter().map(Spread::codes_per_unit).collect();
-        // Whole numbers, so that zero, which activations make common, has a code.
+        // Integer zero points, so that zero, which is common after an activation, is exact.
         let offsets: Vec<_> = (spreads.iter().zip(&factors))
             .map(|(spread, factor)| f32::from(isa.least) - (spread.low * factor).round())
             .collect();
 
-        // Pixel after pixel, as the inputs' codes lie.
+        // Pixel-major, matching the layout of the input codes.
         let place = |index: usize| index % taps * pitch * CODES + index / taps;
         let (mut rows, mut scales, mut bias) = (Vec::new(), Vec::new(), conv.bias.clone());
         for (row, bias) in conv.weights.chunks(conv.inputs * taps).zip(&mut bias) {
@@ -60,7 +60,7 @@ impl Int8 {
                 per_code[place(index)] = weight / factors[index / taps];
             }
             let rounded = Rounded::new(&per_code, isa.in_blocks);
-            // Whatever rounding did to the weights, the mean input gives what it gave before.
+            // Bias correction: despite rounded weights, the mean input gives the same output.
             let correction = row.iter().enumerate().map(|(index, weight)| {
                 let (input, units) = (index / taps, rounded.units[place(index)] as f32);
                 let mean = spreads[input].mean;
@@ -125,7 +125,8 @@ impl Int8 {
                 pixels: read.len() * input.dims.width,
                 codes,
             };
-            // SAFETY: the rows are one run of pixels, and the caller vouches for them and for `codes`.
+            // SAFETY: the rows are one run of pixels, and the caller guarantees them and for
+            // `codes`.
             unsafe { self.isa.run(&quantise) };
         }
         let codes = staging.unwrap_or_else(|| input.row(read.start));
@@ -159,7 +160,8 @@ impl<D: Dot> Form<D::V> for AsCodes<'_, D> {
         first: *mut f32,
         pitch: Pitch,
     ) {
-        // SAFETY: the factors and offsets are padded to whole vectors, and the caller vouches for the room.
+        // SAFETY: the factors and offsets are padded to whole vectors, and the caller guarantees
+        // the room.
         unsafe {
             for v in 0..VECTORS {
                 let channel = channel + v * D::V::COUNT;

@@ -4,7 +4,7 @@ use super::lanes::{self, Lanes};
 use super::multiply::{self, Dot};
 use crate::Precision;
 
-/// What runs the networks.
+/// The backend that runs the networks: SIMD kernels, Burn's CPU ops, or a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kernels(Choice);
 
@@ -50,7 +50,7 @@ impl Kernels {
         }
     }
 
-    /// These kernels, less any that are coarser than `precision`.
+    /// These kernels, with int8 disabled if `precision` is f32.
     pub(crate) fn at(self, precision: Precision) -> Self {
         match (self.isa(), precision) {
             (Some(isa), Precision::F32) => Self::of(Isa { int8: None, ..isa }),
@@ -85,7 +85,7 @@ pub(crate) struct Isa {
     name: &'static str,
     pub(super) lanes: usize,
     pub(super) tile_vectors: usize,
-    /// Where these vectors multiply codes faster than floats.
+    /// Set if int8 multiplication is faster than f32 on this instruction set.
     pub(super) int8: Option<Int8Isa>,
 }
 
@@ -136,8 +136,8 @@ macro_rules! enter {
             // SAFETY: as for the call below.
             unsafe { kernel.run::<$with>() }
         }
-        // SAFETY: only instruction sets that were detected are ever named, and the caller vouches
-        // for the kernel.
+        // SAFETY: only instruction sets that were detected are ever named, and the caller
+        // guarantees the kernel.
         unsafe { enter($kernel) }
     }};
 }

@@ -44,17 +44,17 @@ macro_rules! lanes {
 
             #[inline(always)]
             unsafe fn splat(value: f32) -> Self {
-                // SAFETY: the caller vouches for the instruction set.
+                // SAFETY: the caller guarantees the instruction set.
                 Self(unsafe { $splat(value) })
             }
             #[inline(always)]
             unsafe fn load(from: *const f32) -> Self {
-                // SAFETY: the caller vouches for the instruction set and the pointer.
+                // SAFETY: the caller guarantees the instruction set and the pointer.
                 Self(unsafe { $load(from) })
             }
             #[inline(always)]
             unsafe fn store(self, to: *mut f32) {
-                // SAFETY: `self` proves the instruction set, and the caller vouches for the pointer.
+                // SAFETY: `self` proves the instruction set, and the caller guarantees the pointer.
                 unsafe { $store(to, self.0) }
             }
             lanes!(binary add $add, mul $mul, max $max, min $min);
@@ -137,11 +137,11 @@ impl<const COUNT: usize> Lanes for Portable<COUNT> {
         Self([value; COUNT])
     }
     unsafe fn load(from: *const f32) -> Self {
-        // SAFETY: the caller vouches for the pointer.
+        // SAFETY: the caller guarantees the pointer.
         Self(unsafe { from.cast::<[f32; COUNT]>().read() })
     }
     unsafe fn store(self, to: *mut f32) {
-        // SAFETY: the caller vouches for the pointer.
+        // SAFETY: the caller guarantees the pointer.
         unsafe { to.cast::<[f32; COUNT]>().write(self.0) }
     }
     fn add(self, other: Self) -> Self {

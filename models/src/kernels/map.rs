@@ -1,4 +1,4 @@
-//! How maps lie in memory: pixel after pixel, each with its channels side by side.
+//! The memory layout of feature maps: channels-last (NHWC).
 
 use burn::backend::flex::{FlexTensor, Layout};
 use burn::backend::{Bytes, DType, Shape};
@@ -16,14 +16,14 @@ pub(super) struct Dims {
     pub width: usize,
 }
 
-/// Where the rows of a map are. It owns nothing.
+/// A non-owning view of a feature map's rows.
 #[derive(Clone, Copy)]
 pub(super) struct Rows {
     pub start: *mut f32,
     pub dims: Dims,
     /// The distance from one pixel to the next.
     pub pitch: usize,
-    /// How many rows there is room for. If that is less than the height, they form a ring.
+    /// The rows that fit. If that is less than the height, they form a ring buffer.
     pub held: usize,
 }
 
@@ -40,7 +40,7 @@ impl Rows {
     }
 }
 
-/// A tensor that is known to lie as kernels need it.
+/// A tensor that is known to have the layout that kernels need.
 pub(super) struct Map {
     tensor: FlexTensor,
     pub dims: Dims,
@@ -48,7 +48,7 @@ pub(super) struct Map {
 }
 
 impl Map {
-    /// For a kernel that loads whole vectors. Copies the tensor only if it lies some other way.
+    /// For a kernel that loads whole vectors. Copies the tensor only if its layout differs.
     pub fn of_vectors(tensor: FlexTensor, isa: Isa) -> Self {
         let readable = isa.padded(tensor.layout().shape()[1]);
         Self::with_readable(tensor, readable, isa)
@@ -156,7 +156,7 @@ fn tensor_of(bytes: Bytes, dims: Dims, pitch: usize) -> FlexTensor {
     FlexTensor::new(bytes, layout, DType::F32)
 }
 
-/// How many numbers on from here the next cache line starts.
+/// In floats.
 pub(super) fn to_line(from: *const f32) -> usize {
     (from.addr() / size_of::<f32>()).wrapping_neg() % LINE
 }

@@ -52,8 +52,8 @@ impl Pitch {
     }
 }
 
-/// The same number, with its origin hidden from the optimiser. Left to itself, that derives a
-/// tile's pointers from each other on every step, or keeps more offsets than there are registers.
+/// Hides a value's origin from the optimiser, which would otherwise recompute a tile's pointers
+/// from each other on every step, or keep more offsets than there are registers.
 #[inline(always)]
 fn opaque(mut number: usize) -> usize {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]

@@ -1,5 +1,5 @@
-//! What a tile does with one lane of an input and one of weights: multiplies two floats, or four
-//! pairs of 8-bit codes. Either way a lane is a 32-bit word, so one matrix product serves both.
+//! A tile's multiply-accumulate step: each lane multiplies two floats, or four pairs of 8-bit
+//! codes. Either way a lane is a 32-bit word, so one matrix product serves both.
 
 use std::marker::PhantomData;
 
@@ -31,9 +31,9 @@ pub(super) trait Multiply {
     }
 }
 
-/// A product of codes. Every one is exact.
+/// An exact int8 dot product.
 pub(super) trait Dot: Multiply {
-    /// An input has the 256 codes from this one up. A weight's are always -127 to 127.
+    /// The lowest of an input's 256 codes. Weights are always -127 to 127.
     const LEAST: i16;
 
     /// Stores the nearest code to each lane.
@@ -59,7 +59,7 @@ impl<V: Lanes> Multiply for Floats<V> {
     }
 }
 
-/// `$integers` and `$floats` give the same bits the other type.
+/// `$integers` and `$floats` are the bit casts between the two vector types.
 macro_rules! dot {
     (
         $(#[$doc:meta])*
@@ -77,7 +77,7 @@ macro_rules! dot {
 
             #[inline(always)]
             unsafe fn add_product(sum: $vector, input: $vector, weights: $vector) -> $vector {
-                // SAFETY: the caller vouches for the instruction, and the vectors prove the rest.
+                // SAFETY: the caller guarantees the instruction, and the vectors prove the rest.
                 unsafe {
                     let $sum = $integers(sum.0);
                     let ($input, $weights) = ($integers(input.0), $integers(weights.0));
@@ -98,7 +98,7 @@ macro_rules! dot {
             #[inline(always)]
             unsafe fn store_codes(value: $vector, $to: *mut f32) {
                 let $value = value.0;
-                // SAFETY: `value` proves the instruction set, and the caller vouches for the room.
+                // SAFETY: `value` proves the instruction set, and the caller guarantees the room.
                 unsafe { $store }
             }
         }
@@ -181,7 +181,7 @@ pub(super) mod x86 {
     /// The processor must have AVX2.
     #[inline(always)]
     unsafe fn bytes(value: __m256) -> __m128i {
-        // SAFETY: the caller vouches for the instruction set.
+        // SAFETY: the caller guarantees the instruction set.
         unsafe {
             let codes = _mm256_cvtps_epi32(_mm256_min_ps(value, _mm256_set1_ps(255.0)));
             let upper = _mm256_extracti128_si256::<1>(codes);
@@ -259,7 +259,7 @@ pub(super) mod portable {
 
         unsafe fn store_codes(value: Self::V, to: *mut f32) {
             let code = |lane: f32| (lane.round_ties_even() as i16).clamp(LEAST, LEAST + 255) as u8;
-            // SAFETY: the caller vouches for the room.
+            // SAFETY: the caller guarantees the room.
             unsafe { to.cast::<[u8; COUNT]>().write(value.0.map(code)) }
         }
     }

@@ -9,7 +9,7 @@ use super::lanes::Lanes;
 use super::map::{self, Dims, Map, Rows};
 use crate::graph::Window;
 
-/// Some rows of a max-pool, under the terms of `Stage::run`.
+/// Some rows of a max-pool. The safety requirements are those of `Stage::run`.
 pub(super) struct MaxPool<'a> {
     pub window: &'a Window,
     pub input: &'a Rows,
@@ -80,7 +80,7 @@ impl Kernel for Mean {
     #[inline(always)]
     unsafe fn run<V: Lanes>(&self) {
         /// The map is read once, in order. Adding this many pixels at a time keeps the running
-        /// sums, which are in memory, from setting the pace.
+        /// sums, which are in memory, from being the bottleneck.
         const GROUP: usize = 8;
         let &Self(input, sums) = self;
         let pixels = input.dims.height * input.dims.width;

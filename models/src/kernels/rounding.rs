@@ -2,7 +2,7 @@
 
 use super::multiply::{BLOCK_WORDS, CODES};
 
-/// So many products of the largest codes still fit a sum of 32 bits.
+/// This many products of the largest codes still fit a 32-bit sum.
 pub(super) const MAX_PRODUCTS: usize = i32::MAX as usize / (255 * 127);
 pub(super) const BLOCK: usize = BLOCK_WORDS * CODES;
 /// While the codes of each sign add up to no more, their products with any inputs fit 16 bits.

@@ -1,4 +1,4 @@
-//! Lends a [`Buffer`] to a Burn tensor. It returns to the thread's spares when the tensor is dropped.
+//! Backs a Burn tensor with a [`Buffer`], which returns to the thread's pool when it is dropped.
 
 use std::mem::MaybeUninit;
 use std::slice;
@@ -11,7 +11,7 @@ use crate::buffer::Buffer;
 
 const LINE_BYTES: usize = LINE * size_of::<f32>();
 
-/// Room for `len` numbers of any value, from the start of a cache line.
+/// Storage for `len` floats with arbitrary contents, aligned to a cache line.
 pub(crate) fn storage(len: usize) -> Bytes {
     let len = len * size_of::<f32>();
     let buffer = Buffer::dirty(len + LINE_BYTES);
@@ -45,7 +45,7 @@ impl AllocationController for Lent {
         _: AccessPolicy,
     ) -> Result<&mut [MaybeUninit<u8>], AccessError> {
         let bytes = &mut self.buffer[self.start..];
-        // SAFETY: as above, and the caller vouches that they stay initialised.
+        // SAFETY: as above, and the caller guarantees that they stay initialised.
         Ok(unsafe { slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), bytes.len()) })
     }
 }

@@ -69,7 +69,7 @@ fn conv(rng: &mut Rng, window: Window, groups: usize, [inputs, outputs]: [usize;
     })
 }
 
-/// The same numbers, lying in one of the ways that a kernel may find them.
+/// The same values, in one of the memory layouts that a kernel may receive.
 fn lay_out(array: &Array, rng: &mut Rng, kernels: Kernels) -> Tensor {
     let planar = upload(&array.shape, array.values.clone());
     match rng.u8(..3) {

@@ -1,4 +1,4 @@
-//! Decodes JPEG, PNG, WebP, HEIC and BMP, known by their content, and turns them upright.
+//! Decodes JPEG, PNG, WebP, HEIC and BMP, detected by content, and applies their orientation.
 
 use std::io::Cursor;
 
@@ -19,7 +19,7 @@ use crate::error::contain_panic;
 const MAX_PNG_OVERHEAD: u64 = 16 << 20;
 /// Each scan of a progressive JPEG is a pass over the whole picture. Encoders write about ten.
 const MAX_JPEG_SCANS: usize = 64;
-/// Its decoder holds about 16 bytes for each, five times what a baseline JPEG takes.
+/// The progressive decoder needs about 16 bytes per pixel, five times the baseline one.
 const MAX_PROGRESSIVE_PIXELS: u64 = 25_000_000;
 
 /// Both are checked before any pixel is decoded.
@@ -89,7 +89,7 @@ fn decode(bytes: &[u8], limits: ImageLimits) -> Decoded {
     }
 }
 
-/// What people send by mistake, by name.
+/// Names the unsupported formats that people commonly send.
 fn describe(bytes: &[u8]) -> &'static str {
     match bytes.get(4..12) {
         Some(b"ftypavif" | b"ftypavis") => "AVIF",
@@ -116,7 +116,7 @@ fn check_webp_chunks(mut chunks: &[u8], limits: ImageLimits, top: bool) -> Resul
     let mut after_alpha = false;
     while let Some((&[ref name @ .., a, b, c, d], rest)) = chunks.split_first_chunk::<8>() {
         let length = u32::from_le_bytes([a, b, c, d]) as usize;
-        // In a frame of an animation, it takes whatever follows the alpha for the picture.
+        // In an animation frame, the decoder treats any chunk after the alpha as the image.
         let name = if after_alpha && !top { b"VP8 " } else { name };
         after_alpha = name == b"ALPH";
         match (name, rest.get(..length)) {
@@ -140,7 +140,7 @@ fn check_webp_chunks(mut chunks: &[u8], limits: ImageLimits, top: bool) -> Resul
     Ok(())
 }
 
-/// Goes around `image`, which copies the file and paints the rest of a truncated one grey.
+/// Bypasses the `image` crate, which copies the file and fills a truncated image with grey.
 fn jpeg(bytes: &[u8], limits: ImageLimits) -> Decoded {
     let corrupt = |error: DecodeErrors| ImageError::Corrupt {
         reason: match error.is_recoverable_eof() {

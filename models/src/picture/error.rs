@@ -1,6 +1,6 @@
-//! Why some bytes are not a usable picture.
+//! Errors from decoding or encoding an image.
 
-/// Each message is fit to show to whoever sent the bytes.
+/// Each message is safe to show to the client that sent the image.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ImageError {
     #[error("the image is empty")]

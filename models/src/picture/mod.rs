@@ -37,7 +37,7 @@ impl Rect {
         (self.width * self.height).sqrt()
     }
 
-    /// The shared area as a share of the area that the two cover together.
+    /// Intersection over union.
     pub(crate) fn overlap(&self, other: &Self) -> f32 {
         let shared = |a: f32, a_length: f32, b: f32, b_length: f32| {
             ((a + a_length).min(b + b_length) - a.max(b)).max(0.0)
@@ -112,7 +112,7 @@ impl Image {
         }
     }
 
-    /// A picture with this colour at each `x` and `y`, for trying a model on.
+    /// An image with this colour at each `x` and `y`, for testing a model.
     pub(crate) fn painted(
         [height, width]: [usize; 2],
         colour: fn(usize, usize) -> [u8; 3],

@@ -1,12 +1,12 @@
-//! Turns and mirrors a picture as its EXIF orientation says.
+//! Rotates and mirrors an image according to its EXIF orientation.
 
 use image::metadata::Orientation;
 
 use super::Image;
 use crate::buffer::Buffer;
 
-/// A quarter turn reads down the columns. Strips this narrow find the lines of one column still in
-/// the cache for the next.
+/// A quarter turn reads down columns. With strips this narrow, one column's cache lines are still
+/// cached for the next.
 const STRIP: usize = 64;
 
 impl Image {

@@ -15,7 +15,7 @@ impl Image {
         [height, width]: [usize; 2],
         source: impl Fn([f32; 2]) -> [f32; 2],
     ) -> Self {
-        // Has room to spare, because a pixel is moved as four bytes.
+        // One spare byte, because each pixel is written as four bytes.
         let mut rgb = Buffer::zeroed(height * width * 3 + 1);
         let [mut xs, mut ys] = [(); 2].map(|()| vec![0; width]);
         let [mut above, mut below] = [(); 2].map(|()| vec![0; width]);

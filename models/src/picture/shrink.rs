@@ -28,14 +28,14 @@ impl Image {
         Self { width, height, rgb }
     }
 
-    /// The quick case, which cameras' usual sizes meet: all weights are equal, so the sums along a
-    /// row can be taken at every pixel, in vectors, and the wanted ones picked out.
+    /// The fast path for integer factors, which common camera sizes give. All weights are equal, so
+    /// row sums are computed with SIMD at every pixel, and the needed ones picked out.
     #[inline(always)]
     fn block_means(&self, factor: usize) -> Buffer {
         let row_bytes = self.width as usize * 3;
         let (new_row_bytes, area) = (row_bytes / factor, (factor * factor) as u16);
         let share = 0x1_0000u32.div_ceil(area.into()) as u16;
-        // These have room to spare, because a pixel is moved as four bytes.
+        // One spare byte, because each pixel is written as four bytes.
         let mut rgb = Buffer::zeroed(self.rgb.len() / usize::from(area) + 1);
         let mut means = vec![0; row_bytes];
         let mut columns = vec![0u16; row_bytes];
@@ -75,7 +75,7 @@ impl Image {
         let rows = Coverage::new(self.height, height);
         let columns = Coverage::new(self.width, width);
         let (row_bytes, new_row_bytes) = (self.width as usize * 3, width as usize * 3);
-        // Both have room to spare, because a pixel is moved as four lanes.
+        // Both have a spare element, because each pixel is moved as four lanes.
         let mut summed = vec![0; row_bytes + 1];
         let mut narrowed = vec![0; new_row_bytes + 1];
         let mut rgb = Buffer::zeroed(new_row_bytes * height as usize);

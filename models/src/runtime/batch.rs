@@ -1,4 +1,4 @@
-//! Runs a graph on several pictures at once, stacked along the first axis, as a GPU wants them.
+//! Runs a graph on a batch of images, stacked along the first axis, for a GPU.
 
 use burn::backend::{DType, DispatchDevice, TensorData};
 
@@ -14,8 +14,8 @@ const MAX_BATCH_ELEMENTS: usize = 1 << 25;
 pub(super) struct Batches {
     plan: Plan,
     device: DispatchDevice,
-    /// The numbers in the largest result for each number of the input. `None` if the graph cannot
-    /// take a batch.
+    /// The ratio of the largest tensor's size to the input's. `None` if the graph cannot be
+    /// batched.
     growth: Option<usize>,
     /// Only pictures of one height and width can be stacked.
     turns: Turns<[usize; 2], TensorData, Vec<Array>>,
@@ -37,7 +37,8 @@ impl Batches {
         }
     }
 
-    /// Joins whichever pictures other threads have waiting. `pixels` is `[1, height, width, 3]`.
+    /// Batches this image with those that other threads have queued. `pixels` is `[1, height,
+    /// width, 3]`.
     pub fn run(&self, pixels: TensorData) -> Result<Vec<Array>, Fault> {
         let size = [pixels.shape()[1], pixels.shape()[2]];
         let fitting = |growth| MAX_BATCH_ELEMENTS / (growth * pixels.num_elements());
@@ -72,8 +73,7 @@ impl Batches {
     }
 }
 
-/// Whether the node leaves the first axis alone. A number that passed from one picture's results
-/// to another's could admit the wrong person.
+/// Data that leaked from one image's results into another's could admit the wrong person.
 fn keeps_pictures_apart(node: &Node, graph: &Graph) -> bool {
     let is_stacked = |shape: &[usize]| matches!(shape, [1, _, ..]);
     let (constants, results): (Vec<_>, Vec<_>) =

@@ -1,5 +1,5 @@
-//! Lets threads share a device that works best on many pictures at once. Whoever finds it free does
-//! the jobs of all who are waiting, so nobody waits for a batch to fill.
+//! Batches jobs from several threads for one device. A thread that finds the device free runs the
+//! queued jobs at once, so nobody waits for a batch to fill.
 
 use std::collections::HashMap;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -32,7 +32,8 @@ impl<Key: Copy + PartialEq, Job, Answer> Turns<Key, Job, Answer> {
         }
     }
 
-    /// `work` answers up to `most` jobs in their order. It may be another caller's that does.
+    /// `work` returns results for up to `max_batch` jobs, in order. Another caller's `work` may run
+    /// this job.
     pub fn take(
         &self,
         key: Key,
@@ -48,7 +49,7 @@ impl<Key: Copy + PartialEq, Job, Answer> Turns<Key, Job, Answer> {
             if let Some(answer) = state.answers.remove(&ticket) {
                 return answer;
             }
-            // The longest in the queue leads, so that no kind of job starves.
+            // The oldest job's thread runs the next batch, so that no key starves.
             if state.busy || state.waiting.first().map(|first| first.0) != Some(ticket) {
                 state = (self.changed.wait(state)).unwrap_or_else(PoisonError::into_inner);
                 continue;

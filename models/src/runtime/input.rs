@@ -27,7 +27,7 @@ impl PixelFormat {
 }
 
 pub(super) struct Input {
-    /// Whether red and blue must change places, because the graph could not take that on.
+    /// Whether red and blue must be swapped here, because the first layer could not absorb that.
     swapped: bool,
     scale: [f32; 3],
     bias: [f32; 3],

@@ -16,7 +16,7 @@ pub struct Network {
     path: PathBuf,
     runner: Runner,
     size: [usize; 2],
-    /// Kept where the input's size may vary, to check each size before it runs.
+    /// Set if the input size may vary, to validate each size before it runs.
     resizable: Option<Graph>,
     outputs: Vec<String>,
     input: Input,

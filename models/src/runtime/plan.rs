@@ -24,8 +24,8 @@ struct Step {
 enum Action {
     Fused(Fused),
     Stock(Stock),
-    /// A stock op that is shown its maps with the channels as the last axis. It then works through
-    /// them in the order that kernels keep them in, and need not transpose them there and back.
+    /// A Burn op that is given channels-last views. It then works in the kernels' memory order,
+    /// which saves a transpose each way.
     ChannelsLast(Stock),
 }
 
@@ -111,7 +111,7 @@ impl Action {
     }
 }
 
-/// Each value, and the reads that it still awaits.
+/// Each value, and its remaining uses.
 struct Values(Vec<(Option<Tensor>, usize)>);
 
 impl Values {

@@ -1,5 +1,5 @@
-//! Folding, fusing and planning must not change a network: seeded random graphs, run as the product
-//! runs them, against the same graphs run one node at a time on stock ops.
+//! Checks that folding, fusing and planning do not change a network's results: seeded random graphs
+//! run optimised, and again one node at a time on Burn's ops.
 
 use std::path::Path;
 

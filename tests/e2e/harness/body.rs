@@ -1,4 +1,4 @@
-//! Bodies that a test feeds by hand, and replies read to their end.
+//! Request and response bodies that a test streams chunk by chunk, and buffered responses.
 
 use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode};
@@ -18,7 +18,7 @@ pub fn full(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(Error::from).boxed_unsync()
 }
 
-/// The body ends properly when the feed is dropped.
+/// The body ends cleanly when the sender is dropped.
 pub fn feed() -> (Feed, Body) {
     let (sender, mut receiver) = mpsc::channel(1);
     let frames = futures_util::stream::poll_fn(move |cx| receiver.poll_recv(cx));
@@ -28,7 +28,7 @@ pub fn feed() -> (Feed, Body) {
 pub struct Feed(mpsc::Sender<Result<Frame<Bytes>, Error>>);
 
 impl Feed {
-    /// Whether anyone is still reading.
+    /// Returns `false` if the reader has gone.
     pub async fn send(&self, data: impl Into<Bytes>) -> bool {
         self.frame(Ok(Frame::data(data.into()))).await
     }
@@ -42,8 +42,8 @@ impl Feed {
         self.frame(Ok(Frame::trailers(trailers))).await;
     }
 
-    /// Ready when the connection has taken all that was sent. It runs on the test's thread, so by
-    /// then it has written it too.
+    /// Resolves once the connection has taken every frame sent. The connection runs on the test's
+    /// thread, so by then it has also written them.
     pub async fn flushed(&self) {
         let _ = self.0.reserve().await;
     }
@@ -52,7 +52,7 @@ impl Feed {
         self.frame(Err("aborted by the test".into())).await;
     }
 
-    /// Ready when the reader has gone.
+    /// Resolves when the reader has gone.
     pub async fn cancelled(&self) {
         self.0.closed().await;
     }
@@ -88,7 +88,7 @@ impl Reply {
         })
     }
 
-    /// Empty if the field is missing.
+    /// Empty if the header is missing.
     pub fn header(&self, name: &str) -> &str {
         self.headers
             .get(name)

@@ -43,7 +43,7 @@ pub struct Client {
     /// `None` for no TLS.
     ca: Option<PathBuf>,
     name: String,
-    /// A file with a certificate and its key, for a server that asks.
+    /// A PEM file with the client certificate and its key.
     identity: Option<PathBuf>,
     headers: HeaderMap,
     h2: Arc<OnceCell<h2::client::SendRequest<Bytes>>>,
@@ -82,7 +82,6 @@ impl Client {
         }
     }
 
-    /// The same, with a connection of its own.
     pub fn anew(&self) -> Self {
         let (h2, h3) = Default::default();
         Self {
@@ -92,7 +91,7 @@ impl Client {
         }
     }
 
-    /// A client on the same connection that also sends this field.
+    /// A client on the same connection that also sends this header.
     pub fn with(&self, name: &'static str, value: &str) -> Self {
         let mut client = self.clone();
         client
@@ -123,7 +122,7 @@ impl Client {
         Reply::read(self.open(method, path, body).await?).await
     }
 
-    /// Sends a request at once, and leaves the test free to play the origin. Dropping it cancels.
+    /// Sends the request in the background, so the test can act as the origin. Dropping cancels it.
     pub fn start(
         &self,
         method: Method,
@@ -137,12 +136,12 @@ impl Client {
         async { task.await.unwrap() }
     }
 
-    /// A request that the node refuses by itself. Its answer comes after what was sent before it.
+    /// A barrier: sends a request that the node rejects itself, after all that was sent before it.
     pub async fn round_trip(&self) {
         assert_eq!(super::soon(self.get("/%00")).await.status, 400);
     }
 
-    /// The interim replies so far.
+    /// The 1xx responses received so far.
     pub fn interim(&self) -> Vec<(u16, HeaderMap)> {
         self.interim.lock().unwrap().clone()
     }
@@ -171,7 +170,7 @@ impl Client {
         self.h3.get().unwrap().0.rebind(socket).unwrap();
     }
 
-    /// Returns at the response's head.
+    /// Returns as soon as the response head arrives.
     pub async fn open(
         &self,
         method: Method,

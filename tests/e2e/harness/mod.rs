@@ -61,7 +61,7 @@ macro_rules! tests_for {
     };
 }
 
-/// Bytes in which a dropped, repeated or swapped piece shows.
+/// Seeded random bytes, so that a dropped, repeated or reordered chunk is detectable.
 pub fn noise(length: usize) -> bytes::Bytes {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(length as u64).fill(&mut bytes);

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Error, full, stay_silent_for};
 
-/// Dropping it closes its port and every connection, as the death of its process would.
+/// Dropping it closes its port and every connection, as a crash would.
 pub struct Named {
     pub address: SocketAddr,
     /// Its status, its delay in milliseconds, and its requests so far.
@@ -26,7 +26,7 @@ impl Named {
         Self::at("127.0.0.1:0", name).await
     }
 
-    /// Each answer has the peer's address in `x-peer`.
+    /// Each response has the peer's address in `x-peer`.
     pub async fn at(address: &str, name: &'static str) -> Self {
         let (socket, dials) = (
             TcpListener::bind(address).await.unwrap(),

@@ -1,4 +1,4 @@
-//! The real binary, on ports of its own choosing and in a folder of its own.
+//! Runs the real binary on ephemeral ports, in a temporary folder.
 
 use std::fs::{self, File};
 
@@ -17,7 +17,7 @@ use super::{Client, Origin, Protocol, eventually, soon, synthetic, test_data, un
 
 const EDGE_HAS_SYNCED: &str = "this edge has its campus's people and rules";
 
-/// The binary, with no setting from the environment that could send it beyond this machine.
+/// The binary, with a cleared environment so that it cannot contact other machines.
 pub fn menshen(folder: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_menshen"));
     command
@@ -43,7 +43,7 @@ impl Output {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
     }
 
-    /// Asserts that the command failed, and gives its complaint.
+    /// Asserts that the command failed, and returns its stderr.
     #[track_caller]
     pub fn complaint(&self) -> &str {
         assert!(!self.success, "{self:?}");
@@ -73,7 +73,7 @@ pub enum Models {
     None,
 }
 
-/// A config in the making. Every node has three listeners: quinn, s2n-quic, and one without TLS.
+/// Builds a node's config. Every node has three listeners: quinn, s2n-quic, and one without TLS.
 pub struct Setup {
     folder: TempDir,
     top: String,
@@ -204,7 +204,7 @@ pub struct Node {
     pub models: Models,
     /// How many bytes of the log are from before the last restart.
     earlier_log: usize,
-    /// The processes that upgrades have started.
+    /// The processes that upgrades have started, oldest first.
     heirs: Mutex<Vec<u32>>,
 }
 
@@ -279,7 +279,7 @@ impl Node {
         within(60, until(async || self.is_ready().await)).await;
     }
 
-    /// Without models `/readyz` says only that, so the rest of what it means is checked here.
+    /// Without models `/readyz` always fails, so its other conditions are checked here.
     async fn is_ready(&self) -> bool {
         if self.models != Models::None {
             return self.anonymous_admin().get("/readyz").await.status == 200;
@@ -416,7 +416,7 @@ impl Node {
         line.unwrap().trim_end_matches("kB").trim().parse().unwrap()
     }
 
-    /// Of the process that serves.
+    /// The process that is serving now, after any upgrades.
     pub fn pid(&self) -> u32 {
         let latest = self.heirs.lock().unwrap().last().copied();
         latest.unwrap_or_else(|| self.process.id().unwrap())
@@ -460,12 +460,12 @@ impl Node {
         self.heirs.lock().unwrap().push(heir);
     }
 
-    /// Of the first process.
+    /// Waits for the original process, not an upgraded one.
     pub async fn exit_status(&mut self) -> ExitStatus {
         within(20, self.process.wait()).await.unwrap()
     }
 
-    /// Writes the listeners' present ports into the config, for a restart to take them again.
+    /// Writes the listeners' current ports into the config, so that a restart binds them again.
     pub fn keep_ports(&self) {
         let config = fs::read_to_string(self.path("menshen.toml")).unwrap();
         let pin = |config: String, index| {
@@ -478,7 +478,7 @@ impl Node {
         fs::write(self.path("menshen.toml"), (0..2).fold(config, pin)).unwrap();
     }
 
-    /// Kills it outright, and starts it again on the same folder. Its ports change.
+    /// Sends SIGKILL, and starts it again in the same folder. Its ports change.
     pub async fn restart(&mut self) {
         self.restart_unready().await;
         self.ready().await;
@@ -503,7 +503,7 @@ async fn launch(folder: &Path, arguments: &[String]) -> (Child, Value) {
         .unwrap();
 
     let mut command = menshen(folder);
-    // An upgrade runs whatever has this name by then.
+    // An upgrade executes whatever this link points to by then.
     let _ = std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_menshen"), folder.join("menshen"));
     for variable in fs::read_dir(folder.join("env"))
         .into_iter()
@@ -535,7 +535,7 @@ async fn launch(folder: &Path, arguments: &[String]) -> (Child, Value) {
 impl Drop for Node {
     fn drop(&mut self) {
         for heir in self.heirs.get_mut().unwrap().drain(..) {
-            // One that has ended may have left its number to a stranger.
+            // If the process has exited, an unrelated one may have reused its pid.
             if fs::read_link(format!("/proc/{heir}/cwd")).is_ok_and(|cwd| cwd == self.folder.path())
             {
                 let _ = kill_process(Pid::from_raw(heir as i32).unwrap(), Signal::KILL);
@@ -544,7 +544,7 @@ impl Drop for Node {
         if std::thread::panicking() {
             eprintln!("the node's log:\n{}", self.log());
         } else {
-            // Those of that file are the ones that a test asks for.
+            // Ignore the panics that tests trigger on purpose.
             let log = self.log().replace("panicked at crates/runtime/src/panic_guard.rs", "");
             assert!(!log.contains("panicked"), "{log}");
         }

@@ -49,7 +49,7 @@ pub struct Origin {
     _server: AbortOnDropHandle<()>,
 }
 
-/// One request. Dropping it unanswered breaks off the exchange.
+/// Dropping it without a response aborts the exchange.
 pub struct Visit {
     pub head: Parts,
     pub body: Body,
@@ -57,7 +57,7 @@ pub struct Visit {
 }
 
 impl Visit {
-    /// Every line of a field, joined.
+    /// All values of a header, joined with commas.
     pub fn header(&self, name: &str) -> String {
         let values = self
             .head
@@ -95,7 +95,7 @@ impl Visit {
         feed
     }
 
-    /// Ready when the proxy has given up on an answer.
+    /// Resolves when the proxy cancels the request.
     pub async fn cancelled(&mut self) {
         self.answer.as_mut().unwrap().closed().await;
     }

@@ -34,7 +34,7 @@ pub fn dial_from(
     )
     .unwrap();
     let mut config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).unwrap()));
-    // The node's own then holds.
+    // Disable the client's idle timeout, so that the node's applies.
     let mut transport = quinn::TransportConfig::default();
     transport.max_idle_timeout(None);
     config.transport_config(transport.into());

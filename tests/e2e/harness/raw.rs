@@ -29,7 +29,7 @@ impl Wire {
         self.read_through("\r\n\r\n").await
     }
 
-    /// All that comes before a clean close.
+    /// Reads until the peer closes cleanly.
     pub async fn rest(&mut self) -> std::io::Result<String> {
         let mut text = String::new();
         soon(self.0.read_to_string(&mut text)).await.map(|_| text)

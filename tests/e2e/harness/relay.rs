@@ -14,7 +14,7 @@ pub struct Packet {
     pub is_from_server: bool,
 }
 
-/// `fate` gives each packet's delay in milliseconds, or `None` to drop it.
+/// `delay_for` gives each packet's delay in milliseconds, or `None` to drop it.
 pub async fn udp_relay(
     server: SocketAddr,
     fate: impl FnMut(Packet) -> Option<u64> + Send + 'static,

@@ -65,7 +65,7 @@ impl Package {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(sha256);
         let path = folder.join(self.file);
         fs::create_dir_all(&folder)?;
-        // Of the threads and processes that come together, one fetches and the rest wait.
+        // When several threads or processes need it at once, one fetches and the rest wait.
         let lock = fs::File::create(folder.join("lock"))?;
         lock.lock()?;
         if !path.exists() {

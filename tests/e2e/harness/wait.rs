@@ -1,4 +1,4 @@
-//! Waits for a condition, and the three kinds of fixed pause, in which time is the test's input.
+//! Helpers that wait for a condition, and three fixed pauses for tests whose input is time.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ pub fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-/// Fails the test in place of hanging it.
+/// Fails the test on a timeout instead of hanging.
 #[track_caller]
 pub fn within<T>(seconds: u64, future: impl Future<Output = T>) -> impl Future<Output = T> {
     let place = std::panic::Location::caller();
@@ -18,13 +18,13 @@ pub fn within<T>(seconds: u64, future: impl Future<Output = T>) -> impl Future<O
     }
 }
 
-/// For what should happen at once. It is far under every default timer that might do it instead.
+/// For what should happen at once. The deadline is far below every default timeout of the node.
 #[track_caller]
 pub fn soon<T>(future: impl Future<Output = T>) -> impl Future<Output = T> {
     within(8, future)
 }
 
-/// Looks until it finds something, less often as time goes by. The caller sets the deadline.
+/// Polls with backoff until `probe` returns a value. The caller sets the deadline.
 pub async fn poll<T>(mut look: impl AsyncFnMut() -> Option<T>) -> T {
     let began = Instant::now();
     loop {
@@ -40,23 +40,23 @@ pub async fn until(mut holds: impl AsyncFnMut() -> bool) {
     poll(async || holds().await.then_some(())).await;
 }
 
-/// Polls with the usual deadline, for what a node notices by itself.
+/// Polls a condition for up to 30 seconds.
 #[track_caller]
 pub fn eventually(holds: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
     within(30, until(holds))
 }
 
-/// A client or an origin neither sends nor reads, while the node times it.
+/// Leaves a client or an origin idle while the node's timer runs.
 pub async fn stay_silent_for(milliseconds: u64) {
     sleep(ms(milliseconds)).await;
 }
 
-/// The gap that gives a sender or a reader its rate, or a link its latency.
+/// A delay that simulates a sender's or reader's rate, or a link's latency.
 pub async fn pace(milliseconds: u64) {
     sleep(ms(milliseconds)).await;
 }
 
-/// A lifetime runs out, and nothing shows it until the next request.
+/// Waits for a TTL to pass, which is not observable until the next request.
 pub async fn let_expire(milliseconds: u64) {
     sleep(ms(milliseconds)).await;
 }

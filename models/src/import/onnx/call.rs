@@ -1,4 +1,4 @@
-//! One ONNX node as the rules see it: its inputs, its attributes, and a way to add ops.
+//! One ONNX node as its converter sees it: inputs, attributes, and methods that add ops.
 
 use super::{Reader, proto};
 use crate::error::{Fault, ensure};

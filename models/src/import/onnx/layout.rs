@@ -1,4 +1,4 @@
-//! ONNX's ops that move numbers without changing them, and those that ask for a shape.
+//! ONNX's shape and data-movement ops.
 
 use super::Rule;
 use super::call::{Call, lengths, position};

@@ -1,4 +1,4 @@
-//! Reads an ONNX file. Whatever depends only on constants and shapes is computed on the way.
+//! Imports an ONNX file, folding whatever depends only on constants and shapes.
 
 mod arithmetic;
 mod call;
@@ -20,7 +20,7 @@ use crate::graph::{Array, Graph, Op, Value};
 
 /// Before 7, broadcasting had other rules.
 const OPSETS: RangeInclusive<i64> = 7..=25;
-/// Worth a search of the graph, to see whether it can be freed.
+/// Constants with this many elements are worth a scan of the graph to free them early.
 const LARGE_CONSTANT: usize = 1 << 16;
 
 struct Reader {
@@ -28,7 +28,7 @@ struct Reader {
     opset: i64,
     /// `None` is a constant with no elements, which is how some files leave an input out.
     values: HashMap<String, Option<Value>>,
-    /// Whole numbers are held as floats, which is exact for any length that a tensor may have.
+    /// Integer tensors. They are stored as f32, which is exact for realistic dimensions.
     whole: HashSet<Value>,
 }
 
@@ -45,7 +45,7 @@ pub(super) fn read(
         "its opset is {opset}, and only {OPSETS:?} are supported"
     );
 
-    // First, because the op says more than the constants that it brings, as in a quantised model.
+    // Check ops first: for a quantised model, the op makes a clearer error than its data type.
     if let Some(node) = file.nodes.iter().find(|node| !is_supported(node)) {
         return Err(Fault::UnsupportedOp(match is_standard(&node.domain) {
             true => node.op.clone(),
@@ -147,7 +147,7 @@ impl Reader {
         Ok(())
     }
 
-    /// Frees a large constant that has served, or each step that folds weights would keep a copy.
+    /// Frees a large constant after its last use. Otherwise each folding step would retain a copy.
     fn forget(&mut self, name: &str) {
         let is_large = |it: &Array| it.values.len() >= LARGE_CONSTANT;
         if let Some(Some(value)) = self.values.remove(name)

@@ -149,7 +149,7 @@ impl<'a> Items<'a> {
         self.extents.get(&id)?.as_deref()
     }
 
-    /// Of its data and its decoder configuration.
+    /// The bytes of its data and its decoder configuration.
     pub fn length(&self, id: Id) -> usize {
         let pieces = self.pieces(id).unwrap_or_default().iter().copied();
         pieces

@@ -15,7 +15,7 @@ use items::{Id, Items};
 
 /// A phone's 200-megapixel photo has under 800.
 const MAX_TILES: usize = 4096;
-/// Each is a pass over the picture, and the standard allows one crop, one turn and one mirroring.
+/// Each is a pass over the image, and the standard allows one crop, one rotation and one mirror.
 const MAX_TRANSFORMS: usize = 3;
 
 fn corrupt(reason: &str) -> ImageError {
@@ -116,7 +116,7 @@ impl Layout {
         })
     }
 
-    /// Tiles may overhang the picture, and may all name the same bytes.
+    /// Bounds the work: tiles may overhang the image, and may all refer to the same bytes.
     fn check_work(
         &self,
         items: &Items,

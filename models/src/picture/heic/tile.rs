@@ -1,4 +1,4 @@
-//! Decodes one HEVC picture, letting nothing through that could make it cost more than one.
+//! Decodes one HEVC still picture, and rejects streams that would cost more than one to decode.
 
 use rust_h265::{DecodeError, DecodeLimits, Decoder, Frame, parse_nal};
 
@@ -7,9 +7,9 @@ use super::{ImageError, corrupt, unsupported};
 
 /// Encoders pad a picture to whole blocks, of at most this side.
 const BLOCK: u32 = 64;
-/// The most slices that any level of HEVC allows, and the parameter sets and notes around them.
+/// The most slices that any HEVC level allows, plus parameter sets and SEI messages.
 const MAX_UNITS: usize = 600 + 40;
-/// A picture that is not an IDR may name dozens of others, and the decoder makes up each one.
+/// A non-IDR picture may reference dozens of missing ones, and the decoder generates each.
 const MAX_PIXELS_UNLESS_IDR: u64 = 1 << 20;
 
 pub fn coded_pixels(size: [u32; 2]) -> u64 {

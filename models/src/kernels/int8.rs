@@ -125,8 +125,7 @@ impl Int8 {
                 pixels: read.len() * input.dims.width,
                 codes,
             };
-            // SAFETY: the rows are one run of pixels, and the caller guarantees them and for
-            // `codes`.
+            // SAFETY: the rows are one run of pixels, and the caller guarantees them and `codes`.
             unsafe { self.isa.run(&quantise) };
         }
         let codes = staging.unwrap_or_else(|| input.row(read.start));

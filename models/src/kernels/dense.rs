@@ -81,7 +81,7 @@ impl Dense {
                 rows.len() * output.dims.width,
             )
         } else {
-            // SAFETY: the caller guarantees the input's rows and for `staging`.
+            // SAFETY: the caller guarantees the input's rows and `staging`.
             staged = unsafe { self.stage(input, &rows, staging) };
             (
                 &staged[..],

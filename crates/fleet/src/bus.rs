@@ -1,4 +1,4 @@
-//! NATS: the connection, and the names that `deploy/nats.conf` grants by campus.
+//! The NATS connection, and the stream and subject names that `deploy/nats.conf` grants per campus.
 
 use std::time::Duration;
 
@@ -11,13 +11,14 @@ use menshen_access::{CampusId, Digest};
 
 pub const UP: &str = "MENSHEN_UP";
 pub const MODELS: &str = "MENSHEN_MODELS";
-/// What may take rights away travels in the first too, where it waits behind no import.
+/// Records that may revoke rights also go in the `first` lane, so they never queue behind an
+/// import.
 pub const LANES: [&str; 2] = ["first", "all"];
 pub const TIMEOUT: Duration = Duration::from_secs(3);
-/// After three missed, a connection or a consumer counts as dead.
+/// A connection or consumer that misses three heartbeats is considered dead.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
-/// A campus as one token of a subject, and as part of a stream's name.
+/// Encodes a campus id so that it is safe as one subject token and in a stream name.
 pub fn word(campus: &CampusId) -> String {
     let id = campus.as_str();
     let is_plain = id
@@ -50,7 +51,7 @@ pub fn inbox(campus: &CampusId) -> String {
     format!("_INBOX_{}", word(campus))
 }
 
-/// Once it has connected it reconnects by itself, for ever.
+/// After the first successful connection, the client reconnects automatically and indefinitely.
 pub async fn connect(settings: &proxy_config::Fleet, inbox: &str) -> Result<Client> {
     let mut options = ConnectOptions::new()
         .name("menshen")
@@ -77,7 +78,7 @@ pub fn jetstream(client: &Client) -> async_nats::jetstream::Context {
     context
 }
 
-/// It yields an error when its server or its consumer has gone.
+/// The stream yields an error if the server or the consumer disappears.
 pub async fn messages(consumer: &PullConsumer, most: usize) -> Result<pull::Stream> {
     let stream = consumer
         .stream()
@@ -87,7 +88,7 @@ pub async fn messages(consumer: &PullConsumer, most: usize) -> Result<pull::Stre
 }
 
 pub async fn request(client: &Client, subject: String, sealed: Bytes) -> Result<Bytes> {
-    // The client would queue it, and send a backlog of stale questions when NATS is back.
+    // Otherwise the client would queue the request and send a stale backlog when NATS returns.
     anyhow::ensure!(
         client.connection_state() == State::Connected,
         "NATS is out of reach"

@@ -1,7 +1,7 @@
 //! A fleet's cryptography. NATS, and whoever else can use it, is not trusted.
 //!
 //! Messages between one edge and the centre use HPKE (RFC 9180) with X25519, HKDF-SHA256 and
-//! ChaCha20-Poly1305. A join request uses PSK mode, with the token's secret; the rest use Auth mode.
+//! ChaCha20-Poly1305. A join request uses PSK mode, with the token's secret; others use Auth mode.
 //! Replicated records go to a whole campus, so they are encrypted under the campus's key and signed
 //! by the centre, which stops one edge from forging a record for the others.
 
@@ -28,11 +28,11 @@ const VERSION: u8 = 2;
 const SIGNATURE: usize = 64;
 const JOIN: &[u8] = b"join";
 
-/// What a message is for. It opens only under the same label.
+/// A message's purpose. Decryption succeeds only with the same label.
 pub enum Label<'a> {
     Welcome,
     Request,
-    /// To the request that carried this nonce, so that an old response cannot be replayed.
+    /// Bound to the request's nonce, so that an old response cannot be replayed.
     Response(&'a [u8; 16]),
     Batch,
 }
@@ -91,7 +91,7 @@ fn open<T: DeserializeOwned>(mode: &OpModeR<'_, X25519>, own: &PrivateKey, seria
     Ok(rmp_serde::from_slice(&plain)?)
 }
 
-/// A node's keys. They derive from the store's keys, so a backup has them.
+/// Derived from the store's keys, so a backup includes them.
 pub struct Secrets {
     private: PrivateKey,
     pub public: [u8; 32],
@@ -122,13 +122,13 @@ impl Secrets {
         })
     }
 
-    /// This edge's public key, for the centre that made the join token.
+    /// Encrypts this edge's public key for the centre that issued the join token.
     pub fn seal_join(&self, centre: &[u8; 32], serial: u32, secret: &[u8; 32]) -> Result<Bytes> {
         let mode = OpModeS::Psk(PskBundle::new(secret, JOIN)?);
         seal(&mode, &PublicKey::from_bytes(centre)?, serial, JOIN, &self.public)
     }
 
-    /// The joining edge's public key.
+    /// Returns the joining edge's public key.
     pub fn open_join(&self, serial: u32, secret: &[u8; 32], sealed: &[u8]) -> Result<[u8; 32]> {
         let mode = OpModeR::Psk(PskBundle::new(secret, JOIN)?);
         open(&mode, &self.private, serial, JOIN, sealed)
@@ -138,7 +138,8 @@ impl Secrets {
         self.signing.public_key().as_ref().to_vec()
     }
 
-    /// The same for every version, so that each replaces the last. It differs by campus.
+    /// The same for every version of a record, so that each replaces the last. It differs by
+    /// campus.
     pub fn subject_of(&self, campus: &CampusId, replica: &Replica) -> String {
         let whole = Digest::of([
             campus.as_str().as_bytes(),
@@ -164,7 +165,8 @@ fn signed(campus: &CampusId, sealed: &[u8]) -> Digest {
     Digest::of([campus.as_str().as_bytes(), sealed])
 }
 
-/// `None` for the centre's record under another of the campus's keys, which is being sent again.
+/// Returns `None` for an authentic record encrypted under another of the campus's keys. The centre
+/// republishes such records.
 pub fn receive(
     campus: &CampusId,
     key: &Key,

@@ -1,6 +1,6 @@
-//! A centre and its edges, over NATS. SQLite at each end is the truth, so anything in NATS may be
-//! lost, repeated or late. No door waits for any of this, unless its campus keeps its faces at the
-//! centre. docs/fleet.md has the design.
+//! A centre and its edges, connected over NATS. SQLite at each end is the source of truth, so NATS
+//! messages may be lost, duplicated or delayed. Gates never wait for the fleet, unless their campus
+//! keeps its faces at the centre. See docs/fleet.md for the design.
 
 mod bus;
 pub mod centre;
@@ -30,7 +30,7 @@ pub use self::edge::Edge;
 
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-/// What either role works on.
+/// The node's services that both roles use.
 pub struct Parts {
     pub store: Store,
     pub monitor: menshen_gate_server::Monitor,
@@ -42,7 +42,7 @@ pub struct Parts {
     pub authority: Arc<Authority>,
 }
 
-/// What there is only once the node serves.
+/// Handles that exist only once the node is serving.
 pub struct Running {
     pub blueprint: watch::Receiver<Arc<Blueprint>>,
     pub certificates: Arc<Certificates>,
@@ -57,7 +57,7 @@ pub enum Fleet {
 }
 
 impl Fleet {
-    /// Touches no network.
+    /// Does no network I/O.
     pub async fn open(
         config: &Config,
         parts: Parts,
@@ -85,7 +85,7 @@ impl Fleet {
     }
 }
 
-/// Until it succeeds. An outage is logged once for each way that it shows, and at most once a minute.
+/// Retries until success. Each distinct error is logged at most once a minute.
 async fn keep_trying<T>(job: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> T {
     let mut logged: Vec<(String, tokio::time::Instant)> = Vec::new();
     loop {

@@ -1,5 +1,5 @@
-//! What a centre and its edges say. It is MessagePack with named fields, so a later release may add
-//! a field that has a default, and nothing else.
+//! Messages between a centre and its edges. They are MessagePack with named fields, so the only
+//! compatible change is to add a field that has a default.
 
 use std::time::Duration;
 
@@ -20,7 +20,6 @@ use serde::{Deserialize, Serialize};
 pub const PING_EVERY: Duration = Duration::from_secs(2);
 const TOKEN_PREFIX: &str = "msj_";
 
-/// A join token.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Invitation {
     pub serial: u32,
@@ -52,9 +51,9 @@ impl Invitation {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Welcome {
     pub id: NodeId,
-    /// Checks the records.
+    /// The centre's public key for verifying records.
     pub signer: Vec<u8>,
-    /// As PEM.
+    /// The CA certificate, as PEM.
     pub authority: String,
 }
 
@@ -75,7 +74,7 @@ pub enum Answer {
     /// Sites, or a certificate with its key.
     Text(String),
     Opinion(Opinion),
-    /// Ask again soon.
+    /// The edge should retry soon.
     Later,
     Refused(String),
     Revoked,
@@ -87,27 +86,27 @@ pub struct Ping {
     pub version: String,
     pub tally: Tally,
     pub unarchived: i64,
-    /// Captures that wait for their match.
+    /// Captures that are waiting to be matched.
     pub pending: i64,
-    /// Its own, and empty if it has none.
+    /// The edge's own time zone; empty if it has none.
     pub time_zone: Option<String>,
-    /// `None` for its own file's.
+    /// `None` if it serves the sites in its own config file.
     pub sites: Option<Digest>,
     pub refused_sites: Option<(Option<Digest>, String)>,
     pub trial: Trial,
-    /// The number of the last purge that it has done.
+    /// The number of the last purge that it applied.
     pub purged: i64,
     pub challenges: Challenges,
     pub embedder: Choice,
-    /// Why it lacks the centre's embedder, or a certificate.
+    /// Why it lacks the centre's embedder or a certificate.
     pub obstacle: Option<String>,
     pub gates: Vec<(menshen_access::GateKey, menshen_gate_server::Health)>,
 }
 
-/// How an edge has fared with its present sites.
+/// An edge's health before and since it applied its current sites.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Trial {
-    /// Since it took them, or started.
+    /// Time since it applied the sites, or since it started.
     pub age: Duration,
     pub before: Vitals,
     pub since: Vitals,
@@ -118,15 +117,15 @@ pub struct Pong {
     pub key: [u8; 32],
     pub faces: Faces,
     pub code_key: Vec<u8>,
-    /// The campus's.
+    /// The campus's time zone.
     #[serde(default)]
     pub time_zone: Option<String>,
     pub archived: [Mark; 4],
-    /// How long ago the edge's copy was the centre's, if it is known ever to have been.
+    /// How long ago the edge's replica matched the centre's, if it is known to have matched.
     pub behind: Option<Duration>,
     pub wants_inventory: bool,
     pub sites: Option<Digest>,
-    /// By number. `None` is everything, for an edge that has missed too many.
+    /// Numbered purges. `None` purges everything, for an edge that has missed too many.
     pub purges: Vec<(i64, Option<PurgeOrder>)>,
     pub challenges: Challenges,
     pub embedder: Choice,
@@ -146,11 +145,10 @@ pub enum Load {
     Events(Rows),
     Audit(Rows),
     Kept(Box<KeptFrames>),
-    /// With the edge's first serial, so that joining again counts nothing twice.
+    /// Carries the edge's first serial, so that usage is not counted twice after it rejoins.
     Usage(u32, Vec<UsageLine>),
 }
 
-/// Of the sites that a rollout gives.
 pub fn sites_digest(text: &str) -> Digest {
     Digest::of([text.as_bytes()])
 }

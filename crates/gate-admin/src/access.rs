@@ -1,4 +1,4 @@
-//! One person at the doors: whether they could pass, their QR codes, and their anti-passback.
+//! A person's access: checking it, issuing and revoking QR codes, and resetting anti-passback.
 
 use axum::extract::State;
 use axum::{Extension, Json};
@@ -35,9 +35,9 @@ pub struct Question {
     /// Give this or `zone`.
     gate: Option<GateId>,
     zone: Option<ZoneId>,
-    /// Such as 2026-12-25T08:41, or 8:41 for today. Left out: now, and anti-passback counts too.
+    /// Such as 2026-12-25T08:41, or 8:41 for today. Default: now, with anti-passback applied.
     at: Option<String>,
-    /// Left out: the gate's own.
+    /// Default: the gate's direction.
     direction: Option<Direction>,
 }
 
@@ -48,12 +48,12 @@ pub struct Access {
     zone: ZoneId,
     #[schema(format = DateTime)]
     at: String,
-    /// Whether they have one to show. Anyone can be given a QR code.
+    /// Whether the person has a face enrolled. Anyone can be given a QR code.
     has_face: bool,
     has_card: bool,
 }
 
-/// Say whether a person could pass, under today's rules
+/// Check whether a person would be admitted under the current rules
 #[utoipa::path(get, path = "/v1/people/{id}/access", params(Question), responses((status = 200, body = Access)))]
 pub async fn check(
     State(admin): Shared,
@@ -108,17 +108,17 @@ pub async fn check(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CodeOrder {
-    /// Left out: a day from now, or for a visitor whenever the visit ends.
+    /// Default: 24 hours from now, or for a visitor the end of the visit.
     valid_until: Option<Moment>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct Code {
-    /// The text that a reader gives.
+    /// The text that the QR code holds.
     code: String,
     #[schema(format = DateTime)]
     expires_at: String,
-    /// The picture.
+    /// The QR code as an SVG image.
     svg: String,
 }
 
@@ -132,7 +132,7 @@ pub async fn issue_code(
     JsonBody(order): JsonBody<CodeOrder>,
 ) -> Result<(StatusCode, Json<Code>), Problem> {
     let issued = admin.store.write(move |db| {
-        // Edges know only the centre's signature.
+        // Only the centre may issue codes, because edges verify only its signature.
         db.check_licence()?;
         check_version(db, &id, &condition)?;
         let (person, now) = (Reach::of(db, &by)?.to_change(db, &id)?, Timestamp::now());
@@ -174,7 +174,7 @@ pub async fn issue_code(
     ))
 }
 
-/// Revoke every QR code that they have been given
+/// Revoke all of a person's QR codes
 #[utoipa::path(delete, path = "/v1/people/{id}/codes", responses((status = 204)))]
 pub async fn revoke_codes(
     State(admin): Shared,
@@ -193,7 +193,7 @@ pub async fn revoke_codes(
     revoked.await
 }
 
-/// Let in again someone who left without passing a gate
+/// Reset anti-passback for a person who left without passing a gate
 #[utoipa::path(delete, path = "/v1/people/{id}/passback", responses((status = 204)))]
 pub async fn reset_passback(
     State(admin): Shared,

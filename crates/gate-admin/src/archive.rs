@@ -1,4 +1,4 @@
-//! `/v1/people/{id}/archive`: all that is held on one person, for a subject-access request.
+//! `/v1/people/{id}/archive`: all data held on one person, for a subject-access request.
 
 use std::io::{Cursor, Write};
 
@@ -25,14 +25,14 @@ use crate::{By, Shared, attempts, attendance, audit, people, phones};
 const MAX_BYTES: usize = 256 << 20;
 const EVENTS_AT_ONCE: usize = 5000;
 
-/// By their names in the zip.
+/// Paths in the zip, with their contents.
 type Files = Vec<(String, Vec<u8>)>;
 
 fn json_file(name: &str, value: Value) -> (String, Vec<u8>) {
     (format!("{name}.json"), format!("{value:#}\n").into_bytes())
 }
 
-/// Export all that is held on a person, photos included, as a zip
+/// Export all data held on a person, including photos, as a zip
 #[utoipa::path(get, path = "/v1/people/{id}/archive", responses((status = 200, content_type = "application/zip")))]
 pub async fn export(
     State(admin): Shared,
@@ -66,7 +66,7 @@ pub async fn export(
             let detail = "with its kept attempts it would be over 256 MiB; save and delete some with `menshen attempts`";
             return Err(Problem::new(StatusCode::CONFLICT, "too_large", detail));
         }
-        // Whom else it resembles is not theirs to learn.
+        // The person must not learn who else the attempt resembles.
         attempts.push(attempts::show(KeptAttempt {
             resembles: None,
             ..attempt

@@ -1,4 +1,4 @@
-//! `/v1/attempts`: the doubtful and failed attempts that zones keep.
+//! `/v1/attempts`: the uncertain and failed attempts that zones retain.
 
 use axum::extract::{Path, State};
 use axum::response::IntoResponse;
@@ -33,7 +33,7 @@ pub struct Shown {
     resembles: Option<Identity>,
     #[schema(format = DateTime)]
     kept_until: String,
-    /// How many. A list leaves it out.
+    /// The number of frames. Omitted in lists.
     #[serde(skip_serializing_if = "Option::is_none")]
     frames: Option<usize>,
 }
@@ -101,7 +101,7 @@ pub struct AttemptsPage {
     next: Option<String>,
 }
 
-/// List the doubtful and failed attempts that zones keep
+/// List the uncertain and failed attempts that zones retain
 #[utoipa::path(get, path = "/v1/attempts", params(Paging), responses((status = 200, body = AttemptsPage)))]
 pub async fn list(
     State(admin): Shared,
@@ -121,7 +121,7 @@ pub async fn list(
     }))
 }
 
-/// Show a kept attempt
+/// Show a retained attempt
 #[utoipa::path(get, path = "/v1/attempts/{id}", responses((status = 200, body = Shown)))]
 pub async fn get(
     State(admin): Shared,
@@ -140,11 +140,11 @@ pub async fn get(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Which {
-    /// From 1.
+    /// The frame number, starting at 1.
     frame: Option<usize>,
 }
 
-/// Give a frame, as the gate sent it
+/// Download a frame as the gate sent it
 #[utoipa::path(get, path = "/v1/attempts/{id}/image", params(Which), responses((status = 200, description = "The image")))]
 pub async fn image(
     State(admin): Shared,
@@ -162,7 +162,7 @@ pub async fn image(
     let kind = image_type(image);
     let detail = json!({ "id": kept.number.0.to_string() });
     admin.log(by, "attempt.export", None, detail).await?;
-    // The bytes are a gate's, so a browser is told to run nothing in them.
+    // The bytes come from a gate and are untrusted, so browsers must not execute them.
     let fields = [
         (CONTENT_TYPE, kind),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -171,7 +171,7 @@ pub async fn image(
     Ok((fields, image.clone()))
 }
 
-/// Delete its frames; its event stays
+/// Delete an attempt's frames, and keep its event
 #[utoipa::path(delete, path = "/v1/attempts/{id}", responses((status = 204)))]
 pub async fn delete(
     State(admin): Shared,

@@ -1,4 +1,4 @@
-//! `/v1/audit`.
+//! `/v1/audit`: listing and verifying the audit log.
 
 use axum::Json;
 use axum::extract::State;
@@ -22,7 +22,7 @@ use crate::Shared;
 pub struct Search {
     person: Option<PersonId>,
     since: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     #[param(value_type = Option<String>)]
     after: Option<i64>,
 }
@@ -33,10 +33,10 @@ pub struct Shown {
     number: i64,
     #[schema(format = DateTime)]
     at: String,
-    /// A token's id; `owner` for the one in the data folder; `node` for the node itself.
+    /// A token's id, `owner` for the token in the data folder, or `node` for the node itself.
     by: String,
     action: String,
-    /// Null once they are erased.
+    /// Null once the person is erased.
     person: Option<Identity>,
     #[schema(value_type = Object)]
     detail: Value,
@@ -86,18 +86,18 @@ pub async fn list(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Noted {
-    /// From an earlier check. It must still be in the log.
+    /// The `head` from an earlier check. The log must still contain it.
     head: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct Verified {
     entries: i64,
-    /// Keep it off the node, for the next check.
+    /// Store this outside the node, and pass it to the next check.
     head: String,
 }
 
-/// Check that the log is whole; 409 `tampered` if it is not
+/// Verify the audit log's integrity; returns 409 `tampered` if it fails
 #[utoipa::path(get, path = "/v1/audit/verify", params(Noted), responses((status = 200, body = Verified)))]
 pub async fn verify(
     State(admin): Shared,

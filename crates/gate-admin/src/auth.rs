@@ -1,4 +1,4 @@
-//! Who may call a route.
+//! Authentication and role checks for the admin routes.
 
 use axum::extract::{Request, State};
 use axum::middleware::Next;
@@ -16,9 +16,9 @@ use crate::{Admin, Shared, csrf};
 
 #[derive(Clone, Copy)]
 pub struct Allowed {
-    /// Besides the owner.
+    /// The owner is always allowed.
     pub roles: &'static [Role],
-    /// It concerns every zone, so a token that is limited to some may not call it.
+    /// The route affects every zone, so zone-limited tokens may not call it.
     pub is_node_wide: bool,
 }
 
@@ -110,7 +110,7 @@ pub fn check_zone(by: &Grant, zone: &ZoneId) -> Result<(), Problem> {
     }
 }
 
-/// Metrics name keys and origins, so off loopback they need a token.
+/// Metrics reveal key and origin names, so they need a token except on loopback.
 pub fn may_scrape(auth: &Authenticator, request: &Request) -> Result<(), Problem> {
     if request
         .extensions()

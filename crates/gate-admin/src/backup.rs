@@ -1,4 +1,4 @@
-//! `/v1/backup`.
+//! `/v1/backup`: streams an encrypted backup.
 
 use std::io;
 use std::io::Write;

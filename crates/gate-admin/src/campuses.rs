@@ -1,4 +1,4 @@
-//! `/v1/campuses`.
+//! `/v1/campuses`: campuses and their settings.
 
 use axum::extract::State;
 use axum::{Extension, Json};
@@ -20,12 +20,12 @@ use crate::attendance::effective_dates::{Dating, Noted, refuse_if_any};
 use crate::path_id::Id;
 use crate::{By, Shared, log};
 
-/// Fields left out keep their values.
+/// Omitted fields keep their values.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = CampusSettings)]
 pub struct Update {
-    /// Only on a centre, and before the campus has edges.
+    /// Can be set only on a centre, and only before the campus has edges.
     faces: Option<Faces>,
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<String>)]
@@ -40,11 +40,11 @@ pub struct Update {
 pub struct Shown {
     id: CampusId,
     faces: Faces,
-    /// That its doors and its attendance go by, such as Asia/Shanghai.
+    /// The time zone for its access rules and attendance, such as Asia/Shanghai.
     time_zone: Option<String>,
-    /// Of its rosters, and the names in its zips, where they are not UTF-8.
+    /// The encoding of its rosters and of file names in its zips, when they are not UTF-8.
     encoding: Option<String>,
-    /// What stands for it in NATS permissions.
+    /// Its name in NATS permissions.
     nats_name: String,
 }
 
@@ -140,7 +140,8 @@ pub async fn put(
     saved.await
 }
 
-/// With no name it takes the node's. Until it has had a punch, the zone has always held.
+/// With no `name`, uses the node's time zone. Until the campus has a punch, the change also applies
+/// to all past days.
 fn with_time_zone(
     db: &Db,
     id: &CampusId,

@@ -1,4 +1,4 @@
-//! `/v1/gates/{id}/certificate`.
+//! `/v1/gates/{id}/certificate`: client certificates for gates.
 
 use axum::extract::State;
 use axum::{Extension, Json};
@@ -23,19 +23,19 @@ const MAX_DAYS: u16 = 3650;
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Life {
-    /// 365 if it is left out.
+    /// How long the certificate is valid. Default: 365.
     days: Option<u16>,
 }
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = GateCertificate)]
 pub struct Issued {
-    /// The certificate and its key, which the node does not keep.
+    /// The certificate and its private key. The node does not store the key.
     pem: String,
     expires_at: Timestamp,
 }
 
-/// Give a gate a client certificate, in place of any that it had
+/// Issue a client certificate to a gate, replacing any previous one
 #[utoipa::path(post, path = "/v1/gates/{id}/certificate", params(Life), responses((status = 201, body = Issued)))]
 pub async fn issue(
     State(admin): Shared,
@@ -60,7 +60,7 @@ pub async fn issue(
     Ok((StatusCode::CREATED, Json(Issued { pem, expires_at })))
 }
 
-/// Revoke a gate's certificate at once; its token stays
+/// Revoke a gate's certificate immediately; its token remains valid
 #[utoipa::path(delete, path = "/v1/gates/{id}/certificate", responses((status = 204)))]
 pub async fn revoke(
     State(admin): Shared,

@@ -30,7 +30,7 @@ fn file(name: &str, request: &Request) -> Result<Response, Problem> {
         Some("svg") => "image/svg+xml",
         _ => "text/plain; charset=utf-8",
     };
-    // Trusted types with no policy leave no way from a string to markup.
+    // Requiring Trusted Types with no policy stops any string from becoming markup.
     let policy = format!(
         "default-src 'none'; script-src 'self' 'sha256-{IMPORT_MAP_HASH}'; style-src 'self'; \
          img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; \
@@ -42,7 +42,7 @@ fn file(name: &str, request: &Request) -> Result<Response, Problem> {
         (CONTENT_SECURITY_POLICY, &policy),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (REFERRER_POLICY, "no-referrer"),
-        // The page itself stays out of the cache that Back uses.
+        // `no-store` keeps the page out of the back/forward cache.
         (
             CACHE_CONTROL,
             if name == "index.html" {

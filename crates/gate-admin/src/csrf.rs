@@ -1,4 +1,4 @@
-//! What a request must show to count as the console's own, and the cookie that it carries.
+//! CSRF protection and the session cookie for the console.
 
 use std::net::IpAddr;
 
@@ -20,7 +20,7 @@ fn authority(request: &Request) -> Option<Authority> {
     (request.uri().authority().cloned()).or_else(|| text(request, HOST.as_str())?.parse().ok())
 }
 
-/// Any site can point a name of its own at loopback. Over TLS, our certificate gives that away.
+/// Prevents DNS rebinding to loopback. Over TLS, the browser's certificate check already does.
 pub fn check_host(request: &Request) -> Result<(), Problem> {
     let is_loopback = |host: &str| {
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
@@ -36,7 +36,7 @@ pub fn check_host(request: &Request) -> Result<(), Problem> {
     }
 }
 
-/// A page on another port of this host is the same site to a cookie, and no friend of ours.
+/// SameSite is not enough: cookies treat a page on another port of this host as the same site.
 pub fn check_sender(request: &Request) -> Result<(), Problem> {
     check_host(request)?;
     let is_own = match (
@@ -53,7 +53,7 @@ pub fn check_sender(request: &Request) -> Result<(), Problem> {
         .ok_or_else(|| forbidden("a session is for the console's own pages"))
 }
 
-/// Cookies ignore ports, and tunnels bring several nodes to one host.
+/// Includes the port, because cookies ignore ports and tunnels can put several nodes on one host.
 fn cookie_name(request: &Request) -> String {
     format!(
         "menshen_{}",
@@ -61,7 +61,7 @@ fn cookie_name(request: &Request) -> String {
     )
 }
 
-/// The `Set-Cookie` that answers it, from a value and its seconds to live.
+/// Returns a function that builds `Set-Cookie` from a value and a lifetime in seconds.
 pub fn cookie_writer(request: &Request) -> impl Fn(&str, i64) -> String + use<> {
     let is_secure = request.extensions().get::<OverTls>().is_some()
         || text(request, ORIGIN.as_str()).is_some_and(|it| it.starts_with("https:"));
@@ -74,7 +74,7 @@ pub fn cookie_writer(request: &Request) -> impl Fn(&str, i64) -> String + use<> 
     }
 }
 
-/// `None` unless it has both halves.
+/// `None` unless the request has both the cookie and the CSRF header.
 pub fn session_key(request: &Request) -> Option<SessionKey> {
     let (name, csrf) = (cookie_name(request), text(request, CSRF_HEADER)?);
     let lines = request.headers().get_all(COOKIE).iter();

@@ -1,4 +1,4 @@
-//! A gate's door from afar: opening it, holding it, locking it down, and its code for phones.
+//! Remote door control (open, hold, lockdown), and the door code that phones scan.
 
 use axum::extract::State;
 use axum::{Extension, Json};
@@ -26,7 +26,7 @@ pub enum DoorAction {
     Lockdown,
     /// Ends a hold or a lockdown.
     Release,
-    /// Forgets the spoofs and failed challenges at this gate, and so lifts its restrictions.
+    /// Clears this gate's recorded spoofs and failed challenges, which lifts its restrictions.
     ClearSpoofs,
 }
 
@@ -34,7 +34,7 @@ pub enum DoorAction {
 #[serde(deny_unknown_fields)]
 pub struct DoorOrder {
     action: DoorAction,
-    /// For a hold.
+    /// The duration of a hold.
     minutes: Option<u16>,
 }
 
@@ -116,11 +116,11 @@ pub async fn order(
 #[derive(Serialize, ToSchema)]
 pub struct DoorCode {
     code: String,
-    /// When the next comes. This one is taken for 90 s more.
+    /// When the next code appears. This one is accepted for 90 seconds after that.
     changes_at: Timestamp,
 }
 
-/// Show the code that phones scan at this door now
+/// Show the current code that phones scan at this door
 #[utoipa::path(get, path = "/v1/gates/{id}/code", responses((status = 200, body = DoorCode)))]
 pub async fn code(
     State(admin): Shared,

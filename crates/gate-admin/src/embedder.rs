@@ -19,15 +19,15 @@ use crate::{Admin, By, Shared, log};
 
 #[derive(Serialize, ToSchema)]
 pub struct Embedders {
-    /// The one that decides. Null is the config's.
+    /// The embedder in use. Null means the one in the config.
     active: Option<Uploaded>,
-    /// The same, unless an upgrade is under way.
+    /// Equal to `active`, unless an upgrade is in progress.
     target: Option<Uploaded>,
-    /// While one is.
+    /// Null unless an upgrade is in progress.
     progress: Option<Progress>,
 }
 
-/// Show which embedder decides, and how far an upgrade has come
+/// Show the active embedder and the progress of any upgrade
 #[utoipa::path(get, path = "/v1/embedder", responses((status = 200, body = Embedders)))]
 pub async fn get(State(admin): Shared) -> Result<Json<Embedders>, Problem> {
     let Plan { active, target, .. } = admin.store.read_bulk(Plan::of).await?;
@@ -44,7 +44,7 @@ pub struct EmbedderFile {
     sha256: String,
 }
 
-/// Give the node an ONNX file, which it keeps by its hash
+/// Upload an ONNX file, which the node stores under its hash
 #[utoipa::path(post, path = "/v1/embedder/files", request_body(content_type = "application/octet-stream"), responses((status = 201, body = EmbedderFile)))]
 pub async fn upload(
     State(admin): Shared,
@@ -72,12 +72,12 @@ pub async fn upload(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Force {
-    /// Switch even if it has no template of some people, who are then strangers.
+    /// Switch even if some people have no new template. They will not be recognised.
     #[serde(default)]
     force: bool,
 }
 
-/// Make this embedder's templates in the background, and switch to it when it knows everyone
+/// Build this embedder's templates in the background, and switch once everyone has one
 #[utoipa::path(put, path = "/v1/embedder", params(Force), request_body = Uploaded, responses((status = 202, body = Embedders)))]
 pub async fn upgrade(
     State(admin): Shared,
@@ -89,7 +89,7 @@ pub async fn upgrade(
     Ok((StatusCode::ACCEPTED, get(State(admin)).await?))
 }
 
-/// Give up the upgrade that is under way, or else go back to the embedder before this one
+/// Cancel the upgrade in progress, or else return to the previous embedder
 #[utoipa::path(post, path = "/v1/embedder/rollback", params(Force), responses((status = 202, body = Embedders)))]
 pub async fn roll_back(
     State(admin): Shared,

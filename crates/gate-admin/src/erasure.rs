@@ -1,4 +1,4 @@
-//! Erases a person, at once or when their last month has been closed.
+//! Erases a person, immediately or once their last month is closed.
 
 use axum::extract::State;
 use axum::{Extension, Json};
@@ -20,13 +20,13 @@ use crate::{By, Shared, log};
 
 #[derive(Serialize, ToSchema)]
 pub struct HoursAtStake {
-    /// Their punches in months that are still open.
+    /// The number of their punches in months that are still open.
     punches: usize,
     /// The open months in which they have punches, corrections or leave, or may have adjustments.
     open_months: Vec<Month>,
-    /// Those that name them. An erasure leaves only their totals there.
+    /// The closed months that include them. Erasure leaves only their totals there.
     closed_months: Vec<Month>,
-    /// The month whose closing erases them, if their hours are kept.
+    /// If erasure is deferred, they are erased when this month is closed.
     kept_until: Month,
 }
 
@@ -73,7 +73,7 @@ fn hours(db: &Db, person: &Person) -> Result<HoursAtStake, StoreError> {
     })
 }
 
-/// Say what attendance would go with a person
+/// Preview the attendance data that erasing a person would remove
 #[utoipa::path(get, path = "/v1/people/{id}/erasure", responses((status = 200, body = HoursAtStake)))]
 pub async fn preview(
     State(admin): Shared,
@@ -121,7 +121,7 @@ pub struct Erased {
     receipt: Receipt,
 }
 
-/// Erase a person for good
+/// Erase a person permanently
 #[utoipa::path(delete, path = "/v1/people/{id}", responses((status = 200, body = Erased)))]
 pub async fn erase(
     State(admin): Shared,
@@ -131,7 +131,7 @@ pub async fn erase(
 ) -> Result<Json<Erased>, Problem> {
     let erased = admin.store.write(move |db| {
         check_version(db, &id, &condition)?;
-        // Without a limit nothing is read, so a damaged record can be erased too.
+        // An unrestricted token skips reading the record, so a damaged one can be erased too.
         if !by.zones.is_empty() {
             Reach::of(db, &by)?.to_change(db, &id)?;
         }
@@ -150,7 +150,7 @@ pub struct Receipts {
     receipts: Vec<Receipt>,
 }
 
-/// List the receipts for the erasure of whoever had this id
+/// List the erasure receipts for this id
 #[utoipa::path(get, path = "/v1/people/{id}/receipts", responses((status = 200, body = Receipts)))]
 pub async fn receipts(
     State(admin): Shared,

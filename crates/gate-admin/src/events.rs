@@ -1,4 +1,4 @@
-//! `/v1/events` and `/v1/tickets`: decisions as they come, and those of the past.
+//! `/v1/events` and `/v1/tickets`: streaming and searching decisions.
 
 use std::convert::Infallible;
 use std::ops::Range;
@@ -65,12 +65,12 @@ pub struct Search {
     decision: Option<Decision>,
     /// One minute, such as 8:41 or 2026-12-25T08:41.
     at: Option<String>,
-    /// Left out: a day before `until`.
+    /// Default: 24 hours before `until`.
     since: Option<String>,
-    /// Left out: now.
+    /// Default: now.
     until: Option<String>,
     limit: Option<usize>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     after: Option<String>,
 }
 
@@ -98,20 +98,20 @@ impl Search {
 #[derive(Serialize, ToSchema)]
 pub struct EventsPage {
     events: Vec<Found>,
-    /// Null at the end. A page before that may be short, or empty.
+    /// The cursor of the next page; null on the last. Earlier pages may be short or empty.
     next: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = FoundEvent)]
 struct Found {
-    /// As in the stream.
+    /// The same id as in the event stream.
     id: String,
     #[serde(flatten)]
     event: Published,
 }
 
-/// Find events, in the order of their capture
+/// Search events, ordered by capture time
 #[utoipa::path(get, path = "/v1/events/search", params(Search), responses((status = 200, body = EventsPage)))]
 pub async fn search(
     State(admin): Shared,

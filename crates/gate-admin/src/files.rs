@@ -19,7 +19,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// A CSV file has the first sheet only. `name` is plain ASCII.
+    /// CSV includes only the first sheet. `name` must be plain ASCII.
     pub async fn send<T: Send + 'static>(
         self,
         (name, store): (&str, &Store),

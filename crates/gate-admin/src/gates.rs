@@ -1,4 +1,4 @@
-//! `/v1/gates`.
+//! `/v1/gates`: adding, changing and revoking gates.
 
 use std::collections::BTreeSet;
 
@@ -28,7 +28,7 @@ use crate::versions::{IfMatch, Tagged, version};
 use crate::zones::lacks_direction;
 use crate::{By, Shared, log};
 
-/// Fields left out keep their values, or in a new gate have their defaults.
+/// Omitted fields keep their values, or take their defaults for a new gate.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GateUpdate {
@@ -90,12 +90,12 @@ pub struct Shown {
     region: Option<Region>,
     /// When its client certificate expires, if it has one.
     certified_until: Option<Timestamp>,
-    /// What was ordered: a lockdown, or a hold until then.
+    /// Whether a lockdown has been ordered.
     lockdown: bool,
     held_until: Option<Timestamp>,
-    /// What the gate says that its door is. Null unless it is reporting.
+    /// The door state that the gate reports. Null if the gate is not reporting.
     door: Option<DoorState>,
-    /// What has become of the latest order. Null if there has been none.
+    /// The status of the latest door command. Null if there has been none.
     order: Option<OrderState>,
     /// For `If-Match`.
     version: String,
@@ -191,7 +191,7 @@ pub async fn get(
     Ok(Tagged(version_of(&gate), with_health(&admin, gate)))
 }
 
-/// Add a gate, and give its token once
+/// Add a gate; its token is returned only once
 #[utoipa::path(post, path = "/v1/gates", request_body = GateUpdate, responses((status = 201, body = Shown)))]
 pub async fn add(
     State(admin): Shared,
@@ -222,7 +222,7 @@ pub async fn add(
     Ok((StatusCode::CREATED, Json(reply)))
 }
 
-/// Change a gate; its token stays
+/// Change a gate; its token remains valid
 #[utoipa::path(patch, path = "/v1/gates/{id}", request_body = GateUpdate, responses((status = 200, body = Shown)))]
 pub async fn change(
     State(admin): Shared,
@@ -239,7 +239,7 @@ pub async fn change(
     admin.store.write(change).await.map(Json)
 }
 
-/// Revoke a gate at once
+/// Revoke a gate immediately
 #[utoipa::path(delete, path = "/v1/gates/{id}", responses((status = 204)))]
 pub async fn revoke(
     State(admin): Shared,

@@ -1,4 +1,4 @@
-//! `/v1/groups`.
+//! `/v1/groups`: groups of people.
 
 use std::collections::BTreeMap;
 
@@ -49,7 +49,7 @@ pub async fn list(State(admin): Shared, Extension(by): By) -> Result<Json<Groups
     }))
 }
 
-/// Add a group before anyone is in it, or one whose name is nearly another's
+/// Add an empty group, even if its name resembles another's
 #[utoipa::path(put, path = "/v1/groups/{id}", responses((status = 200), (status = 201)))]
 pub async fn add(
     State(admin): Shared,
@@ -69,7 +69,7 @@ pub async fn add(
     added.await
 }
 
-/// Delete a group that has nobody in it, and that no rule names
+/// Delete a group that is empty and not used by any rule
 #[utoipa::path(delete, path = "/v1/groups/{id}", responses((status = 204)))]
 pub async fn delete(
     State(admin): Shared,

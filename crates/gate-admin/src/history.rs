@@ -1,4 +1,4 @@
-//! The dates of a person's shift, groups, campuses and employment.
+//! The history of a person's shift, groups, campuses and employment.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,7 @@ use crate::{By, Shared};
 
 #[derive(Serialize, ToSchema)]
 pub struct Placement {
-    /// Null for the first, which has always held.
+    /// Null for the first entry, which has no start date.
     from: Option<Date>,
     shift: Option<RuleId>,
     groups: BTreeSet<GroupId>,
@@ -55,7 +55,7 @@ pub fn of(person: &Profile) -> PersonHistory {
     }
 }
 
-/// List a person's shifts, groups, campuses and employment by date, those that are planned too
+/// List a person's shifts, groups, campuses and employment by date, including future changes
 #[utoipa::path(get, path = "/v1/people/{id}/history", responses((status = 200, body = PersonHistory)))]
 pub async fn get(
     State(admin): Shared,
@@ -68,8 +68,8 @@ pub async fn get(
     .await
 }
 
-/// Gives a change its dates. A first or last day that is past needs no confirmation, since doors must
-/// not wait for one, and gets a notice in its place.
+/// A first or last day of employment in the past needs no confirmation, because access must change
+/// without waiting for one. It returns a notice instead.
 pub fn date(
     db: &Db,
     plan: &mut Plan,
@@ -107,7 +107,7 @@ pub fn date(
     let Some(person) = plan.old.as_ref() else {
         return Ok(None);
     };
-    // A group that a plan names exists from now, for rules to name.
+    // A group named in a future change is created now, so that rules can refer to it.
     db.add_groups(plan.new.groups.difference(&old.groups))?;
     let Some(from) = db.date_changes(Some(person.key), (old, &mut plan.new), fields, period)?
     else {

@@ -1,4 +1,4 @@
-//! What the store, the gates and the fleet add to the routes that every node has.
+//! Extends the admin routes that every node has with the store, gates and fleet.
 
 use futures_util::future::BoxFuture;
 use menshen_admin::{Actor, Hooks};

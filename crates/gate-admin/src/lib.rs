@@ -60,10 +60,10 @@ use tokio::sync::Semaphore;
 
 pub use self::auth::may_scrape;
 
-/// Photos held in memory at once. Further uploads wait unread.
+/// Bounds the photos held in memory. Further uploads wait with their bodies unread.
 const UPLOADS: usize = 8;
 
-/// What the routes work on.
+/// The node's services that the routes use.
 pub struct Parts {
     pub store: Store,
     pub enroller: Arc<Enroller>,
@@ -82,7 +82,7 @@ pub struct Parts {
 struct Admin {
     parts: Parts,
     uploads: Semaphore,
-    /// One roster or spreadsheet is in memory at a time.
+    /// Only one roster, spreadsheet or other large file is in memory at a time.
     sheets: Semaphore,
     backups: Arc<Semaphore>,
     reads: reads::Reads,
@@ -97,7 +97,6 @@ impl std::ops::Deref for Admin {
 }
 
 type Shared = State<Arc<Admin>>;
-/// The caller.
 type By = Extension<Grant>;
 
 pub fn routes(parts: Parts) -> Router {
@@ -130,7 +129,7 @@ pub fn routes(parts: Parts) -> Router {
         .with_state(admin)
 }
 
-/// Adds to the audit log, in the write that it describes.
+/// Adds an audit entry in the same transaction as the change that it describes.
 fn log(
     db: &Db,
     by: &Grant,
@@ -158,7 +157,7 @@ impl Admin {
         }
     }
 
-    /// For what changes nothing in the store. It is logged before it is done.
+    /// Audits an action that writes nothing else to the store. Call it before the action.
     async fn log(
         &self,
         by: Grant,

@@ -28,9 +28,10 @@ const MAX_NAMES: usize = 1000;
 #[serde(deny_unknown_fields)]
 pub struct NodeOrder {
     id: NodeId,
-    /// Left out: `default`.
+    /// Default: `default`.
     campus: Option<CampusId>,
-    /// The names and addresses that it may get certificates for. `*.a.test` is all under that. Left out: any.
+    /// The names and addresses that it may get certificates for. `*.a.test` covers every name under
+    /// `a.test`. Default: any.
     #[serde(default)]
     names: Vec<String>,
 }
@@ -41,20 +42,21 @@ pub struct Node {
     campus: CampusId,
     names: Vec<String>,
     state: NodeState,
-    /// This and the rest are null until it has been heard since the centre started.
+    /// Its latest heartbeat. This and the following fields are null until it has sent one since the
+    /// centre started.
     #[schema(format = DateTime)]
     heard_at: Option<String>,
-    /// How long ago its copy was last known to be the centre's.
+    /// How long ago its data was last known to match the centre's.
     lag_seconds: Option<u64>,
     unarchived_events: Option<i64>,
     has_purged: Option<bool>,
     version: Option<String>,
-    /// What a rollout gave it. Null for its own file's.
+    /// The sites that a rollout gave it. Null if it uses its own config file's.
     sites: Option<String>,
-    /// The file's hash. Null for its config's.
+    /// The hash of its embedder file. Null if it uses the embedder in its config.
     embedder: Option<String>,
     problem: Option<String>,
-    /// Only when it is added. It works once, within a day.
+    /// The join token, returned only when the edge is added. It works once, within a day.
     #[serde(skip_serializing_if = "Option::is_none")]
     token: Option<String>,
 }
@@ -109,7 +111,7 @@ pub async fn list(State(admin): Shared) -> Result<Json<Nodes>, Problem> {
     Ok(Json(Nodes { nodes }))
 }
 
-/// Invite an edge, and give its join token once
+/// Invite an edge; its join token is returned only once
 #[utoipa::path(post, path = "/v1/nodes", request_body = NodeOrder, responses((status = 201, body = Node)))]
 pub async fn add(
     State(admin): Shared,
@@ -151,7 +153,7 @@ pub async fn add(
                 "a centre has at most {MAX_NODES} edges, with the revoked"
             )));
         }
-        // One that has not joined gets a new token, and the old one stops working.
+        // An edge that has not joined gets a new token, which invalidates the old one.
         let member = Member {
             serial: namesake.map_or_else(|| db.unused_serial(), |it| Ok(it.serial))?,
             id,
@@ -188,7 +190,7 @@ pub async fn add(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Revoking {
-    /// Needed for an edge of a pinned campus, whose faces are nowhere else.
+    /// Required for an edge of a pinned campus, which holds the only copy of its faces.
     erase_faces: Option<bool>,
 }
 
@@ -232,11 +234,11 @@ pub struct Change {
     at: String,
     campus: CampusId,
     kind: RecordKind,
-    /// Null for a person or a gate that has gone.
+    /// Null for a person or gate that no longer exists.
     id: Option<String>,
     state: RecordState,
     applied: Vec<NodeId>,
-    /// The edges that have yet to confirm it.
+    /// The edges that have not confirmed the change yet.
     pending: Vec<NodeId>,
 }
 
@@ -245,14 +247,14 @@ pub struct Changes {
     changes: Vec<Change>,
 }
 
-/// List the latest changes that may take rights away, and which edges have applied each
+/// List recent changes that may revoke rights, and which edges have applied each
 #[utoipa::path(get, path = "/v1/changes", params(Latest), responses((status = 200, body = Changes)))]
 pub async fn changes(
     State(admin): Shared,
     Params(Latest { limit }): Params<Latest>,
 ) -> Result<Json<Changes>, Problem> {
     let (centre, most) = (admin.centre()?, page_size(limit)? as u32);
-    // So that what has just been changed is in the list.
+    // Route pending changes first, so that the list includes them.
     admin.store.write(Db::route_changes).await?;
     let read = admin
         .store

@@ -20,9 +20,9 @@ const TOKEN: &str = "token";
 struct Problem {
     status: u16,
     title: String,
-    /// It never changes.
+    /// A stable, machine-readable error code.
     code: String,
-    /// For people.
+    /// A human-readable message.
     detail: String,
 }
 
@@ -45,7 +45,7 @@ pub fn document(admin: OpenApi) -> OpenApi {
     all
 }
 
-/// Gives each operation its name, its `{id}`, its roles and its errors.
+/// Adds the operation id, `{id}` parameter, roles and error response to each operation.
 pub fn complete(paths: &mut Paths, allowed: Allowed) {
     for (path, item) in &mut paths.paths {
         let words: Vec<_> = path.split('/').skip(2).collect();

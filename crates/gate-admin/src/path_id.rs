@@ -1,4 +1,4 @@
-//! The `{id}` in a path.
+//! The extractor for a path's `{id}`.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use menshen_store::Name;
 
 use crate::Admin;
 
-/// Spelt as it is stored.
+/// An id, normalised to its stored spelling.
 pub struct Id<T>(pub T);
 
 impl<T: TryFrom<String, Error = InvalidId> + Name> FromRequestParts<Arc<Admin>> for Id<T> {

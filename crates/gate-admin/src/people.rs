@@ -30,9 +30,9 @@ pub struct Shown {
     name: String,
     consent: bool,
     consented_at: Option<Timestamp>,
-    /// They may gain photos at gates.
+    /// Whether they consent to photos being added from gates.
     learning_consent: bool,
-    /// How many, with the learned ones.
+    /// The number of photos, including learned ones.
     photos: u32,
     learned: Vec<LearnedPhoto>,
     campuses: BTreeSet<CampusId>,
@@ -47,7 +47,7 @@ pub struct Shown {
     visit: Option<Visit>,
     /// For `If-Match`.
     version: String,
-    /// Only after a change that has begun a group, or altered past days.
+    /// Only after a change that created a group or altered past days.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     notices: Vec<String>,
@@ -55,12 +55,12 @@ pub struct Shown {
 
 #[derive(Serialize, ToSchema)]
 struct Visit {
-    /// Null once they are erased.
+    /// Null once the host is erased.
     host: Option<PersonId>,
     zones: BTreeSet<ZoneId>,
 }
 
-/// Refuses if they are no longer who or what the caller saw.
+/// Fails if the person was changed or replaced since the caller read them.
 pub fn check_version(db: &Db, id: &PersonId, condition: &IfMatch) -> Result<(), Problem> {
     let current = db.person_by_id(id).ok().flatten();
     condition.check(current.as_ref().map(version_of_person))
@@ -101,7 +101,7 @@ pub fn show(db: &Db, person: Person) -> Result<Shown, StoreError> {
 }
 
 impl Admin {
-    /// Everyone who is wanted and whom the caller sees, read a page at a time.
+    /// Everyone who matches `is_wanted` and is visible to the caller, read a page at a time.
     pub(super) async fn everyone(
         &self,
         by: &Grant,
@@ -126,14 +126,14 @@ impl Admin {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Search {
-    /// Part of an id, a name or a card's number, in any case.
+    /// Part of an id, a name or a card number. Case-insensitive.
     search: Option<String>,
     group: Option<GroupId>,
     status: Option<Status>,
-    /// Only visitors, or none of them.
+    /// True lists only visitors; false excludes them.
     visitors: Option<bool>,
     limit: Option<usize>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     #[param(value_type = Option<String>)]
     after: Option<PeopleCursor>,
 }
@@ -141,7 +141,7 @@ pub struct Search {
 #[derive(Serialize, ToSchema)]
 pub struct PeoplePage {
     people: Vec<Shown>,
-    /// Null at the end. A page before that may be short, or empty.
+    /// The cursor of the next page; null on the last. Earlier pages may be short or empty.
     next: Option<String>,
 }
 
@@ -209,13 +209,13 @@ pub async fn get(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Adding {
-    /// Refuse if the id is taken.
+    /// Fail if the id already exists.
     only_new: Option<bool>,
-    /// The first day of a change of shift, groups or campuses. Left out: today.
+    /// The first day of a change of shift, groups or campuses. Default: today.
     from: Option<jiff::civil::Date>,
-    /// Its last. Left out: it has no end.
+    /// The last day of that change. Default: no end.
     until: Option<jiff::civil::Date>,
-    /// Make it even though it alters past days.
+    /// Apply the change even if it alters past days.
     confirm: Option<bool>,
 }
 
@@ -256,7 +256,7 @@ pub async fn put(
     put.await
 }
 
-/// Take back a person whom this token has just added, and to whom nothing has happened since
+/// Remove a person whom this token has just added, and who has no history yet
 #[utoipa::path(post, path = "/v1/people/{id}/discard", responses((status = 204)))]
 pub async fn discard(
     State(admin): Shared,

@@ -29,16 +29,16 @@ const MAX_NETWORKS: usize = 64;
 #[serde(deny_unknown_fields)]
 pub struct PhoneOrder {
     person: PersonId,
-    /// Whose rules apply. Left out: `default`.
+    /// The zone whose rules apply. Default: `default`.
     zone: Option<ZoneId>,
-    /// Such as 10.20.0.0/16.
+    /// The networks that it may punch from, such as 10.20.0.0/16.
     #[serde(default)]
     #[schema(value_type = Vec<String>)]
     networks: Vec<IpNet>,
-    /// It must send the code that a door in that zone shows.
+    /// Require the code that a door in that zone displays.
     #[serde(default)]
     needs_door_code: bool,
-    /// In place of those two: it may be anywhere, and its punches are marked.
+    /// Instead of `networks` or `needs_door_code`: allow punches from anywhere, marked as remote.
     #[serde(default)]
     remote: bool,
 }
@@ -54,7 +54,7 @@ pub struct Shown {
     networks: Vec<IpNet>,
     needs_door_code: bool,
     remote: bool,
-    /// Only when it is added.
+    /// Returned only when the phone is added.
     #[serde(skip_serializing_if = "Option::is_none")]
     token: Option<String>,
 }
@@ -111,7 +111,7 @@ pub async fn list(
     listed.await
 }
 
-/// Give a person's phone a token, once
+/// Add a person's phone; its token is returned only once
 #[utoipa::path(post, path = "/v1/phones", request_body = PhoneOrder, responses((status = 201, body = Shown)))]
 pub async fn add(
     State(admin): Shared,
@@ -123,7 +123,7 @@ pub async fn add(
             "a phone has at most {MAX_NETWORKS} networks"
         )));
     }
-    // A range of every address lists no network.
+    // A /0 network would be no restriction.
     let is_held = order.needs_door_code || !order.networks.is_empty();
     if is_held == order.remote || order.networks.iter().any(|it| it.prefix_len() == 0) {
         return Err(bad_request(
@@ -174,7 +174,7 @@ pub async fn add(
     ))
 }
 
-/// Revoke a phone's token at once
+/// Revoke a phone's token immediately
 #[utoipa::path(delete, path = "/v1/phones/{id}", responses((status = 204)))]
 pub async fn revoke(
     State(admin): Shared,

@@ -26,7 +26,7 @@ const PHOTO: &str = "a photo (recognition.enrolment_image_size)";
 pub struct Options {
     /// Enrol the face even though it matches another person's.
     twin: Option<bool>,
-    /// Pass over a file that was theirs, and was erased or replaced.
+    /// Skip the photo if the person had it before and it was erased or replaced.
     unless_erased: Option<bool>,
 }
 
@@ -45,7 +45,7 @@ pub async fn add(
     Ok((StatusCode::CREATED, person))
 }
 
-/// Replace all their photos with this one; they stay if it is refused
+/// Replace all of a person's photos with this one; they are kept if it is rejected
 #[utoipa::path(put, path = "/v1/people/{id}/photos", params(Options),
     request_body(content_type = "image/*"), responses((status = 200, body = Shown)))]
 pub async fn replace(
@@ -92,7 +92,7 @@ async fn enrol(
     Ok(Json(admin.store.read_bulk(|db| show(db, person)).await?))
 }
 
-/// Erase their face, and keep the rest
+/// Erase a person's face, and keep their other data
 #[utoipa::path(delete, path = "/v1/people/{id}/photos", responses((status = 200, body = Shown)))]
 pub async fn delete(
     State(admin): Shared,
@@ -121,7 +121,7 @@ pub async fn delete(
     erased.await
 }
 
-/// Erase the photos that they have gained at gates, and keep the enrolled ones
+/// Erase the photos learned at gates, and keep the enrolled ones
 #[utoipa::path(delete, path = "/v1/people/{id}/learned", responses((status = 200, body = Shown)))]
 pub async fn delete_learned(
     State(admin): Shared,
@@ -148,7 +148,8 @@ pub async fn delete_learned(
     erased.await
 }
 
-/// The person, if the caller may change them as they now are and their face is kept here.
+/// Returns the person if `If-Match` holds, the caller may change them and their face is stored
+/// here.
 fn whose_face_to_erase(
     db: &Db,
     by: &Grant,
@@ -173,11 +174,11 @@ fn whose_face_to_erase(
 
 #[derive(Serialize, ToSchema)]
 pub struct PhotoAdvice {
-    /// What would most improve it. Null for a good photo.
+    /// The photo's main defect. Null for a good photo.
     flaw: Option<Reason>,
 }
 
-/// Say whether a photo is good to enrol; it is neither matched nor kept
+/// Check whether a photo is good enough to enrol; it is neither matched nor stored
 #[utoipa::path(post, path = "/v1/photos/check",
     request_body(content_type = "image/*"), responses((status = 200, body = PhotoAdvice)))]
 pub async fn check(State(admin): Shared, request: Request) -> Result<Json<PhotoAdvice>, Problem> {

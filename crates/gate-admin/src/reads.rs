@@ -1,4 +1,4 @@
-//! Puts reads of many people's data in the audit log.
+//! Audits bulk reads of personal data.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -10,7 +10,8 @@ use serde_json::json;
 
 use crate::Admin;
 
-/// One entry stands for a token's reads of one kind for this long: its further pages, and a console's refreshes.
+/// A token's reads of one kind within this window share an audit entry, which covers further pages
+/// and console refreshes.
 const COVERS: Duration = Duration::from_secs(60);
 
 type Logged = HashMap<(TokenId, &'static str), Instant>;
@@ -27,7 +28,7 @@ impl Reads {
 }
 
 impl Admin {
-    /// Before anything is sent.
+    /// Call this before sending any data.
     pub(super) async fn log_read(
         &self,
         by: &Grant,

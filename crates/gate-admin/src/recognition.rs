@@ -14,20 +14,20 @@ use utoipa::ToSchema;
 use crate::{Admin, Shared};
 
 const PAIRS_LISTED: usize = 200;
-/// A threshold that is this much over the model's own refuses noticeably more.
+/// A threshold this far above the model's own rejects noticeably more faces.
 const RAISED: f32 = 0.03;
 
 #[derive(Default, Serialize, ToSchema)]
 pub struct Recognition {
-    /// Why Intel's embedder decides alone, at higher thresholds. Null if it does not.
+    /// Why only Intel's embedder is in use, at higher thresholds. Null if that is not the case.
     missing_embedder: Option<String>,
     /// How many people have only Intel's templates so far.
     awaiting_templates: usize,
-    /// Those whose campus has faces here.
+    /// The zones whose campus has faces on this node.
     zones: Vec<ZoneFalseAccepts>,
     /// Up to 200 pairs, the most alike first.
     look_alikes: Vec<LookAlike>,
-    /// How many people are still to be compared with everyone. Ask again for them.
+    /// How many people have not been compared with everyone yet. Repeat the request for the rest.
     unchecked: usize,
 }
 
@@ -55,7 +55,7 @@ pub async fn get(State(admin): Shared) -> Result<Json<Recognition>, Problem> {
 }
 
 impl Recognition {
-    /// It is empty on a node with no models.
+    /// Empty on a node with no models.
     pub(super) async fn of(admin: &Admin) -> Result<Self, Problem> {
         let Some(recognizer) = admin.recognizer.as_ref().and_then(|it| it.get().ok()) else {
             return Ok(Self::default());
@@ -98,7 +98,7 @@ impl Recognition {
         worked_out.await.map_err(internal)
     }
 
-    /// For the doctor.
+    /// Findings for `menshen doctor`.
     pub(super) fn findings(&self) -> Vec<Finding> {
         let finding = |rule: &str, subject: String, detail: String, advice: &str| Finding {
             rule: rule.into(),

@@ -18,7 +18,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::{By, Shared, log};
 
-/// It fits one message of NATS's default size.
+/// Fits in one message at NATS's default size limit.
 const MAX_SITES: usize = 900 << 10;
 const MAX_SOAK: u32 = 86_400;
 
@@ -26,11 +26,11 @@ const MAX_SOAK: u32 = 86_400;
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Asked {
-    /// Left out: every campus.
+    /// Default: every campus.
     campus: Option<CampusId>,
-    /// The percentage of edges in the second stage. Left out: 25.
+    /// The percentage of edges in the second stage. Default: 25.
     share: Option<u8>,
-    /// How long each stage is watched. Left out: 120.
+    /// How long each stage is observed. Default: 120.
     soak_seconds: Option<u32>,
 }
 
@@ -43,7 +43,7 @@ pub struct Shown {
     started_at: String,
     state: RolloutState,
     stage: Stage,
-    /// Those that have been given the sites, in order.
+    /// The edges that have been given the sites, in order.
     nodes: Vec<NodeId>,
     /// Why it was rolled back.
     reason: Option<String>,
@@ -81,7 +81,7 @@ pub async fn get(State(admin): Shared) -> Result<Json<Shown>, Problem> {
         .await
 }
 
-/// Start to take these `[[site]]` tables to the edges, in stages
+/// Start a staged rollout of these `[[site]]` tables to the edges
 #[utoipa::path(post, path = "/v1/rollout", params(Asked), request_body(content_type = "application/toml"), responses((status = 202, body = Shown)))]
 pub async fn start(
     State(admin): Shared,
@@ -147,7 +147,7 @@ pub async fn start(
     Ok((StatusCode::ACCEPTED, started.await?))
 }
 
-/// Stop the rollout that is under way, and roll it back
+/// Stop the rollout in progress, and roll it back
 #[utoipa::path(delete, path = "/v1/rollout", responses((status = 200, body = Shown)))]
 pub async fn stop(State(admin): Shared, Extension(by): By) -> Result<Json<Shown>, Problem> {
     admin.centre()?;

@@ -1,4 +1,4 @@
-//! `/v1/roster`: people from and to a spreadsheet.
+//! `/v1/roster`: importing and exporting people as a spreadsheet.
 
 use axum::extract::{Request, State};
 use axum::response::Response;
@@ -26,24 +26,25 @@ use crate::{By, Shared};
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Options {
-    /// Say what would happen, and change nothing.
+    /// Report what would happen, and change nothing.
     dry_run: Option<bool>,
-    /// Which of a workbook's sheets, if several have a roster.
+    /// The sheet to read, if several in the workbook have a roster.
     sheet: Option<String>,
     date_order: Option<DateOrder>,
-    /// Left out: UTF-8, or else the campus's.
+    /// Default: UTF-8, or else the campus's encoding.
     encoding: Option<Encoding>,
-    /// What headings mean, as Badge=card;Notes=ignore.
+    /// Maps headings to fields, such as Badge=card;Notes=ignore.
     columns: Option<String>,
-    /// Whose roster it is. Left out: default.
+    /// The campus that the roster is for. Default: `default`.
     campus: Option<CampusId>,
-    /// Make the changes that widen someone's access too.
+    /// Also apply changes that widen someone's access.
     allow_widening: Option<bool>,
-    /// Those, and the ones that undo what was done by hand.
+    /// Also apply changes that widen access or undo manual edits.
     overwrite: Option<bool>,
-    /// End the access of those whom an earlier roster had, and this one lacks.
+    /// End the access of people who were in an earlier roster and are missing from this one.
     end_missing: Option<bool>,
-    /// How many those may be. Left out: ten, or a tenth of the rows if that is more.
+    /// The most people whom `end_missing` may affect. Default: ten, or a tenth of the rows if that
+    /// is more.
     most_missing: Option<usize>,
 }
 
@@ -93,7 +94,7 @@ pub async fn import(
         most_missing: options.most_missing,
         campus: campus.id,
     };
-    // Its report shows people, even in a dry run.
+    // Audited even in a dry run, because the report contains personal data.
     admin
         .log(
             by.clone(),
@@ -109,7 +110,7 @@ pub async fn import(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Writing {
-    /// Left out: csv.
+    /// Default: csv.
     format: Option<Format>,
 }
 

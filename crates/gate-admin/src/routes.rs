@@ -1,4 +1,5 @@
-//! Every route, by who may call it. The router and the OpenAPI document are both made from this.
+//! Every route, grouped by who may call it. The router and the OpenAPI document are built from
+//! this.
 
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ const FOLLOW: Allowed = Allowed::to(&[Operator, Auditor, Subscriber]);
 const AUDIT: Allowed = Allowed::to(&[Auditor]);
 const OWN: Allowed = Allowed::to(&[]);
 
-/// Those that need no token.
+/// The routes that need no token.
 pub fn public() -> OpenApiRouter<Arc<Admin>> {
     let (schemas, mut paths, methods) = routes!(session::open);
     openapi::complete(&mut paths, ANYONE);

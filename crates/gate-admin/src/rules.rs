@@ -1,4 +1,5 @@
-//! `/v1/schedules` and `/v1/calendars`. A change of a calendar alters reports, so it is with attendance.
+//! `/v1/schedules` and `/v1/calendars`. Changing a calendar alters reports, so that route is in
+//! `attendance`.
 
 use std::collections::BTreeMap;
 
@@ -23,14 +24,13 @@ const MAX_RULES: usize = 1000;
 const MAX_HOURS: usize = 64;
 
 trait Checked: Rule {
-    /// Its action in the audit log.
     const DELETE: &str;
 
-    /// What keeps it from being deleted.
+    /// Describes something that refers to the rule, and so prevents its deletion.
     fn user(db: &Db, id: &RuleId) -> Result<Option<String>, Problem>;
 }
 
-/// It spells the calendar's name as it is stored.
+/// Also normalises the calendar's name to its stored spelling.
 fn check(db: &Db, schedule: &mut Schedule) -> Result<(), Problem> {
     if schedule.id == RuleId::always() {
         return Err(in_use("schedule \"always\" is built in; make another"));
@@ -45,7 +45,7 @@ fn check(db: &Db, schedule: &mut Schedule) -> Result<(), Problem> {
     Ok(())
 }
 
-/// For one more.
+/// Fails if no more rules of this kind can be added.
 pub fn check_room<R: Rule>(db: &Db) -> Result<(), Problem> {
     match db.rule_names::<R>()?.iter().count() {
         MAX_RULES.. => Err(bad_request(format!(
@@ -93,7 +93,7 @@ fn find<R: Rule>(db: &Db, id: &RuleId) -> Result<R, Problem> {
     (db.rule(id)?).ok_or_else(|| not_found(format!("there is no {} {id}", R::KIND)))
 }
 
-/// Create one or change it; fields left out keep their values
+/// Create or change a schedule; omitted fields keep their values
 #[utoipa::path(put, path = "/v1/schedules/{id}", request_body = Schedule,
     responses((status = 200, body = Schedule), (status = 201, body = Schedule)))]
 pub async fn put_schedule(
@@ -146,7 +146,7 @@ macro_rules! routes_of {
             #[derive(Serialize, ToSchema)]
             pub struct $list {
                 $module: Vec<$rule>,
-                /// By id, for `If-Match`.
+                /// The version of each, by id, for `If-Match`.
                 versions: BTreeMap<RuleId, String>,
             }
 

@@ -1,5 +1,5 @@
-//! `/v1/clock` and `/v1/retention`: what the store will not do without an operator's word. And what
-//! `doctor` finds in the store.
+//! `/v1/clock` and `/v1/retention`: changes that the store applies only after an operator confirms
+//! them. Also the store's findings for `menshen doctor`.
 
 use axum::extract::State;
 use axum::{Extension, Json};
@@ -34,7 +34,7 @@ fn clock_of(store: &Store) -> Json<Clock> {
     })
 }
 
-/// Say whether the node's clock is in doubt
+/// Show whether the node's clock is in doubt
 #[utoipa::path(get, path = "/v1/clock", responses((status = 200, body = Clock)))]
 pub async fn clock(State(admin): Shared) -> Json<Clock> {
     clock_of(&admin.store)
@@ -58,14 +58,14 @@ pub struct Retention {
     shortenings: Vec<Shortening>,
 }
 
-/// List the retentions that the config shortens, and what each would delete
+/// List the retention periods that the config shortens, and what each would delete
 #[utoipa::path(get, path = "/v1/retention", responses((status = 200, body = Retention)))]
 pub async fn retention(State(admin): Shared) -> Result<Json<Retention>, Problem> {
     let shortenings = admin.store.read_bulk(Db::shortenings).await?;
     Ok(Json(Retention { shortenings }))
 }
 
-/// Put the config's shorter retentions in force
+/// Apply the config's shorter retention periods
 #[utoipa::path(post, path = "/v1/retention", responses((status = 200, body = Retention)))]
 pub async fn confirm_retention(
     State(admin): Shared,
@@ -123,7 +123,7 @@ impl Admin {
     }
 }
 
-/// Only format 1 let them in.
+/// Only store format 1 allowed such rules to be saved.
 fn idle_rules(db: &Db) -> Result<Vec<Finding>, StoreError> {
     let (groups, gates, mut found) = (db.group_names()?, db.gates()?, Vec::new());
     for zone in db.zones()? {

@@ -19,7 +19,7 @@ use utoipa::ToSchema;
 
 use crate::{By, Shared, auth, csrf, log};
 
-/// One of the two.
+/// Give either `token` or `code`.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SignIn {
@@ -30,7 +30,7 @@ pub struct SignIn {
 
 #[derive(Serialize, ToSchema)]
 pub struct SignedIn {
-    /// Send it as `X-CSRF-Token` with the cookie, in every request. It is given only once.
+    /// Send it as `X-CSRF-Token` with the cookie in every request. It is returned only once.
     csrf_token: String,
 }
 
@@ -77,14 +77,14 @@ pub async fn open(State(admin): Shared, request: Request) -> Result<Response, Pr
 pub struct Session {
     id: TokenId,
     role: Role,
-    /// Empty: every zone.
+    /// Empty means every zone.
     zones: Vec<ZoneId>,
-    /// The site's, if it has an IANA name.
+    /// The node's time zone, if it has an IANA name.
     time_zone: Option<String>,
     is_centre: bool,
 }
 
-/// Say who the caller is
+/// Show the caller's identity
 #[utoipa::path(get, path = "/v1/session", responses((status = 200, body = Session)))]
 pub async fn get(State(admin): Shared, Extension(by): By) -> Json<Session> {
     Json(Session {
@@ -106,7 +106,7 @@ pub async fn close(State(admin): Shared, request: Request) -> Result<Response, P
     Ok((StatusCode::NO_CONTENT, [(SET_COOKIE, removal)]).into_response())
 }
 
-/// Issue a link that signs a browser in with the caller's token, once
+/// Issue a single-use link that signs a browser in with the caller's token
 #[utoipa::path(post, path = "/v1/session/links", responses((status = 201, body = SignInLink)))]
 pub async fn link(
     State(admin): Shared,

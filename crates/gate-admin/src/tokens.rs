@@ -1,4 +1,4 @@
-//! `/v1/tokens`.
+//! `/v1/tokens`: admin API tokens.
 
 use std::collections::BTreeSet;
 
@@ -27,12 +27,12 @@ const MAX_DAYS: i64 = 5 * 366;
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TokenOrder {
-    /// The audit log names its holder by this.
+    /// Identifies the token's holder in the audit log.
     id: TokenId,
     role: Role,
-    /// Left out: every zone.
+    /// Default: every zone.
     zones: Option<BTreeSet<ZoneId>>,
-    /// Left out: in 90 days.
+    /// Default: 90 days from now.
     valid_until: Option<Moment>,
 }
 
@@ -44,7 +44,7 @@ pub struct Shown {
     zones: BTreeSet<ZoneId>,
     #[schema(format = DateTime)]
     expires_at: String,
-    /// Only when it is added.
+    /// Returned only when the token is added.
     #[serde(skip_serializing_if = "Option::is_none")]
     token: Option<String>,
 }
@@ -72,7 +72,7 @@ pub async fn list(State(admin): Shared) -> Result<Json<Tokens>, Problem> {
     Ok(Json(Tokens { tokens }))
 }
 
-/// Add a token, and give it once
+/// Add a token; it is returned only once
 #[utoipa::path(post, path = "/v1/tokens", request_body = TokenOrder, responses((status = 201, body = Shown)))]
 pub async fn add(
     State(admin): Shared,

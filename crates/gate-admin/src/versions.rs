@@ -1,4 +1,5 @@
-//! Conditional edits (RFC 9110 §13.1.1), so that a page which was opened earlier undoes nothing.
+//! Conditional requests (RFC 9110 §13.1.1), so that an edit from a stale page cannot undo newer
+//! ones.
 
 use std::convert::Infallible;
 
@@ -17,7 +18,8 @@ pub fn version(record: &impl Serialize) -> String {
     hex::encode(&Digest::of([&json[..]]).0[..12])
 }
 
-/// Photos and codes come and go under one version. Whoever gets an erased person's id has another.
+/// Photos and QR codes do not affect the version. A new person who reuses an erased person's id
+/// gets a different one.
 pub fn version_of_person(person: &Person) -> String {
     let profile = Profile {
         listing: None,
@@ -36,7 +38,7 @@ impl<T: Serialize> IntoResponse for Tagged<T> {
     }
 }
 
-/// Empty with no such header.
+/// Empty if the header is absent.
 #[derive(Clone)]
 pub struct IfMatch(Vec<String>);
 

@@ -1,4 +1,4 @@
-//! `/v1/zones`.
+//! `/v1/zones`: zones and their access rules.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,7 +31,7 @@ pub fn find_zone(db: &Db, by: &Grant, id: &ZoneId) -> Result<Zone, Problem> {
     (db.zone(&id)?).ok_or_else(|| not_found(format!("there is no zone {id}")))
 }
 
-/// Why the zone's anti-passback would miss this gate's people, if it would.
+/// An error message if the zone uses anti-passback and this gate has no direction.
 pub fn lacks_direction(zone: &Zone, gate: &Gate) -> Option<String> {
     let is_door = gate.zone == zone.id && gate.phone.is_none();
     (is_door && gate.direction.is_none() && zone.anti_passback_minutes.get().is_some()).then(|| {
@@ -42,7 +42,7 @@ pub fn lacks_direction(zone: &Zone, gate: &Gate) -> Option<String> {
 #[derive(Serialize, ToSchema)]
 pub struct Zones {
     zones: Vec<Zone>,
-    /// By id, for `If-Match`.
+    /// The version of each, by id, for `If-Match`.
     versions: BTreeMap<ZoneId, String>,
 }
 
@@ -51,7 +51,7 @@ pub struct Zones {
 pub struct Saved {
     #[serde(flatten)]
     zone: Zone,
-    /// Only if it has begun a campus.
+    /// Only if the change created a campus.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     notices: Vec<String>,
@@ -83,7 +83,7 @@ pub async fn get(
     Ok(Tagged(version(&zone), zone))
 }
 
-/// Create a zone or change one; fields left out keep their values
+/// Create or change a zone; omitted fields keep their values
 #[utoipa::path(put, path = "/v1/zones/{id}", request_body = Zone,
     responses((status = 200, body = Saved), (status = 201, body = Saved)))]
 pub async fn put(
@@ -134,7 +134,7 @@ pub async fn put(
     put.await
 }
 
-/// With a notice if the campus is new.
+/// Returns a notice if the campus is new.
 fn place_on_campus(db: &Db, old: &Zone, zone: &mut Zone) -> Result<Option<String>, Problem> {
     if zone.time_zone != old.time_zone {
         return Err(bad_request(
@@ -147,7 +147,7 @@ fn place_on_campus(db: &Db, old: &Zone, zone: &mut Zone) -> Result<Option<String
     Ok(notice)
 }
 
-/// It spells each name as it is stored.
+/// Also normalises each name to its stored spelling.
 fn check(db: &Db, old: &Zone, zone: &mut Zone) -> Result<(), Problem> {
     if zone.groups.len().max(zone.group_schedules.len()) > MAX_GROUPS {
         return Err(bad_request(format!(

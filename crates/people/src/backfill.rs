@@ -1,5 +1,5 @@
-//! Makes the templates that photos lack, from their kept crops: after a release or a config has brought
-//! another embedder. What is done stays done, so it goes on after a restart.
+//! Computes missing templates from stored crops, after a release or the config adds an embedder.
+//! Results are stored as they are made, so the work resumes after a restart.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,6 @@ use crate::Enroller;
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const AFTER_FAILURE: Duration = Duration::from_secs(10);
 
-/// How far a pass over the photos has come.
 #[derive(Default)]
 pub(super) struct Pass {
     after: PhotoCursor,
@@ -21,7 +20,7 @@ pub(super) struct Pass {
 }
 
 impl Enroller {
-    /// Passes over the photos once for each recognizer that comes to decide.
+    /// Makes one pass over the photos each time a new recognizer becomes active.
     pub async fn backfill(&self) {
         let mut filled = std::sync::Weak::new();
         loop {
@@ -56,7 +55,7 @@ impl Enroller {
         Ok(())
     }
 
-    /// False once the pass has ended.
+    /// Returns false once the pass has ended.
     pub(super) async fn fill_some(
         &self,
         recognizer: &Arc<Recognizer>,

@@ -21,7 +21,7 @@ pub struct Enroller {
     pub(super) recognizer: RecognizerSlot,
     limit: ImageLimit,
     pub(super) workshop: Workshop,
-    /// Held from the search for duplicates to the commit, or two ids could take one face at once.
+    /// Held from the duplicate search to the commit, so that two ids cannot enrol the same face.
     turn: Mutex<()>,
 }
 
@@ -58,7 +58,7 @@ impl Enroller {
         Ok(looked.await.map_err(StoreError::from)??)
     }
 
-    /// A photo that the person has already changes nothing, so an interrupted run can be repeated.
+    /// Adding a photo that the person already has changes nothing, so a failed run can be retried.
     pub async fn add_photo(
         &self,
         by: Grant,
@@ -75,7 +75,7 @@ impl Enroller {
         let source = source.map_err(|_| StoreError::from(PoolError::Failed))?;
         let _turn = self.turn.lock().await;
         let (wanted, grant, slot) = (id.clone(), by.clone(), self.recognizer.clone());
-        // Read by the writer, so that it comes after a photo whose caller left before the commit.
+        // Read on the writer, so that this sees a pending commit from a cancelled request.
         let found = self.store.write(move |db| {
             let person = consenting(db, &grant, &wanted)?;
             let recognizer = slot.get()?;
@@ -100,7 +100,7 @@ impl Enroller {
         let (portrait, likeness) = looked.await.map_err(StoreError::from)??;
 
         let commit = self.store.write(move |db| {
-            // They may have been erased, or have withdrawn consent, while the engine worked.
+            // The person may have been erased, or have withdrawn consent, during inference.
             let mut person = consenting(db, &by, &id)?;
             match likeness {
                 _ if person.key != key => return Err(PeopleError::NotFound(id)),
@@ -148,11 +148,11 @@ impl Enroller {
 
 #[derive(Clone, Copy)]
 pub struct Placing {
-    /// The face may resemble someone else's.
+    /// Allow a face that resembles someone else's.
     pub twin: bool,
-    /// It takes the place of all their photos, which stay if it is refused.
+    /// Replace all existing photos. They are kept if this one is rejected.
     pub replace: bool,
-    /// If they have had it before, it changes nothing.
+    /// Skip a photo that the person had before.
     pub unless_erased: bool,
 }
 

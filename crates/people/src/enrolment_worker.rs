@@ -1,4 +1,4 @@
-//! The thread on which photos become templates. It gives way to gates.
+//! The thread that turns photos into templates. It yields to gate traffic.
 
 use std::time::Duration;
 
@@ -6,12 +6,12 @@ use menshen_runtime::thread_pool::{Pool, PoolError};
 use thread_priority::{ThreadPriority, set_current_thread_priority};
 use tokio::sync::watch;
 
-/// Even gates that never let up must leave enrolment a trickle.
+/// Keeps enrolment moving even when gates keep the engine busy.
 const YIELD_AT_MOST: Duration = Duration::from_secs(2);
-/// Of 0 to 99, and a nice value of about 10: a tenth of a core that another thread wants.
+/// On a scale of 0 to 99. It maps to a nice value of about 10: a tenth of a contended core.
 const PRIORITY: u8 = 23;
 
-/// It is apart from the engine's threads, since a large photo takes longer than a door can wait.
+/// Separate from the engine's threads, because a large photo takes longer than a gate can wait.
 pub struct Workshop {
     thread: Pool,
     /// True while no attempt waits for the engine.
@@ -21,7 +21,7 @@ pub struct Workshop {
 impl Workshop {
     pub fn start(lull: watch::Receiver<bool>) -> Result<Self, PoolError> {
         let thread = Pool::start_with("enrol", 1, [()], || {
-            // Where it is refused, the thread only competes as an equal.
+            // If this fails, the thread just runs at normal priority.
             let _ = PRIORITY
                 .try_into()
                 .map(|low| set_current_thread_priority(ThreadPriority::Crossplatform(low)));

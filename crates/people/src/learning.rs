@@ -14,13 +14,13 @@ pub struct GatePhoto {
     pub person: PersonKey,
     pub gate: GateId,
     pub zone: ZoneId,
-    /// They showed a card or a QR code too.
+    /// They also presented a card or a QR code.
     pub has_card: bool,
     pub crop: Zeroizing<Vec<u8>>,
 }
 
 impl Enroller {
-    /// It is compared afresh with their enrolled photos, and dropped if there is any doubt.
+    /// Compares the photo with the person's enrolled photos again, and drops it if in any doubt.
     pub async fn learn(&self, photo: GatePhoto) -> Result<(), StoreError> {
         let (person, snapshot) = (photo.person, self.snapshot.now());
         let own = self.store.read_bulk(move |db| {

@@ -1,4 +1,4 @@
-//! Searches for look-alikes when someone asks, on the enrolment thread.
+//! Searches for look-alikes on demand, on the enrolment thread.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tokio::sync::{Mutex, watch};
 
 use crate::Enroller;
 
-/// A search that takes longer goes on, and a later answer has the rest.
+/// A longer search continues in the background, and a later request gets the remaining results.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Default)]

@@ -1,5 +1,5 @@
-//! Moves a node to another embedder. The new one makes its templates from the kept crops while the
-//! old one decides, and takes over only when it knows everyone.
+//! Migrates a node to another embedder. The old one stays active while the new one's templates are
+//! computed from stored crops, and the switch happens only when everyone has one.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -24,7 +24,7 @@ const AFTER_FAILURE: Duration = Duration::from_secs(10);
 const NOTE: &str = "embedder";
 pub const MAX_FILE: usize = 512 << 20;
 
-/// An ONNX embedder that the node has been given. Its input is `(pixel - mean) / std`.
+/// An uploaded ONNX embedder. Its input is `(pixel - mean) / std`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Uploaded {
@@ -35,7 +35,7 @@ pub struct Uploaded {
     pub channels: ChannelOrder,
     pub mean: Option<f32>,
     pub std: Option<f32>,
-    /// The cosine that one pair of strangers in 10,000 reaches. Thresholds move with it.
+    /// The cosine similarity that one pair of strangers in 10,000 reaches. Thresholds depend on it.
     pub stranger_score: f32,
 }
 
@@ -66,7 +66,7 @@ pub type Choice = Option<Uploaded>;
 pub struct Plan {
     pub active: Choice,
     pub target: Choice,
-    /// What was active before, if anything else has been.
+    /// The previously active embedder, if any.
     pub earlier: Vec<Choice>,
     /// Switch even if some people have no template from it.
     pub force: bool,
@@ -95,11 +95,11 @@ impl Plan {
 #[derive(Debug, Clone, Default, Serialize, ToSchema)]
 #[schema(as = UpgradeProgress)]
 pub struct Progress {
-    /// With a face.
+    /// The number of people with a face enrolled.
     pub people: i64,
-    /// Of whom the new embedder has a template.
+    /// How many of them have a template from the new embedder.
     pub ready: i64,
-    /// Why it has not taken over.
+    /// Why the switch has not happened.
     pub obstacle: Option<String>,
 }
 
@@ -107,11 +107,11 @@ pub struct Migration {
     enroller: Arc<Enroller>,
     config: Recognition,
     folder: PathBuf,
-    /// Of the other models, once they have been found.
+    /// The folder of the other models, once they have been found.
     models: OnceLock<PathBuf>,
     loaded: Mutex<Vec<(Choice, Arc<Recognizer>)>>,
     progress: Mutex<Progress>,
-    /// What a centre's edges decide with. `None` for one that has not said.
+    /// The embedder that each edge uses. `None` for an edge that has not reported it.
     in_use: Mutex<Vec<Option<Choice>>>,
 }
 
@@ -149,7 +149,7 @@ impl Migration {
         Ok(self.folder.join(format!("{sha256}.onnx")))
     }
 
-    /// Blocks.
+    /// Blocking.
     pub fn keep_file(&self, sha256: &str, bytes: &[u8]) -> Result<()> {
         ensure!(hash(bytes) == sha256, "the file's SHA-256 is not {sha256}");
         std::fs::create_dir_all(&self.folder)?;
@@ -160,15 +160,15 @@ impl Migration {
         Ok(())
     }
 
-    /// Blocks. `dir` has the other models.
+    /// Blocking. `dir` holds the other models.
     pub fn load_active(&self, dir: &Path, plan: &Plan) -> Result<Arc<Recognizer>> {
         self.models.get_or_init(|| dir.to_owned());
-        // The file may have come since.
+        // Reload any recognizer that lacked SFace, as the file may have been added since.
         lock(&self.loaded).retain(|(_, loaded)| loaded.lacks_sface().is_none());
         self.load(&plan.active)
     }
 
-    /// Blocks, unless it is loaded.
+    /// Blocking, unless it is already loaded.
     pub fn load(&self, choice: &Choice) -> Result<Arc<Recognizer>> {
         if let Some((_, loaded)) = lock(&self.loaded).iter().find(|(known, _)| known == choice) {
             return Ok(loaded.clone());
@@ -202,7 +202,7 @@ impl Migration {
         Ok(recognizer)
     }
 
-    /// The one that makes such vectors, if it is loaded.
+    /// The loaded recognizer that produces this model's vectors, if any.
     pub fn maker_of(&self, model: &Fingerprint) -> Option<Arc<Recognizer>> {
         let active = self.enroller.recognizer.get().ok();
         let loaded = Vec::from_iter(lock(&self.loaded).iter().map(|(_, it)| it.clone()));
@@ -212,7 +212,7 @@ impl Migration {
             .find(|it| it.deciding_models().contains(&model))
     }
 
-    /// The embedder before this one is kept up for as long as it may be among them.
+    /// Templates for the previous embedder are maintained while any edge may still use it.
     pub fn note_edges(&self, in_use: Vec<Option<Choice>>) {
         *lock(&self.in_use) = in_use;
     }
@@ -221,13 +221,13 @@ impl Migration {
         lock(&self.progress).clone()
     }
 
-    /// For a new plan, which is then tried at once.
+    /// Call this after changing the plan, so that the new one is tried immediately.
     pub fn forget_progress(&self) {
         *lock(&self.progress) = Progress::default();
     }
 
     pub async fn run(self: Arc<Self>) {
-        // By model: the last change before its latest pass over the photos.
+        // Per model: the last change number before its latest backfill.
         let mut filled = HashMap::new();
         loop {
             if self.enroller.recognizer.get().is_ok()
@@ -258,7 +258,7 @@ impl Migration {
             .read_bulk(|db| Ok::<_, StoreError>((Plan::of(db)?, db.enrols()?, db.last_change()?)))
             .await?;
         let mut wanted = Vec::from_iter((plan.target != plan.active).then(|| plan.target.clone()));
-        // A photo that was enrolled just as the embedder changed has only the old one's template.
+        // A photo enrolled during the switch has only the old embedder's template.
         wanted.extend(plan.earlier.first().map(|_| plan.active.clone()));
         wanted.extend(
             plan.earlier
@@ -270,7 +270,7 @@ impl Migration {
                 })
                 .cloned(),
         );
-        // An edge may have switched since it last said which it uses.
+        // An edge may have switched since it last reported its embedder.
         let has_edges = !lock(&self.in_use).is_empty();
         lock(&self.loaded).retain(|(choice, _)| {
             wanted.contains(choice)
@@ -303,7 +303,7 @@ impl Migration {
         Ok(())
     }
 
-    /// What is done stays done, so it goes on after a restart. It stops if `plan` is replaced.
+    /// Resumes after a restart, and stops if `plan` is replaced.
     async fn fill(&self, recognizer: &Arc<Recognizer>, plan: Option<&Plan>) -> Result<()> {
         let (store, mut pass) = (&self.enroller.store, Pass::default());
         for pages in 0.. {

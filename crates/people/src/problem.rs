@@ -1,4 +1,4 @@
-//! The status and stable code of each refused change of a person, for the APIs.
+//! Maps `PeopleError` to an HTTP status and a stable error code.
 
 use http::StatusCode;
 use menshen_access::PersonId;
@@ -51,7 +51,7 @@ impl From<PeopleError> for Problem {
     }
 }
 
-/// The same for a gate's frame and an enrolment photo.
+/// Used for both gate frames and enrolment photos.
 pub fn image_problem(error: BadImage) -> Problem {
     match error {
         BadImage::TooLarge(cause) => {

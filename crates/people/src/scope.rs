@@ -7,7 +7,7 @@ use crate::PeopleError;
 
 pub struct Reach<'a> {
     pub grant: &'a Grant,
-    /// None for a token that has no limit.
+    /// Empty for a token that is not limited to zones.
     zones: Vec<Zone>,
 }
 
@@ -20,13 +20,14 @@ impl<'a> Reach<'a> {
         Ok(Self { grant, zones })
     }
 
-    /// Those whom one of its zones takes.
+    /// Whether one of the token's zones admits the person.
     pub fn sees(&self, person: &Profile) -> bool {
         self.grant.zones.is_empty() || self.taking(person).any(|zone| self.grant.reaches(&zone.id))
     }
 
-    /// Of those, the ones whom no other zone takes by their group or by invitation. Asked before and
-    /// after a change, it keeps the token from giving or taking what is not its own.
+    /// The person must be visible, and no other zone may admit them by group or invitation. Called
+    /// before and after a change, this stops a token from granting or revoking access to other
+    /// zones.
     pub fn check_change(&self, person: &Profile) -> Result<(), PeopleError> {
         let is_open = |zone: &Zone| zone.groups.is_empty() && person.visit.is_none();
         let is_own = |zone: &Zone| self.grant.reaches(&zone.id) || is_open(zone);
@@ -48,7 +49,7 @@ impl<'a> Reach<'a> {
         self.check_change(&person.profile).map(|()| person)
     }
 
-    /// Their id, if the token may see it.
+    /// The person's id, if they are visible to the token.
     pub fn id_of(&self, db: &Db, key: PersonKey) -> Result<Option<PersonId>, StoreError> {
         let seen = db.person(key)?.filter(|it| self.sees(&it.profile));
         Ok(seen.map(|person| person.profile.id))

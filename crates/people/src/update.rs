@@ -1,4 +1,4 @@
-//! A change to one person: checked first, so that a dry run can stop there, and then made.
+//! A change to one person. Validation is separate from the commit, so a dry run can stop between.
 
 use std::collections::BTreeSet;
 
@@ -17,20 +17,20 @@ use crate::{
     MAX_VISIT_DAYS, PeopleError, Reach,
 };
 
-/// Fields left out keep their values, so a change of name can never withdraw consent.
+/// Omitted fields keep their values, so changing a name can never withdraw consent.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PersonUpdate {
-    /// Needed at first.
+    /// Required for a new person.
     pub name: Option<String>,
     /// False erases their face.
     pub consent: Option<bool>,
-    /// A second consent, to photos being gained at gates. False erases those.
+    /// A separate consent to photos being added from gates. False erases those photos.
     pub learning_consent: Option<bool>,
     pub campuses: Option<BTreeSet<CampusId>>,
     pub groups: Option<BTreeSet<GroupId>>,
     pub cards: Option<BTreeSet<Card>>,
-    /// All their lost cards. These leave `cards`, and nobody can be given them.
+    /// All their lost cards. These are removed from `cards` and cannot be given to anyone.
     pub lost_cards: Option<BTreeSet<Card>>,
     pub status: Option<Status>,
     #[serde(default, deserialize_with = "nullable")]
@@ -96,7 +96,7 @@ impl Plan {
         Ok(Self { old, new })
     }
 
-    /// Spells the names that it brings as they are stored, and says which groups it begins.
+    /// Normalises new names to their stored spelling, and returns a notice for each new group.
     pub fn resolve_names(&mut self, db: &Db) -> Result<Vec<String>, PeopleError> {
         check_limits(&self.new)?;
         let blank = Profile::new(self.new.id.clone(), String::new());
@@ -127,7 +127,7 @@ impl Plan {
         Ok(notices)
     }
 
-    /// `gives_up` says whether a card's holder is about to lose it anyway.
+    /// `releases_card` returns whether a card's current holder is about to lose it anyway.
     pub fn check(
         &self,
         db: &Db,
@@ -228,7 +228,7 @@ impl Plan {
         differing.map(|(name, _)| name).collect()
     }
 
-    /// It writes nothing if nothing differs.
+    /// Writes nothing if nothing changed.
     pub fn commit(self, db: &Db, by: &TokenId) -> Result<Person, StoreError> {
         let changed = self.changed();
         let action = match self.old {
@@ -238,7 +238,7 @@ impl Plan {
             None => "person.add",
         };
         let person = db.put_person(self.new)?;
-        // Other values could tell who it was, once they are erased.
+        // Other values could identify the person after they are erased.
         let detail = json!({
             "fields": changed,
             "consent": person.profile.consented_at.is_some(),

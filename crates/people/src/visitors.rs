@@ -1,4 +1,4 @@
-//! A visitor is a person with a host and a list of zones, whom the store erases when their time ends.
+//! Registers visitors: people with a host and a list of zones, who are erased when the visit ends.
 
 use std::collections::BTreeSet;
 
@@ -16,14 +16,14 @@ const LEAST_USUAL_VISIT: SignedDuration = SignedDuration::from_hours(12);
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Invitation {
-    /// Left out: one is made up.
+    /// Default: a generated id.
     id: Option<PersonId>,
     name: String,
-    /// They must be admitted to each of the zones themselves.
+    /// The host must have access to each of the zones.
     host: PersonId,
-    /// Left out: the zone "default".
+    /// Default: the zone "default".
     zones: Option<BTreeSet<ZoneId>>,
-    /// Left out: the start of its last day, or 12 hours before its end if that is earlier.
+    /// Default: the start of the last day, or 12 hours before the end if that is earlier.
     valid_from: Option<Moment>,
     valid_until: Moment,
     consent: Option<bool>,

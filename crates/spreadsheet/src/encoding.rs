@@ -1,4 +1,4 @@
-//! The encoding of a file that is not UTF-8, which someone must name: none can be told from the bytes.
+//! Encodings of files that are not UTF-8. The user must name one, as detection is unreliable.
 
 use std::fmt;
 use std::str::FromStr;
@@ -16,9 +16,9 @@ menshen_text::json_text!(
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Encodings {
-    /// For this file.
+    /// Given for this file.
     pub named: Option<Encoding>,
-    /// For any of the campus's files that is not UTF-8.
+    /// The campus's encoding, used if the file is not valid UTF-8.
     pub usual: Option<Encoding>,
 }
 

@@ -1,4 +1,4 @@
-//! Which rows of a worksheet are hidden. The library that reads the cells does not say.
+//! Finds the hidden rows of a worksheet, which calamine does not report.
 
 use std::collections::BTreeSet;
 use std::io::{BufReader, Cursor};
@@ -9,7 +9,7 @@ use zip::ZipArchive;
 
 type Zip<'a> = ZipArchive<Cursor<&'a [u8]>>;
 
-/// From 0.
+/// Returns zero-based row indexes.
 pub fn rows(workbook: &[u8], sheet: &str) -> Result<BTreeSet<u32>> {
     let mut zip = ZipArchive::new(Cursor::new(workbook))?;
     let book = target(&mut zip, "", |it| {
@@ -33,7 +33,7 @@ pub fn rows(workbook: &[u8], sheet: &str) -> Result<BTreeSet<u32>> {
     Ok(hidden)
 }
 
-/// The part that one of `source`'s relationships leads to.
+/// The path of the part that a matching relationship of `source` points to.
 fn target(
     zip: &mut Zip<'_>,
     source: &str,

@@ -1,4 +1,4 @@
-//! Spreadsheets: reads CSV, TSV and xlsx as people save them, and writes what Excel opens unharmed.
+//! Reads CSV, TSV and xlsx files as people save them, and writes files that Excel does not mangle.
 
 mod encoding;
 mod hidden;
@@ -14,28 +14,28 @@ pub const MAX_BYTES: usize = 16 << 20;
 const MAX_ROWS: usize = 100_000;
 const MAX_COLUMNS: usize = 256;
 const MAX_CELLS: usize = 4_000_000;
-/// How far down the header may be.
+/// The header must be within this many rows.
 const TITLE_ROWS: usize = 50;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Cell {
-    /// With no space at either end. A whole number is the text that it is shown as.
+    /// Trimmed. A whole number becomes the text that the spreadsheet displays.
     Text(String),
     Date(DateTime),
-    /// With why it cannot be taken for either.
+    /// Holds the reason why the cell is neither text nor a date.
     Unclear(String),
 }
 
 #[derive(Debug)]
 pub struct Line {
-    /// From 1, as an editor or a spreadsheet shows it.
+    /// One-based, as an editor or a spreadsheet shows it.
     pub number: usize,
     pub cells: Vec<Cell>,
-    /// By a filter, or by hand.
+    /// Hidden by a filter or manually.
     pub is_hidden: bool,
 }
 
-/// It has no blank rows.
+/// Blank rows are omitted.
 pub struct Table {
     pub header: Line,
     pub rows: Vec<Line>,
@@ -76,7 +76,7 @@ pub fn cell_name(row: usize, column: usize) -> String {
     format!("{letters}{row}")
 }
 
-/// `sheet` chooses among a workbook's. The content, and not a file's name, says what it is.
+/// `sheet` selects a workbook's sheet. The format is detected from the content.
 pub fn read(
     bytes: &[u8],
     sheet: Option<&str>,

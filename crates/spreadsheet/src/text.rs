@@ -1,4 +1,4 @@
-//! CSV and its kin: finds the separator under which there is a header.
+//! Reads delimited text, trying each separator until one yields a header.
 
 use crate::{Cell, Line, MAX_COLUMNS, SheetError, Table, table};
 
@@ -23,7 +23,7 @@ pub fn read(text: &str, is_header: &dyn Fn(&[Cell]) -> bool) -> Result<Table, Sh
     Err(SheetError::NoHeader)
 }
 
-/// A fence, or the rule under a header, of a table that was pasted from Markdown.
+/// Whether the record is a code fence or header rule of a table pasted from Markdown.
 fn is_markup(record: &csv::StringRecord) -> bool {
     let all = record.as_slice().trim();
     let is_fence = all.starts_with("```") || all.starts_with("~~~");
@@ -37,12 +37,12 @@ fn lines(text: &str, separator: u8) -> impl Iterator<Item = Line> {
         .flexible(true)
         .from_reader(text.as_bytes())
         .into_records();
-    // Valid text in memory gives this reader nothing to fail on.
+    // The reader cannot fail on valid UTF-8 in memory.
     records
         .flatten()
         .filter(|it| !is_markup(it))
         .map(move |record| {
-            // A record's place is before the empty lines that the reader skipped.
+            // A record's position is before any empty lines that the reader skipped.
             let (line, byte) = record
                 .position()
                 .map_or((0, 0), |at| (at.line(), at.byte()));
@@ -56,7 +56,7 @@ fn lines(text: &str, separator: u8) -> impl Iterator<Item = Line> {
 }
 
 fn cell(field: &str) -> Cell {
-    // The ways in which exports keep a number as text, or a formula from running.
+    // Undo the escapes that exports use to keep a number as text or to disable a formula.
     let kept = field
         .trim()
         .strip_prefix("=\"")
@@ -64,7 +64,7 @@ fn cell(field: &str) -> Cell {
     let marked = (field.strip_prefix('\'')).filter(|rest| {
         rest.starts_with(|c: char| c.is_ascii_digit()) || menshen_text::defuse(rest) == field
     });
-    // After a space, the reader takes a quote for text.
+    // After a space, the reader treats a quote as ordinary text.
     let quoted = field.strip_prefix(' ').map(str::trim);
     let quoted = quoted.and_then(|it| it.strip_prefix('"')?.strip_suffix('"'));
     match quoted {

@@ -1,4 +1,4 @@
-//! xlsx: each cell as it is shown, where that is certain.
+//! Reads xlsx cells as the spreadsheet displays them, where that is certain.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,7 +10,7 @@ use jiff::civil::DateTime;
 use crate::{Cell, Line, MAX_COLUMNS, SheetError, TITLE_ROWS, Table, hidden, table, within_limits};
 
 const MAX_UNPACKED: usize = 256 << 20;
-/// A spreadsheet keeps 15 digits of a number, and makes the rest zeros.
+/// A spreadsheet keeps 15 digits of a number, and replaces the rest with zeros.
 const EXACT_BELOW: f64 = 1e15;
 
 type Book<'a> = Xlsx<Cursor<&'a [u8]>>;
@@ -50,7 +50,7 @@ pub fn read(
     Ok(table)
 }
 
-/// By unpacking it, since the sizes that it declares may be false.
+/// Decompresses every entry, since the declared sizes may be false.
 fn check_unpacked_size(bytes: &[u8]) -> Result<(), SheetError> {
     let mut zip = zip::ZipArchive::new(Cursor::new(bytes)).map_err(broken)?;
     let mut left = MAX_UNPACKED as u64;
@@ -63,7 +63,7 @@ fn check_unpacked_size(bytes: &[u8]) -> Result<(), SheetError> {
     Ok(())
 }
 
-/// `count` is of the cells of all sheets so far.
+/// `count` is the running total of cells over all sheets.
 fn lines(
     book: &mut Book<'_>,
     name: &str,
@@ -81,7 +81,7 @@ fn lines(
         }
     }
     drop(reader);
-    // It would pass for a blank, which can take away someone's last day.
+    // A formula with no saved result would look blank, which could clear someone's end date.
     let mut reader = book.worksheet_cells_reader(name).map_err(broken)?;
     while let Some(cell) = reader.next_cell_with_formula_metadata().map_err(broken)? {
         if cell.formula.is_some() && cell.value == DataRef::Empty {
@@ -114,8 +114,8 @@ fn lines(
     }))
 }
 
-/// Returns what it costs, in cells. Long text counts as several, since any number of cells can
-/// share one string in the file.
+/// Returns the cost against the cell limit. Long text counts as several cells, since any number of
+/// cells can share one string in the file.
 fn place(row: &mut Vec<Cell>, column: u32, value: Cell) -> usize {
     let (column, before) = (column as usize, row.len());
     let extra = match &value {

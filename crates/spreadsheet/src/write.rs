@@ -1,4 +1,4 @@
-//! Tables as files for Excel, in which text stays text.
+//! Writes tables as CSV or xlsx, so that Excel keeps text as text.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -10,7 +10,7 @@ use rust_xlsxwriter::{Format, Workbook, XlsxError};
 pub struct Sheet<'a> {
     pub name: &'static str,
     pub head: Vec<String>,
-    /// Made one at a time, as they are written.
+    /// Produced lazily, as they are written.
     pub rows: Box<dyn Iterator<Item = Vec<Value>> + 'a>,
 }
 
@@ -33,8 +33,8 @@ impl Value {
     }
 }
 
-/// Excel would drop the zeros of 00123, round a long number, and take 3-4 for a date. A tab at the
-/// end stops that, and shows as nothing.
+/// Excel would drop the zeros of 00123, round a long number, and read 3-4 as a date. A trailing tab
+/// prevents that and is invisible.
 fn for_excel(text: &str) -> Cow<'_, str> {
     let is_kept = text.len() < 12 && text.parse::<u64>().is_ok() && !text.starts_with('0');
     match text.starts_with(|c: char| c.is_ascii_digit()) && !is_kept {
@@ -43,7 +43,7 @@ fn for_excel(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// With the mark by which Excel knows UTF-8.
+/// Starts with a byte order mark, so that Excel detects UTF-8.
 pub fn csv(sheet: Sheet<'_>) -> csv::Result<Vec<u8>> {
     let mut builder = csv::WriterBuilder::new();
     let mut head = builder
@@ -66,7 +66,7 @@ pub fn csv(sheet: Sheet<'_>) -> csv::Result<Vec<u8>> {
     Ok(writer.into_inner().map_err(|error| error.into_error())?)
 }
 
-/// Rows wait in files of `scratch` that have no names, and not in memory.
+/// Rows are buffered in unnamed files in `scratch`, not in memory.
 pub fn xlsx(sheets: Vec<Sheet<'_>>, scratch: &Path) -> Result<Vec<u8>, XlsxError> {
     let [as_text, as_date, as_clock] =
         ["@", "yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"].map(|code| Format::new().set_num_format(code));

@@ -1,4 +1,4 @@
-//! Takes what the edges send up into the centre's store.
+//! Writes the batches that edges upload to the centre's store.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ const AT_ONCE: usize = 32;
 
 impl Work<'_> {
     pub(super) async fn archive(&self) -> Result<()> {
-        // An edge sends again what this drops.
+        // Edges resend whatever these limits drop.
         let stream = self.jetstream.get_or_create_stream(stream::Config {
             name: bus::UP.to_owned(),
             subjects: vec!["menshen.up.*.*".to_owned()],
@@ -38,17 +38,17 @@ impl Work<'_> {
         let stream = stream.await?;
         self.keep_replicas(&stream).await;
         let consumer = stream.get_or_create_consumer("centre", config).await?;
-        // A suspension waits behind no more rows than this.
+        // Limits the rows that an urgent write, such as a suspension, can queue behind.
         let rows = Semaphore::new(Rows::MOST as usize);
         let mut chunks = bus::messages(&consumer, 2 * AT_ONCE)
             .await?
             .ready_chunks(AT_ONCE);
         while let Some(chunk) = chunks.next().await {
             let messages = chunk.into_iter().collect::<Result<Vec<_>, _>>()?;
-            // The store's queues keep each journal in order, and the chunk shares its syncs.
+            // The store's write queue keeps each journal in order, and a chunk shares its fsyncs.
             let each = messages.iter().map(async |message| {
                 let taken = self.take(message, &rows).await;
-                // Deleting overwrites the frames on NATS's disk, and an acknowledgement would not.
+                // Deleting a message overwrites its frames on NATS's disk; an ack would not.
                 let is_overwritten = match (&taken, message.info()) {
                     (Ok(Journal::Kept), Ok(info)) => {
                         stream.delete_message(info.stream_sequence).await.is_ok()

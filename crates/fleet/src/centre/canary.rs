@@ -1,18 +1,17 @@
-//! Whether edges have fared worse with new sites than with the old.
+//! Detects whether edges perform worse with the new sites than with the old.
 
 use std::time::Duration;
 
 use menshen_metrics::Vitals;
 
-/// Fewer failures than this are bad luck.
+/// Fewer failures than this are treated as noise.
 const LEAST_FAILURES: u64 = 5;
-/// How far a share of failures may rise.
 const RISE: f64 = 0.02;
 const LEAST_TIMED: u64 = 20;
-/// The 95th percentile may double, and gain this much besides.
+/// The p95 latency may rise to twice the baseline plus this margin.
 const SLACK: Duration = Duration::from_millis(50);
 
-/// In words, if they have.
+/// Describes the regression, if there is one.
 pub fn fault(before: &Vitals, since: &Vitals) -> Option<String> {
     let rose = |what, [failed, all]: [u64; 2], [failed_before, all_before]: [u64; 2]| {
         let usual = failed_before as f64 / all_before.max(1) as f64;

@@ -1,4 +1,4 @@
-//! The edges' certificates: signed by the centre's own authority, or ordered once for them all.
+//! Certificates for edges: signed by the centre's own CA, or ordered once over ACME for all edges.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -15,15 +15,15 @@ use super::{Centre, lock};
 use crate::Running;
 use crate::wire::{Answer, PING_EVERY};
 
-/// As Let's Encrypt.
+/// Let's Encrypt's limit.
 const MAX_NAMES: usize = 100;
 const MAX_WAITING: usize = 1000;
-/// However many edges ask, which keeps to Let's Encrypt's five failures an hour.
+/// Shared by all edges, to stay within Let's Encrypt's limit of five failures an hour.
 const AFTER_FAILURE: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Default)]
 pub struct Orders {
-    /// The first is being ordered.
+    /// The order at the front is in progress.
     waiting: VecDeque<Vec<String>>,
     failed: Vec<(Vec<String>, Instant, String)>,
     challenges: Challenges,
@@ -63,7 +63,8 @@ impl Centre {
             "a public certificate has at most {MAX_NAMES} names"
         );
         let refused = Vec::from_iter(names.extract_if(.., |name| !may_be(member, name)));
-        // A site for any host asks for every address that its machine has.
+        // A site that matches any host requests every address of its machine, so names that are not
+        // allowed are dropped from a private certificate.
         if names.is_empty() || is_public && !refused.is_empty() {
             bail!("this edge may not have the names {refused:?}");
         } else if !is_public {
@@ -134,7 +135,7 @@ impl Centre {
             .acme
             .as_ref()
             .context("the centre's config has no [acme]")?;
-        // The authority may come to any edge, so it is called once they all have the answer.
+        // The CA may validate against any edge, so wait until all of them serve the challenge.
         let show = async |challenges: &Challenges| {
             lock(&self.orders).challenges = challenges.clone();
             let (members, began) = (

@@ -1,4 +1,4 @@
-//! What the centre has heard from each edge since it started.
+//! Tracks the heartbeats and sync state of each edge since the centre started.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -16,18 +16,19 @@ use super::{Centre, lock};
 use crate::wire::{PING_EVERY, Ping};
 
 pub const SILENT_AFTER: Duration = Duration::from_secs(10);
-/// An edge that is no further behind than this is following a run of changes.
+/// An edge that lags by no more than this still counts as current.
 const CURRENT_WITHIN: Duration = Duration::from_secs(5);
 const REMEMBERED: usize = 512;
-/// The wait before an edge that differs and takes nothing in is asked what it holds. It doubles.
+/// Initial and maximum delay before an edge that is out of sync and making no progress is asked for
+/// its inventory. The delay doubles each time.
 const STUCK: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(600)];
 
 #[derive(Default)]
 pub struct Roll {
     edges: HashMap<u32, Sighting>,
-    /// When each last had no punch that the centre lacked, and when the store was last told.
+    /// Per edge: when the centre last had all its punches, and when that time was last stored.
     reported: HashMap<u32, (Timestamp, Timestamp)>,
-    /// Each campus's latest tallies, and when each was last known to be whole and current.
+    /// Each campus's recent checksums, and when each was last known to be complete and current.
     tallies: HashMap<CampusId, VecDeque<(Tally, Instant)>>,
 }
 
@@ -35,16 +36,16 @@ pub struct Roll {
 pub struct Sighting {
     pub ping: Ping,
     pub at: Instant,
-    /// When its copy was last known to be the centre's, and the highest version in that.
+    /// When its replica last matched the centre's, and the highest version at that time.
     pub synced: Option<(Instant, i64)>,
-    /// Since when it has differed with nothing on its way, and for how long it may.
+    /// When it stopped making progress while out of sync, and the current inventory delay.
     stuck: (Instant, Duration),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum NodeState {
-    /// Its token has not been used.
+    /// Its join token has not been used.
     Invited,
     Expired,
     Syncing,
@@ -90,7 +91,7 @@ impl Sighting {
 }
 
 impl Roll {
-    /// `at` is from before the store was read.
+    /// `at` must be taken before the store is read.
     pub fn note_current(&mut self, campus: &CampusId, tally: Tally, at: Instant) {
         let known = self.tallies.entry(campus.clone()).or_default();
         match known.iter_mut().rfind(|(it, _)| *it == tally) {
@@ -100,8 +101,8 @@ impl Roll {
         known.drain(..known.len().saturating_sub(REMEMBERED));
     }
 
-    /// How far behind it is, and whether it is to send its inventory. `at_rest` is the campus's
-    /// tally, if all of that has been published.
+    /// Returns the edge's lag, and whether it should send its inventory. `published` is the
+    /// campus's checksum, if no record is waiting to be published.
     pub fn hear(
         &mut self,
         member: &Member,
@@ -151,7 +152,7 @@ impl Centre {
         lock(&self.roll).edges.get(&member.serial).cloned()
     }
 
-    /// Since the centre started.
+    /// When the centre last had all of the edge's punches. Covers only this run of the centre.
     pub fn reported_through(&self, member: &Member) -> Option<Timestamp> {
         lock(&self.roll)
             .reported
@@ -159,7 +160,7 @@ impl Centre {
             .map(|(at, _)| *at)
     }
 
-    /// The store hears of it once a minute. If it cannot, reports only doubt more days.
+    /// Stored at most once a minute. A failed write only makes reports mark more days as doubtful.
     pub(super) async fn note_reported(&self, member: &Member) {
         let now = Timestamp::now();
         let is_due = {

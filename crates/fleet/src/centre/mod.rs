@@ -1,4 +1,4 @@
-//! A centre: it publishes what is changed at it, archives what its edges record, and steers them.
+//! The centre role: publishes changes, archives the edges' records and runs rollouts.
 
 mod archiver;
 mod canary;
@@ -32,13 +32,13 @@ pub struct Centre {
     roll: Mutex<edge_registry::Roll>,
     purges: tokio::sync::Mutex<purges::Purges>,
     orders: Mutex<certificates::Orders>,
-    /// There may be records to publish.
+    /// Signals that there may be records to publish.
     routed: watch::Sender<()>,
     ordered: Notify,
     rejected: Counter,
 }
 
-/// What a centre's jobs share, once it has reached NATS.
+/// State shared by the centre's tasks once it has connected to NATS.
 struct Work<'a> {
     centre: &'a Centre,
     client: async_nats::Client,

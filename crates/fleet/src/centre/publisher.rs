@@ -1,4 +1,4 @@
-//! Keeps each campus's stream equal to the store, and makes it again if NATS has lost it.
+//! Keeps each campus's stream in sync with the store, and recreates the stream if NATS loses it.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -18,17 +18,17 @@ use tokio::time::{sleep, timeout};
 use super::{Centre, Work, lock};
 use crate::{bus, keep_trying};
 
-/// For what the store does not announce.
+/// For changes that the store sends no notification of.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// How soon a lost stream is noticed with nothing to send.
+/// Bounds how long a lost stream goes unnoticed while there is nothing to send.
 const CHECK_EVERY: Duration = Duration::from_secs(5);
-/// Begins the description of a stream in which no person's earlier version was left on the disk.
+/// Description prefix of streams in which old versions of people are overwritten on disk.
 const OVERWRITTEN: &str = "overwritten-";
-/// The least age of a cluster's stream when it is made anew.
+/// A clustered stream is recreated no sooner than this.
 const RENEW_AFTER: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
 
 impl Centre {
-    /// It goes on while NATS is down.
+    /// Keeps running while NATS is down.
     pub(super) async fn route(&self) -> Result<()> {
         let (store, mut news) = (&self.parts.store, self.parts.store.news());
         loop {
@@ -41,7 +41,7 @@ impl Centre {
                     for (campus, tally) in tallies {
                         lock(&self.roll).note_current(&campus, tally, at);
                     }
-                    // Every archived event is news too.
+                    // Debounce, because every archived event also triggers a notification.
                     sleep(LOOK_EVERY / 10).await;
                     let _ = timeout(LOOK_EVERY, news.changed()).await;
                 }
@@ -55,7 +55,7 @@ impl Centre {
 }
 
 impl Work<'_> {
-    /// Each campus goes at its own pace, so one whose stream is dead holds up no other.
+    /// Campuses are published independently, so a broken stream blocks only its own campus.
     pub(super) async fn publish(&self) -> Result<()> {
         let (mut known, mut running) = (HashSet::new(), FuturesUnordered::new());
         loop {
@@ -116,7 +116,7 @@ impl Work<'_> {
         let (store, id) = (&self.centre.parts.store, campus.id.clone());
         let config = stream::Config {
             name: bus::down(&id),
-            // It tells a stream that was made again from the one before.
+            // The random part distinguishes a recreated stream from its predecessor.
             description: Some(format!("{OVERWRITTEN}{}", hex::encode(random::<16>()?))),
             subjects: bus::LANES.map(|lane| bus::lane(&id, lane, "*")).into(),
             max_messages_per_subject: 1,
@@ -148,7 +148,7 @@ impl Work<'_> {
         Ok(stream)
     }
 
-    /// A cluster keeps a log of what was published, which only goes with the stream.
+    /// A NATS cluster keeps a log of published messages until the stream itself is deleted.
     async fn may_hold_erased(&self, campus: &CampusId, info: &stream::Info) -> Result<bool> {
         let is_old = !info
             .config
@@ -169,7 +169,7 @@ impl Work<'_> {
             .await?)
     }
 
-    /// A stream is otherwise kept as it was made, by as many servers as there were then.
+    /// Otherwise a stream keeps the replica count that it was created with.
     pub(super) async fn keep_replicas(&self, stream: &Stream) {
         let (mut config, wanted) = (
             stream.cached_info().config.clone(),
@@ -199,7 +199,7 @@ impl Work<'_> {
         );
         for lane in &bus::LANES[usize::from(!is_first)..] {
             let subject = bus::lane(campus, lane, &name);
-            // A message that is only replaced stays on NATS's disk. One that is deleted is overwritten.
+            // NATS leaves a replaced message on disk, but overwrites a deleted one.
             if matches!(record.replica.kind, RecordKind::Person | RecordKind::Gate) {
                 match stream.get_last_raw_message_by_subject(&subject).await {
                     Ok(old) => drop(stream.delete_message(old.sequence).await?),

@@ -1,4 +1,4 @@
-//! The latest purges, for edges that have yet to do them.
+//! A log of recent cache purges, for edges that have not applied them yet.
 
 use std::collections::VecDeque;
 
@@ -9,14 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use super::Centre;
 
-/// An edge that has missed more empties its cache.
+/// An edge that has missed more than this empties its whole cache.
 const KEPT: usize = 1000;
-/// Of up to 64 KiB each, in one NATS message.
+/// A page must fit one NATS message, and one purge can be up to 64 KiB.
 const BYTES_AT_ONCE: usize = 128 << 10;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Entry {
-    /// From the clock, so that a restored centre's pass those that it has forgotten.
+    /// Taken from the clock, so that numbers keep rising after the centre is restored from a
+    /// backup.
     number: i64,
     slot: usize,
     order: PurgeOrder,

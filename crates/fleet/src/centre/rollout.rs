@@ -1,5 +1,5 @@
-//! Takes new sites to one edge, then a share, then all. Its state is in the store and the
-//! measurements are the edges', so a restart of the centre loses nothing.
+//! Rolls out new sites to one edge, then a percentage, then all. The state is in the store and the
+//! edges hold the measurements, so restarting the centre loses nothing.
 
 use std::time::{Duration, Instant};
 
@@ -17,18 +17,18 @@ use super::canary::fault;
 use super::{Centre, Sighting};
 
 const NOTE: &str = "rollout";
-/// The sites of a campus that has none of its own.
+/// Key of the sites used by campuses that have none of their own.
 const EVERYWHERE: &str = "sites everywhere";
 const LOOK_EVERY: Duration = Duration::from_millis(500);
-/// The new sites may be why an edge has said nothing for so long.
+/// An edge that is silent for longer triggers a rollback, as the new sites may be the cause.
 const LOST_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
     pub campus: Option<CampusId>,
-    /// Of the edges in the second stage, in percent.
+    /// The percentage of edges in the second stage.
     pub share: u8,
-    /// For each stage.
+    /// How long each stage is observed.
     pub soak: Duration,
 }
 
@@ -56,7 +56,7 @@ pub struct Rollout {
     pub started_at: Timestamp,
     pub state: RolloutState,
     pub stage: Stage,
-    /// The serials of those that have been given the sites.
+    /// Serials of the edges that have been given the sites.
     pub nodes: Vec<u32>,
     pub reason: Option<String>,
 }
@@ -94,7 +94,7 @@ impl Rollout {
         self.state == RolloutState::Running
     }
 
-    /// In place of the latest, which has ended.
+    /// Replaces the latest rollout, which must have ended.
     pub fn start(db: &Db, text: &str, terms: Terms) -> Result<Self, StoreError> {
         let in_use = db
             .campuses()?
@@ -129,7 +129,7 @@ impl Rollout {
         db.put_note(NOTE, &ended).map(|()| ended)
     }
 
-    /// `edges` are all that are not revoked. `listened` is how long the centre has been running.
+    /// `edges` must be all edges that are not revoked.
     fn step(&self, edges: &[(Member, Option<Sighting>)], listened: Duration) -> Step {
         let (mut before, mut since, mut has_soaked) = (Vitals::default(), Vitals::default(), true);
         for (Member { id, .. }, sighting) in edges
@@ -178,13 +178,13 @@ impl Rollout {
                 member.serial,
             ))
         }));
-        // The quietest that has traffic to be judged by goes first.
+        // Start with the least busy edge that has any traffic to measure.
         rest.sort();
         let share = ((rest.len() + self.nodes.len()) * usize::from(self.terms.share)).div_ceil(100);
         let (stage, more) = match self.stage {
             _ if self.nodes.is_empty() && rest.is_empty() => return Step::Wait,
             _ if self.nodes.is_empty() => (Stage::One, 1),
-            // A centre that has just started has not heard from them all.
+            // A centre that has just started has not had a ping from every edge.
             _ if !has_soaked || listened < super::edge_registry::SILENT_AFTER / 2 => {
                 return Step::Wait;
             }
@@ -265,7 +265,7 @@ impl Centre {
             );
             let step = rollout.step(&edges, started.elapsed());
             if !matches!(step, Step::Wait) {
-                // Unless it has been stopped meanwhile.
+                // Skip the step if the rollout was stopped in the meantime.
                 store
                     .write(move |db| {
                         if Rollout::latest(db)?.as_ref() == Some(&rollout) {

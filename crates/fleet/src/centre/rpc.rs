@@ -1,4 +1,4 @@
-//! Answers the edges: those that join, and those that have.
+//! Handles join requests and RPC requests from edges.
 
 use std::time::Instant;
 
@@ -45,7 +45,8 @@ impl Work<'_> {
         bail!("the subscription ended")
     }
 
-    /// Whom the subject names. NATS has vouched for the campus, and the seal will for the edge.
+    /// Finds the edge that the subject names. NATS permissions authenticate the campus; the edge is
+    /// authenticated only when its message is decrypted.
     pub(super) async fn sender(&self, verb: &str, subject: &str) -> Result<(Member, Campus)> {
         let serial = bus::serial_in(subject).context("it names no edge")?;
         let read = self.centre.parts.store.read(move |db| {
@@ -62,7 +63,7 @@ impl Work<'_> {
 
     async fn reply(&self, verb: &str, message: &Message) -> Result<()> {
         let (member, campus) = self.sender(verb, &message.subject).await?;
-        // Or an edge could have the centre publish where it may not itself.
+        // Otherwise an edge could make the centre publish to subjects forbidden to that edge.
         let inbox = bus::inbox(&member.campus) + ".";
         let to = message.reply.clone().filter(|to| to.starts_with(&inbox));
         let to = to.context("the reply would not go to that campus")?;
@@ -79,7 +80,7 @@ impl Work<'_> {
         Ok(self.client.publish(to, sealed).await?)
     }
 
-    /// The edge that has used a token may show it again, since the answer can be lost.
+    /// Idempotent for the edge that used the token, because the response can be lost.
     async fn welcome(&self, member: Member, sealed: &[u8]) -> Result<Bytes> {
         let (centre, serial) = (self.centre, member.serial);
         let public_key = centre.secrets.open_join(serial, &member.invitation.0, sealed)?;

@@ -1,4 +1,5 @@
-//! Does what the centre's answers ask: sites, purges, challenges, an embedder, an inventory.
+//! Applies the centre's commands: sites, purges, ACME challenges, the embedder and inventory
+//! requests.
 
 use anyhow::{Context, Result, bail, ensure};
 use menshen_access::Faces;
@@ -16,7 +17,7 @@ use crate::{bus, keep_trying};
 const PURGED: &str = "purged";
 
 impl Work<'_> {
-    /// Before the first ping.
+    /// Must run before the first ping.
     pub(super) async fn recall(&self) -> Result<()> {
         let parts = &self.edge.parts;
         let purged = parts.store.read(|db| db.note(PURGED)).await?;
@@ -28,7 +29,7 @@ impl Work<'_> {
         Ok(())
     }
 
-    /// Each kind has its own turn, so that a slow download delays no purge.
+    /// Each kind of command has its own loop, so that a slow download cannot delay a purge.
     pub(super) async fn take_orders(&self) {
         tokio::join!(
             self.heed("take the centre's sites", Self::adopt_sites),
@@ -130,7 +131,7 @@ impl Work<'_> {
 
     async fn aim_embedder(&self, pong: &Pong) -> Result<()> {
         let (store, target) = (&self.edge.parts.store, pong.embedder.clone());
-        // With no gallery there is nothing to wait for.
+        // An edge that holds no faces has no templates to wait for.
         let force = pong.force_embedder || pong.faces == Faces::Centre;
         let fetched = match &target {
             Some(uploaded) => self.fetch(&uploaded.sha256).await,

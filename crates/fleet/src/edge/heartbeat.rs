@@ -1,4 +1,4 @@
-//! The ping: an edge says how it stands, and hears how it should.
+//! The heartbeat: an edge reports its state in a ping, and gets its desired state in the pong.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -17,13 +17,13 @@ use super::joining::Identity;
 use crate::keep_trying;
 use crate::wire::{Answer, Ask, PING_EVERY, Ping, Pong, Trial};
 
-/// New sites are compared with between one and two of these of the old.
+/// New sites are compared with the last one to two windows of traffic on the old sites.
 const LOOK_BACK: Duration = Duration::from_secs(300);
 
-/// Whose health fits one ping.
+/// The most gates whose health fits in one ping.
 const MAX_GATES: usize = 2000;
 
-/// Readings of the node's vitals, which only ever rise.
+/// Snapshots of the node's health counters, which only increase.
 pub struct History {
     adopted: (Instant, Vitals),
     before: Vitals,
@@ -63,7 +63,7 @@ impl History {
     }
 }
 
-/// Its gauges are kept from the store, so that they are right with NATS out of reach too.
+/// Reads from the store, so that the gauges stay correct while NATS is unreachable.
 pub async fn keep_gauges(parts: &crate::Parts) {
     let [staleness, backlog] =
         [FLEET_STALENESS, FLEET_UNARCHIVED].map(|it| parts.telemetry.metrics().gauge(it, &[]));
@@ -90,7 +90,7 @@ fn unarchived(db: &Db) -> Result<i64, StoreError> {
 }
 
 impl Work<'_> {
-    /// Returns if the edge has been revoked.
+    /// Returns only when the edge has been revoked.
     pub(super) async fn keep_in_touch(&self) {
         keep_trying("reach the centre", async || {
             while self.ping().await? {

@@ -1,4 +1,4 @@
-//! How a node becomes an edge, and stops being one.
+//! Joining a fleet as an edge, and wiping the campus's data after revocation.
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
@@ -27,12 +27,12 @@ pub struct Identity {
     pub centre: [u8; 32],
     pub signer: Vec<u8>,
     authority: String,
-    /// The campus's, as last heard.
+    /// The campus key from the latest pong.
     pub key: Option<[u8; 32]>,
     pub revoked: bool,
 }
 
-/// At the start. It has an identity, an invitation that it has not used, or both.
+/// The state at startup: an identity, an unused join token, or both.
 pub struct Standing {
     pub campus: CampusId,
     pub identity: Option<Identity>,
@@ -47,7 +47,7 @@ impl Standing {
             .mode(0o700)
             .create(&folder)?;
         let identity: Option<Identity> = parts.store.read(|db| db.note(NOTE)).await?;
-        // A backup does not have that file, and may have people who have been revoked since.
+        // Backups omit the CA file, so this store was restored and may hold people revoked since.
         if let Some(own) = identity.as_ref().filter(|_| !folder.join(CA).exists()) {
             parts.store.write(Db::lose_footing).await?;
             write_whole(&folder.join(CA), &own.authority, 0o644)?;
@@ -90,7 +90,7 @@ impl Standing {
 }
 
 impl Edge {
-    /// An edge that has joined before goes on as it was, unless a new token is accepted.
+    /// An edge that has joined before keeps its identity, unless a new token is accepted.
     pub(super) async fn join(&self, client: &Client) -> Result<Identity> {
         let Standing {
             identity,

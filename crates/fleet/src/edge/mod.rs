@@ -1,4 +1,4 @@
-//! An edge: it follows its centre, and decides by itself.
+//! The edge role: replicates its campus from the centre and makes decisions locally.
 
 mod commands;
 mod heartbeat;
@@ -34,22 +34,21 @@ pub struct Edge {
     line: ArcSwapOption<Line>,
     referrer: Referrer,
     referred: Mutex<Option<mpsc::Receiver<Referred>>>,
-    /// Why the centre gave no certificate, the last time that it was asked.
+    /// Why the centre rejected the latest certificate request.
     uncertified: ArcSwapOption<String>,
     has_synced: AtomicBool,
     is_revoked: AtomicBool,
 }
 
-/// What an edge's jobs share, once it has joined.
+/// State shared by the edge's tasks once it has joined.
 struct Work<'a> {
     edge: &'a Edge,
     identity: Identity,
     line: Arc<Line>,
     running: Running,
     heard: watch::Sender<Option<Arc<Pong>>>,
-    /// The campus's.
     key: watch::Sender<Option<[u8; 32]>>,
-    /// What the other jobs have to tell the centre.
+    /// The fields that other tasks set for the next ping.
     report: RefCell<Ping>,
     history: RefCell<heartbeat::History>,
     ping_now: Notify,
@@ -82,7 +81,7 @@ impl Edge {
         })
     }
 
-    /// Why it should be sent no traffic. Being cut off is no such reason.
+    /// Why the edge should get no traffic. Being disconnected from the centre is not a reason.
     pub fn obstacle(&self) -> Option<(&'static str, &'static str)> {
         if self.is_revoked.load(Ordering::Relaxed) {
             return Some(("revoked", "the centre has revoked this edge"));
@@ -94,7 +93,7 @@ impl Edge {
         ))
     }
 
-    /// A certificate and its key, as PEM. It waits while the centre is out of reach.
+    /// Returns a certificate and its key as PEM. Retries while the centre is unreachable.
     pub async fn certificate(&self, names: Vec<String>, is_public: bool) -> Result<String> {
         loop {
             let ask = Ask::Certificate {
@@ -117,7 +116,7 @@ impl Edge {
         }
     }
 
-    /// For the centre, which keeps the photos. If it is away, the person will come again.
+    /// Sends a learned photo to the centre. Best effort: the person's next visit yields another.
     pub async fn send_photo(&self, photo: GatePhoto) {
         let _ = self.ask(Ask::Learn(photo.into())).await;
     }
@@ -179,7 +178,7 @@ impl Edge {
         keep_trying("remove the campus's data", async || work.wipe().await).await;
     }
 
-    /// Passes on the faces that only the centre can match.
+    /// Forwards faces that only the centre can match.
     async fn refer(&self) {
         let Some(mut referred) = self.referred.lock().ok().and_then(|mut it| it.take()) else {
             return;
@@ -196,7 +195,6 @@ impl Edge {
     }
 }
 
-/// The next that comes.
 async fn next_pong(heard: &mut watch::Receiver<Option<Arc<Pong>>>) -> Result<Arc<Pong>> {
     heard.changed().await?;
     heard

@@ -1,5 +1,5 @@
-//! Takes the campus's records from its stream. That holds the latest of each, so reading it from
-//! the start is the snapshot, and reading on is the changes.
+//! Consumes the campus's stream. It holds the latest version of each record, so reading from the
+//! start gives a snapshot, and reading on gives the changes.
 
 use std::pin::Pin;
 use std::sync::atomic::Ordering;
@@ -19,15 +19,15 @@ use tokio::time::timeout;
 use super::Work;
 use crate::{bus, crypto, keep_trying};
 
-/// Records in one transaction, behind which a door may wait.
+/// Records per transaction. A gate's write may have to wait for one.
 const AT_ONCE: usize = 256;
-/// The same at a new edge, which has no doors yet.
+/// Larger, because a new edge serves no gates yet.
 const AT_FIRST: usize = 8192;
 const LULL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Cursor {
-    /// Of the stream's own random name and the campus's key. With another it is all read again.
+    /// Hash of the stream's random id and the campus key. If it changes, replication restarts.
     epoch: Digest,
     through: u64,
 }
@@ -118,7 +118,7 @@ impl Work<'_> {
                     },
                     info.pending == 0,
                 );
-                // What was said to be pending may be replaced before it is sent, so only a little is waited for.
+                // A pending message may be replaced before it is delivered, so wait only briefly.
                 if is_last
                     || count - first >= most as u64
                     || timeout(LULL, Pin::new(&mut messages).peek()).await.is_err()

@@ -1,4 +1,4 @@
-//! An edge's sealed line to its centre.
+//! The edge's encrypted RPC client for its centre.
 
 use anyhow::{Context, Result};
 use async_nats::Client;

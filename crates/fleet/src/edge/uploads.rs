@@ -1,4 +1,4 @@
-//! Sends an edge's journals up. A row counts as delivered only when the centre's own store says so.
+//! Uploads an edge's journals. A row counts as delivered only once the centre has stored it.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -14,21 +14,21 @@ use super::{Work, next_pong};
 use crate::keep_trying;
 use crate::wire::{Batch, Load};
 
-/// Events that come this close together share a batch.
+/// Events that arrive within this time share a batch.
 const GATHER: Duration = Duration::from_millis(50);
-/// Answers from the centre that confirm nothing, before what is unconfirmed goes again.
+/// Unconfirmed batches are resent after this many pongs without progress.
 const PATIENCE: u8 = 3;
 const USAGE_EVERY: Duration = Duration::from_secs(5);
-/// For all of a kept attempt but its frames.
+/// Space reserved for everything in a retained attempt except its frames.
 const KEPT_HEAD: usize = 8 << 10;
-/// Heartbeats queue behind a message, so on a slow link a larger one would end the connection each time.
+/// Heartbeats queue behind a message, so on a slow link a larger one would drop the connection.
 const MOST_KEPT: usize = 1 << 20;
 
 /// How far one journal has been sent.
 #[derive(Default)]
 struct Window {
     confirmed: i64,
-    /// Where each unconfirmed batch ends.
+    /// The last row number of each unconfirmed batch.
     flying: VecDeque<i64>,
     waited: u8,
 }
@@ -70,7 +70,6 @@ impl Work<'_> {
         Ok(footing.map_or(0, |it| it.archived[journal as usize]))
     }
 
-    /// With at most `most` batches unconfirmed.
     async fn send_journal(&self, journal: Journal, most: usize) -> Result<()> {
         let store = &self.edge.parts.store;
         let (mut heard, mut news, mut window) =
@@ -116,7 +115,7 @@ impl Work<'_> {
         }
     }
 
-    /// A minute goes again and again until it is well over.
+    /// Each minute's usage is resent until that minute is two minutes old.
     async fn send_usage(&self) -> Result<()> {
         let mut heard = self.heard.subscribe();
         loop {
@@ -176,7 +175,7 @@ mod tests {
     proptest! {
         #![proptest_config(menshen_testing::seeded())]
 
-        /// Whatever is lost, and however the centre is set back, it ends with every row.
+        /// The centre ends up with every row, despite lost batches and restores from backup.
         #[test]
         fn every_row_arrives(faults in prop::collection::vec(0..4u8, 0..60)) {
             let (mut window, mut centre, mut rows) = (Window::default(), 0, std::collections::BTreeSet::new());

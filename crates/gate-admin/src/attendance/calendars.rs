@@ -1,4 +1,4 @@
-//! Changes a calendar, whose days before the change stay as they were.
+//! Changes a calendar without affecting the days before the change.
 
 use axum::extract::State;
 use axum::{Extension, Json};
@@ -21,7 +21,7 @@ use crate::{Admin, By, Shared, created_or_ok, log};
 
 const MAX_DATES: usize = 1000;
 
-/// Create one or change it; lists left out stay, and so do the days before the change
+/// Create or change a calendar; omitted lists and days before the change are kept
 #[utoipa::path(put, path = "/v1/calendars/{id}", params(Dating), request_body = Calendar,
     responses((status = 200, body = Calendar), (status = 201, body = Calendar)))]
 pub async fn put(
@@ -52,7 +52,7 @@ pub async fn put(
                 refuse_if_any(admin.altered_by(old, &new).await?)?;
             }
         }
-        // Past days that it names are added where that alters no report. None is taken away.
+        // Past days in the request are added only if that alters no report. None are removed.
         (Some(old), None) => {
             let mut with_past = old.within(Date::MIN, today);
             with_past.add(&new);
@@ -98,7 +98,6 @@ pub(super) fn fits(calendar: &Calendar) -> Result<(), String> {
 }
 
 impl Admin {
-    /// With today's date.
     pub(super) async fn calendar(
         &self,
         id: &RuleId,
@@ -125,7 +124,7 @@ impl Admin {
         .await
     }
 
-    /// Only if it is still `old`.
+    /// Fails if the stored calendar is no longer `old`.
     pub(super) async fn save_calendar(
         &self,
         by: Grant,

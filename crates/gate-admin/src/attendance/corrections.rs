@@ -1,4 +1,4 @@
-//! `/v1/people/{id}/corrections`.
+//! `/v1/people/{id}/corrections`: manual corrections to a person's attendance.
 
 use axum::extract::State;
 use axum::{Extension, Json};
@@ -31,7 +31,7 @@ pub struct Shown {
     last_out: Option<String>,
     excused: bool,
     throughout: bool,
-    /// In the reply to a correction: the day as it is now, in words.
+    /// Only in the response to a correction: a summary of the corrected day.
     #[serde(skip_serializing_if = "Option::is_none")]
     becomes: Option<String>,
     note: String,
@@ -68,7 +68,7 @@ pub fn all_of(db: &Db, person: &Person) -> Result<Vec<Shown>, StoreError> {
         .collect()
 }
 
-/// Correct what is named of a day; its events stay as they are
+/// Correct the given fields of a day; its events are not changed
 #[utoipa::path(post, path = "/v1/people/{id}/corrections", request_body = Amendment, responses((status = 201, body = Shown)))]
 pub async fn correct(
     State(admin): Shared,
@@ -93,7 +93,7 @@ pub async fn correct(
         let days = facts.days(&reporter.rules, reporter.now);
         let becomes = Some(Day::summary(days.iter().find(|it| it.date == date)));
         let plan = facts.plans(&reporter.rules).into_iter().find(|it| it.date == date);
-        // The note is free text, so it stays with the person.
+        // The note is free text, so it stays out of the audit log and is erased with the person.
         let shown = Shown { becomes, ..show(correction, &plan.map_or(TimeZone::UTC, |it| it.zone)) };
         let detail = json!({
             "date": date, "first_in": shown.first_in, "last_out": shown.last_out, "excused": shown.excused,

@@ -1,4 +1,4 @@
-//! The days on which a change holds, and the preview that one needs if it reaches into the past.
+//! The dates on which a change applies, and the preview required when it alters past days.
 
 use http::StatusCode;
 use jiff::civil::Date;
@@ -14,7 +14,6 @@ use utoipa::IntoParams;
 
 use crate::Admin;
 
-/// A preview stops at this many days.
 pub const MAX_SHOWN: usize = 200;
 const PEOPLE_AT_ONCE: usize = 100;
 
@@ -22,16 +21,16 @@ const PEOPLE_AT_ONCE: usize = 100;
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Dating {
-    /// The first day on which the change holds. Left out: today.
+    /// The first day on which the change applies. Default: today.
     pub from: Option<Date>,
-    /// The last. Left out: it has no end.
+    /// The last day on which it applies. Default: no end.
     pub until: Option<Date>,
-    /// Make it even though it alters past days.
+    /// Apply the change even if it alters past days.
     pub confirm: Option<bool>,
 }
 
 impl Dating {
-    /// `None` if it names no day.
+    /// `None` if neither date is given.
     pub fn period(&self, today: Date) -> Result<Option<Period>, Problem> {
         let period = Period {
             from: self.from.unwrap_or(today),
@@ -55,7 +54,7 @@ impl Dating {
     }
 }
 
-/// A record, with what its author should know.
+/// A record, with notices for the caller who changed it.
 #[derive(Serialize)]
 pub struct Noted<T> {
     #[serde(flatten)]
@@ -64,7 +63,7 @@ pub struct Noted<T> {
     pub notices: Vec<String>,
 }
 
-/// For a rule of the whole node: a day that is past on no campus.
+/// The latest current date of any campus. Node-wide rules use it, since it is past on no campus.
 pub fn today(db: &Db) -> Result<Date, StoreError> {
     (db.campus_names()?.iter()).try_fold(Date::MIN, |latest, campus| {
         Ok(latest.max(db.today_at(campus)?))
@@ -92,7 +91,7 @@ pub fn refuse_if_any(mut days: Vec<Alteration>) -> Result<(), Problem> {
 }
 
 impl Admin {
-    /// Everyone's days from `from` on that this change of the rules would alter.
+    /// Lists everyone's days, starting at `from`, that `change` would alter.
     pub(crate) async fn alterations(
         &self,
         from: Date,

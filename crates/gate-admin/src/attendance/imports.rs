@@ -1,4 +1,4 @@
-//! Leave, rotas and holidays from files. Each import is worked out once as a preview, and then made.
+//! Imports leave, rotas and holidays from files. Each import is previewed and then applied.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,36 +29,36 @@ use super::planning::Planning;
 use crate::path_id::Id;
 use crate::{Admin, By, Shared};
 
-/// In one write, behind which a door may have to wait.
+/// Kept small, because a gate's write may have to wait for the transaction.
 const PEOPLE_AT_ONCE: usize = 16;
-/// Of all its rows together.
+/// The total over all rows of a file.
 const MAX_DAYS: i64 = 500_000;
 
 #[derive(Clone, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Options {
-    /// Say what would happen, and change nothing.
+    /// Report what would happen, and change nothing.
     dry_run: Option<bool>,
-    /// Take a rota or holidays even though they alter past days.
+    /// Import a rota or holidays even if past days are altered.
     confirm: Option<bool>,
-    /// Which of a workbook's sheets, if several have such a list.
+    /// The sheet to read, if several in the workbook match.
     sheet: Option<String>,
     date_order: Option<DateOrder>,
-    /// Left out: UTF-8, or else the default campus's.
+    /// Default: UTF-8, or else the default campus's encoding.
     encoding: Option<Encoding>,
-    /// Of a rota whose columns are days of the month.
+    /// The month of a rota whose columns are days of the month.
     #[param(value_type = Option<String>)]
     month: Option<Month>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct ImportedRow {
-    /// From 1, as a spreadsheet shows it. In iCalendar, the event.
+    /// The row number, starting at 1. In iCalendar, the event number.
     row: usize,
     id: Option<PersonId>,
     outcome: Outcome,
-    /// What it was read as, or why it was not taken.
+    /// How the row was interpreted, or why it was not imported.
     detail: String,
 }
 
@@ -66,7 +66,7 @@ pub struct ImportedRow {
 pub struct Imported {
     dry_run: bool,
     rows: Vec<ImportedRow>,
-    /// The first 200 past days that it alters.
+    /// The first 200 past days that the import alters.
     days: Vec<Alteration>,
 }
 
@@ -96,7 +96,7 @@ impl ImportedRow {
     }
 }
 
-/// One person's rows, each with its number.
+/// One person's edits, by row number.
 type Rows = (PersonId, Vec<(usize, Vec<Edit>)>);
 
 impl Admin {
@@ -156,7 +156,7 @@ impl Admin {
                 "a file has at most {MAX_DAYS} days of people; split it"
             )));
         }
-        // Its report shows people, even in a dry run.
+        // Audited even in a dry run, because the report contains personal data.
         self.log(
             by.clone(),
             "attendance.import",
@@ -213,7 +213,7 @@ fn bad_file(detail: String) -> Problem {
     Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "bad_file", detail)
 }
 
-/// With the rows that could not be read.
+/// Also returns the rows that could not be parsed.
 fn by_person(db: &Db, read: Vec<PersonRow>) -> Result<(Vec<Rows>, Vec<ImportedRow>), Problem> {
     let (mut people, mut refused) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for row in read {
@@ -284,7 +284,7 @@ pub async fn leave(
         .map(Json)
 }
 
-/// Give people their days from a CSV, TSV or xlsx file
+/// Import a rota from a CSV, TSV or xlsx file
 #[utoipa::path(post, path = "/v1/rota", params(Options),
     request_body(content_type = "application/octet-stream"), responses((status = 200, body = Imported)))]
 pub async fn rota(

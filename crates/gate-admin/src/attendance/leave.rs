@@ -1,4 +1,4 @@
-//! `/v1/leave`, and a person's.
+//! `/v1/leave` and `/v1/people/{id}/leave`: listing, recording and cancelling leave.
 
 use axum::extract::State;
 use axum::{Extension, Json};
@@ -29,11 +29,11 @@ pub struct LeaveOf {
 #[derive(Serialize, ToSchema)]
 pub struct LeavePage {
     leave: Vec<LeaveOf>,
-    /// Null at the end. A page before that may be short, or empty.
+    /// The cursor of the next page; null on the last. Earlier pages may be short or empty.
     next: Option<String>,
 }
 
-/// List leave; with no dates, from the start of this month on
+/// List leave, by default from the start of this month
 #[utoipa::path(get, path = "/v1/leave", params(Scope), responses((status = 200, body = LeavePage)))]
 pub async fn list(
     State(admin): Shared,
@@ -68,7 +68,7 @@ pub async fn list(
 
 #[derive(Serialize, ToSchema)]
 pub struct LeaveList {
-    /// All that they have on those days.
+    /// All of the person's leave on those days.
     leave: Vec<LeaveSpan>,
 }
 
@@ -99,11 +99,11 @@ pub async fn add(
 #[into_params(parameter_in = Query)]
 pub struct Days {
     from: Date,
-    /// The last day. Left out: `from`.
+    /// The last day. Default: `from`.
     to: Option<Date>,
 }
 
-/// Cancel all their leave on these days
+/// Cancel all of a person's leave on these days
 #[utoipa::path(delete, path = "/v1/people/{id}/leave", params(Days), responses((status = 204)))]
 pub async fn cancel(
     State(admin): Shared,

@@ -1,4 +1,4 @@
-//! Attendance: the report, and all that is set or recorded for it.
+//! Attendance routes: the report, and the shifts, calendars, leave and corrections behind it.
 
 pub mod calendars;
 pub mod corrections;

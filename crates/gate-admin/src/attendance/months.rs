@@ -1,4 +1,4 @@
-//! `/v1/months`: closing one for payroll, and opening it again.
+//! `/v1/months`: closing a month for payroll, and reopening it.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use utoipa::ToSchema;
 use super::effective_dates::today;
 use crate::{Admin, By, Shared, log};
 
-/// In one write, behind which a door may have to wait.
+/// Kept small, because a gate's write may have to wait for the transaction.
 const PEOPLE_AT_ONCE: usize = 200;
 
 #[derive(Serialize, ToSchema)]
@@ -40,7 +40,8 @@ pub async fn list(State(admin): Shared) -> Result<Json<Months>, Problem> {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Closing {
-    /// Close it though it is not over, or punches may still come. Those become adjustments.
+    /// Close the month even if it is not over or punches may still arrive. Those become
+    /// adjustments.
     #[serde(default)]
     force: bool,
 }
@@ -52,7 +53,7 @@ fn incomplete(month: Month, why: &str) -> Problem {
     Problem::new(StatusCode::CONFLICT, "month_incomplete", detail)
 }
 
-/// What a month's timesheet is stored as.
+/// One person's monthly timesheet in its stored form.
 struct Packed {
     person: Person,
     totals: serde_json::Value,
@@ -64,7 +65,7 @@ impl Packed {
     fn of(reporter: &Reporter<'_>, person: Person, month: Month) -> Result<Self, StoreError> {
         let sheet = reporter.open_month(&person, month, month.last())?.summed();
         let mut totals = sheet.totals.clone();
-        // What outlasts an erasure does not say why anyone was away.
+        // Totals survive erasure, so they must not reveal why someone was away.
         totals.leave.clear();
         Ok(Self {
             has_open_day: sheet.days.iter().any(|it| it.status == DayStatus::Open),
@@ -79,7 +80,7 @@ impl Packed {
     }
 }
 
-/// Close a month, which then never changes
+/// Close a month, which freezes its timesheets
 #[utoipa::path(post, path = "/v1/months/{id}/close", request_body = Closing, responses((status = 200, body = ClosedMonth)))]
 pub async fn close(
     State(admin): Shared,
@@ -143,7 +144,7 @@ pub async fn close(
     let ended = admin.store.write(move |db| {
         db.end_closing(&closed, &settled, last_mark)?;
         if force {
-            // An absence that is yet to be known leaves no mark of its own.
+            // An absence that becomes known later does not mark the month as revised by itself.
             db.mark_revised(None, month.dates())?;
         }
         log(
@@ -197,7 +198,8 @@ async fn store_timesheets(
     Ok(())
 }
 
-/// Those whose hours were kept for this month. Any earlier one that is still open keeps theirs too.
+/// Erases people whose erasure was deferred until this month closed. Their timesheets for earlier
+/// months that are still open are stored first.
 fn erase_leavers(db: &Db, by: &Grant, month: Month) -> Result<(), StoreError> {
     let reporter = Reporter::new(db, &[])?;
     for person in db.take_waiting_leavers(month)? {
@@ -217,11 +219,11 @@ fn erase_leavers(db: &Db, by: &Grant, month: Month) -> Result<(), StoreError> {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Reopening {
-    /// Why, for the audit log.
+    /// The reason, for the audit log.
     note: String,
 }
 
-/// Open a closed month again; its adjustments go back into it
+/// Reopen a closed month; its adjustments move back into it
 #[utoipa::path(post, path = "/v1/months/{id}/reopen", request_body = Reopening, responses((status = 204)))]
 pub async fn reopen(
     State(admin): Shared,
@@ -256,7 +258,7 @@ pub async fn reopen(
             )));
         }
         db.reopen_month(month)?;
-        // The adjustments that it held are to be worked out again.
+        // The adjustments that this month held must be recomputed.
         let first = reporter
             .settled_in(month)
             .first()

@@ -1,4 +1,4 @@
-//! Applies edits to one person's planned days, for the routes of leave and rotas and for their imports.
+//! Applies edits to one person's planned days, for the leave and rota routes and their imports.
 
 use menshen_access::{DayRecord, DayRecords, Grant, Person};
 use menshen_attendance::Edit;
@@ -13,7 +13,7 @@ use crate::log;
 
 pub struct Planning {
     pub person: Person,
-    /// The days that differ from the store's.
+    /// The days that differ from the stored ones.
     changed: DayRecords,
 }
 
@@ -25,7 +25,7 @@ impl Planning {
         }
     }
 
-    /// Takes all of the edits or none, and says whether they change anything.
+    /// Applies all of the edits or none, and returns whether they change anything.
     pub fn add(&mut self, db: &Db, edits: &[Edit]) -> Result<Result<bool, String>, StoreError> {
         let mut before = DayRecords::new();
         for dates in edits.iter().map(Edit::dates).filter(|it| !it.is_empty()) {
@@ -58,7 +58,7 @@ impl Planning {
         })
     }
 
-    /// The type of leave may say why someone was ill, so it stays with the person.
+    /// The audit entry omits the type of leave, which may reveal an illness.
     pub fn commit(self, db: &Db, by: &Grant, action: &'static str) -> Result<(), StoreError> {
         let Some((from, to)) = self
             .changed
@@ -79,7 +79,7 @@ impl Planning {
     }
 }
 
-/// Without `may_alter`, it is refused if it would alter past days.
+/// Fails if the edits would alter past days, unless `may_alter` is set.
 pub fn edit(
     db: &Db,
     by: &Grant,

@@ -1,4 +1,4 @@
-//! `/v1/attendance`.
+//! `/v1/attendance`: the attendance report, as pages of JSON or as a file.
 
 use std::sync::Arc;
 
@@ -21,28 +21,28 @@ use super::scope::{Scope, may_match};
 use crate::files::Format;
 use crate::{Admin, By, Shared};
 
-/// All of them are in memory while a file is made.
+/// All days are held in memory while the file is built.
 const MAX_FILE_DAYS: usize = 400_000;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Query {
-    /// Such as 2026-12. Left out, with `from`: this month.
+    /// Such as 2026-12. Default, unless `from` is given: this month.
     month: Option<String>,
     from: Option<Date>,
-    /// The last day. Left out: today.
+    /// The last day. Default: today.
     to: Option<Date>,
     person: Option<PersonId>,
-    /// Only the days on which they were in it.
+    /// Only the days on which each person was in this group.
     group: Option<GroupId>,
-    /// Likewise.
+    /// Only the days on which each person was on this campus.
     campus: Option<CampusId>,
-    /// Leave out the days.
+    /// Return only the totals, without the days.
     totals: Option<bool>,
-    /// A whole file, in place of a page of JSON.
+    /// Return a whole file instead of a page of JSON.
     format: Option<Format>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     #[param(value_type = Option<String>)]
     after: Option<PeopleCursor>,
 }
@@ -51,14 +51,14 @@ pub struct Query {
 pub struct AttendancePage {
     from: Date,
     to: Date,
-    /// Captures that still wait for their match, and so are in no report yet.
+    /// Captures that are waiting to be matched, and so are in no report yet.
     pending: i64,
     people: Vec<Attendance>,
-    /// Those of its months that are closed.
+    /// The months of the period that are closed.
     closed: Vec<Month>,
-    /// What the report does not know. Only the first page has them.
+    /// Warnings about missing data. Only on the first page.
     notices: Vec<String>,
-    /// Null at the end. A page before that may be short, or empty.
+    /// The cursor of the next page; null on the last. Earlier pages may be short or empty.
     next: Option<String>,
 }
 
@@ -75,7 +75,7 @@ impl Request {
         let (filter, reporter) = (self.scope.filter(db)?, Reporter::new(db, &self.silences)?);
         let closed =
             Vec::from_iter(Month::all_of(&filter.dates).filter(|it| reporter.is_closed(*it)));
-        // A closed month may have a group that has since been taken out of someone's past.
+        // A closed month may name a group that has since been removed from a person's history.
         let found = self.scope.people(db, &self.by, &filter, |it| {
             !closed.is_empty() || may_match(&filter, it)
         });
@@ -84,7 +84,7 @@ impl Request {
             leavers = reporter.leavers(&filter)?;
             leavers.retain(|it| self.scope.person.as_ref().is_none_or(|id| it.id == *id));
         }
-        // Someone who is asked for may be only in closed months.
+        // The requested person may exist only in closed months.
         let (found, next) = match found {
             Err(_) if self.scope.person.is_some() && !leavers.is_empty() => Default::default(),
             found => found?,

@@ -1,4 +1,4 @@
-//! `/v1/rota`: who is to work when, and days that differ from someone's shift.
+//! `/v1/rota`: planned working hours, and days that override a person's shift.
 
 use axum::extract::State;
 use axum::{Extension, Json};
@@ -28,14 +28,14 @@ pub struct PlannedDay {
     shift: Option<RuleId>,
     /// Empty on a day off.
     hours: String,
-    /// They were given this day, in place of their shift's.
+    /// True if this day was assigned individually, overriding the shift.
     assigned: bool,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct RotaPage {
     days: Vec<PlannedDay>,
-    /// Null at the end. A page before that may be short, or empty.
+    /// The cursor of the next page; null on the last. Earlier pages may be short or empty.
     next: Option<String>,
 }
 
@@ -88,16 +88,16 @@ pub async fn list(
 #[serde(deny_unknown_fields)]
 pub struct RotaOrder {
     from: Date,
-    /// The last day. Left out: `from`.
+    /// The last day. Default: `from`.
     to: Option<Date>,
-    /// A shift's id, hours such as 07:00-15:00, `off`, or `usual` to undo it.
+    /// A shift's id, hours such as 07:00-15:00, `off`, or `usual` to remove the override.
     work: String,
-    /// Make it even though it alters past days.
+    /// Apply the change even if it alters past days.
     #[serde(default)]
     confirm: bool,
 }
 
-/// Give a person other hours, or none, on some days
+/// Assign a person different hours, or time off, on some days
 #[utoipa::path(post, path = "/v1/people/{id}/rota", request_body = RotaOrder, responses((status = 204)))]
 pub async fn set(
     State(admin): Shared,
@@ -125,12 +125,12 @@ pub async fn set(
 #[serde(deny_unknown_fields)]
 pub struct SwapOrder {
     date: Date,
-    /// The two exchange their hours on `date`, and on `for` too.
+    /// The colleague to swap hours with on `date`, and on `for` if it is given.
     with: Option<PersonId>,
-    /// Without `with`, their own hours on the two days change places.
+    /// A second day. Without `with`, the person's own hours on the two days are swapped.
     #[serde(rename = "for")]
     other_date: Option<Date>,
-    /// Make it even though it alters past days.
+    /// Apply the change even if it alters past days.
     #[serde(default)]
     confirm: bool,
 }
@@ -149,7 +149,7 @@ pub async fn swap(
             reach.to_change(db, &id)?,
             order.with.map(|it| reach.to_change(db, &it)).transpose()?,
         );
-        // What `giver` was to work on one day, as an edit of another.
+        // Builds an edit that assigns the hours `giver` has on `from` to the day `to`.
         let take = |giver: &Person, from: Date, to: Date| {
             Edit::CancelLeave(from..=from)
                 .check()

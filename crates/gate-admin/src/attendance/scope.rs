@@ -1,4 +1,4 @@
-//! Which people and days a request is about.
+//! The query parameters that select people and days.
 
 use std::ops::RangeInclusive;
 
@@ -14,24 +14,23 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 const MAX_DAYS: i32 = 366;
-/// About as many months of people are worked out at a time.
 const PAGE_MONTHS: usize = 200;
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Scope {
-    /// Such as 2026-12. Left out, with `from`: this month.
+    /// Such as 2026-12. Default, unless `from` is given: this month.
     pub month: Option<String>,
     pub from: Option<Date>,
-    /// The last day. Left out: today.
+    /// The last day. Default: today.
     pub to: Option<Date>,
     pub person: Option<PersonId>,
-    /// Only the days on which they were in it.
+    /// Only the days on which each person was in this group.
     pub group: Option<GroupId>,
-    /// Likewise.
+    /// Only the days on which each person was on this campus.
     pub campus: Option<CampusId>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     #[param(value_type = Option<String>)]
     pub after: Option<PeopleCursor>,
 }
@@ -73,7 +72,7 @@ impl Scope {
         }
     }
 
-    /// The next page of staff whom the caller sees, and who are wanted.
+    /// The next page of staff who are visible to the caller and match `is_wanted`.
     pub fn people(
         &self,
         db: &Db,
@@ -92,7 +91,7 @@ impl Scope {
     }
 }
 
-/// Whether they were in its group and on its campus at any time.
+/// Whether the person was ever in the filter's group and ever on its campus.
 pub fn may_match(filter: &Filter, person: &Profile) -> bool {
     let days = || person.days_of_change().into_iter().chain([Date::MIN]);
     (filter.group.as_ref())

@@ -1,4 +1,4 @@
-//! `/v1/shifts`. A change makes a new version, and the days before it keep theirs.
+//! `/v1/shifts`. Each change creates a new version, and earlier days keep the old one.
 
 use std::collections::BTreeMap;
 
@@ -35,11 +35,11 @@ fn find(db: &Db, id: &RuleId) -> Result<ShiftRecord, Problem> {
 #[derive(Serialize, ToSchema)]
 pub struct Shifts {
     shifts: Vec<Shift>,
-    /// By id, for `If-Match`.
+    /// The version of each, by id, for `If-Match`.
     versions: BTreeMap<RuleId, String>,
 }
 
-/// List them, as they are today
+/// List the shifts as they are today
 #[utoipa::path(get, path = "/v1/shifts", responses((status = 200, body = Shifts)))]
 pub async fn list(State(admin): Shared) -> Result<Json<Shifts>, Problem> {
     let read = |db: &Db| Ok::<_, StoreError>((db.rules::<ShiftRecord>()?, today(db)?));
@@ -54,7 +54,7 @@ pub async fn list(State(admin): Shared) -> Result<Json<Shifts>, Problem> {
     }))
 }
 
-/// Show one, as it is today
+/// Show a shift as it is today
 #[utoipa::path(get, path = "/v1/shifts/{id}", responses((status = 200, body = Shift)))]
 pub async fn get(State(admin): Shared, Id(id): Id<RuleId>) -> Result<Tagged<Shift>, Problem> {
     let read = move |db: &Db| {
@@ -66,9 +66,9 @@ pub async fn get(State(admin): Shared, Id(id): Id<RuleId>) -> Result<Tagged<Shif
 
 #[derive(Serialize, ToSchema)]
 pub struct ShiftVersion {
-    /// Null for the first, which has always held.
+    /// Null for the first version, which has no start date.
     from: Option<Date>,
-    /// Null while it was deleted.
+    /// Null for a period in which the shift was deleted.
     shift: Option<Shift>,
 }
 
@@ -77,7 +77,7 @@ pub struct ShiftHistory {
     history: Vec<ShiftVersion>,
 }
 
-/// List a shift's versions, those that are planned too
+/// List a shift's versions, including future ones
 #[utoipa::path(get, path = "/v1/shifts/{id}/history", responses((status = 200, body = ShiftHistory)))]
 pub async fn history(
     State(admin): Shared,
@@ -107,7 +107,7 @@ struct Change {
 struct Proposal {
     old: Option<ShiftRecord>,
     new: ShiftRecord,
-    /// The first day of the change, unless it is a first version that has always held.
+    /// The first day of the change. `None` for a first version with no start date.
     from: Option<Date>,
     today: Date,
 }
@@ -165,7 +165,7 @@ impl Change {
         })
     }
 
-    /// A version that is planned for after the one that is `replaced` keeps what it was to change.
+    /// A future version that follows `replaced` keeps the fields in which it differs from that one.
     fn applied(&self, db: &Db, old: &Shift, replaced: Option<&Shift>) -> Result<Shift, Problem> {
         let mut fields = self.fields.clone();
         if let Some(replaced) = replaced {
@@ -203,7 +203,7 @@ fn check_apart(own: &ShiftRecord, other: &ShiftRecord, from: Date) -> Result<(),
     Ok(())
 }
 
-/// Whether this new shift, had it always held, would take days from one under which they were worked.
+/// Whether this new shift, with no start date, would take over days worked under another shift.
 fn displaces_another(db: &Db, new: &ShiftRecord, today: Date) -> Result<bool, StoreError> {
     let before = Reporter::new(db, &[])?.rules;
     let mut after = before.clone();
@@ -238,7 +238,7 @@ fn displaces_another(db: &Db, new: &ShiftRecord, today: Date) -> Result<bool, St
     Ok(false)
 }
 
-/// Create one or change it; fields left out keep their values
+/// Create or change a shift; omitted fields keep their values
 #[utoipa::path(put, path = "/v1/shifts/{id}", params(Dating), request_body = Shift,
     responses((status = 200, body = Shift), (status = 201, body = Shift)))]
 pub async fn put(
@@ -314,14 +314,14 @@ pub async fn put(
     saved.await
 }
 
-/// Delete one that nobody has as their own; earlier days keep it
+/// Delete a shift that is not assigned to any person; earlier days keep it
 #[utoipa::path(delete, path = "/v1/shifts/{id}", responses((status = 204)))]
 pub async fn delete(
     State(admin): Shared,
     Extension(by): By,
     Id(id): Id<RuleId>,
 ) -> Result<StatusCode, Problem> {
-    // The search may read every person, so doors do not wait behind it.
+    // The search may scan every person, so it runs outside the write that gates would wait for.
     let (wanted, today) = (id.clone(), admin.store.read_bulk(today).await?);
     let has_it = move |it: &Profile| {
         let mut days = it

@@ -1,4 +1,4 @@
-//! The edges and gates that may hold punches which have not come yet.
+//! Finds the edges and gates that may hold punches they have not reported yet.
 
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::Purpose;
@@ -7,7 +7,7 @@ use menshen_store::{Db, StoreError, local_time};
 
 use crate::Admin;
 
-/// A busy edge always has a few events on their way.
+/// A busy edge always has a few events in flight.
 const BEHIND_AFTER: SignedDuration = SignedDuration::from_mins(10);
 
 impl Admin {

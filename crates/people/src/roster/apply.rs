@@ -1,4 +1,4 @@
-//! Applies a roster to the store, a few rows at a time, and says what became of each.
+//! Applies a roster to the store in small batches, and reports the outcome of each row.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -19,11 +19,10 @@ use super::rows::{Entry, Fault, Row};
 use super::{Roster, missing};
 use crate::{MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, PeopleError, PersonUpdate, Plan, Reach};
 
-/// Rows in one write, behind which a door may have to wait.
+/// Kept small, because a gate's write may have to wait for the transaction.
 const BATCH: usize = 32;
-/// The longest id for which leading zeros are looked for.
 const PADDED_UP_TO: usize = 12;
-/// A roster that lacks more than one in this many, and more than this many, may have been cut short.
+/// A roster may be truncated if it lacks more than this many people and more than one in this many.
 const USUAL_LEAVERS: usize = 10;
 
 #[derive(Debug, Clone, Default, serde::Serialize)]
@@ -32,9 +31,9 @@ pub struct Terms {
     pub allow_widening: bool,
     pub overwrite: bool,
     pub end_missing: bool,
-    /// In place of the usual limit on those.
+    /// Overrides the default limit on how many people `end_missing` may affect.
     pub most_missing: Option<usize>,
-    /// Of people whose rows name none.
+    /// The campus for rows that name none.
     pub campus: CampusId,
 }
 
@@ -54,7 +53,7 @@ struct Import {
     ids: HashMap<PersonId, usize>,
     by: Grant,
     terms: Terms,
-    /// With those that earlier rows have begun, of which a dry run tells the store nothing.
+    /// Includes groups created by earlier rows, which a dry run does not store.
     groups: Mutex<Names<GroupId>>,
 }
 
@@ -68,7 +67,7 @@ struct Context<'a> {
     notices: Vec<String>,
 }
 
-/// If its caller leaves, the rows so far stay, and the same roster takes it on from there.
+/// If the request is cancelled, applied rows stay, and importing the same roster again resumes.
 pub async fn import(
     store: &Store,
     mut roster: Roster,
@@ -231,8 +230,8 @@ impl Import {
         Ok(report)
     }
 
-    /// A leaver leaves though the rest of their row is refused. A hidden row changes nothing, but is
-    /// refused if it would have.
+    /// Ends a leaver's access even if the rest of their row is rejected. A hidden row changes
+    /// nothing, but is rejected if it would have ended someone's access.
     fn let_leave(
         &self,
         context: &Context<'_>,
@@ -240,7 +239,7 @@ impl Import {
         row: &Row,
         report: &mut RowReport,
     ) -> Result<Option<Fault>, PeopleError> {
-        // Another row of theirs may be the later, as for someone who was hired again.
+        // Another row for this person may be more recent, as for someone who was rehired.
         let has_another =
             (self.ids.get(id)).is_some_and(|it| self.roster.rows[*it].number != row.number);
         let old = context.db.person_by_id(id)?;
@@ -277,7 +276,7 @@ impl Import {
         Ok(None)
     }
 
-    /// The row with its names spelt as they are stored.
+    /// The row's update, with names normalised to their stored spelling.
     fn said(
         &self,
         context: &mut Context<'_>,
@@ -306,7 +305,7 @@ impl Import {
         said.campuses = match said.campuses {
             None => old.is_none().then(usual),
             Some(none) if none.is_empty() => Some(usual()),
-            // One that is unknown is refused when the plan is checked.
+            // An unknown campus is rejected later.
             Some(named) => Some(
                 named
                     .iter()
@@ -349,7 +348,7 @@ impl Import {
         Ok(merge.of(old.map_or(&blank, |it| &it.profile), said))
     }
 
-    /// With a remark, or the fault for which it is not taken.
+    /// Returns a warning, or the reason why the row was not applied.
     fn take(
         &self,
         context: &mut Context<'_>,
@@ -367,7 +366,7 @@ impl Import {
             return Ok(Some(self.roster.fault(Column::Id, doubt)));
         }
         let mut said = self.said(context, entry, old.as_ref())?;
-        // The roster may be older than their word.
+        // The roster may predate the withdrawal of consent.
         if said.consent == Some(true)
             && old
                 .as_ref()
@@ -412,7 +411,7 @@ impl Import {
                 );
                 return Ok(Some(self.roster.fault(Column::Name, why)));
             } else if letters(&old.profile.name) != letters(&plan.new.name) {
-                // Their codes may be a leaver's too.
+                // The id may have passed to a new person, so revoke the old QR codes.
                 plan.new.code_serial = plan.new.code_serial.wrapping_add(1);
             }
         }
@@ -485,7 +484,7 @@ impl Import {
         Ok(None)
     }
 
-    /// Whether the holder's own row takes the card from them, so that rows can come in any order.
+    /// Whether the holder's own row removes the card, so that the order of rows does not matter.
     fn gives_up(
         &self,
         context: &Context<'_>,
@@ -515,9 +514,9 @@ impl Import {
     }
 }
 
-/// A new card that is the start of the one whose place it takes.
+/// Finds a new card whose number is a prefix of the card that it replaces.
 fn cut_card<'a>(old: &'a Person, new: &'a Profile) -> Option<&'a Card> {
-    /// Shorter numbers begin alike by chance.
+    /// Shorter numbers share prefixes by chance.
     const LEAST_LENGTH: usize = 5;
     let gone = Vec::from_iter(
         old.profile

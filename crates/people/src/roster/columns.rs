@@ -1,4 +1,4 @@
-//! The columns of a roster, and the ways in which people head them.
+//! The columns of a roster, and the headings recognised for each.
 
 use std::str::FromStr;
 
@@ -27,7 +27,7 @@ pub enum Column {
 pub const ID_HEADINGS: &str = "employeeid employeeno employeenumber empid empno staffid staffno staffnumber personid \
     工号 员工号 员工工号 员工编号 人员编号 工號 員工編號 id";
 
-/// In lower case, and with only their letters and digits.
+/// In lower case, with only letters and digits.
 const HEADINGS: [(Column, &str); 14] = [
     (Column::Id, ID_HEADINGS),
     (
@@ -87,7 +87,7 @@ impl Column {
         known.map(|(column, _)| *column)
     }
 
-    /// Several columns add up, or the strictest holds.
+    /// Repeated columns are combined, or the strictest value wins.
     pub fn may_repeat(self) -> bool {
         matches!(
             self,
@@ -96,7 +96,7 @@ impl Column {
     }
 }
 
-/// What an operator has said that headings mean, as `Badge=card;Notes=ignore`.
+/// An operator's mapping of headings to columns, such as `Badge=card;Notes=ignore`.
 #[derive(Debug, Clone, Default)]
 pub struct Mapping(Vec<(String, Option<Column>)>);
 
@@ -118,7 +118,7 @@ impl FromStr for Mapping {
 }
 
 impl Mapping {
-    /// The inner `None` is for one that is to be ignored.
+    /// `Some(None)` means that the column is to be ignored.
     pub fn said_of(&self, heading: &Cell) -> Option<Option<Column>> {
         let Cell::Text(heading) = heading else {
             return None;
@@ -127,7 +127,7 @@ impl Mapping {
         mapped.map(|(_, column)| *column)
     }
 
-    /// A column that is mapped takes the place of one that is only headed so.
+    /// An explicit mapping overrides a recognised heading for the same column.
     pub fn column(&self, heading: &Cell) -> Option<Column> {
         let is_free =
             |it: &Column| it.may_repeat() || self.0.iter().all(|(_, mapped)| *mapped != Some(*it));
@@ -142,7 +142,7 @@ impl Mapping {
         has(Column::Id) && (has(Column::Name) || has(Column::FirstName) && has(Column::LastName))
     }
 
-    /// The first of its headings that the header lacks.
+    /// The first mapped heading that the header lacks.
     pub fn unused(&self, header: &[Cell]) -> Option<&str> {
         let has = |heading: &str| {
             header

@@ -1,4 +1,4 @@
-//! People as a roster that imports again unchanged.
+//! Exports people as a roster that can be imported again unchanged.
 
 use menshen_access::{CampusId, Card, GroupId, Moment, Person};
 use menshen_spreadsheet::{Sheet, Value};

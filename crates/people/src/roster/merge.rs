@@ -1,5 +1,5 @@
-//! What a row changes of someone. It is compared with what the roster said last time, so that an
-//! unchanged row undoes nothing that was done by hand, and nothing widens access unasked.
+//! Three-way merge of a roster row, the stored person and the previously imported row. An unchanged
+//! row never undoes a manual edit, and access is widened only if the operator allows it.
 
 use std::collections::BTreeSet;
 
@@ -11,13 +11,13 @@ use menshen_text::letters;
 use super::report::{Difference, Effect};
 use crate::PersonUpdate;
 
-/// What an operator has agreed to. Each takes in the one before.
+/// The changes that the operator allows. Each mode includes the one before.
 #[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd)]
 pub enum Authority {
     #[default]
     Narrow,
     Widen,
-    /// Over what was done by hand too.
+    /// Also overwrite manual edits.
     Overwrite,
 }
 
@@ -26,7 +26,7 @@ pub struct Merge<'a> {
     pub zones: &'a [Zone],
     pub now: Timestamp,
     pub time_zone: &'a TimeZone,
-    /// A card was taken from them, at a time when the store did not note which.
+    /// A card was revoked before the store recorded which cards those were.
     pub has_unknown_recall: bool,
 }
 
@@ -92,7 +92,8 @@ impl Fields {
         }));
     }
 
-    /// The new value, if it changes. News that narrows wins even over a hand, so that a leaver leaves.
+    /// Returns the new value, if it changes. A roster change that narrows access overrides even a
+    /// manual edit, so that leavers lose access.
     fn one<T: Shown>(
         &mut self,
         (field, blank): (&str, T),
@@ -108,7 +109,7 @@ impl Fields {
         let is_news = listed.as_ref() != Some(&said);
         let effect = self.effect(!is_news || is_by_hand && (widens || said == blank), widens);
         self.note(field, &own, &said, effect);
-        // What a hand took away is still a hand's doing when the roster comes to agree.
+        // A manual restriction still counts as manual after the roster comes to agree with it.
         if effect != Effect::Held
             && !(was_narrowed && own == said && self.authority != Authority::Overwrite)
         {
@@ -117,7 +118,7 @@ impl Fields {
         (effect == Effect::Applied).then_some(said)
     }
 
-    /// `widens` is asked of each item that would come, with true, or go.
+    /// `widens` is called for each item that would be added (true) or removed (false).
     fn many<T: Shown + Ord>(
         &mut self,
         field: &str,
@@ -142,7 +143,7 @@ impl Fields {
 }
 
 impl Merge<'_> {
-    /// `said` has its names spelt as they are stored.
+    /// The names in `incoming` must have their stored spelling.
     pub fn of(&self, own: &Profile, said: PersonUpdate) -> Merged {
         let mut listing = own.listing.as_deref().cloned().unwrap_or_default();
         let mut fields = Fields {
@@ -214,7 +215,7 @@ impl Merge<'_> {
         }
     }
 
-    /// Whether joining a group, or leaving it, could open a door to them, or at more hours.
+    /// Whether joining or leaving the group could admit them to more doors or at more hours.
     fn opens(&self, group: &GroupId, joins: bool) -> bool {
         (self.zones.iter()).any(|zone| {
             zone.group_schedules.contains_key(group) && zone.groups != [group.clone()].into()
@@ -253,7 +254,7 @@ impl Merge<'_> {
         Some(new.map_or(until, |it| it.0))
     }
 
-    /// A card that they have never had opens nothing that was closed to them.
+    /// A card that the person has never had does not count as widening their access.
     fn cards(
         &self,
         fields: &mut Fields,
@@ -284,7 +285,7 @@ impl Merge<'_> {
                     .chain(again.cloned())
                     .collect()
             }
-            // At the first import, a new card takes the place of the ones that the row lacks.
+            // On the first import, a new card replaces the cards that the row lacks.
             None => {
                 let replaces = said.difference(&own.cards).any(|it| !was_taken(it));
                 let taken = said.iter().filter(|it| it.is_among(&own.former_cards));
@@ -300,7 +301,7 @@ impl Merge<'_> {
             |card, comes| comes && was_taken(card),
         );
         fields.note("cards", &new, &(&new | &lost), Effect::Kept);
-        // The doubt lasts until it is settled.
+        // Leave the listing unset until all the row's cards are applied, so the doubt persists.
         listing.cards = (!is_doubted || said.is_subset(&new)).then_some(listed);
         new
     }
@@ -324,14 +325,15 @@ fn campuses(
     if !new.is_empty() {
         return new;
     }
-    // Nobody is on no campus, so a move waits whole.
+    // Everyone needs at least one campus, so the whole move is held.
     *listed = before;
     fields.differences.truncate(noted);
     fields.note("campuses", &own.campuses, &said, Effect::Held);
     own.campuses.clone()
 }
 
-/// HR may have given a leaver's id to a new hire. What the leaver would then pass with, or hand on.
+/// HR may reuse a leaver's id for a new hire. If the name has changed, returns the credential or
+/// group that would carry over from one to the other.
 pub fn left_to_a_namesake(
     old: &menshen_access::Person,
     has_phone: bool,

@@ -1,4 +1,4 @@
-//! Who has access, and is not in the roster.
+//! Finds the people who have access but are missing from the roster, and ends their access.
 
 use std::collections::BTreeSet;
 
@@ -11,10 +11,9 @@ use super::report::Missing;
 use crate::{PersonUpdate, Plan, Reach};
 
 const PAGE: usize = 2000;
-/// In one write.
 const ENDED_AT_ONCE: usize = 32;
 
-/// `listed` are the ids of its rows, as they are stored.
+/// `listed` holds the ids of the roster's rows, in their stored spelling.
 pub async fn find(
     store: &Store,
     by: &Grant,

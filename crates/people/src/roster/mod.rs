@@ -1,4 +1,4 @@
-//! A list of staff in a spreadsheet: read into changes, applied, and written out again.
+//! Staff rosters in spreadsheets: parsing, importing and exporting.
 
 mod apply;
 mod columns;

@@ -8,14 +8,14 @@ use utoipa::ToSchema;
 #[schema(as = ImportReport)]
 pub struct Report {
     pub dry_run: bool,
-    /// The headings that mean nothing here.
+    /// The headings that were not recognised.
     pub ignored_columns: Vec<String>,
     pub rows: Vec<RowReport>,
-    /// Those on its campuses who have access, and whom it does not mention.
+    /// People on the roster's campuses who have access but are not in it.
     pub missing: Vec<Missing>,
-    /// Why their access was not ended, if that was asked for.
+    /// Why their access was not ended, if that was requested.
     pub missing_problem: Option<String>,
-    /// Such as that a group is new.
+    /// Such as that a group was created.
     pub notices: Vec<String>,
 }
 
@@ -35,22 +35,22 @@ pub enum Outcome {
 pub struct RowReport {
     pub row: usize,
     pub id: Option<PersonId>,
-    /// As it was read.
+    /// The name in the row.
     pub name: Option<String>,
     pub outcome: Outcome,
-    /// The fields that it sets or changes.
+    /// The fields that the row sets or changes.
     pub fields: Vec<String>,
-    /// Each way in which it differs from the store.
+    /// Each difference between the row and the stored person.
     pub changes: Vec<Difference>,
     /// Such as D5.
     pub cell: Option<String>,
-    /// Why it was rejected, what of it was left out, or that it erases a face.
+    /// Why the row was rejected, which part was skipped, or a warning that it erases a face.
     pub problem: Option<String>,
     /// Whether their photos may be added now.
     pub consent: bool,
-    /// How many they have.
+    /// The number of photos that the person has.
     pub photos: u32,
-    /// What its photo column names.
+    /// The files that the photo column names.
     pub photo_files: Vec<String>,
 }
 
@@ -58,7 +58,7 @@ pub struct RowReport {
 #[schema(as = ImportChange)]
 pub struct Difference {
     pub field: String,
-    /// Empty for none. A list has `; ` between its items.
+    /// Empty for no value. List items are separated by `; `.
     pub old: String,
     pub new: String,
     pub effect: Effect,
@@ -69,9 +69,9 @@ pub struct Difference {
 #[schema(as = ImportEffect)]
 pub enum Effect {
     Applied,
-    /// It would widen their access, and waits for `allow_widening`.
+    /// Not applied: it would widen access, which needs `allow_widening`.
     Held,
-    /// The old value was set by hand, and stays.
+    /// Not applied: the old value was set manually.
     Kept,
 }
 
@@ -80,7 +80,7 @@ pub enum Effect {
 pub struct Missing {
     pub id: PersonId,
     pub name: String,
-    /// An earlier roster had them. No import ends the access of anyone else.
+    /// Whether an earlier roster listed them. An import ends access only for such people.
     pub was_listed: bool,
     pub ended: bool,
 }

@@ -1,4 +1,4 @@
-//! Each row of a roster as a change to one person, or as the cell that is wrong.
+//! Parses each roster row into an update of one person, or an error that names the cell.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
@@ -14,7 +14,6 @@ use super::columns::{Column, Mapping};
 use crate::PersonUpdate;
 
 const BETWEEN_ITEMS: [char; 5] = [';', '；', '|', '、', '\n'];
-/// What people write for a blank.
 const NOTHING: [&str; 10] = ["", "-", "--", "—", "/", "n/a", "nan", "none", "null", "无"];
 const NO_END: [&str; 5] = ["never", "permanent", "长期", "长期有效", "永久"];
 const YES: [&str; 9] = ["yes", "y", "true", "1", "是", "同意", "已同意", "√", "✓"];
@@ -53,10 +52,9 @@ pub enum RosterError {
     Sheet(SheetError),
 }
 
-/// How to read a file.
 #[derive(Default)]
 pub struct Reading {
-    /// Which of a workbook's.
+    /// The workbook sheet to read.
     pub sheet: Option<String>,
     pub date_order: Option<DateOrder>,
     pub encodings: Encodings,
@@ -64,10 +62,10 @@ pub struct Reading {
 }
 
 pub struct Roster {
-    /// Every cell, and every part of one, of the rows that may not be taken.
+    /// Normalised ids of all rows, plus every cell and cell fragment of hidden or rejected rows.
     unread: HashSet<String>,
     columns: Vec<Option<Column>>,
-    /// The headings that mean nothing here.
+    /// The headings that were not recognised.
     pub ignored: Vec<String>,
     pub rows: Vec<Row>,
 }
@@ -78,22 +76,22 @@ pub struct Row {
     pub id: Option<PersonId>,
     pub entry: Result<Entry, Fault>,
     pub is_hidden: bool,
-    /// What its status and its end say, whatever is wrong with its other cells.
+    /// The row's status and end date, parsed even if other cells are invalid.
     pub leaving: PersonUpdate,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Entry {
     pub update: PersonUpdate,
-    /// The files that its photo column names.
+    /// The files that the photo column names.
     pub photos: Vec<String>,
-    /// The first and the last, where each has a column.
+    /// The first and last names, when they have separate columns.
     names: [String; 2],
 }
 
 #[derive(Debug, Clone)]
 pub struct Fault {
-    /// From 0.
+    /// Zero-based.
     pub column: Option<usize>,
     pub problem: String,
 }
@@ -153,14 +151,14 @@ impl Roster {
         Ok(roster)
     }
 
-    /// Whether a row that is hidden or refused may be theirs.
+    /// Whether any row, even a hidden or rejected one, may refer to this person.
     pub fn may_mention(&self, person: &Profile) -> bool {
         [person.id.as_str(), &person.name]
             .iter()
             .any(|it| self.unread.contains(&bare(it)))
     }
 
-    /// Whether each heading that it gives means what the first header's does.
+    /// Whether every heading in `line` maps to the same column as in the first header.
     fn has_headings(&self, line: &Line, mapping: &Mapping) -> bool {
         let mut given = line
             .cells
@@ -243,7 +241,7 @@ impl Roster {
         Ok(entry)
     }
 
-    /// The first row with an id or a card has it.
+    /// The first row with a given id or card wins.
     pub fn refuse_repeats(&mut self) {
         let (mut ids, mut cards, mut rows) = (
             HashMap::new(),
@@ -273,7 +271,7 @@ impl Roster {
     }
 }
 
-/// With no zeros in front, which a spreadsheet drops.
+/// Strips leading zeros, which spreadsheets drop.
 fn bare(text: &str) -> String {
     letters(text).trim_start_matches('0').to_owned()
 }
@@ -288,7 +286,7 @@ fn parts(cell: &Cell) -> Vec<String> {
     pieces.chain([&**text]).map(bare).collect()
 }
 
-/// Chinese, Japanese and Korean names have the family's first, and no space.
+/// Chinese, Japanese and Korean names put the family name first, with no space.
 fn whole_name([first, last]: [String; 2]) -> String {
     let is_east_asian = |name: &str| name.chars().all(|c| c >= '\u{2e80}');
     match is_east_asian(&first) && is_east_asian(&last) {
@@ -305,7 +303,7 @@ fn has_swallowed_rows(cell: &Cell, columns: usize) -> bool {
 }
 
 impl Entry {
-    /// A blank clears its field, but for those whose loss would be hard to undo.
+    /// A blank cell clears its field, except for fields whose loss would be hard to undo.
     fn take(
         &mut self,
         column: Column,
@@ -402,7 +400,7 @@ fn list<T: Ord>(
     items.map(read).collect()
 }
 
-/// Refuses what a spreadsheet makes of a long number: 4.51235E+11, 123.0 or 4,512,345.
+/// Rejects a long number that a spreadsheet has reformatted: 4.51235E+11, 123.0 or 4,512,345.
 fn intact(text: &str) -> Result<&str, String> {
     let is_numeric = text.starts_with(|c: char| c.is_ascii_digit())
         && text

@@ -1,4 +1,4 @@
-//! Rosters as people save them.
+//! Tests of roster parsing, with files as people really save them.
 
 use menshen_access::{Moment, Person, PersonKey, Profile, Status};
 use menshen_spreadsheet::{Encodings, cell_name};

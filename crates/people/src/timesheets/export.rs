@@ -1,4 +1,4 @@
-//! A report as tables: a row for each day of each person, or one for each person.
+//! Exports a report as tables, with one row per person and day, or one per person.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use menshen_spreadsheet::{Sheet, Value};
 use serde::Serialize;
 use serde_json::json;
 
-/// The columns of the first release keep their places, and these many of the minutes were among them.
+/// The first release had this many minute columns. Its columns keep their positions.
 const FIRST_MINUTES: usize = 3;
 const WHO: [&str; 4] = ["id", "name", "group", "shift"];
 const COUNTS: [&str; 7] = [

@@ -1,4 +1,4 @@
-//! Finds the times whose punches the store may lack.
+//! Finds the periods for which the store may be missing punches.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -8,7 +8,7 @@ use menshen_access::CampusId;
 use menshen_attendance::{Doubt, Gap};
 use menshen_store::{Db, StoreError};
 
-/// Those that the store alone knows of.
+/// The gaps that can be derived from the store alone.
 pub fn stored_gaps(db: &Db) -> Result<Vec<Gap>, StoreError> {
     let everywhere = |end, doubt, notice| Gap {
         campus: None,
@@ -77,7 +77,7 @@ pub fn stored_gaps(db: &Db) -> Result<Vec<Gap>, StoreError> {
     Ok(gaps)
 }
 
-/// A punch from before the first period shows that one was being kept then.
+/// A punch before the first counting period shows that attendance was already counted then.
 fn uncounted(
     mut periods: Vec<Range<Timestamp>>,
     punched: Option<Range<Timestamp>>,

@@ -1,5 +1,5 @@
-//! Attendance reports and imports. An open month is worked out from the store each time that it is
-//! asked for, so a punch that comes late is in the next report.
+//! Attendance reports and imports. Open months are computed from the store on every request, so a
+//! late punch appears in the next report.
 
 mod export;
 mod gaps;

@@ -1,4 +1,4 @@
-//! Gathers a person's records, and puts together their closed months and their open ones.
+//! Builds a person's attendance from stored closed months and computed open ones.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -16,10 +16,9 @@ use menshen_store::{ClosedMonth, Db, Leaver, StoreError};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-/// How old a punch can be when a gate delivers it.
 const LATEST_DELIVERY_DAYS: i64 = 31;
 
-/// Which days a report has.
+/// Selects the days of a report.
 #[derive(Clone)]
 pub struct Filter {
     pub dates: RangeInclusive<Date>,
@@ -33,7 +32,7 @@ impl Filter {
             && self.group.as_ref().is_none_or(|it| groups.contains(it))
     }
 
-    /// A month's adjustments go with its first day.
+    /// A month's adjustments are included if its first day is.
     fn apply(&self, month: Month, mut sheet: Attendance) -> Attendance {
         (sheet.days)
             .retain(|it| self.dates.contains(&it.date) && self.takes(&it.campus, &it.groups));
@@ -65,7 +64,7 @@ pub struct Reporter<'a> {
 }
 
 impl<'a> Reporter<'a> {
-    /// `silences` are the gaps that only the running node knows of.
+    /// `unreported_gaps` are those that only the running node knows of, such as silent edges.
     pub fn new(db: &'a Db, silences: &[Gap]) -> Result<Self, StoreError> {
         let mut rules = Rulebook {
             shifts: db
@@ -111,7 +110,7 @@ impl<'a> Reporter<'a> {
         self.closed.iter().any(|it| it.month == month)
     }
 
-    /// The closed months whose adjustments go to this one.
+    /// The closed months whose adjustments are booked in `month`.
     pub fn settled_in(&self, month: Month) -> Vec<Month> {
         let before = |it: &Month| Some(Month::of(add_days(it.first(), -1)));
         let mut months = Vec::from_iter(
@@ -141,7 +140,7 @@ impl<'a> Reporter<'a> {
         })
     }
 
-    /// `None` if the filter leaves them out, or all of the period was closed before they were added.
+    /// `None` if the filter excludes the person, or the whole period closed before they were added.
     pub fn attendance(
         &self,
         person: &Person,
@@ -167,7 +166,7 @@ impl<'a> Reporter<'a> {
         Ok(whole.filter(is_wanted).map(Attendance::summed))
     }
 
-    /// Their groups and shift are as on the `last` day that is wanted.
+    /// Groups and shift are reported as of `last`, the last day requested.
     pub fn open_month(
         &self,
         person: &Person,
@@ -193,7 +192,6 @@ impl<'a> Reporter<'a> {
         })
     }
 
-    /// The first day of which no event has expired.
     pub fn whole_since(&self) -> Date {
         let expired = self
             .rules
@@ -244,7 +242,7 @@ impl<'a> Reporter<'a> {
         Ok(all)
     }
 
-    /// Those who are in its closed months, and no longer in the store.
+    /// People who appear in the period's closed months but are no longer in the store.
     pub fn leavers(&self, filter: &Filter) -> Result<Vec<Attendance>, StoreError> {
         let (mut named, mut erased) = (BTreeMap::<PersonId, Attendance>::new(), Vec::new());
         for month in Month::all_of(&filter.dates) {
@@ -284,7 +282,7 @@ impl<'a> Reporter<'a> {
             .collect())
     }
 
-    /// The gaps that touch the open months among these days.
+    /// The gaps that overlap the open months of the period.
     pub fn gaps(&self, filter: &Filter) -> Vec<&Gap> {
         let touches = |gap: &Gap, first: Date, last: Date| {
             let zone = self
@@ -301,7 +299,7 @@ impl<'a> Reporter<'a> {
                 .end
                 .min(end)
                 .duration_since(gap.time.start.max(start));
-            // The hours before a day's first punch are no gap worth a word.
+            // The hours before a day's first punch are not worth reporting as a gap.
             shared.as_hours() >= 20 * i64::from(gap.doubt == Doubt::NoGate) && !shared.is_negative()
         };
         let is_wanted = |gap: &&Gap| {
@@ -321,7 +319,7 @@ impl<'a> Reporter<'a> {
         self.rules.gaps.iter().filter(is_wanted).collect()
     }
 
-    /// What the report does not know, for people.
+    /// Human-readable warnings about missing data.
     pub fn notices(&self, filter: &Filter) -> Vec<String> {
         let open = self
             .gaps(filter)
@@ -339,7 +337,8 @@ impl<'a> Reporter<'a> {
         open.chain(then).collect()
     }
 
-    /// Their days from `from` until yesterday that would differ under other rules, or with other facts.
+    /// The person's days, from `from` to yesterday, that would differ under `rules` and after
+    /// `edit`.
     pub fn alterations(
         &self,
         person: &Person,

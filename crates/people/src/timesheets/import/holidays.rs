@@ -1,4 +1,4 @@
-//! A list of holidays and make-up workdays.
+//! Parses a list of holidays and make-up workdays.
 
 use std::fmt;
 
@@ -20,7 +20,7 @@ pub enum Entry {
 }
 
 impl Entry {
-    /// `label` is its name or type, which may say that it is a day of work.
+    /// `label` holds the name and type, either of which may mark the days as workdays.
     pub(super) fn all(first: Date, last: Date, label: &[&str]) -> Result<Vec<Self>, Fault> {
         if last < first || first.year() < 1970 || last.duration_since(first).as_hours() > 24 * 366 {
             return Err(Fault::rejected(format!(
@@ -54,7 +54,7 @@ impl Entry {
         })
     }
 
-    /// A make-up workday that the calendar has keeps its hours.
+    /// A make-up workday that is already in the calendar keeps its hours.
     pub fn add_to(self, calendar: &mut Calendar) {
         let mut one = Calendar::default();
         match self {
@@ -75,7 +75,7 @@ impl fmt::Display for Entry {
     }
 }
 
-/// A rule that repeats each year is followed from `today`'s year for five more.
+/// Yearly recurrences are expanded for the current year and the next five.
 pub fn read_holidays(
     bytes: &[u8],
     reading: &Reading,

@@ -1,4 +1,4 @@
-//! The whole-day events of an iCalendar file (RFC 5545).
+//! Parses the all-day events of an iCalendar file (RFC 5545).
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -10,11 +10,11 @@ use menshen_attendance::add_days;
 use super::holidays::{Entry, MAX_ROWS};
 use super::{Fault, Outcome, Row};
 
-/// The parser recurses.
+/// Bounds the parser's recursion.
 const MAX_DEPTH: usize = 8;
 const WEEKDAYS: [&str; 7] = ["MO", "TU", "WE", "TH", "FR", "SA", "SU"];
 
-/// A row is an event, counted from 1.
+/// Returns one row per event, numbered from 1.
 pub fn read(text: &str, years: RangeInclusive<i16>) -> Result<Vec<Row<Vec<Entry>>>, String> {
     let (text, mut depth) = (unfold(text.trim_start()), 0usize);
     let lines = Vec::from_iter(text.split(['\r', '\n']).filter(|it| !it.trim().is_empty()));
@@ -75,7 +75,7 @@ fn entries(event: &Component<'_>, years: &RangeInclusive<i16>) -> Result<Vec<Ent
         ));
     }
     let first = date(start)?;
-    // The end of a whole day is the day after it.
+    // The end date of an all-day event is exclusive.
     let days = match (
         end,
         value("DURATION")
@@ -120,7 +120,7 @@ fn entries(event: &Component<'_>, years: &RangeInclusive<i16>) -> Result<Vec<Ent
     Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
 }
 
-/// The first days of an event that comes once a year, within `years` (§3.3.10).
+/// The start dates of a yearly event within `years` (RFC 5545 §3.3.10).
 fn yearly(rule: &str, first: Date, years: &RangeInclusive<i16>) -> Option<Vec<Date>> {
     let mut parts = HashMap::<_, _>::from_iter(rule.split(';').filter_map(|it| it.split_once('=')));
     let mut number =

@@ -1,4 +1,4 @@
-//! A list of leave, a row for each absence.
+//! Parses a list of leave, with one row per absence.
 
 use jiff::civil::Date;
 use menshen_attendance::{Edit, Half, LeaveOrder};
@@ -64,7 +64,7 @@ pub fn read_leave(bytes: &[u8], reading: &Reading) -> Result<Vec<PersonRow>, Str
             ends_midday: ends == Some(Half::First),
             note: Some(cells.text(note)?).filter(|it| !it.is_empty()),
         };
-        // A workbook's fraction is an unclear cell, whose reason begins with it.
+        // In a workbook, a fraction is an unreadable cell whose message starts with the number.
         let has_fraction = length
             .and_then(|it| cells.line.cells.get(it))
             .is_some_and(|cell| match cell {

@@ -1,4 +1,4 @@
-//! Reads leave, rotas and holidays from the files in which people keep them.
+//! Parses leave, rotas and holidays from spreadsheets and iCalendar files.
 
 mod holidays;
 mod icalendar;
@@ -43,7 +43,7 @@ pub enum Outcome {
     Rejected,
 }
 
-/// Why a row is not taken.
+/// Why a row was not imported.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Fault(pub Outcome, pub String);
 
@@ -63,7 +63,7 @@ pub type PersonRow = Row<(PersonId, Vec<Edit>)>;
 
 fn word(text: &str) -> String {
     let lower = tidy(text).to_lowercase();
-    // A heading may explain itself, as in "From (dd/mm/yyyy)".
+    // A heading may include a hint, as in "From (dd/mm/yyyy)".
     lower
         .split('(')
         .next()
@@ -76,7 +76,7 @@ fn is_one_of(text: &str, words: &str) -> bool {
     words.split_whitespace().any(|it| it == word)
 }
 
-/// The first column with one of these headings, in the order that they are given.
+/// Finds the column for the first of `headings` that the header has.
 fn column(header: &[Cell], headings: &str) -> Option<usize> {
     let words = Vec::from_iter(header.iter().map(|it| {
         if let Cell::Text(text) = it {
@@ -95,7 +95,7 @@ fn id_column(header: &[Cell]) -> Option<usize> {
 }
 
 impl Reading {
-    /// `columns` says what the header must have.
+    /// `columns` describes the required header, for the error message.
     fn table(
         &self,
         bytes: &[u8],
@@ -167,7 +167,7 @@ impl Cells<'_> {
     }
 }
 
-/// A day, perhaps with its weekday. Midnight and the last minute both stand for all of it.
+/// Parses a date, with an optional weekday. The times 00:00 and 23:59 both mean the whole day.
 fn day(text: &str, order: Option<DateOrder>) -> Result<Date, String> {
     const WEEKDAYS: &str = "mon tue tues wed thu thur thurs fri sat sun monday tuesday wednesday thursday friday saturday sunday";
     let text = tidy(text);

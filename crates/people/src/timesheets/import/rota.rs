@@ -1,4 +1,4 @@
-//! A rota: a row for each person and day, or a grid with a column for each day.
+//! Parses a rota: one row per person and day, or a grid with one column per day.
 
 use jiff::civil::Date;
 use menshen_access::{Names, RuleId};
@@ -70,7 +70,7 @@ pub fn read_rota(
         days.push((index, date));
     }
     Ok(reading.rows(&table.rows, |cells| {
-        // As the row of weekdays under the dates has.
+        // Skip a row of weekday names under the dates.
         if cells.text(id)?.is_empty() && cells.line.number == header.number + 1 {
             return Err(Fault(Outcome::Skipped, "it has no id".to_owned()));
         }

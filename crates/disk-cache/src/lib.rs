@@ -1,5 +1,5 @@
-//! The cache's disk tier, as a store of bytes: SQLite, whose transactions carry it through a crash, with a checksum on
-//! every entry, which SQLite lacks.
+//! The cache's disk tier: a byte store in SQLite. Transactions make it crash-safe, and each entry
+//! has a checksum, which SQLite lacks.
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
@@ -18,16 +18,16 @@ const PAGE: usize = 4096;
 const LOG: usize = 4 << 20;
 const HEAD: &str = "head";
 
-/// Names a response's body, and so its head and all of its parts.
+/// Identifies a response's body, along with its head and all of its parts.
 pub type BodyId = [u8; 16];
 
 pub struct NewHead<'a> {
     pub id: BodyId,
     pub key: &'a [u8],
-    /// The request fields that it varies by. It replaces a head with the same key and these.
+    /// The request headers that it varies on. It replaces any head with the same `key` and `vary`.
     pub vary: &'a [u8],
     pub record: &'a [u8],
-    /// Under one key. The oldest go.
+    /// The limit for one key. The oldest variants are removed.
     pub max_variants: usize,
 }
 
@@ -43,7 +43,6 @@ pub struct KeptHead {
 
 pub struct Db {
     sql: Connection,
-    /// Pages that may be in use.
     budget: i64,
     uses: i64,
 }
@@ -76,7 +75,7 @@ fn checksum(address: [&[u8]; 2], bytes: &[u8]) -> u32 {
 }
 
 impl Db {
-    /// An eighth of `size` is left for the largest entry's stay in the log, and for the log itself.
+    /// An eighth of `size` is reserved for the write-ahead log, which must fit the largest entry.
     pub fn open(dir: &Path, size: usize) -> Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
         let sql = Connection::open(dir.join(FILE))?;
@@ -248,14 +247,14 @@ impl Db {
             .map(drop)
     }
 
-    /// With `soft`, they are marked as having expired then, and otherwise removed.
+    /// Removes the matching objects or, with `soft`, marks them as expired at that time.
     pub fn purge(
         &mut self,
         selection: Selection<'_>,
         soft: Option<SystemTime>,
     ) -> Result<Vec<BodyId>> {
         let (sql, values) = match selection {
-            // A URL is UTF-8, in which the byte 0xff never occurs; nor does it begin a field's name.
+            // The byte 0xff never occurs in a UTF-8 URL, nor at the start of a header name.
             Selection::KeyPrefix(start) => (
                 "SELECT body_id FROM entries WHERE key >= ? AND key < ?",
                 vec![start.to_vec(), [start, &[0xff][..]].concat()],
@@ -283,7 +282,7 @@ impl Db {
         Ok(ids)
     }
 
-    /// Moves the log into the file, where damage to one entry cannot undo the changes after it.
+    /// Checkpoints the log into the file, where damage to one entry cannot undo later changes.
     pub fn sync(&self) -> Result<()> {
         self.number("PRAGMA wal_checkpoint(TRUNCATE)").map(drop)
     }

@@ -1,4 +1,4 @@
-//! The sockets of one address, which pass from each process to the one that replaces it.
+//! The listening sockets of one address, which each process hands to its successor on an upgrade.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
@@ -10,20 +10,20 @@ use socket2::{Domain, SockRef, Socket, Type};
 use crate::steering;
 use crate::steering::Seat;
 
-/// The kernel lowers it to its own maximum.
+/// The kernel caps it at its own maximum.
 const BACKLOG: i32 = 65_535;
 
 pub struct Sockets {
-    /// With the port that it really got.
+    /// With the port that was actually bound.
     pub address: SocketAddr,
     pub tcp: Vec<TcpListener>,
-    /// None is ever closed alone, since the kernel would then number the others anew.
+    /// Never closed individually, since the kernel would then renumber the `SO_REUSEPORT` group.
     pub udp: Vec<UdpSocket>,
-    /// The newest process's is last.
+    /// The newest process's range is last.
     pub banks: Vec<Bank>,
 }
 
-/// The UDP sockets that one process reads.
+/// The indexes of the UDP sockets that one process reads.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Bank {
     pub process: u32,
@@ -31,7 +31,7 @@ pub struct Bank {
 }
 
 impl Sockets {
-    /// Claims the address. With port 0, TCP and UDP get the same free port.
+    /// With port 0, TCP and UDP get the same free port.
     pub fn bind(address: SocketAddr, with_udp: bool) -> io::Result<Self> {
         let mut attempts = if address.port() == 0 { 16 } else { 1 };
         loop {
@@ -67,8 +67,8 @@ impl Sockets {
         Ok(())
     }
 
-    /// The first socket binds alone and only then allows company. A port that another node holds is
-    /// thus refused, where `SO_REUSEPORT` from the start would split the clients between the two.
+    /// The first socket sets `SO_REUSEPORT` only after binding. Binding a port that another node
+    /// holds thus fails, instead of splitting the clients between the two nodes.
     fn another(&mut self, kind: Type, is_first: bool) -> io::Result<Socket> {
         let socket = Socket::new(Domain::for_address(self.address), kind, None)?;
         socket.set_nonblocking(true)?;
@@ -83,7 +83,7 @@ impl Sockets {
         Ok(socket)
     }
 
-    /// A socket for each worker, to which new QUIC connections go from now on.
+    /// Gives each worker a UDP socket, and steers new QUIC connections to those sockets.
     pub fn take_bank(
         &mut self,
         process: u32,
@@ -100,7 +100,8 @@ impl Sockets {
         self.grow_udp(seats.end)?;
         if !self.banks.is_empty() {
             self.steer()?;
-            // Whatever strayed here is another process's, and our answer would reset its connection.
+            // Drop queued packets: they belong to another process, whose connections we would
+            // reset.
             (self.udp[seats.clone()].iter())
                 .for_each(|socket| while socket.recv(&mut [0]).is_ok() {});
         }
@@ -128,12 +129,12 @@ impl Sockets {
         seats.map(seat).collect()
     }
 
-    /// Frees the banks of processes that have ended.
+    /// Frees the ranges of processes that have exited.
     pub fn keep_banks(&mut self, lives: impl Fn(u32) -> bool) {
         let before = self.banks.len();
         self.banks.retain(|bank| lives(bank.process));
         if self.banks.len() < before {
-            // The filter before this one only sends strays where nobody answers them.
+            // A failure is harmless: the old filter only sends stray packets to unread sockets.
             let _ = self.steer();
         }
     }
@@ -147,7 +148,7 @@ impl Sockets {
     }
 }
 
-/// The smaller of the two that the kernel granted. It reports twice that, for its overhead.
+/// The smaller of the send and receive buffers. The kernel reports double, to cover its overhead.
 pub fn granted_buffer(socket: &UdpSocket) -> io::Result<usize> {
     let socket = SockRef::from(socket);
     Ok(socket.recv_buffer_size()?.min(socket.send_buffer_size()?) / 2)

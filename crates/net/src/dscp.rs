@@ -1,16 +1,16 @@
-//! Marks packets with a DSCP (RFC 2474), by which a network can put them ahead of bulk traffic.
+//! Marks packets with a DSCP (RFC 2474), so that a network can prioritize them over bulk traffic.
 
 use std::io;
 use std::os::fd::AsFd;
 
 use socket2::SockRef;
 
-/// The two bits below the mark are ECN's.
+/// The two low bits are for ECN.
 pub fn traffic_class(dscp: u8) -> u32 {
     u32::from(dscp) << 2
 }
 
-/// For all that the socket sends without a class of its own. A listener's connections inherit it.
+/// Applies to packets that set no traffic class of their own. Accepted connections inherit it.
 pub fn mark(socket: &impl AsFd, dscp: u8) -> io::Result<()> {
     let socket = SockRef::from(socket);
     if socket.local_addr()?.is_ipv6() {

@@ -1,4 +1,4 @@
-//! Connects to a name whose addresses may not all work, in the manner of RFC 8305.
+//! Happy Eyeballs (RFC 8305): races connection attempts to a host's addresses.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -8,11 +8,11 @@ use futures_util::stream::FuturesUnordered;
 use menshen_exchange::Failure;
 use tokio::time::timeout;
 
-/// How long one address has before the next is tried beside it.
+/// How long an attempt runs before the next address is tried in parallel.
 pub const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
 
-/// The caller bounds the wait.
+/// The caller applies the timeout.
 pub async fn first_to_connect<T, F>(
     addresses: impl IntoIterator<Item = SocketAddr>,
     connect: impl Fn(SocketAddr) -> F,
@@ -39,7 +39,7 @@ where
     }
 }
 
-/// IPv6 and IPv4 by turns, so that a family which is broken costs one head start.
+/// Alternates IPv6 and IPv4, so that a broken family costs only one attempt delay.
 fn in_turns(addresses: impl IntoIterator<Item = SocketAddr>) -> impl Iterator<Item = SocketAddr> {
     let (six, four): (Vec<_>, Vec<_>) = addresses.into_iter().partition(SocketAddr::is_ipv6);
     (0..six.len().max(four.len()))

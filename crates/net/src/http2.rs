@@ -16,7 +16,7 @@ use menshen_exchange::{Body, Closed, Failure, Flushed, Sink, Throughput};
 /// Bytes of one stream that may wait for the connection.
 pub const SEND_BUFFER: usize = 128 << 10;
 
-/// The body ends with `broken` if the stream does not end properly.
+/// The body fails with `on_error` if the stream does not end cleanly.
 pub fn body(stream: RecvStream, broken: Failure) -> Body {
     Body::new(Receiver { stream, broken })
 }
@@ -50,7 +50,7 @@ impl HttpBody for Receiver {
     }
 }
 
-/// The bytes of one stream that h2 still holds, which it has no call to tell.
+/// Counts the bytes of one stream that h2 still buffers, since h2 has no API for that.
 #[derive(Default)]
 struct Unsent {
     bytes: AtomicUsize,
@@ -74,11 +74,11 @@ impl Drop for Piece {
 
 pub struct Sender {
     stream: SendStream<Bytes>,
-    /// A client's, by which its stream may have less waiting than `SEND_BUFFER`.
+    /// The client's throughput, which may limit the buffered bytes to less than `SEND_BUFFER`.
     pub throughput: Option<Rc<Throughput>>,
     unsent: Option<Arc<Unsent>>,
     ended: bool,
-    /// What the peer is told if this is dropped before its end.
+    /// Sent to the peer if this is dropped before the stream ends.
     reason: Reason,
 }
 
@@ -116,7 +116,7 @@ impl Sink for Sender {
         }
         let mut piece = data.split_to(data.len().min(self.stream.capacity()));
         self.ended = last && data.is_empty();
-        // The rest of a last piece is in memory already.
+        // The rest of the last chunk is in memory already, so throttling it would save nothing.
         if self.throughput.is_some() && !last {
             let unsent = self.unsent.get_or_insert_default();
             unsent.bytes.fetch_add(piece.len(), Ordering::Relaxed);

@@ -1,4 +1,4 @@
-//! The line or block in which a balancer names its client, before any byte of that client's.
+//! Parses the PROXY protocol header (v1 or v2), in which a load balancer names the real client.
 
 use std::io;
 use std::net::SocketAddr;
@@ -9,7 +9,8 @@ use ppp::{PartialResult, v1, v2};
 const MAX_HEADER: usize = 4096;
 const MAX_LINE: usize = 107;
 
-/// The header's length, and the client unless the balancer speaks for itself. `None` until it is whole.
+/// The header's length and the client's address, which the balancer's own connections lack. `None`
+/// if the header is incomplete.
 pub fn parse(bytes: &[u8]) -> io::Result<Option<(usize, Option<SocketAddr>)>> {
     let invalid = || io::Error::new(io::ErrorKind::InvalidData, "it sent no valid PROXY header");
     if bytes.first() == Some(&b'\r') {

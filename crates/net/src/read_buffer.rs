@@ -1,4 +1,4 @@
-//! Reads a connection into buffers that it does not keep, so that a quiet one holds none.
+//! Reads into a fresh buffer each time, so that an idle connection holds none.
 
 use std::io;
 use std::pin::pin;
@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 const SMALLEST: usize = Throughput::SMALLEST_PIECE;
 const LARGEST: usize = Throughput::LARGEST_PIECE;
 
-/// The size of the next buffer, which follows what reads have brought.
+/// The size of the next buffer, which adapts to recent reads.
 pub struct Inflow(usize);
 
 impl Default for Inflow {
@@ -21,8 +21,8 @@ impl Default for Inflow {
 }
 
 impl Inflow {
-    /// Reads no more than `reader` has earned. Empty at the end. What fills under an eighth of its buffer
-    /// is copied out, since it would keep all of that alive for as long as it is queued behind a slow peer.
+    /// Reads no more than `throughput` allows, and returns no bytes at EOF. A read that fills under
+    /// an eighth of its buffer is copied, so that it does not pin the buffer behind a slow peer.
     pub fn poll_read(
         &mut self,
         cx: &mut Context<'_>,

@@ -6,11 +6,11 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 
 pub const ID_LENGTH: usize = 10;
-/// An id begins with its socket's index under this mask, which an id that a client chose all but
-/// never does. An upgrade needs both processes to agree on it, so it never changes.
+/// A connection id starts with its socket's index XOR this mask, which a client-chosen id almost
+/// never does. Both processes in an upgrade must agree on it, so it must never change.
 const MASK: u32 = 0x6d73_6e71;
 
-/// A socket's place in its group.
+/// The index of a worker's UDP socket in its `SO_REUSEPORT` group.
 #[derive(Debug, Clone, Copy)]
 pub struct Seat(pub(super) usize);
 
@@ -25,7 +25,7 @@ impl Seat {
     }
 }
 
-/// Packets then go to the socket that their id names.
+/// Attaches the filter that sends each packet to the socket that its connection id names.
 pub(super) fn attach(socket: &impl AsRawFd, banks: &[Range<usize>]) -> io::Result<()> {
     menshen_runtime::platform::steer(socket, banks, MASK)
 }

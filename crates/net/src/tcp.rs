@@ -1,4 +1,4 @@
-//! TCP connections, tuned to find dead peers and to queue little.
+//! TCP connections, tuned to detect dead peers and to buffer little.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -20,8 +20,8 @@ use tokio::net::TcpStream;
 
 use crate::proxy_protocol;
 
-/// Unsent bytes that the kernel takes. Its default of megabytes would hide a stalled reader, and
-/// put an event behind a sibling stream's download.
+/// Unsent bytes that the kernel may buffer. Its default of megabytes would hide a stalled reader,
+/// and queue an event behind another stream's download.
 const UNSENT: u32 = 128 << 10;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin {}
@@ -31,7 +31,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
 /// A connection, with or without TLS.
 pub type Io = Box<dyn Duplex>;
 
-/// The peer is gone once it has missed this many probes.
+/// The peer is considered dead after `max_probes` unanswered keep-alive probes.
 pub fn tune(stream: &TcpStream, keep_alive: Duration, misses: u32) -> io::Result<()> {
     // The kernel counts these in whole seconds, up to about nine hours.
     let every = keep_alive.clamp(Duration::from_secs(1), Duration::from_secs(32_767));
@@ -43,7 +43,7 @@ pub fn tune(stream: &TcpStream, keep_alive: Duration, misses: u32) -> io::Result
     stream.set_nodelay(true)
 }
 
-/// One piece goes by `send`, which spares the kernel the file layer that `writev` passes through.
+/// A single slice is written with `send`, which skips the file layer that `writev` goes through.
 pub fn poll_write(
     io: &mut (impl AsyncWrite + Unpin),
     cx: &mut Context<'_>,
@@ -63,13 +63,13 @@ pub struct ClientSocket {
     control: Rc<Control>,
 }
 
-/// Reaches the socket underneath TLS and HTTP.
+/// Gives access to the socket underneath TLS and HTTP.
 pub struct Control {
     pub pace: RefCell<Pace>,
     pub throughput: Rc<Throughput>,
     /// Close with a reset, for a client that would take a plain close as the body's end.
     pub reset: Cell<bool>,
-    /// `None` once it is closed, since its number may then be another connection's.
+    /// `None` once it is closed, since the descriptor may then be reused.
     descriptor: Cell<Option<RawFd>>,
     pub certificate: Cell<Option<ClientCertificate>>,
 }
@@ -95,7 +95,7 @@ impl ClientSocket {
     pub fn new(stream: TcpStream, limits: &Limits) -> io::Result<(Self, Rc<Control>)> {
         let misses = limits.outage().div_duration_f32(limits.keep_alive) as u32 - 1;
         tune(&stream, limits.keep_alive, misses)?;
-        // Keep-alive stops while data is unacknowledged, so that needs a bound of its own.
+        // Keep-alive pauses while data is unacknowledged, so that case needs its own timeout.
         let unanswered = limits.outage().max(limits.write_timeout);
         platform::bound_tcp(
             &SockRef::from(&stream),
@@ -119,7 +119,7 @@ impl ClientSocket {
         ))
     }
 
-    /// Reads just far enough to tell, and leaves the bytes to be read again.
+    /// Peeks at just enough bytes to decide. They are not consumed.
     pub async fn starts_with(&mut self, prefix: &[u8]) -> io::Result<bool> {
         while self.unread.len() < prefix.len() && prefix.starts_with(&self.unread) {
             if !self.read_ahead().await? {
@@ -129,7 +129,7 @@ impl ClientSocket {
         Ok(self.unread.starts_with(prefix))
     }
 
-    /// Takes a balancer's header off the front, and gives the client that it names.
+    /// Consumes the PROXY protocol header, and returns the client's address from it.
     pub async fn read_proxy_header(&mut self) -> io::Result<Option<SocketAddr>> {
         loop {
             if let Some((length, client)) = proxy_protocol::parse(&self.unread)? {
@@ -142,7 +142,7 @@ impl ClientSocket {
         }
     }
 
-    /// False at the end.
+    /// Returns false at EOF.
     async fn read_ahead(&mut self) -> io::Result<bool> {
         let mut seen = Vec::from(std::mem::take(&mut self.unread));
         seen.reserve(64);

@@ -17,7 +17,7 @@ use tokio::io::{AsyncWrite, WriteHalf};
 use crate::read_buffer::Inflow;
 use crate::tcp::Io;
 
-/// The answer to a `Sec-WebSocket-Key` (RFC 6455 §4.2.2).
+/// The `Sec-WebSocket-Accept` for a `Sec-WebSocket-Key` (RFC 6455 §4.2.2).
 pub fn accept_key(key: &[u8]) -> Option<HeaderValue> {
     let text = [key, b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"].concat();
     let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, &text);
@@ -29,11 +29,11 @@ pub fn add_upgrade_fields(headers: &mut HeaderMap) {
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }
 
-/// `unread` came in behind the head. The body ends with `broken` if the connection fails.
+/// `unread` is the bytes read past the head. The body fails with `on_error` if the connection does.
 pub fn split(io: Io, unread: &[u8], broken: Failure) -> (Body, TunnelSink) {
     let (mut reader, writer) = tokio::io::split(io);
     let (mut unread, mut inflow) = (Bytes::copy_from_slice(unread), Inflow::default());
-    // The other side takes these bytes as fast as they are read.
+    // The other side consumes these bytes as fast as they are read.
     let taken = Throughput::default();
     let frames = stream::poll_fn(move |cx| {
         if unread.is_empty() {
@@ -87,7 +87,7 @@ impl Sink for TunnelSink {
         flushed.map_ok(|()| Flushed::All).map_err(|_| Closed)
     }
 
-    /// The reading half is the one that learns of a close.
+    /// Only the read half detects a close.
     fn poll_closed(&mut self, _: &mut Context<'_>) -> Poll<()> {
         Poll::Pending
     }

@@ -1,4 +1,4 @@
-//! Sockets that leave by a chosen link.
+//! Outgoing sockets that are bound to an uplink's interface or source address.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
@@ -8,7 +8,7 @@ use proxy_config::Uplink;
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpSocket, TcpStream};
 
-/// A source address serves its own family alone.
+/// A source address can only reach its own address family.
 pub fn reaches(uplink: Option<&Uplink>, address: IpAddr) -> bool {
     (uplink.and_then(|uplink| uplink.source)).is_none_or(|it| it.is_ipv4() == address.is_ipv4())
 }
@@ -22,7 +22,7 @@ pub fn udp(to: SocketAddr, uplink: Option<&Uplink>) -> io::Result<UdpSocket> {
     socket(to, Type::DGRAM, uplink).map(Into::into)
 }
 
-/// Whether this machine has the link now.
+/// Checks that the uplink currently exists on this machine.
 pub fn check(uplink: &Uplink) -> Result<()> {
     let family = uplink.source.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
     let unusable = || format!("uplink {} is not on this machine now", uplink.name);

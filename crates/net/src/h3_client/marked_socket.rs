@@ -31,7 +31,7 @@ struct MarkedSocket {
 
 impl AsyncUdpSocket for MarkedSocket {
     fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
-        // quinn meets the same failure, and knows whether to wait or to give up offloading.
+        // On failure, retry through quinn, which knows whether to wait or to disable offloading.
         platform::send_marked(&self.socket, transmit, traffic_class(self.dscp)).or_else(|_| self.inner.try_send(transmit))
     }
 

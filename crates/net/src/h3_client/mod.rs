@@ -1,5 +1,5 @@
-//! The HTTP/3 client of gates and commands, on the h3 and quinn crates. It can migrate to another
-//! socket. Origins use [`crate::http3::Client`], whose module says why.
+//! The HTTP/3 client for gates and the CLI, built on the h3 and quinn crates. It can migrate to
+//! another socket. Origins use [`crate::http3::Client`], whose module says why.
 
 mod marked_socket;
 
@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::quic::quinn::transport;
 
 const MAX_HEAD: u64 = 64 << 10;
-/// Under the 30 s after which many NATs forget a quiet flow.
+/// Under the 30 s after which many NATs drop an idle flow.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 /// One connection. Dropping it closes the connection, and so ends its responses.
@@ -34,7 +34,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// The caller bounds the wait.
+    /// The caller applies the timeout.
     pub async fn connect(
         socket: UdpSocket,
         (address, name): (SocketAddr, &str),
@@ -76,11 +76,12 @@ impl Client {
         self.endpoint.rebind_abstract(marked_socket::wrap(socket, self.dscp)?)
     }
 
-    /// Returns at the final response's head. The caller bounds the wait.
+    /// Returns once the final response head arrives. The caller applies the timeout.
     pub async fn send(&self, head: http::Request<()>, body: Bytes) -> Result<Response, Failure> {
         let stream = self.sender.clone().send_request(head).await;
         let (upload, mut download) = stream.map_err(|_| Failure::OriginRefused)?.split();
-        // A server that refuses the head stops reading, so a failed upload may still have a response.
+        // A server that rejects the request stops reading, so a failed upload may still get a
+        // response.
         let upload = async {
             Upload { stream: upload, is_finished: false }.send(body).await;
             future::pending().await
@@ -122,7 +123,7 @@ impl Upload {
 }
 
 impl Drop for Upload {
-    /// quinn would end the stream inside a frame, which is an error of the whole connection.
+    /// quinn would finish the stream mid-frame, which is a connection error.
     fn drop(&mut self) {
         if !self.is_finished {
             self.stream.stop_stream(Code::H3_REQUEST_CANCELLED);

@@ -1,8 +1,8 @@
 //! The HTTP/3 client for origins.
 //!
-//! h3 0.0.8 cannot serve here. It closes the whole connection when one stream ends before its
-//! response, which would cut other users' streams. It also hides GOAWAY's stream id, which tells
-//! which requests are safe to send again.
+//! h3 0.0.8 is unsuitable here. It closes the whole connection when one stream ends before its
+//! response, which would abort other users' streams. It also hides GOAWAY's stream id, which shows
+//! which requests are safe to retry.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -29,7 +29,7 @@ pub struct Client {
     connection: Rc<dyn Handle>,
     head_limit: usize,
     usable: Rc<Cell<bool>>,
-    /// The first request that the server will not serve.
+    /// The first stream id that the server will not process.
     unserved: watch::Receiver<u64>,
     _control: AbortOnDropHandle<()>,
 }
@@ -38,7 +38,7 @@ pub struct Client {
 pub struct Slot(Outbox, Reply);
 
 impl Client {
-    /// `head_limit` bounds a response's head. The caller bounds the wait.
+    /// `head_limit` is the largest response head accepted. The caller applies the timeout.
     pub async fn connect(
         address: SocketAddr,
         name: &str,
@@ -102,7 +102,7 @@ impl Drop for Client {
 }
 
 impl Slot {
-    /// Queues the head. It leaves with the body, which the caller sends into the outbox.
+    /// Queues the head. It is sent with the body, which the caller writes to the `SendStream`.
     pub fn request(self, head: &http::Request<()>) -> (Outbox, Reply) {
         let Self(mut outbox, reply) = self;
         outbox.push(heads::encode_request(head));

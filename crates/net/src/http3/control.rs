@@ -1,4 +1,5 @@
-//! A connection's one-way streams: our control stream, and whatever the peer opens (RFC 9114 §6.2).
+//! A connection's unidirectional streams: our control stream, and any that the peer opens (RFC 9114
+//! §6.2).
 
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -21,7 +22,7 @@ const SETTINGS: u64 = 0x4;
 const GOAWAY: u64 = 0x7;
 const MAX_PUSH_ID: u64 = 0xd;
 const MAX_FIELD_SECTION_SIZE: u64 = 0x6;
-/// The one instruction that an encoder may give a decoder which has no table (RFC 9204 §4.3.1).
+/// The only instruction that is valid for a decoder with no dynamic table (RFC 9204 §4.3.1).
 const SET_NO_CAPACITY: u8 = 0x20;
 const MAX_FRAME: usize = 4 << 10;
 
@@ -49,7 +50,6 @@ enum Kind {
     Unknown,
 }
 
-/// What the peer has said.
 struct Peer {
     side: Side,
     /// A bit for each type of stream.
@@ -79,12 +79,12 @@ impl Control {
         Some(control)
     }
 
-    /// It leaves at the next poll. `id` is the first request that will not be served.
+    /// Queues a GOAWAY for the next poll. `id` is the first request that will not be served.
     pub fn go_away(&mut self, id: u64) {
         self.send(GOAWAY, &[id]);
     }
 
-    /// Once the peer is leaving: the first request that it will not serve.
+    /// From the peer's GOAWAY, if any: the first request that it will not serve.
     pub fn first_unserved(&self) -> Option<u64> {
         self.peer.goaway
     }
@@ -95,7 +95,7 @@ impl Control {
         self.ours.push(payload);
     }
 
-    /// Ready once the connection has ended, which it does here if the peer breaks a rule.
+    /// Ready once the connection has ended. A protocol violation by the peer closes it here.
     pub fn poll_ended(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         match self.attend(cx) {
             Ok(()) => Poll::Pending,
@@ -140,7 +140,7 @@ impl Peer {
         }
     }
 
-    /// Whether the stream is still of use.
+    /// Returns whether to keep reading the stream.
     fn read(
         &mut self,
         cx: &mut Context<'_>,
@@ -234,7 +234,7 @@ fn numbers_in(mut payload: Bytes) -> Result<Vec<u64>, Code> {
     numbers.ok_or(Code::FrameError)
 }
 
-/// None of them changes what we send. HTTP/2's own are forbidden (§7.2.4.1).
+/// No setting changes what we send. HTTP/2's settings are forbidden (§7.2.4.1).
 fn check_settings(numbers: &[u64]) -> Result<(), Code> {
     let (pairs, []) = numbers.as_chunks::<2>() else {
         return Err(Code::FrameError);

@@ -33,7 +33,7 @@ enum State {
 }
 
 impl Splitter {
-    /// A frame that must be held whole is refused on its declared length, if that is over `limit`.
+    /// A frame that must be buffered whole is rejected if its declared length is over `limit`.
     pub fn new(limit: usize) -> Self {
         Self {
             state: State::Kind(Number::default()),
@@ -41,7 +41,7 @@ impl Splitter {
         }
     }
 
-    /// The next piece, or `None` once `input` is used up. Unknown frames are skipped unbuffered.
+    /// The next part, or `None` once `input` is used up. Unknown frames are skipped unbuffered.
     pub fn next(&mut self, input: &mut Bytes) -> Result<Option<Piece>, Code> {
         let between = || State::Kind(Number::default());
         loop {
@@ -136,7 +136,7 @@ impl Number {
     }
 }
 
-/// A number's shortest encoding: so many bytes at the start of the array.
+/// The shortest encoding, as a buffer and the number of bytes used.
 fn shortest(number: u64) -> ([u8; 8], usize) {
     let class = [0x40, 0x4000, 0x4000_0000]
         .iter()
@@ -153,7 +153,7 @@ pub fn numbers(numbers: &[u64]) -> Bytes {
         .collect()
 }
 
-/// The kind and length that a DATA or HEADERS frame begins with.
+/// The type and length that a DATA or HEADERS frame begins with.
 pub(super) struct Prefix([u8; Self::LONGEST], usize);
 
 impl Prefix {

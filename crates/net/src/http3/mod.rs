@@ -1,4 +1,4 @@
-//! HTTP/3 (RFC 9114) on either QUIC stack. Body bytes go between QUIC and the exchange as they are.
+//! HTTP/3 (RFC 9114) on either QUIC stack. Body bytes pass through without being copied.
 
 mod client;
 mod control;

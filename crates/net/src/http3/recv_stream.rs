@@ -28,7 +28,7 @@ pub(super) struct Inbox {
     /// Read ahead, to learn whether a body follows the head.
     peeked: Option<Result<Option<Piece>, Fault>>,
     ended: bool,
-    /// What the peer is told if this is dropped before its end.
+    /// Sent to the peer if this is dropped before the stream ends.
     pub stop_code: Code,
 }
 
@@ -69,7 +69,7 @@ impl Inbox {
         Poll::Ready(())
     }
 
-    /// The body ends with `broken` if the stream does not end properly.
+    /// The body fails with `on_error` if the stream does not end cleanly.
     pub fn into_body(self, broken: Failure) -> Body {
         match self.peeked {
             Some(Ok(None)) => Body::empty(),
@@ -112,7 +112,8 @@ impl Inbox {
         })
     }
 
-    /// Bad framing is an error of the whole connection (RFC 9114 §4.1, §7.1); size and content are not.
+    /// Bad framing is a connection error (RFC 9114 §4.1, §7.1). Bad size or content is a stream
+    /// error.
     fn violated(&self, violation: Code) -> Fault {
         if !matches!(violation, Code::ExcessiveLoad | Code::MessageError) {
             self.connection.close(violation as u64);

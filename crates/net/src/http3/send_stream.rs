@@ -1,4 +1,4 @@
-//! The sending half of a stream. Body bytes reach QUIC as they are, without a copy.
+//! The sending half of a stream. Body bytes reach QUIC without a copy.
 
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -12,7 +12,7 @@ use super::frames::{DATA, Prefix};
 use super::{Code, heads};
 use crate::quic::Tx;
 
-/// Small frames are gathered up to this many bytes, and handed to QUIC in one call.
+/// Small frames are batched up to this many bytes, and handed to QUIC in one call.
 const BATCH: usize = 4 << 10;
 
 #[derive(PartialEq)]
@@ -26,9 +26,9 @@ pub struct Outbox {
     stream: Tx,
     queue: SmallVec<[Bytes; 3]>,
     state: State,
-    /// What the peer is told if this is dropped before its end.
+    /// Sent to the peer if this is dropped before the stream ends.
     pub(super) reset_code: Code,
-    /// Where a client's speed is noted.
+    /// Records the client's throughput.
     pub throughput: Option<Rc<Throughput>>,
 }
 
@@ -48,7 +48,7 @@ impl Outbox {
         self.push(heads::encode_response(head.status(), head.headers()));
     }
 
-    /// Ends the stream as a malformed request's (RFC 9114 §4.1.2).
+    /// Resets the stream because the request is malformed (RFC 9114 §4.1.2).
     pub fn reject(mut self) {
         self.reset_code = Code::MessageError;
     }

@@ -1,4 +1,4 @@
-//! The server's side of a connection: request streams in, each read as far as its head.
+//! The server side of an HTTP/3 connection: accepts request streams and reads their heads.
 
 use std::future::poll_fn;
 use std::rc::Rc;
@@ -47,7 +47,7 @@ impl Server {
                 return Poll::Ready(None);
             };
             let id = tx.id();
-            // Until a head has been read, the client may safely send the request again.
+            // Until a head has been read, the client may safely retry the request.
             let outbox = Outbox::new(tx, Code::RequestRejected);
             let inbox = Inbox::new(
                 rx,
@@ -70,7 +70,7 @@ impl Server {
         }
     }
 
-    /// The same, but the requests that are already on their way are served (RFC 9114 §5.2).
+    /// Like [`Self::go_away`], but requests already in flight are still served (RFC 9114 §5.2).
     pub fn give_notice(&mut self) {
         if !self.going_away {
             self.control.go_away((1 << 62) - 4);
@@ -98,7 +98,7 @@ impl Accepted {
         self.inbox.is_early()
     }
 
-    /// `None` if there is no usable head, which the client has then been told.
+    /// `None` if there is no usable head. The client then gets a reset or an error response.
     pub async fn read_head(mut self: Box<Self>, patience: Duration) -> Option<(Request, Outbox)> {
         let (mut head, mut pace) = (None, Pace::new(patience));
         let late = Refusal::Answer(StatusCode::REQUEST_TIMEOUT);

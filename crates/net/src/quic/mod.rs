@@ -1,4 +1,4 @@
-//! The little that HTTP/3 needs of QUIC, so that one server runs on either stack.
+//! The QUIC interface that HTTP/3 needs, so that one server runs on either stack.
 
 pub mod quinn;
 mod s2n;
@@ -21,21 +21,21 @@ use crate::steering::Seat;
 use crate::tls;
 use crate::tls::Credentials;
 
-/// Unread bytes that a client may have with us on one stream. It fills 80 Mbit/s at a round trip of 100 ms.
+/// The receive window of one stream. It fills 80 Mbit/s at a round trip of 100 ms.
 const STREAM_WINDOW: u32 = 1 << 20;
 /// Bytes that we hold until the peer acknowledges them.
 const SEND_BUFFER: u32 = 2 << 20;
 /// HTTP/3 needs three; the rest are for extensions that we ignore.
 const ONE_WAY_STREAMS: u32 = 8;
-/// Handshakes in progress on a worker past which a new client must first prove its address.
+/// With this many handshakes in progress on a worker, new clients must first answer a Retry.
 const HANDSHAKES_BEFORE_RETRY: usize = 256;
 
 pub type Tx = Box<dyn SendHalf>;
 pub type Rx = Box<dyn RecvHalf>;
 
-/// Its owner must finish or reset it. s2n-quic would finish one that is dropped, whole or not.
+/// Its owner must finish or reset it, since s2n-quic finishes a dropped stream even if incomplete.
 pub trait SendHalf {
-    /// Takes some of the chunks' bytes. Returns how many chunks it took whole.
+    /// Writes some of the chunks' bytes. Returns how many chunks were written in full.
     fn poll_write(
         &mut self,
         cx: &mut Context<'_>,
@@ -61,7 +61,7 @@ pub enum Broken {
     ConnectionLost,
 }
 
-/// The streams of incoming streams end when the connection does.
+/// `bidi_streams` and `uni_streams` yield the peer's new streams until the connection ends.
 pub struct Connection {
     pub two_way: LocalBoxStream<'static, (Tx, Rx)>,
     pub one_way: LocalBoxStream<'static, Rx>,
@@ -70,19 +70,19 @@ pub struct Connection {
 
 pub trait Handle {
     fn open_one_way(&self) -> LocalBoxFuture<'static, Result<Tx, Closed>>;
-    /// It discards what is unacknowledged.
+    /// Unacknowledged data is discarded.
     fn close(&self, code: u64);
-    /// Ready once the peer has acknowledged every response that has been finished. Ask it only when
-    /// no request is being served.
+    /// Ready once the peer has acknowledged every finished response. Poll it only when no request
+    /// is being served.
     fn poll_delivered(&self, cx: &mut Context<'_>) -> Poll<()>;
-    /// Ready once the handshake has ended well.
+    /// Ready once the handshake has succeeded.
     fn poll_established(&self, cx: &mut Context<'_>) -> Poll<()>;
-    /// The last address at which the peer has proved that it is (RFC 9000 §8.2), or until then its first.
+    /// The peer's last validated address (RFC 9000 §8.2), or else its initial one.
     fn peer(&self) -> SocketAddr;
     fn client_certificate(&self) -> Option<ClientCertificate>;
-    /// With the packets since the connection began.
+    /// Packet counts are totals since the connection began.
     fn link(&self) -> Option<LinkSample>;
-    /// Ready when the connection can follow few more changes of address, and should be replaced.
+    /// Ready when the connection has few migrations left, and should be replaced.
     fn poll_worn_out(&self, cx: &mut Context<'_>) -> Poll<()>;
 }
 
@@ -92,8 +92,8 @@ pub struct Settings {
     listener: Listener,
     limits: Limits,
     tls: Arc<rustls::ServerConfig>,
-    /// Signs stateless resets, which tell a client at once that a restarted node has forgotten it.
-    /// That is safe only because every packet of a connection reaches the worker that knows it.
+    /// Signs stateless resets, which tell a client at once that a restarted node has lost its
+    /// connection. This is safe only because all of a connection's packets reach the same worker.
     reset_key: Arc<hmac::Key>,
     metrics: Metrics,
 }

@@ -1,5 +1,5 @@
-//! Gets a certificate from an ACME authority (RFC 8555). Each name is proved over TLS, or in DNS if
-//! one of them is a wildcard.
+//! Gets a certificate from an ACME CA (RFC 8555). Names are validated with TLS-ALPN-01, or with
+//! DNS-01 if any of them is a wildcard.
 
 use std::collections::BTreeMap;
 use std::fs::DirBuilder;
@@ -23,17 +23,17 @@ use rustls::sign::CertifiedKey;
 use super::authority::new_key;
 use super::{pem, provider};
 
-/// By name: the digest that its TLS answer carries.
+/// The key authorization digest for each name's TLS-ALPN-01 challenge.
 pub type Challenges = BTreeMap<String, Vec<u8>>;
 
 /// For the caller to apply.
 pub const ORDER_TIMEOUT: Duration = Duration::from_secs(600);
-/// It returns once the record is in DNS, which can take minutes.
+/// The hook returns once the record is in DNS, which can take minutes.
 const HOOK_TIMEOUT: Duration = Duration::from_secs(300);
 
 const POLLING: RetryPolicy = RetryPolicy::new().timeout(Duration::from_secs(90));
 
-/// Each authority has its own, so that a trial with a staging one leaves nothing in use.
+/// One folder per CA, so that certificates from a staging CA are never used in production.
 fn folder(data_dir: &Path, acme: &Acme) -> PathBuf {
     data_dir.join("acme").join(short_hash(&acme.directory))
 }
@@ -63,8 +63,8 @@ fn short_hash(text: &str) -> String {
     hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..8])
 }
 
-/// The key and the certificate, as PEM. `show` returns once the challenges are being answered.
-/// The caller asks for one at a time.
+/// Returns the key and certificate as PEM. `publish` must return only once the challenges are being
+/// served. The caller must run one order at a time.
 #[tracing::instrument(name = "acme", skip_all, fields(?names))]
 pub async fn order(
     names: &[String],
@@ -87,7 +87,7 @@ pub async fn order(
     if let Err(instant_acme::Error::Api(problem)) = &ordered
         && (problem.r#type.as_deref()).is_some_and(|kind| kind.ends_with(":accountDoesNotExist"))
     {
-        // The next try makes another.
+        // The next attempt creates a new account.
         std::fs::remove_file(&account_file)?;
     }
     let mut order = ordered?;
@@ -159,7 +159,7 @@ async fn prove_over_tls(
     verdict(order, ChallengeType::TlsAlpn01, "this node on TCP port 443").await
 }
 
-/// `records` gets each name and value that may have been set.
+/// `records` collects each name and value that may have been set, for cleanup.
 async fn prove_in_dns(
     order: &mut Order,
     hook: &Path,
@@ -199,7 +199,6 @@ async fn call(hook: &Path, verb: &str, record: &[String; 2]) -> Result<()> {
     Ok(())
 }
 
-/// Those that are still to be met.
 async fn each_challenge(
     order: &mut Order,
     kind: ChallengeType,

@@ -25,9 +25,9 @@ use super::pem;
 pub const AUTHORITY_FILES: [&str; 2] = ["ca.pem", "ca.key"];
 
 const AUTHORITY_LIFE: Duration = Duration::days(20 * 365);
-/// Under the 398 days past which browsers refuse a certificate.
+/// Under the 398 days past which browsers reject a certificate.
 const SITE_LIFE: Duration = Duration::days(365);
-/// A revoked edge keeps its last one, so it is shorter.
+/// Shorter, because a revoked edge keeps its last certificate.
 const EDGE_LIFE: Duration = Duration::days(90);
 /// Gates often have slow clocks.
 const BACKDATED: Duration = Duration::days(2);
@@ -40,7 +40,7 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// Makes the authority on first use. Clients trust `ca.pem`, so it is never replaced.
+    /// Creates the CA on first use. Clients trust `ca.pem`, so it is never replaced.
     pub fn open(data_dir: &Path) -> Result<Self> {
         let files = CertificateFiles {
             cert: data_dir.join(AUTHORITY_FILES[0]),
@@ -109,7 +109,7 @@ impl Authority {
         Ok((params.signed_by(&key, &self.issuer)?, key))
     }
 
-    /// An edge names no issuer, since its gates' is the centre.
+    /// An edge sends no issuer hint, since the centre issues its gates' certificates.
     pub fn asking_clients(&self, is_edge: bool) -> Arc<dyn ClientCertVerifier> {
         Arc::new(AnyHolder {
             issuer: Vec::from_iter((!is_edge).then(|| self.subject.clone())),
@@ -127,7 +127,7 @@ impl Authority {
     }
 }
 
-/// rcgen's own choice is P-384, whose signature costs more than all the rest of a handshake.
+/// rcgen defaults to P-384, whose signature costs more than all the rest of a handshake.
 pub(super) fn new_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
@@ -150,7 +150,7 @@ fn create(files: &CertificateFiles) -> Result<()> {
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     let key = new_key()?;
-    // The certificate comes last: a start that dies in between has published nothing.
+    // Write the certificate last, so that a crash in between publishes nothing.
     write_whole(&files.key, &key.serialize_pem(), 0o600)?;
     Ok(write_whole(
         &files.cert,

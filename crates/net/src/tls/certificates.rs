@@ -1,4 +1,4 @@
-//! Each site's certificate, chosen by the name that the client asks for.
+//! Each site's certificate, selected by SNI.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -17,24 +17,24 @@ use x509_parser::extensions::GeneralName;
 
 use super::{ACME, Authority, Identity, Validity, acme, pem};
 
-/// In an edge's data folder: what its centre has given it.
+/// The folder, in an edge's data folder, for what it receives from its centre.
 pub const FLEET_FOLDER: &str = "fleet";
 
-/// What listeners hold. It outlives reloads.
+/// The listeners' certificate resolver. It outlives reloads.
 #[derive(Debug)]
 pub struct Certificates {
     pub sites: ArcSwap<SiteCertificates>,
-    /// By name, while an ACME authority is checking that the node has it (RFC 8737).
+    /// Certificates for pending TLS-ALPN-01 challenges, by name (RFC 8737).
     challenges: ArcSwap<HashMap<String, Arc<CertifiedKey>>>,
 }
 
-/// Those of one config.
+/// The certificates of one config.
 #[derive(Debug)]
 pub struct SiteCertificates {
     hosts: HostMap,
     pub all: Vec<Arc<SiteCertificate>>,
-    /// While a site waits for its own: those that were issued for other lists of hosts, by whether they
-    /// are public and by each of their names.
+    /// Stored certificates issued for other host lists, served while a site waits for its own. The
+    /// key is whether the certificate is public, and one of its names.
     earlier: HashMap<(bool, String), (Arc<CertifiedKey>, Timestamp)>,
 }
 
@@ -42,10 +42,10 @@ pub struct SiteCertificates {
 pub struct SiteCertificate {
     pub hosts: Vec<HostPattern>,
     source: CertificateSource,
-    /// Where a certificate from ACME or from a centre is kept, with its key.
+    /// Where a certificate from ACME or from a centre is stored, with its key.
     pub kept_file: Option<PathBuf>,
     pub identity: Arc<Identity>,
-    /// The node's authority signed it, if only until such a one comes.
+    /// Signed by this node's CA, perhaps only until ACME or the centre issues one.
     pub is_own: AtomicBool,
 }
 
@@ -58,7 +58,7 @@ impl SiteCertificate {
         self.source == CertificateSource::Acme
     }
 
-    /// Serves this certificate and key, and keeps them for the next start.
+    /// Starts serving this certificate and key, and stores them for the next start.
     pub fn take(&self, text: &str) -> Result<()> {
         let file = self
             .kept_file
@@ -179,7 +179,7 @@ impl Certificates {
         SiteCertificates::of_sites(&[site], |_| None, authority, None).map(Self::new)
     }
 
-    /// In place of those before.
+    /// Replaces any earlier challenges.
     pub fn show(&self, challenges: &acme::Challenges) -> Result<()> {
         let answer = |(name, digest): (&String, &Vec<u8>)| {
             Ok((name.clone(), acme::answer(name, digest)?.into()))
@@ -189,7 +189,7 @@ impl Certificates {
         Ok(())
     }
 
-    /// Whether a site that is to be signed by a centre has only the edge's own signature yet.
+    /// Whether any site is still self-issued while it waits for a certificate from the centre.
     pub fn awaits_centre(&self) -> bool {
         let sites = self.sites.load();
         sites.all.iter().any(|it| {
@@ -197,7 +197,7 @@ impl Certificates {
         })
     }
 
-    /// Signs the node's own certificates afresh, for the addresses that the machine has now.
+    /// Reissues the self-issued certificates, for the machine's current addresses.
     pub fn renew_own(&self, authority: &Authority) -> Result<()> {
         for site in &self.sites.load_full().all {
             if site.is_own.load(Ordering::Relaxed) {
@@ -223,7 +223,7 @@ impl ResolvesServerCert for Certificates {
     }
 }
 
-/// For each name, the one that lasts longest.
+/// For each name, the stored certificate that expires last.
 fn kept_in(folders: BTreeSet<&Path>) -> HashMap<(bool, String), (Arc<CertifiedKey>, Timestamp)> {
     let files = folders
         .into_iter()

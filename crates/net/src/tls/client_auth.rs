@@ -1,6 +1,6 @@
-//! Asks clients for a certificate. The handshake proves only that the client holds its key: the
-//! gate API then looks the whole certificate up among those that it issued and has not revoked. So
-//! a revocation also reaches connections that are open, and sessions that resume.
+//! Requests client certificates. The handshake only proves that the client holds the key; the gate
+//! API then checks that the certificate is one that it issued and has not revoked. Revocation
+//! therefore also applies to open connections and resumed sessions.
 
 use aws_lc_rs::digest::{SHA256, digest};
 use menshen_exchange::ClientCertificate;
@@ -18,7 +18,7 @@ pub fn fingerprint(der: &[u8]) -> ClientCertificate {
 
 #[derive(Debug)]
 pub struct AnyHolder {
-    /// Named, so that a browser with other certificates does not offer them.
+    /// Sent as a hint, so that a browser does not offer unrelated certificates.
     pub(super) issuer: Vec<DistinguishedName>,
     pub(super) algorithms: WebPkiSupportedAlgorithms,
 }

@@ -18,16 +18,16 @@ use super::read_identity;
 pub struct Identity {
     key: ArcSwap<CertifiedKey>,
     validity: Mutex<Validity>,
-    /// Its files, and how they looked when they were last read.
+    /// Its files, and their versions when they were last read.
     files: Option<(CertificateFiles, Mutex<Look>)>,
-    /// Its replacement cannot be had or cannot be used.
+    /// The last attempt to renew or reload it failed.
     failing: AtomicBool,
 }
 
-/// Each file's inode, size and time of change.
+/// Each file's inode, size and ctime.
 type Look = [Option<(u64, u64, i64, i64)>; 2];
 
-/// While every certificate of a chain holds.
+/// The period in which every certificate of a chain is valid.
 #[derive(Debug, Clone, Copy)]
 pub struct Validity {
     pub from: Timestamp,
@@ -54,7 +54,7 @@ impl Validity {
         self.until.duration_since(self.from).unsigned_abs()
     }
 
-    /// With a third of its life left.
+    /// True once less than a third of its lifetime is left.
     pub fn is_due(self) -> bool {
         let left = self.until.duration_since(Timestamp::now());
         left.is_negative() || left.unsigned_abs() < self.life() / 3
@@ -81,7 +81,7 @@ impl Identity {
         }
     }
 
-    /// Files that cannot be used are an error even if `before`, which they were read into, serves on.
+    /// Unusable files are an error, even if `previous` was loaded from them and is still serving.
     pub fn from_files(files: &CertificateFiles, before: Option<&Arc<Self>>) -> Result<Arc<Self>> {
         let (look, key) = (look(files), read_identity(files)?);
         if let Err(error) = Validity::of(&key).check(files) {
@@ -117,12 +117,12 @@ impl Identity {
         self.failing.load(Ordering::Relaxed)
     }
 
-    /// Whether it was not failing until now.
+    /// Returns true if it was not already failing.
     pub fn fail(&self) -> bool {
         !self.failing.swap(true, Ordering::Relaxed)
     }
 
-    /// Takes what its files hold, if they have changed and that can be used.
+    /// Keeps the old certificate if the new files are unusable.
     pub fn follow_files(&self) {
         let Some((files, seen)) = &self.files else {
             return;

@@ -45,7 +45,7 @@ pub fn system_trust() -> ureq::tls::TlsConfig {
     ureq::tls::TlsConfig::builder().root_certs(roots).build()
 }
 
-/// What a listener shows, and what it asks for.
+/// A listener's certificates, and its verifier for client certificates.
 #[derive(Clone)]
 pub struct Credentials {
     pub certificates: Arc<Certificates>,
@@ -65,7 +65,7 @@ impl Credentials {
 pub fn tcp_server(credentials: Credentials) -> Result<Arc<ServerConfig>> {
     let mut config = credentials.server(rustls::DEFAULT_VERSIONS)?;
     config.alpn_protocols = vec![HTTP2.into(), HTTP1.into(), ACME.into()];
-    // Its key is only ever in memory. It makes a new one every six hours, and keeps the one before.
+    // Ticket keys stay in memory. They rotate every six hours, and the previous key stays valid.
     config.ticketer = rustls::crypto::aws_lc_rs::Ticketer::new()?;
     Ok(Arc::new(config))
 }
@@ -74,7 +74,7 @@ pub fn quic_server(credentials: Credentials, early_data: bool) -> Result<Arc<Ser
     let mut config = credentials.server(&[&rustls::version::TLS13])?;
     config.alpn_protocols = vec![HTTP3.into()];
     if early_data {
-        // Stored sessions work once each, which is what makes rustls accept early data.
+        // rustls accepts early data only with stored sessions, which are single-use.
         config.session_storage = ServerSessionMemoryCache::new(SESSIONS);
         config.max_early_data_size = u32::MAX;
     }
@@ -85,7 +85,7 @@ pub fn client(roots: Arc<Roots>, protocols: &[&[u8]]) -> Arc<ClientConfig> {
     client_as(roots, protocols, None)
 }
 
-/// It shows `identity` to a server that asks.
+/// `identity` is the client certificate, for servers that request one.
 pub fn client_as(
     roots: Arc<Roots>,
     protocols: &[&[u8]],

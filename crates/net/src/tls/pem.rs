@@ -23,7 +23,7 @@ fn parse_certificates(file: &Path, text: &str) -> Result<Vec<CertificateDer<'sta
     let chain = CertificateDer::pem_slice_iter(text.as_bytes())
         .collect::<Result<Vec<_>, _>>()
         .with_context(|| format!("{} is not valid PEM", file.display()))?;
-    // The reader passes over such a block, which would leave a chain one short.
+    // The parser skips such a block, which would silently drop a certificate from the chain.
     ensure!(
         chain.len() == text.matches("-----BEGIN CERTIFICATE-----").count(),
         "{} has a byte order mark or spaces before a BEGIN line; remove them",
@@ -41,7 +41,7 @@ pub fn read_identity(files: &CertificateFiles) -> Result<CertifiedKey> {
     parse_identity(files, &read(&files.cert)?, &read(&files.key)?)
 }
 
-/// One file with both.
+/// Reads one file that holds both the certificate chain and the key.
 pub fn read_kept(file: &Path) -> Result<CertifiedKey> {
     parse_kept(file, &read(file)?)
 }

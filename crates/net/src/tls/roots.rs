@@ -1,4 +1,4 @@
-//! The certificates that a connection of ours trusts.
+//! The trust roots for outgoing connections.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
@@ -18,8 +18,8 @@ use super::{pem, provider};
 #[derive(Debug)]
 pub struct Roots {
     store: RootCertStore,
-    /// A server may show one of these itself. `openssl req -x509` marks it as an authority, which no
-    /// chain may end in.
+    /// A server may present one of these directly. `openssl req -x509` marks its certificates as
+    /// CAs, which normal verification rejects as end entities.
     named: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -45,7 +45,7 @@ pub fn roots(ca: Option<&Path>) -> Result<Arc<Roots>> {
 }
 
 impl Roots {
-    /// It differs if they do.
+    /// Changes whenever the roots do.
     pub fn digest(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         (&self.store.roots, &self.named).hash(&mut hasher);
@@ -80,7 +80,7 @@ impl ServerCertVerifier for Roots {
         {
             return Err(CertificateError::Expired.into());
         }
-        // One that lists no name stands for whoever holds its key.
+        // A pinned certificate with no names is valid for any host that holds its key.
         if fields.subject_alternative_name() != Ok(None) {
             verify_server_name(&parsed, name)?;
         }

@@ -1,4 +1,4 @@
-//! A client's TLS connection, whose records wait for a flush and then leave in one call.
+//! A client's TLS connection, which buffers records until a flush and writes them in one call.
 
 use std::io;
 use std::io::{IoSlice, Write};
@@ -10,10 +10,11 @@ use menshen_exchange::Throughput;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::server::TlsStream;
 
-/// Sealed bytes that may wait for the fastest client. An event can be behind this much of a sibling stream's download.
+/// The most encrypted bytes buffered, even for the fastest client. An event can be queued behind
+/// this much of another stream's download.
 const WAITING: usize = 128 << 10;
 
-/// Room for the framing around a piece, so that it goes in one call.
+/// Room for the framing around a chunk, so that both are written in one call.
 const FRAMING: usize = 2 << 10;
 
 pub struct Sealed<T>(TlsStream<T>, Rc<Throughput>);

@@ -1,4 +1,4 @@
-//! One body on its way into the cache, which any number of readers on any worker follow as it arrives.
+//! Reads a response body into the cache, while any number of readers on any worker stream it.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
@@ -14,31 +14,31 @@ use tokio::sync::Notify;
 
 use super::spill::{Spill, SpillRoom};
 
-/// Of a body that will not be kept, how much stays in memory for readers that are behind the first.
+/// For a body that will not be stored: the bytes held in memory for readers that lag behind.
 const WINDOW: u64 = 1 << 20;
-/// A smaller piece is copied, so that it does not keep a connection's whole buffer alive.
+/// Smaller chunks are copied, so that they do not keep a connection's whole buffer alive.
 const COPIED_UNDER: usize = 16 << 10;
-/// What a piece costs besides its bytes.
+/// The memory that a chunk uses besides its bytes.
 const PIECE_COST: usize = 128;
 
 #[derive(Default)]
 struct Shared {
     state: Mutex<State>,
     arrived: Notify,
-    /// Wakes a fill that goes at its readers' pace.
+    /// Wakes a fill that is paced by its readers.
     advanced: Notify,
 }
 
 #[derive(Default)]
 struct State {
-    /// Each with its offset. What lies before the first is in the spill, or nobody needs it.
+    /// Each with its offset. Earlier bytes are in the spill file, or no reader needs them.
     pieces: VecDeque<(u64, Bytes)>,
     end: u64,
     outcome: Option<Result<(), Failure>>,
     /// Each reader's offset.
     places: HashMap<u64, u64>,
     places_made: u64,
-    /// A reader has had all that there is.
+    /// A reader has consumed everything received so far.
     is_wanted: bool,
     spill: Option<Arc<Spill>>,
     memory: Option<Share>,
@@ -60,7 +60,7 @@ impl State {
         self.pieces.front().map_or(self.end, |(offset, _)| *offset)
     }
 
-    /// Drops what every reader has passed. False if there is no reader.
+    /// Drops the chunks that every reader has passed. Returns false if there is no reader.
     fn trim(&mut self) -> bool {
         let Some(slowest) = self.places.values().min().copied() else {
             return false;
@@ -81,7 +81,7 @@ impl State {
     }
 }
 
-/// Keeps the body from its offset on.
+/// A reader's position. The body is retained from this offset on.
 struct Place(Arc<Shared>, u64);
 
 impl Place {
@@ -139,7 +139,7 @@ impl Drop for Place {
     }
 }
 
-/// The start of the body.
+/// A body that is still being received. Holding this retains it from its first byte.
 #[derive(Clone)]
 pub struct Arriving {
     pub length: Option<u64>,
@@ -184,9 +184,9 @@ impl Fill {
         (Self { body, shared }, arriving)
     }
 
-    /// Reads the body on its own task, which no reader's leaving stops. `keep` is called only with
-    /// a body that is proven whole, and before any reader sees its end. Otherwise it is dropped: on
-    /// a failure, or as soon as the body outgrows `largest` or the `memory` that can be had.
+    /// Reads the body on its own task, so that it continues when a reader leaves. `store` is called
+    /// only with a complete body, and before any reader sees the end. It is dropped instead on a
+    /// failure, or as soon as the body exceeds `max_body_size` or the memory budget.
     pub fn start(
         self,
         largest: usize,
@@ -207,7 +207,7 @@ impl Fill {
         let (mut size, mut count) = (0, 0);
         let mut reserve =
             |total: usize| total <= largest && memory.grow(total.saturating_sub(memory.held()));
-        // Taken at once if it is known, so that a crowd of fills does not starve each other halfway.
+        // Reserve a known size up front, so that many fills do not starve each other halfway.
         let mut fits =
             reserve(usize::try_from(self.body.size_hint().lower()).unwrap_or(usize::MAX));
         while fits {
@@ -215,7 +215,8 @@ impl Fill {
             let ended = matches!(piece, Ok(None)) || piece.is_ok() && self.body.is_end_stream();
             let last = piece.clone().ok().flatten().unwrap_or_default();
             (size, count) = (size + last.len(), count + 1);
-            // Only a dribble is charged for its pieces, so that an object of just the largest size fits.
+            // Chunk overhead only counts for tiny chunks, so that a body of exactly the maximum
+            // size still fits.
             fits = reserve(if ended {
                 size
             } else {
@@ -244,8 +245,8 @@ impl Fill {
         self.pass_on(room).await
     }
 
-    /// At the pace of the fastest reader. What the others still need goes to a file, and only if
-    /// there is no room for that are they waited for.
+    /// Streams at the pace of the fastest reader. Bytes that slower readers still need are spilled
+    /// to a file. The fill waits for those readers only if spilling fails.
     async fn pass_on(mut self, room: SpillRoom) {
         loop {
             let (is_wanted, behind) = {
@@ -292,7 +293,7 @@ impl Fill {
         }))
     }
 
-    /// Whether more may come.
+    /// Returns whether more chunks may follow.
     fn take(&self, piece: Result<Option<Bytes>, Failure>) -> bool {
         let goes_on = matches!(piece, Ok(Some(_)));
         self.shared.change(|state| match piece {

@@ -1,4 +1,4 @@
-//! A successful unsafe request makes all that is stored for its URL out of date, whichever route took
+//! A successful unsafe request invalidates everything stored for its URL, whichever route handled
 //! it and whoever sent it (RFC 9111 §4.4).
 
 use std::rc::Rc;
@@ -13,7 +13,7 @@ use proxy_config::{CacheRules, Service, Site};
 use super::key::{drop_ignored_query, without_port};
 use super::{Recent, Storage};
 
-/// The path and the rules of each route of a site that caches.
+/// Holds the path prefix and cache rules of each caching route of a site.
 #[derive(Clone)]
 pub struct Invalidation(Rc<[(String, CacheRules)]>, Arc<Storage>);
 
@@ -28,7 +28,7 @@ impl Invalidation {
         Self(caching.collect(), recent.storage.clone())
     }
 
-    /// `next` alone, on a site that caches nothing.
+    /// Returns `next` unwrapped if the site caches nothing.
     pub fn layer(&self, next: Rc<dyn Fetch>) -> Rc<dyn Fetch> {
         match self.0.is_empty() {
             true => next,

@@ -1,4 +1,4 @@
-//! What a response is stored under.
+//! The cache key.
 
 use std::sync::Arc;
 
@@ -9,8 +9,8 @@ use percent_encoding::percent_decode_str;
 use proxy_config::CacheRules;
 use smallvec::SmallVec;
 
-/// Fields that frameworks obey in place of the request's own host, path or method, and never name
-/// in `Vary`. Outside the key, one client could use them to choose what everyone else is served.
+/// Headers that frameworks let override the request's host, path or method, and never list in
+/// `Vary`. Unless they are in the key, one client could use them to poison the cache.
 const STEERING: [&str; 15] = [
     "x-forwarded-host",
     "x-forwarded-port",
@@ -29,7 +29,7 @@ const STEERING: [&str; 15] = [
     "x-url-scheme",
 ];
 
-/// The host without its port, the path and the query; then a line for each field in the key.
+/// The host without its port, the path and the query; then a line for each header in the key.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Key(Arc<[u8]>);
 
@@ -53,7 +53,7 @@ impl Key {
                 fields.push((name.as_str(), value.as_bytes()));
             }
         }
-        // The origin is told the scheme in this field, unless a trusted proxy has filled it.
+        // This header gives the origin the scheme, unless a trusted proxy has already set it.
         if !fields
             .iter()
             .any(|(name, _)| *name == FORWARDED_PROTO.as_str())
@@ -77,7 +77,7 @@ impl Key {
     }
 }
 
-/// Many servers read `_` in a name as `-`.
+/// Many servers treat `_` in a header name as `-`.
 fn steers(name: &str) -> bool {
     match name.starts_with('x') {
         false => name == "host",
@@ -86,7 +86,7 @@ fn steers(name: &str) -> bool {
     }
 }
 
-/// The host that a key, or the start of one, begins with.
+/// The host part of a key or key prefix.
 pub fn host_of(key: &[u8]) -> &[u8] {
     key.split(|byte| *byte == b'/').next().unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! Finds a request's answer: in memory, from another's fetch, on disk, or at the origin.
+//! Finds the response to a request: in memory, from a concurrent fetch, on disk, or at the origin.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,24 +18,23 @@ use super::singleflight::{Follow, Lead, Role};
 use super::status::{Reason, Status};
 use super::storage::Landing;
 
-/// How long a request waits for the head of another's fetch before it makes its own.
+/// How long a collapsed request waits for the leader's response head before it fetches for itself.
 const FOLLOW_TIMEOUT: Duration = Duration::from_secs(5);
-/// Fetches that a request may wait for, each of which turned out to be for someone else.
+/// How many times a request may wait for a leader whose response turns out not to match it.
 const MAX_FOLLOWS: usize = 4;
 
 type FlightKey = (Key, Selector);
 
-/// What waiting for another's fetch came to.
+/// The result of waiting for the leader's fetch.
 enum Followed {
     Object(Arc<Object>),
     Failed(Failure),
     ServerError(StatusCode),
-    /// Look again, knowing what the response varies on.
+    /// Repeat the lookup, with the response's vary key if it is now known.
     Again(Option<Selector>),
     GoAlone,
 }
 
-/// What a follower does next.
 enum Waited {
     Answer(Result<Response, Failure>),
     Again(Option<Selector>),
@@ -75,7 +74,8 @@ impl Stage {
                     return Ok(response);
                 }
             }
-            // Others would otherwise wait for a client that may never prove itself.
+            // Wait for the handshake of a 0-RTT request. As leader, it would make others wait for a
+            // client that may never complete it.
             if caller.is_unproven() && !self.takes_early_data {
                 caller.prove().await?;
                 continue;
@@ -114,7 +114,7 @@ impl Stage {
                     .map(|known| known.for_request(&ask.headers))
                     .unwrap_or_default();
                 match self.storage.flights.join((ask.key.clone(), selector)) {
-                    // The flight before may have landed since we looked, so look again.
+                    // The previous flight may have finished since the lookup, so repeat it.
                     Role::Leader(seat) => lead = Some(seat),
                     Role::Follower(flight) => {
                         follows_left -= 1;
@@ -130,7 +130,7 @@ impl Stage {
                 from_disk =
                     Some(Box::pin(self.storage.load(&ask.key, &ask.headers, &self.rules)).await);
                 if let Some(Some(_)) = from_disk {
-                    // The followers now find it in memory, and gather again if it is stale.
+                    // The followers now find it in memory, and collapse again if it is stale.
                     lead = None;
                 }
             } else if ask.wish.only_if_cached {
@@ -142,7 +142,7 @@ impl Stage {
         }
     }
 
-    /// For a key whose responses have lately been unfit to store.
+    /// Skips the lookup, for a key whose recent responses were uncacheable.
     pub(super) async fn pass_on(
         self: &Rc<Self>,
         ask: Ask,
@@ -160,7 +160,7 @@ impl Stage {
         }
     }
 
-    /// Answers from another's fetch, or with the stale object if that fetch went wrong.
+    /// Responds from the leader's fetch, or with the stale object if that fetch failed.
     async fn as_follower(
         self: &Rc<Self>,
         ask: &Ask,
@@ -199,7 +199,8 @@ impl Stage {
         match timeout(FOLLOW_TIMEOUT, flight.result()).await {
             Ok(Some(Landing::Object(object, stamp, received))) => {
                 let lifetime = &object.lifetime;
-                // What came while we waited is as new as a fetch of our own would have been.
+                // A response received while this request waited is as fresh as its own fetch would
+                // have been.
                 let usable = lifetime.at(SystemTime::now(), &ask.wish) != Freshness::Expired
                     || (*received >= ask.arrived && !lifetime.is_checked_each_time());
                 if self.storage.was_purged(&ask.key, &object.head, *stamp) {

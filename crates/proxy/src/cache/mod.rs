@@ -41,25 +41,24 @@ pub struct Cache(Rc<Stage>);
 struct Stage {
     storage: Arc<Storage>,
     recent: Rc<Recent>,
-    /// Whether a stage in front makes other forms of a body, and so needs to keep them.
+    /// Whether the route compresses or rewrites bodies, and so caches the results as renditions.
     has_renditions: bool,
     takes_early_data: bool,
     rules: CacheRules,
     stream_types: Vec<String>,
     next: Rc<dyn Fetch>,
-    /// How many the route has.
     origins: usize,
     cookie_misses: Counter,
     log: Throttle,
 }
 
 impl Cache {
-    /// Whether the route's key needs a field that is otherwise added behind the cache.
+    /// Whether the key needs a client-identifying header that is otherwise added after the cache.
     pub fn keys_on_client(route: &Upstream) -> bool {
         (route.cache.iter()).any(|rules| rules.key_headers.iter().any(introduces_client))
     }
 
-    /// `next` alone, on a route that does not cache.
+    /// Returns `next` unwrapped if the route does not cache.
     pub fn layer(
         route: &Upstream,
         recent: &Rc<Recent>,

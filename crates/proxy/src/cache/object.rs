@@ -1,4 +1,4 @@
-//! A stored response, and the record that its head is kept as.
+//! A stored response, and the binary record that its head is serialized to.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,11 +14,12 @@ use proxy_config::CacheRules;
 use super::fill::Arriving;
 use super::policy::{Lifetime, Selector};
 
-/// The wait after a refresh has failed, which doubles with each failure.
+/// The delay after a failed refresh. It doubles with each further failure.
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_DOUBLINGS: u64 = 6;
 
-/// Names one body, and so its slices and renditions. Validation keeps it; new bytes get a new one.
+/// Identifies a body, with its slices and renditions. Revalidation keeps the id; a new body gets a
+/// new one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct BodyId(pub [u8; 16]);
 
@@ -32,7 +33,7 @@ impl BodyId {
 pub enum Content {
     Whole(Bytes),
     Arriving(Arriving),
-    /// Too large to keep whole. Its slices are fetched and kept one by one.
+    /// Too large to store whole. Its slices are fetched and stored separately.
     Sliced {
         length: u64,
     },
@@ -130,7 +131,7 @@ impl Head {
         self.selector.matches(&self.headers, request)
     }
 
-    /// What the origin has labelled it with, for purging.
+    /// The origin's `Cache-Tag` and `Surrogate-Key` values, for purging.
     pub fn tags(&self) -> impl Iterator<Item = &[u8]> {
         let labelled = |name| items(&self.headers, HeaderName::from_static(name));
         let spaced = labelled("surrogate-key").flat_map(|keys| keys.split(u8::is_ascii_whitespace));
@@ -165,8 +166,8 @@ pub struct Object {
 }
 
 impl Object {
-    /// `None` unless it may be stored. Going through the record frees the head from the origin
-    /// connection's buffer, which each of its values would otherwise keep alive.
+    /// `None` if it may not be stored. Decoding from the record detaches the head from the origin
+    /// connection's buffer, which each header value would otherwise keep alive.
     pub fn from_record(record: Bytes, content: Content, rules: &CacheRules) -> Option<Self> {
         let head = Head::decode(record.clone())?;
         let lifetime = Lifetime::of(head.status, &head.headers, head.born, rules)?;
@@ -179,7 +180,7 @@ impl Object {
         })
     }
 
-    /// Its memory, with the maps and counts around it.
+    /// Its approximate memory use, including bookkeeping.
     pub fn weight(&self) -> usize {
         let body = match &self.content {
             Content::Whole(bytes) => bytes.len(),
@@ -189,7 +190,7 @@ impl Object {
     }
 }
 
-/// Keeps background refreshes off an origin that is failing them.
+/// Delays background refreshes while the origin is failing them.
 #[derive(Default)]
 pub struct Backoff {
     failures: AtomicU64,

@@ -1,5 +1,5 @@
-//! One trip to the origin for the cache's sake, and what becomes of its answer. A miss, a
-//! validation and a background refresh are all this.
+//! Fetches from the origin for a miss, a revalidation or a background refresh, and stores the
+//! response if it is cacheable.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -27,9 +27,9 @@ use super::storage::{Landing, Stamp};
 use super::{Stage, slices};
 
 pub enum Refilled {
-    /// Stored, or on its way to being. With the status that the origin sent, and any slices that came.
+    /// Stored or being stored, with the origin's status and a reader for any slices received.
     Object(Arc<Object>, StatusCode, Option<Run>),
-    /// For this request alone.
+    /// Only for the request that fetched it.
     Unshared(Response),
 }
 
@@ -62,7 +62,7 @@ impl<'a> Refill<'a> {
         }
     }
 
-    /// With `unchanged`, the client's own conditions and range go to the origin.
+    /// With `pass_through`, the client's own conditions and range go to the origin.
     pub async fn run(mut self, unchanged: bool) -> Result<Refilled, Failure> {
         if unchanged {
             return self.run_unchanged().await;
@@ -85,7 +85,8 @@ impl<'a> Refill<'a> {
         if let Some(refilled) = refilled {
             return Ok(refilled);
         }
-        // That answered our question and not the client's, so ask again in the client's words.
+        // The response to the cache's own request is no use to the client, so send the original
+        // request.
         self.give_up(true);
         Ok(Refilled::Unshared(self.send(self.ask.unchanged()).await?))
     }
@@ -114,7 +115,7 @@ impl<'a> Refill<'a> {
         Ok(response)
     }
 
-    /// The first and the last, to ask for in place of the whole, if the object is or may be large.
+    /// The first and last byte to request instead of the whole body, if the object may be large.
     fn bytes_wanted(&self) -> Option<(u64, u64)> {
         let wanted = Wanted::of(&self.ask.headers).map(|wanted| match wanted {
             Wanted::From { first, last } => (first, last),
@@ -127,7 +128,7 @@ impl<'a> Refill<'a> {
         }
     }
 
-    /// `None` unless it may be shared.
+    /// `None` if the response may not be stored in a shared cache.
     fn object(
         &self,
         id: BodyId,
@@ -142,7 +143,7 @@ impl<'a> Refill<'a> {
         headers.remove(TRAILER);
         headers.remove(HeaderName::from_static("proxy-authentication-info"));
         let mut selector = Selector::new(&headers, &self.ask.headers, &self.stage.rules)?;
-        // A validated response stays the answer to the requests that it answered before.
+        // A revalidated response still matches the same requests as before.
         if let Some(stored) = self.stored.as_ref().filter(|stored| stored.head.id == id)
             && stored.head.selector.for_request(&self.ask.headers) == selector
         {
@@ -162,7 +163,7 @@ impl<'a> Refill<'a> {
         };
         let object = Object::from_record(head.encode(), content, &self.stage.rules)?;
         let (lifetime, asker) = (&object.lifetime, self.ask.credentials);
-        // A validation brings no new bytes.
+        // A revalidation brings no new body, so nothing personal can be stored.
         if lifetime.may_come_from(asker) || self.replaced() == Some(id) && lifetime.may_go_to(asker)
         {
             return Some(object);
@@ -202,7 +203,8 @@ impl<'a> Refill<'a> {
         object
     }
 
-    /// Sends the followers off on their own. With `lasting`, later requests do not gather either.
+    /// Makes the followers fetch for themselves. With `mark_uncacheable`, later requests are not
+    /// collapsed either.
     fn give_up(&mut self, lasting: bool) {
         if lasting {
             self.replaced()
@@ -218,7 +220,7 @@ impl<'a> Refill<'a> {
 
     fn take_whole(&mut self, response: Response) -> Refilled {
         let (status, headers) = (response.status(), response.headers());
-        // An error does not displace a response that may stand in for it.
+        // An error does not replace a response that may be served stale instead of it.
         let covered = |stored: &Arc<Object>| {
             let (lifetime, now) = (&stored.lifetime, SystemTime::now());
             lifetime.covers_error(now, false)
@@ -246,7 +248,7 @@ impl<'a> Refill<'a> {
             if status.is_server_error() {
                 self.publish(Landing::ServerError(status));
             }
-            // The mark is left to lapse on a large object, so that its ranges are tried again.
+            // Let a large object's uncacheable mark expire, so that slicing is tried again.
             let awaits_ranges = can_slice && large.is_some() && self.is_marked();
             self.give_up(!(says_nothing_of_the_url || awaits_ranges));
             return Refilled::Unshared(response);
@@ -304,7 +306,7 @@ impl<'a> Refill<'a> {
         {
             return Ok(None);
         }
-        // These describe the bytes that we hold (§3.2).
+        // These describe the stored body, so the 304 must not update them (§3.2).
         let mut news = news.clone();
         for name in [CONTENT_LENGTH, CONTENT_ENCODING, CONTENT_RANGE, ETAG] {
             news.remove(name);
@@ -323,7 +325,8 @@ impl<'a> Refill<'a> {
                 None,
             )));
         }
-        // It has become personal, perhaps by a new cookie, which this client must still get.
+        // The response is no longer cacheable, perhaps because of a new `Set-Cookie`, which this
+        // client must still get.
         self.give_up(true);
         let mut response = Response::new(match stored.content {
             Content::Sliced { length } => {
@@ -337,7 +340,7 @@ impl<'a> Refill<'a> {
         Ok(Some(Refilled::Unshared(response)))
     }
 
-    /// `None` if these are not slices that can be kept.
+    /// `None` if the response does not hold cacheable slices.
     fn take_slices(
         &mut self,
         mut response: Response,

@@ -15,7 +15,7 @@ use super::singleflight::Role;
 use super::storage::Slot;
 
 impl Stage {
-    /// Starts a refresh that belongs to no client, unless one is running or has lately failed.
+    /// Starts a refresh detached from the client, unless one is running or recently failed.
     pub(super) fn refresh(self: &Rc<Self>, ask: &Ask, caller: &Caller, stale: &Arc<Object>) {
         if ask.wish.only_if_cached || !stale.backoff.is_over(SystemTime::now()) {
             return;
@@ -27,7 +27,7 @@ impl Stage {
         let Role::Leader(lead) = self.storage.flights.join(flight) else {
             return;
         };
-        // One may have ended since we looked.
+        // Another refresh may have finished since the lookup.
         let is_newest = |slot: Arc<Slot>| {
             slot.variants
                 .iter()
@@ -50,7 +50,7 @@ impl Stage {
                 drop(object);
                 while let Some(Ok(_)) = body.frame().await {}
             }
-            // After a success nobody looks here again, as another object has taken this one's place.
+            // Harmless after a success, since a new object has then replaced this one.
             stale.backoff.failed(SystemTime::now());
         });
     }

@@ -1,4 +1,4 @@
-//! A request that the cache may answer, kept so that it can be sent on in several forms.
+//! A request that the cache may serve, and the origin requests that are built from it.
 
 use std::time::SystemTime;
 
@@ -28,7 +28,7 @@ pub struct Ask {
 }
 
 impl Ask {
-    /// Gives the request back if only the origin can answer it.
+    /// Returns the request as the error if it must bypass the cache.
     pub fn new(
         request: Request,
         caller: &Caller,
@@ -80,7 +80,7 @@ impl Ask {
         object.head.matches(&self.headers) && object.lifetime.may_go_to(self.credentials)
     }
 
-    /// Whether the origin may come to refuse the same request, as it does a signed URL.
+    /// Whether the origin may later reject the same request, as it does an expired signed URL.
     pub fn may_expire(&self) -> bool {
         let query = self.target.query().unwrap_or_default().to_ascii_lowercase();
         self.credentials.token
@@ -89,14 +89,14 @@ impl Ask {
                 .any(|it| query.contains(it))
     }
 
-    /// Whether it wants all of the response, with no condition.
     pub fn is_plain(&self) -> bool {
         let narrows =
             |name: &HeaderName| name == RANGE || name == IF_NONE_MATCH || name == IF_MODIFIED_SINCE;
         !self.is_head && !self.headers.keys().any(narrows)
     }
 
-    /// Whether another's fetch is so unlikely to serve this request that waiting for one would be queueing.
+    /// Whether another request's fetch is so unlikely to serve this one that waiting only adds
+    /// delay.
     pub fn goes_alone(&self) -> bool {
         let wants_newest = self.wish.no_cache || self.wish.max_age.is_some_and(|age| age.is_zero());
         self.is_head || accepts_events(&self.headers) || wants_newest
@@ -114,7 +114,7 @@ impl Ask {
         request
     }
 
-    /// A GET for all of the response, or for word that `stored` is still good.
+    /// A GET for the full response, conditional on the validators of `stored`.
     pub fn for_storing(&self, stored: Option<&Object>) -> Request {
         let mut request = self.unchanged();
         *request.method_mut() = Method::GET;
@@ -122,7 +122,7 @@ impl Ask {
         for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE, RANGE] {
             headers.remove(name);
         }
-        // Conditions are ignored where the answer would not be a success (RFC 9110 §13.2.1).
+        // Conditions are ignored unless the response would be a success (RFC 9110 §13.2.1).
         if let Some(stored) = stored.filter(|stored| stored.head.status.is_success()) {
             for (validator, condition) in
                 [(ETAG, IF_NONE_MATCH), (LAST_MODIFIED, IF_MODIFIED_SINCE)]

@@ -1,4 +1,4 @@
-//! Answers a request from an object: its conditions first, and then its range.
+//! Builds a response from a cached object, applying the request's conditions and then its range.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -82,7 +82,8 @@ impl Stage {
                 let slices = Slices::new(self, ask, caller, &object, length);
                 match Box::pin(slices.read(range.unwrap_or(0..length), run)).await {
                     Ok(body) => *response.body_mut() = body,
-                    // Nothing has been sent yet, so the origin can still answer in its own way.
+                    // Nothing has been sent yet, so the original request can still go to the
+                    // origin.
                     Err(Failure::OriginMalformed(_)) => {
                         return self.pass(ask.unchanged(), caller, Reason::Bypass).await;
                     }

@@ -1,4 +1,4 @@
-//! Fetches in progress, so that one serves everybody who asks meanwhile.
+//! Request collapsing: one fetch serves every request for the same key that arrives while it runs.
 
 use std::hash::Hash;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use tokio::sync::SetOnce;
 /// `None` if its leader left without a result.
 type Flight<T> = Arc<SetOnce<Option<T>>>;
 
-/// Only a miss comes here, so a hit never takes one of its locks.
+/// Only misses use this, so a hit never takes its locks.
 pub struct Flights<K, T>(Arc<DashMap<K, Flight<T>>>);
 
 pub enum Role<K: Hash + Eq, T> {
@@ -53,7 +53,7 @@ impl<K: Hash + Eq, T> Follow<K, T> {
         self.flight.wait().await.as_ref()
     }
 
-    /// Makes the next to ask a leader.
+    /// Closes the flight, so that the next request for its key becomes a leader.
     pub fn close(&self) {
         self.flights
             .remove_if(&self.key, |_, flight| Arc::ptr_eq(flight, &self.flight));

@@ -1,4 +1,4 @@
-//! One response of an origin that holds several slices, which are taken off it in turn.
+//! Splits one origin response into consecutive slices.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -16,7 +16,7 @@ pub struct Run(Rc<RefCell<Reading>>);
 
 struct Reading {
     body: Body,
-    /// Read, and part of the next slice.
+    /// Bytes already read that belong to the next slice.
     rest: Bytes,
     /// The bytes of the object that are still to come.
     left: Range<u64>,

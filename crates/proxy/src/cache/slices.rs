@@ -1,5 +1,5 @@
-//! An object too large to keep whole, read through slices. Those that are missing come in one
-//! response, so that a download depends no more on its origin than it would with no cache.
+//! Reads an object that is too large to store whole, slice by slice. Missing slices are fetched in
+//! one response, so that a download depends on its origin no more than it would without a cache.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -23,7 +23,7 @@ pub const SLICE: u64 = 1 << 20;
 const CHANGED: Failure =
     Failure::OriginMalformed("the object has changed, or it did not send the range asked for");
 
-/// For the whole slices that hold these bytes. `last` may be past any end.
+/// Sets `Range` to the whole slices that cover these bytes. `last` may be past the object's end.
 pub fn ask_for_slices(request: &mut HeaderMap, first: u64, last: u64) {
     let end = (last < i64::MAX as u64).then(|| (last | (SLICE - 1)).to_string());
     let range = format!(
@@ -34,7 +34,8 @@ pub fn ask_for_slices(request: &mut HeaderMap, first: u64, last: u64) {
     request.extend(HeaderValue::try_from(range).map(|value| (RANGE, value)));
 }
 
-/// The bytes that a response holds and the length of the whole, if they are whole slices from the one with this byte.
+/// The response's byte range and the object's length, if it holds whole slices starting with the
+/// one that contains `first`.
 pub fn slices_in(response: &Response, first: u64) -> Option<(Range<u64>, u64)> {
     let (range, length) = content_range(response.headers())?;
     let is_whole =
@@ -50,14 +51,14 @@ pub struct Slices {
     length: u64,
 }
 
-/// One client's way through the object.
+/// One client's progress through the object.
 struct Download {
     slices: Slices,
     left: Range<u64>,
-    /// Of the present slice.
+    /// The body of the current slice.
     body: Body,
     run: Option<Run>,
-    /// The origin may refuse another request, so a run goes on through slices that are stored.
+    /// The origin may reject another request, so keep reading this response even for stored slices.
     keeps_run: bool,
 }
 
@@ -78,7 +79,8 @@ impl Slices {
         }
     }
 
-    /// Returns once the first slice has begun. `run` is a response that has already been had.
+    /// Returns once the first slice has started. `reader` is an origin response that is already
+    /// open.
     pub async fn read(self, range: Range<u64>, mut run: Option<Run>) -> Result<Body, Failure> {
         let (length, keeps_run) = (range.end - range.start, self.ask.may_expire());
         if run.is_none() {
@@ -102,7 +104,7 @@ impl Slices {
                         return Ok(Some((data, download)));
                     }
                     Ok(None) => {}
-                    // An origin closes a response that has waited long for its reader.
+                    // An origin may close a response that a slow client has stalled, so retry once.
                     Err(Failure::OriginAborted) if std::mem::take(&mut may_break) => {
                         download.run = None
                     }
@@ -115,8 +117,8 @@ impl Slices {
         Ok(Body::of_pieces(pieces.boxed_local(), Some(length)))
     }
 
-    /// Fetches the first slice that is missing, so that a file which has been replaced is found out
-    /// before any of the old one is sent. Returns a response that must be read on.
+    /// Fetches the first missing slice, to detect a replaced file before any of the old one is
+    /// sent. Returns the origin response if it must be kept open.
     async fn check_version(&self, range: &Range<u64>) -> Result<Option<Run>, Failure> {
         let (storage, id) = (&self.stage.storage, self.object.head.id);
         for index in range.start / SLICE..=(range.end - 1) / SLICE {
@@ -134,7 +136,8 @@ impl Slices {
         Ok(None)
     }
 
-    /// From whichever origin has this very object, since each may give the same file its own `ETag`.
+    /// Tries the origins until one has this exact version, since each may give the same file a
+    /// different `ETag`.
     async fn fetch(&self, range: Range<u64>) -> Result<Run, Failure> {
         let (stored, others) = (
             &self.object.head,
@@ -179,7 +182,6 @@ impl Slices {
 }
 
 impl Download {
-    /// The slice that has the next byte.
     async fn open(&mut self) -> Result<(), Failure> {
         let Self { slices, left, .. } = &*self;
         let (index, id) = (left.start / SLICE, slices.object.head.id);

@@ -1,4 +1,4 @@
-//! A file with no name, for the part of a shared body that only its slower readers still need.
+//! An unnamed temporary file for the part of a shared body that only its slower readers still need.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -14,7 +14,7 @@ use tokio::task::spawn_blocking;
 
 const READ: u64 = 64 << 10;
 
-/// Where such files go, and what they may add up to.
+/// The folder for spill files, and the limit on their total size.
 #[derive(Clone)]
 pub struct SpillRoom(Arc<Path>, Allowance);
 
@@ -26,7 +26,7 @@ impl SpillRoom {
         Self(folder.into(), Allowance::new(size))
     }
 
-    /// The file, which is made if there is none. `None` if there is no room.
+    /// Writes the chunks to the file, creating it if needed. `None` if there is no space.
     pub async fn write(
         &self,
         spill: Option<Arc<Spill>>,
@@ -55,7 +55,7 @@ impl SpillRoom {
 }
 
 impl Spill {
-    /// The start of the range.
+    /// Reads at most `READ_SIZE` bytes from the start of the range.
     pub async fn read(self: Arc<Self>, range: Range<u64>) -> Result<Bytes, Failure> {
         let read = spawn_blocking(move || {
             let mut data = vec![0; READ.min(range.end - range.start) as usize];

@@ -4,7 +4,6 @@ use http::header::CACHE_STATUS;
 use http::{HeaderValue, StatusCode};
 use menshen_exchange::{CacheOutcome, Caller, Response};
 
-/// Why a request went to the origin.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Reason {
     Method,
@@ -50,7 +49,7 @@ impl Status {
         }
     }
 
-    /// After those of any caches nearer the origin.
+    /// Appends the header, after the entries of any caches nearer the origin.
     pub fn add_to(self, mut response: Response, caller: &Caller) -> Response {
         caller.trail.cache.set(Some(self.outcome()));
         let word = match self.forwarded {

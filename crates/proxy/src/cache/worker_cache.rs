@@ -1,6 +1,6 @@
-//! One worker's ready answers for its hottest small objects. Each is good until its `Age` ticks. A
-//! hit here builds no head, and writes to no memory that another worker uses. It also remembers, for a
-//! second, the hot keys that have nothing stored and lead straight to the origin.
+//! A worker's prepared responses for its hottest small objects, each valid until its `Age` changes.
+//! A hit builds no head and writes to no shared memory. Hot uncacheable keys are also remembered
+//! here, for a second.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -18,9 +18,9 @@ use super::request::Ask;
 use super::storage::{Edition, Storage};
 
 const PLACES: usize = 256;
-/// Of a head and body together, so that a worker keeps about 4 MiB, and as much again of the cache.
+/// Head and body together. A worker thus holds about 4 MiB, and pins as much of the shared cache.
 const LARGEST: usize = 16 << 10;
-/// The fields that later stages add.
+/// Spare capacity for the headers that later stages add.
 const ADDED_FIELDS: usize = 3;
 
 const PASSES_FOR: Duration = Duration::from_secs(1);
@@ -32,7 +32,8 @@ pub struct Recent {
 
 #[derive(Default)]
 struct Place {
-    /// The hash of the key that last hit here. An answer is made only for the same key twice.
+    /// The hash of the last key that hit this slot. A response is prepared on its second hit in a
+    /// row.
     last: u64,
     ready: Option<Box<Ready>>,
     /// With the time at which it was seen to be uncacheable.
@@ -49,7 +50,6 @@ struct Ready {
     stored: Option<Stored>,
 }
 
-/// The two times that a hit's head gives.
 fn times(object: &Object, now: SystemTime) -> (u64, i64) {
     (object.lifetime.age(now).as_secs(), object.lifetime.ttl(now))
 }
@@ -100,7 +100,8 @@ impl Recent {
         })
     }
 
-    /// The request that finds this out is not told so, and renews the cache's own mark.
+    /// The mark applies only to later requests, so that this one still renews the shared cache's
+    /// mark.
     pub(super) fn note_passing(&self, ask: &Ask, edition: Edition) {
         let since = ask.arrived + Duration::from_nanos(1);
         self.places.borrow_mut()[edition.hash as usize % PLACES].passing =
@@ -123,7 +124,7 @@ impl Recent {
             std::mem::replace(&mut place.last, edition.hash) == edition.hash,
             times(object, now),
         );
-        // Variants of one key would otherwise take the place from each other at every request.
+        // Variants of one key would otherwise evict each other on every request.
         let is_taken = |ready: &Ready| {
             ready.said == times(&ready.object, now)
                 && self

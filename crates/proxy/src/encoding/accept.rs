@@ -1,4 +1,4 @@
-//! The content codings, and which of them a client takes (RFC 9110 §12.5.3).
+//! The content codings, and which of them a client accepts (RFC 9110 §12.5.3).
 
 use http::header::ACCEPT_ENCODING;
 use http::{HeaderMap, HeaderValue};
@@ -12,7 +12,7 @@ pub enum Coding {
 }
 
 impl Coding {
-    /// From our last choice to our first.
+    /// From least to most preferred.
     pub const ALL: [Self; 3] = [Self::Gzip, Self::Brotli, Self::Zstd];
 
     pub fn name(self) -> &'static str {
@@ -30,7 +30,7 @@ impl Coding {
     }
 }
 
-/// A client's weights, in thousandths. Zero refuses.
+/// A client's q-values, in thousandths. Zero means not acceptable.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Accepted {
     codings: [u16; 3],
@@ -47,7 +47,7 @@ impl Accepted {
         identity: 1,
     };
 
-    /// A request without the field may take anything by the RFC, but in practice takes nothing.
+    /// By the RFC a request without the header accepts any coding, but in practice it accepts none.
     pub fn of(headers: &HeaderMap) -> Self {
         let (mut codings, mut identity, mut others) = ([None; 3], None, None);
         for item in items(headers, ACCEPT_ENCODING) {
@@ -59,13 +59,13 @@ impl Accepted {
                 None if name == b"*" => &mut others,
                 None => continue,
             };
-            // Where a client is unclear, the reading that sends it less compression is the safe one.
+            // If the header is ambiguous, the reading with less compression is the safe one.
             let weight = parts.next().map_or(Some(1000), weight).unwrap_or(0);
             *slot = Some(slot.map_or(weight, |earlier: u16| earlier.min(weight)));
         }
         Self {
             codings: codings.map(|weight| weight.or(others).unwrap_or(0)),
-            // Unless it is mentioned, plain text is acceptable and comes last.
+            // Unless it is listed, `identity` is acceptable and least preferred.
             identity: identity.or(others).unwrap_or(1),
         }
     }
@@ -82,14 +82,14 @@ impl Accepted {
         self.identity > 0
     }
 
-    /// The coding that the client likes best, unless it likes plain text better.
+    /// The client's preferred coding, or `None` if it prefers `identity`.
     pub fn best(&self) -> Option<Coding> {
         let weight = |coding: &Coding| self.codings[*coding as usize];
         let best = Coding::ALL.into_iter().max_by_key(weight);
         best.filter(|coding| weight(coding) >= self.identity.max(1))
     }
 
-    /// An `Accept-Encoding` for these codings. It has one spelling, as caches compare it.
+    /// Each set of codings has one canonical spelling, since caches compare the value.
     pub fn field(&self) -> HeaderValue {
         HeaderValue::from_static(match Coding::ALL.map(|coding| self.takes(coding)) {
             [true, true, true] => "zstd, br, gzip",

@@ -1,4 +1,4 @@
-//! Reads a body in pieces of a size that is worth a job.
+//! Reads a body in chunks that are sized for one codec job.
 
 use std::time::Duration;
 
@@ -13,14 +13,14 @@ use tokio::time::{Instant, timeout_at};
 use super::content::MIN_SIZE;
 use super::pool::PIECE;
 
-/// How long bytes wait for company, since each flush makes a compressed body larger.
+/// How long to wait for more bytes before a flush, since each flush makes a compressed body larger.
 pub const LINGER: Duration = Duration::from_millis(2);
 
-/// What follows a piece.
+/// What a filter must do after a chunk, as in zlib's flush modes.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Next {
     More,
-    /// Perhaps a long silence, so nothing may be held back.
+    /// The input may now pause for long, so no output may be held back.
     Pause,
     End,
 }
@@ -49,9 +49,10 @@ impl Source {
         Ok((piece, self.end_or(Next::Pause)))
     }
 
-    /// A full piece, or what comes within `LINGER`. `last` is what followed the piece before.
+    /// A full chunk, or whatever arrives within `LINGER`. `last` is the previous chunk's flush
+    /// mode.
     pub async fn gathered(&mut self, last: Next) -> Result<(Bytes, Next), Failure> {
-        // After `More` the reader holds bytes back, and has to hear of a silence.
+        // After `Flush::No` the filter holds output back, so a pause must be reported, not awaited.
         if last == Next::Pause {
             self.fill().await?;
         }
@@ -85,7 +86,7 @@ impl Source {
         Ok(())
     }
 
-    /// The last of a frame takes its buffer along, so a quiet stream keeps none.
+    /// The end of a frame takes the buffer with it, so that an idle stream retains none.
     fn take(&mut self, most: usize) -> Bytes {
         match self.unread.len() > most {
             true => self.unread.split_to(most),
@@ -101,7 +102,7 @@ impl Source {
     }
 }
 
-/// The length of a body that ends within `MIN_SIZE` and `patience`. The body still yields it all.
+/// The body's length, if it ends within `MIN_COMPRESS_SIZE` and `max_wait`. No bytes are consumed.
 pub async fn length_if_small(body: &mut Body, patience: Duration) -> Result<Option<u64>, Failure> {
     let deadline = Instant::now() + patience;
     let (mut frames, mut length, mut ended) = (Vec::new(), 0, false);

@@ -1,4 +1,4 @@
-//! The three codings as filters. Each builds its codec at its first step, which is on the pool.
+//! The three codings as filters. Each builds its codec in its first step, which runs on the pool.
 
 use std::io;
 
@@ -18,7 +18,7 @@ use super::pool::Place;
 
 /// 8 MiB, the most that HTTP allows zstd (RFC 9659 §3). Brotli's own format stops at 16 MiB.
 const ZSTD_DECODER_WINDOW_LOG: u32 = 23;
-/// 512 KiB, which is most of what an encoder holds and costs typical pages nothing.
+/// 512 KiB. The window is most of an encoder's memory, and typical pages gain nothing from more.
 const ENCODER_WINDOW_LOG: u8 = 19;
 
 pub const CORRUPT: Failure = Failure::OriginMalformed(
@@ -47,7 +47,7 @@ impl Decoder {
         next: Next,
         output: &mut WriteBuffer<'_>,
     ) -> io::Result<bool> {
-        // Origins label empty bodies too, as on a redirect.
+        // Origins set `Content-Encoding` on empty bodies too, such as redirects.
         if self.codec.is_none() && input.unwritten().is_empty() {
             return Ok(true);
         }
@@ -70,7 +70,7 @@ impl Decoder {
         if self.at_border {
             return Ok(input.unwritten().is_empty());
         }
-        // Brotli calls itself flushed even when it ran out of room, so only spare room is proof.
+        // Brotli reports a complete flush even when the output is full, so check for spare space.
         if !output.has_no_spare_space() {
             codec.flush(output)?;
         }
@@ -93,7 +93,7 @@ impl Filter for Decoder {
     }
 }
 
-/// Who will read an encoder's work, which decides how hard it tries.
+/// Who receives an encoder's output, which decides the compression level.
 pub enum Audience {
     Everyone,
     OneClient { _place: Place },
@@ -140,7 +140,7 @@ impl Encoder {
     }
 }
 
-/// Even for everyone the levels are moderate, as the first client is waiting.
+/// Even cached output uses moderate levels, since the first client is waiting.
 fn encoder(coding: Coding, audience: &Audience) -> Box<dyn EncodeV2 + Send> {
     let level = |for_one, for_everyone| match audience {
         Audience::OneClient { .. } => for_one,

@@ -8,14 +8,14 @@ use menshen_exchange::headers::{Grpc, has_type, is_stream, items, lists};
 
 use super::accept::Coding;
 
-/// A smaller body fits in one packet as it is.
+/// A smaller body fits in one packet uncompressed.
 pub const MIN_SIZE: u64 = 1 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Coded {
     No,
     With(Coding),
-    /// In a coding that we never ask for, or in several.
+    /// A coding that the proxy never requests, or several codings.
     Otherwise,
 }
 
@@ -73,7 +73,7 @@ fn is_text(name: &str) -> bool {
                     | "x-ndjson" | "ndjson" | "jsonl"
             )
         )
-        // gRPC's JSON is framed by lengths.
+        // gRPC's JSON is length-prefixed, so it is not plain text.
         || (name.ends_with("+json") || name.ends_with("+xml")) && !is_framed(name)
 }
 
@@ -81,7 +81,6 @@ fn is_framed(name: &str) -> bool {
     Grpc::named(name).is_some() || name.starts_with("application/connect+")
 }
 
-/// Formats with no compression of their own.
 fn is_loose_binary(name: &str) -> bool {
     matches!(
         name,

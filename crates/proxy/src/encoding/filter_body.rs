@@ -1,4 +1,4 @@
-//! Passes a body through a filter on the pool, one piece at a time and only as it is read.
+//! Passes a body through a filter on the codec pool, one chunk at a time and only as it is read.
 
 use std::rc::Rc;
 
@@ -14,8 +14,8 @@ use super::chunker::{Next, Source};
 use super::head::remove_digests;
 use super::pool::Pool;
 
-/// A body may grow to this size whatever it was, and past it by `MAX_RATIO`. Text rarely
-/// shrinks more than twenty times, and a ratio leaves room for a stream that never ends.
+/// Past this size, output may be at most `MAX_RATIO` times the input. Text rarely compresses more
+/// than twenty times, and a ratio (unlike a fixed cap) allows endless streams.
 const ANY_RATIO_UP_TO: u64 = 32 << 20;
 const MAX_RATIO: u64 = 100;
 pub const TOO_LARGE: Failure =
@@ -25,10 +25,10 @@ pub const CODEC_FAILED: Failure = Failure::OriginMalformed("a codec failed on it
 pub type Input<'a> = PartialBuffer<&'a [u8]>;
 
 pub trait Filter: Send + 'static {
-    /// Whether it does better with full pieces than with each frame as it comes.
+    /// Whether small frames should be coalesced into full chunks for it.
     const GATHERS: bool = false;
 
-    /// Returns whether it has done all that `input` and `next` allow. If not, it is called again
+    /// Returns whether it has done all that `input` and `flush` allow. If not, it is called again
     /// with the rest of the input and a fresh output.
     fn step(
         &mut self,
@@ -41,7 +41,7 @@ pub trait Filter: Send + 'static {
 /// What one route's bodies share on a worker.
 pub struct Pumps {
     pub pool: Pool,
-    /// How the log names the route's origins.
+    /// The route's origins, for log messages.
     pub origins: String,
     pub log: Throttle,
 }
@@ -73,9 +73,9 @@ impl Pumps {
 struct Pump<F> {
     shared: Rc<Pumps>,
     source: Source,
-    /// `None` once it has written its last.
+    /// `None` once it has finished.
     filter: Option<F>,
-    /// The rest of a piece that filled the output.
+    /// The rest of a chunk that filled the output.
     unfinished: Option<Bytes>,
     next: Next,
     read: u64,

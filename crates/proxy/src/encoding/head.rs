@@ -1,4 +1,4 @@
-//! Keeps a response's fields true of the bytes that the client gets.
+//! Updates a response's headers to match its transformed body.
 
 use http::header::{ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_LENGTH, ETAG, IF_NONE_MATCH, VARY};
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -19,7 +19,7 @@ pub fn vary(headers: &mut HeaderMap) {
     }
 }
 
-/// For a body that is no longer the origin's bytes, and is now in `coding`.
+/// For a body that differs from the origin's, and is now encoded with `coding`.
 pub fn changed(headers: &mut HeaderMap, coding: Option<Coding>) {
     for name in [CONTENT_ENCODING, CONTENT_LENGTH, ACCEPT_RANGES] {
         headers.remove(name);
@@ -35,7 +35,7 @@ pub fn changed(headers: &mut HeaderMap, coding: Option<Coding>) {
     }
 }
 
-/// From a head, or from trailers.
+/// For headers or trailers.
 pub fn remove_digests(fields: &mut HeaderMap) {
     for name in DIGESTS {
         fields.remove(name);
@@ -47,7 +47,7 @@ pub fn strong_tag(headers: &HeaderMap) -> Option<&[u8]> {
     (!tag.starts_with(b"W/")).then_some(tag)
 }
 
-/// The entity tags of the copies that a client has.
+/// The entity tags in a request's `If-None-Match`.
 pub struct HeldTags(Vec<HeaderValue>);
 
 impl HeldTags {
@@ -55,8 +55,8 @@ impl HeldTags {
         Self(request.get_all(IF_NONE_MATCH).iter().cloned().collect())
     }
 
-    /// A 304 need not say what its body would be, yet its fields are merged into the client's copy
-    /// (RFC 9111 §3.2). Only the strong tag proves that copy to be the origin's own bytes.
+    /// A 304 need not describe its body, yet the client merges its headers into the cached copy
+    /// (RFC 9111 §3.2). Only a matching strong tag proves that copy to be untransformed.
     pub fn not_modified(self, headers: &mut HeaderMap) {
         let held: HeaderMap = self
             .0

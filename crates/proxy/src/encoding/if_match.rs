@@ -1,5 +1,5 @@
-//! A client that had a compressed response holds a tag that we made weak, which no `If-Match` can match
-//! (RFC 9110 §13.1.1). It cannot be told from one that the origin made weak, except by asking.
+//! Compression weakens an `ETag`, and a weak tag never satisfies `If-Match` (RFC 9110 §13.1.1).
+//! Only a request to the origin shows whether it was the proxy that weakened the tag.
 
 use http::header::{ACCEPT_ENCODING, EXPECT, IF_MATCH, RANGE};
 use http::{HeaderName, HeaderValue, Method};
@@ -15,7 +15,7 @@ pub fn has_weak_tag(request: &Request) -> bool {
     lines.any(|line| line.to_str().is_ok_and(|line| line.contains(WEAK)))
 }
 
-/// Makes the request's tags strong again, if that is how its origin gives them.
+/// Makes the request's tags strong again, if the origin's current tag is strong.
 pub async fn restore_tags(request: &mut Request, origin: &dyn Fetch, caller: &Caller) {
     // Some frameworks have no HEAD.
     for method in [Method::HEAD, Method::GET] {

@@ -1,4 +1,4 @@
-//! Counts the responses that an origin compressed, and those that it could have and did not.
+//! Counts the responses that an origin compressed, and the compressible ones that it did not.
 
 use std::rc::Rc;
 
@@ -10,7 +10,7 @@ use menshen_metrics::{Counter, Metrics, ORIGIN_COMPRESSED, ORIGIN_UNCOMPRESSED};
 
 use super::content::{Coded, Content};
 
-/// A stage of its own, next to the origins, so that it sees refreshes and no cache hits.
+/// A separate stage behind the cache, so that it sees refreshes but not cache hits.
 pub struct Census {
     origins: Rc<dyn Fetch>,
     stream_types: Vec<String>,

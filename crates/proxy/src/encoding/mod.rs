@@ -1,5 +1,5 @@
-//! The outermost stage of a route with `compress` or `replace`: it chooses what the origin is asked
-//! for, and fits the answer to the client.
+//! The outermost stage of a route with `compress` or `replace`. It chooses the `Accept-Encoding`
+//! sent to the origin, and transforms the response for the client.
 
 mod accept;
 mod chunker;
@@ -40,17 +40,16 @@ pub struct Encoding {
     delivery: Delivery,
 }
 
-/// What a request says about the answer that it wants.
 struct Wish {
     accepted: Accepted,
     is_head: bool,
     no_transform: bool,
-    /// The request can be sent again, and its answer may be shared with other clients.
+    /// The request can be sent again, and its response may be shared with other clients.
     is_repeatable: bool,
 }
 
 impl Encoding {
-    /// `inner` alone, on a route that neither compresses nor rewrites.
+    /// Returns `inner` unwrapped if the route neither compresses nor rewrites.
     pub fn layer(
         settings: &proxy_config::Upstream,
         pool: &Pool,
@@ -107,8 +106,8 @@ impl Encoding {
         Box::pin(self.delivery.fit(response, content, self.policy, &wish)).await
     }
 
-    /// Fetches, and asks again in another way if the client could not be given the answer. Each
-    /// way is tried once.
+    /// Fetches, and retries with a modified request if the response cannot be served to the client.
+    /// Each modification is tried once.
     async fn obtain(
         &self,
         request: &mut Request,
@@ -120,12 +119,13 @@ impl Encoding {
         loop {
             let headers = request.headers_mut();
             let range = headers.get(RANGE);
-            // APIs page through rows with other units, and there the whole is no substitute.
+            // APIs paginate with other range units, and there the full response is no substitute.
             let is_ranged = wish.is_repeatable && range.is_some_and(counts_bytes);
             let resumes_by_date = headers
                 .get(IF_RANGE)
                 .is_some_and(|held| !held.as_bytes().ends_with(b"\""));
-            // A compressed stream would cost a decoder, or the client its heartbeats, while it lasts.
+            // A compressed stream would tie up a decoder while it lasts, or delay the client's
+            // heartbeats.
             let offer = if self.policy.rewrite || range.is_some() || accepts_events(headers) {
                 Accepted::PLAIN
             } else if shares {
@@ -145,7 +145,8 @@ impl Encoding {
 
             let is_unreadable =
                 matches!(content.coded, Coded::With(coding) if !wish.accepted.takes(coding));
-            // Every coding has the same date, so that cannot show which the client has a part of.
+            // All codings share one date, so a date in `If-Range` cannot show which one is being
+            // resumed.
             let may_mix = resumes_by_date
                 && response.status() == StatusCode::PARTIAL_CONTENT
                 && wish.accepted.best().is_some()
@@ -157,7 +158,7 @@ impl Encoding {
                 request.headers_mut().remove(RANGE);
                 request.headers_mut().remove(IF_RANGE);
             } else if overreaches && is_unreadable && content.no_transform {
-                // The client never asked for this coding, and we may not undo it.
+                // The client does not accept this coding, and `no-transform` forbids decoding it.
                 shares = false;
             } else {
                 // Only rewriting could have made the body longer than the origin said.
@@ -170,10 +171,10 @@ impl Encoding {
         }
     }
 
-    /// Whether the answer to a range counts in bytes that the client will never see.
+    /// Whether a range response's offsets refer to bytes that differ from those the client gets.
     fn needs_whole(&self, response: &Response, content: &Content, wish: &Wish) -> bool {
         let plan = self.policy.plan(content, &wish.accepted);
-        // Several parts, or none, do not show the type of the whole.
+        // A multipart 206 or a 416 does not show the resource's content type.
         let may_rewrite = self.policy.rewrite && !content.no_transform;
         match response.status() {
             StatusCode::PARTIAL_CONTENT => {
@@ -205,8 +206,8 @@ impl Fetch for Encoding {
     }
 }
 
-/// Another site's page made the browser ask, with the visitor's cookies. From the compressed sizes of many
-/// such answers it could work out a secret in them (the BREACH attack).
+/// A cross-site page made the browser send this request with the visitor's cookies. The compressed
+/// sizes of many such responses could reveal a secret in them (the BREACH attack).
 fn may_probe_size(headers: &HeaderMap) -> bool {
     headers.contains_key(COOKIE)
         && headers

@@ -1,4 +1,4 @@
-//! Decides what is done to one body for one client. No I/O.
+//! Decides whether to decode, rewrite and encode a body for a client. It does no I/O.
 
 use super::accept::{Accepted, Coding};
 use super::content::{Coded, Content};

@@ -1,4 +1,4 @@
-//! The threads that run codecs for the whole node, so that no worker does.
+//! The node's codec threads, which keep compression off the workers.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -8,24 +8,24 @@ use std::thread;
 use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 
-/// The most that one job reads, and the most that it writes. Bodies take turns by the job.
+/// The most that one job reads or writes. Bodies share the threads job by job.
 pub const PIECE: usize = 64 << 10;
 const MAX_THREADS: usize = 8;
-/// Jobs that wait for a thread. A body has one job at most, and waits its turn if this is full.
+/// Jobs waiting for a thread. A body has at most one job, and waits if the queue is full.
 const QUEUE: usize = 256;
-/// Encoders that work for one client each. A slow client keeps its megabyte or two for long.
+/// Each encoder holds a megabyte or two, for as long as a slow client takes.
 const PRIVATE_ENCODERS: usize = 256;
 
 type Job = Box<dyn FnOnce(&mut [u8]) + Send>;
 
-/// The threads end with its last clone.
+/// The threads exit when the last clone is dropped.
 #[derive(Clone)]
 pub struct Pool {
     jobs: async_channel::Sender<Job>,
     places: Arc<AtomicUsize>,
 }
 
-/// Room for one private encoder, until it is dropped.
+/// Permits one per-client encoder, until it is dropped.
 pub struct Place(Arc<AtomicUsize>);
 
 impl Drop for Place {
@@ -56,7 +56,7 @@ impl Pool {
         })
     }
 
-    /// The job is lent `PIECE` bytes to write in. `None` if it panicked.
+    /// The job gets a scratch buffer of `CHUNK_SIZE` bytes. Returns `None` if it panicked.
     pub async fn run<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut [u8]) -> T + Send + 'static,

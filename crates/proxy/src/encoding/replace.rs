@@ -43,7 +43,7 @@ impl Rules {
         hex::encode(&digest.finish().as_ref()[..16])
     }
 
-    /// The first place, from `start` on, where a match may begin that needs bytes yet to come.
+    /// The first offset, from `start` on, where a match may begin that needs more input.
     fn undecided(&self, text: &[u8], start: usize) -> usize {
         let may_grow = |at: &usize| {
             let tail = &text[*at..];
@@ -57,7 +57,7 @@ impl Rules {
         (nearest..text.len()).find(may_grow).unwrap_or(text.len())
     }
 
-    /// Returns how much of `text` it used, and whether that is all it can use.
+    /// Returns how much of `text` it consumed, and whether that is all it can consume.
     fn apply(&self, text: &[u8], is_last: bool, output: &mut WriteBuffer<'_>) -> (usize, bool) {
         let undecided = |start| match is_last {
             true => text.len(),
@@ -86,7 +86,7 @@ impl Rules {
 
 pub struct Replacer {
     rules: Arc<Rules>,
-    /// Between pieces, only the start of a possible match.
+    /// Between chunks, this holds only the start of a possible match.
     held: Vec<u8>,
 }
 
@@ -130,7 +130,7 @@ mod tests {
         Arc::new(Rules::new(&pairs.into_iter().map(rule).collect::<Vec<_>>()))
     }
 
-    /// Through an output so small that it is often full.
+    /// Uses an output buffer so small that it is often full.
     fn feed(replacer: &mut Replacer, piece: &[u8], next: Next) -> String {
         let (mut input, mut text) = (Input::new(piece), String::new());
         loop {

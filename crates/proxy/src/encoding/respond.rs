@@ -1,4 +1,4 @@
-//! Carries out a plan on a response: once for a cached object, otherwise for each client.
+//! Applies a plan to a response: once for a cached object, otherwise for each client.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,14 +17,14 @@ use super::pool::Pool;
 use super::replace::{Replacer, Rules};
 use super::{Wish, head};
 
-/// How long the head of a cacheable object of unknown length waits to learn whether it is small.
-/// Hits will know its length, and the miss should be given what they are.
+/// How long a cacheable response of unknown length is held to learn whether it is small. Hits will
+/// know the length, and the miss should get the same coding as they do.
 const PATIENCE_WHEN_STORED: Duration = Duration::from_secs(1);
 
 pub struct Delivery {
     pumps: Rc<Pumps>,
     rules: Option<Arc<Rules>>,
-    /// The names of rewritten renditions: plain, then in each coding.
+    /// The names of rewritten renditions: `identity`, then each coding.
     rewritten: Vec<String>,
 }
 
@@ -60,7 +60,7 @@ impl Delivery {
     ) -> Result<Response, Failure> {
         let mut plan = policy.plan(&content, &wish.accepted);
         if wish.is_head {
-            // No body came with it, so no rendition may be made from it.
+            // A HEAD response has no body, so no rendition may be made from it.
             head::changed(response.headers_mut(), plan.encode);
             return Ok(response.map(|_| Body::empty()));
         }
@@ -78,7 +78,7 @@ impl Delivery {
             }
             None => {
                 let place = plan.encode.and_then(|_| self.pumps.pool.place());
-                // With every place taken, plain text is better than a wait.
+                // If no encoder is available, send the body uncompressed rather than wait.
                 plan.encode = plan.encode.filter(|_| place.is_some());
                 self.maker(
                     body,
@@ -94,7 +94,8 @@ impl Delivery {
         Ok(Response::from_parts(head, body))
     }
 
-    /// Decoding alone has none: it is fast, and its result is the largest form of the object.
+    /// A body that is only decoded is not cached: decoding is fast, and its output is the largest
+    /// form.
     fn rendition(&self, plan: Plan) -> Option<&str> {
         match plan.rewrite {
             true => Some(&self.rewritten[plan.encode.map_or(0, |coding| coding as usize + 1)]),

@@ -1,4 +1,4 @@
-//! The filters on the real pool, and the stage above a stand-in for the cache.
+//! Tests the filters on a real codec pool, and the encoding stage over a fake cache.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -26,7 +26,7 @@ fn pumps() -> Rc<Pumps> {
     })
 }
 
-/// Compresses to about half, so that both sides of a codec span several pieces.
+/// Compresses to about half, so that a codec's input and output both span several chunks.
 fn text(length: usize) -> Bytes {
     let mut random = fastrand::Rng::with_seed(1);
     (0..length).map(|_| random.u8(b'a'..b'q')).collect()
@@ -130,7 +130,7 @@ async fn a_body_is_read_no_further_than_its_reader_asks() {
     assert_eq!(pulled.get(), 1);
 }
 
-/// One text, as a cache or an origin would give it.
+/// A fake cached object that stores its renditions.
 #[derive(Default)]
 struct Object {
     kept: Arc<Mutex<HashMap<String, Bytes>>>,

@@ -29,7 +29,7 @@ const BY_LENGTH: [(u32, &[u8]); 21] = [
     (30, b"\x0a\x0d\x16"),
 ];
 
-/// The first eleven bits give all but the rarest bytes of a head at once.
+/// A lookup on the first eleven bits decodes all but the rarest header bytes.
 const QUICK_BITS: u32 = 11;
 const LONGEST: u32 = 30;
 
@@ -45,7 +45,7 @@ static QUICK: [(u8, u8); 1 << QUICK_BITS] = {
     table
 };
 
-/// The code at the top of `bits`. `None` for the end mark, which no string may hold.
+/// Decodes the code at the top of `bits`. `None` for EOS, which no string may contain.
 const fn first(bits: u64) -> Option<(u8, u32)> {
     let (mut group, mut start) = (0, 0);
     while group < BY_LENGTH.len() {
@@ -65,7 +65,7 @@ pub fn most_bytes(coded: usize) -> usize {
     coded * 8 / 5
 }
 
-/// Returns how many bytes it wrote. `out` needs room for [`most_bytes`].
+/// Returns how many bytes it wrote. `out` needs room for [`max_decoded_len`].
 pub fn decode(mut coded: &[u8], out: &mut [u8]) -> Option<usize> {
     // The unread bits are at the top.
     let (mut bits, mut held, mut written) = (0u64, 0, 0);

@@ -1,6 +1,6 @@
-//! QPACK (RFC 9204) without a dynamic table, so that no stream ever waits for another. We read the
-//! Huffman code and do not write it: that would save a quarter of a head's bytes, at more than the
-//! cost of sending them.
+//! QPACK (RFC 9204) without a dynamic table, so that no stream ever blocks on another. Huffman
+//! coding is decoded but not encoded: it would save a quarter of a head's bytes, but costs more
+//! than sending them.
 
 mod huffman;
 mod table;
@@ -18,7 +18,7 @@ const USUAL_FIELDS: usize = 12;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Flaw {
-    /// It is not QPACK, or it needs a dynamic table. That is an error of the connection.
+    /// It is not valid QPACK, or it needs a dynamic table. This is a connection error.
     Undecodable,
     TooLarge,
     /// A name or value is invalid, or a pseudo-header is unknown, repeated or late (RFC 9114 §4.3).
@@ -72,7 +72,7 @@ impl Section {
 
 struct Reader<'a> {
     coded: &'a [u8],
-    /// For the strings still to come.
+    /// Space for the strings still to be decoded.
     room: BytesMut,
 }
 
@@ -117,7 +117,7 @@ impl Reader<'_> {
         Err(Flaw::Undecodable)
     }
 
-    /// Puts it at the start of the room, and returns its length.
+    /// Decodes a string to the start of `buffer`, and returns its length.
     fn string(&mut self, bits: u32) -> Result<usize, Flaw> {
         let is_coded = self
             .coded
@@ -154,7 +154,7 @@ pub fn encode(out: &mut Vec<u8>, pseudo: &[(Pseudo, &str)], fields: &HeaderMap) 
     }
 }
 
-/// A field whose name is that of all these entries.
+/// `entries` are the static table entries that have the field's name.
 fn put_known(out: &mut Vec<u8>, entries: &[usize], value: &[u8], secret: bool) {
     match entries.iter().find(|index| ENTRIES[**index].1 == value) {
         Some(index) if !secret => put_integer(out, 0xc0, 6, *index),

@@ -1,4 +1,4 @@
-//! One connection: quinn's state machine, the tasks that wait on it, and the task that sends for it.
+//! One connection: quinn's state machine, the tasks that wait on it, and the task that drives it.
 
 use std::cell::{RefCell, RefMut};
 use std::future::poll_fn;
@@ -17,10 +17,10 @@ use quinn_proto::{
 use super::endpoint::Endpoint;
 use super::path::ProvenPath;
 
-/// Bytes that a connection sends before others have their turn.
+/// Bytes that a connection sends before it yields to other tasks.
 const TURN: usize = 256 << 10;
 
-/// Packets, and where they go.
+/// Packets that the socket had no room for, and their destination.
 type Unsent = (Transmit, Vec<u8>);
 
 pub struct Peer {
@@ -32,17 +32,15 @@ pub struct Peer {
 pub struct State {
     pub machine: quinn_proto::Connection,
     pub path: ProvenPath,
-    /// Why it has ended.
     pub ended: Option<ConnectionError>,
-    /// Until a client's handshake has ended, when it must have.
+    /// Set on a server connection until its handshake ends.
     handshake_by: Option<Instant>,
-    /// A writer is there with its last turn.
+    /// For a writer, the number is the sequence number of its last write.
     waiting: HashMap<Wait, (u64, Waker)>,
-    /// Writes so far.
     pub turns: u64,
     /// Woken by any packet, since the acknowledgement of a reset has no event.
     pub next_packet: Option<Waker>,
-    /// The sending task, unless it has been woken.
+    /// The driver task's waker, unless it has already been woken.
     sender: Option<Waker>,
 }
 
@@ -52,7 +50,7 @@ pub enum Wait {
     Accept(Dir),
     Open(Dir),
     Read(StreamId),
-    /// For room, or for the peer's stop.
+    /// For flow-control credit, or for the peer's STOP_SENDING.
     Write(StreamId),
 }
 
@@ -77,7 +75,7 @@ impl State {
         self.waiting.remove(&what);
     }
 
-    /// There may be something to send.
+    /// Call it when there may be something to send.
     pub fn nudge(&mut self) {
         self.sender.take().into_iter().for_each(Waker::wake);
     }
@@ -122,7 +120,7 @@ impl Peer {
             }),
         });
         endpoint.add(handle, peer.clone());
-        // First, so that HTTP/3's settings leave with our first flight.
+        // Before the driver starts, so that HTTP/3's SETTINGS go out with the first flight.
         peer.announce(&mut peer.state());
         tokio::task::spawn_local(peer.clone().keep_sending());
         peer
@@ -132,7 +130,8 @@ impl Peer {
         self.state.borrow_mut()
     }
 
-    /// The readers are woken before the sender, so that their answers leave with the acknowledgement.
+    /// Readers are woken before the driver, so that their responses go out with the
+    /// acknowledgement.
     pub fn receive(self: &Rc<Self>, event: ConnectionEvent) {
         let state = &mut *self.state();
         let before = state.machine.remote_address();
@@ -152,7 +151,7 @@ impl Peer {
         let mut writers = Vec::new();
         while let Some(event) = state.machine.poll() {
             let over = match event {
-                // It is handed on before its handshake ends, so that early data is served.
+                // Accept it before the handshake ends, so that early data is served.
                 Event::HandshakeDataReady => {
                     if let Some(door) = &self.endpoint.door {
                         door.admitted.borrow_mut().push_back(self.clone());
@@ -184,8 +183,9 @@ impl Peer {
                 (_, None) => {}
             }
         }
-        // The first to run takes all the room. quinn names them in the reverse of the order in which
-        // they asked, so those in the middle would never be first.
+        // The first writer to run takes all the credit, and quinn reports writers in reverse order
+        // of blocking, which would starve those in the middle. So wake the least recent writer
+        // first.
         writers.sort_unstable_by_key(|(turn, _)| *turn);
         writers.into_iter().for_each(|(_, waker)| waker.wake());
     }
@@ -234,7 +234,7 @@ impl Peer {
             packets.clear();
             let unproven = state.path.before_sending(&state.machine);
             let Some(transmit) = state.machine.poll_transmit(now, batch, &mut packets) else {
-                // Asking may itself end the connection, as when its packet numbers run out.
+                // `poll_transmit` may itself end the connection, as when packet numbers run out.
                 if state.machine.is_drained() {
                     continue;
                 }
@@ -266,7 +266,7 @@ impl Peer {
         Poll::Pending
     }
 
-    /// False once the endpoint has forgotten the connection, whose handle may then be another's.
+    /// Returns false once the endpoint has dropped the connection, whose handle may then be reused.
     fn tell_endpoint(&self, state: &mut State) -> bool {
         while let Some(event) = state.machine.poll_endpoint_events() {
             let is_last = event.is_drained();

@@ -1,4 +1,4 @@
-//! One socket's task: it hands each packet to its connection, and lets new clients in.
+//! One socket's task: it routes each packet to its connection, and accepts new connections.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -23,22 +23,22 @@ use super::connection::Peer;
 use super::socket::Socket;
 use crate::quic::HANDSHAKES_BEFORE_RETRY;
 
-/// Reads in one call, each of which may hold 64 KiB of one sender's packets.
+/// Buffers filled by one receive call. Each may hold 64 KiB of one sender's packets.
 const BATCH: usize = 16;
 const READ_SIZE: usize = 64 << 10;
-/// What one turn does before other tasks have theirs. A handshake costs as much as 100 packets.
+/// The work done before yielding to other tasks. A handshake costs as much as 100 packets.
 const BATCHES_IN_A_TURN: usize = 4;
 const HANDSHAKES_IN_A_TURN: usize = 4;
 
 pub struct Endpoint {
     pub machine: RefCell<quinn_proto::Endpoint>,
     pub socket: Socket,
-    /// By handle, which quinn keeps small.
+    /// Indexed by handle, which quinn keeps small.
     peers: RefCell<Vec<Option<Rc<Peer>>>>,
-    /// What a connection writes its packets into.
+    /// Shared by the connections for building packets.
     pub packets: RefCell<Vec<u8>>,
     task: AtomicWaker,
-    /// `None` for a client's, which ends with its one connection.
+    /// `None` for a client endpoint, which ends with its only connection.
     pub door: Option<Door>,
 }
 
@@ -47,12 +47,12 @@ pub struct Door {
     pub migrations: Counter,
     pub retries: Counter,
     pub handshakes: Cell<usize>,
-    /// The server's config bounds them.
+    /// Bounded by `MAX_INCOMING`.
     pub knocking: RefCell<VecDeque<Incoming>>,
-    /// Connections that can carry requests. The listener takes them all at its next turn.
+    /// Connections that can carry requests. The listener takes them all when it is next polled.
     pub admitted: RefCell<VecDeque<Rc<Peer>>>,
     pub listener: AtomicWaker,
-    /// The listener has gone, and the socket is to close.
+    /// The listener was dropped, so the socket should close.
     pub is_shut: Cell<bool>,
 }
 
@@ -133,7 +133,7 @@ impl Endpoint {
     }
 
     fn receive(&self, now: Instant, about: &RecvMeta, packet: BytesMut) {
-        // An answer would fail with EINVAL, at which quinn-udp gives up offloading for good.
+        // A reply would fail with EINVAL, which makes quinn-udp disable offloading permanently.
         if about.addr.port() == 0 {
             return;
         }
@@ -161,7 +161,7 @@ impl Endpoint {
         }
     }
 
-    /// Whether more are waiting.
+    /// Returns whether more are pending.
     fn let_in(self: &Rc<Self>, door: &Door) -> bool {
         let mut knocking = door.knocking.borrow_mut();
         for incoming in std::iter::from_fn(|| knocking.pop_front()).take(HANDSHAKES_IN_A_TURN) {
@@ -182,7 +182,7 @@ impl Endpoint {
         !knocking.is_empty()
     }
 
-    /// For a sender that has no connection. It asks again if the socket is full and this is lost.
+    /// Replies to a sender that has no connection. If the socket is full, the sender will retry.
     fn answer(&self, transmit: Option<Transmit>, bytes: &[u8]) {
         if let Some(transmit) = transmit {
             self.socket.try_send(&transmit, bytes);
@@ -190,7 +190,7 @@ impl Endpoint {
     }
 }
 
-/// A listener's hold on its endpoint.
+/// Shuts the endpoint down when the listener drops it.
 pub struct Listening(pub Rc<Endpoint>);
 
 impl Drop for Listening {

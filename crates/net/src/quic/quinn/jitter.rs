@@ -1,5 +1,5 @@
-//! quinn keeps the round trip's variation to itself, so this works it out again, from the only
-//! place that hears of every acknowledgement: around the congestion controller.
+//! quinn does not expose the RTT variance, so this recomputes it in a wrapper around the congestion
+//! controller, which is the only hook that sees every acknowledgement.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -31,14 +31,14 @@ pub fn of(connection: &quinn_proto::Connection) -> Duration {
 #[derive(Clone, Copy, Default)]
 struct Variation {
     smoothed: Duration,
-    /// The first two values are a guess and the first sample, between which nothing was smoothed.
+    /// The first two values are the initial estimate and the first sample, which are not smoothed.
     values_seen: u8,
     jitter: Duration,
 }
 
 impl Variation {
-    /// A sample moves the smoothed time an eighth of the way to itself, and the variation a
-    /// quarter of the way to its distance (RFC 9002 §5.3).
+    /// A sample moves the smoothed RTT an eighth of the way towards it, and the variance a quarter
+    /// of the way towards their difference (RFC 9002 §5.3).
     fn follow(&mut self, smoothed: Duration) {
         if smoothed != self.smoothed {
             match self.values_seen {

@@ -1,6 +1,6 @@
-//! QUIC on quinn: the default server, and the client for origins. We drive its state machine, quinn-proto,
-//! ourselves. The quinn crate's own driver is made for many threads: it passes every packet through
-//! a channel and every call through a lock, and sends ten packets in a call where the kernel takes 45.
+//! QUIC on quinn-proto: the default server, and the client for origins. The quinn crate's driver is
+//! not used because it is built for many threads: it passes every packet through a channel and
+//! every call through a lock, and sends ten packets per call where the kernel takes 45.
 
 mod connection;
 mod endpoint;
@@ -38,7 +38,7 @@ use super::{Connection, ONE_WAY_STREAMS, Rx, SEND_BUFFER, STREAM_WINDOW, Setting
 use crate::steering::{ID_LENGTH, Seat};
 use crate::uplink;
 
-/// First packets that may wait for a worker, and the bytes that may follow them meanwhile.
+/// Limits on connection attempts that wait to be accepted, and on the bytes buffered for them.
 const WAITING_CLIENTS: usize = 4096;
 const WAITING_BYTES: u64 = 16 << 20;
 
@@ -116,7 +116,7 @@ impl ConnectionIdGenerator for Seat {
     }
 }
 
-/// Opens request streams on a connection that we made.
+/// Opens request streams on an outgoing connection.
 pub struct Opener {
     peer: Rc<Peer>,
 }
@@ -129,7 +129,7 @@ impl Opener {
     }
 }
 
-/// The caller bounds the wait.
+/// The caller applies the timeout.
 pub async fn connect(
     address: SocketAddr,
     name: &str,

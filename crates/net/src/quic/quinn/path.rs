@@ -1,5 +1,5 @@
-//! The last address that a peer has proved. quinn does not say, but puts a challenge in every packet
-//! that it sends on a path until that path has answered one.
+//! Tracks the peer's last validated address. quinn does not expose it, but adds a PATH_CHALLENGE to
+//! every packet on a path until that path is validated.
 
 use std::net::SocketAddr;
 
@@ -7,11 +7,11 @@ use quinn_proto::{Connection, Transmit};
 
 pub struct ProvenPath {
     pub address: SocketAddr,
-    /// The responses to challenges that have been seen, right or wrong.
+    /// PATH_RESPONSE frames received, valid or not.
     responses: u64,
 }
 
-/// The challenges that have been sent, and the packets that have none wherever they go.
+/// Counts of challenges sent, and of the packets that never carry one, even on an unvalidated path.
 #[derive(PartialEq)]
 pub struct Sent([u64; 3]);
 
@@ -34,7 +34,8 @@ impl ProvenPath {
         }
     }
 
-    /// After a packet has come. A response is followed by a packet of ours, which shows whether it was right.
+    /// After a PATH_RESPONSE, sends a ping: whether it carries a challenge shows if validation
+    /// succeeded.
     pub fn received(&mut self, machine: &mut Connection) {
         if machine.remote_address() != self.address {
             let responses = machine.stats().frame_rx.path_response;
@@ -44,7 +45,7 @@ impl ProvenPath {
         }
     }
 
-    /// `None` unless the peer has moved.
+    /// `None` unless the peer has migrated.
     pub fn before_sending(&self, machine: &Connection) -> Option<Sent> {
         (machine.remote_address() != self.address).then(|| Sent::by(machine))
     }

@@ -33,7 +33,7 @@ impl Socket {
         self.state.may_fragment()
     }
 
-    /// How many packets of this size one send takes.
+    /// How many packets of this size fit in one GSO send.
     pub fn batch_of(&self, packet: u16) -> usize {
         (LARGEST_BATCH / usize::from(packet)).clamp(1, self.state.max_gso_segments())
     }
@@ -50,7 +50,8 @@ impl Socket {
             let mut filled = 0;
             let _ = self.io.try_io(Interest::READABLE, || {
                 filled = self.state.recv((&self.io).into(), buffers, about)?;
-                // A short batch has emptied the socket, which saves the call that would say so.
+                // A short batch means that the socket is empty, which saves a call to find that
+                // out.
                 (filled == buffers.len())
                     .then_some(())
                     .ok_or(io::ErrorKind::WouldBlock.into())
@@ -77,7 +78,8 @@ impl Socket {
             .map(|dscp| platform::send_marked(&self.io, &transmit, traffic_class(dscp)))
         {
             Some(Ok(())) => Ok(()),
-            // This meets the same failure, and knows whether to wait or to give up offloading.
+            // On failure, retry through quinn-udp, which knows whether to wait or to disable
+            // offloading.
             _ => self.state.send((&self.io).into(), &transmit),
         };
         self.io.try_io(Interest::WRITABLE, send).is_ok()

@@ -71,7 +71,7 @@ impl Handle for Owner {
                 Some(id) => Poll::Ready(Ok(Sender::boxed(&peer, id))),
                 None if state.ended.is_some() => Poll::Ready(Err(Closed)),
                 None => {
-                    // The client's limits may come with no event of their own.
+                    // The client's stream limits may arrive without an event of their own.
                     let _ = state.wait::<()>(Wait::Handshake, cx);
                     state.wait(Wait::Open(Dir::Uni), cx)
                 }
@@ -85,7 +85,7 @@ impl Handle for Owner {
 
     fn poll_delivered(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut state = self.0.state();
-        // The one that never ends is HTTP/3's control stream.
+        // The one stream that never ends is HTTP/3's control stream.
         if state.ended.is_some() || state.machine.streams().send_streams() <= 1 {
             return Poll::Ready(());
         }
@@ -130,7 +130,7 @@ impl Handle for Owner {
 struct Sender {
     peer: Rc<Peer>,
     id: StreamId,
-    /// Which of the connection's writes was its last.
+    /// The sequence number of its last write among the connection's writes.
     turn: u64,
 }
 
@@ -169,7 +169,7 @@ impl SendHalf for Sender {
     fn finish(&mut self) {
         let mut state = self.peer.state();
         let mut stream = state.machine.send_stream(self.id);
-        // A stream that the peer has stopped holds its place until it is reset (RFC 9000 §3.5).
+        // A stopped stream counts against the stream limit until it is reset (RFC 9000 §3.5).
         if let Err(FinishError::Stopped(error)) = stream.finish() {
             let _ = stream.reset(error);
         }
@@ -214,7 +214,7 @@ struct Receiver {
     peer: Rc<Peer>,
     id: StreamId,
     is_early: bool,
-    /// quinn forgets a stream once it has told how it ended.
+    /// Saved here, since quinn forgets a stream once it has reported its end.
     end: Option<Result<(), Broken>>,
 }
 

@@ -13,8 +13,8 @@ use s2n_quic::provider::event::{ConnectionInfo, ConnectionMeta, Subscriber, even
 
 use crate::tls;
 
-/// A connection has five path slots for life. Asking the client to reconnect at the fourth leaves
-/// one for the streams that are still running.
+/// s2n-quic allows five paths over a connection's lifetime. Asking the client to reconnect at the
+/// fourth leaves one for the streams that are still running.
 const PATHS_BEFORE_GOAWAY: u64 = 4;
 
 const REFUSALS: [&str; 7] = [
@@ -32,14 +32,14 @@ pub(super) struct Events {
     refusals: HashMap<&'static str, Counter>,
 }
 
-/// One connection's tasks that wait for an event.
+/// One connection's state from events, and the tasks that wait for them.
 #[derive(Default)]
 pub(super) struct Watchers {
     pub streams: HashMap<u64, Waker>,
     pub connection: Option<Waker>,
     pub worn_out: bool,
     pub link: LinkSample,
-    /// The path in use, and a bit for each that has answered a challenge. The handshake proves the first.
+    /// The active path's id, and a bit for each validated path. The handshake validates path 0.
     paths: (u64, u64),
     pub certificate: Option<ClientCertificate>,
 }

@@ -1,4 +1,4 @@
-//! QUIC on s2n-quic: faster in bulk, but it follows fewer changes of address.
+//! QUIC on s2n-quic: faster for bulk transfers, but it supports fewer migrations.
 
 mod events;
 mod socket;
@@ -29,8 +29,8 @@ use crate::steering::{ID_LENGTH, Seat};
 /// The packet queues between the socket and the endpoint, in each direction.
 const QUEUE: usize = 2 << 20;
 
-/// This stack acknowledges every tenth packet. A sender whose window loss has made smaller than that
-/// waits this long for each round.
+/// s2n-quic acknowledges every tenth packet. If loss shrinks a sender's window below that, each
+/// round waits this long.
 const ACK_DELAY: Duration = Duration::from_millis(2);
 
 pub(super) fn listen(
@@ -82,7 +82,7 @@ fn connection_limits(
         .with_bidirectional_remote_data_window(STREAM_WINDOW.into())?
         .with_data_window(limits.connection_window(STREAM_WINDOW).into())?
         .with_max_ack_delay(ACK_DELAY)?
-        // This stack bounds each stream's buffer, not the connection's.
+        // s2n-quic limits each stream's buffer, not the connection's.
         .with_max_send_buffer_size(SEND_BUFFER / 4)?
         .with_max_handshake_duration(limits.head_timeout)?
         .with_max_keep_alive_period(limits.keep_alive)?

@@ -1,8 +1,8 @@
-//! The two things that this stack's use of its socket lacks.
+//! Two workarounds for s2n-quic's socket handling.
 //!
-//! It writes a packet's whole traffic class when it sets ECN, and has no switch for that, so on a
-//! socket with a DSCP mark its packets are sent without ECN. And an idle endpoint does not notice
-//! that its server was dropped, so it is woken to let go of the port.
+//! Setting ECN overwrites a packet's whole traffic class, so a socket with a DSCP sends without
+//! ECN. And an idle endpoint does not notice that its server was dropped, so it is woken to release
+//! the port.
 
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -25,7 +25,7 @@ pub struct Io {
     pub dropped: oneshot::Receiver<()>,
 }
 
-/// Wraps in turn the endpoint's queue and each message, to reach the last.
+/// Wraps the transmit queue, and through it each message, to turn ECN off if the flag is set.
 struct Marking<T>(T, bool);
 
 struct Wrapped<E>(E, bool, Fuse<oneshot::Receiver<()>>);

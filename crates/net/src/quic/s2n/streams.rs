@@ -54,7 +54,7 @@ fn code(code: u64) -> application::Error {
 
 struct S2nHandle {
     handle: s2n_quic::connection::Handle,
-    /// The last address that was proven.
+    /// The last validated address.
     peer: Cell<SocketAddr>,
     delivering: Delivering,
 }
@@ -100,7 +100,7 @@ impl Handle for S2nHandle {
         self.peer.get()
     }
 
-    /// This stack hands on no connection before that.
+    /// s2n-quic only yields connections whose handshake is complete.
     fn poll_established(&self, _: &mut Context<'_>) -> Poll<()> {
         Poll::Ready(())
     }
@@ -148,7 +148,7 @@ impl Sender {
         })
     }
 
-    /// Whether the connection is still there to be asked.
+    /// Returns false if the connection is gone.
     fn with_watchers(&self, change: impl FnOnce(&mut Watchers)) -> bool {
         let connection = self
             .stream
@@ -191,7 +191,7 @@ impl SendHalf for Sender {
     }
 
     fn poll_stopped(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        // A stream wakes its writer only while its buffer is full, so a quiet one needs the event.
+        // A stream wakes its writer only while its buffer is full, so an idle one needs the event.
         if !cx.waker().will_wake(Waker::noop()) {
             self.watching = self.with_watchers(|watchers| {
                 drop(watchers.streams.insert(self.id, cx.waker().clone()))

@@ -11,7 +11,7 @@ use menshen_exchange::headers::items;
 
 use super::date;
 
-/// An entity tag without its mark of weakness.
+/// An entity tag without its `W/` prefix.
 pub fn opaque(tag: &[u8]) -> &[u8] {
     tag.strip_prefix(b"W/").unwrap_or(tag)
 }
@@ -37,7 +37,7 @@ pub fn is_not_modified(request: &HeaderMap, stored: &HeaderMap) -> bool {
     })
 }
 
-/// A validator that changes with every byte, so that parts which share it are of one body.
+/// A validator that changes whenever any byte does, so that ranges which share it are of one body.
 pub fn strong_validator(response: &HeaderMap) -> Option<&HeaderValue> {
     match response.get(ETAG) {
         Some(tag) => Some(tag).filter(|tag| !tag.as_bytes().starts_with(b"W/")),
@@ -58,7 +58,7 @@ pub enum Wanted {
 }
 
 impl Wanted {
-    /// The one range of bytes that a request asks for. Any other `Range` is ignored, as is allowed.
+    /// The request's single byte range. Any other `Range` is ignored, as the RFC allows.
     pub fn of(request: &HeaderMap) -> Option<Self> {
         let (unit, range) = request.get(RANGE)?.to_str().ok()?.split_once('=')?;
         let wanted = match range.trim().split_once('-')? {
@@ -76,14 +76,14 @@ impl Wanted {
         (unit.eq_ignore_ascii_case("bytes") && !backwards).then_some(wanted)
     }
 
-    /// The range, unless `If-Range` says that the client's other parts are of another body.
+    /// The range, unless `If-Range` does not match the stored response.
     pub fn from_stored(request: &HeaderMap, stored: &HeaderMap) -> Option<Self> {
         let is_ours =
             |theirs| [strong_validator(stored), strong_date(stored)].contains(&Some(theirs));
         Self::of(request).filter(|_| request.get(IF_RANGE).is_none_or(is_ours))
     }
 
-    /// `None` if a body of this length has no such bytes.
+    /// `None` if the range is unsatisfiable for a body of this length.
     pub fn within(self, length: u64) -> Option<Range<u64>> {
         let range = match self {
             Self::From { first, last } => first..last.saturating_add(1).min(length),

@@ -1,4 +1,4 @@
-//! What a request shows of who is asking.
+//! Which kinds of credentials a request carries.
 
 use http::HeaderMap;
 use http::header::{AUTHORIZATION, COOKIE};
@@ -6,7 +6,7 @@ use proxy_config::{CacheRules, is_credential};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Credentials {
-    /// `Authorization`, or a field such as `X-API-Key` that is not in the key.
+    /// `Authorization`, or a header such as `X-API-Key` that is not in the key.
     pub token: bool,
     pub cookie: bool,
 }

@@ -1,4 +1,4 @@
-//! `Cache-Control` (RFC 9111 §5.2), and `CDN-Cache-Control`, which takes its place (RFC 9213).
+//! `Cache-Control` (RFC 9111 §5.2), and `CDN-Cache-Control`, which overrides it (RFC 9213).
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ pub struct Directives {
     pub max_stale: Option<Duration>,
     pub min_fresh: Option<Duration>,
     pub no_store: bool,
-    /// With or without a list of fields, as is `private`.
+    /// With or without a list of header names. The same holds for `private`.
     pub no_cache: bool,
     pub private: bool,
     pub public: bool,
@@ -26,7 +26,7 @@ pub struct Directives {
     pub proxy_revalidate: bool,
     pub must_understand: bool,
     pub only_if_cached: bool,
-    /// These came from `CDN-Cache-Control`, so `Expires` does not count either.
+    /// These came from `CDN-Cache-Control`, so `Expires` is ignored too.
     pub targeted: bool,
 }
 
@@ -45,7 +45,7 @@ impl Directives {
                             .unwrap_or(value),
                     )
                 };
-                // A lifetime that cannot be read is none at all (RFC 9111 §4.2.1).
+                // An invalid lifetime counts as zero (RFC 9111 §4.2.1).
                 directives.set(
                     name.trim_ascii(),
                     parts
@@ -99,7 +99,7 @@ impl Directives {
         (!members.is_empty()).then_some(directives)
     }
 
-    /// Of a directive that is repeated, the first counts.
+    /// If a directive is repeated, the first value wins.
     fn set(&mut self, name: &[u8], value: Option<Duration>) {
         let first = |slot: &mut Option<Duration>| *slot = slot.or(value).or(Some(Duration::ZERO));
         match name {

@@ -10,11 +10,13 @@ use proxy_config::CacheRules;
 use super::directives::seconds;
 use super::{Credentials, Directives, date};
 
-/// With no stated lifetime, a response is fresh for a tenth of the time since it changed, up to this.
+/// With no stated lifetime, a response is fresh for a tenth of the time since it changed, up to
+/// this.
 const LONGEST_GUESS: Duration = Duration::from_secs(3600);
-/// The same for an error, which a deployment may be about to mend.
+/// The same cap for an error response, which a deployment may be about to fix.
 const LONGEST_ERROR: Duration = Duration::from_secs(10);
-/// How long a stale response stands in for an origin that cannot be reached, if nobody has said.
+/// How long a stale response is served while the origin is unreachable, unless `stale-if-error` is
+/// set.
 const OUTAGE_WINDOW: Duration = Duration::from_secs(60);
 
 /// What a stored response may still be used for.
@@ -36,12 +38,13 @@ pub struct Lifetime {
     outage_window: Duration,
     may_be_stale: bool,
     shared_with_authorized: bool,
-    /// It is the same for everyone, so one who has a cookie may supply it, or be given it.
+    /// The response is the same for everyone, so a request with cookies may store it or be served
+    /// it.
     from_cookies: bool,
     to_cookies: bool,
 }
 
-/// RFC 9111 §4.2.3.
+/// When the response's age was zero (RFC 9111 §4.2.3).
 pub fn born_at(headers: &HeaderMap, sent: SystemTime, received: SystemTime) -> SystemTime {
     let stated = items(headers, AGE)
         .next()
@@ -56,7 +59,7 @@ pub fn born_at(headers: &HeaderMap, sent: SystemTime, received: SystemTime) -> S
         .max(SystemTime::UNIX_EPOCH)
 }
 
-/// A style, a script or a font.
+/// A stylesheet, a script or a font.
 fn is_code(kind: &str) -> bool {
     matches!(
         kind,
@@ -86,9 +89,9 @@ impl Lifetime {
         rules: &CacheRules,
     ) -> Option<Self> {
         let said = Directives::of_response(headers);
-        // RFC 9111 allows a cookie to be stored, and so to be given to everyone.
+        // RFC 9111 allows storing `Set-Cookie`, but every client would then get that cookie.
         let personal = headers.contains_key(SET_COOKIE) || lists(headers, VARY, "*");
-        // These answer a request's conditions, not its URL.
+        // These statuses depend on the request's conditions or range, not only on its URL.
         let partial = matches!(status.as_u16(), ..200 | 206 | 304 | 412 | 416);
         if said.forbid_storing(status) || personal || partial {
             return None;
@@ -120,7 +123,8 @@ impl Lifetime {
             .filter(|_| !said.no_cache)
             .unwrap_or_default();
 
-        // `s-maxage` forbids stale use (§5.2.2.10), but an origin that also states a window means it.
+        // `s-maxage` forbids stale use (§5.2.2.10), but an explicit stale window beside it is
+        // honoured.
         let strict = said.no_cache || said.must_revalidate || said.proxy_revalidate;
         let may_be_stale = !strict && said.s_maxage.is_none();
         let window = |stated: Option<Duration>, configured: Option<Duration>| {
@@ -129,7 +133,7 @@ impl Lifetime {
                 .filter(|_| !strict)
                 .unwrap_or_default()
         };
-        // Anything else may have a cookie's owner in it, or be what is shown to those who have none.
+        // Any other response may be personalized, or be the version for visitors without cookies.
         let is_public = said.public
             || said.s_maxage.is_some()
             || lists(headers, VARY, "cookie")
@@ -145,7 +149,8 @@ impl Lifetime {
                 rules.stale_if_error.or(Some(OUTAGE_WINDOW)),
             ),
             may_be_stale,
-            // §3.5 allows `must-revalidate` too, but applications write that to be strict, not to share.
+            // §3.5 also allows `must-revalidate`, but applications send that for strictness, not
+            // for sharing.
             shared_with_authorized: said.public || said.s_maxage.is_some(),
             from_cookies: is_public
                 || is_code && !is_error && stated.is_some() && !fresh_for.is_zero(),
@@ -156,7 +161,7 @@ impl Lifetime {
             .then_some(lifetime)
     }
 
-    /// Whether it may be stored, when it was the answer to these.
+    /// Whether it may be stored when it was fetched with these credentials.
     pub fn may_come_from(&self, asker: Credentials) -> bool {
         (self.shared_with_authorized || !asker.token) && (self.from_cookies || !asker.cookie)
     }
@@ -173,7 +178,7 @@ impl Lifetime {
         since(self.born, now)
     }
 
-    /// Whole seconds until it is stale, which are negative once it is.
+    /// Whole seconds until it is stale. Negative once it is.
     pub fn ttl(&self, now: SystemTime) -> i64 {
         (self.fresh_for.as_secs_f64() - self.age(now).as_secs_f64()).floor() as i64
     }
@@ -186,7 +191,7 @@ impl Lifetime {
         }
     }
 
-    /// `wish` is the request's own directives (§5.2.1).
+    /// `directives` are the request's (§5.2.1).
     pub fn at(&self, now: SystemTime, wish: &Directives) -> Freshness {
         let age = self.age(now) + wish.min_fresh.unwrap_or_default();
         let tolerated = wish
@@ -204,7 +209,7 @@ impl Lifetime {
         }
     }
 
-    /// Whether it may stand in for a server error or, with `outage`, for no answer at all.
+    /// Whether it may be served instead of a server error or, with `outage`, of no response at all.
     pub fn covers_error(&self, now: SystemTime, outage: bool) -> bool {
         self.age(now)
             < self.fresh_for

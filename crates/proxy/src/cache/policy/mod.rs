@@ -14,7 +14,7 @@ pub use freshness::{Freshness, Lifetime, born_at};
 use http::{HeaderMap, HeaderName};
 pub use vary::Selector;
 
-/// A field that holds one valid date.
+/// `None` unless the header occurs exactly once and holds a valid date.
 fn date(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
     let mut values = headers.get_all(name).iter();
     let only = values.next().filter(|_| values.next().is_none())?;

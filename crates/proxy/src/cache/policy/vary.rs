@@ -1,16 +1,17 @@
-//! Which requests a stored response is for, by its `Vary` (RFC 9111 §4.1).
+//! Matches requests to a stored response by its `Vary` (RFC 9111 §4.1).
 
 use http::header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONTENT_ENCODING, VARY};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use menshen_exchange::headers::{introduces_client, items};
 use proxy_config::CacheRules;
 
-/// Each field that the response varies on, with the value that its request had.
+/// Each header that the response varies on, with its value in the original request.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Selector(pub Vec<(HeaderName, Option<Vec<u8>>)>);
 
 impl Selector {
-    /// `None` if `Vary` cannot be obeyed: it is unreadable, or names a field that is still to be added.
+    /// `None` if `Vary` cannot be honoured: it is invalid, or names a header that is added after
+    /// the cache.
     pub fn new(response: &HeaderMap, request: &HeaderMap, rules: &CacheRules) -> Option<Self> {
         let is_known = |name: &HeaderName| {
             !introduces_client(name) || rules.key_headers.iter().any(introduces_client)
@@ -19,7 +20,7 @@ impl Selector {
         let mut names = named
             .map(|name| HeaderName::from_bytes(name).ok().filter(is_known))
             .collect::<Option<Vec<_>>>()?;
-        // Origins often compress and forget to say that they vary.
+        // Origins often compress without sending `Vary: Accept-Encoding`.
         names.extend(
             response
                 .contains_key(CONTENT_ENCODING)
@@ -30,7 +31,7 @@ impl Selector {
         Some(Self(names.into_iter().map(|name| (name, None)).collect()).for_request(request))
     }
 
-    /// The same fields, with another request's values.
+    /// The same headers, with another request's values.
     pub fn for_request(&self, request: &HeaderMap) -> Self {
         Self(
             self.0
@@ -43,7 +44,8 @@ impl Selector {
     pub fn matches(&self, response: &HeaderMap, request: &HeaderMap) -> bool {
         self.0.iter().all(|(name, stored)| {
             let asked = value(name, request);
-            // A response with no coding is what a request for none would get, whatever fetched it.
+            // An uncompressed response suits a request for `identity`, whichever request fetched
+            // it.
             let wants_plain = name == ACCEPT_ENCODING && asked.as_deref() == Some(b"identity");
             asked == *stored || (wants_plain && !response.contains_key(CONTENT_ENCODING))
         })
@@ -57,7 +59,7 @@ fn value(name: &HeaderName, request: &HeaderMap) -> Option<Vec<u8>> {
         .map(HeaderValue::as_bytes)
         .collect();
     let mut value = lines.join(&b", "[..]);
-    // Only in fields whose syntax we know are case and spacing sure to mean nothing.
+    // Case and whitespace can be safely normalized only in headers whose syntax is known.
     if [ACCEPT_ENCODING, ACCEPT_LANGUAGE].contains(name) {
         value.retain(|byte| !byte.is_ascii_whitespace());
         value.make_ascii_lowercase();

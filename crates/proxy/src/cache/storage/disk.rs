@@ -1,5 +1,5 @@
-//! The disk tier's thread. Writes wait behind reads, and are dropped if too many are waiting. When
-//! anything goes wrong the file is discarded: that frees a full disk, and can revive no purged object.
+//! The disk tier's thread. Reads go before writes, and writes are dropped if too many are queued.
+//! On any error the file is discarded, which frees a full disk and cannot revive a purged object.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -18,13 +18,13 @@ use super::{MAX_VARIANTS, Purge, Target};
 use crate::cache::key::Key;
 use crate::cache::object::{BodyId, Content, Object};
 
-/// The name of an object's own body among its parts.
+/// The part name of an object's own body.
 pub const BODY: &str = "body";
-/// Half of it is kept for removals, which cannot be dropped.
+/// Half of the queue is reserved for removals, which must not be dropped.
 const QUEUE: usize = 16_384;
 /// A slower read is a miss.
 const READ_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long memory serves alone after a second fault in a row.
+/// How long the disk tier stays off after a second fault in a row.
 const REST: Duration = Duration::from_secs(60);
 /// Bytes of small writes that share a transaction.
 const BATCH: usize = 256 << 10;
@@ -54,7 +54,7 @@ pub struct Disk {
 }
 
 impl Disk {
-    /// `backlog` is the memory that waiting writes may hold.
+    /// `backlog` limits the memory held by queued writes.
     pub fn start(dir: PathBuf, size: usize, backlog: usize) -> std::io::Result<Self> {
         let ((jobs, queue), spoilt) = (mpsc::channel(QUEUE), Arc::new(AtomicBool::new(false)));
         let keeper = Keeper {
@@ -106,7 +106,7 @@ impl Disk {
         size <= self.largest && share.grow(size) && self.offer(Job::Write(write, share))
     }
 
-    /// Whether it was queued.
+    /// Returns whether the write was queued.
     pub fn put_part(&self, id: BodyId, name: &str, bytes: &Bytes) -> bool {
         self.write(Write::Part(id, name.into(), bytes.clone()), bytes.len())
     }
@@ -141,7 +141,7 @@ impl Disk {
         done
     }
 
-    /// Blocks until all that was queued is on disk. Later work is dropped.
+    /// Blocks until all queued work is on disk. Later work is dropped.
     pub fn close(&self) {
         let (reply, done) = oneshot::channel();
         let _ = self.jobs.blocking_send(Job::Close(reply));
@@ -209,7 +209,7 @@ impl Keeper {
             Job::Purge(purge, reply) => {
                 self.write_all();
                 let mut reached = Vec::new();
-                // An object may be lost to a power cut, but not a purge.
+                // A power cut may lose an object, but must not lose a purge.
                 self.attempt(|db, _| apply_purge(db, &purge).map(|ids| reached = ids).and_then(|()| db.sync()));
                 let _ = reply.send(reached);
             }
@@ -220,7 +220,7 @@ impl Keeper {
                 let _ = reply.send(());
             }
         }
-        // A steady run of reads must not keep the writes waiting for ever.
+        // A steady stream of reads must not starve the writes.
         if self.writes.len() > QUEUE / 4 {
             self.attempt(write_some);
         }
@@ -232,7 +232,7 @@ impl Keeper {
         }
     }
 
-    /// Work that is not run drops its reply, which its asker takes as a miss.
+    /// If `work` is skipped, its reply channel is dropped, which the caller treats as a miss.
     fn attempt(&mut self, work: impl FnOnce(&mut Db, &mut VecDeque<(Write, Share)>) -> Result<()>) {
         let lately = self.last_fault.is_some_and(|fault| fault.elapsed() < REST);
         if self.resting && lately {
@@ -266,7 +266,7 @@ impl Keeper {
             "it fell too far behind"
         );
         if db.is_none() && self.last_fault.is_some() {
-            // In case that failed at the time.
+            // In case the discard failed at the time of the fault.
             discard(&self.dir)?;
             self.resting = false;
         }

@@ -1,4 +1,5 @@
-//! Finds the keys in memory by their starts and by their tags, so that a purge costs by what it removes.
+//! Indexes the keys in memory by prefix and by tag, so that a purge's cost depends only on what it
+//! removes.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,7 +10,7 @@ use super::Target;
 use crate::cache::key::Key;
 use crate::cache::object::Head;
 
-/// A key's bytes, or a tag between two bytes that no key has; and the number of its listing.
+/// A key's bytes, or a tag between two NUL bytes (which no key contains); then the entry's id.
 type Name = (Box<[u8]>, u64);
 
 #[derive(Default)]
@@ -18,7 +19,7 @@ pub struct Index {
     listed: AtomicU64,
 }
 
-/// One object's place in the index, for as long as this lives. So an eviction needs no notice.
+/// Keeps one object in the index until it is dropped, so evictions need no callback.
 pub struct Listing(Arc<Index>, Vec<Name>);
 
 fn tagged(tag: &[u8]) -> Vec<u8> {
@@ -36,7 +37,7 @@ impl Index {
         Listing(self.clone(), names)
     }
 
-    /// A key may come twice, or have gone since.
+    /// The result may hold duplicates, and keys that have since been removed.
     pub fn keys(&self, target: &Target) -> Vec<Key> {
         let start = match target {
             Target::Keys(start) => start.clone(),
@@ -50,7 +51,7 @@ impl Index {
 }
 
 impl Listing {
-    /// Its memory.
+    /// Its approximate memory use.
     pub fn weight(&self) -> usize {
         self.1.iter().map(|(name, _)| 2 * name.len() + 128).sum()
     }

@@ -1,4 +1,4 @@
-//! Where responses are kept, for all workers: in memory, and behind that on disk.
+//! The response store that all workers share: a memory tier, with a disk tier behind it.
 
 mod disk;
 mod index;
@@ -34,17 +34,17 @@ use super::policy::Selector;
 use super::singleflight::Flights;
 use super::spill::SpillRoom;
 
-/// Responses kept for one key, by `Vary`.
+/// The most `Vary` variants stored for one key.
 const MAX_VARIANTS: usize = 32;
-/// How long a key is remembered for having had a response that could not be kept.
+/// How long a key stays marked after an uncacheable response.
 const UNCACHEABLE_FOR: Duration = Duration::from_secs(60);
-/// moka evicts in batches, so after an entry this heavy it is made to do so at once.
+/// moka evicts in batches. Inserting an entry this heavy forces an immediate eviction pass.
 const HEAVY: usize = 64 << 10;
 
-/// Counts of changes, which keys share by their hashes. A clash only costs a lookup.
+/// Keys share change counters by hash. A collision only costs a lookup.
 const CHANGE_COUNTS: usize = 4096;
 
-/// What a key's responses were at some moment.
+/// A snapshot that later shows whether a key's responses have changed.
 #[derive(Clone, Copy)]
 pub struct Edition {
     pub hash: u64,
@@ -52,9 +52,9 @@ pub struct Edition {
     stamp: Stamp,
 }
 
-/// What the leader of a flight learnt.
+/// What the leader of a flight publishes to its followers.
 pub enum Landing {
-    /// With the moment when it was asked for, and when its head came.
+    /// With the purge epoch at the start of the fetch, and the time when the head arrived.
     Object(Arc<Object>, Stamp, SystemTime),
     NotForSharing,
     ServerError(StatusCode),
@@ -89,11 +89,11 @@ impl Slot {
 
 pub struct Storage {
     memory: moka::sync::Cache<Address, Entry>,
-    /// Empty while no route caches, and while another process has it.
+    /// Empty while no route caches, and after the disk is handed over to another process.
     disk: ArcSwapOption<Disk>,
-    /// Another process has the disk, where a purge would not reach.
+    /// Another process owns the disk tier, so a purge from this one would not reach it.
     handed_over: AtomicBool,
-    /// Takes the URLs of writes to the process that serves now.
+    /// Sends the URLs of unsafe requests to the process that has taken over.
     late_writes: ArcSwapOption<mpsc::Sender<String>>,
     /// Held by an operator's purge, and never by a worker.
     purging: Mutex<()>,
@@ -101,26 +101,26 @@ pub struct Storage {
     index: Arc<Index>,
     changes: Box<[AtomicU64]>,
     hasher: foldhash::fast::RandomState,
-    /// For every body that lives: stored, arriving, or evicted and still being read.
+    /// Covers every live body: stored, in flight, or evicted and still being read.
     bodies: Allowance,
     spill: SpillRoom,
-    /// The largest body that is kept whole.
+    /// Larger bodies are sliced or not stored.
     pub largest: usize,
     pub flights: Flights<(Key, Selector), Landing>,
     part_flights: Flights<(BodyId, Box<str>), Result<Content, Failure>>,
 }
 
 impl Storage {
-    /// Of `cache.memory`, five eighths hold responses, and three sixteenths more the bodies that are
-    /// arriving, that wait for the disk or that slow readers keep. The rest is for the buffers that those bodies arrive in,
-    /// and for the allocator's rounding.
+    /// Five eighths of `cache.memory` hold responses. Three sixteenths more hold bodies that are in
+    /// flight, queued for the disk or retained by slow readers. The rest is for receive buffers and
+    /// the allocator's rounding.
     pub fn new(config: &Config) -> Arc<Self> {
         let sixteenth = config.cache.memory / 16;
         Arc::new(Self {
             memory: moka::sync::Cache::builder()
                 .max_capacity(10 * sixteenth as u64)
                 .weigher(|address, entry| weight(address, entry).try_into().unwrap_or(u32::MAX))
-                // The default would turn a new response away from a full cache.
+                // moka's default policy may refuse to admit a new response to a full cache.
                 .eviction_policy(EvictionPolicy::lru())
                 .build(),
             disk: ArcSwapOption::empty(),
@@ -139,7 +139,7 @@ impl Storage {
         })
     }
 
-    /// Opens the disk tier, once a config has use for it.
+    /// Opens the disk tier if the config needs it and it is not open yet.
     pub fn take_disk(&self, config: &Config) -> std::io::Result<()> {
         let settings = &config.cache;
         let dir = (settings.dir.clone()).unwrap_or_else(|| config.data_dir.join("cache"));
@@ -147,7 +147,7 @@ impl Storage {
             return Ok(());
         }
         let is_wanted = settings.disk > 0 && config.caches();
-        // It would miss, or has missed, removals, and would bring their objects back.
+        // The file would miss, or has missed, removals, and would revive their objects.
         if !is_wanted || self.handed_over.load(Ordering::SeqCst) {
             menshen_disk_cache::discard(&dir)?;
         }
@@ -159,7 +159,7 @@ impl Storage {
         Ok(())
     }
 
-    /// Blocks until what was waiting for the disk is on it, and its file is closed.
+    /// Blocks until queued writes are on disk and the file is closed.
     pub fn release_disk(&self) {
         // So that a purge has either reached the disk or is refused.
         let purging = self.purging.lock();
@@ -173,7 +173,8 @@ impl Storage {
         self.disk.load_full()
     }
 
-    /// Take one before asking the origin or the disk, to show later that no purge came between.
+    /// Call it before reading from the origin or the disk, to detect a purge that happens
+    /// meanwhile.
     pub fn stamp(&self) -> Stamp {
         self.fence.stamp()
     }
@@ -190,7 +191,7 @@ impl Storage {
         &self.changes[hash as usize % CHANGE_COUNTS]
     }
 
-    /// Take it before [`Self::get`].
+    /// Call it before [`Self::get`].
     pub fn edition(&self, key: &Key) -> Edition {
         let hash = self.hash(key);
         Edition {
@@ -204,7 +205,8 @@ impl Storage {
         self.changes(then.hash).load(Ordering::SeqCst) == then.changes
     }
 
-    /// Whether an object that was found then has been neither replaced nor purged. It only reads.
+    /// Whether the object has been neither replaced nor purged since `seen`. It writes no shared
+    /// memory.
     pub fn still_has(&self, key: &Key, head: &Head, then: Edition) -> bool {
         self.is_unchanged(then) && !self.was_purged(key, head, then.stamp)
     }
@@ -216,7 +218,7 @@ impl Storage {
         }
     }
 
-    /// The response to this request from the disk, which is brought into memory too.
+    /// Loads the response to this request from disk, and inserts it in the memory tier.
     pub async fn load(
         &self,
         key: &Key,
@@ -242,7 +244,7 @@ impl Storage {
         (!self.was_purged(key, &object.head, stamp)).then_some(object)
     }
 
-    /// Keeps a whole or sliced object, unless it was purged while it was being fetched.
+    /// Stores a complete or sliced object, unless it was purged while it was being fetched.
     pub fn put(&self, key: &Key, object: &Arc<Object>, stamp: Stamp, replaced: Option<BodyId>) {
         let write = || {
             self.disk()
@@ -252,11 +254,11 @@ impl Storage {
         self.admit(key, object, stamp, replaced, write);
     }
 
-    /// `None` while slow readers keep all that there is.
+    /// `None` while slow readers hold the whole budget.
     pub fn reserve(&self, size: usize) -> Option<Share> {
         let mut share = self.bodies.share();
         if !share.grow(size) {
-            // What has been evicted may still be waiting to be dropped.
+            // Evicted entries may still be waiting to be dropped.
             self.memory.run_pending_tasks();
             share.grow(size).then_some(())?;
         }
@@ -280,7 +282,7 @@ impl Storage {
         also: impl FnOnce(),
     ) {
         self.change(key, |slot| {
-            // Either a purge finds the listing, or this finds its fence.
+            // Either a concurrent purge sees the index entry, or this sees the purge's epoch.
             let listing = self.index.list(key, &object.head);
             std::sync::atomic::fence(Ordering::SeqCst);
             if !self.was_purged(key, &object.head, stamp) {
@@ -298,7 +300,7 @@ impl Storage {
         self.settle(object.weight());
     }
 
-    /// Lets later requests go straight to the origin, as they are, without waiting for each other.
+    /// Makes later requests go straight to the origin, unmodified and without collapsing.
     pub fn mark_uncacheable(&self, key: &Key, now: SystemTime) {
         if !self
             .get(key)
@@ -310,7 +312,7 @@ impl Storage {
         }
     }
 
-    /// Forgets a response that the origin has withdrawn.
+    /// Removes a response that is no longer valid at the origin.
     pub fn remove(&self, key: &Key, id: BodyId) {
         self.change(key, |slot| {
             slot.variants.retain(|old| old.head.id != id);
@@ -318,7 +320,7 @@ impl Storage {
         });
     }
 
-    /// Changes to one key run one at a time, so what each queues for the disk keeps their order.
+    /// Updates to one key are serialized, so their disk jobs are queued in the same order.
     fn change(&self, key: &Key, change: impl FnOnce(&mut Slot)) {
         self.memory
             .entry(Address::Url(key.clone()))
@@ -348,7 +350,7 @@ impl Storage {
 }
 
 fn weight(address: &Address, entry: &Entry) -> usize {
-    /// moka's own records of one entry.
+    /// moka's bookkeeping for one entry.
     const OVERHEAD: usize = 400;
     let name = match address {
         Address::Url(key) => key.bytes().len(),

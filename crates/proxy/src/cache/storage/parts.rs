@@ -1,5 +1,5 @@
-//! Bodies that belong to a stored object: its slices and its renditions. They need no freshness or
-//! purge of their own, since only that object's id leads to them.
+//! The parts of a stored object: its slices, and its renditions (compressed or rewritten copies).
+//! They need no freshness or purging of their own, since they are only found by the object's id.
 
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ impl Storage {
         self.memory.contains_key(&Address::Part(id, part.name())) || on_disk().await.is_some()
     }
 
-    /// From memory, from whoever is getting it already, from the disk, or else from `make`.
+    /// Tries memory, then a fill in progress, then the disk, and finally calls `make`.
     pub async fn part(
         self: &Arc<Self>,
         id: BodyId,
@@ -63,7 +63,7 @@ impl Storage {
                 }
             }
         };
-        // The flight before may have landed since we looked.
+        // The previous flight may have finished since the lookup.
         if let Some(content) = kept() {
             return Ok(content);
         }
@@ -82,7 +82,7 @@ impl Storage {
         Ok(self.fill_part(id, part, body, Some(lead)))
     }
 
-    /// It is kept if there is memory for it.
+    /// Starts reading `body`, and stores it if there is memory for it.
     pub fn fill_part(
         self: &Arc<Self>,
         id: BodyId,
@@ -94,7 +94,8 @@ impl Storage {
         let memory = self.reserve(arriving.length.unwrap_or(0) as usize);
         lead.iter()
             .for_each(|lead| lead.publish(Ok(Content::Arriving(arriving.clone()))));
-        // A slice earns memory by being asked for again, so that one download cannot empty it.
+        // A slice enters memory only on its second read, so that one download cannot flush the
+        // cache.
         let (storage, disk_first) = (self.clone(), matches!(part, Part::Slice(_)));
         self.fill(
             fill,
@@ -119,7 +120,7 @@ impl Storage {
     }
 }
 
-/// One object's renditions, for the stage that makes them.
+/// Gives the encoding stage access to one object's renditions.
 pub struct StoredBody {
     pub storage: Arc<Storage>,
     pub key: Key,
@@ -127,7 +128,7 @@ pub struct StoredBody {
 }
 
 impl Renditions for StoredBody {
-    /// By its URL, since that also stops a fill which has yet to end.
+    /// Invalidates the URL, since that also stops an unfinished fill from being stored.
     fn discard(&self) {
         self.storage
             .invalidate_url(&String::from_utf8_lossy(url_of(self.key.bytes())));

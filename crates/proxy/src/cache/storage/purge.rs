@@ -1,4 +1,4 @@
-//! Removes objects, or makes them stale, on the operator's word.
+//! Purging and invalidation: removes objects, or marks them stale.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,21 +14,20 @@ use super::purge_epoch::url_of;
 use crate::cache::key::{Key, host_of, without_port};
 use crate::cache::object::{BodyId, Object};
 
-/// What a browser escapes, besides all that is not ASCII, in a URL that it is given.
+/// What a browser percent-encodes in a URL, besides non-ASCII characters.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ');
 
-/// Past this many that another process has yet to hear of, a write's response waits.
+/// Invalidations queued for the new process. When the queue is full, responses to writes wait.
 const LATE_WRITES: usize = 1024;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Target {
-    /// Every key that starts with these bytes.
     Keys(Vec<u8>),
     Tag(Vec<u8>),
 }
 
 impl Target {
-    /// The scheme and port play no part.
+    /// The scheme and port are ignored.
     pub fn url(url: &str) -> Result<Self, &'static str> {
         Ok(Self::Keys([key_start(url)?, b"\n".to_vec()].concat()))
     }
@@ -81,7 +80,7 @@ fn key_start(url: &str) -> Result<Vec<u8>, &'static str> {
 #[derive(Debug, Clone)]
 pub struct Purge {
     pub target: Target,
-    /// Make them stale from this moment, in place of removing them.
+    /// Mark the objects stale from this moment, instead of removing them.
     pub soft: Option<SystemTime>,
 }
 
@@ -94,7 +93,7 @@ impl Purge {
     }
 }
 
-/// As an operator gives it.
+/// A request to purge cached responses by URL, URL prefix or tag.
 #[derive(Clone, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PurgeOrder {
@@ -129,8 +128,8 @@ impl PurgeOrder {
 }
 
 impl Storage {
-    /// Blocks until it is on disk. Returns how many objects it reached, or `None` if another process
-    /// has taken over.
+    /// Blocks until the purge is on disk. Returns the number of objects purged, or `None` if
+    /// another process has taken over.
     pub fn purge(&self, purge: &Purge) -> Option<usize> {
         let (purging, mut reached) = (self.purging.lock(), HashSet::new());
         if self.handed_over.load(Ordering::SeqCst) {
@@ -153,7 +152,7 @@ impl Storage {
         receiver
     }
 
-    /// Invalidates it here, and in any process that has taken over.
+    /// Invalidates the URL here, and in any process that has taken over.
     pub async fn note_write(&self, url: String) {
         self.invalidate_url(&url);
         if let Some(follower) = self.late_writes.load_full() {
@@ -161,7 +160,7 @@ impl Storage {
         }
     }
 
-    /// Forgets every response to this URL, those on their way included. It does not block.
+    /// Removes every response for this URL, including those in flight. It does not block.
     pub fn invalidate_url(&self, url: &str) {
         let purge = Purge {
             target: Target::Keys(format!("{url}\n").into()),
@@ -172,8 +171,8 @@ impl Storage {
         });
     }
 
-    /// The first pass waits out the stores that were under way, so that the disk hears of them before
-    /// it does of the purge. The second takes what was read from the disk until then.
+    /// The first memory pass waits for inserts in progress, so that their disk writes are queued
+    /// before the purge. The second removes whatever was loaded from disk in between.
     fn around_disk<T>(
         &self,
         purge: &Purge,

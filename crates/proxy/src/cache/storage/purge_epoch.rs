@@ -1,5 +1,5 @@
-//! Makes a purge beat a fetch that began before it. A purge raises a fence at its URL, host or tag,
-//! and nothing stamped earlier gets past. Names share fences by hash; a clash only costs a fetch.
+//! Stops a fetch that began before a purge from storing its response. A purge records a new epoch
+//! for its URL, host or tag. Names share slots by hash, and a collision only costs a fetch.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::AtomicU64;
@@ -44,7 +44,7 @@ impl Fence {
     }
 
     pub fn was_raised(&self, key: &Key, head: &Head, Stamp(since): Stamp) -> bool {
-        // A purge of everything has no name.
+        // A purge of everything is recorded under the empty name.
         let mut names = [url_of(key.bytes()), host_of(key.bytes()), b""]
             .into_iter()
             .chain(head.tags());

@@ -1,4 +1,4 @@
-//! Calls a running node's admin API, and prints what it answers.
+//! A blocking client for a running node's admin API.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -19,21 +19,21 @@ use super::output::{cell, print_line, printable, table, warn};
 type Response = http::Response<ureq::Body>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// The largest frame that a node can be set to take.
+/// The largest frame size that a node can be configured to accept.
 const MAX_REPLY: u64 = 256 << 20;
-/// Room for a 25 MiB photo on a slow link, behind other uploads.
+/// Long enough for a 25 MiB photo on a slow link, queued behind other uploads.
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The flags of every command that talks to a running node.
 #[derive(clap::Args)]
 pub struct Target {
-    /// The node's admin address
+    /// The address of the node's admin API
     #[arg(long, global = true, value_name = "ADDR", default_value_t = DEFAULT_ADMIN, value_parser = address)]
     admin: SocketAddr,
-    /// The node's data folder, which holds its token
+    /// The node's data folder, which holds the owner's token
     #[arg(long, global = true, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     data_dir: PathBuf,
-    /// Use the token in this file, from `menshen tokens add`, and not the owner's
+    /// Use the token in this file (from `menshen tokens add`) instead of the owner's
     #[arg(
         long,
         global = true,
@@ -64,7 +64,7 @@ pub struct AdminClient {
     agent: ureq::Agent,
     pub base: String,
     token: Zeroizing<String>,
-    /// Why the node may not know that token.
+    /// What to tell the user after a 401.
     if_unauthorized: &'static str,
     pub json: bool,
 }
@@ -86,7 +86,7 @@ impl AdminClient {
         let token = read_secret(&file).with_context(|| format!("cannot use {}", file.display()))?;
         let token =
             token.with_context(|| format!("there is no {}; {if_missing}", file.display()))?;
-        // A proxy or a redirect would be handed the owner's token.
+        // A proxy or a redirect would receive the owner's token.
         let config = ureq::Agent::config_builder()
             .proxy(None)
             .max_redirects(0)
@@ -96,7 +96,7 @@ impl AdminClient {
             true => ("http", config),
             false => ("https", config.tls_config(trust(&target.data_dir)?)),
         };
-        // A node that listens on every address is on this machine, and its certificate says so.
+        // A wildcard address means this machine, and the node's certificate covers localhost.
         let mut address = target.admin;
         match address {
             _ if !address.ip().is_unspecified() => {}
@@ -125,7 +125,7 @@ impl AdminClient {
         self.call(method, path, &serde_json::to_vec(body)?)
     }
 
-    /// The status and JSON of a success. A refusal is a [`Refused`].
+    /// Returns the status and JSON body on success, and an [`ApiError`] for a problem document.
     pub fn call(&self, method: Method, path: &str, body: &[u8]) -> anyhow::Result<(u16, Value)> {
         self.interpret(self.send((method, path), None, body, Some(CALL_TIMEOUT))?)
     }
@@ -145,7 +145,7 @@ impl AdminClient {
         if let Some(version) = version {
             request = request.header("if-match", format!("\"{version}\""));
         }
-        // So that a refusal of a large photo is read, and not lost to a broken pipe.
+        // Otherwise a broken pipe could hide the error response to a large upload.
         if body.len() > 64 << 10 {
             request = request.header("expect", "100-continue");
         }
@@ -222,7 +222,7 @@ fn trust(data_dir: &Path) -> anyhow::Result<TlsConfig> {
     Ok(TlsConfig::builder().root_certs(roots).build())
 }
 
-/// The route with a query of those of the object's fields that are not null.
+/// Appends the object's non-null fields to the route as a query string.
 pub fn query(route: &str, fields: Value) -> String {
     let mut query = form_urlencoded::Serializer::new(String::new());
     for (name, value) in fields.as_object().into_iter().flatten() {
@@ -235,5 +235,5 @@ pub fn query(route: &str, fields: Value) -> String {
     format!("{route}?{}", query.finish())
 }
 
-/// The columns of a preview.
+/// The columns that preview the past days that a change would alter.
 pub const ALTERED: [&str; 5] = ["id", "name", "date", "was", "becomes"];

@@ -10,7 +10,7 @@ use super::output::print_line;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Whom it is for, as limits, usage and the origin will know them
+    /// The key's name, as seen in limits, in usage reports and by the origin
     #[arg(value_parser = ApiKey::check_name)]
     name: String,
     /// Print JSON

@@ -35,7 +35,7 @@ pub fn upgrade(args: Args) -> Result<()> {
     node.print(&reply, &text)
 }
 
-/// A config's mistakes keep a line each.
+/// Prints each config error on its own line.
 fn order(node: &AdminClient, route: &str, meanwhile: &str) -> Result<Value> {
     let refused = |error: anyhow::Error| match error.downcast_ref() {
         Some(Refused {

@@ -22,7 +22,7 @@ const SOON: SignedDuration = SignedDuration::from_hours(14 * 24);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The config file
+    /// The config file to validate
     file: PathBuf,
     /// Print JSON
     #[arg(long)]
@@ -48,11 +48,11 @@ pub fn run(args: Args) -> Result<()> {
     print_line(&format!("{} is valid", args.file.display()))
 }
 
-/// The warnings of a valid config.
+/// Returns the warnings if the config is valid.
 fn check(args: &Args) -> Result<Vec<String>> {
     let config = Arc::new(Config::load(&args.file)?);
     let mut warnings = crate::node::warnings(&config);
-    // Whoever checks a file may have no right to the data folder.
+    // The user who runs the check may lack access to the data folder.
     warnings.extend(Guards::read(&config).unwrap_or_default().warnings(&config));
     let origins = config.routes().flat_map(Route::upstreams);
     for files in origins.filter_map(|upstream| upstream.client_certificate.as_ref()) {
@@ -63,7 +63,7 @@ fn check(args: &Args) -> Result<Vec<String>> {
             warnings.extend(certificate(files, &site.hosts)?);
         }
     }
-    // The data folder is made at the start.
+    // The data folder is created at startup.
     if let Some(folder) = config
         .telemetry
         .access_log
@@ -81,7 +81,7 @@ fn check(args: &Args) -> Result<Vec<String>> {
     Ok(warnings)
 }
 
-/// The warnings of one that can be used.
+/// Returns the warnings if the certificate is usable.
 fn certificate(files: &CertificateFiles, hosts: &[HostPattern]) -> Result<Vec<String>> {
     let (key, file) = (tls::read_identity(files)?, files.cert.display());
     let validity = tls::Validity::of(&key);

@@ -1,4 +1,4 @@
-//! What the docs show is what this program takes.
+//! Checks the commands, configs and links in the docs.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -79,7 +79,7 @@ fn every_config_that_they_show_is_valid_but_for_its_files() {
     };
     let mut refused = Vec::new();
     for block in blocks("toml") {
-        // It is a gate's, or a whole file, or a part of one, of a site or of a route.
+        // A block is a gate's config, a whole config, or a fragment of a config, site or route.
         if toml::from_str::<menshen_gate_client::api::Settings>(&block).is_err() {
             let readings = [
                 block.clone(),

@@ -16,18 +16,18 @@ use super::output::{cell, print_line};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Such as https://example.com/images/logo.png?v=2
+    /// The request's URL, such as https://example.com/images/logo.png?v=2
     url: String,
     /// The request's method [default: GET]
     #[arg(long, short = 'X')]
     method: Option<String>,
-    /// A header, as "Name: value"; may be repeated
+    /// A request header, as "Name: value"; may be repeated
     #[arg(long, short = 'H', value_name = "HEADER")]
     header: Vec<String>,
-    /// The address that the request comes from [default: 127.0.0.1]
+    /// The client's IP address [default: 127.0.0.1]
     #[arg(long, value_name = "IP")]
     client: Option<IpAddr>,
-    /// Read this config file, in place of asking the running node
+    /// Read this config file instead of asking the running node
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]

@@ -9,7 +9,7 @@ use super::output::cell;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The new level, until the node restarts or is upgraded
+    /// The new level, until the node restarts or is upgraded; without it, show the current level
     #[arg(value_parser = ["error", "warn", "info", "debug"], ignore_case = true)]
     level: Option<String>,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! `menshen completions` and `menshen man`, both made from the commands themselves.
+//! `menshen completions` and `menshen man`, both generated from the command definitions.
 
 use std::path::PathBuf;
 
@@ -9,17 +9,18 @@ use super::Command;
 
 #[derive(clap::Args)]
 pub struct Completions {
+    /// The shell to generate completions for
     shell: clap_complete::Shell,
 }
 
 #[derive(clap::Args)]
 pub struct Man {
-    /// It gets a page for each command, as menshen-people-add.1
+    /// The folder to write to; each command gets a page, such as menshen-people-add.1
     folder: PathBuf,
 }
 
 pub fn completions(args: Completions) -> Result<()> {
-    // It would panic at a closed pipe.
+    // Buffered, because the generator panics on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Command::command(), "menshen", &mut script);
     super::output::print_line(String::from_utf8(script)?.trim_end())

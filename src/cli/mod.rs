@@ -1,4 +1,4 @@
-//! The commands.
+//! The command line: parses the arguments and runs a command.
 
 mod admin_client;
 mod api_key;
@@ -25,7 +25,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// An HTTP/3 streaming edge proxy with face recognition inside it
+/// An HTTP/3 streaming edge proxy with built-in face recognition
 #[derive(Parser)]
 #[command(name = "menshen", version)]
 enum Command {
@@ -33,37 +33,37 @@ enum Command {
     Serve(serve::Args),
     /// Validate a config file
     Check(check::Args),
-    /// Have a running node take its changed config file
+    /// Reload a running node's config file
     Reload(change::Args),
-    /// Have a running node hand over to its new binary, and break no stream
+    /// Switch a running node to its new binary without breaking connections
     Upgrade(change::Args),
-    /// Show or set how much a running node logs
+    /// Show or set a running node's log level
     LogLevel(log_level::Args),
-    /// Make an API key for a route
+    /// Generate an API key for a route
     ApiKey(api_key::Args),
     /// Show the route, cache key, timeouts and limits that a request would get
     Explain(explain::Args),
-    /// Drop objects from a running node's cache
+    /// Purge objects from a running node's cache
     Purge(purge::Args),
-    /// Show what each site or gate has used: totals and 95th-percentile bandwidth
+    /// Report usage totals and 95th-percentile bandwidth by site, gate or API key
     Usage(reports::usage::Args),
-    /// Draw one request's stages, or list the slow and failed requests
+    /// Show one request's stages, or list slow and failed requests
     Trace(reports::trace::Args),
-    /// Say where a running node's time goes, and what to change
+    /// Report where a running node's request time goes, and what to change
     Doctor(reports::doctor::Args),
     #[cfg(feature = "faces")]
     #[command(flatten)]
     Doors(doors::Command),
-    /// Show and check what a node does, with no origin, models or network
+    /// Demonstrate and check the proxy locally, with no origin, models or network needed
     Tour(tour::Args),
-    /// Print a shell's completions
+    /// Print a shell completion script
     Completions(manual::Completions),
     /// Write the manual pages
     Man(manual::Man),
 }
 
 pub fn main() -> ExitCode {
-    // For the libraries that take the process's provider. It fails only if one is set already.
+    // For libraries that use the process-wide provider. It fails only if one is already set.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let outcome = match Command::parse() {
         Command::Serve(args) => serve::run(args),

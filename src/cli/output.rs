@@ -1,4 +1,4 @@
-//! What commands print.
+//! Helpers for terminal output.
 
 use std::io;
 use std::io::Write;
@@ -10,7 +10,7 @@ use unicode_width::UnicodeWidthStr;
 
 pub fn print_line(text: &str) -> Result<()> {
     match writeln!(io::stdout(), "{text}") {
-        // As under `| head`.
+        // As with `| head`.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         other => other.context("cannot print"),
     }
@@ -30,7 +30,7 @@ pub fn printable(text: &str) -> String {
     text.chars().map(show).collect()
 }
 
-/// Columns that line up, wide characters included.
+/// Aligns columns by display width, so wide characters line up.
 pub fn table(head: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let head: Vec<String> = head.iter().map(|title| (*title).to_owned()).collect();
     let (columns, lines) = (head.len(), Vec::from_iter([head].into_iter().chain(rows)));
@@ -46,7 +46,7 @@ pub fn table(head: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
-/// As one word of a shell command.
+/// Quotes a path as one word of a shell command.
 pub fn shell_word(text: &Path) -> String {
     let text = text.to_string_lossy();
     match text
@@ -64,7 +64,7 @@ pub fn cell(value: &Value) -> String {
         Value::String(text) => printable(text),
         Value::Bool(yes) => if *yes { "yes" } else { "no" }.to_owned(),
         Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
-        // A person, wherever one is named.
+        // A reference to a person.
         Value::Object(fields) if fields.contains_key("name") => {
             format!("{} {}", cell(&value["id"]), cell(&value["name"]))
         }

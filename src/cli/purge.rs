@@ -8,16 +8,16 @@ use super::admin_client::{AdminClient, Target};
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true))]
 pub struct Args {
-    /// Every variant of this URL
+    /// Purge every variant of this URL
     #[arg(group = "what")]
     url: Option<String>,
-    /// Every URL that starts with this, such as https://example.com/images/
+    /// Purge every URL that starts with this, such as https://example.com/images/
     #[arg(long, group = "what", value_name = "URL")]
     prefix: Option<String>,
-    /// Every object with this tag in its Cache-Tag or Surrogate-Key
+    /// Purge every object with this tag in its Cache-Tag or Surrogate-Key header
     #[arg(long, group = "what")]
     tag: Option<String>,
-    /// Make them stale, so that they can still be validated or served stale, in place of removing them
+    /// Mark the objects stale instead of removing them, so they can be revalidated or served stale
     #[arg(long)]
     soft: bool,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! What the admin address answers: health, metrics, the admin API and the console.
+//! Serves the admin address: health, metrics, the admin API and the console.
 
 use std::cell::LazyCell;
 use std::future::poll_fn;
@@ -29,7 +29,7 @@ type Lazy<T> = LazyCell<T, Box<dyn FnOnce() -> T>>;
 
 pub struct Control {
     routes: Router,
-    /// Made at its first use, so that no other node lists it in usage and metrics.
+    /// Created on first use, so that nodes which never use it omit it from usage and metrics.
     side_door: Option<Lazy<SideDoor>>,
     limits: Limits,
     kin: Kin,
@@ -87,8 +87,8 @@ impl Control {
         }
     }
 
-    /// axum wants a body that may change threads, so it reads ours through a channel. A frame is
-    /// read only when asked for, so an upload that is refused on its head is never invited.
+    /// axum needs a `Send` body, so it reads ours through a channel. Frames are read on demand, so
+    /// an upload that is rejected on its headers never gets `100 Continue`.
     async fn call(&self, request: Request, caller: &Caller) -> Response {
         let (mut head, mut body) = request.into_parts();
         if caller.tls {

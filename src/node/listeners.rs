@@ -1,4 +1,4 @@
-//! The node's listeners, which come and go with reloads and may be inherited in an upgrade.
+//! The node's listeners. A reload may add or remove them, and an upgrade inherits them.
 
 use std::io;
 use std::net::SocketAddr;
@@ -18,15 +18,14 @@ use super::worker::{Port, Share, Worker, Workers};
 pub struct Ports(pub Vec<Bound>);
 
 pub struct Bound {
-    /// As the config has it, where the port may be 0.
+    /// The address in the config, whose port may be 0.
     pub configured: SocketAddr,
     pub sockets: Sockets,
-    /// Set from when the workers first serve it until they forget it.
+    /// Set from when the workers first serve it until they remove it.
     served: Option<(Listener, Option<Gauge>)>,
     is_open: bool,
 }
 
-/// What opening a port needs.
 pub struct Fittings {
     pub certificates: Arc<Certificates>,
     pub authority: Arc<Authority>,
@@ -50,7 +49,7 @@ fn cannot_listen(address: SocketAddr, error: io::Error) -> anyhow::Error {
 }
 
 impl Ports {
-    /// Finds or binds each listener's sockets, and gives their real addresses.
+    /// Finds or binds each listener's sockets, and returns their actual addresses.
     pub fn claim(&mut self, listeners: &[Listener]) -> Result<Vec<SocketAddr>> {
         let mut claimed = Vec::new();
         for listener in listeners {
@@ -62,7 +61,7 @@ impl Ports {
                 });
                 served.is_none_or(|served| served == *listener)
             };
-            // Any free port will do for 0, but one that has been ours will do better.
+            // For port 0, prefer a port that is already bound.
             let found = self.0.iter_mut().find(|bound| {
                 let is_same =
                     bound.configured == asked && fits(bound) || bound.sockets.address == asked;
@@ -85,7 +84,7 @@ impl Ports {
         Ok(claimed)
     }
 
-    /// `addresses` are from [`Self::claim`].
+    /// `addresses` come from [`Self::find_or_bind`].
     pub async fn open(
         &mut self,
         listeners: &[Listener],
@@ -116,7 +115,7 @@ impl Ports {
         }
     }
 
-    /// Lets go of what neither this process nor an older one has a connection on.
+    /// Releases the sockets on which neither this process nor an older one has connections.
     pub async fn sweep(&mut self, elders: &[u32], workers: &Workers) {
         let mut kept = Vec::new();
         for bound in &mut self.0 {
@@ -215,7 +214,7 @@ impl Bound {
             .collect()
     }
 
-    /// An inherited port may have more TCP sockets than there are workers now.
+    /// An inherited listener may have more TCP sockets than there are workers now.
     fn share(&mut self, listener: &Listener, workers: usize) -> io::Result<Vec<Share>> {
         let mut shares = Vec::from_iter((0..workers).map(|_| Share::default()));
         let dscp = listener.dscp.unwrap_or(0);

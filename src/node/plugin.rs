@@ -1,5 +1,5 @@
-//! The points at which gates, their store and a fleet join a node's life. The defaults are those of
-//! a proxy-only build.
+//! The hooks through which gates, the store and the fleet join a node's lifecycle. The defaults
+//! suit a proxy-only build.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -17,15 +17,15 @@ use proxy_config::Config;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-/// What there is only once the node serves.
+/// Handles that exist only once the node is serving.
 #[cfg_attr(not(feature = "faces"), expect(dead_code))]
 pub struct Serving {
     pub blueprint: watch::Receiver<Arc<Blueprint>>,
     pub certificates: Arc<Certificates>,
     pub adoptions: mpsc::Sender<Adoption>,
-    /// Has the workers dial their origins.
+    /// Tells the workers to connect to their origins.
     pub warming: Rc<Notify>,
-    /// Cancelled when this process stops being the one that serves.
+    /// Cancelled when this process stops or is replaced.
     pub retired: CancellationToken,
 }
 
@@ -36,7 +36,7 @@ pub trait Plugin: Clone + Send + Sync + Sized {
     /// Refuses a config that this build or this machine cannot run.
     fn check(config: &Config) -> Result<()>;
 
-    /// `key_dir` is where the master key is to be kept.
+    /// `key_dir` is the folder for the master key.
     async fn start(
         config: &Config,
         key_dir: Option<&Path>,
@@ -44,7 +44,7 @@ pub trait Plugin: Clone + Send + Sync + Sized {
         authority: Arc<Authority>,
     ) -> Result<Self>;
 
-    /// Every `/v1/` route, and the answer for a path that has no route.
+    /// Every `/v1/` route, and the fallback for unknown paths.
     fn admin_routes(&self) -> Router;
 
     fn may_scrape(&self, request: &axum::extract::Request) -> Result<(), Problem>;
@@ -59,7 +59,7 @@ pub trait Plugin: Clone + Send + Sync + Sized {
         None
     }
 
-    /// Starts its background tasks.
+    /// Starts the plugin's background tasks.
     fn serve(&self, _node: Serving) -> Result<()> {
         Ok(())
     }
@@ -81,15 +81,15 @@ pub trait Plugin: Clone + Send + Sync + Sized {
         None
     }
 
-    /// Takes in what other processes of this node have written.
+    /// Applies what this node's other processes have written to the store.
     async fn catch_up(&self) {}
 
-    /// Only one process of a node at a time works through the stored captures.
+    /// Only one of a node's processes at a time may work through the stored captures.
     fn own_backlog(&self, _owns: bool) {}
 
     /// Ends the streams that would otherwise outlast any drain.
     fn begin_drain(&self) {}
 
-    /// Blocks until all that was queued is on disk.
+    /// Blocks until all queued writes are on disk.
     fn stop(&self) {}
 }

@@ -1,4 +1,4 @@
-//! A node that was built without the feature `faces`.
+//! The plugin of a build without the `faces` feature.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -49,7 +49,7 @@ impl Plugin for ProxyOnly {
         self.admin_routes.clone()
     }
 
-    /// Metrics name keys and origins, so off loopback they need the token.
+    /// Metrics name API keys and origins, so off loopback they need the token.
     fn may_scrape(&self, request: &axum::extract::Request) -> Result<(), Problem> {
         match request.extensions().get::<OverTls>() {
             Some(_) => menshen_admin::check_owner(&self.token, request.headers()),

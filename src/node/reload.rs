@@ -1,4 +1,4 @@
-//! Takes a changed config: all of it, or none.
+//! Reloads the config atomically: all of it applies, or none.
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
@@ -16,7 +16,7 @@ use super::route_guards::Guards;
 use super::start::State;
 use super::worker::Worker;
 
-/// What is valid, but will not do what the operator may expect on this machine.
+/// Settings that are valid, but may not work as expected on this machine.
 pub fn warnings(config: &Config) -> Vec<String> {
     let mut seen = HashSet::new();
     let uplinks = config
@@ -36,10 +36,10 @@ pub fn tls_port(config: &Config, addresses: &[SocketAddr]) -> Option<u16> {
     listeners.find_map(|(listener, address)| listener.tls.then_some(address.port()))
 }
 
-/// Those from an edge's centre.
+/// The sites that an edge gets from its centre.
 pub(super) enum Sites {
     Kept,
-    /// `None` for the edge's own.
+    /// `None` restores the sites in the edge's own config.
     New(Option<String>),
 }
 
@@ -47,7 +47,7 @@ impl State {
     #[tracing::instrument(skip_all)]
     pub(super) async fn reload(&mut self, sites: Sites) -> Result<Reloaded> {
         let outcome = self.try_reload(sites).await;
-        // That is the new listeners after a refusal, and otherwise the old.
+        // Closes the new listeners after a failed reload, and otherwise the removed ones.
         self.ports
             .close_all_but(&self.addresses, &self.workers)
             .await;
@@ -135,7 +135,7 @@ impl State {
         Ok(reloaded)
     }
 
-    /// Lets go of what closed listeners and ended processes held. Returns the elders that remain.
+    /// Releases what closed listeners and exited processes held. Returns the pids still draining.
     pub(super) async fn sweep(&mut self) -> Vec<u32> {
         let elders = Vec::from_iter(self.kin.elders().iter().map(|elder| elder.process));
         self.ports.sweep(&elders, &self.workers).await;

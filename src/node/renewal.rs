@@ -1,5 +1,5 @@
-//! The thread that keeps certificates current: it follows their files, renews them by ACME, by a
-//! centre or by the node's own authority, and keeps their gauges.
+//! The thread that keeps certificates current. It reloads changed files, renews through ACME, the
+//! centre or the node's own CA, and updates the gauges.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -21,10 +21,10 @@ use super::{Doors, Plugin};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const OWN_EVERY: Duration = Duration::from_secs(86_400);
-/// The wait after a failed order doubles within these, which keeps to Let's Encrypt's five an hour.
+/// The backoff doubles within this range, which respects Let's Encrypt's five failures an hour.
 const RETRY: [Duration; 2] = [Duration::from_secs(120), Duration::from_secs(4 * 3600)];
 
-/// A centre keeps to that limit for all its edges.
+/// Edges may retry sooner, because the centre enforces that limit for all of them.
 const RETRY_AT_CENTRE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 
 pub struct Renewal {
@@ -32,12 +32,12 @@ pub struct Renewal {
     pub sites: Arc<Certificates>,
     pub admin: Arc<Certificates>,
     pub authority: Arc<Authority>,
-    /// The thread ends with its sender.
+    /// The thread ends when the sender is dropped.
     pub blueprint: watch::Receiver<Arc<Blueprint>>,
     pub metrics: Metrics,
 }
 
-/// By site: its expiry, and whether it is failing.
+/// Per site: the certificate's expiry, and whether renewal is failing.
 type Gauges = HashMap<String, [Gauge; 2]>;
 
 impl Renewal {
@@ -94,7 +94,7 @@ impl Renewal {
     }
 
     async fn keep_ordering(&self) {
-        // By file: when it last failed, and the wait since. A reload has each tried again at once.
+        // Per file: the time of the last failure, and the backoff. A reload retries all at once.
         let mut failed: HashMap<PathBuf, (Instant, Duration)> = HashMap::new();
         let (mut reloads, mut renewed) = (self.blueprint.clone(), HashSet::new());
         let retry = if reloads.borrow().config.is(FleetRole::Edge) {
@@ -109,7 +109,7 @@ impl Renewal {
                     continue;
                 };
                 let before = failed.get(file).copied();
-                // The machine may have other addresses than when it last started.
+                // The machine's addresses may have changed since the last start.
                 let is_in_doubt = site.hosts.contains(&HostPattern::Any) && !renewed.contains(file);
                 let is_due = is_in_doubt
                     || site.is_own.load(Ordering::Relaxed)
@@ -153,7 +153,7 @@ impl Renewal {
         }
     }
 
-    /// On failure the site keeps what it has.
+    /// On failure the site keeps its current certificate.
     async fn renew(&self, site: &SiteCertificate, config: &Config) -> Result<()> {
         let pem = match self.doors.certificate_from_centre(site).await {
             Some(pem) => pem?,

@@ -1,4 +1,4 @@
-//! A node's life once it serves: signals and orders, one at a time, and its end.
+//! The node's main loop, which handles signals and admin commands one at a time, and its shutdown.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -18,12 +18,12 @@ use super::start::{Node, State};
 use super::upgrade_ipc::{Relative, Word};
 use super::{Plugin, systemd};
 
-/// The admin address answers until the workers have drained, and then has this long for its own.
+/// The admin address serves until the workers have drained, and then gets this long to drain.
 const ADMIN_DRAIN: Duration = Duration::from_secs(2);
-/// A supervisor may signal both the process and its group, which is one signal and not two.
+/// A supervisor may signal both the process and its group, which must count as one signal.
 const ECHO: Duration = Duration::from_millis(200);
-/// The allocator returns freed memory only while it is busy, so a node that fell quiet after a
-/// burst would keep the burst's.
+/// The allocator returns freed memory only while it is busy, so an idle node would otherwise keep
+/// the memory of its last burst.
 const TIDY_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) struct Events {
@@ -169,7 +169,7 @@ impl State {
         Ok(done)
     }
 
-    /// Serves the streams that are open, for as long as they last and the node does.
+    /// After an upgrade, serves the open streams until they end, time out or the node stops.
     async fn linger(&mut self, heir: &Relative, stop: &mut Stop) {
         let (own, patience) = (
             std::process::id(),
@@ -207,7 +207,7 @@ impl State {
             std::process::id()
         );
         self.stop.cancel();
-        // A client that connects now is refused, where it would wait in a queue that nobody takes from.
+        // Refuse new connections, which would otherwise wait in an accept queue forever.
         self.ports
             .0
             .iter_mut()

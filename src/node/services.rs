@@ -17,7 +17,7 @@ pub struct Services {
 }
 
 impl Services {
-    /// Takes the disk cache and the backlog, which one process has at a time.
+    /// Takes the disk cache and the backlog, which only one process may own at a time.
     pub fn take_ownership(&self, config: &Config) -> anyhow::Result<()> {
         self.doors.own_backlog(true);
         self.cache
@@ -31,7 +31,7 @@ impl Services {
         self.cache.release_disk();
     }
 
-    /// Blocks until all that was queued is on disk.
+    /// Blocks until all queued writes are on disk.
     pub fn stop(&self) {
         self.doors.stop();
         self.cache.release_disk();

@@ -1,5 +1,5 @@
-//! What a process passes to the one that replaces it, over a socket that is the new one's standard
-//! input: a list in JSON, and then the descriptors in the list's order. Later releases must read it.
+//! Passes sockets to the new process in an upgrade, over a Unix socket that is its standard input:
+//! a JSON manifest, then the descriptors in manifest order. Later releases must read this format.
 
 use std::io;
 use std::io::{IoSlice, IoSliceMut, Read, Write};
@@ -21,9 +21,9 @@ use super::listeners::Bound;
 use super::upgrade_ipc;
 use super::upgrade_ipc::Word;
 
-/// Set for a process that is to inherit.
+/// Set in the new process of an upgrade.
 pub const VARIABLE: &str = "MENSHEN_HANDOVER";
-/// Descriptors in one message. The kernel takes 253.
+/// The kernel accepts at most 253.
 const AT_ONCE: usize = 200;
 const SPACE: usize = rustix::cmsg_space!(ScmRights(AT_ONCE));
 
@@ -32,10 +32,11 @@ pub struct List {
     pub process: u32,
     pub data_dir: PathBuf,
     pub had_models: bool,
-    /// Routes and origins.
+    /// The unhealthy origins, as pairs of route and origin.
     pub sick: Vec<[String; 2]>,
-    /// The admin address is the first.
+    /// The admin listener comes first.
     ports: Vec<ListedPort>,
+    /// The pids of older processes that are still draining.
     elders: Vec<u32>,
 }
 
@@ -87,7 +88,7 @@ impl Bequest {
         all.try_for_each(|socket| self.add(socket))
     }
 
-    /// After every port.
+    /// Call it after adding every listener.
     pub fn add_elder(&mut self, process: u32, socket: &UnixStream) -> io::Result<()> {
         self.0.elders.push(process);
         self.add(socket.as_fd())

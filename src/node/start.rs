@@ -1,4 +1,4 @@
-//! Starts a node's parts in order.
+//! Starts a node's components in order.
 
 use std::fs::DirBuilder;
 use std::net::SocketAddr;
@@ -36,7 +36,7 @@ use super::upgrade_ipc::Kin;
 use super::worker::Workers;
 use super::{Doors, Plugin, listeners, systemd, };
 
-/// Reads the config, at the start and at each reload.
+/// Reads the config at startup and on each reload.
 pub type Source = Arc<dyn Fn() -> Result<Config> + Send + Sync>;
 
 pub struct Node {
@@ -47,7 +47,7 @@ pub struct Node {
     inheritance: Option<Inheritance>,
 }
 
-/// What reloads and upgrades work on.
+/// The state that reloads and upgrades change.
 pub(super) struct State {
     pub source: Source,
     pub blueprint: Arc<Blueprint>,
@@ -57,14 +57,14 @@ pub(super) struct State {
     pub workers: Workers,
     pub fittings: Fittings,
     pub ports: Ports,
-    /// The listeners', in the config's order, with the ports that they really got.
+    /// The listeners' bound addresses, in config order.
     pub addresses: Vec<SocketAddr>,
-    /// Until it is handed over.
+    /// `None` once it has been handed over.
     pub admin: Option<Bound>,
     admin_address: SocketAddr,
     pub admin_connections: Connections,
     pub renewal: Option<watch::Sender<Arc<Blueprint>>>,
-    /// Ends the work that only the serving process does.
+    /// Cancels the tasks that only the serving process runs.
     pub retired: CancellationToken,
     pub adoptions: mpsc::Sender<managed_sites::Adoption>,
     pub warming: Rc<tokio::sync::Notify>,
@@ -75,7 +75,7 @@ pub(super) struct State {
 }
 
 impl Node {
-    /// It takes no client until it is opened.
+    /// The node accepts no connections until [`Self::open`].
     pub fn prepare(
         source: Source,
         key_dir: Option<&std::path::Path>,
@@ -91,7 +91,7 @@ impl Node {
         let own = source()?;
         Doors::check(&own)?;
         let config = managed_sites::in_force(own.clone()).or_else(|error| {
-            // Or the centre could never send it better ones.
+            // Otherwise the edge could not start, and so could never receive fixed sites.
             tracing::error!("the sites from the centre cannot be used, so this edge starts with its own: {error:#}");
             managed_sites::keep(&own.data_dir, None).map(|()| own)
         })?;
@@ -104,7 +104,7 @@ impl Node {
             .iter()
             .for_each(|warning| tracing::warn!("{warning}"));
 
-        // Sockets come first, so that a node started twice stops before it touches the data.
+        // Bind first, so that a node started twice fails before it touches the data.
         let (mut ports, mut admin) = (Ports::default(), None);
         if let Some(inheritance) = &mut inheritance {
             ensure!(
@@ -255,7 +255,7 @@ impl State {
             connections: self.admin_connections.clone(),
             log: Default::default(),
         });
-        // Every worker has built its routes by the time that it answers.
+        // Wait until every worker has built its routes.
         self.workers.each(|| |_: &mut _| ()).await?;
 
         let serving = match inheritance {

@@ -1,4 +1,4 @@
-//! Tells systemd how the node is, if systemd is listening (sd_notify(3)).
+//! Reports the node's state to systemd, if it is listening (sd_notify(3)).
 
 use sd_notify::NotifyState;
 use sd_notify::NotifyState::{MainPid, Ready, Reloading, Stopping, Watchdog};

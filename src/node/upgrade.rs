@@ -1,5 +1,5 @@
-//! Replaces this process by a new one, and breaks no connection. The new one gets ready in silence;
-//! until it says that it serves, this one can carry on as if nothing had happened.
+//! Replaces this process with a new one without breaking connections. Until the new process reports
+//! that it is serving, this one can cancel the upgrade and carry on.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -18,13 +18,13 @@ use super::start::State;
 use super::upgrade_ipc::{Relative, Word};
 use super::{Plugin, };
 
-/// For the new process to open the store and load the models.
+/// Time for the new process to open the store and load the models.
 const READY_TIMEOUT: Duration = Duration::from_secs(90);
 const SERVING_TIMEOUT: Duration = Duration::from_secs(10);
-/// Older processes that may be draining at once. Each keeps its memory and its models.
+/// The limit on older processes draining at once. Each keeps its memory and models.
 const MAX_ELDERS: usize = 7;
 
-/// Killed if it is dropped before it serves.
+/// The new process. It is killed if dropped before it serves.
 struct Candidate(Option<Child>);
 
 impl Drop for Candidate {
@@ -36,7 +36,7 @@ impl Drop for Candidate {
 }
 
 impl State {
-    /// On success the caller is to stop accepting.
+    /// On success the caller must stop accepting connections.
     #[tracing::instrument(skip_all)]
     pub(super) async fn upgrade(&mut self) -> Result<(Upgraded, Rc<Relative>)> {
         ensure!(
@@ -104,7 +104,7 @@ impl State {
         ))
     }
 
-    /// The new process's side. It goes on to open its ports, and then calls the result.
+    /// The new process's side. The caller opens its listeners, and then calls the returned closure.
     pub(super) async fn take_over(
         &self,
         inheritance: Inheritance,
@@ -126,7 +126,7 @@ impl State {
     }
 }
 
-/// The same command line, and so whichever file has this program's name now. Blocks.
+/// Reruns the same command line, and so the binary that is now at that path. Blocks.
 fn launch(bequest: Bequest) -> Result<(Candidate, u32, UnixStream)> {
     let mut words = std::env::args_os();
     let program = PathBuf::from(words.next().context("the node has no command line")?);
@@ -134,7 +134,7 @@ fn launch(bequest: Bequest) -> Result<(Candidate, u32, UnixStream)> {
     let child = Command::new(&program)
         .args(words)
         .env(VARIABLE, "1")
-        // It names this process.
+        // It holds this process's pid.
         .env_remove("WATCHDOG_PID")
         .stdin(OwnedFd::from(theirs))
         .spawn();
@@ -142,7 +142,7 @@ fn launch(bequest: Bequest) -> Result<(Candidate, u32, UnixStream)> {
     let process = child.id();
     let candidate = Candidate(Some(child));
     ours.set_write_timeout(Some(SERVING_TIMEOUT))?;
-    // One that has ended already is better known by how it did.
+    // If the child has already exited, its exit status is the better error.
     let _ = bequest.send(&ours);
     Ok((candidate, process, ours))
 }

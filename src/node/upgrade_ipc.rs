@@ -1,6 +1,5 @@
-//! The other processes of this node: older ones that are finishing their streams, or the newer one.
-//! Each is at the end of a socket, on which every word is a line of JSON. Later releases must speak
-//! these words too.
+//! Messages between a node's processes during an upgrade: older ones that are draining, and their
+//! successor. Each is a line of JSON on a Unix socket, and later releases must understand it.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -19,28 +18,28 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Plugin;
 use super::services::Services;
 
-/// A process that takes longer to catch up does so by itself, within a quarter of a second of running again.
+/// A slower process catches up by itself, within 250 ms of running again.
 const AGREE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Word {
-    /// From a new process: it could serve.
+    /// From the new process: it is ready to serve.
     Ready {
         version: String,
     },
     Failed(String),
-    /// From the old one: it has let go of the disk cache and the backlog.
+    /// From the old process: it has released the disk cache and the backlog.
     Go,
     Serving,
     /// The node is stopping.
     Stop,
-    /// Asks the other to take in every change that is in the store.
+    /// Asks the peer to apply every change in the store.
     CatchUp(u64),
     CaughtUp(u64),
-    /// From the newest: all other API keys are revoked.
+    /// From the newest process: all other API keys are revoked.
     Keys(ValidKeys),
-    /// From an older one: it has finished an unsafe request for this URL.
+    /// From an older process: it finished an unsafe request, so this URL must be invalidated.
     Written(String),
 }
 
@@ -50,7 +49,7 @@ pub fn say(mut socket: &UnixStream, word: &Word) -> io::Result<()> {
 
 #[derive(Clone, Default)]
 struct Heard {
-    /// The last word that was not about catching up.
+    /// The last lifecycle message.
     word: Option<Word>,
     caught_up: u64,
     keys: Option<ValidKeys>,
@@ -59,7 +58,7 @@ struct Heard {
 pub struct Relative {
     pub process: u32,
     pub socket: UnixStream,
-    /// Its sender goes when the process does.
+    /// The sender is dropped when the process exits.
     heard: watch::Receiver<Heard>,
     _listening: AbortOnDropHandle<()>,
 }
@@ -98,12 +97,12 @@ impl Relative {
         }))
     }
 
-    /// One that has gone hears nothing.
+    /// Errors are ignored, since the process may have exited.
     pub fn tell(&self, word: &Word) {
         let _ = say(&self.socket, word);
     }
 
-    /// For words that may be more than the socket takes at once. False if it is too slow to take them.
+    /// For messages that may exceed the socket buffer. Returns false on timeout or error.
     pub async fn tell_patiently(&self, word: &Word) -> bool {
         let telling = async {
             let line = serde_json::to_string(word)? + "\n";
@@ -116,7 +115,7 @@ impl Relative {
         )
     }
 
-    /// The word, or `None` if the process ends first.
+    /// Returns `None` if the process exits first.
     pub async fn says(&self, wanted: impl Fn(&Word) -> bool) -> Option<Word> {
         let mut heard = self.heard.clone();
         let found = heard
@@ -125,7 +124,7 @@ impl Relative {
         found.ok()?.word.clone()
     }
 
-    /// Calls `take` with each word of which keys hold. It never returns.
+    /// Calls `take` whenever the set of valid keys changes. Never returns.
     pub async fn follow_keys(&self, mut take: impl AsyncFnMut(ValidKeys)) {
         let (mut heard, mut last) = (self.heard.clone(), None);
         while let Ok(keys) = heard
@@ -159,13 +158,13 @@ impl Kin {
         self.0.elders.borrow_mut().push(elder);
     }
 
-    /// Those that still run.
+    /// The older processes that are still running.
     pub fn elders(&self) -> Vec<Rc<Relative>> {
         self.0.elders.borrow_mut().retain(|elder| elder.lives());
         self.0.elders.borrow().clone()
     }
 
-    /// The heir has them now.
+    /// The successor tracks them from now on.
     pub fn forget_elders(&self) {
         self.0.elders.take();
     }
@@ -186,11 +185,11 @@ impl Kin {
         }
     }
 
-    /// Ready once every process acts on all that this one has written, such as a revocation.
+    /// Waits until every process has applied this one's writes, such as a revocation.
     pub async fn agree(&self) {
         let mut all = self.elders();
         all.extend(self.0.heir.borrow().upgrade());
-        // From the clock, so that it passes the numbers of whichever process asked before this one.
+        // Based on the clock, so that it exceeds the numbers that earlier processes sent.
         let now = jiff::Timestamp::now().as_microsecond().unsigned_abs();
         let number = now.max(self.0.asked.get() + 1);
         self.0.asked.set(number);

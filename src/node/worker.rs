@@ -1,4 +1,4 @@
-//! The workers: each a thread with its own runtime, sockets, pipeline and pools.
+//! The workers. Each is a thread with its own runtime, sockets, pipeline and pools.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -27,7 +27,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Plugin;
 use super::services::Services;
 
-/// For QUIC's closing packets to leave before their sockets go.
+/// Time for QUIC's closing packets to be sent before their sockets close.
 const LAST_PACKETS: Duration = Duration::from_millis(20);
 
 /// A listener's settings, the same for every worker.
@@ -39,7 +39,7 @@ pub struct Port {
     pub quic: Option<quic::Settings>,
 }
 
-/// One worker's sockets. A port that opens again before it was forgotten has its UDP socket still.
+/// One worker's sockets. `udp` is `None` for a reopened listener, which still has its UDP socket.
 #[derive(Default)]
 pub struct Share {
     pub tcp: Vec<TcpListener>,
@@ -62,14 +62,14 @@ pub struct Worker {
 
 struct Door {
     listener: Rc<RefCell<Rc<Listener>>>,
-    /// It runs on while connections leave, because they share its socket.
+    /// Keeps running while connections drain, because they share its socket.
     quic: Option<AbortOnDropHandle<()>>,
-    /// Has a clone for each time that it closed, until those connections have ended.
+    /// Each close holds a clone until its connections have ended.
     closing: Rc<()>,
 }
 
 impl Workers {
-    /// They drain when `stop` is cancelled, and one that ends for any reason cancels it.
+    /// The workers drain when `stop` is cancelled. A worker that exits for any reason cancels it.
     pub fn start(
         count: usize,
         blueprint: &Arc<Blueprint>,
@@ -101,7 +101,7 @@ impl Workers {
         self.orders.len()
     }
 
-    /// Has each worker run the job that `job` makes for it, and gives their answers.
+    /// Calls `job` once per worker, runs the closure on that worker, and collects the results.
     pub async fn each<T, F>(&self, mut job: impl FnMut() -> F) -> Result<Vec<T>>
     where
         T: Send + 'static,
@@ -119,7 +119,7 @@ impl Workers {
         join_all(asked).await.into_iter().collect()
     }
 
-    /// Ready once every worker's clients have left.
+    /// Completes once every worker's clients have disconnected.
     pub async fn hand_over(&self) {
         let parted = self.each(|| {
             |worker: &mut Worker| {
@@ -244,7 +244,7 @@ impl Worker {
         Ok(())
     }
 
-    /// Its connections finish what they have begun.
+    /// Requests in progress are allowed to finish.
     pub fn close(&mut self, address: SocketAddr) {
         if let Some(door) = self.doors.get_mut(&address) {
             let (parted, closing) = (door.part(Parting::Close), door.closing.clone());
@@ -256,7 +256,7 @@ impl Worker {
         }
     }
 
-    /// For a port that is closed.
+    /// Only meaningful for a closed listener.
     pub fn is_idle(&self, address: SocketAddr) -> bool {
         self.doors.get(&address).is_none_or(Door::is_idle)
     }

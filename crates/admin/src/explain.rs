@@ -9,7 +9,7 @@ use menshen_proxy::{Explanation, Question};
 use crate::Shared;
 use crate::input::JsonBody;
 
-/// Show what a request would get
+/// Show the route, cache key, timeouts and limits that a request would get
 #[utoipa::path(post, path = "/v1/explain", request_body = Question, responses((status = 200, body = Explanation)))]
 pub async fn post(
     State(admin): Shared,

@@ -1,4 +1,4 @@
-//! Reads ids, queries and bodies. Each way of getting one wrong is a problem document.
+//! Extractors for query strings and request bodies. Every invalid input gets a problem document.
 
 use std::error::Error;
 
@@ -30,7 +30,7 @@ impl<T: DeserializeOwned, S: Sync + Send> FromRequestParts<S> for Params<T> {
     }
 }
 
-/// A JSON object, whatever type it is declared as, since `curl -d` declares another.
+/// A JSON object. `Content-Type` is ignored, because `curl -d` sends a form type.
 pub struct JsonBody<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync + Send> FromRequest<S> for JsonBody<T> {
@@ -51,7 +51,7 @@ impl<T: DeserializeOwned, S: Sync + Send> FromRequest<S> for JsonBody<T> {
     }
 }
 
-/// The record with these of its fields replaced. Its `id` may be repeated, and not changed.
+/// Returns the record with these fields replaced. `id` may be present but must not change.
 pub fn overlay<T: Serialize + DeserializeOwned>(
     record: &T,
     id: &str,
@@ -77,12 +77,11 @@ fn wrong(why: String) -> Problem {
     bad_request(format!("the JSON body is wrong: {why:.400}"))
 }
 
-/// How long ago, a time today, or a date, by the site's clock.
+/// Parses a duration ago, a time today or a date, in the given time zone.
 pub fn time(text: &str, zone: &TimeZone) -> Result<Timestamp, Problem> {
     moment(text, &Timestamp::now().to_zoned_datetime(zone.clone())).map_err(bad_request)
 }
 
-/// How many records a page may have.
 pub fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
     match limit.unwrap_or(MAX_PAGE) {
         size @ 1..=MAX_PAGE => Ok(size),
@@ -90,7 +89,7 @@ pub fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
     }
 }
 
-/// `what` names the kind of body, for the refusal of one that is too large.
+/// `what` names the kind of body in the 413 response.
 pub async fn read(request: Request, limit: usize, what: &str) -> Result<Bytes, Problem> {
     let too_large = || {
         let detail = format!("{what} may have at most {limit} bytes");
@@ -108,7 +107,7 @@ pub async fn read(request: Request, limit: usize, what: &str) -> Result<Bytes, P
     })
 }
 
-/// The listener times the body, by `limits.body_timeout`.
+/// The listener enforces `limits.body_timeout`, which arrives here as a `Failure`.
 fn broken(error: axum::Error) -> Problem {
     let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
     let failure = causes.find_map(|cause| cause.downcast_ref::<Failure>());

@@ -1,6 +1,5 @@
-//! The admin routes that every node has: reloads, upgrades, purges, explanations and reports. A
-//! node with a store serves them behind its roles, beside its own routes. A proxy-only build
-//! serves them [to its owner alone](owner_only).
+//! The admin routes of every node: reload, upgrade, purge, explain and reports. A node with a store
+//! checks roles on them; a proxy-only build serves them [only to its owner](owner_only).
 
 mod explain;
 pub mod input;
@@ -26,15 +25,14 @@ use tokio::sync::mpsc;
 use utoipa_axum::router::UtoipaMethodRouter;
 use utoipa_axum::routes;
 
-/// The extension of a request that came over TLS.
+/// Request extension: the request came over TLS.
 #[derive(Clone, Copy)]
 pub struct OverTls;
 
-/// The extension that names the authenticated caller, for the audit log.
+/// Request extension: the authenticated caller, for the audit log.
 #[derive(Clone)]
 pub struct Actor(pub String);
 
-/// What the routes work on.
 #[derive(Clone)]
 pub struct NodeHandles {
     pub cache: Arc<Storage>,
@@ -43,9 +41,9 @@ pub struct NodeHandles {
     pub orders: mpsc::Sender<Order>,
 }
 
-/// What a store, gates and a fleet add to these routes. The defaults are those of a node without them.
+/// What the store, gates and fleet add to these routes. The defaults suit a proxy-only node.
 pub trait Hooks: Send + Sync {
-    /// Records an action before it is done.
+    /// Records an action in the audit log, before it is performed.
     fn audit(
         &self,
         by: Actor,
@@ -60,7 +58,7 @@ pub trait Hooks: Send + Sync {
         Box::pin(async { Ok(()) })
     }
 
-    /// The id that limits would count this request by.
+    /// The id under which limits would count this request.
     fn principal(&self, _request: &Request) -> Option<String> {
         None
     }
@@ -70,7 +68,6 @@ pub trait Hooks: Send + Sync {
     }
 }
 
-/// The routes' state.
 pub struct NodeAdmin {
     pub node: NodeHandles,
     pub hooks: Arc<dyn Hooks>,

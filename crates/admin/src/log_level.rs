@@ -27,7 +27,7 @@ pub struct LogSettings {
     level: LogLevel,
 }
 
-/// Show how much the node logs
+/// Show the node's log level
 #[utoipa::path(get, path = "/v1/log-level", responses((status = 200, body = LogSettings)))]
 pub async fn get() -> Json<LogSettings> {
     let level = match log::level() {
@@ -39,7 +39,7 @@ pub async fn get() -> Json<LogSettings> {
     Json(LogSettings { level })
 }
 
-/// Set how much the node logs, until it restarts or is upgraded
+/// Set the log level until the node restarts or is upgraded
 #[utoipa::path(put, path = "/v1/log-level", request_body = LogSettings, responses((status = 200, body = LogSettings)))]
 pub async fn put(
     State(admin): Shared,

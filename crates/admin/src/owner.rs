@@ -1,4 +1,4 @@
-//! The admin API of a proxy-only build, which has no store and so only the owner's token.
+//! The admin API of a proxy-only build. It has no store, so only the owner's token is accepted.
 
 use std::sync::Arc;
 

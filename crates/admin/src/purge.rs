@@ -15,11 +15,11 @@ use crate::{Actor, Shared};
 
 #[derive(Serialize, ToSchema)]
 pub struct Purged {
-    /// At this node.
+    /// The number of objects purged on this node.
     purged: usize,
 }
 
-/// Drop objects from the cache, and on a centre from every edge's
+/// Purge objects from the cache; a centre also purges every edge
 #[utoipa::path(post, path = "/v1/purge", request_body = PurgeOrder, responses((status = 200, body = Purged)))]
 pub async fn post(
     State(admin): Shared,

@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 
 use crate::{Actor, NodeAdmin, Shared};
 
-/// For whoever runs the node, which takes one at a time.
+/// A command for the node's main loop, which runs one at a time.
 pub enum Order {
     Reload(oneshot::Sender<anyhow::Result<Reloaded>>),
     Upgrade(oneshot::Sender<anyhow::Result<Upgraded>>),
@@ -19,19 +19,19 @@ pub enum Order {
 
 #[derive(Serialize, ToSchema)]
 pub struct Reloaded {
-    /// For people to read.
+    /// Human-readable descriptions of what changed.
     pub changes: Vec<String>,
     pub warnings: Vec<String>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct Upgraded {
-    /// Of the process that serves now.
+    /// The id of the new process.
     pub pid: u32,
     pub version: String,
 }
 
-/// Read the node's config file again, and take all of it or none
+/// Reload the config file; the change applies entirely or not at all
 #[utoipa::path(post, path = "/v1/reload", responses((status = 200, body = Reloaded)))]
 pub async fn reload(
     State(admin): Shared,
@@ -43,7 +43,7 @@ pub async fn reload(
     Ok(reloaded)
 }
 
-/// Hand the sockets to a new process, from the file that this one was started as
+/// Start a new process from the node's binary path, and hand it the sockets
 #[utoipa::path(post, path = "/v1/upgrade", responses((status = 200, body = Upgraded)))]
 pub async fn upgrade(
     State(admin): Shared,
@@ -53,7 +53,7 @@ pub async fn upgrade(
     give(&admin, Order::Upgrade, "upgrade_refused").await
 }
 
-/// A full disk must not keep the proxy from being changed. The node's log then has the entry.
+/// A full disk must not block a reload or upgrade, so the entry then goes to the node's log.
 async fn log_if_possible(
     admin: &NodeAdmin,
     by: Actor,

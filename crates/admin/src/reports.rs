@@ -23,7 +23,7 @@ pub struct Scope {
     until: Option<String>,
     site: Option<String>,
     gate: Option<String>,
-    /// For usage and the timeline.
+    /// Only for usage and the timeline.
     by: Option<Kind>,
 }
 
@@ -38,7 +38,7 @@ impl Scope {
         Period::parse(since, self.until.as_deref(), &ZonedDateTime::now()).map_err(bad_request)
     }
 
-    /// All of one kind, or one of them.
+    /// The kind to group by, and one name if the query selects a single subject.
     fn among(&self, usual: Kind) -> Result<(Kind, Option<&str>), Problem> {
         if let (Some(by), None, None) = (self.by, &self.site, &self.gate) {
             return Ok((by, None));
@@ -67,7 +67,7 @@ async fn off_thread<T: Send + 'static>(
     outcome?.map(Json).map_err(internal)
 }
 
-/// Give totals and 95th-percentile bandwidth
+/// Report usage totals and 95th-percentile bandwidth
 #[utoipa::path(get, path = "/v1/usage", params(Scope), responses((status = 200, body = Usage)))]
 pub async fn usage(
     State(admin): Shared,
@@ -82,7 +82,7 @@ pub async fn usage(
     .await
 }
 
-/// Give each stage's percentiles, by the minute
+/// Report each stage's latency percentiles by the minute
 #[utoipa::path(get, path = "/v1/stages", params(Scope), responses((status = 200, body = Minutes)))]
 pub async fn stages(
     State(admin): Shared,
@@ -98,7 +98,7 @@ pub async fn stages(
     .await
 }
 
-/// Give percentiles and time by stage in at most 289 steps, for all gates unless told otherwise
+/// Report percentiles and time per stage in at most 289 steps, for all gates by default
 #[utoipa::path(get, path = "/v1/timeline", params(Scope), responses((status = 200, body = Timeline)))]
 pub async fn timeline(
     State(admin): Shared,
@@ -137,7 +137,7 @@ pub async fn traces(
     Ok(Json(Traces { traces }))
 }
 
-/// The latest request with an id, and those before it, as a gate's retries are.
+/// The latest request with a trace id, and earlier ones with the same id, such as a gate's retries.
 #[derive(Serialize, ToSchema)]
 pub struct Requests {
     #[serde(flatten)]
@@ -174,7 +174,7 @@ pub struct When {
     until: Option<String>,
 }
 
-/// Say where the time goes, and what to change
+/// Report where request time goes, and what to change
 #[utoipa::path(get, path = "/v1/doctor", params(When), responses((status = 200, body = Checkup)))]
 pub async fn doctor(
     State(admin): Shared,

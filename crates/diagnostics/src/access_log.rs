@@ -1,4 +1,4 @@
-//! One line of JSON for each request.
+//! The access log: one line of JSON per request.
 
 use std::fs::{File, OpenOptions};
 use std::io::Write;
@@ -47,7 +47,7 @@ impl AccessLog {
         written.with_context(|| format!("cannot write {}", self.path.display()))
     }
 
-    /// As it has after logrotate, which thus needs to send no signal.
+    /// Detects log rotation, so logrotate need not send a signal.
     fn has_moved(&self) -> bool {
         let identity = |of: io::Result<fs::Metadata>| of.map(|of| (of.dev(), of.ino())).ok();
         identity(fs::metadata(&self.path)) != identity(self.file.metadata())

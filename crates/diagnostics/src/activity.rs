@@ -1,4 +1,4 @@
-//! How one site's or gate's requests fared over some stretch of time. The history stores one a minute.
+//! Request statistics of one site or gate over a period. The history stores one per minute.
 
 use std::collections::BTreeMap;
 
@@ -11,12 +11,12 @@ use crate::histogram::Sketch;
 pub(super) struct Activity {
     #[prost(message, required, tag = "1")]
     pub latency: Sketch,
-    /// By the stage's number.
+    /// Keyed by the stage's number.
     #[prost(btree_map = "uint32, message", tag = "2")]
     pub stages: BTreeMap<u32, Sketch>,
     #[prost(uint64, tag = "3")]
     pub failed: u64,
-    /// By decision and reason, with a space between them.
+    /// Keyed by decision and reason, separated by a space.
     #[prost(btree_map = "string, uint64", tag = "4")]
     pub verdicts: BTreeMap<String, u64>,
     #[prost(message, required, tag = "5")]
@@ -27,7 +27,7 @@ pub(super) struct Activity {
     pub packets_sent: u64,
     #[prost(uint64, tag = "8")]
     pub packets_lost: u64,
-    /// The latest seen.
+    /// The most recent value.
     #[prost(sint64, optional, tag = "9")]
     pub skew_seconds: Option<i64>,
 }
@@ -71,13 +71,13 @@ impl Activity {
         self.skew_seconds = later.skew_seconds.or(self.skew_seconds);
     }
 
-    /// Those that ran, in their order.
+    /// The stages that ran, in pipeline order.
     pub fn stages(&self) -> impl Iterator<Item = (Stage, &Sketch)> {
         let times = |stage: &Stage| Some((*stage, self.stages.get(&(*stage as u32))?));
         Stage::ALL.iter().filter_map(times)
     }
 
-    /// Each stage's share of all the time that clients waited, the largest first.
+    /// Each stage's share of the total client wait time, largest first.
     pub fn shares(&self) -> Vec<(Stage, f64, &Sketch)> {
         let at_gates = self.stages().filter(|(stage, _)| stage.is_at_gate());
         let whole = self.latency.sum + at_gates.map(|(_, times)| times.sum).sum::<u64>();

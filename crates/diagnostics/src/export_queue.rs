@@ -1,4 +1,5 @@
-//! A thread that writes records somewhere that may block, behind a queue that drops and counts.
+//! A thread that writes records to a destination that may block. When its queue is full, records
+//! are dropped and counted.
 
 use std::sync::mpsc;
 use std::sync::mpsc::{Receiver, SyncSender};
@@ -7,10 +8,9 @@ use std::{io, thread};
 
 use menshen_metrics::{Counter, Record};
 
-/// Records that may wait, and the most that are written at once.
 const BACKLOG: usize = 16_384;
 const BATCH: usize = 512;
-/// How long a node that is stopping waits for the last records to be written.
+/// How long shutdown waits for the last records to be written.
 const FAREWELL: Duration = Duration::from_secs(2);
 
 pub(super) struct Outlet {
@@ -21,7 +21,7 @@ pub(super) struct Outlet {
 }
 
 impl Outlet {
-    /// A batch for which `write` fails is dropped. The first of a run of failures is logged.
+    /// A batch is dropped if `write` fails. Only the first of consecutive failures is logged.
     pub fn start(
         name: &'static str,
         dropped: Counter,

@@ -1,7 +1,5 @@
-//! A distribution of times that can be merged and stored: counts by each time's first two digits.
-//!
-//! A percentile is thus within 5% of the true one, and every bound of the Prometheus histograms
-//! falls between two buckets.
+//! A mergeable latency histogram whose buckets are a value's first two digits. A percentile is
+//! within 5% of the true one, and no bucket straddles a Prometheus histogram bound.
 
 use std::time::Duration;
 
@@ -14,7 +12,7 @@ pub(super) struct Sketch {
     buckets: Vec<u32>,
     #[prost(uint64, repeated, tag = "2")]
     counts: Vec<u64>,
-    /// In microseconds, as all times here are.
+    /// In microseconds, like every value here.
     #[prost(uint64, tag = "3")]
     pub sum: u64,
     #[prost(uint64, tag = "4")]
@@ -30,7 +28,7 @@ pub struct Percentiles {
     pub max_ms: f64,
 }
 
-/// How many digits follow the first two, and those two.
+/// Returns the number of digits after the first two, and those two.
 #[inline]
 fn split(micros: u64) -> (usize, usize) {
     let (mut digits, mut dropped) = (micros, 0);
@@ -45,13 +43,12 @@ fn bucket_of(micros: u64) -> u32 {
     (decade * 100 + digits) as u32
 }
 
-/// The middle of a bucket.
 fn value_of(bucket: u32) -> u64 {
     let width = 10u64.saturating_pow(bucket / 100);
     (u64::from(bucket % 100).saturating_mul(width)).saturating_add(width / 2)
 }
 
-/// A sketch in the making: a hundred counts for each power of ten that has been seen.
+/// Counts in constant time: 100 buckets for each power of ten seen so far.
 #[derive(Default)]
 pub(super) struct Tallies {
     decades: Vec<Option<Box<[u32; 100]>>>,
@@ -124,13 +121,13 @@ impl Sketch {
         self.counts.iter().sum()
     }
 
-    /// Each bucket's middle, and its count.
+    /// Each bucket's midpoint and count.
     pub fn times(&self) -> impl Iterator<Item = (u64, u64)> {
         let middles = self.buckets.iter().map(|bucket| value_of(*bucket));
         middles.zip(self.counts.iter().copied())
     }
 
-    /// By nearest rank, and 0 if there are no times.
+    /// Uses the nearest rank. Returns 0 if the histogram is empty.
     pub fn percentile_ms(&self, percent: u64) -> f64 {
         let (rank, mut seen) = ((self.count() * percent).div_ceil(100), 0);
         let reached = self.times().find(|(_, count)| {

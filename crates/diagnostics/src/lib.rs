@@ -1,5 +1,5 @@
-//! What a node makes of its requests' records: traces, percentiles, usage, the access log, OTLP,
-//! and the doctor's advice. It all runs on threads of its own.
+//! Turns request records into traces, percentiles, usage, the access log, OTLP spans and the
+//! doctor's advice. It all runs on dedicated threads.
 
 mod access_log;
 mod activity;

@@ -1,4 +1,4 @@
-//! The stretch of time that a report covers, as people write it.
+//! Parses the time period that a report covers.
 
 use jiff::civil::DateTime;
 use jiff::{Span, Timestamp, ZonedDateTime};
@@ -30,7 +30,7 @@ pub(super) fn start_of(minute: i64) -> Timestamp {
 }
 
 impl Period {
-    /// It takes in the minutes that it touches. `until` is now if it is left out.
+    /// Rounds outward to whole minutes. `until` defaults to now.
     pub fn parse(
         since: &str,
         until: Option<&str>,
@@ -57,7 +57,7 @@ impl Period {
     }
 }
 
-/// How long ago, a time today, or a date, in the zone of `now`.
+/// Parses a duration ago, a time today or a date, in the time zone of `now`.
 pub fn moment(text: &str, now: &ZonedDateTime) -> Result<Timestamp, InvalidPeriod> {
     let written = text.trim();
     let local = |time: DateTime| time.to_zoned_datetime(now.time_zone().clone()).ok();

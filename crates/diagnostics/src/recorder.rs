@@ -1,5 +1,5 @@
-//! Takes records from the workers, and sorts them: into percentiles, recent traces, the access log
-//! and the exporter. It does no I/O, so nothing that blocks can make it fall behind.
+//! Dispatches the workers' records to percentiles, recent traces, the access log and the exporter.
+//! It does no I/O, so a blocked output cannot make it fall behind.
 
 use std::collections::VecDeque;
 use std::thread::Thread;
@@ -15,10 +15,10 @@ use crate::export_queue::Outlet;
 use crate::request_metrics::Figures;
 use crate::window::Fresh;
 
-/// Traces held in memory: so many that a caller began, and as many that the node did.
+/// Traces held in memory: this many that clients started, and as many that the node started.
 const RECENT: usize = 4096;
-/// Traces that may wait for the disk, between two saves. An outage would otherwise replace two
-/// weeks of them within a minute.
+/// The most traces queued between two saves. Without a limit, an outage would evict two weeks of
+/// traces within a minute.
 const fn unsaved_limit(why: Notable) -> usize {
     match why {
         Notable::Failed | Notable::Slow => 100,
@@ -26,7 +26,6 @@ const fn unsaved_limit(why: Notable) -> usize {
     }
 }
 
-/// What has gathered for the disk.
 #[derive(Default)]
 pub(super) struct Unsaved {
     pub activity: BySubject<Activity>,
@@ -79,7 +78,7 @@ impl Recorder {
         }
     }
 
-    /// `recorder` is the thread that calls [`Self::gather`].
+    /// `recorder` is the thread that calls [`Self::drain_queues`].
     pub fn chute(&mut self, recorder: Thread, dropped: Counter) -> Chute {
         let (queue, consumer) = Chute::new(recorder, dropped);
         self.chutes.push(consumer);
@@ -124,7 +123,7 @@ impl Recorder {
         recent.push_back(record);
     }
 
-    /// When there are too many, slower ones displace faster ones.
+    /// When the list is full, slower requests replace faster ones.
     #[cold]
     fn keep(&mut self, why: Notable, record: &Record) {
         let kept = &mut self.unsaved.traces[why as usize];

@@ -1,4 +1,4 @@
-//! Adds what the recorder has gathered to the Prometheus series that are made from records.
+//! Updates the Prometheus series that are derived from request records.
 
 use std::collections::HashMap;
 
@@ -17,7 +17,7 @@ pub(super) struct Figures {
     gauges: Series<Gauge>,
 }
 
-/// Makes the series on its first use.
+/// Creates the series on first use.
 fn series<'a, T>(
     known: &'a mut Series<T>,
     family: Family,

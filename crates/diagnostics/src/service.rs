@@ -1,4 +1,4 @@
-//! Runs the recorder and the history on threads of their own, and answers questions from both.
+//! Runs the recorder and history threads, and serves queries from both.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -26,12 +26,12 @@ use crate::recorder::Recorder;
 use crate::{Checkup, Minutes, Period, Trace, Usage, UsageLine, doctor, history};
 
 const USAGE_LINES: usize = 2000;
-/// How long a record waits on a quiet node.
+/// The longest that a record stays queued on a quiet node.
 const GATHER_EVERY: Duration = Duration::from_millis(200);
-/// The most requests that are shown of one trace.
 const REQUESTS_IN_A_TRACE: usize = 32;
 
-/// All but [`Self::metrics`] and [`Self::ledger`] may block, so no request calls them.
+/// Every method except the accessors for metrics and usage counters may block, so the request path
+/// must not call them.
 #[derive(Clone)]
 pub struct Telemetry(Arc<Parts>);
 
@@ -156,7 +156,7 @@ impl Telemetry {
         out.finish()
     }
 
-    /// The history with all that has happened in it. A long question delays no save.
+    /// Reads use their own connection, so a slow query does not delay saves.
     fn history(&self) -> Result<Connection> {
         // What is on disk is still worth reading when the disk is full.
         let _ = self.save(true);
@@ -214,7 +214,7 @@ impl Telemetry {
         Ok(lock(&self.0.history).archive(node, lines)?)
     }
 
-    /// Since the start.
+    /// Totals since the node started.
     pub fn vitals(&self) -> Vitals {
         lock(&self.0.recorder).publish();
         Vitals::of(&self.0.ledger, &self.0.metrics)

@@ -1,4 +1,4 @@
-//! A record as people and programs read it: from the API, in the access log, and on disk.
+//! A request record as it appears in the API, the access log and the history.
 
 use std::time::{Duration, Instant};
 
@@ -45,7 +45,7 @@ pub struct Trace {
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct StageTime {
     pub name: String,
-    /// From the request's head. A gate's own stages come before that, and are negative.
+    /// Relative to the arrival of the request headers. A gate's own stages are negative.
     pub start_ms: f64,
     pub duration_ms: f64,
 }
@@ -84,7 +84,7 @@ impl From<&Record> for Trace {
 
         let target = String::from_utf8_lossy(&record.target);
         let (host, path) = target.split_at(target.find('/').unwrap_or(target.len()));
-        // What comes before an @ is a name and password.
+        // Strip the userinfo, which may contain a password.
         let host = host.rsplit_once('@').map_or(host, |(_, host)| host);
         let started_at = wall_time(record.started).as_microsecond();
         Self {

@@ -1,5 +1,5 @@
-//! One subject's records of the last moments, counted as cheaply as can be: this is the part of
-//! the recorder that every request pays for.
+//! Accumulates one subject's latest records. Every request passes through here, so it must be
+//! cheap.
 
 use menshen_exchange::Leg;
 use menshen_metrics::{Part, Record};
@@ -11,7 +11,7 @@ use crate::histogram::Tallies;
 pub(super) struct Fresh {
     latency: Tallies,
     legs: [Tallies; Leg::STAGES.len()],
-    /// What few records have.
+    /// Data that few records have.
     rest: Activity,
 }
 

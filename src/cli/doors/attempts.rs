@@ -1,4 +1,4 @@
-//! `menshen attempts`: list, save and delete the attempts that zones keep.
+//! `menshen attempts`: list, save and delete retained attempts.
 
 use std::path::PathBuf;
 
@@ -17,18 +17,23 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List them, oldest first
+    /// List the retained attempts, oldest first
     List,
-    /// Save an attempt's image, as its gate sent it, to a new file
+    /// Save a frame of an attempt to a new file, as the gate sent it
     Save {
+        /// The attempt's id
         id: u64,
+        /// The file to create
         file: PathBuf,
-        /// Which of its frames
+        /// The number of the frame to save
         #[arg(long, default_value_t = 1)]
         frame: u8,
     },
-    /// Delete an attempt's frames, for good; its event stays
-    Delete { id: u64 },
+    /// Permanently delete an attempt's frames; its event is kept
+    Delete {
+        /// The attempt's id
+        id: u64
+    },
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {

@@ -66,10 +66,10 @@ pub struct Args {
     command: Option<Command>,
     #[command(flatten)]
     scope: Scope,
-    /// A row for each person, and not for each day
+    /// Show one row per person instead of one per day
     #[arg(long)]
     totals: bool,
-    /// Save the report as this new .xlsx or .csv file
+    /// Save the report to this new .xlsx or .csv file
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     #[command(flatten)]
@@ -78,7 +78,7 @@ pub struct Args {
 
 #[derive(clap::Args, Serialize)]
 pub struct Scope {
-    /// Such as 2026-12 [default: this month]
+    /// The month, such as 2026-12 [default: this month]
     #[arg(long, conflicts_with_all = ["from", "to"])]
     month: Option<String>,
     /// The first day
@@ -100,21 +100,26 @@ pub struct Scope {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Correct what is named of a person's day; with only a note, undo its corrections
+    /// Correct a person's day; with only --note, undo that day's corrections
     Correct(Correct),
-    /// List every correction of a person's attendance
-    Corrections { id: PersonId },
-    /// Close a month for payroll; it then never changes, and what comes later is an adjustment in the next
+    /// List a person's attendance corrections
+    Corrections {
+        /// The person's id
+        id: PersonId
+    },
+    /// Close a month for payroll; later changes become adjustments in the next month
     Close {
+        /// The month, such as 2026-12
         month: Month,
-        /// Though it is not over, or punches may still come
+        /// Close it even if it is not over or punches may still arrive
         #[arg(long)]
         force: bool,
     },
-    /// Open a closed month again
+    /// Reopen a closed month
     Reopen {
+        /// The month, such as 2026-12
         month: Month,
-        /// Why, for the audit log
+        /// The reason, for the audit log
         #[arg(long)]
         note: String,
     },
@@ -124,24 +129,25 @@ enum Command {
 
 #[derive(clap::Args, Serialize)]
 struct Correct {
+    /// The person's id
     #[serde(skip)]
     id: PersonId,
     /// The day on which the shift starts
     #[arg(value_parser = menshen_text::dates::day)]
     date: Date,
-    /// When they came, such as 08:55, or none for their punch
+    /// The arrival time, such as 08:55, or `none` to restore the punch
     #[arg(long = "in", value_name = "TIME")]
     first_in: Option<String>,
-    /// When they left; on a night shift, 06:00 is the next morning
+    /// The departure time, or `none`; on a night shift, 06:00 is the next morning
     #[arg(long = "out", value_name = "TIME")]
     last_out: Option<String>,
-    /// They were away with leave
+    /// Excuse the time not worked
     #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     excused: Option<bool>,
-    /// They were there from the first entry to the last exit, whatever was punched between
+    /// Ignore the punches between the first entry and the last exit
     #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     throughout: Option<bool>,
-    /// Why
+    /// The reason for the correction
     #[arg(long)]
     note: String,
 }
@@ -191,7 +197,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             &["month", "closed_at", "closed_by", "unknown"],
         ),
         (None, Some(file)) => {
-            // For its notices, which are printed.
+            // Called only to print the report's notices.
             node.get(&query("attendance", scope.clone()))?;
             scope["format"] = sheet_format(&file)?.into();
             let bytes = node.download(Method::GET, &query("attendance", scope), &file)?;
@@ -224,7 +230,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
-/// A file has a column for each figure. Here some are put together, to fit a terminal.
+/// An exported file has a column per figure. Here some are combined to fit a terminal.
 fn rows(person: &Value, totals: bool) -> Vec<Value> {
     let list = |name: &str| person[name].as_array().into_iter().flatten().cloned();
     let mut rows = match totals {

@@ -18,16 +18,16 @@ pub struct Args {
 enum Command {
     /// List changes and exports, oldest first
     List {
-        /// Only those to this person
+        /// Only entries about this person
         #[arg(long, value_name = "ID")]
         person: Option<PersonId>,
-        /// From when: how long ago (90m, 7d), a time today (8:30), or a date
+        /// The start: a duration ago (90m, 7d), a time today (8:30) or a date
         #[arg(long, value_name = "TIME")]
         since: Option<String>,
     },
-    /// Check that no entry was changed, added or dropped
+    /// Check that no entry was changed, inserted or removed
     Verify {
-        /// What an earlier check printed; it shows a store that was swapped for an older copy
+        /// The head that an earlier check printed; detects a store replaced by an older copy
         #[arg(long)]
         head: Option<String>,
     },

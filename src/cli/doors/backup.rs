@@ -1,4 +1,4 @@
-//! `menshen backup`, and the commands that work on a data folder itself.
+//! `menshen backup`, and the commands that work directly on a data folder.
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
@@ -16,7 +16,7 @@ use crate::cli::output::print_line;
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
-    /// The new file
+    /// The backup file to create
     file: PathBuf,
     #[command(flatten)]
     target: Target,
@@ -24,15 +24,16 @@ pub struct BackupArgs {
 
 #[derive(clap::Args)]
 pub struct RestoreArgs {
-    /// The backup
+    /// The backup file
     file: PathBuf,
-    /// The master key that it was made under [default: that of --later, or the node's]
+    /// The master key of the backup [default: the key of --later, or the node's]
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
-    /// The old data folder, whose erasures, revocations, blocks and rules still hold [default: the key's folder]
+    /// The old data folder, whose later erasures, revocations, blocks and rules are kept
+    /// [default: the key's folder]
     #[arg(long, value_name = "DIR")]
     later: Option<PathBuf>,
-    /// If that is lost, restore all the same, which undoes them
+    /// Restore without the old data folder, which undoes those later changes
     #[arg(long)]
     accept_stale: bool,
     #[command(flatten)]
@@ -41,7 +42,7 @@ pub struct RestoreArgs {
 
 #[derive(clap::Args)]
 pub struct MoveArgs {
-    /// A folder that lasts, and that is not copied with the data folder
+    /// A persistent folder that is not copied or backed up with the data folder
     #[arg(value_name = "DIR")]
     to: PathBuf,
     #[command(flatten)]
@@ -50,7 +51,7 @@ pub struct MoveArgs {
 
 #[derive(clap::Args)]
 pub struct RotateArgs {
-    /// Use the key in this file, or make it there, and leave the old file alone
+    /// Use the key in this file, creating it if missing, and leave the old key file unchanged
     #[arg(long, value_name = "FILE")]
     new_key: Option<PathBuf>,
     #[command(flatten)]
@@ -59,10 +60,10 @@ pub struct RotateArgs {
 
 #[derive(clap::Args)]
 struct Stopped {
-    /// The node's config, which names its data folder and its key
+    /// The node's config file, which names its data folder and master key
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The node's data folder [default: the config's, or data]
+    /// The node's data folder [default: the config's, or `data`]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
     /// Print JSON

@@ -1,4 +1,4 @@
-//! `menshen campuses`: what is set once for a whole campus.
+//! `menshen campuses`: campus-wide settings.
 
 use http::Method;
 use menshen_access::{CampusId, Faces};
@@ -25,22 +25,25 @@ pub struct Args {
 enum Command {
     /// List the campuses
     List,
-    /// Add a campus, or change one
+    /// Create or change a campus
     Set(Set),
 }
 
 #[derive(clap::Args, Serialize)]
 struct Set {
+    /// The campus's id
     #[serde(skip)]
     id: CampusId,
-    /// In a fleet, before it has edges: everywhere, pinned (only at the edge that enrols them) or centre (only there)
+    /// Where a fleet stores its faces: everywhere, pinned (only at the enrolling edge) or centre;
+    /// set it before adding edges or photos
     #[arg(long)]
     faces: Option<Faces>,
-    /// That its doors and attendance go by, such as Asia/Shanghai; the node's at first, or with none
+    /// The time zone for its doors and attendance, such as Asia/Shanghai, or `none` (the default)
+    /// for the node's
     #[arg(long, value_name = "NAME")]
     #[serde(skip_serializing_if = "Option::is_none")]
     time_zone: Option<OrNone<String>>,
-    /// Of its files that are not UTF-8, such as gbk; none at first
+    /// The encoding of its files that are not UTF-8, such as gbk, or `none` (the default)
     #[arg(long, value_name = "LABEL")]
     #[serde(skip_serializing_if = "Option::is_none")]
     encoding: Option<OrNone<Encoding>>,

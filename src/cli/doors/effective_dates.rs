@@ -1,4 +1,4 @@
-//! The flags that give a change its dates.
+//! The flags that set the dates on which a change applies.
 
 use jiff::civil::Date;
 use serde_json::json;
@@ -7,13 +7,13 @@ use crate::cli::admin_client::query;
 
 #[derive(clap::Args, Default)]
 pub struct Dating {
-    /// The first day on which the change holds [default: today]
+    /// The first day on which the change applies [default: today]
     #[arg(long, value_name = "DATE", value_parser = menshen_text::dates::day)]
     from: Option<Date>,
-    /// The last, after which things are as they were
+    /// The last day on which the change applies; the previous settings then return
     #[arg(long, value_name = "DATE", value_parser = menshen_text::dates::day)]
     until: Option<Date>,
-    /// Make it even though it alters past days, which are otherwise only shown
+    /// Apply the change even if it alters past days; otherwise those are only previewed
     #[arg(long)]
     confirm: bool,
 }
@@ -24,7 +24,7 @@ impl Dating {
         query(path, fields).trim_end_matches('?').to_owned()
     }
 
-    /// As in ` from 2027-01-04`. Empty if it names no day.
+    /// Such as ` from 2027-01-04`. Empty if no date is set.
     pub fn days(&self) -> String {
         let named = [("from", self.from), ("until", self.until)];
         String::from_iter(

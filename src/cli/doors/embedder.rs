@@ -1,4 +1,4 @@
-//! `menshen embedder`: upgrade, look at, or roll back the model that makes templates.
+//! `menshen embedder`: inspect, upgrade or roll back the model that makes templates.
 
 use std::path::PathBuf;
 
@@ -20,32 +20,34 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Show which one decides, and how far an upgrade has come
+    /// Show the active embedder and the progress of an upgrade
     Status,
-    /// Make a new one's templates in the background, and switch when it knows everyone
+    /// Build templates with a new embedder in the background, and switch when everyone has one
     Upgrade {
-        /// An ONNX model whose input is a face of 112×112 or so, as (pixel - mean) / std
+        /// An ONNX model whose input is a face of about 112×112, scaled as (pixel - mean) / std
         file: PathBuf,
-        /// The cosine that one pair of strangers in 10,000 reaches with it
+        /// The cosine similarity that 1 in 10,000 pairs of strangers reaches with this model
         #[arg(long, value_name = "COSINE")]
         stranger_score: f32,
+        /// The face alignment that the model expects
         #[arg(long, default_value = "arcface")]
         alignment: FaceAlignment,
+        /// The order of the model's colour channels
         #[arg(long, default_value = "rgb")]
         channels: ChannelOrder,
-        /// [default: 127.5]
+        /// The value subtracted from each pixel [default: 127.5]
         #[arg(long)]
         mean: Option<f32>,
-        /// [default: 128]
+        /// The value that each pixel is then divided by [default: 128]
         #[arg(long)]
         std: Option<f32>,
-        /// Switch even if it has no template of some people, who are then strangers
+        /// Switch even if some people have no new template; they will not be recognised
         #[arg(long)]
         force: bool,
     },
-    /// Give up an upgrade, or else go back to the embedder before this one
+    /// Cancel an upgrade in progress, or else return to the previous embedder
     Rollback {
-        /// Switch even if it has no template of some people
+        /// Switch even if some people have no template for the previous embedder
         #[arg(long)]
         force: bool,
     },

@@ -1,4 +1,4 @@
-//! `menshen events`: what happened, by person, gate and time.
+//! `menshen events`: search events by person, gate and time.
 
 use menshen_access::{Decision, GateId, PersonId, ZoneId};
 use serde::Serialize;
@@ -19,25 +19,26 @@ const COLUMNS: [&str; 8] = [
 
 #[derive(clap::Args, Serialize)]
 pub struct Args {
-    /// Only this person's
+    /// Only this person
     #[arg(long, value_name = "ID")]
     person: Option<PersonId>,
-    /// Only this gate's
+    /// Only this gate
     #[arg(long, value_name = "ID")]
     gate: Option<GateId>,
-    /// Only this zone's
+    /// Only this zone
     #[arg(long, value_name = "ID")]
     zone: Option<ZoneId>,
-    /// Only allow, deny, retry, fallback or pending
+    /// Only this decision: allow, deny, retry, fallback or pending
     #[arg(long)]
     decision: Option<Decision>,
-    /// One minute, by the site's clock: 8:41 today, or 2026-12-25T08:41
+    /// Only this minute, in local time: 8:41 (today) or 2026-12-25T08:41
     #[arg(long, value_name = "TIME", conflicts_with_all = ["since", "until"])]
     at: Option<String>,
-    /// From when: in those forms, how long ago (90m, 7d), or a date [default: a day before --until]
+    /// The start: a time as for --at, a duration ago (90m, 7d) or a date
+    /// [default: a day before --until]
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
-    /// Up to when [default: now]
+    /// The end, in the same forms [default: now]
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
     #[command(flatten)]

@@ -1,5 +1,5 @@
-//! The files that commands make. They hold secrets or personal data, so only their owner may read
-//! them, and none takes the place of another.
+//! Files that commands create. They hold secrets or personal data, so only their owner can read
+//! them, and they never overwrite an existing file.
 
 use std::io;
 use std::io::Write;
@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 
 use crate::cli::output::cell;
 
-/// It gets its name once it is whole, and is removed if it is dropped before.
+/// A temporary file that gets its name when persisted, and is removed if dropped first.
 pub struct Draft {
     draft: NamedTempFile,
     file: PathBuf,
@@ -51,8 +51,8 @@ impl Write for Draft {
     }
 }
 
-/// The record that `add` makes, and a sentence on its token. The file is begun first, so that a
-/// token which is given only once has somewhere to go.
+/// Returns the record that `add` creates, and a sentence about its token. The file is opened first,
+/// because the node returns the token only once.
 pub fn with_token(
     file: Option<&Path>,
     add: impl FnOnce() -> Result<Value>,
@@ -74,7 +74,7 @@ pub fn with_token(
     Ok((record, sentence))
 }
 
-/// `csv` or `xlsx`, by the file's name.
+/// `csv` or `xlsx`, from the file's extension.
 pub fn sheet_format(file: &Path) -> Result<&'static str> {
     match file.extension().map(|it| it.to_ascii_lowercase()) {
         Some(ending) if ending == "csv" => Ok("csv"),

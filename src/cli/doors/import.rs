@@ -1,4 +1,4 @@
-//! Sends a file of leave, a rota or holidays, and shows what became of its rows.
+//! Uploads a leave, rota or holiday file, and prints the outcome of its rows.
 
 use menshen_gate_client::photo_file;
 use std::path::PathBuf;
@@ -17,18 +17,20 @@ use crate::cli::output::print_line;
 #[derive(clap::Args, Serialize)]
 #[group(skip)]
 pub struct Import {
+    /// The file to import
     #[serde(skip)]
     file: PathBuf,
-    /// Show what each row is read as and the past days that it alters, and change nothing
+    /// Preview each row and the past days that it alters, without changing anything
     #[arg(long)]
     dry_run: bool,
-    /// Which of a workbook's sheets, if several have such a list
+    /// The sheet to read, if the workbook has several that fit
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,
-    /// How to read 03/04/2099
+    /// The order of day and month in dates such as 03/04/2099
     #[arg(long, value_enum, value_name = "ORDER")]
     date_order: Option<DateOrder>,
-    /// Of a CSV file that is not UTF-8: gbk, big5, shift_jis, euc-kr, windows-1252… [default: the default campus's]
+    /// The encoding of a CSV file that is not UTF-8, such as gbk, big5, shift_jis, euc-kr or
+    /// windows-1252 [default: the default campus's]
     #[arg(long, value_name = "LABEL")]
     encoding: Option<Encoding>,
 }

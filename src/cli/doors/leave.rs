@@ -33,24 +33,25 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Record leave, past or future
+    /// Record past or future leave
     Add(Add),
-    /// Cancel all of a person's leave on some days
+    /// Cancel all of a person's leave in a range of days
     Cancel(Days),
-    /// List leave; with no dates, from the start of this month on
+    /// List leave, by default from the start of this month onward
     List(Scope),
-    /// Record leave from a CSV or xlsx file with the columns id, type, from and to
+    /// Import leave from a CSV or xlsx file with the columns id, type, from and to
     Import(Import),
 }
 
 #[derive(clap::Args, Serialize)]
 struct Days {
+    /// The person's id
     #[serde(skip)]
     id: PersonId,
     /// The first day
     #[arg(value_parser = menshen_text::dates::day)]
     from: Date,
-    /// The last day [default: the first]
+    /// The last day [default: the first day]
     #[arg(value_parser = menshen_text::dates::day)]
     to: Option<Date>,
 }
@@ -60,20 +61,20 @@ struct Add {
     #[command(flatten)]
     #[serde(flatten)]
     days: Days,
-    /// Any word, such as annual or sick
+    /// The type of leave: any word, such as annual or sick
     #[arg(long = "type", value_name = "TYPE")]
     #[serde(rename = "type")]
     kind: String,
     /// Only this half of each day
     #[arg(long, value_enum)]
     half: Option<Half>,
-    /// It begins with the second half of the first day
+    /// The leave starts with the second half of the first day
     #[arg(long)]
     starts_midday: bool,
-    /// It ends with the first half of the last day
+    /// The leave ends with the first half of the last day
     #[arg(long)]
     ends_midday: bool,
-    /// Why
+    /// The reason for the leave
     #[arg(long)]
     note: Option<String>,
 }

@@ -32,27 +32,27 @@ mod zones;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Print a link that signs a browser in to the web console, once
+    /// Print a single-use link that signs a browser in to the web console
     Console(console::Args),
-    /// Manage the model files
+    /// Download, list or verify the model files
     Models(models::Args),
     /// Manage the people whom gates recognise
     People(people::Args),
-    /// Register visitors
+    /// Register and list visitors
     Visitors(visitors::Args),
-    /// Manage gates and their tokens
+    /// Manage gates, their credentials and their doors
     Gates(gates::Args),
     /// Manage the tokens of people's own phones
     Phones(phones::Args),
-    /// Look at the doubtful and failed attempts that zones keep
+    /// Review the doubtful and failed attempts that zones retain
     Attempts(attempts::Args),
-    /// Manage zones, which say whom their gates admit, and when
+    /// Manage zones, which set whom their gates admit and when
     Zones(zones::Args),
-    /// Manage the weekly hours at which zones are open
+    /// Manage schedules, the weekly hours during which zones admit people
     Schedules(rules::Args<rules::ScheduleSettings>),
     /// Manage holidays and make-up workdays
     Calendars(rules::Args<rules::CalendarSettings>),
-    /// Manage the hours at which people are due at work
+    /// Manage shifts, the hours that people are due to work
     Shifts(rules::Args<shifts::ShiftSettings>),
     /// List who works when, swap days, or import a rota
     Rota(rota::Args),
@@ -60,33 +60,33 @@ pub enum Command {
     Leave(leave::Args),
     /// Report attendance, correct a day, or close a month
     Attendance(attendance::Args),
-    /// Find what happened, by person, gate and time
+    /// Search events by person, gate and time
     Events(events::Args),
-    /// Manage the tokens of those who run the building
+    /// Manage admin tokens and their roles
     Tokens(tokens::Args),
-    /// Read or check the log of changes and exports
+    /// List or verify the audit log of changes and exports
     Audit(audit::Args),
-    /// Save a running node's data in one encrypted file
+    /// Back up a running node's data to one encrypted file
     Backup(backup::BackupArgs),
-    /// Make a data folder from a backup
+    /// Restore a data folder from a backup
     Restore(backup::RestoreArgs),
-    /// Change the master key of a stopped node
+    /// Replace the master key of a stopped node
     RotateKey(backup::RotateArgs),
     /// Move the master key out of the data folder
     MoveKey(backup::MoveArgs),
-    /// Say whether the node's clock is in doubt, or confirm that it is right
+    /// Show whether the node's clock is in doubt, or confirm that it is right
     Clock(safeguards::Args),
-    /// Say what a shorter retention would delete, or confirm it
+    /// Preview what a shortened retention period would delete, or confirm it
     Retention(safeguards::Args),
     /// Manage a centre's edges
     Nodes(nodes::Args),
-    /// Manage campuses: their time zones, their files' encoding, and where their faces are kept
+    /// Manage campuses: time zone, file encoding and where faces are stored
     Campuses(campuses::Args),
-    /// Take new sites to a centre's edges in stages, and back if they do harm
+    /// Roll out sites to a centre's edges in stages, with automatic rollback
     Rollout(rollout::Args),
-    /// Change the model that recognises faces, with nobody enrolled again
+    /// Change the model that makes face templates, without re-enrolling anyone
     Embedder(embedder::Args),
-    /// Act as a gate, for one person or unattended
+    /// Act as a gate, for one attempt or unattended
     Gate(Box<gate::Args>),
 }
 

@@ -33,19 +33,21 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Invite an edge, and show its join token once
+    /// Invite an edge and show its join token once
     Add(Add),
-    /// List the edges, and how each stands
+    /// List the edges and their status
     List,
-    /// List the latest changes that may take rights away, and which edges have applied each
+    /// List recent changes that may remove access, and which edges have applied each
     Changes {
+        /// The maximum number of changes to list
         #[arg(long, default_value_t = 20)]
         limit: u16,
     },
-    /// Revoke an edge; it removes its people when it hears
+    /// Revoke an edge; it deletes its people when it learns of this
     Revoke {
+        /// The edge's id
         id: NodeId,
-        /// Needed on a pinned campus, whose faces are nowhere else
+        /// Confirm erasing its faces; required for a pinned campus, whose faces exist nowhere else
         #[arg(long)]
         erase_faces: bool,
     },
@@ -53,11 +55,12 @@ enum Command {
 
 #[derive(clap::Args, Serialize)]
 struct Add {
+    /// The new edge's id
     id: NodeId,
-    /// The one campus that it serves [default: default]
+    /// The campus that the edge serves [default: default]
     #[arg(long)]
     campus: Option<CampusId>,
-    /// The only names and addresses that it may get certificates for [default: any]
+    /// The host names and addresses that it may get certificates for [default: any]
     #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
     names: Vec<String>,
     /// Write the token to this new file instead of showing it

@@ -21,30 +21,35 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Give a person's phone a token, and show it once
+    /// Issue a token for a person's phone and show it once
     Add(Add),
     /// List the phones
     List {
+        /// Only this person's phones
         #[arg(long, value_name = "ID")]
         person: Option<PersonId>,
     },
-    /// Revoke a phone's token at once
-    Revoke { id: GateId },
+    /// Revoke a phone's token immediately
+    Revoke {
+        /// The phone's id
+        id: GateId
+    },
 }
 
 #[derive(clap::Args, Serialize)]
 struct Add {
+    /// The id of the phone's owner
     person: PersonId,
     /// The zone whose rules apply [default: default]
     #[arg(long, value_name = "ID")]
     zone: Option<ZoneId>,
-    /// Take it only from these, such as 10.20.0.0/16
+    /// Accept the phone only from these networks, such as 10.20.0.0/16
     #[arg(long, value_name = "RANGE,…", value_delimiter = ',')]
     networks: Vec<ipnet::IpNet>,
-    /// Take it only with the code that a door in that zone shows, from `menshen gates code`
+    /// Accept the phone only with the code shown at a door in its zone (`menshen gates code`)
     #[arg(long)]
     needs_door_code: bool,
-    /// In place of those two: take it from anywhere, and mark its punches
+    /// Accept the phone from anywhere, with neither check, and flag its punches
     #[arg(long)]
     remote: bool,
     /// Write the token to this new file instead of showing it

@@ -1,4 +1,4 @@
-//! The admin client's calls for a store's records: paged lists, conditional changes and downloads.
+//! Admin client calls for stored records: paged lists, conditional updates and downloads.
 
 use std::io;
 use std::path::Path;
@@ -14,7 +14,8 @@ use super::files::Draft;
 use crate::cli::admin_client::{AdminClient, CALL_TIMEOUT};
 
 impl AdminClient {
-    /// The list called `field`, from every page. `path` is from [`query`](crate::cli::admin_client::query).
+    /// Collects the list `field` from every page. `path` comes from
+    /// [`query`](crate::cli::admin_client::query).
     pub fn get_all(&self, path: &str, field: &str) -> anyhow::Result<Vec<Value>> {
         let mut all = Vec::new();
         self.each_page(path, |mut page| {
@@ -38,7 +39,7 @@ impl AdminClient {
         Ok(())
     }
 
-    /// Changes a record only if it is still as it was read.
+    /// Sends the version in `read` as `If-Match`.
     pub fn change(
         &self,
         path: &str,
@@ -50,7 +51,7 @@ impl AdminClient {
         Ok(self.interpret(response)?.1)
     }
 
-    /// Returns its size. It may take any time, and the file appears only once it is whole.
+    /// Returns the size. There is no timeout, and the file appears only once it is complete.
     pub fn download(&self, method: Method, path: &str, file: &Path) -> anyhow::Result<u64> {
         let mut draft = Draft::beside(file)?;
         let response = self.send((method, path), None, &[], None)?;
@@ -69,7 +70,6 @@ impl AdminClient {
     }
 }
 
-/// An id as one segment of a path.
 pub fn segment(id: &str) -> String {
     utf8_percent_encode(id, NON_ALPHANUMERIC).to_string()
 }

@@ -1,4 +1,4 @@
-//! `menshen rollout`: start one and follow it, look at it, or stop it.
+//! `menshen rollout`: start and follow, show, or stop a rollout.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -17,7 +17,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The edges' [[site]] tables, and nothing else [default: show the latest rollout]
+    /// A file with only the [[site]] tables for the edges; without it, show the latest rollout
     file: Option<PathBuf>,
     /// Only this campus's edges
     #[arg(long, requires = "file")]
@@ -25,13 +25,13 @@ pub struct Args {
     /// The percentage of edges in the second stage [default: 25]
     #[arg(long, requires = "file", value_name = "PERCENT")]
     share: Option<u8>,
-    /// How long each stage is watched, such as 30s or 5m [default: 2m]
+    /// How long to watch each stage, such as 30s or 5m [default: 2m]
     #[arg(long, requires = "file", value_name = "TIME")]
     soak: Option<SignedDuration>,
-    /// Return once it has started
+    /// Return as soon as the rollout has started
     #[arg(long, requires = "file")]
     no_wait: bool,
-    /// Roll back the one that is under way
+    /// Roll back the rollout in progress
     #[arg(long, conflicts_with = "file")]
     stop: bool,
     #[command(flatten)]

@@ -23,20 +23,21 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List everyone's hours, day by day
+    /// List everyone's working hours by day
     List(Scope),
-    /// Give a person other hours, or none, on some days
+    /// Override a person's hours on some days
     Set(Set),
-    /// Swap a day with a colleague, or for another day
+    /// Swap a day with a colleague or with another day
     Swap(Swap),
-    /// Give people their days from a CSV or xlsx file: id, date and shift, or a column for each day
+    /// Import a rota from a CSV or xlsx file with the columns id, date and shift, or one column per
+    /// day
     Import {
         #[command(flatten)]
         import: Import,
-        /// If its columns are days of the month: which, such as 2027-01
+        /// The month, such as 2027-01, if the columns are days of the month
         #[arg(long)]
         month: Option<Month>,
-        /// Take it even though it alters past days, which are otherwise only shown
+        /// Import even if it alters past days; otherwise those are only previewed
         #[arg(long)]
         confirm: bool,
     },
@@ -44,34 +45,38 @@ enum Command {
 
 #[derive(clap::Args, Serialize)]
 struct Set {
+    /// The person's id
     #[serde(skip)]
     id: PersonId,
+    /// The first day
     #[arg(value_name = "DATE", value_parser = menshen_text::dates::day)]
     from: Date,
-    /// A shift's id, hours such as 07:00-15:00, off, or usual to undo it
+    /// A shift's id, hours such as 07:00-15:00, `off`, or `usual` to remove the override
     work: String,
-    /// The last day [default: the first]
+    /// The last day [default: the first day]
     #[arg(long, value_name = "DATE", value_parser = menshen_text::dates::day)]
     to: Option<Date>,
-    /// Make it even though it alters past days, which are otherwise only shown
+    /// Apply the change even if it alters past days; otherwise those are only previewed
     #[arg(long)]
     confirm: bool,
 }
 
 #[derive(clap::Args, Serialize)]
 struct Swap {
+    /// The person's id
     #[serde(skip)]
     id: PersonId,
+    /// The day to swap
     #[arg(value_parser = menshen_text::dates::day)]
     date: Date,
-    /// The two exchange their hours on that day, and on the one in --for too
+    /// The colleague to exchange hours with on that day, and on the --for day if given
     #[arg(long, value_name = "ID")]
     with: Option<PersonId>,
-    /// Without --with, their own hours on the two days change places
+    /// The other day; without --with, the person's own hours on the two days are exchanged
     #[arg(long = "for", value_name = "DATE", value_parser = menshen_text::dates::day)]
     #[serde(rename = "for")]
     other_date: Option<Date>,
-    /// Make it even though it alters past days, which are otherwise only shown
+    /// Apply the change even if it alters past days; otherwise those are only previewed
     #[arg(long)]
     confirm: bool,
 }

@@ -13,7 +13,7 @@ use crate::cli::doors::records_client::segment;
 
 pub trait Settings: clap::Args + Serialize {
     const FIELDS: &[&str];
-    /// The commands of this kind alone.
+    /// The subcommands that only this kind of rule has.
     type More: clap::Subcommand;
 
     fn dating(&self) -> Option<&Dating> {
@@ -37,27 +37,31 @@ pub struct Args<S: Settings> {
 
 #[derive(clap::Subcommand)]
 enum Command<S: Settings> {
-    /// Create one or change it; settings left out keep their values
+    /// Create or change an entry; omitted settings keep their values
     Set {
+        /// The entry's id
         id: RuleId,
         #[command(flatten)]
         settings: S,
     },
-    /// List them
+    /// List all entries
     List,
-    /// Delete one that nothing uses
-    Delete { id: RuleId },
+    /// Delete an entry that is not in use
+    Delete {
+        /// The entry's id
+        id: RuleId
+    },
     #[command(flatten)]
     More(S::More),
 }
 
 #[derive(clap::Args, Serialize)]
 pub struct ScheduleSettings {
-    /// Such as "mon-fri 08:00-19:00", or "sat,sun 22:00-06:00" overnight; repeat it for more
+    /// Opening hours, such as "mon-fri 08:00-19:00" or "sat,sun 22:00-06:00"; may be repeated
     #[arg(long, value_name = "DAYS TIMES")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     hours: Vec<Hours>,
-    /// Whose holidays it keeps: "default" at first, or none
+    /// The holiday calendar, or `none`; by default the calendar named `default`
     #[arg(long, value_name = "ID")]
     #[serde(skip_serializing_if = "Option::is_none")]
     calendar: Option<OrNone<RuleId>>,
@@ -65,11 +69,11 @@ pub struct ScheduleSettings {
 
 #[derive(clap::Args, Serialize)]
 pub struct CalendarSettings {
-    /// All its holidays from today on, such as 2027-01-01,2027-02-05..2027-02-12
+    /// All holidays from today on, such as 2027-01-01,2027-02-05..2027-02-12
     #[arg(long, value_name = "DATE,…")]
     #[serde(skip_serializing_if = "Option::is_none")]
     holidays: Option<List<Holiday>>,
-    /// All its make-up workdays; each has Monday's hours, or as in 2027-02-20=fri
+    /// All make-up workdays; each has Monday's hours unless written like 2027-02-20=fri
     #[arg(long, value_name = "DATE,…")]
     #[serde(skip_serializing_if = "Option::is_none")]
     workdays: Option<List<Workday>>,
@@ -85,10 +89,11 @@ pub enum NoMore {}
 pub enum CalendarCommand {
     /// Add holidays and make-up workdays from a CSV, xlsx or iCalendar file
     Import {
+        /// The calendar's id
         id: RuleId,
         #[command(flatten)]
         import: Import,
-        /// Take it even though it alters past days, which are otherwise only shown
+        /// Import even if it alters past days; otherwise those are only previewed
         #[arg(long)]
         confirm: bool,
     },

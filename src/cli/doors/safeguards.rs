@@ -1,4 +1,4 @@
-//! `menshen clock` and `menshen retention`: what a store will not do without an operator's word.
+//! `menshen clock` and `menshen retention`: changes that need an operator's confirmation.
 
 use anyhow::Result;
 use http::Method;
@@ -8,7 +8,7 @@ use crate::cli::output::{cell, print_line};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Agree to what is shown without this flag
+    /// Confirm what the command shows without this flag
     #[arg(long)]
     confirm: bool,
     #[command(flatten)]

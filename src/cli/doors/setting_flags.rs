@@ -30,7 +30,7 @@ impl<T: FromStr<Err: Display>> FromStr for OrNone<T> {
     }
 }
 
-/// Values with commas between them. Empty text is the empty list.
+/// Comma-separated values. An empty string is the empty list.
 #[derive(Clone, Serialize)]
 pub struct List<T>(Vec<T>);
 
@@ -46,7 +46,7 @@ impl<T: FromStr> FromStr for List<T> {
     }
 }
 
-/// As in `liveness strict, retries 3`.
+/// Formats fields like `liveness strict, retries 3`.
 pub fn describe(record: &Value, names: &[&str]) -> String {
     let described = names.iter().map(|name| match cell(&record[name]) {
         value if value.is_empty() => format!("{name} none"),

@@ -24,51 +24,54 @@ const OPTIONAL: [&str; 8] = [
 
 #[derive(clap::Args, Serialize)]
 pub struct ShiftSettings {
-    /// Such as "mon-fri 09:00-18:00", "22:00-06:00" overnight or "08:00-12:00, 13:30-17:30"; repeat it for more
+    /// Working hours, such as "mon-fri 09:00-18:00", "22:00-06:00" or "08:00-12:00, 13:30-17:30";
+    /// may be repeated
     #[arg(long, value_name = "DAYS TIMES")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     hours: Vec<ShiftHours>,
-    /// Whose holidays it keeps: "default" at first, or none
+    /// The holiday calendar, or `none`; by default the calendar named `default`
     #[arg(long, value_name = "ID")]
     #[serde(skip_serializing_if = "Option::is_none")]
     calendar: Option<OrNone<RuleId>>,
-    /// Whose shift it is
+    /// The groups that work this shift
     #[arg(long, value_name = "ID,…")]
     #[serde(skip_serializing_if = "Option::is_none")]
     groups: Option<List<GroupId>>,
-    /// It is for everyone else, in place of the shift called "default"
+    /// Use this shift for everyone who has no other, instead of the shift named `default`
     #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[serde(skip_serializing_if = "Option::is_none")]
     default: Option<bool>,
-    /// Coming late or leaving early by no more than this is not counted; 0 at first
+    /// Ignore arriving late or leaving early by up to this many minutes; 0 by default
     #[arg(long, value_name = "MINUTES")]
     #[serde(skip_serializing_if = "Option::is_none")]
     grace_minutes: Option<u8>,
-    /// Nor is overtime of no more than this; 0 at first
+    /// Ignore overtime of up to this many minutes; 0 by default
     #[arg(long, value_name = "MINUTES")]
     #[serde(skip_serializing_if = "Option::is_none")]
     overtime_after_minutes: Option<u16>,
-    /// Such as 12:00-13:00, "15:00-15:15 paid" or "30m after 6h"; repeat it for more, or give none
+    /// A break, such as 12:00-13:00, "15:00-15:15 paid" or "30m after 6h", or `none`; may be
+    /// repeated
     #[arg(long = "break", value_name = "BREAK", alias = "breaks")]
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "without_none")]
     breaks: Vec<OrNone<Break>>,
-    /// Makes the hours flexible: this much is due on each of their days, at any time; or none
+    /// Make the hours flexible, with this many minutes due each workday, or `none`
     #[arg(long, value_name = "MINUTES")]
     #[serde(skip_serializing_if = "Option::is_none")]
     daily_minutes: Option<OrNone<u16>>,
-    /// With flexible hours, when they must be there, such as 10:00-16:00; or none
+    /// The core hours of a flexible shift, such as 10:00-16:00, or `none`
     #[arg(long, value_name = "DAYS TIMES")]
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "without_none")]
     core: Vec<OrNone<ShiftHours>>,
-    /// A cycle in place of the week: "4 on, 4 off" with --hours, or "2x 07:00-19:00, 2x 19:00-07:00, 4 off"; or none
+    /// A cycle instead of a week: "4 on, 4 off" with --hours,
+    /// "2x 07:00-19:00, 2x 19:00-07:00, 4 off", or `none`
     #[arg(long, value_name = "DAYS")]
     #[serde(skip_serializing_if = "Option::is_none")]
     rota: Option<OrNone<Rota>>,
-    /// A first day of that cycle
+    /// A date on which the --rota cycle starts
     #[arg(long, value_name = "DATE", value_parser = menshen_text::dates::day)]
     #[serde(skip_serializing_if = "Option::is_none")]
     rota_start: Option<Date>,
-    /// They are due on holidays too; at first only on a rota
+    /// Work is also due on holidays; by default true only with --rota
     #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[serde(skip_serializing_if = "Option::is_none")]
     works_holidays: Option<bool>,
@@ -86,8 +89,11 @@ fn without_none<S: serde::Serializer>(
 
 #[derive(clap::Subcommand)]
 pub enum ShiftCommand {
-    /// List a shift's versions, those that are planned too
-    History { id: RuleId },
+    /// List a shift's past, current and planned versions
+    History {
+        /// The shift's id
+        id: RuleId
+    },
 }
 
 impl Settings for ShiftSettings {

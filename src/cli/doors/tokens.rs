@@ -24,25 +24,28 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Add a token, and show it once
+    /// Create a token and show it once
     Add(Add),
     /// List the tokens
     List,
-    /// Revoke a token at once, and end its streams
-    Revoke { id: TokenId },
+    /// Revoke a token immediately and close its streams
+    Revoke {
+        /// The token's id
+        id: TokenId
+    },
 }
 
 #[derive(clap::Args, Serialize)]
 struct Add {
-    /// The audit log names its holder by this
+    /// The token's id, which identifies its holder in the audit log
     id: TokenId,
-    /// owner, operator, enroller, auditor, subscriber or monitor
+    /// The role: owner, operator, enroller, auditor, subscriber or monitor
     #[arg(long)]
     role: Role,
-    /// Limit it to these zones
+    /// Limit the token to these zones
     #[arg(long, value_name = "ID,…")]
     zones: Option<List<ZoneId>>,
-    /// Its last day, or a time such as 2026-12-31T18:00 [default: in 90 days]
+    /// The token's last day, or a time such as 2026-12-31T18:00 [default: in 90 days]
     #[arg(long, value_name = "DATE")]
     valid_until: Option<Moment>,
     /// Write the token to this new file instead of showing it

@@ -1,4 +1,4 @@
-//! `menshen visitors`: add and list. All else is as for other people.
+//! `menshen visitors`: add and list. Everything else goes through `menshen people`.
 
 use menshen_gate_client::photo_file;
 use std::path::PathBuf;
@@ -23,7 +23,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Register a visitor, who is erased when the visit ends; `people qr` gives them a code
+    /// Register a visitor, who is erased when the visit ends; `people qr` issues a code
     Add(Box<Add>),
     /// List the visitors
     List,
@@ -31,31 +31,31 @@ enum Command {
 
 #[derive(clap::Args, Serialize)]
 struct Add {
-    /// The name that gates and events show
+    /// The name shown at gates and in events
     #[arg(long)]
     name: String,
-    /// Whose guest they are
+    /// The id of the person being visited
     #[arg(long, value_name = "ID")]
     host: PersonId,
-    /// A day, or a time such as 2026-12-31T14:00 [default: the start of the last day]
+    /// The first day, or a time such as 2026-12-31T14:00 [default: the start of the last day]
     #[arg(long, value_name = "DATE")]
     valid_from: Option<Moment>,
-    /// Their last day, or a time
+    /// The last day, or a time
     #[arg(long, value_name = "DATE")]
     valid_until: Moment,
-    /// Where they may go [default: default]
+    /// The zones that the visitor may enter [default: default]
     #[arg(long, value_name = "ID,…")]
     zones: Option<List<ZoneId>>,
-    /// Cards that are lent to them
+    /// The numbers of cards lent to the visitor
     #[arg(long, value_name = "NUMBER,…")]
     cards: Option<List<Card>>,
-    /// [default: one is made up]
+    /// The visitor's id [default: generated]
     #[arg(long)]
     id: Option<PersonId>,
-    /// Record that they consent to their face being enrolled
+    /// Record the visitor's consent to face enrolment
     #[arg(long)]
     consent: bool,
-    /// Photos of them
+    /// Photos of the visitor
     #[arg(value_name = "PHOTO", requires = "consent")]
     #[serde(skip)]
     photos: Vec<PathBuf>,

@@ -14,7 +14,6 @@ use super::setting_flags::{List, OrNone, describe};
 use crate::cli::admin_client::{AdminClient, Target, query, };
 use crate::cli::doors::records_client::segment;
 
-/// What fits a table.
 const MAIN: [&str; 7] = [
     "id",
     "campus",
@@ -48,8 +47,9 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Create a zone or change one; settings left out keep their values
+    /// Create or change a zone; omitted settings keep their values
     Set {
+        /// The zone's id
         id: ZoneId,
         #[command(flatten)]
         settings: Settings,
@@ -57,76 +57,82 @@ enum Command {
     /// List the zones; --json shows every setting
     List,
     /// Delete a zone that has no gates
-    Delete { id: ZoneId },
+    Delete {
+        /// The zone's id
+        id: ZoneId
+    },
 }
 
 #[derive(clap::Args, Serialize)]
 struct Settings {
-    /// How long an edge, or a gate's offline copy, may go without news; 72 hours at first
+    /// How long an edge or a gate's offline copy may go without syncing; 72 hours by default
     #[arg(long, value_name = "SECONDS")]
     #[serde(skip_serializing_if = "Option::is_none")]
     max_stale_seconds: Option<std::num::NonZeroU32>,
-    /// Whom it admits after that: refuse, exit_only (at first) or carry_on
+    /// What happens after that time: refuse, exit_only (the default) or carry_on
     #[arg(long, value_name = "RULE")]
     #[serde(skip_serializing_if = "Option::is_none")]
     when_stale: Option<menshen_access::WhenStale>,
-    /// Let a gate with an offline copy admit from it, and tell the node afterwards
+    /// Let gates admit from their offline copy first, and report to the node afterwards
     #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pass_first: Option<bool>,
-    /// The campus whose people are searched; "default" at first
+    /// The campus whose people are searched; by default the campus named `default`
     #[arg(long, value_name = "ID")]
     #[serde(skip_serializing_if = "Option::is_none")]
     campus: Option<CampusId>,
-    /// The groups that are admitted; "" admits everyone, as at first
+    /// The groups that are admitted, or "" (the default) for everyone
     #[arg(long, value_name = "ID,…")]
     #[serde(skip_serializing_if = "Option::is_none")]
     groups: Option<List<GroupId>>,
-    /// When they are admitted; "always" at first
+    /// The schedule during which they are admitted; `always` by default
     #[arg(long, value_name = "ID")]
     #[serde(skip_serializing_if = "Option::is_none")]
     schedule: Option<RuleId>,
-    /// Groups that have another schedule than that; "" for none, as at first
+    /// Schedules that override it for particular groups, or "" (the default) for none
     #[arg(long, value_name = "GROUP=SCHEDULE,…", value_parser = pairs)]
     #[serde(skip_serializing_if = "Option::is_none")]
     group_schedules: Option<BTreeMap<GroupId, RuleId>>,
-    /// For this long, nobody enters again without leaving; 0 (at first) for no such rule
+    /// Refuse re-entry without an exit for this long; 0 (the default) turns it off
     #[arg(long, value_name = "MINUTES", value_parser = count::<PassbackMinutes>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     anti_passback_minutes: Option<PassbackMinutes>,
-    /// Ask for a card or QR code, and the face of its holder
+    /// Require both a card or QR code and its holder's face
     #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[serde(skip_serializing_if = "Option::is_none")]
     card_and_face: Option<bool>,
-    /// How hard to look for a print or a screen: off, balanced, strict or challenge
+    /// How strictly to check for prints and screens: off, balanced (the default), strict or
+    /// challenge
     #[arg(long, value_name = "TIER")]
     #[serde(skip_serializing_if = "Option::is_none")]
     liveness: Option<Liveness>,
-    /// The liveness score that a face must reach; 0.5 at first
+    /// The liveness score that a face must reach; 0.5 by default
     #[arg(long, value_name = "FRACTION", value_parser = fraction::<LivenessCut>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     liveness_cut: Option<LivenessCut>,
-    /// The share of strangers who may be admitted; 0.0001 at first
+    /// The acceptable share of strangers' attempts that are admitted; 0.0001 by default
     #[arg(long, value_name = "FRACTION", value_parser = fraction::<FalseAcceptTarget>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     false_accept_target: Option<FalseAcceptTarget>,
-    /// Which faces get the heavy pass: never, doubtful (at first), attendance or always
+    /// Which faces get a slower second check: never, doubtful (the default), attendance or always
     #[arg(long, value_name = "WHEN")]
     #[serde(skip_serializing_if = "Option::is_none")]
     second_look: Option<SecondLook>,
-    /// Retries in a row before the answer is fallback; 3 at first
+    /// The number of retries in a row before the decision is fallback; 3 by default
     #[arg(long, value_name = "COUNT", value_parser = count::<Retries>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     retries: Option<Retries>,
-    /// The lowest tier that the peak profile may use, or none (at first) to leave it alone
+    /// The lowest liveness tier that the peak profile may use, or `none` (the default) for no
+    /// change
     #[arg(long, value_name = "TIER")]
     #[serde(skip_serializing_if = "Option::is_none")]
     peak_liveness: Option<OrNone<Liveness>>,
-    /// The laxest target that the peak profile may use, or none (at first) to leave it alone
+    /// The highest false-accept target that the peak profile may use, or `none` (the default) for
+    /// no change
     #[arg(long, value_name = "FRACTION", value_parser = target_or_none)]
     #[serde(skip_serializing_if = "Option::is_none")]
     peak_false_accept_target: Option<OrNone<FalseAcceptTarget>>,
-    /// Keep the frames of doubtful and failed attempts this long; 0 at first
+    /// How long to retain the frames of doubtful and failed attempts; 0 by default
     #[arg(long, value_name = "DAYS", value_parser = count::<KeepDays>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     keep_attempts_days: Option<KeepDays>,

@@ -7,7 +7,7 @@ use super::{When, parse, period, time};
 use crate::cli::admin_client::{AdminClient, Target};
 use crate::cli::output::{printable, table};
 
-/// Of those that share one piece of advice. `--json` has them all.
+/// Per piece of advice. `--json` shows them all.
 const SUBJECTS_SHOWN: usize = 5;
 const LINE_WIDTH: usize = 92;
 
@@ -76,7 +76,7 @@ fn breakdown(of: &Breakdown) -> String {
     }
 }
 
-/// Several with the same advice.
+/// Formats findings that share the same advice.
 fn findings(alike: &[Finding]) -> String {
     let seen = |each: &Finding| {
         printable(&format!(

@@ -14,16 +14,17 @@ use super::admin_client::query;
 
 #[derive(clap::Args)]
 struct When {
-    /// From when: how long ago (90m, 7d), a time today (8:30), or a date (2026-12-01, 2026-12-01T08:30)
+    /// The start: a duration ago (90m, 7d), a time today (8:30) or a date (2026-12-01,
+    /// 2026-12-01T08:30)
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
-    /// Up to when, in the same forms; a date alone is that day's start [default: now]
+    /// The end, in the same forms; a date alone means the start of that day [default: now]
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
 }
 
 impl When {
-    /// The route with a query of these two and of `more`.
+    /// The route, with `since`, `until` and `more` as its query.
     fn path(&self, route: &str, more: &[(&str, &Option<String>)]) -> String {
         let mut fields = json!({ "since": self.since, "until": self.until });
         for (name, value) in more {
@@ -47,7 +48,7 @@ fn period(since: Timestamp, until: Timestamp) -> String {
     format!("{} to {}", local(since, "%F %R"), local(until, "%F %R %:z"))
 }
 
-/// To about three digits.
+/// Formats milliseconds to about three significant digits.
 fn time(millis: f64) -> String {
     match millis {
         ..10.0 => format!("{millis:.2} ms"),

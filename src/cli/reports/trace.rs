@@ -1,4 +1,4 @@
-//! `menshen trace`: one request's waterfall, or a list of the requests worth a look.
+//! `menshen trace`: one request's waterfall, or a list of slow and failed requests.
 
 use anyhow::Result;
 use menshen_diagnostics::Trace;
@@ -12,15 +12,15 @@ const BAR_WIDTH: f64 = 40.0;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A trace_id, or a whole traceparent. Without one, it lists the latest slow and failed requests
+    /// A trace id or a whole traceparent; without it, list the latest slow and failed requests
     #[arg(conflicts_with_all = ["since", "until", "site", "gate"])]
     id: Option<TraceId>,
     #[command(flatten)]
     when: When,
-    /// List only this site's, by any host that it lists
+    /// List only this site's requests; give any of its hosts
     #[arg(long, value_name = "HOST", conflicts_with = "gate")]
     site: Option<String>,
-    /// List this gate's attempts, quick ones too
+    /// List all of this gate's attempts, including fast ones
     #[arg(long, value_name = "ID")]
     gate: Option<String>,
     #[command(flatten)]

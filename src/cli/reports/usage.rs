@@ -13,10 +13,10 @@ use crate::cli::output::{print_line, printable, table};
 pub struct Args {
     #[command(flatten)]
     when: When,
-    /// A row for each site, gate or API key [default: site]
+    /// Show one row per site, gate or API key [default: site]
     #[arg(long, value_parser = ["site", "gate", "key"], group = "rows")]
     by: Option<String>,
-    /// Only this site, by any host that it lists
+    /// Only this site; give any of its hosts
     #[arg(long, value_name = "HOST", group = "rows")]
     site: Option<String>,
     /// Only this gate
@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn csv(usage: Usage) -> Result<String> {
-    // The header is written with the first row, so a report with none gets one to throw away.
+    // The header is written with the first row, so an empty report needs a dummy row.
     let is_empty = usage.usage.is_empty();
     let mut writer = csv::Writer::from_writer(Vec::new());
     for row in usage
@@ -55,7 +55,7 @@ fn csv(usage: Usage) -> Result<String> {
     if is_empty {
         text.truncate(text.find('\n').unwrap_or(0));
     }
-    // Excel takes a file for UTF-8 only if it is marked, and the mark upsets some programs.
+    // Excel needs a BOM to read UTF-8, but a BOM confuses some programs.
     Ok(if text.is_ascii() {
         text
     } else {

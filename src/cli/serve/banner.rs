@@ -122,7 +122,7 @@ fn admin(node: &Node) -> String {
     )
 }
 
-/// `None` under systemd, whose journal is read by more people than may sign in.
+/// `None` under systemd, because users who may not sign in can read the journal.
 fn console(node: &Node) -> Option<String> {
     env::var_os("JOURNAL_STREAM")
         .is_none()

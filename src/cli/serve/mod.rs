@@ -18,16 +18,18 @@ use crate::node::{Inheritance, Node};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The config file. Without one, the gate API is on /v1/ and all else goes to the origin
+    /// The config file; without one, the gate API is at /v1/ and the rest goes to --origin
     #[arg(long, value_name = "FILE", conflicts_with_all = ["origin", "origin_host", "listen"])]
     config: Option<PathBuf>,
-    /// The server to proxy, such as http://127.0.0.1:3000 [default: a welcome page]
+    /// The origin server to proxy to, such as http://127.0.0.1:3000 [default: a welcome page]
     #[arg(long, value_name = "URL")]
     origin: Option<Origin>,
-    /// The Host that it gets: client, origin or a name [default: origin for https://, else client]
+    /// The Host header sent to the origin: client, origin or a name
+    /// [default: origin for https://, otherwise client]
     #[arg(long, value_name = "HOST", requires = "origin")]
     origin_host: Option<OriginHost>,
-    /// An address for HTTP/1.1, HTTP/2 and HTTP/3; may be repeated [default: 127.0.0.1:8443]
+    /// An address to serve HTTP/1.1, HTTP/2 and HTTP/3 on; may be repeated
+    /// [default: 127.0.0.1:8443]
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     listen: Vec<SocketAddr>,
     /// The admin API's address [default: 127.0.0.1:9901]
@@ -36,10 +38,10 @@ pub struct Args {
     /// The folder for the node's CA, token and store [default: data]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// Keep the master key in this folder, and move it there from the data folder
+    /// Keep the master key in this folder, moving it there from the data folder
     #[arg(long, value_name = "DIR")]
     key_dir: Option<PathBuf>,
-    /// The same, if a volume is mounted there
+    /// Like --key-dir, but only if a volume is mounted there
     #[arg(long, value_name = "DIR", env = "MENSHEN_KEY_VOLUME")]
     key_volume: Option<PathBuf>,
     #[cfg(feature = "faces")]
@@ -64,7 +66,7 @@ pub fn run(args: Args) -> Result<()> {
     started?.run()
 }
 
-/// A container's own folders end with it.
+/// A container's unmounted folders are lost when it is removed.
 fn is_mounted(folder: &Path) -> bool {
     let device = |path: &Path| std::fs::metadata(path).map(|it| it.dev()).ok();
     device(folder).is_some_and(|own| Some(own) != device(&folder.join("..")))
@@ -97,7 +99,7 @@ fn start(args: Args, inheritance: Option<Inheritance>) -> Result<Node> {
     let config = node.config();
     #[cfg(feature = "faces")]
     let models = models::Loader::new(args.models, &node);
-    // So that no gate notices an upgrade.
+    // Load before serving, so that gates do not notice an upgrade.
     #[cfg(feature = "faces")]
     if had_models == Some(true) {
         models.load_now()?;

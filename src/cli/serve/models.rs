@@ -30,7 +30,7 @@ impl Loader {
     }
 }
 
-/// The node is serving meanwhile, and goes on proxying if this fails.
+/// The node serves meanwhile, and keeps proxying if this fails.
 fn load_models(source: &Source, doors: &Doors) {
     let load = || -> Result<()> {
         if !doors.has_models() {

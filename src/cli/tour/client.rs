@@ -17,7 +17,6 @@ const MAX_BODY: usize = 1 << 20;
 
 pub struct Visitor(Client);
 
-/// A whole response.
 pub struct Page {
     headers: HeaderMap,
     pub body: Bytes,
@@ -33,7 +32,7 @@ impl Visitor {
         })?))
     }
 
-    /// Returns at the head, which must be a 200.
+    /// Returns once the response head arrives. The status must be 200.
     pub async fn open(&self, path: &str, fields: Fields<'_>) -> Result<Response> {
         let mut head = http::Request::get(format!("https://localhost{path}"));
         for (name, value) in fields {
@@ -58,7 +57,7 @@ impl Visitor {
         })
     }
 
-    /// Leaves its socket for a new one, as on a change of network, and returns the new port.
+    /// Rebinds to a new socket, as after a network change, and returns the new port.
     pub fn change_port(&self) -> Result<u16> {
         let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
         let port = socket.local_addr()?.port();
@@ -68,13 +67,13 @@ impl Visitor {
 }
 
 impl Page {
-    /// Empty if the field is missing.
+    /// Empty if the header is missing.
     pub fn header(&self, name: &str) -> &str {
         let value = self.headers.get(name).and_then(|value| value.to_str().ok());
         value.unwrap_or_default()
     }
 
-    /// The `ttl` of `Cache-Status`, if that tells of a hit (RFC 9211).
+    /// The `ttl` in `Cache-Status`, if it reports a hit (RFC 9211).
     pub fn ttl_of_hit(&self) -> Option<i64> {
         let parts = || self.header("cache-status").split(';').map(str::trim);
         parts().find(|part| *part == "hit")?;

@@ -19,7 +19,7 @@ use self::origin::Origin;
 use self::steps::{STEPS, Scene};
 use super::output::print_line;
 
-/// For the start and for each step, which take three seconds at most when all is well.
+/// Applies to startup and to each step, which normally take at most three seconds.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]

@@ -19,7 +19,7 @@ use tokio::task::{spawn_blocking, spawn_local};
 
 pub const READ_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// With two workers, a client that moves has to be steered back to its own.
+/// With two workers, a migrating client must be steered back to its own worker.
 fn config(origin: SocketAddr) -> String {
     format!(
         r#"

@@ -1,4 +1,4 @@
-//! The tour's origin. It hands each request to the step in progress, which answers it by hand.
+//! The tour's origin. It queues each request for the current step to answer.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::spawn_local;
 
-/// More requests than any step makes. Further ones are broken off.
+/// More requests than any step makes. Further ones are aborted.
 const MAX_WAITING: usize = 64;
 
 pub type Fields<'a> = &'a [(&'static str, &'static str)];
@@ -33,7 +33,6 @@ struct Door {
     bell: Notify,
 }
 
-/// A request that has not been answered.
 pub struct Visit(oneshot::Sender<Response>);
 
 impl Origin {
@@ -107,7 +106,7 @@ impl Visit {
             );
             response.headers_mut().append(name, value);
         }
-        // If the node has gone, the step hears of it as the client.
+        // If the node has gone, the step's client reports the error.
         let _ = self.0.send(response);
     }
 }

@@ -102,7 +102,7 @@ impl Scene {
         let before = self.node.metric(MIGRATIONS.name).await?;
 
         let port = visitor.change_port()?;
-        // The node counts a move when the next request shows it.
+        // The node counts a migration when the next request arrives.
         self.miss(
             &visitor,
             "/hello",
@@ -129,8 +129,8 @@ impl Scene {
         ])
     }
 
-    /// The origin holds the refresh until every client has its answer, so no clock is needed to
-    /// prove that none of them waited for it.
+    /// The origin holds the refresh until every client has its response, which proves without
+    /// timing that none of them waited for it.
     async fn stale_hit(&self) -> Result<[String; 2]> {
         let visitor = Visitor::connect(&self.node).await?;
         let brief = [
@@ -177,7 +177,7 @@ impl Scene {
         let plain: String = (0..2000)
             .map(|line| format!("line {line} of a report\n"))
             .collect();
-        // The file's name is inside the gzip, so anything that compressed it afresh would differ.
+        // The gzip header has the file name, so a recompressed body would differ.
         let mut packer = GzBuilder::new()
             .filename("report.txt")
             .write(Vec::new(), Compression::best());
@@ -215,7 +215,7 @@ impl Scene {
         ])
     }
 
-    /// Opens a response of this type, and passes a first piece through it.
+    /// Opens a streaming response of this type, and passes a first chunk through it.
     async fn pipe(
         &self,
         visitor: &Visitor,
@@ -232,7 +232,7 @@ impl Scene {
         Ok(pipe)
     }
 
-    /// A request that must reach the origin, which answers with `fields` and `body`.
+    /// A request that must reach the origin, which responds with `headers` and `body`.
     async fn miss(
         &self,
         visitor: &Visitor,

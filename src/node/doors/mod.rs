@@ -28,7 +28,6 @@ use tokio::task::spawn_local;
 
 use super::plugin::{NotReady, Plugin, Serving};
 
-/// Photos from gates that wait to be learned.
 const GATE_PHOTOS: usize = 16;
 
 #[derive(Clone)]
@@ -43,14 +42,14 @@ pub struct Doors {
     recognizer: RecognizerSlot,
     migration: Arc<Migration>,
     monitor: Monitor,
-    /// As it was at the start.
+    /// The migration plan at startup.
     plan: Plan,
     gate_api: GateApi,
     enroller: Arc<Enroller>,
     gate_photos: Arc<tokio::sync::Mutex<mpsc::Receiver<GatePhoto>>>,
     admin_routes: axum::Router,
     auth: Authenticator,
-    /// An edge has had its certificates from the centre.
+    /// Whether this edge has ever had all its certificates from the centre.
     was_certified: Arc<AtomicBool>,
 }
 
@@ -60,7 +59,7 @@ impl Plugin for Doors {
         Recognizer::check_device(&config.recognition)
     }
 
-    /// Opens the store and starts the service's threads. The models come later, so that the node
+    /// Opens the store and starts the gate server's threads. Models load later, so that the node
     /// can proxy meanwhile.
     async fn start(
         config: &Config,
@@ -172,7 +171,7 @@ impl Plugin for Doors {
         Some(Rc::new(self.gate_api.for_this_thread()))
     }
 
-    /// If the store cannot be written, the path is the sign-in page's.
+    /// Falls back to the sign-in page if the store cannot be written.
     async fn console_path(&self) -> Option<String> {
         let owner = self.auth.owner_hash();
         let link = self
@@ -198,7 +197,7 @@ impl Plugin for Doors {
                 .run_until_cancelled_owned(vital(self.clone().attend())),
         );
         if !matches!(self.fleet, Fleet::Alone) {
-            // On a thread of its own, since a whole campus takes seconds of cryptography.
+            // A dedicated thread, because syncing a whole campus takes seconds of cryptography.
             let (fleet, running) = (
                 self.fleet.clone(),
                 Running {
@@ -230,7 +229,7 @@ impl Plugin for Doors {
             return None;
         };
         edge.obstacle().or_else(|| {
-            // A site that a rollout adds is no reason to take the node's other traffic away.
+            // A site added by a rollout must not make the whole node unready.
             let is_certified = !certificates.awaits_centre();
             let was_certified = self.was_certified.fetch_or(is_certified, Ordering::Relaxed);
             (!is_certified && !was_certified).then_some((
@@ -258,7 +257,7 @@ impl Plugin for Doors {
         }
     }
 
-    /// Any write first hands this process's followers what others have written.
+    /// Even an empty write first applies other processes' changes to this one's snapshot.
     async fn catch_up(&self) {
         let _ = self.store.write(|_| Ok::<_, StoreError>(())).await;
     }
@@ -279,7 +278,7 @@ impl Plugin for Doors {
 }
 
 impl Doors {
-    /// Blocks. Until it succeeds, gates are answered `fallback`.
+    /// Blocks. Until it succeeds, gates get `fallback`.
     pub fn load_models(&self, dir: &Path) -> anyhow::Result<()> {
         let recognizer = self
             .migration
@@ -312,7 +311,7 @@ impl Doors {
         Ok(())
     }
 
-    /// Makes the templates that an embedder lacks, learns photos, and listens for gates that go quiet.
+    /// Monitors gates and the clock, builds missing templates, and learns photos from gates.
     async fn attend(self) {
         tokio::join!(
             self.monitor
@@ -325,7 +324,7 @@ impl Doors {
         );
     }
 
-    /// Usage and traces wait out a doubted clock, as the store's records do.
+    /// Pauses pruning of usage and traces while the clock is in doubt, as the store does.
     async fn follow_clock(&self) {
         let gauge = self.telemetry.metrics().gauge(CLOCK_IN_DOUBT, &[]);
         loop {

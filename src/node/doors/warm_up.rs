@@ -1,4 +1,4 @@
-//! Ahead of each peak: calls the operator's webhook, dials the origins, and fills the hot sets.
+//! Before each peak: calls the operator's webhook, connects to origins, and preloads the hot sets.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,11 +17,11 @@ use tokio::time::{Instant, timeout};
 
 use super::Doors;
 
-/// Well within an idle connection's life.
+/// Well below the idle timeout of a connection.
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const AFTER_FAILURE: Duration = Duration::from_secs(30);
-/// The peak that the webhook has been told of, and not of its end.
+/// Stores the peak whose start was sent to the webhook, until its end is sent too.
 const NOTE: &str = "peak";
 const MOST_EXPECTED: usize = 50_000;
 
@@ -31,7 +31,7 @@ struct Peak {
     end: Timestamp,
 }
 
-/// The one that is on, or within the lead, and the same hours on the last day that had them.
+/// The peak that is in progress or within the lead time, and its previous occurrence.
 fn at_hand(settings: &WarmUp, now: &ZonedDateTime) -> Option<[Peak; 2]> {
     let days = settings
         .peaks
@@ -90,7 +90,7 @@ pub async fn run(doors: Doors, mut blueprint: watch::Receiver<Arc<Blueprint>>, d
     }
 }
 
-/// Whoever came last time.
+/// Preloads the people who were admitted during the previous peak.
 async fn expect(doors: &Doors, last: Peak) -> Result<()> {
     let (recognizer, snapshot) = (doors.recognizer.get()?, doors.snapshot.now());
     let came = doors
@@ -104,7 +104,7 @@ async fn expect(doors: &Doors, last: Peak) -> Result<()> {
     Ok(tokio::task::spawn_blocking(move || recognizer.expect(came)).await?)
 }
 
-/// Peaks that follow on each other have no `peak_over` between them.
+/// No `peak_over` is sent between back-to-back peaks.
 async fn tell(doors: &Doors, settings: &WarmUp, peak: Option<Peak>) -> Result<()> {
     let Some(url) = settings.webhook.clone() else {
         return Ok(());

@@ -1,4 +1,5 @@
-//! Remembers which routes had a guard, so that none becomes public unless its config says so.
+//! Remembers which routes were guarded by a key or an address list, so that none becomes public
+//! unless its config says so.
 
 mod opened;
 
@@ -12,7 +13,7 @@ use self::opened::{SiteRecord, opened};
 
 const FILE: &str = "guards.json";
 
-/// A config's routes, if any had a guard.
+/// A config's routes. Empty if none is guarded.
 #[derive(Debug, Default, PartialEq)]
 pub struct Guards(Vec<SiteRecord>);
 
@@ -29,7 +30,7 @@ impl Guards {
         }
     }
 
-    /// Those of the last config that this data folder served.
+    /// Reads the routes of the last config served from this data folder.
     pub fn read(config: &Config) -> Result<Self> {
         let file = file(config);
         let read = || Ok::<_, anyhow::Error>(Self(serde_json::from_slice(&std::fs::read(&file)?)?));
@@ -54,7 +55,7 @@ impl Guards {
         }
     }
 
-    /// For a reload or an upgrade.
+    /// Rejects a reload or upgrade that would expose a route.
     pub fn check(&self, config: &Config) -> Result<()> {
         match opened(&self.0, config).into_iter().next() {
             Some(opened) => bail!(opened.reason),
@@ -74,7 +75,7 @@ impl Guards {
         })
     }
 
-    /// For a start, at which the other routes must serve.
+    /// Closes the exposed routes at startup, when the other routes must still serve.
     pub fn shut(&self, mut config: Config) -> Config {
         for opened in opened(&self.0, &config) {
             tracing::error!("{}; until then it admits nobody", opened.reason);

@@ -1,4 +1,5 @@
-//! Which routes of a new config would take, from anyone, requests that needed a key or an address.
+//! Finds the routes of a new config that would expose requests which used to need an API key or an
+//! allowed address.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -23,7 +24,7 @@ struct RouteRecord {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Access {
     Guarded,
-    /// It gives nothing away, or has tokens of its own as the gate API does.
+    /// The route exposes nothing, or does its own authentication like the gate API.
     NeedsNone,
     Public,
     Open,
@@ -32,7 +33,7 @@ enum Access {
 pub struct Opened {
     pub site: usize,
     pub route: usize,
-    /// How much of that route is to be shut.
+    /// The path prefix of that route to close.
     pub path: String,
     pub reason: String,
 }
@@ -49,7 +50,7 @@ impl SiteRecord {
         self.routes.iter().any(RouteRecord::is_guarded)
     }
 
-    /// The length of the longest prefix that takes every request for this path.
+    /// The length of the longest unconditional prefix that matches this path.
     fn nearest(&self, path: &str) -> usize {
         let around =
             (self.routes.iter()).filter(|it| !it.has_conditions && path.starts_with(&it.path));
@@ -112,7 +113,7 @@ pub fn opened(before: &[SiteRecord], config: &Config) -> Vec<Opened> {
 
     let mut found = Vec::new();
     for old in before.iter().filter(|it| it.has_guard()) {
-        // Those that may have its requests now, and whether each has one of its names.
+        // The sites that may now get its requests, and whether each lists one of its hosts.
         let mut heirs = BTreeMap::new();
         for host in &old.hosts {
             if host.starts_with('*') || !listed.contains_key(host) {
@@ -159,7 +160,7 @@ pub fn opened(before: &[SiteRecord], config: &Config) -> Vec<Opened> {
     found
 }
 
-/// Each guarded route of `old`, with the place of each route of `new` that opens some of it.
+/// Pairs each guarded route of `old` with the index of each route of `new` that exposes part of it.
 fn opened_in<'a>(
     old: &'a SiteRecord,
     new: &SiteRecord,
@@ -175,13 +176,13 @@ fn opened_in<'a>(
             let itself = before.filter(|_| is_same);
             let shares = route.shares_origin_with(was)
                 || itself.is_some_and(|it| it.shares_origin_with(was));
-            // It has the paths of one that is gone.
+            // This route takes over the paths of a removed one.
             let inherits = shares
                 && nearest
                     .is_some_and(|it| route.path.len() >= it && was.path.starts_with(&route.path));
             let opens = match route.access {
                 Access::Guarded | Access::NeedsNone => false,
-                // That word was for something else, if it was there already.
+                // An existing `public = true` was not meant for the inherited paths.
                 Access::Public => inherits && itself.is_some_and(|it| it.access == Access::Public),
                 Access::Open if !(is_same || shares) => false,
                 Access::Open if route.name == was.name || inherits => true,
@@ -209,7 +210,8 @@ fn opened_in<'a>(
 mod tests {
     use super::*;
 
-    /// Routes are parted by `,`. Each has a path, and then its origin's port and its other keys. `@` begins a site.
+    /// Routes are separated by `,`. Each is a path, then its origin's port and other keys. `@`
+    /// starts a site.
     fn config(routes: &str) -> Config {
         let table = |text: &str| {
             let mut words = text.split_whitespace();

@@ -36,7 +36,7 @@ pub const UDP_BUFFERS: &str = "Bursts of HTTP/3 packets will be dropped. Run `sy
 pub const CERTIFICATE: &str = "Replace the files that the site's tls names, which the node then takes \
     by itself. With ACME, the log says why the renewal fails.";
 
-/// For when this stage is most of a long wait.
+/// Advice for when this stage dominates a high latency.
 pub fn for_stage(stage: Stage) -> &'static str {
     use Stage::*;
     match stage {

@@ -1,4 +1,4 @@
-//! All that the doctor's rules look at.
+//! The data that the doctor's rules read.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -14,7 +14,7 @@ use crate::history::load;
 use crate::history::load::{Compression, EngineMinute};
 use crate::{Period, history};
 
-/// Fewer requests than this show no pattern.
+/// Fewer requests than this are too few to diagnose.
 pub const ENOUGH: u64 = 10;
 
 #[derive(Default)]
@@ -27,13 +27,13 @@ pub struct Evidence {
     pub engine: BTreeMap<i64, EngineMinute>,
     /// Each route's latest responses, and the last minute in which it compressed one.
     pub compression: Vec<(String, Compression, Option<i64>)>,
-    /// By route, since the node started.
+    /// Per route, since the node started.
     pub cookie_misses: Vec<(String, i64)>,
     /// By listener.
     pub udp_buffers: Vec<(String, i64)>,
     /// By site.
     pub certificates: Vec<(String, Timestamp)>,
-    /// On an edge, since its copy was the centre's.
+    /// On an edge: the time since its replica was last confirmed current.
     pub stale_seconds: i64,
     pub silent_edges: i64,
 }
@@ -86,7 +86,7 @@ impl Evidence {
         Ok(evidence)
     }
 
-    /// Each as a finding names it, such as "gate lobby".
+    /// Each subject with its name as shown in a finding, such as "gate lobby".
     pub fn of(&self, kind: Kind) -> impl Iterator<Item = (String, &Activity)> {
         let of_kind = self.subjects.iter().filter(move |((of, _), _)| *of == kind);
         of_kind.map(|((kind, name), activity)| (format!("{} {name}", kind.name()), activity))

@@ -1,4 +1,4 @@
-//! Says where a node's time goes, and what to change.
+//! The doctor: reports where request time goes, and what to change.
 
 mod advice;
 mod evidence;
@@ -14,7 +14,7 @@ use crate::Period;
 use crate::activity::Activity;
 use crate::histogram::Percentiles;
 
-/// The sites that are shown: those whose clients waited longest in all.
+/// Only the sites with the highest total latency are shown.
 const SITES_SHOWN: usize = 10;
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
@@ -25,13 +25,13 @@ pub struct Checkup {
     pub findings: Vec<Finding>,
 }
 
-/// Where the time of one site went, or of all gates together.
+/// Time per stage for one site, or for all gates together.
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Breakdown {
     pub subject: String,
     pub failed: u64,
     pub latency: Percentiles,
-    /// The largest share first.
+    /// Sorted by share, largest first.
     pub stages: Vec<StageShare>,
 }
 
@@ -45,7 +45,7 @@ pub struct StageShare {
 
 #[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Finding {
-    /// Programs rely on it, so it never changes.
+    /// A stable identifier that programs may rely on.
     pub rule: String,
     pub subject: String,
     pub detail: String,

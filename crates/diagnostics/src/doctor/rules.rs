@@ -13,12 +13,12 @@ use crate::histogram::Sketch;
 use crate::period::start_of;
 
 const ORIGIN_SHARE: f64 = 0.7;
-/// Any origin is most of the time of a site that answers faster than this, and nobody minds.
+/// Below this latency it does not matter that the origin takes most of the time.
 const SITE_P95_MS: f64 = 50.0;
-/// Two samples in a row, at least.
+/// At least two consecutive samples.
 const SATURATED_FOR: Duration = Duration::from_secs(3);
 const IDLE_ENGINE: f64 = 0.4;
-/// Half of a door's deadline.
+/// Half of a gate's deadline.
 const GATE_P95_MS: f64 = 400.0;
 const JITTER_MS: f64 = 50.0;
 const ROUND_TRIP_MS: f64 = 20.0;
@@ -28,15 +28,15 @@ const LOSS: f64 = 0.01;
 const LOSS_SAMPLE_PACKETS: u64 = 200;
 const FAILING_SHARE: f64 = 0.05;
 const RETRY_SHARE: f64 = 0.3;
-/// `Date` counts whole seconds, and an answer opens a door for five.
+/// `Date` has a resolution of one second, and a decision is valid for five.
 const SKEW_SECONDS: u64 = 3;
-/// Under this, a burst of 15 ms at a gigabit overflows it.
+/// A 15 ms burst at 1 Gbit/s overflows a smaller buffer.
 const UDP_BUFFER_BYTES: i64 = 2 << 20;
-/// An edge hears from its centre every 2 s.
+/// An edge gets a heartbeat from its centre every 2 s.
 const STALE_SECONDS: i64 = 10;
 const CERTIFICATE_DAYS: i64 = 14;
 
-/// The subject, what was seen, and what to change.
+/// The subject, the observation and the advice.
 type Seen = (String, String, &'static str);
 type Rule = fn(&Evidence) -> Vec<Seen>;
 
@@ -126,7 +126,7 @@ fn cookies_defeat_cache(evidence: &Evidence) -> Vec<Seen> {
     seen.collect()
 }
 
-/// The first for a gate, and the second for a site's clients.
+/// Picks the advice for a gate or for a site's clients.
 fn advice_for(subject: &str, [gate, site]: [&'static str; 2]) -> &'static str {
     if subject.starts_with(Kind::Gate.name()) {
         gate
@@ -190,7 +190,7 @@ fn gate_limited(evidence: &Evidence) -> Vec<Seen> {
     evidence.of(Kind::Gate).filter_map(check).collect()
 }
 
-/// The frame was usable, and more are wanted.
+/// These retries mean that the frame was usable, but liveness needs more.
 fn is_about_liveness(reason: &str) -> bool {
     reason == "more_frames" || reason.starts_with("turn_")
 }
@@ -203,7 +203,7 @@ fn gate_retrying(evidence: &Evidence) -> Vec<Seen> {
                 .filter(|(decision, reason, _)| *decision == "retry" && !is_about_liveness(reason))
         };
         let (_, reason, _) = retries().max_by_key(|(.., count)| *count)?;
-        // The answer after several retries in a row.
+        // The decision after several retries in a row.
         let gave_up = activity
             .verdicts()
             .filter(|(_, reason, _)| *reason == "too_many_tries");

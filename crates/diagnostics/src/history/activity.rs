@@ -1,4 +1,4 @@
-//! Each site's and gate's percentiles, by the minute.
+//! Stores and reads each site's and gate's percentiles by the minute.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -14,13 +14,13 @@ use crate::activity::Activity;
 use crate::histogram::Percentiles;
 use crate::period::start_of;
 
-/// A reply ends with the minute in which it passes this many rows.
+/// A page ends with the minute in which it reaches this many rows.
 const PAGE: usize = 2000;
 
 #[derive(Serialize, utoipa::ToSchema)]
 pub struct Minutes {
     minutes: Vec<Minute>,
-    /// The `since` that continues it.
+    /// The `since` value for the next page.
     next: Option<Timestamp>,
 }
 
@@ -41,7 +41,7 @@ struct Minute {
     packets_lost: u64,
 }
 
-/// Only through `absorb`, which trusts nothing about the order or lengths of what was stored.
+/// Goes through `merge`, which does not trust the order or lengths of the stored buckets.
 fn decode(figures: &[u8]) -> Activity {
     let mut activity = Activity::default();
     activity.absorb(&Activity::decode(figures).unwrap_or_default());
@@ -66,7 +66,7 @@ pub(super) fn add(
         .map(drop)
 }
 
-/// In the order of time.
+/// Visits the rows in time order.
 pub(crate) fn each(
     sql: &Connection,
     period: Period,

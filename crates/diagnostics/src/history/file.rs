@@ -1,4 +1,4 @@
-//! Opens `telemetry.db`, and brings an earlier format up to this release's.
+//! Opens `telemetry.db` and migrates it to the current schema.
 
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
@@ -10,11 +10,11 @@ use rusqlite::{Connection, TransactionBehavior};
 
 pub const FILE: &str = "telemetry.db";
 
-/// Format N is the first N steps. A released step is never edited.
+/// Schema version N is the first N migrations. Never edit a released one.
 const STEPS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
 /// "MNST", in the file's header.
 const APPLICATION_ID: i64 = 0x4d4e_5354;
-/// The wait for another process's transaction, as during an upgrade.
+/// How long to wait for another process's transaction, as during an upgrade.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 fn connect(file: &Path) -> rusqlite::Result<Connection> {
@@ -24,7 +24,7 @@ fn connect(file: &Path) -> rusqlite::Result<Connection> {
 }
 
 pub fn writer(file: &Path) -> Result<Connection> {
-    // Traces hold clients' addresses. If this fails for a reason that matters, so does SQLite.
+    // Traces contain client addresses. If this fails for a real reason, SQLite fails too.
     let mut private = OpenOptions::new();
     drop(private.write(true).create_new(true).mode(0o600).open(file));
 
@@ -40,7 +40,7 @@ pub fn writer(file: &Path) -> Result<Connection> {
     }
     setup.commit()?;
     if found == 1 {
-        // Free pages have phones' traces too. It fails for lack of room, which is no reason to stop.
+        // Free pages still contain phones' traces. A failure for lack of disk space is ignored.
         let _ = sql.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);");
     }
     Ok(sql)

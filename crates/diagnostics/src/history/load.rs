@@ -1,5 +1,4 @@
-//! What the doctor needs of the node's own counters, by the minute: how busy the engine was, and
-//! whether origins compressed.
+//! Per-minute counters for the doctor: how busy the engine was, and whether origins compressed.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
@@ -10,7 +9,7 @@ use rusqlite::{Connection, params};
 
 use crate::Period;
 
-/// Work is counted when it ends, so a shorter sample would say little.
+/// Work is counted when it ends, so a shorter sample would be inaccurate.
 const SHORTEST_SAMPLE: Duration = Duration::from_millis(1500);
 const SATURATED: f64 = 0.95;
 
@@ -34,7 +33,7 @@ pub(super) struct Sample {
 
 pub(super) struct Sampler {
     metrics: Metrics,
-    /// When the engine was last looked at, and its count then.
+    /// The time of the last engine sample, and the busy counter then.
     engine: (Instant, i64),
     routes: HashMap<String, Compression>,
 }
@@ -48,7 +47,7 @@ impl Sampler {
         }
     }
 
-    /// What has happened since the last one.
+    /// Returns the change since the previous sample.
     pub fn sample(&mut self, now: Instant) -> Sample {
         let mut sample = Sample::default();
         let sum = |family| {
@@ -89,7 +88,7 @@ impl Sample {
     pub fn add(&self, sql: &Connection, minute: i64) -> rusqlite::Result<()> {
         let [busy, saturated] =
             [self.engine.busy, self.engine.saturated].map(|time| time.as_micros() as i64);
-        // An idle engine still tidies up now and then.
+        // An idle engine still does a little housekeeping.
         if busy >= 1000 {
             sql.prepare_cached(
                 "INSERT INTO engine VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET
@@ -118,7 +117,7 @@ pub fn engine(sql: &Connection, period: Period) -> rusqlite::Result<BTreeMap<i64
         .collect()
 }
 
-/// Each route's latest minutes, as many as it takes to have `enough` responses.
+/// Sums each route's latest minutes until it has `min_responses`.
 pub fn latest_compression(
     sql: &Connection,
     period: Period,

@@ -1,4 +1,4 @@
-//! What outlives a restart: usage, each minute's percentiles, and notable traces, in one SQLite file.
+//! The persistent history: usage, per-minute percentiles and notable traces, in one SQLite file.
 
 pub(super) mod activity;
 mod file;
@@ -24,23 +24,23 @@ use crate::activity::Activity;
 use crate::period::minute_of;
 use crate::recorder::Unsaved;
 
-/// How often usage is saved, and so the most of it that a crash loses.
+/// Also the most usage that a crash can lose.
 pub(super) const SAVE_EVERY: Duration = Duration::from_secs(2);
 /// Percentiles are read, merged and written back, so they are saved less often.
 const ACTIVITY_EVERY: Duration = Duration::from_secs(10);
-/// How long percentiles, and slow and failed traces, are kept.
+/// Applies to percentiles and to slow and failed traces.
 const KEPT_MINUTES: i64 = 14 * 24 * 60;
 
 pub(super) struct History {
     sql: Connection,
     ledger: Ledger,
     usage_retention: Duration,
-    /// What is on disk of each subject's usage, by its index. A failed save leaves it, so the next
-    /// one carries the difference.
+    /// Each subject's usage totals on disk, by index. A failed save leaves this unchanged, so the
+    /// next save includes the difference.
     saved: HashMap<usize, [u64; USAGE_COUNTS]>,
     load: load::Sampler,
-    /// The minute in which the last save ran, to which all that has happened since is counted.
-    /// Saves fall on the clock's even seconds, so one closes each minute.
+    /// The minute of the last save, to which everything since then is attributed. Saves run on even
+    /// seconds, so one falls on each minute boundary.
     minute: i64,
     activity: HashMap<usize, (&'static Subject, Activity)>,
     activity_saved: Instant,
@@ -81,7 +81,7 @@ impl History {
         sql.commit()
     }
 
-    /// With `all`, nothing is left for later.
+    /// With `flush_all`, percentiles are saved even if they are not yet due.
     pub fn save(&mut self, mut unsaved: Unsaved, now: Timestamp, all: bool) -> Result<()> {
         let minute = std::mem::replace(&mut self.minute, minute_of(now));
         for (subject, activity) in unsaved.activity.drain() {
@@ -96,7 +96,7 @@ impl History {
         }
         let (totals, load) = (self.ledger.totals(), self.load.sample(Instant::now()));
 
-        // One that changes nothing writes nothing, so an idle node leaves the disk alone.
+        // An empty transaction writes nothing, so an idle node does not touch the disk.
         let sql = (self.sql).transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut changed = Vec::new();
         for (subject, counts) in totals {
@@ -123,7 +123,7 @@ impl History {
 }
 
 fn prune(sql: &Connection, minute: i64, usage_retention: Duration) -> rusqlite::Result<()> {
-    // A little at a time, so that a clock which leaps years ahead for a while costs little.
+    // Delete a little at a time, so a clock that briefly jumps years ahead loses little.
     let oldest_usage = minute - (usage_retention.as_secs() / 60) as i64;
     sql.execute(
         "DELETE FROM usage WHERE minute < min(?1, (SELECT min(minute) FROM usage) + 10)",

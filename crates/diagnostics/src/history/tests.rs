@@ -1,4 +1,4 @@
-//! The history over days, on a clock that the tests turn.
+//! Tests of the history over days of simulated time.
 
 use menshen_exchange::{Caller, Request, TraceContext};
 use menshen_metrics::{Count, Counter, Kind, Notable, Record, Tally};
@@ -38,7 +38,7 @@ impl Bench {
         }
     }
 
-    /// Saves what has been counted, and goes on to this minute.
+    /// Saves what has been counted, and moves the clock to this minute.
     fn turn_to(&mut self, minute: i64) -> Result<()> {
         self.history
             .save(Unsaved::default(), start_of(minute), true)
@@ -67,7 +67,7 @@ proptest! {
         let mut samples: Vec<u64> = minutes.chunks(5).map(|five| five.iter().sum()).collect();
         samples.sort_by(|a, b| b.cmp(a));
 
-        // Asked from long before the node began.
+        // The period starts long before the node did.
         let total = bench.total(first - 10_000, first + minutes.len() as i64);
         prop_assert_eq!(total.bytes_out, minutes.iter().sum::<u64>());
         prop_assert_eq!(total.p95_out_bits_per_second, (samples[samples.len() / 20] * 8).div_ceil(300));

@@ -1,4 +1,4 @@
-//! Percentiles over time, of many gates or sites together. A client cannot merge them from each one's.
+//! Percentiles over time, merged across gates or sites. A client cannot merge percentiles itself.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -22,7 +22,7 @@ pub struct Timeline {
     since: Timestamp,
     until: Timestamp,
     step_minutes: i64,
-    /// Those in which there was a request.
+    /// Only the steps that had requests.
     steps: Vec<Step>,
 }
 
@@ -31,7 +31,7 @@ struct Step {
     since: Timestamp,
     failed: u64,
     latency: Percentiles,
-    /// Each stage's milliseconds, as a mean over all the requests, so that they add up.
+    /// Mean milliseconds per stage over all requests, so the values add up.
     #[schema(value_type = BTreeMap<String, f64>)]
     stages: BTreeMap<&'static str, f64>,
 }

@@ -1,4 +1,4 @@
-//! The traces that are kept on disk.
+//! Stores, prunes and reads traces on disk.
 
 use menshen_exchange::TraceId;
 use menshen_metrics::{Kind, Notable, Record};
@@ -9,8 +9,8 @@ use crate::{Period, Trace};
 
 const MICROS_A_MINUTE: i64 = 60_000_000;
 
-/// For how many minutes, and how many at most. Each kind has its own room, so that a flood of one
-/// leaves the others.
+/// The retention in minutes, and the maximum count. Each kind has its own limit, so a flood of one
+/// does not evict the others.
 fn retention(why: Notable) -> (i64, i64) {
     match why {
         Notable::Failed | Notable::Slow => (KEPT_MINUTES, 100_000),
@@ -18,11 +18,11 @@ fn retention(why: Notable) -> (i64, i64) {
     }
 }
 
-/// A stream's end replaces its beginning.
+/// A stream's closing record replaces its opening record.
 pub(super) fn add(sql: &Connection, kept: &[Vec<Record>; 3]) -> anyhow::Result<()> {
     let mut insert =
         sql.prepare_cached("INSERT OR REPLACE INTO traces VALUES (?, ?, ?, ?, ?, ?, ?)")?;
-    // Failures last, since a stream that opened slowly and then failed is among both.
+    // Failures go last, since a stream that opened slowly and then failed is in both lists.
     for (why, records) in Notable::ALL.iter().zip(kept).rev() {
         for record in records {
             let trace = Trace::from(record);

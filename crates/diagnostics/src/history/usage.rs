@@ -20,7 +20,7 @@ pub struct Usage {
     pub until: Timestamp,
     pub by: Kind,
     pub usage: Vec<UsageRow>,
-    /// Its percentiles are those of all the rows' traffic together.
+    /// The percentiles here are of all rows' traffic combined.
     pub total: UsageRow,
 }
 
@@ -69,7 +69,7 @@ pub(super) fn add(
         .map(drop)
 }
 
-/// One minute of one subject's, on its way to a centre.
+/// One subject's usage in one minute, as an edge sends it to its centre.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct UsageLine {
     pub minute: i64,
@@ -78,7 +78,7 @@ pub struct UsageLine {
     counts: [i64; USAGE_COUNTS],
 }
 
-/// Whole minutes, until there are about this many lines.
+/// Returns whole minutes, stopping once there are `min_lines` lines.
 pub fn lines_after(
     sql: &Connection,
     minute: i64,
@@ -108,7 +108,7 @@ pub fn lines_after(
     Ok(lines)
 }
 
-/// A line holds its minute's totals so far, so it may come any number of times and in any order.
+/// A line holds its minute's running totals, so duplicates and reordering are harmless.
 pub fn archive(sql: &Connection, node: u32, lines: &[UsageLine]) -> rusqlite::Result<()> {
     let mut put = sql.prepare_cached(
         "INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
@@ -123,7 +123,7 @@ pub fn archive(sql: &Connection, node: u32, lines: &[UsageLine]) -> rusqlite::Re
             cache_bypasses = max(cache_bypasses, excluded.cache_bypasses),
             stream_micros = max(stream_micros, excluded.stream_micros)",
     )?;
-    // An edge of the first release names each phone.
+    // An edge running the first release reports each phone as a gate.
     for line in lines
         .iter()
         .filter(|it| it.kind != Kind::Gate || !it.name.starts_with("phone-"))
@@ -133,7 +133,7 @@ pub fn archive(sql: &Connection, node: u32, lines: &[UsageLine]) -> rusqlite::Re
             line.kind.name().to_owned().into(),
             line.name.clone().into(),
         ];
-        // So that no sum of them can overflow.
+        // Clamped so that sums cannot overflow.
         let counts = line
             .counts
             .map(|count| Value::Integer(count.clamp(0, 1 << 48)));
@@ -146,8 +146,8 @@ pub fn archive(sql: &Connection, node: u32, lines: &[UsageLine]) -> rusqlite::Re
     Ok(())
 }
 
-/// The period starts no earlier than the node's first usage, since the idle samples of a time
-/// before it existed would pull the percentile down.
+/// The period is clamped to the node's first usage, because idle samples from before the node
+/// existed would lower the percentile.
 pub fn report(
     sql: &Connection,
     mut period: Period,
@@ -201,7 +201,7 @@ struct Sum {
     peaks: [Peaks; 2],
 }
 
-/// The largest samples: those that the percentile forgives, and the one that it is.
+/// The largest samples: those that the 95th percentile discards, and the percentile itself.
 struct Peaks {
     forgiven: usize,
     largest: BinaryHeap<Reverse<u64>>,
@@ -238,7 +238,7 @@ impl Sum {
         }
     }
 
-    /// In the order of time.
+    /// Samples must arrive in time order.
     fn add(&mut self, sample: i64, counts: [u64; USAGE_COUNTS]) {
         if std::mem::replace(&mut self.sample, sample) != sample {
             self.peaks.iter_mut().for_each(Peaks::close_sample);

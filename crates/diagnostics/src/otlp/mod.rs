@@ -18,7 +18,7 @@ use ureq::Agent;
 use ureq::tls::TlsConfig;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// The waits before a batch is sent again.
+/// The delays before each retry of a batch.
 const BACKOFF: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);

@@ -127,7 +127,7 @@ fn capture(source: &str) -> Result<Value> {
     }))
 }
 
-/// One that does not know the action `test` would open, so only its address is tried.
+/// A relay that does not know the `test` action would open the door, so it is only connected to.
 fn time_relay(relay: &Relay) -> Result<Option<Value>> {
     relay.check()?;
     let began = Instant::now();

@@ -23,93 +23,97 @@ pub struct Args {
     command: Option<Command>,
     #[command(flatten)]
     flags: Flags,
-    /// A card's number; with photos, the face must be its holder's
+    /// A card number; with photos, the face must match the card's holder
     #[arg(long, value_name = "NUMBER", group = "who")]
     card: Option<String>,
-    /// The text of a QR code, likewise
+    /// The text of a QR code; with photos, the face must match the code's holder
     #[arg(long, value_name = "CODE", group = "who")]
     qr: Option<String>,
-    /// Check only that the face is this person's
+    /// Match the face against only this person
     #[arg(long, value_name = "ID", group = "who")]
     claim: Option<PersonId>,
-    /// The frames show the head movement that the last answer asked for
+    /// The photos show the head movement that the previous decision asked for
     #[arg(long, requires = "photos")]
     challenge: bool,
-    /// The frames of one person, oldest first
+    /// Photos of one person, oldest first
     #[arg(value_name = "PHOTO", required_unless_present_any = ["card", "qr"])]
     photos: Vec<PathBuf>,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Run unattended: watch the camera and the readers, and work the relay
+    /// Run unattended: watch the camera and readers, and operate the relay
     Run(Flags),
-    /// Refresh the offline copy, and empty the outbox
+    /// Refresh the offline copy and upload the queued events
     Sync(Flags),
-    /// Time the camera, each way to each node, and the relay
+    /// Time the camera, the relay and each network path to each node
     Doctor(Flags),
 }
 
 #[derive(clap::Args)]
 struct Flags {
-    /// The gate's TOML file, whose keys these flags override
+    /// The gate's TOML config file; flags override its keys
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// A node, with the path of its gates route if that is not /v1/; repeat it, and the nearest is used
+    /// A node's URL, including the gates route's path if that is not /v1/; if repeated, the nearest
+    /// node is used
     #[arg(long = "node", value_name = "URL")]
     nodes: Vec<String>,
     /// The file with this gate's token, from `menshen gates add`
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// The file from `menshen gates certify`, in place of a token
+    /// A client certificate from `menshen gates certify`, used instead of a token
     #[arg(long, value_name = "FILE", conflicts_with = "token_file")]
     cert: Option<PathBuf>,
-    /// The certificate to trust, such as the node's data/ca.pem [default: the system's]
+    /// The CA certificate to trust, such as the node's data/ca.pem [default: the system's roots]
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
     /// The folder of model files [default: $MENSHEN_MODELS, or the user's cache folder]
     #[arg(long, value_name = "DIR")]
     models: Option<PathBuf>,
-    /// The folder for the offline copy and the outbox
+    /// The folder for the offline copy and queued events
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// An interface or a source address; repeat it, from the best to the last resort
+    /// A network interface or source address; may be repeated, in order of preference
     #[arg(long = "link", value_name = "NAME")]
     links: Vec<String>,
-    /// The time for one attempt [default: 800, or 10000 for a single one with no offline copy]
+    /// The deadline of an attempt
+    /// [default: 800, or 10000 for a single attempt with no offline copy]
     #[arg(long, value_name = "MS")]
     deadline_ms: Option<u64>,
-    /// access, attendance or visitor [default: the gate's own]
+    /// The purpose: access, attendance or visitor [default: the gate's setting]
     #[arg(long)]
     purpose: Option<Purpose>,
-    /// in or out [default: the gate's own]
+    /// The direction: in or out [default: the gate's setting]
     #[arg(long, value_name = "WAY")]
     direction: Option<Direction>,
-    /// How to encode what is sent [default: jpeg]
+    /// The encoding of the images sent to the node [default: jpeg]
     #[arg(long, value_enum)]
     format: Option<Format>,
     /// Mark the gate's packets with this DSCP, such as 46
     #[arg(long, value_name = "0-63", value_parser = clap::value_parser!(u8).range(0..=63))]
     dscp: Option<u8>,
-    /// For `run`: a folder to watch, an MJPEG URL, or a pipe of JPEGs, with - for standard input
+    /// For `run`: the camera, as a folder to watch, an MJPEG URL or a pipe of JPEGs (- for standard
+    /// input)
     #[arg(long, value_name = "SOURCE")]
     frames: Option<String>,
-    /// For `run`: delete each file of that folder once it has been read or skipped
+    /// For `run`: delete each file in the watched folder once it is read or skipped
     #[arg(long)]
     delete_frames: bool,
-    /// For `run`: a device or pipe that gives a card's number on each line, with - for standard input
+    /// For `run`: a card reader, as a device or pipe with one number per line (- for standard
+    /// input)
     #[arg(long = "reader", value_name = "FILE")]
     readers: Vec<PathBuf>,
-    /// For `run`: one that gives a QR code's text on each line
+    /// For `run`: a QR scanner, as a device or pipe with one code per line
     #[arg(long = "scanner", value_name = "FILE")]
     scanners: Vec<PathBuf>,
-    /// A program that pulses the relay; repeat it for each of its arguments
+    /// A program that pulses the relay; repeat the flag for each of its arguments
     #[arg(long, value_name = "WORD", allow_hyphen_values = true)]
     relay: Vec<String>,
-    /// A URL that does, by a POST
+    /// A URL to POST to in order to pulse the relay
     #[arg(long, value_name = "URL", conflicts_with = "relay")]
     relay_url: Option<String>,
-    /// Print JSON, as decisions always are
+    /// Print JSON; decisions are always JSON
     #[arg(long)]
     json: bool,
 }
@@ -127,7 +131,7 @@ impl Flags {
             }
         }
         let mut settings = self.config.as_ref().map(Settings::load).transpose()?.unwrap_or_default();
-        // Nothing is downloaded while someone waits at the door, and missing models do not keep it shut.
+        // Never download while someone waits at the door. Missing models must not keep it shut.
         let source = Source::in_folder(self.models.clone().or(settings.models));
         settings.models = source.dir().ok().filter(|dir| source.is_named() || dir.join(DEFAULT_FILES[0].name).exists());
         if self.token_file.is_some() || self.cert.is_some() {

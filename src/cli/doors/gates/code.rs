@@ -19,14 +19,15 @@ const LOOK_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The gate's id
     id: GateId,
     /// Save it as a QR code in this new SVG file
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
-    /// Put it after this address, as in https://example.com/phone#door=
+    /// A URL to put before the code, such as https://example.com/phone#door=
     #[arg(long, value_name = "URL", default_value = "")]
     prefix: String,
-    /// Keep the file up to date, or on a terminal draw each new code, for a screen at the door
+    /// Keep updating the SVG file or the terminal with each new code, for a screen at the door
     #[arg(long)]
     follow: bool,
 }

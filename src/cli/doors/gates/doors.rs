@@ -1,4 +1,4 @@
-//! Doors from afar.
+//! Remote door control: open, hold, lockdown and release.
 
 use std::time::{Duration, Instant};
 
@@ -11,36 +11,41 @@ use super::path;
 use crate::cli::admin_client::AdminClient;
 use crate::cli::output::cell;
 
-/// A relay's ten seconds, and the way there and back through an edge.
+/// A relay's 10 s timeout, plus the round trip through an edge.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(15);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Open a door once
-    Open { id: GateId },
-    /// Keep doors unlocked for a while
+    Open {
+        /// The gate's id
+        id: GateId
+    },
+    /// Keep doors unlocked for a number of minutes
     Hold {
         #[command(flatten)]
         which: Which,
+        /// How long to keep the doors unlocked
         #[arg(long)]
         minutes: u16,
     },
-    /// Admit nobody inwards, until they are released
+    /// Refuse all entry until the doors are released
     Lockdown(Which),
     /// End a hold or a lockdown
     Release(Which),
-    /// Lift the restrictions that repeated spoofs or failed challenges have caused
+    /// Lift the restrictions caused by repeated spoofs or failed challenges
     ClearSpoofs(Which),
-    /// Show the code that phones scan at a door, which changes every 30 s
+    /// Show the code that phones scan at a door; it changes every 30 s
     Code(super::code::Args),
 }
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 pub struct Which {
+    /// The gate's id
     id: Option<GateId>,
-    /// Every gate of this zone
+    /// Apply to every gate in this zone
     #[arg(long)]
     zone: Option<ZoneId>,
 }
@@ -72,13 +77,13 @@ pub fn run(node: &AdminClient, command: Command) -> Result<()> {
         ids.extend(own.filter_map(|gate| gate["id"].as_str()?.parse().ok()));
         ensure!(!ids.is_empty(), "zone {zone} has no gates");
     }
-    // The node cannot shut a door that is held open, whatever it says to attempts.
+    // Denying attempts does not shut a door that is held open.
     let is_held = |id| {
         node.get(&path(id))
             .is_ok_and(|it| !it["held_until"].is_null())
     };
     let held = Vec::from_iter(ids.iter().filter(|id| is_held(id)));
-    // One that fails must not leave the others unlocked.
+    // Send to every gate first, so that one failure does not leave the others unlocked.
     let order = json!({ "action": action, "minutes": minutes });
     let outcomes = Vec::from_iter(
         ids.iter()
@@ -135,7 +140,7 @@ fn outcome(gate: &Value, action: &str, was_held: bool) -> Result<String, String>
             "could not {action}: {}",
             cell(&gate["health"]["order"]["failure"])
         )),
-        // Every one of its attempts comes to the node.
+        // This gate sends every attempt to the node, which enforces the command itself.
         _ if gate["health"].is_null()
             && !(decides_alone || was_held)
             && matches!(action, "lockdown" | "release") =>

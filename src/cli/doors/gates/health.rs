@@ -1,4 +1,4 @@
-//! What gates report of themselves, as a table.
+//! Prints the health that gates report, as a table.
 
 use serde_json::Value;
 
@@ -20,7 +20,7 @@ const FIELDS: [&str; 12] = [
     "outbox",
 ];
 
-/// Nothing under `--json`, or if none has reported.
+/// Prints nothing under `--json`, or if no gate has reported.
 pub fn print(node: &AdminClient, gates: &Value) -> anyhow::Result<()> {
     let reporting = gates
         .as_array()

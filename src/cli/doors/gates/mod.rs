@@ -39,8 +39,9 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Add a gate, and show its token once
+    /// Add a gate and show its token once
     Add {
+        /// The new gate's id
         id: GateId,
         #[command(flatten)]
         settings: Settings,
@@ -48,57 +49,65 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         token_file: Option<PathBuf>,
     },
-    /// Change a gate; settings left out keep their values
+    /// Change a gate; omitted settings keep their values
     Set {
+        /// The gate's id
         id: GateId,
         #[command(flatten)]
         settings: Settings,
     },
-    /// Add the gates in a CSV or xlsx file, each with a folder to copy onto it
+    /// Add gates from a CSV or xlsx file, and write a setup folder for each
     Provision(provision::Args),
-    /// List the gates, and the health that each reports
+    /// List the gates and their reported health
     List,
     #[command(flatten)]
     Door(doors::Command),
-    /// Give a gate a client certificate, in place of any that it had
+    /// Issue a client certificate for a gate, replacing any earlier one
     Certify {
+        /// The gate's id
         id: GateId,
-        /// The new file for the certificate and its key
+        /// The file to create for the certificate and its key
         #[arg(long, value_name = "FILE")]
         file: PathBuf,
-        /// How long it lasts [default: 365]
+        /// The certificate's lifetime in days [default: 365]
         #[arg(long)]
         days: Option<u16>,
     },
-    /// Revoke a gate's certificate at once, and leave its token
-    Decertify { id: GateId },
-    /// Revoke a gate's token and certificate, at once
-    Revoke { id: GateId },
+    /// Revoke a gate's certificate immediately; its token stays valid
+    Decertify {
+        /// The gate's id
+        id: GateId
+    },
+    /// Revoke a gate's token and certificate immediately
+    Revoke {
+        /// The gate's id
+        id: GateId
+    },
 }
 
 #[derive(clap::Args, Serialize)]
 struct Settings {
-    /// The zone whose settings it follows; "default" at first
+    /// The gate's zone; by default the zone named `default`
     #[arg(long, value_name = "ID")]
     #[serde(skip_serializing_if = "Option::is_none")]
     zone: Option<ZoneId>,
-    /// What else it may do: events, offline, vectors
+    /// Extra rights: events, offline, vectors
     #[arg(long, value_name = "RIGHT,…")]
     #[serde(skip_serializing_if = "Option::is_none")]
     rights: Option<List<Right>>,
-    /// For an attempt that names none: access (at first), attendance or visitor
+    /// The purpose of attempts that name none: access (the default), attendance or visitor
     #[arg(long, value_name = "PURPOSE")]
     #[serde(skip_serializing_if = "Option::is_none")]
     purpose: Option<Purpose>,
-    /// Which way its people pass: in, out or none (at first)
+    /// The direction in which people pass: in, out or `none` (the default)
     #[arg(long, value_name = "WAY")]
     #[serde(skip_serializing_if = "Option::is_none")]
     direction: Option<OrNone<Direction>>,
-    /// Count an access allow as attendance too
+    /// Also count allowed access attempts as attendance
     #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[serde(skip_serializing_if = "Option::is_none")]
     counts_attendance: Option<bool>,
-    /// Where its subject stands, in fractions of the frame, or none (at first)
+    /// The part of the frame where the person stands, as fractions, or `none` (the default)
     #[arg(long, value_name = "X,Y,WIDTH,HEIGHT")]
     #[serde(skip_serializing_if = "Option::is_none")]
     region: Option<OrNone<Region>>,

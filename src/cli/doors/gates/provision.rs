@@ -1,4 +1,4 @@
-//! `menshen gates provision`: many gates from a spreadsheet, each with its files.
+//! `menshen gates provision`: adds gates from a spreadsheet, and writes each one's setup files.
 
 use menshen_gate_client::photo_file;
 use std::collections::{BTreeMap, HashSet};
@@ -38,25 +38,27 @@ const COLUMNS: [&str; 11] = [
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// It has the column id, and any of zone, direction, purpose, rights, counts_attendance, links, frames, readers, scanners and relay_url
+    /// A CSV or xlsx file with the column id, and optionally zone, direction, purpose, rights,
+    /// counts_attendance, links, frames, readers, scanners and relay_url
     file: PathBuf,
-    /// A node for the gates to use; may be repeated
+    /// The URL of a node for the gates to use; may be repeated
     #[arg(long = "node", value_name = "URL", required = true)]
     nodes: Vec<String>,
-    /// The certificate for them to trust, such as data/ca.pem [default: their systems']
+    /// The CA certificate for the gates to trust, such as data/ca.pem
+    /// [default: their system's roots]
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
-    /// The folder in which each gets one of its own
+    /// The folder in which to create one subfolder per gate
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// Of a CSV file that is not UTF-8, such as gbk [default: the default campus's]
+    /// The encoding of a CSV file that is not UTF-8, such as gbk [default: the default campus's]
     #[arg(long, value_name = "LABEL")]
     encoding: Option<Encoding>,
 }
 
 struct Planned {
     id: GateId,
-    /// For the node, and for the gate's own file.
+    /// `settings` is sent to the node, and `config` is written to the gate's file.
     settings: Value,
     config: toml::Table,
 }
@@ -70,7 +72,7 @@ fn heading(cell: &Cell) -> Option<String> {
     Some(text.trim().to_lowercase().replace([' ', '-'], "_")).filter(|it| !it.is_empty())
 }
 
-/// Every mistake is found before any gate is added.
+/// Validates every row before any gate is added.
 fn plan(bytes: &[u8], encodings: Encodings, zones: &Value) -> Result<Vec<Planned>> {
     let table = menshen_spreadsheet::read(bytes, None, encodings, |cells| {
         cells.iter().any(|it| heading(it).as_deref() == Some("id"))
@@ -212,7 +214,7 @@ fn take(
     Ok(())
 }
 
-/// It stays inside the folder, whatever the id has in it.
+/// Escapes the id, so that the name cannot lead outside the output folder.
 fn folder_name(id: &GateId) -> String {
     id.as_str()
         .chars()

@@ -1,4 +1,4 @@
-//! Downloads the default model files. A file takes its name only once its hash is right.
+//! Downloads the default model files. A file gets its final name only after its hash is verified.
 
 use std::fmt::Write as _;
 use std::fs::{File, OpenOptions};
@@ -14,10 +14,10 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use menshen_recognition::manifest::{DEFAULT_FILES, ModelFile};
 use ureq::Agent;
 
-/// For each of resolving, connecting and answering. Short, so that a machine with no way out is
-/// told so while its operator is still watching.
+/// Applies separately to DNS, connecting and the response head. It is short, so that a machine
+/// without internet access fails while the operator is still watching.
 const STEP_TIMEOUT: Duration = Duration::from_secs(5);
-/// A transfer is resumed after this long, which is how a stalled one is noticed. It doubles each time.
+/// A transfer is resumed after this long, which is how a stall is detected. Doubles each time.
 const FIRST_STINT: Duration = Duration::from_secs(8);
 const MAX_STINTS: u32 = 10;
 
@@ -28,7 +28,7 @@ pub fn address(file: &ModelFile, mirror: Option<&str>) -> String {
     }
 }
 
-/// Fetches what is missing or damaged, all at once. The error lists those files for fetching by hand.
+/// Downloads missing and damaged files in parallel. The error lists those to fetch by hand.
 pub fn pull(dir: &Path, mirror: Option<&str>) -> Result<()> {
     if let Some(mirror) =
         mirror.filter(|url| !url.starts_with("http://") && !url.starts_with("https://"))
@@ -94,7 +94,7 @@ pub fn pull(dir: &Path, mirror: Option<&str>) -> Result<()> {
     bail!(report)
 }
 
-/// It follows `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`, and trusts what the system does.
+/// Honours `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`, and trusts the system's roots.
 fn agent() -> Agent {
     Agent::config_builder()
         .tls_config(menshen_net::tls::system_trust())
@@ -123,7 +123,7 @@ impl Download<'_> {
             .append(true)
             .open(&partial)
             .context("cannot write it")?;
-        // What an earlier run left may be the damaged part, so that gets a second try from nothing.
+        // A partial file from an earlier run may be corrupt, so allow a second try from scratch.
         let mut tries = if out.metadata()?.len() > 0 { 2 } else { 1 };
         let result = loop {
             tries -= 1;
@@ -148,7 +148,7 @@ impl Download<'_> {
         result
     }
 
-    /// Resumes for as long as that gets further.
+    /// Keeps resuming as long as each attempt makes progress.
     fn fill(&self, out: &mut File) -> Result<()> {
         for stint in 0..MAX_STINTS {
             let before = out.metadata()?.len();

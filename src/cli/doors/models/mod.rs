@@ -22,7 +22,7 @@ pub struct Args {
     action: Action,
     #[command(flatten)]
     flags: Flags,
-    /// Take the folder and the mirror from this config file
+    /// Read the models folder and mirror from this config file
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Print JSON
@@ -34,9 +34,9 @@ pub struct Args {
 enum Action {
     /// Download the files that are missing or damaged
     Pull,
-    /// Show each file, its licence, and whether it is here
+    /// List each file with its licence and status
     List,
-    /// Check each file's hash, and fail unless all are good
+    /// Check each file's hash, and fail if any is wrong or missing
     Verify,
 }
 
@@ -45,14 +45,14 @@ pub struct Flags {
     /// The folder of model files [default: $MENSHEN_MODELS, or the user's cache folder]
     #[arg(long, global = true, value_name = "DIR")]
     models: Option<PathBuf>,
-    /// Download every file from this base URL, not from its maker [default: $MENSHEN_MIRROR]
+    /// Download from this base URL instead of the models' publishers [default: $MENSHEN_MIRROR]
     #[arg(long, global = true, value_name = "URL")]
     mirror: Option<String>,
 }
 
-/// A flag wins over the config, and the config over the environment.
+/// A flag overrides the config, and the config overrides the environment.
 pub struct Source {
-    /// A folder that the operator named. Nothing is downloaded into it unasked.
+    /// A folder that the operator named. Only `models pull` downloads into it.
     named: Option<PathBuf>,
     mirror: Option<String>,
 }
@@ -88,8 +88,8 @@ impl Source {
             .context("this user has no cache folder; name one with --models")
     }
 
-    /// The folder to load from, once the cache has been filled if that is the folder. No door waits
-    /// for SFace, which a node can do without.
+    /// Returns the folder to load from, after downloading into it if it is the cache. SFace is
+    /// optional, so gates never wait for it.
     pub fn obtain(&self) -> Result<PathBuf> {
         let dir = self.dir()?;
         let is_usable = || {
@@ -103,7 +103,7 @@ impl Source {
         Ok(dir)
     }
 
-    /// Blocks until the folder has SFace: downloaded if that is the cache, or put there by someone.
+    /// Blocks until the folder has SFace. It is downloaded only if the folder is the cache.
     pub fn await_sface(&self) -> Result<PathBuf> {
         let (dir, mut tried) = (self.dir()?, None::<Instant>);
         while SFACE.verify(&dir.join(SFACE.name)).is_err() {

@@ -16,12 +16,12 @@ use crate::cli::output::{cell, printable};
 
 #[derive(clap::Args)]
 pub struct Add {
-    /// Any text; 00123 stays 00123
+    /// The person's id: any text, so 00123 stays 00123
     id: PersonId,
-    /// The name that gates and events show
+    /// The name shown at gates and in events
     #[arg(long)]
     name: String,
-    /// Record that they consent to their face being enrolled
+    /// Record the person's consent to face enrolment
     #[arg(long)]
     consent: bool,
     /// Enrol the face even though it matches another person's
@@ -29,21 +29,22 @@ pub struct Add {
     twin: bool,
     #[command(flatten)]
     details: Details,
-    /// Photos of them; three work better than one
+    /// Photos of the person; three work better than one
     #[arg(value_name = "PHOTO")]
     photos: Vec<PathBuf>,
 }
 
 #[derive(clap::Args)]
 pub struct Replace {
+    /// The person's id
     id: PersonId,
     /// Enrol the face even though it matches another person's
     #[arg(long)]
     twin: bool,
-    /// Erase their face, and keep the rest
+    /// Erase the person's face and keep the rest of their record
     #[arg(long, conflicts_with = "photos")]
     none: bool,
-    /// The new photos; the old ones stay if all of these are refused
+    /// The new photos; the old ones are kept if all of these are rejected
     #[arg(value_name = "PHOTO", required_unless_present = "none")]
     photos: Vec<PathBuf>,
 }
@@ -120,7 +121,7 @@ fn conclude(node: &AdminClient, id: &PersonId, person: &Value, refused: &[String
     Ok(())
 }
 
-/// Keeps `person` as the node has them, and returns why each photo that failed did.
+/// Updates `person` from the node's responses, and returns the reason for each failed photo.
 pub fn enrol(
     node: &AdminClient,
     path: &str,
@@ -149,7 +150,7 @@ pub fn enrol(
     Ok(refused)
 }
 
-/// Then the next photo may fare better.
+/// If so, the next photo may still succeed.
 pub fn is_about_the_photo(error: &anyhow::Error) -> bool {
     refusal(error).is_some_and(|refused| refused.status < 500 && refused.status != 401)
 }

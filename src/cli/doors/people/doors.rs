@@ -18,9 +18,10 @@ use crate::cli::output::cell;
 
 #[derive(clap::Args, Serialize)]
 pub struct Check {
+    /// The person's id
     #[serde(skip)]
     id: PersonId,
-    /// At this gate
+    /// Check at this gate
     #[arg(
         long,
         value_name = "ID",
@@ -28,13 +29,13 @@ pub struct Check {
         conflicts_with = "zone"
     )]
     gate: Option<GateId>,
-    /// At any gate of this zone
+    /// Check at any gate in this zone
     #[arg(long, value_name = "ID")]
     zone: Option<ZoneId>,
-    /// By the site's clock: 8:41 today, or 2026-12-25T08:41 [default: now]
+    /// The local time: 8:41 (today) or 2026-12-25T08:41 [default: now]
     #[arg(long, value_name = "TIME")]
     at: Option<String>,
-    /// in or out [default: the gate's own]
+    /// The direction: in or out [default: the gate's setting]
     #[arg(long, value_name = "WAY")]
     direction: Option<Direction>,
 }
@@ -58,14 +59,15 @@ pub fn check(node: &AdminClient, check: Check) -> Result<()> {
 
 #[derive(clap::Args)]
 pub struct Qr {
+    /// The person's id
     id: PersonId,
-    /// Its last day, or a time [default: a day from now, or whenever a visit ends]
+    /// The code's last day, or a time [default: a day from now, or the end of a visit]
     #[arg(long, value_name = "DATE")]
     valid_until: Option<Moment>,
-    /// Save it as this new .svg file instead of drawing it
+    /// Save the code to this new .svg file instead of drawing it
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// Revoke all their codes instead
+    /// Revoke all of the person's codes instead
     #[arg(long, conflicts_with_all = ["valid_until", "out"])]
     revoke: bool,
 }
@@ -115,10 +117,12 @@ pub fn qr(
 
 #[derive(clap::Args)]
 pub struct LostCard {
+    /// The person's id
     id: PersonId,
+    /// The card number
     #[arg(value_name = "NUMBER")]
     card: Card,
-    /// It has been found, and is theirs again
+    /// Mark the card as found, so that it works again
     #[arg(long)]
     found: bool,
 }

@@ -14,11 +14,13 @@ use crate::cli::output::{cell, warn};
 
 #[derive(clap::Args)]
 pub struct Erase {
+    /// The person's id
     id: PersonId,
-    /// Erase their face, cards and phones now, and the rest when their last month is closed; closed months keep their name and hours
+    /// Erase the face, cards and phones now, and the rest once the person's last month is closed;
+    /// closed months keep the name and hours
     #[arg(long)]
     keep_hours: bool,
-    /// Erase their attendance too, without asking
+    /// Erase the person's attendance too, without asking
     #[arg(long, conflicts_with = "keep_hours")]
     yes: bool,
 }
@@ -32,7 +34,7 @@ pub fn run(
     }: &Erase,
 ) -> Result<()> {
     let (route, mut keeps_hours) = (format!("{}/erasure", path(id)), *keep_hours);
-    // A record that is damaged has no preview, and must still be erased.
+    // A corrupt record has no preview, but must still be erasable.
     if let Some(loss) = node
         .get(&route)
         .ok()

@@ -1,4 +1,4 @@
-//! `menshen people import`: the roster goes to the node whole, and then each person's photos.
+//! `menshen people import`: uploads the whole roster, and then each person's photos.
 
 use menshen_gate_client::photo_file;
 use std::collections::HashSet;
@@ -28,53 +28,54 @@ use crate::cli::output::printable;
 pub struct Import {
     /// A CSV, TSV or xlsx file with the columns id and name
     roster: PathBuf,
-    /// Photos named ID.jpg, ID_2.jpg or ID/any.jpg, or as the column photo says
+    /// A folder or zip of photos named ID.jpg, ID_2.jpg or ID/any.jpg, or as in the column photo
     #[arg(long, value_name = "DIR_OR_ZIP")]
     photos: Option<PathBuf>,
-    /// Say what would happen, and change nothing
+    /// Preview the import without changing anything
     #[arg(long)]
     dry_run: bool,
-    /// Which of a workbook's sheets, if several have a roster
+    /// The sheet to read, if the workbook has several rosters
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,
-    /// How to read 03/04/2099
+    /// The order of day and month in dates such as 03/04/2099
     #[arg(long, value_enum, value_name = "ORDER")]
     date_order: Option<DateOrder>,
-    /// Of a CSV file that is not UTF-8: gbk, big5, shift_jis, euc-kr, windows-1252… [default: the campus's]
+    /// The encoding of a CSV file that is not UTF-8, such as gbk, big5, shift_jis, euc-kr or
+    /// windows-1252 [default: the campus's]
     #[arg(long, value_name = "LABEL")]
     encoding: Option<Encoding>,
-    /// Of photos' names that are not UTF-8 [default: --encoding, or the campus's]
+    /// The encoding of photo names that are not UTF-8 [default: --encoding, or the campus's]
     #[arg(long, value_name = "LABEL", requires = "photos")]
     photos_encoding: Option<Encoding>,
-    /// What a heading means, as "Badge=card" or "Notes=ignore"; may be repeated
+    /// Map a heading to a field, such as "Badge=card" or "Notes=ignore"; may be repeated
     #[arg(long = "column", value_name = "HEADING=FIELD")]
     columns: Vec<String>,
-    /// Whose roster it is: where its new people go, and who can be missing [default: default]
+    /// The campus that new people join, and whose people can count as missing [default: default]
     #[arg(long, value_name = "ID")]
     campus: Option<CampusId>,
-    /// Make the changes that widen someone's access too
+    /// Also apply changes that widen someone's access
     #[arg(long)]
     allow_widening: bool,
-    /// Those, and the ones that undo what was done by hand; a lost card stays lost
+    /// Also apply changes that widen access or undo manual edits; lost cards stay lost
     #[arg(long)]
     overwrite: bool,
-    /// End the access of those whom an earlier roster had, and this one lacks
+    /// End the access of people who were in an earlier roster but are not in this one
     #[arg(long)]
     end_missing: bool,
-    /// How many those may be [default: 10, or a tenth of the rows if that is more]
+    /// The most people that --end-missing may affect [default: 10, or a tenth of the rows if more]
     #[arg(long, value_name = "COUNT", requires = "end_missing")]
     most_missing: Option<usize>,
 }
 
 #[derive(Default, Serialize)]
 pub struct Photos {
-    /// Of people who have consented.
+    /// Counts only photos of people who have consented.
     pub found: usize,
     pub added: u64,
     pub refused: Vec<Refusal>,
-    /// They have consented, and have no face enrolled or found.
+    /// People who have consented, but have no enrolled face and no photo in the source.
     pub people_without: Vec<PersonId>,
-    /// They are nobody's, or of someone who has not consented.
+    /// Photos that match nobody, or someone who has not consented.
     pub unused: Vec<String>,
 }
 
@@ -225,7 +226,7 @@ impl Photos {
     }
 }
 
-/// How many photos they then have, or the code and the cause of its refusal.
+/// Returns the person's new photo count, or the rejection's code and message.
 fn upload(
     node: &AdminClient,
     id: &PersonId,

@@ -1,10 +1,11 @@
-//! Which photo is whose. A doubtful one is nobody's, since the wrong face would open their doors.
+//! Matches photos to people. An ambiguous photo matches nobody, because enrolling the wrong face
+//! would give it that person's access.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 pub struct Matcher<'a> {
     names: &'a [String],
-    /// By their last part in lower case, with and without its ending.
+    /// Keyed by the lower-case file name, with and without its extension.
     by_file: HashMap<String, Vec<usize>>,
     by_id: HashMap<&'a str, Vec<Result<usize, String>>>,
 }
@@ -13,7 +14,6 @@ fn stem(file: &str) -> &str {
     file.rsplit_once('.').map_or(file, |(stem, _)| stem)
 }
 
-/// The folder that it is in, and its own name.
 fn last_parts(name: &str) -> (&str, &str) {
     let mut parts = name.rsplit('/');
     let file = parts.next().unwrap_or_default();
@@ -21,7 +21,7 @@ fn last_parts(name: &str) -> (&str, &str) {
 }
 
 impl<'a> Matcher<'a> {
-    /// `ids` are all of the roster's, rejected ones too, or their photos would go to others.
+    /// `ids` must include rejected rows, or their photos could be matched to other people.
     pub fn new(names: &'a [String], ids: &HashSet<&str>) -> Self {
         let mut folders_with = HashMap::<&str, BTreeSet<&str>>::new();
         for (folder, file) in names.iter().map(|name| last_parts(name)) {
@@ -41,7 +41,7 @@ impl<'a> Matcher<'a> {
                 .into_iter()
                 .chain(prefixes)
                 .find(|id| ids.contains(id));
-            // As in 7/1.jpg and 8/1.jpg, where 1 is a count and not an id.
+            // As in 7/1.jpg and 8/1.jpg, where 1 is a sequence number and not an id.
             let is_count = folders_with.get(stem).is_some_and(|all| all.len() > 1);
             match (ids.contains(folder).then_some(folder), named) {
                 (Some(folder), Some(id)) if folder != id && !is_count => {
@@ -67,7 +67,7 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    /// The one whose path ends most like it.
+    /// Finds the photo whose path shares the longest suffix with `file`.
     fn named(&self, file: &str) -> Result<usize, String> {
         let wanted = file.replace('\\', "/").to_lowercase();
         let candidates = self

@@ -24,7 +24,6 @@ use crate::cli::doors::records_client::segment;
 use crate::cli::doors::files::sheet_format;
 use crate::cli::output::cell;
 
-/// What fits a table.
 const MAIN: [&str; 8] = [
     "id",
     "name",
@@ -64,68 +63,88 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Add a person, or more photos of one
+    /// Add a person, or add photos to an existing one
     Add(add::Add),
-    /// Add and change many, from a spreadsheet and a folder or zip of photos
+    /// Add and update people from a spreadsheet and a folder or zip of photos
     Import(import::Import),
     /// Change a person, suspend or block them, or withdraw their consent
     Set(Set),
     /// Replace all of a person's photos, or erase their face
     Photos(add::Replace),
-    /// Erase the photos that a person has gained at gates
-    EraseLearned { id: PersonId },
+    /// Erase the photos learned from a person's attempts at gates
+    EraseLearned {
+        /// The person's id
+        id: PersonId
+    },
     /// Show a person
-    Show { id: PersonId },
+    Show {
+        /// The person's id
+        id: PersonId
+    },
     /// List a person's shifts, groups, campuses and employment by date
-    History { id: PersonId },
-    /// List everyone, or search
+    History {
+        /// The person's id
+        id: PersonId
+    },
+    /// List or search people
     List(Search),
     /// List the groups, or add or delete one
     Groups {
-        /// Add this one, for a rule to name before anyone is in it
+        /// Add this group, so that rules can use it before it has members
         #[arg(long, value_name = "NAME")]
         add: Vec<GroupId>,
-        /// Delete this one, which has nobody in it
+        /// Delete this empty group
         #[arg(long, value_name = "NAME")]
         delete: Vec<GroupId>,
     },
-    /// Mark a card as lost: it opens nothing, and no roster brings it back
+    /// Mark a card as lost; it stops working, and no roster import restores it
     LostCard(doors::LostCard),
-    /// Save all that is held on a person, photos included, as a new zip
+    /// Export all data held on a person, including photos, to a new zip file
     Archive {
+        /// The person's id
         id: PersonId,
-        /// The new file [default: person-ID.zip]
+        /// The file to create [default: person-ID.zip]
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
     },
-    /// Save everyone as a new .xlsx or .csv file, which imports again
-    Export { file: PathBuf },
-    /// Say whether a person could pass a gate at some time, and why not
+    /// Export everyone to a roster that can be imported again
+    Export {
+        /// The .xlsx or .csv file to create
+        file: PathBuf
+    },
+    /// Check whether a person could pass a gate at a given time, and if not, why
     Check(doors::Check),
-    /// Issue a signed QR code that opens what their face would
+    /// Issue a signed QR code with the same access as the person's face
     Qr(doors::Qr),
-    /// Let in again someone whom anti-passback holds back
-    ResetPassback { id: PersonId },
-    /// Erase a person and their face, for good, and print the receipt
+    /// Reset a person's anti-passback state, so that they can enter again
+    ResetPassback {
+        /// The person's id
+        id: PersonId
+    },
+    /// Permanently erase a person and their face, and print the receipt
     Erase(erase::Erase),
-    /// List the receipts for the erasure of whoever had this id
-    Receipts { id: PersonId },
+    /// List the erasure receipts for an id
+    Receipts {
+        /// The erased person's id
+        id: PersonId
+    },
 }
 
 #[derive(clap::Args, Serialize)]
 struct Set {
+    /// The person's id
     #[serde(skip)]
     id: PersonId,
-    /// The name that gates and events show
+    /// The name shown at gates and in events
     #[arg(long)]
     name: Option<String>,
-    /// Record their consent; --consent=false withdraws it, and erases their face
+    /// Record consent to face enrolment; --consent=false withdraws it and erases the face
     #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     consent: Option<bool>,
-    /// Record their consent to gaining photos at gates; =false withdraws it, and erases those
+    /// Record consent to learning photos at gates; =false withdraws it and erases those photos
     #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     learning_consent: Option<bool>,
-    /// active, suspended or blocked
+    /// The status: active, suspended or blocked
     #[arg(long)]
     status: Option<Status>,
     #[command(flatten)]
@@ -138,24 +157,24 @@ struct Set {
 
 #[derive(clap::Args, Serialize)]
 struct Details {
-    /// Where their face is searched for; "default" at first
+    /// The campuses where the person is recognised; by default the campus named `default`
     #[arg(long, value_name = "ID,…")]
     campuses: Option<List<CampusId>>,
-    /// Their groups, which zones admit; "" for none, as at first
+    /// The person's groups, or "" (the default) for none
     #[arg(long, value_name = "ID,…")]
     groups: Option<List<GroupId>>,
-    /// All their cards; "" for none, as at first
+    /// All of the person's card numbers, or "" (the default) for none
     #[arg(long, value_name = "NUMBER,…")]
     cards: Option<List<Card>>,
-    /// Their first day, or a time such as 2026-12-31T14:00; none at first
+    /// The first day of access, a time such as 2026-12-31T14:00, or `none` (the default)
     #[arg(long, value_name = "DATE")]
     #[serde(skip_serializing_if = "Option::is_none")]
     valid_from: Option<OrNone<Moment>>,
-    /// Their last day, or a time; none at first
+    /// The last day of access, a time, or `none` (the default)
     #[arg(long, value_name = "DATE")]
     #[serde(skip_serializing_if = "Option::is_none")]
     valid_until: Option<OrNone<Moment>>,
-    /// A shift of their own, in place of their group's; none at first
+    /// A shift that overrides the group's, or `none` (the default)
     #[arg(long, value_name = "ID")]
     #[serde(skip_serializing_if = "Option::is_none")]
     shift: Option<OrNone<RuleId>>,
@@ -163,12 +182,12 @@ struct Details {
 
 #[derive(clap::Args, Serialize)]
 struct Search {
-    /// Part of an id, a name or a card's number
+    /// Part of an id, name or card number
     search: Option<String>,
     /// Only this group
     #[arg(long, value_name = "ID")]
     group: Option<GroupId>,
-    /// Only the active, the suspended or the blocked
+    /// Only this status: active, suspended or blocked
     #[arg(long)]
     status: Option<Status>,
 }

@@ -1,4 +1,4 @@
-//! A folder or a zip of photos. A zip is read where it is, and nothing of it is ever written out.
+//! A folder or zip of photos. A zip is read in place and never extracted.
 
 use menshen_gate_client::photo_file;
 use std::fs::File;
@@ -14,16 +14,16 @@ use zip::ZipArchive;
 
 const MAX_FILES: usize = 500_000;
 const MAX_DEPTH: usize = 32;
-/// Photos are compressed already, so a zip that grows more than this holds something else.
+/// Photos are already compressed, so a zip that expands more than this holds something else.
 const MAX_GROWTH: u64 = 20;
 const GROWTH_ALLOWED_ANYWAY: u64 = 64 << 20;
-/// With those that the node refuses by name, which is better than passing over them.
+/// Includes formats that the node rejects, because an error is better than skipping them silently.
 const ENDINGS: [&str; 12] = [
     "jpg", "jpeg", "jfif", "png", "webp", "heic", "heif", "bmp", "avif", "gif", "tif", "tiff",
 ];
 
 pub struct Album {
-    /// Each photo's path inside it, with `/` between the parts.
+    /// Each photo's relative path, with `/` as the separator.
     pub names: Vec<String>,
     source: Source,
 }
@@ -116,7 +116,8 @@ impl Album {
     }
 }
 
-/// `None` where it cannot be read, and is no photo. Windows writes a zip's names in its own encoding, and does not say which.
+/// `None` if the name cannot be decoded and is not a photo's. Windows writes zip entry names in the
+/// local encoding without saying which.
 fn photo_name(name: &[u8], encodings: Encodings) -> Result<Option<String>> {
     match encodings.decode(name) {
         Ok(name) => Ok(Some(tidy(&name).replace('\\', "/"))),

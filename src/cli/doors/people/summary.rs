@@ -1,11 +1,10 @@
-//! An import's report, for people to read.
+//! Formats an import's report as text.
 
 use menshen_access::PersonId;
 use menshen_people::roster::{Effect, Outcome, Report, RowReport};
 
 use super::import::Photos;
 
-/// Of a list that may be long, the text names this many.
 const NAMED: usize = 10;
 
 pub fn count(report: &Report, outcome: Outcome) -> usize {
@@ -25,7 +24,7 @@ fn some_of(items: &[impl AsRef<str>]) -> String {
     Vec::from_iter(named.chain(more)).join(", ")
 }
 
-/// The rows with a change that waits for `--allow-widening`.
+/// Counts the rows with a change that needs `--allow-widening`.
 pub fn held(report: &Report) -> usize {
     let is_held = |row: &&RowReport| row.changes.iter().any(|it| it.effect == Effect::Held);
     report.rows.iter().filter(is_held).count()

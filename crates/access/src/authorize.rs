@@ -1,5 +1,5 @@
-//! The final decision on someone who has been identified. The store loads the [`Facts`] inside the
-//! transaction that records the attempt, on a node and on an offline gate alike.
+//! The access decision for an identified person. The store loads the [`AccessFacts`] inside the
+//! transaction that records the attempt, both on a node and on an offline gate.
 
 use jiff::Timestamp;
 
@@ -14,7 +14,7 @@ pub struct Facts {
     pub zone: Zone,
     /// The zone's schedules that apply to this person.
     pub hours: Vec<Timetable>,
-    /// Of the times that will be asked about, those at which they had entered and not left.
+    /// The exit times in the request at which the person was inside the zone.
     pub inside_at: Vec<Timestamp>,
 }
 
@@ -23,27 +23,27 @@ pub struct AccessRequest {
     pub purpose: Purpose,
     /// The gate counts an `allow` as a punch.
     pub counts_attendance: bool,
-    /// By the node's clock, so that a gate's wrong clock opens nothing.
+    /// Timed by the node's clock, so that a wrong clock on a gate opens nothing.
     pub now: Passage,
-    /// By the time before a clock jump, while the node's clock is in doubt.
+    /// Timed as if the node's clock had not jumped, while a jump is unconfirmed.
     pub by_other_clock: Option<Passage>,
-    /// By the gate's clock, which only attendance goes by.
+    /// Timed by the gate's clock. Only attendance uses it.
     pub at_capture: Passage,
-    /// The edge's copy is older than the zone allows.
+    /// The edge's replica is older than the zone allows.
     pub is_stale: bool,
     pub is_locked_down: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Authorization {
-    /// `Matched` admits.
+    /// `Matched` means that access is allowed.
     pub reason: Reason,
     /// The attempt counts as a punch.
     pub attendance: bool,
 }
 
 impl Facts {
-    /// `Matched`, or the first rule that refuses.
+    /// Returns `Matched`, or the reason of the first rule that denies.
     pub fn verdict(&self, passage: &Passage) -> Reason {
         let reason = verdict(&self.person, &self.zone, &self.hours, passage);
         match (reason, passage.direction) {
@@ -67,8 +67,8 @@ impl Facts {
         })
     }
 
-    /// For a punch that opens no door. Someone who clocks in while the door is closed to them was at
-    /// work all the same.
+    /// Decides a punch that opens no door. It counts even if the door's schedule would deny entry,
+    /// since the person was at work.
     pub fn authorize_punch(&self, passage: &Passage) -> Authorization {
         use Reason::{Holiday, Matched, OutsideSchedule, Passback};
         let reason = self.verdict(passage);
@@ -79,8 +79,8 @@ impl Facts {
     }
 }
 
-/// While the clock is in doubt, whoever enters must be valid by both times, and whoever leaves by
-/// either. A lockdown keeps people out, and nobody in.
+/// While a clock jump is unconfirmed, an entry must be valid by both times and an exit by either. A
+/// lockdown denies entries, never exits.
 pub fn authorize(facts: &Facts, request: &AccessRequest) -> Authorization {
     let is_exit = request.now.direction == Some(Direction::Out);
     let by_other_clock = request.by_other_clock.as_ref().map(|it| facts.verdict(it));

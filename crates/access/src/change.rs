@@ -34,6 +34,6 @@ pub enum Change {
 #[derive(Debug)]
 pub struct Changes {
     pub list: Vec<Change>,
-    /// The number of the last of them.
+    /// The number of the last change in `list`.
     pub through: ChangeNumber,
 }

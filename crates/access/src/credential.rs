@@ -1,4 +1,4 @@
-//! Cards and QR codes, as a reader gives them.
+//! Card numbers and QR codes, as a reader reports them.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,14 +11,14 @@ const MAX_CARD_CHARS: usize = 64;
 
 pub const CODE_PREFIX: &str = "MSN1";
 
-/// As it is printed or read.
+/// A card number as printed or read.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Card(String);
 
 json_text!(Card, "1 to 64 letters, digits, hyphens and colons");
 
 impl Card {
-    /// Readers differ in case, and in the zeros that they put in front.
+    /// The form to compare by, since readers differ in case and leading zeros.
     pub fn plain(&self) -> String {
         self.0.trim_start_matches('0').to_ascii_uppercase()
     }
@@ -52,7 +52,7 @@ impl fmt::Display for Card {
     }
 }
 
-/// What a reader gave, which may be anything.
+/// Unvalidated input from a reader.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Credential {
     pub kind: CredentialKind,

@@ -1,4 +1,4 @@
-//! The fixed words that the store and the APIs share. Each is spelled here once, and never changes.
+//! The enums that the store and the APIs share. Their strings are stored, and must never change.
 
 use std::fmt;
 use std::str::FromStr;
@@ -81,7 +81,7 @@ macro_rules! words {
 }
 
 words! {
-    /// How hard a zone looks for a print or a screen.
+    /// How strictly a zone checks for a print or a screen.
     Liveness, "liveness tier" {
         Off = "off",
         Balanced = "balanced",
@@ -101,7 +101,7 @@ words! {
 }
 
 words! {
-    /// Whom a zone admits once its edge's data is too old.
+    /// Whom a zone admits once its edge's replica is too old.
     WhenStale, "rule for stale data" {
         Refuse = "refuse",
         ExitOnly = "exit_only",
@@ -110,18 +110,18 @@ words! {
 }
 
 words! {
-    /// Where a campus's faces are kept.
+    /// Where a campus's templates are stored.
     Faces, "place for faces" {
         Everywhere = "everywhere",
-        /// At the edge that enrolled them, and nowhere else.
+        /// Only at the edge that enrolled them.
         Pinned = "pinned",
-        /// At the centre, which the edges ask.
+        /// At the centre, which searches them for the edges.
         Centre = "centre",
     }
 }
 
 words! {
-    /// What a centre sends its edges.
+    /// The kinds of record that a centre replicates to its edges.
     RecordKind, "kind of record" {
         Person = "person",
         Zone = "zone",
@@ -130,7 +130,7 @@ words! {
         Schedule = "schedule",
         Calendar = "calendar",
         Shift = "shift",
-        /// Only ever erased, so that a restored centre can learn of that again.
+        /// Only sent as `Erased`, so that a restored centre can relearn a revocation.
         Node = "node",
     }
 }
@@ -138,9 +138,9 @@ words! {
 words! {
     RecordState, "state of a record" {
         Live = "live",
-        /// It is no longer this campus's, and may be again.
+        /// Removed from this campus, but it may return.
         Left = "left",
-        /// For good.
+        /// Removed permanently.
         Erased = "erased",
     }
 }
@@ -209,7 +209,7 @@ words! {
 }
 
 words! {
-    /// Which faces a zone gives the heavy pass.
+    /// When a zone runs the second, heavier recognition pass.
     SecondLook, "choice of second look" {
         Never = "never",
         Doubtful = "doubtful",
@@ -227,7 +227,7 @@ words! {
 }
 
 words! {
-    /// Whom a face was compared with.
+    /// The set of people that a face was compared with.
     Search, "search" {
         Campus = "campus",
         HotSet = "hot_set",
@@ -267,21 +267,21 @@ words! {
         /// The edge has not heard from its centre for longer than the zone allows.
         Stale = "stale",
         Lockdown = "lockdown",
-        /// No attempt: the gate has stopped reporting.
+        /// An alarm: the gate has stopped reporting.
         GateQuiet = "gate_quiet",
-        /// No attempt, like the next two: the gate reports that this part has failed.
+        /// An alarm, like the next two: the gate reports that this part has failed.
         CameraFailed = "camera_failed",
         ReaderFailed = "reader_failed",
         RelayFailed = "relay_failed",
         UnknownCard = "unknown_card",
         BadCode = "bad_code",
         CodeExpired = "code_expired",
-        /// Found after the answer: the face is someone else's than the claimed person's.
+        /// Found after the response: the face matches someone other than the claimed person.
         ClaimMismatch = "claim_mismatch",
-        /// No attempt: it follows the spoof that restricts this person at this gate.
+        /// An alarm: repeated spoofs have restricted this person at this gate.
         RepeatedSpoofs = "repeated_spoofs",
         ChallengeFailed = "challenge_failed",
-        /// Liveness is not settled either way.
+        /// The liveness check is inconclusive.
         MoreFrames = "more_frames",
         TurnLeft = "turn_left",
         TurnRight = "turn_right",
@@ -317,7 +317,7 @@ impl Reason {
         )
     }
 
-    /// Whether it tells of a gate, and of no attempt.
+    /// Whether it reports on a gate, rather than deciding an attempt.
     pub fn is_alarm(self) -> bool {
         matches!(
             self,

@@ -1,4 +1,4 @@
-//! Gates and phones, and what an operator has ordered of their doors.
+//! Gates and phones, and the commands that an operator has given their doors.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ pub struct Gate {
     pub id: GateId,
     pub zone: ZoneId,
     pub rights: BTreeSet<Right>,
-    /// For an attempt that names none, as is `direction`.
+    /// The default for an attempt that names none, as is `direction`.
     pub purpose: Purpose,
     pub direction: Option<Direction>,
     /// An access `allow` here is also an attendance record.
@@ -29,36 +29,36 @@ pub struct Gate {
 /// How often a door's code changes.
 const CODE_SECONDS: i64 = 30;
 
-/// How a phone's id starts, and no other gate's.
+/// Starts every phone's id, and no other gate's.
 pub const PHONE_PREFIX: &str = "phone-";
 
-/// Stands for a phone's id wherever that would outlast its holder.
+/// Replaces a phone's id in records that outlast its holder.
 pub const ANY_PHONE: &str = "phone";
 
-/// What an operator has ordered.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Door {
     pub lockdown: bool,
     pub held_until: Option<Timestamp>,
-    /// A gate that hears of it within seconds opens once.
+    /// A gate that receives this within seconds opens once.
     pub opened_at: Option<Timestamp>,
-    /// Whoever hears of a new value forgets the spoofs at this gate.
+    /// A new value resets the spoof history of this gate.
     pub spoofs_cleared_at: Option<Timestamp>,
-    /// Of the latest order to open, hold, lock down or release. The gate names it when it has obeyed.
+    /// When the latest open, hold, lockdown or release was ordered. The gate echoes it as an
+    /// acknowledgement.
     pub ordered_at: Option<Timestamp>,
 }
 
-/// A gate that is one person's, and can tell only whether a face is theirs.
+/// A gate that belongs to one person, and only verifies that person's face.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Phone {
     pub holder: [u8; 16],
-    /// With none, and no door code, its punches are remote.
+    /// With no networks and no door code, its punches count as remote.
     pub networks: Vec<ipnet::IpNet>,
     pub needs_door_code: bool,
 }
 
-/// The client certificate that stands for a gate's token.
+/// A client certificate that authenticates a gate in place of its token.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Certified {
     pub fingerprint: Digest,
@@ -85,14 +85,15 @@ impl Gate {
         }
     }
 
-    /// What phones scan at the door now, and when the next comes. Every node that has the gate can check it.
+    /// The code that phones scan at the door, and when it next changes. Any node that has the gate
+    /// can verify it.
     pub fn door_code(&self, now: Timestamp) -> (String, Timestamp) {
         let step = now.as_second().div_euclid(CODE_SECONDS);
         let next = Timestamp::from_second((step + 1) * CODE_SECONDS).unwrap_or(now);
         (self.code_of(step), next)
     }
 
-    /// It allows for the time that taking a photo needs, and for a clock that is a little ahead.
+    /// Allows for the time to take a photo, and for a clock that is slightly ahead.
     pub fn takes_door_code(&self, code: &str, now: Timestamp) -> bool {
         let step = now.as_second().div_euclid(CODE_SECONDS);
         (step - 3..=step + 1).any(|step| self.code_of(step) == code)

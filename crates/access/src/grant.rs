@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Role, TokenId, ZoneId};
 
-/// What a token lets its holder do.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
     pub id: TokenId,
@@ -19,7 +18,7 @@ pub struct Grant {
 }
 
 impl Grant {
-/// For the token in the data folder.
+/// The grant of the owner token in the data folder.
 pub fn owner(token_hash: Digest) -> Self {
     Self {
         id: TokenId::owner(),

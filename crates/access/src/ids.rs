@@ -90,7 +90,7 @@ text_id!(TokenId);
 text_id!(NodeId);
 
 impl PersonId {
-    /// In its usual spelling, if that is an id at all.
+    /// The usual spelling of this id, or the id itself if that spelling is invalid.
     pub fn tidied(&self) -> Self {
         (menshen_text::tidy(&self.0).try_into()).unwrap_or_else(|_| self.clone())
     }
@@ -110,18 +110,18 @@ impl Default for RuleId {
 }
 
 impl TokenId {
-    /// Stands for the token in the data folder.
+    /// The actor for the owner token in the data folder.
     pub fn owner() -> Self {
         Self("owner".to_owned())
     }
 
-    /// Stands for what happens by the clock, or by a command on the stopped node.
+    /// The actor for timed jobs, and for commands run on a stopped node.
     pub fn node() -> Self {
         Self("node".to_owned())
     }
 }
 
-/// For a field that `null` clears, and that keeps its value when it is left out.
+/// Deserializes a patch field: `null` clears it, and omitting it leaves it unchanged.
 pub fn nullable<'de, T: Deserialize<'de>, D: serde::Deserializer<'de>>(
     field: D,
 ) -> Result<Option<Option<T>>, D::Error> {

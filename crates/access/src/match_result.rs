@@ -1,4 +1,4 @@
-//! What the engine made of an attempt, and what it ran to get there.
+//! The recognition engine's result for an attempt, and which stages it ran.
 
 use serde::Serialize;
 
@@ -7,7 +7,7 @@ use crate::{
     sql_newtype,
 };
 
-/// A cosine between two faces, or a net's confidence. Gates never see one.
+/// A cosine similarity between two faces, or a model's confidence. Never sent to gates.
 #[derive(
     Debug, Clone, Copy, PartialEq, PartialOrd, Serialize, serde::Deserialize, utoipa::ToSchema,
 )]
@@ -18,9 +18,9 @@ sql_newtype!(Score);
 pub struct Finding {
     pub reason: Reason,
     pub person: Option<PersonKey>,
-    /// The best candidate, even if refused. Erasing them erases any frames kept of the attempt.
+    /// The best candidate, even if rejected. Erasing them erases the attempt's retained frames.
     pub nearest: Option<PersonKey>,
-    /// The last change that the gallery had followed.
+    /// The last change that the gallery had applied.
     pub as_of: ChangeNumber,
     pub model: Fingerprint,
     /// The tier that ran.
@@ -33,14 +33,14 @@ pub struct Finding {
     pub detector_side: Option<u32>,
     pub heavy_pass: Option<HeavyPass>,
     pub search: Option<Search>,
-    /// The same frames had been examined shortly before.
+    /// The result came from the inference cache.
     pub cached: bool,
-    /// This spoof restricts `nearest` at the gate, which is an event of its own.
+    /// This spoof restricts `nearest` at the gate, which is recorded as a separate event.
     pub repeated_spoofs: bool,
 }
 
 impl Finding {
-    /// One for which nothing has run yet.
+    /// A result for which no stage has run yet.
     pub fn new(reason: Reason, as_of: ChangeNumber, model: Fingerprint) -> Self {
         Self {
             reason,
@@ -63,7 +63,7 @@ impl Finding {
     }
 }
 
-/// What an event shows the owner of its finding.
+/// The recognition settings and stages behind an event. Only the owner sees them.
 #[derive(Debug, Clone, PartialEq, Serialize, utoipa::ToSchema)]
 pub struct Ran {
     pub input: InputKind,

@@ -1,10 +1,10 @@
-//! Finds a name among those of its kind, and refuses a new one that is nearly another.
+//! Looks up a name among those of its kind, and rejects a new one that is too similar to another.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use menshen_text::{appearance, is_slip, letters, nearest};
 
-/// Groups, or campuses.
+/// The limit on groups, and on campuses.
 const MOST: usize = 5000;
 
 #[derive(Debug, thiserror::Error)]
@@ -42,7 +42,6 @@ pub struct Names<T> {
     known: BTreeMap<T, Forms>,
 }
 
-/// What a name is compared by.
 struct Forms {
     appearance: String,
     in_lower_case: String,
@@ -75,12 +74,12 @@ impl<T: AsRef<str> + Clone + Ord> Names<T> {
         alike.map(|(name, _)| name.clone())
     }
 
-    /// As it is stored, if it is.
+    /// Returns the stored spelling of a name that looks the same.
     pub fn find(&self, name: &T) -> Option<T> {
         self.find_by(name, |it| &it.appearance)
     }
 
-    /// The same for a file, in which people type names in any case.
+    /// Like [`Self::find`], for imported files, in which people type names in any case.
     pub fn find_in_any_case(&self, name: &T) -> Option<T> {
         self.find_by(name, |it| &it.in_lower_case)
     }
@@ -93,7 +92,7 @@ impl<T: AsRef<str> + Clone + Ord> Names<T> {
         })
     }
 
-    /// Those of `names` that are not in `kept` must exist.
+    /// Resolves each name to its stored spelling. All must exist, except those in `unchecked`.
     pub fn all_existing(
         &self,
         names: &BTreeSet<T>,
@@ -107,7 +106,7 @@ impl<T: AsRef<str> + Clone + Ord> Names<T> {
         names.iter().map(one).collect()
     }
 
-    /// As it is stored, or as it will be, with a notice that it is new.
+    /// Returns the stored spelling, or adds the name and returns a notice that it is new.
     pub fn begin(&mut self, name: &T) -> Result<(T, Option<String>), NameError> {
         if let Some(known) = self.find(name) {
             return Ok((known, None));
@@ -131,8 +130,8 @@ impl<T: AsRef<str> + Clone + Ord> Names<T> {
         Ok((name.clone(), Some(format!("the {kind} {text:?} is new"))))
     }
 
-    /// For a new name of a kind that has no other way in. Only one that is another's but for case or
-    /// punctuation is refused; one that is near gets a notice.
+    /// Checks a new name that cannot be added any other way. It is rejected only if it differs from
+    /// another just in case or punctuation; a near match gets a notice.
     pub fn resemblance(&self, name: &T) -> Result<Option<String>, NameError> {
         let (kind, text) = (self.kind, name.as_ref());
         let forms = Forms::of(text);
@@ -154,7 +153,7 @@ impl<T: AsRef<str> + Clone + Ord> Names<T> {
         }
     }
 
-    /// For one more.
+    /// Fails if no further name may be added.
     pub fn check_room(&self) -> Result<(), NameError> {
         (self.known.len() < MOST)
             .then_some(())
@@ -178,5 +177,5 @@ impl<T: AsRef<str> + Clone + Ord> Names<T> {
     }
 }
 
-/// A kind, and its stored names that look the same.
+/// A kind of name, and stored names of that kind that look the same.
 pub type Collision = (&'static str, Vec<String>);

@@ -14,11 +14,11 @@ use crate::{
 pub struct Profile {
     pub id: PersonId,
     pub name: String,
-    /// Since when they consent to a face being enrolled, if they do.
+    /// When they consented to face enrolment.
     pub consented_at: Option<Timestamp>,
-    /// When they took that back, if they have not given it again.
+    /// When they withdrew consent, unless they have given it again.
     pub withdrawn_at: Option<Timestamp>,
-    /// Since when they consent to photos being gained at gates, if they do.
+    /// When they consented to photos being learned at gates.
     #[serde(default)]
     pub learning_consented_at: Option<Timestamp>,
     /// Where their face is searched for.
@@ -28,13 +28,13 @@ pub struct Profile {
     pub valid_from: Option<Moment>,
     pub valid_until: Option<Moment>,
     pub cards: BTreeSet<Card>,
-    /// They open nothing, and nobody can be given them.
+    /// These open nothing, and cannot be assigned to anyone.
     #[serde(default)]
     pub lost_cards: BTreeSet<Card>,
-    /// The latest that were taken from them, which no roster gives back unasked.
+    /// Recently removed cards, which a roster import does not restore by default.
     #[serde(default)]
     pub former_cards: Vec<Card>,
-    /// Their QR codes carry it, so the next number revokes them all.
+    /// Signed into their QR codes, so incrementing it revokes them all.
     pub code_serial: u32,
     pub shift: Option<RuleId>,
     pub visit: Option<Visit>,
@@ -48,7 +48,8 @@ fn has_none(history: &History) -> bool {
     *history == History::default()
 }
 
-/// What rosters last said of someone, with `None` where none has. What differs from it was done by hand.
+/// The values that roster imports last set, or `None` if none has. A profile value that differs was
+/// edited by hand.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Listing {
@@ -62,7 +63,7 @@ pub struct Listing {
     pub valid_from: Option<(Option<Moment>,)>,
     pub valid_until: Option<(Option<Moment>,)>,
     pub shift: Option<(Option<RuleId>,)>,
-    /// They were missing from one: the end that this gave them, and the end that they had.
+    /// Set if a roster omitted them: the `valid_until` that this gave them, and the previous one.
     pub missed: Option<(Moment, Option<Moment>)>,
 }
 
@@ -109,7 +110,6 @@ pub struct Person {
 }
 
 impl Profile {
-    /// Without what a gate has no use for.
     pub fn for_a_gate(self) -> Self {
         Self {
             listing: None,

@@ -1,4 +1,4 @@
-//! The days on which a person's shift, groups, campuses and employment held, or will.
+//! The dated history and planned changes of a person's shift, groups, campuses and employment.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use crate::{CampusId, Dated, GroupId, Moment, Profile, RuleId};
 /// Their `valid_from` and `valid_until`.
 pub type Employment = (Option<Moment>, Option<Moment>);
 
-/// `None` where the profile's own value has always held.
+/// A field is `None` if the profile's current value has always applied.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct History {
@@ -20,7 +20,7 @@ pub struct History {
     pub employment: Option<Dated<Employment>>,
 }
 
-/// Which of those a change is of.
+/// Which fields of [`History`] a change affects.
 #[derive(Debug, Clone, Copy)]
 pub struct DatedFields {
     pub shift: bool,
@@ -60,7 +60,6 @@ impl Profile {
             .map_or((self.valid_from, self.valid_until), |it| *it.on(date))
     }
 
-    /// The days on which any of these changes, in order.
     pub fn days_of_change(&self) -> BTreeSet<Date> {
         fn days<T: Clone + PartialEq>(field: &Option<Dated<T>>) -> impl Iterator<Item = Date> {
             field
@@ -82,7 +81,7 @@ impl Profile {
     }
 }
 
-/// The one whose clock they go by when nothing shows where they are.
+/// The campus whose time zone applies when nothing shows where they are.
 pub fn home_campus(campuses: &BTreeSet<CampusId>) -> CampusId {
     let first = campuses
         .first()

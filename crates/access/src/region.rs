@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// A smaller region would hold no face that can be matched.
 const MIN_SIDE: f32 = 0.05;
-/// So that 0.3 and 0.7 add up to no more than 1.
+/// Tolerance for rounding, so that 0.3 + 0.7 fits within 1.
 const ROUNDING: f32 = 1e-4;
 
 /// In fractions of the frame, from its top left corner.

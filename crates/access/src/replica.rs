@@ -1,4 +1,4 @@
-//! A record as it is copied to an edge or to an offline gate.
+//! Records as they are replicated to an edge or an offline gate.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -8,7 +8,7 @@ use crate::{Gate, Grant, PhotoKey, Profile, RecordKind, RecordState, Template, Z
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Replica {
     pub kind: RecordKind,
-    /// A key's bytes, or an id's.
+    /// The bytes of the record's key or id.
     pub subject: ByteBuf,
     pub version: i64,
     pub state: RecordState,
@@ -26,13 +26,13 @@ pub struct Record {
 pub enum Body {
     Person {
         profile: Box<Profile>,
-        /// With no crops. `None` where the campus enrols its own.
+        /// Templates only, without crops. `None` if the campus enrols its own faces.
         photos: Option<Vec<(PhotoKey, Vec<Template>)>>,
     },
     Zone(Zone),
     Gate(Gate),
     Token(Grant),
-    /// Its JSON.
+    /// The rule as JSON.
     Rule(String),
 }
 
@@ -50,9 +50,9 @@ impl Replica {
 }
 
 pub struct CopyItem {
-    /// With no photos.
+    /// Without photos.
     pub record: Record,
-    /// One from each model that the gate may decide with.
+    /// One template for each model that the gate may use.
     pub faces: Vec<Template>,
 }
 

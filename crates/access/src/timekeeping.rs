@@ -1,4 +1,4 @@
-//! The records that attendance is made of: punches, corrections, leave, and hours given for a day.
+//! The inputs to attendance: punches, corrections, leave and one-day assignments.
 
 use std::collections::BTreeMap;
 
@@ -12,13 +12,13 @@ use crate::{Direction, Part, RuleId, TokenId, ZoneId};
 pub struct Punch {
     pub at: Timestamp,
     pub direction: Option<Direction>,
-    /// It was made to clock in or out, and not to open a door.
+    /// Made at a time clock, rather than to open a door.
     pub is_clocked: bool,
     pub is_remote: bool,
     pub zone: ZoneId,
 }
 
-/// Stored as JSON. The latest of a day is the one that holds.
+/// Stored as JSON. Only a day's latest correction applies.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Correction {
     pub date: Date,
@@ -34,7 +34,7 @@ pub struct Correction {
 }
 
 impl Correction {
-    /// One that does not only undoes the earlier ones.
+    /// If not, it only cancels the day's earlier corrections.
     pub fn changes_any(&self) -> bool {
         self.first_in.or(self.last_out).is_some() || self.excused || self.throughout
     }
@@ -55,12 +55,12 @@ pub struct Leave {
     pub note: Option<String>,
 }
 
-/// A day that differs from their shift's.
+/// Hours for one day that override the person's shift.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
-    /// Whose breaks and grace apply. `None`: their own.
+    /// The shift whose breaks and grace apply. `None` means the person's own.
     pub shift: Option<RuleId>,
-    /// Empty on a day off. `None`: that shift's.
+    /// Empty on a day off. `None` means that shift's hours.
     pub parts: Option<Vec<Part>>,
 }
 

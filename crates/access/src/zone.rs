@@ -12,38 +12,40 @@ use crate::{CampusId, GroupId, Liveness, RuleId, SecondLook, WhenStale, ZoneId};
 
 const LONG_WEEKEND: NonZeroU32 = NonZeroU32::new(72 * 3600).unwrap();
 
-/// Stored as JSON, so a setting that is added later takes its default.
+/// The settings that a group of gates share.
+// Stored as JSON, so a setting that is added later takes its default.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Zone {
     pub id: ZoneId,
-    /// Whose people are searched.
+    /// The campus whose people are searched.
     pub campus: CampusId,
-    /// Who is admitted. Empty: everyone on the campus.
+    /// The groups that are admitted. Empty admits everyone on the campus.
     pub groups: BTreeSet<GroupId>,
     /// When they are admitted.
     pub schedule: RuleId,
-    /// Groups that have another schedule than that.
+    /// Schedules that replace `schedule` for particular groups.
     pub group_schedules: BTreeMap<GroupId, RuleId>,
     pub anti_passback_minutes: PassbackMinutes,
-    /// Neither is enough alone. A QR code does for the card.
+    /// Requires both a card and a face. A QR code counts as a card.
     pub card_and_face: bool,
     pub liveness: Liveness,
     pub liveness_cut: LivenessCut,
     pub false_accept_target: FalseAcceptTarget,
     pub second_look: SecondLook,
     pub retries: Retries,
-    /// The floors: how far the peak profile may lower each. `None`: not at all.
+    /// The lowest liveness tier that the peak profile may use. Null: it is never lowered.
     pub peak_liveness: Option<Liveness>,
+    /// The loosest target that the peak profile may use. Null: it is never loosened.
     pub peak_false_accept_target: Option<FalseAcceptTarget>,
     pub keep_attempts_days: KeepDays,
-    /// How long an edge may go without word from its centre.
+    /// How long an edge may go without syncing with its centre.
     #[schema(value_type = u32, minimum = 1)]
     pub max_stale_seconds: NonZeroU32,
     pub when_stale: WhenStale,
-    /// A gate with a copy admits from it, and tells the node afterwards.
+    /// A gate with an offline copy admits from it at once, and reports to the node afterwards.
     pub pass_first: bool,
-    /// Its campus's, and set there.
+    /// The time zone of its campus. Set it on the campus.
     #[schema(read_only)]
     pub time_zone: Option<String>,
 }
@@ -58,7 +60,7 @@ pub struct LivenessCut(f64);
 #[serde(try_from = "f64")]
 pub struct FalseAcceptTarget(f64);
 
-/// How many `retry` answers in a row a person gets before `fallback`.
+/// How many `retry` decisions in a row a person gets before `fallback`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "i64")]
 pub struct Retries(u8);
@@ -68,7 +70,7 @@ pub struct Retries(u8);
 #[serde(try_from = "i64")]
 pub struct KeepDays(u8);
 
-/// How long someone who has entered cannot enter again without leaving. Zero is no such rule.
+/// How long someone who has entered cannot enter again without leaving. Zero turns it off.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "i64")]
 pub struct PassbackMinutes(u16);

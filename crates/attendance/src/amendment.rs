@@ -1,4 +1,4 @@
-//! A correction as it is asked for, with times of day, and its place in the working day.
+//! Turns a requested correction, with its times of day, into timestamps within the working day.
 
 use jiff::Timestamp;
 use jiff::civil::{Date, Time};
@@ -15,28 +15,29 @@ use crate::spans::minute;
 
 pub const MAX_NOTE_CHARS: usize = 500;
 
-/// It changes only what it names. One with nothing but a note undoes the earlier ones.
+/// A correction of one day. Omitted fields are unchanged. One with only a note cancels the day's
+/// earlier corrections.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Amendment {
     /// The day on which the shift starts.
     pub date: Date,
-    /// Such as 08:55 or 2026-12-07T08:55; `none` goes back to the punches.
+    /// Such as 08:55 or 2026-12-07T08:55; `none` reverts to the punches.
     first_in: Option<String>,
     /// On a night shift, 06:00 is the next morning.
     last_out: Option<String>,
-    /// They were away with leave.
+    /// The absence is excused.
     #[schema(value_type = bool, required = false)]
     excused: Option<bool>,
-    /// They were there from the first entry to the last exit, whatever was punched between.
+    /// Counts all the time from the first entry to the last exit, ignoring the punches between.
     #[schema(value_type = bool, required = false)]
     throughout: Option<bool>,
-    /// Why.
+    /// The reason for the correction.
     note: String,
 }
 
 impl Amendment {
-    /// With what the day's earlier corrections had.
+    /// Validates it and merges it with the day's earlier corrections.
     pub fn place(
         self,
         facts: &Facts,
@@ -77,7 +78,7 @@ impl Amendment {
             })?,
         };
         let came = first_in.or(own.paired.stays.first().and_then(|it| it.from));
-        // Any later, and a time that is before the entry is likelier to be a slip.
+        // Past this limit, a time before the entry is more likely a typo than the next day.
         let latest = (after.plan.usual.start - NEAR)
             .max(own.bounds.end)
             .max(own.plan.usual.end + NEAR);
@@ -138,7 +139,8 @@ impl Amendment {
     }
 }
 
-/// `choose` is given a time of day on the day before, on the day and on the day after. `due` is the shift's own minute.
+/// `choose` picks among that time of day on the previous, the same and the next day. `due` is the
+/// scheduled minute.
 fn read(
     text: &str,
     day: &WorkingDay<'_>,

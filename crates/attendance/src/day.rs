@@ -1,4 +1,4 @@
-//! One person's working day, from its plan, its stays and its leave.
+//! Computes one person's working day from its plan, stays and leave.
 
 use std::fmt;
 use std::str::FromStr;
@@ -18,7 +18,7 @@ use crate::pairing::{Paired, Stay};
 use crate::plan::{DayKind, DayPlan};
 use crate::spans::{Span, Spans, minute, moment};
 
-/// The type of leave of a day that a correction excuses.
+/// The leave type of a day that a correction excuses.
 pub const EXCUSED: &str = "excused";
 const LONG_STAY: i64 = 6 * 60;
 
@@ -37,7 +37,7 @@ pub enum DayStatus {
     Unknown,
 }
 
-/// Why a day's figures deserve a look, though nothing is known to be missing.
+/// Why a day should be reviewed, though no punch is known to be missing.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Check {
@@ -46,7 +46,7 @@ pub enum Check {
     UnpairedPunch,
 }
 
-/// To the second, with its campus's offset.
+/// A time to the second, with its campus's UTC offset.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct LocalTime(pub Timestamp, Offset);
 json_text!(LocalTime, "RFC 3339");
@@ -77,7 +77,8 @@ impl FromStr for LocalTime {
 }
 
 with_figures! {
-    /// A closed month stores it, so a field that is added later needs a default.
+    /// One person's attendance on one day.
+    // A closed month stores it, so a field that is added later needs a default.
     pub struct Day {
         pub date: Date,
         pub status: DayStatus,
@@ -97,9 +98,9 @@ with_figures! {
         pub first_in: Option<LocalTime>,
         #[schema(value_type = Option<Timestamp>)]
         pub last_out: Option<LocalTime>,
-        /// They suggest that another is missing, as a second entry does.
+        /// Punches that suggest a missing one, such as a second entry in a row.
         pub unpaired_punches: i64,
-        /// From a phone that may be anywhere.
+        /// Punches from a phone whose location was not checked.
         pub remote_punches: i64,
         /// The note of its correction, if it has one.
         pub correction: Option<String>,
@@ -172,7 +173,7 @@ impl Day {
         Some(day)
     }
 
-    /// Returns the time that is not on leave.
+    /// Returns the part of the day that is not on leave.
     fn take_leave(&mut self, plan: &DayPlan, leave: Halves<'_>) -> Span {
         let at_work = plan.hours.without(&plan.unpaid);
         self.due_minutes = (plan.daily_minutes).unwrap_or_else(|| {
@@ -180,7 +181,7 @@ impl Day {
                 - unpaid_rest(plan, at_work.minutes(), at_work.gaps().minutes(), false)
         });
         let judged = plan.core.without(&plan.unpaid);
-        // A day with one break falls into halves there.
+        // A day with one break is split into halves at that break.
         let midday = match judged.gaps().hull().filter(|_| judged.count() == 2) {
             Some(gap) => gap.start,
             None => judged
@@ -248,7 +249,8 @@ impl Day {
         }
     }
 
-    /// Each part is judged alone. One that was missed altogether is lateness if they came after it.
+    /// Each range is counted separately. One missed entirely counts as late if they arrived after
+    /// it.
     fn count_lateness(&mut self, plan: &DayPlan, parts: &Spans, stays: &[Stay], now: i64) {
         let there = || {
             stays
@@ -293,7 +295,7 @@ impl Day {
         )
     }
 
-    /// Whether they were there at all, or are said to have been.
+    /// Whether the day has a punch, recorded or corrected.
     pub fn has_punch(&self) -> bool {
         self.first_in.or(self.last_out).is_some()
     }
@@ -308,7 +310,7 @@ fn check(plan: &DayPlan, paired: &Paired) -> Option<Check> {
         .or((paired.unpaired > 0).then_some(Check::UnpairedPunch))
 }
 
-/// What comes off `worked` for the breaks that have no fixed time, when they have `rested` already.
+/// The minutes to deduct from `worked` for floating unpaid breaks, less those already `rested`.
 fn unpaid_rest(plan: &DayPlan, worked: i64, rested: i64, is_half_day: bool) -> i64 {
     let owed = plan.floating.iter().filter(|it| !it.is_paid).map(|it| {
         let minutes = it.minutes >> u8::from(is_half_day && it.after == 0);

@@ -1,4 +1,4 @@
-//! Changes to what is planned for one person's days: leave, and hours other than their shift's.
+//! Edits one person's planned days: leave, and hours that override their shift.
 
 use std::ops::RangeInclusive;
 
@@ -30,18 +30,18 @@ pub enum Half {
 #[derive(Debug, Clone, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LeaveOrder {
-    /// Any word, such as annual or sick. Its case does not count.
+    /// Any word, such as annual or sick. Case is ignored.
     #[serde(rename = "type")]
     pub kind: String,
     pub from: Date,
-    /// The last day. Left out: `from`.
+    /// The last day. By default, `from`.
     pub to: Option<Date>,
     /// Only this half of each day.
     pub half: Option<Half>,
-    /// It begins with the second half of `from`.
+    /// The leave begins with the second half of `from`.
     #[serde(default)]
     pub starts_midday: bool,
-    /// It ends with the first half of `to`.
+    /// The leave ends with the first half of `to`.
     #[serde(default)]
     pub ends_midday: bool,
     pub note: Option<String>,
@@ -55,7 +55,7 @@ impl LeaveOrder {
     }
 }
 
-/// Half days of one type that follow each other.
+/// Consecutive half days of one type of leave.
 #[derive(Debug, PartialEq, Serialize, ToSchema)]
 pub struct LeaveSpan {
     #[serde(rename = "type")]
@@ -71,7 +71,7 @@ pub struct LeaveSpan {
 pub enum Edit {
     Leave(LeaveOrder),
     CancelLeave(RangeInclusive<Date>),
-    /// `None` goes back to their shift.
+    /// `None` reverts to their shift.
     Assign(RangeInclusive<Date>, Option<Assignment>),
 }
 
@@ -112,7 +112,7 @@ impl Edit {
         }
     }
 
-    /// `records` has those of its days. After a refusal they may be half changed.
+    /// `records` must cover the edit's dates. After an error they may be partly changed.
     pub fn apply(&self, records: &mut DayRecords) -> Result<(), String> {
         self.check()?;
         let dates = self.dates();
@@ -183,7 +183,7 @@ impl std::fmt::Display for Edit {
     }
 }
 
-/// A shift's id, hours, `off`, or `usual` for none.
+/// Parses a shift's id, hours or `off`. `usual` gives `None`.
 pub fn assignment_of(text: &str, shifts: &Names<RuleId>) -> Result<Option<Assignment>, String> {
     let (id, word) = (
         tidy(text).parse::<RuleId>().map_err(|it| it.to_string())?,

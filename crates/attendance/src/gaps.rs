@@ -1,4 +1,4 @@
-//! The times whose punches a report cannot be sure to have.
+//! Periods for which a report may be missing punches.
 
 use std::ops::Range;
 
@@ -12,27 +12,27 @@ use crate::spans::{Span, minute};
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Doubt {
-    /// None on their campus counted attendance.
+    /// No gate on their campus counted attendance.
     NoGate,
     /// They were employed, and had not been added yet.
     NotEnrolled,
-    /// Its events are past their retention.
+    /// The day's events are past their retention.
     Expired,
     EdgeSilent,
     GateSilent,
-    /// Captures wait for their match.
+    /// Captures are still waiting to be matched.
     Pending,
-    /// The report is an edge's, which has only its own punches.
+    /// The report comes from an edge, which has only its own punches.
     AtEdge,
 }
 
 #[derive(Debug, Clone)]
 pub struct Gap {
-    /// `None` for all.
+    /// `None` for every campus.
     pub campus: Option<CampusId>,
     pub time: Range<Timestamp>,
     pub doubt: Doubt,
-    /// For people. `None` where it would only be noise.
+    /// The message for the report's reader. `None` where it would only be noise.
     pub notice: Option<String>,
 }
 
@@ -41,7 +41,7 @@ impl Gap {
         minute(self.time.start)..minute(self.time.end) + 1
     }
 
-    /// Whether it may yet be filled.
+    /// Whether the missing punches may still arrive.
     pub fn is_temporary(&self) -> bool {
         matches!(
             self.doubt,

@@ -1,5 +1,5 @@
-//! Attendance: who came when, against their shift. Rules, punches and a date go in, and a day comes
-//! out. Nothing here does I/O.
+//! Computes attendance: each person's days, from their punches and their shift. Nothing here does
+//! I/O.
 
 mod amendment;
 mod day;

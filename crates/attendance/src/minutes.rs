@@ -21,12 +21,11 @@ pub const MINUTES: [&str; 11] = [
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct LeaveTaken {
-    /// In halves.
+    /// A multiple of 0.5.
     pub days: f64,
     pub minutes: i64,
 }
 
-/// By type.
 pub type LeaveByType = BTreeMap<String, LeaveTaken>;
 
 pub trait Figures {
@@ -50,16 +49,16 @@ pub trait Figures {
     }
 }
 
-/// Adds the fields to a struct. The API has them beside its others, where a nested struct would not put them.
+/// Adds the minute and leave fields to a struct. The API needs them flat, not in a nested struct.
 macro_rules! with_figures {
     ($(#[$attribute:meta])* pub struct $name:ident { $($fields:tt)* }) => {
         with_figures! { @ $(#[$attribute])* $name { $($fields)* }
             late_minutes,
             early_minutes,
-            /// On site or on a paid break, less unpaid breaks.
+            /// Time present or on a paid break, less unpaid breaks.
             worked_minutes,
             due_minutes,
-            /// Between an entry and its exit.
+            /// Time between entries and their exits.
             on_site_minutes,
             /// Due, and neither worked nor on leave.
             short_minutes,
@@ -68,7 +67,7 @@ macro_rules! with_figures {
             overtime_minutes,
             rest_day_overtime_minutes,
             holiday_overtime_minutes,
-            /// All that was worked on a holiday, due or not.
+            /// All time worked on a holiday, whether due or not.
             holiday_minutes,
         }
     };
@@ -78,7 +77,7 @@ macro_rules! with_figures {
         pub struct $name {
             $($fields)*
             $($(#[$doc])* pub $figure: i64,)*
-            /// By type.
+            /// Leave taken, by type.
             pub leave: std::collections::BTreeMap<String, crate::minutes::LeaveTaken>,
         }
 

@@ -1,5 +1,5 @@
-//! One person's month. Days are always worked out a month at a time, with a few on either side, so
-//! that none depends on which dates a report asks for.
+//! Computes one person's month. Days are always computed a month at a time, with a margin on each
+//! side, so that no result depends on the dates that a report asks for.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -18,7 +18,7 @@ use crate::spans::{Span, minute, moment};
 use crate::{add_days, each_day};
 
 const MARGIN_DAYS: i64 = 3;
-/// Whoever is added this soon after a campus's first gate came in with its first roster.
+/// Anyone added this soon after a campus's first attendance gate is part of its initial import.
 const FIRST_ROSTER: SignedDuration = SignedDuration::from_hours(24);
 
 /// What is recorded of one person around one month.
@@ -28,7 +28,7 @@ pub struct Facts {
     pub profile: Profile,
     pub added_at: Timestamp,
     pub first_punch: Option<Timestamp>,
-    /// Of their last punch before `punches`, if they have had several campuses.
+    /// The zone of their last punch before `punches`, if they have had several campuses.
     pub zone_before: Option<ZoneId>,
     pub punches: Vec<Punch>,
     pub corrections: Vec<Correction>,
@@ -38,31 +38,31 @@ pub struct Facts {
 /// A day with its stays, as corrected.
 pub struct WorkingDay<'a> {
     pub plan: DayPlan,
-    /// The time whose punches are its own, unless they end or begin another day's stay.
+    /// Punches in this span belong to the day, unless they begin or end another day's stay.
     pub bounds: Span,
     pub paired: Paired,
     pub correction: Option<&'a Correction>,
 }
 
 impl Facts {
-    /// The days whose records it needs.
+    /// The dates whose records are needed.
     pub fn dates(month: Month) -> RangeInclusive<Date> {
         add_days(month.first(), -MARGIN_DAYS)..=add_days(month.last(), MARGIN_DAYS)
     }
 
-    /// The time whose punches it needs.
+    /// The period whose punches are needed.
     pub fn time(month: Month) -> Range<Timestamp> {
         let (first, last) = Self::dates(month).into_inner();
         Moment::Day(first).start(&TimeZone::UTC)..Moment::Day(last).end(&TimeZone::UTC)
     }
 
-    /// With no `valid_from`, they are due from then.
+    /// Without a `valid_from`, they are due from this time.
     pub fn known_since(&self) -> Timestamp {
         self.first_punch
             .map_or(self.added_at, |it| it.min(self.added_at))
     }
 
-    /// Those on which they were due, or came.
+    /// The days on which they were due or came.
     pub fn days(&self, rules: &Rulebook, now: Timestamp) -> Vec<Day> {
         let judge = |working: WorkingDay<'_>| {
             let WorkingDay {
@@ -85,7 +85,7 @@ impl Facts {
             } else {
                 plan.unscheduled()
             };
-            // Leave is of days that are due, but with no shift there is no telling which those are.
+            // Leave applies only to due days, but without a shift those are unknown.
             let leave = leave
                 .map(|it| it.filter(|_| plan.kind != DayKind::Unscheduled || plan.shift.is_none()));
             let mut day = Day::judge(&plan, &bounds, &paired, leave, now)?;
@@ -105,7 +105,7 @@ impl Facts {
             .collect()
     }
 
-    /// With the days on either side of the month.
+    /// Includes the margin on each side of the month.
     pub fn working_days(&self, rules: &Rulebook) -> Vec<WorkingDay<'_>> {
         let plans = self.plans(rules);
         let mut borders = Vec::<i64>::with_capacity(plans.len());
@@ -184,7 +184,7 @@ impl Facts {
         each_day(&Self::dates(self.month)).map(plan).collect()
     }
 
-    /// `has_record`: anything is recorded of that day.
+    /// `has_record` is whether anything is recorded for that day.
     pub fn is_employed(&self, plan: &DayPlan, has_record: bool) -> bool {
         let ((from, until), start) = (
             self.profile.employment_on(plan.date),
@@ -195,7 +195,7 @@ impl Facts {
         }) && until.is_none_or(|until| start < until.end(&plan.zone))
     }
 
-    /// Why what looks like a missed day or punch may be none.
+    /// Why an apparent absence or missed punch may not be real.
     fn doubt(
         &self,
         rules: &Rulebook,
@@ -248,7 +248,7 @@ impl Facts {
     }
 }
 
-/// A corrected end takes the place of all that is beyond it.
+/// A corrected entry or exit replaces all punches beyond it.
 fn correct(stays: &mut Vec<Stay>, correction: &Correction) {
     if let Some(from) = correction.first_in {
         stays.retain(|it| it.to.is_none_or(|to| to > from));
@@ -260,7 +260,7 @@ fn correct(stays: &mut Vec<Stay>, correction: &Correction) {
             }),
         }
     }
-    // The first release took an exit before the entry.
+    // The first release accepted an exit before the entry.
     let first_in = stays.first().and_then(|it| it.from);
     if let Some(to) = correction.last_out.filter(|to| Some(*to) > first_in) {
         stays.retain(|it| it.from.is_none_or(|from| from < to));

@@ -1,4 +1,4 @@
-//! Pairs punches into stays, and gives each stay to one working day.
+//! Pairs punches into stays, and assigns each stay to one working day.
 
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::Direction::{In, Out};
@@ -7,18 +7,18 @@ use menshen_access::{Direction, Punch, ZoneId};
 use crate::plan::DayPlan;
 use crate::spans::minute;
 
-/// Punches that are this close are one person trying twice, unless one is in and the other out.
+/// Punches this close together are one passage, unless one is in and the other out.
 pub const SAME_PUNCH: SignedDuration = SignedDuration::from_mins(5);
 /// A punch within this many minutes of a shift's start or end is taken to be for it.
 pub const NEAR: i64 = 120;
-/// The minutes that it can take from a turnstile to a time clock.
+/// The time allowed for the walk from a turnstile to a time clock.
 const WAY_IN: i64 = 30;
-/// How long after a shift a lone punch on a day off is still its end.
+/// How long after a shift a lone punch on a day off still counts as its exit.
 const LONGEST_OVERRUN: i64 = 8 * 60;
-/// How much longer than a shift a stay that began the day before can be.
+/// How far a stay that began the day before may exceed the shift's length.
 const LONGEST_EXTRA: i64 = 12 * 60;
 
-/// Time on site. An end is `None` where its punch is missing.
+/// A period of presence. An end is `None` if its punch is missing.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Stay {
     pub from: Option<Timestamp>,
@@ -28,7 +28,7 @@ pub struct Stay {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Paired {
     pub stays: Vec<Stay>,
-    /// Punches that suggest another which is missing.
+    /// The number of punches that suggest a missing one.
     pub unpaired: i64,
     pub remote: i64,
 }
@@ -54,7 +54,7 @@ impl Mark<'_> {
     }
 }
 
-/// One for each plan. `borders` has the minute at which each day ends.
+/// Returns one entry for each plan. `boundaries` has the minute at which each day ends.
 pub fn pair(plans: &[DayPlan], borders: &[i64], punches: &[Punch]) -> Vec<Paired> {
     let mut marks = marks(borders, punches);
     drop_repeats(plans, &mut marks);
@@ -102,7 +102,7 @@ fn marks<'a>(borders: &[i64], punches: &'a [Punch]) -> Vec<Mark<'a>> {
     marks
 }
 
-/// A punch with no direction just after an entry, or just before an exit, is of the same arrival or departure.
+/// Drops undirected punches just after an entry or before an exit, as part of the same passage.
 fn drop_repeats(plans: &[DayPlan], marks: &mut Vec<Mark<'_>>) {
     let mut entry = None;
     marks.retain(|mark| {
@@ -130,7 +130,7 @@ fn drop_repeats(plans: &[DayPlan], marks: &mut Vec<Mark<'_>>) {
     marks.retain(|_| is_kept.pop() == Some(true));
 }
 
-/// If this is a day's last mark, puts it and the next in one day where they make one stay.
+/// If `last` ends a day and forms one stay with the next punch, moves both into the same day.
 fn cross_border(plans: &[DayPlan], marks: &mut [Mark<'_>], last: usize) {
     let (done, later) = marks.split_at_mut(last + 1);
     let day = done[last].day;
@@ -157,7 +157,7 @@ fn cross_border(plans: &[DayPlan], marks: &mut [Mark<'_>], last: usize) {
         own[own.len() - 1].day = target;
         later[0].day = target;
     }
-    // Where one duty follows another at once, an arrival for the second comes within the first.
+    // With back-to-back shifts, the arrival for the second falls within the first.
     if let Some(next) = plans
         .get(day + 1)
         .filter(|it| it.is_due() && is_inside && target != Some(day))
@@ -188,7 +188,8 @@ fn ends_inside(plans: &[DayPlan], own: &[Mark<'_>]) -> bool {
     alternates && was_inside != (run.len() % 2 == 1) && !is_leaving
 }
 
-/// `None` if it is likelier that an exit and an entry were both missed. `count` is of the marks in the exit's day.
+/// `None` if an exit and an entry were more likely both missed. `count` is the number of punch
+/// groups in the exit's day.
 fn day_of_stay(
     plans: &[DayPlan],
     entry: &Mark<'_>,
@@ -223,8 +224,8 @@ fn day_of_stay(
     (is_exit && (day == entry.day || is_arrival)).then_some(day)
 }
 
-/// Punches at a time clock are in and out by turns. At a door, people pass many times, so only the first
-/// and the last say anything. Returns how many at a clock were left over.
+/// Time clock punches alternate in and out. People pass a door many times, so only its first and
+/// last punch count. Returns how many time clock punches were left over.
 fn infer_directions(plan: &DayPlan, marks: &mut [Mark<'_>]) -> i64 {
     let (total, mut left_over, mut start) = (marks.len(), 0, 0);
     while start < total {
@@ -274,7 +275,7 @@ fn infer_directions(plan: &DayPlan, marks: &mut [Mark<'_>]) -> i64 {
 fn add_stays(plan: &DayPlan, marks: &[Mark<'_>], day: &mut Paired) {
     // The zones that they have entered and not left, from the outermost.
     let (mut inside, mut left) = (Vec::<&ZoneId>::new(), None);
-    // Between two entries or two exits they are taken to have been there, but that earns no overtime.
+    // Time between two entries or two exits counts as present, but earns no overtime.
     let is_off_duty = |from: Option<Timestamp>, mark: &Mark<'_>| {
         let Some(unseen) = from.map(|it| minute(it)..mark.minute()) else {
             return false;
@@ -311,7 +312,7 @@ fn add_stays(plan: &DayPlan, marks: &[Mark<'_>], day: &mut Paired) {
                 }
             }
             (Some(In), last) => {
-                // An exit before the day began was not the end of any of it.
+                // An exit before the shift's start closes no stay of this day.
                 if last.is_some_and(|it| {
                     it.from.is_none() && it.to.map(minute) <= Some(plan.usual.start)
                 }) {
@@ -335,7 +336,8 @@ fn add_stays(plan: &DayPlan, marks: &[Mark<'_>], day: &mut Paired) {
             }),
         }
     }
-    // An inner zone's exit stands for the outer one, which may have no reader, only at the end of the day.
+    // An inner zone's exit also counts for the outer zone, which may have no exit reader, but only
+    // at the end of the day.
     if let Some(stay) = day.stays.last_mut().filter(|_| !inside.is_empty()) {
         stay.to
             .take_if(|to| plan.is_due() && minute(*to) < plan.usual.end - NEAR);

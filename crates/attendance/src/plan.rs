@@ -1,4 +1,4 @@
-//! What is asked of one person on one day, by the rules that held then.
+//! The hours required of one person on one day, under the rules in effect on that day.
 
 use std::collections::BTreeMap;
 
@@ -16,9 +16,9 @@ use crate::gaps::Gap;
 use crate::spans::{Span, Spans, minute};
 
 const DAY: i64 = 24 * 60;
-/// Where there is no shift to go by.
+/// Used when there is no shift.
 const USUAL_HOURS: Part = 9 * 60..18 * 60;
-/// The least rest that is assumed beside a day off.
+/// The minimum rest assumed next to a day off.
 const REST: i64 = 6 * 60;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -32,13 +32,13 @@ pub enum DayKind {
     Unscheduled,
 }
 
-/// All that a report depends on, besides each person's own records.
+/// Everything that a report depends on, besides each person's own records.
 #[derive(Debug, Clone, Default)]
 pub struct Rulebook {
     pub shifts: BTreeMap<RuleId, ShiftRecord>,
     pub calendars: BTreeMap<RuleId, Calendar>,
     pub time_zones: BTreeMap<CampusId, Dated<TimeZone>>,
-    /// Each zone's campuses, with the time until which it was on each.
+    /// The campuses that each zone has belonged to, each with the time at which that ended.
     pub campuses: BTreeMap<ZoneId, Vec<(Timestamp, CampusId)>>,
     /// When each campus first had a gate that counts attendance.
     pub counting_began: BTreeMap<CampusId, Timestamp>,
@@ -59,16 +59,16 @@ pub struct DayPlan {
     pub zone: TimeZone,
     pub shift: Option<RuleId>,
     pub kind: DayKind,
-    /// As they are written. Empty on a day off.
+    /// The hours in local time. Empty on a day off.
     pub parts: Vec<Part>,
     pub hours: Spans,
-    /// From the start of its hours to their end, or of those that a day off would have had.
+    /// From the shift's start to its end. On a day off, the hours that it would have had.
     pub usual: Span,
     /// When they must be there.
     pub core: Spans,
-    /// With flexible hours.
+    /// Set for flexible hours.
     pub daily_minutes: Option<i64>,
-    /// With the time between the parts of a split shift.
+    /// Unpaid breaks, including the gaps in a split shift.
     pub unpaid: Spans,
     pub paid: Spans,
     pub floating: Vec<FloatingBreak>,
@@ -169,7 +169,7 @@ impl Rulebook {
             .hull()
             .unwrap_or_else(|| span_on(date, &USUAL_HOURS, &zone));
         let [unpaid, paid] = fixed.map(|parts| place(&parts).within(&usual));
-        // Hours that are given for one day are fixed ones.
+        // Hours assigned for one day are never flexible.
         let flexible = shift.filter(|it| {
             it.daily_minutes.is_some()
                 && !parts.is_empty()
@@ -222,8 +222,9 @@ impl DayPlan {
         self.usual.start.midpoint(self.usual.end)
     }
 
-    /// The minute at which its punches give way to the next day's: two thirds through the rest after
-    /// it, since people stay later than they come early. A next day that starts late does not move it.
+    /// The minute from which punches belong to the next day: two thirds through the rest period,
+    /// since people stay late more than they come early. A late start on the next day does not move
+    /// it.
     pub fn border(&self, next: &Self) -> i64 {
         let before = |start: i64, end: i64| start - (start - end).max(0) / 3;
         let own = before(

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 /// In minutes since 1970.
 pub type Span = Range<i64>;
 
-/// As the clock showed it: 09:00:59 is not late for 09:00, and 17:59:59 is early.
+/// Truncates seconds: 09:00:59 is not late for 09:00, and 17:59:59 is early for 18:00.
 pub fn minute(time: Timestamp) -> i64 {
     time.as_second().div_euclid(60)
 }
@@ -16,7 +16,7 @@ pub fn moment(minute: i64) -> Timestamp {
     Timestamp::from_second(60 * minute).unwrap_or(Timestamp::MAX)
 }
 
-/// In order, and with none that touch.
+/// Sorted spans that neither overlap nor touch.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Spans(Vec<Span>);
 
@@ -82,7 +82,7 @@ impl Spans {
         left.into_iter().collect()
     }
 
-    /// The minute by which this many of them have passed.
+    /// The minute at which this many of the set's minutes have elapsed.
     pub fn after(&self, mut minutes: i64) -> Option<i64> {
         self.iter().find_map(|span| {
             minutes -= span.end - span.start;

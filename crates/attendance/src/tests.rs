@@ -1,4 +1,4 @@
-//! Working days, on a clock of the test's own.
+//! Tests of working days, at fixed times.
 
 use menshen_access::Shift;
 use menshen_access::Period;
@@ -48,8 +48,8 @@ fn rules(shift: Value) -> Rulebook {
     }
 }
 
-/// Each is a time on that Monday, with a `+` before it for each day later. `>` is an entrance, `<` an
-/// exit and `|` a door with no direction, and anything else a time clock. `'` is an inner zone.
+/// Each is a time on that Monday, with a `+` before it for each day later. `>` is an entrance, `<`
+/// an exit and `|` a door with no direction, and anything else a time clock. `'` is an inner zone.
 fn facts(list: &str) -> Facts {
     let punch = |text: &str| Punch {
         at: at(&format!(
@@ -89,7 +89,6 @@ fn day_of(facts: &Facts, rules: &Rulebook, date: Date) -> Option<Day> {
         .find(|it| it.date == date)
 }
 
-/// Its status, and its minutes late, early and worked.
 fn gist(day: Option<Day>) -> (DayStatus, i64, i64, i64) {
     day.map(|it| {
         (

@@ -1,4 +1,4 @@
-//! A person's days over a period, their totals, and what has changed in months that are closed.
+//! A person's days over a period, their totals, and adjustments to closed months.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,8 @@ use utoipa::ToSchema;
 use crate::day::{Day, DayStatus};
 use crate::minutes::{Figures, MINUTES, with_figures};
 
-/// A closed month stores it, so a field that is added later needs a default.
+/// One person's attendance over a period.
+// A closed month stores it, so a field that is added later needs a default.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Attendance {
     pub id: PersonId,
@@ -18,11 +19,11 @@ pub struct Attendance {
     /// At the end of the period, as is `shift`.
     pub groups: Vec<GroupId>,
     pub shift: Option<RuleId>,
-    /// Why they were not due for some of it.
+    /// Why they were not due for part of the period.
     pub remark: Option<String>,
-    /// Of `days`.
+    /// The sum of `days`.
     pub totals: Totals,
-    /// Those on which they were due or came.
+    /// The days on which they were due or came.
     pub days: Vec<Day>,
     /// The sum of `adjustments`, which is not in `totals`.
     pub adjusted: Adjusted,
@@ -32,10 +33,10 @@ pub struct Attendance {
 with_figures! {
     pub struct Totals {
         pub days_due: i64,
-        /// With any punch, and not wholly on leave.
+        /// Days with any punch that are not wholly on leave.
         pub days_present: i64,
         pub days_absent: i64,
-        /// Wholly on leave.
+        /// Days wholly on leave.
         pub days_excused: i64,
         pub days_missing_punch: i64,
         pub days_late: i64,
@@ -79,7 +80,7 @@ impl Attendance {
         }
     }
 
-    /// With a later month after it.
+    /// Appends a later month.
     pub fn followed_by(mut self, mut later: Self) -> Self {
         self.days.append(&mut later.days);
         self.adjustments.append(&mut later.adjustments);
@@ -119,7 +120,7 @@ impl Attendance {
     }
 }
 
-/// What `now` has that neither the `closed` days nor the adjustments that are `settled` already do.
+/// The differences of `now` from the `closed` days, less the adjustments already `settled`.
 pub fn adjustments(closed: &[Day], settled: &[Adjustment], now: &[Day]) -> Vec<Adjustment> {
     let mut all = BTreeMap::<Date, Adjustment>::new();
     for (days, sign) in [(closed, -1), (now, 1)] {
@@ -149,7 +150,7 @@ pub fn adjustments(closed: &[Day], settled: &[Adjustment], now: &[Day]) -> Vec<A
     let differs = |it: &Adjustment| {
         it.was != it.is || it.minutes() != [0; MINUTES.len()] || !it.leave.is_empty()
     };
-    // What cannot be told now waits until it can.
+    // An unknown or open day is adjusted later, once it is known.
     all.into_values()
         .filter(|it| !matches!(it.is, Some(DayStatus::Unknown | DayStatus::Open)) && differs(it))
         .collect()

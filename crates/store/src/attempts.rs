@@ -42,16 +42,16 @@ pub struct Idempotency {
 #[derive(Debug, PartialEq)]
 pub enum Recorded {
     Event(Box<Event>),
-    /// The gate has used this key for another request.
+    /// The gate has used this idempotency key for a different request.
     KeyReused,
 }
 
-/// One row of the journal.
+/// A row to append to the events table.
 pub(super) struct Entry<'a> {
     pub occasion: &'a Occasion,
     pub reason: Reason,
     pub person: Option<PersonKey>,
-    /// `None` for an answer that opens nothing: a `pending`, or a late one.
+    /// `None` for a decision that opens no door: a `pending`, or a late one.
     pub expires_at: Option<Timestamp>,
     pub late: bool,
     pub attendance: bool,
@@ -76,7 +76,7 @@ impl<'a> Entry<'a> {
 }
 
 impl Db {
-    /// Records the attempt, unless its key shows that it is recorded already.
+    /// Decides and records the attempt, or replays the event recorded under its idempotency key.
     pub fn record(&self, attempt: &Attempt, now: Timestamp) -> Result<Recorded, StoreError> {
         let occasion = &attempt.occasion;
         if let Some(first) = self.replay(occasion.gate.key, attempt.idempotency)? {
@@ -104,7 +104,7 @@ impl Db {
         Ok(Recorded::Event(event))
     }
 
-    /// Records something more that was found of an attempt after its answer.
+    /// Records a further result for an attempt that has already had its response.
     pub fn record_late(
         &self,
         occasion: &Occasion,
@@ -149,7 +149,7 @@ impl Db {
             ":direction": occasion.direction,
             ":decision": reason.decision(),
             ":reason": reason,
-            // They may have been erased since they were found.
+            // They may have been erased since the match.
             ":person": self.identity(entry.person)?.and(entry.person),
             ":attendance": entry.attendance,
             ":late": entry.late,
@@ -183,13 +183,13 @@ impl Db {
         self.event(number).map(Box::new)
     }
 
-    /// Keyed, since a card's number could be found from a plain one.
+    /// Keyed, since a card number could be brute-forced from a plain hash.
     fn request_hash(&self, request: Digest) -> Vec<u8> {
         self.keys.lookup("request", &request.0)
     }
 
-    /// The first answer under this key, if there is one. An `allow` that no longer holds comes
-    /// back as a `deny`.
+    /// The event first recorded under this idempotency key, if any. An `allow` that has since been
+    /// revoked is returned as a `deny`.
     pub fn replay(
         &self,
         gate: GateKey,

@@ -1,5 +1,5 @@
-//! The audit log. Each entry carries a keyed hash of itself and the one before, and the two ends are
-//! signed too, so nobody without the master key can change, add or drop an entry unseen.
+//! The audit log, an HMAC chain. Both ends of the chain are authenticated too, so nobody without
+//! the master key can change, add or drop an entry undetected.
 
 use jiff::Timestamp;
 use menshen_access::{Digest, PersonKey, TokenId};
@@ -11,11 +11,11 @@ use crate::{Db, Identity, StoreError};
 
 const PAGE: u32 = 500;
 
-/// Something that was changed or taken out.
+/// A change or an export to be audited.
 pub struct Deed {
     pub action: &'static str,
     pub person: Option<PersonKey>,
-    /// It outlasts an erasure, so it must name nobody.
+    /// Outlasts an erasure, so it must identify nobody.
     pub detail: Value,
 }
 
@@ -42,7 +42,7 @@ pub enum Tampering {
     /// This entry is changed or missing.
     At(i64),
     Ends,
-    /// The head that the caller had noted is not in the log.
+    /// The head from an earlier check is not in the log.
     RolledBack,
 }
 
@@ -68,7 +68,7 @@ fn read(row: &Row<'_>) -> rusqlite::Result<(Written, Vec<u8>)> {
 }
 
 impl Db {
-    /// Call it in the write that it describes, so that neither is kept without the other.
+    /// Call it in the transaction that it describes, so that both commit together.
     pub fn audit(&self, actor: &TokenId, deed: Deed) -> Result<(), StoreError> {
         self.write_audit(
             (actor.as_str(), deed.action),
@@ -78,7 +78,7 @@ impl Db {
         )
     }
 
-    /// `origin` is for an edge's entry.
+    /// `origin` is the MAC of the original, for an entry uploaded by an edge.
     pub(super) fn write_audit(
         &self,
         (actor, action): (&str, &str),
@@ -87,7 +87,7 @@ impl Db {
         origin: Option<&[u8]>,
     ) -> Result<(), StoreError> {
         let (expired, last, are_whole) = self.audit_ends()?;
-        // After tampering, the log goes on, and its ends stay as evidence.
+        // After tampering, entries are still added, but the ends are left as evidence.
         let sql = "SELECT coalesce(max(number), 0) FROM audit";
         let highest: i64 = self.one(sql, [], |row| row.get(0))?;
         let entry = Written {
@@ -147,8 +147,8 @@ impl Db {
         Ok((entries?, next))
     }
 
-    /// The number of entries and the head. `noted` is the head from an earlier check, kept
-    /// elsewhere: it alone shows that the whole store was swapped for an older copy.
+    /// Returns the number of entries and the head. `noted` is the head from an earlier check,
+    /// stored elsewhere: only it can reveal that the whole store was replaced by an older copy.
     pub fn verify_audit(
         &self,
         noted: Option<Link>,
@@ -174,8 +174,8 @@ impl Db {
         })
     }
 
-    /// Removes one batch, and stops at an entry that fails its check: a date that was changed must
-    /// not make it expire.
+    /// Removes one batch. It stops at an entry that fails verification, so that a forged date
+    /// cannot make an entry expire.
     pub(super) fn expire_audit(&self, cutoff: Timestamp) -> Result<(), StoreError> {
         let (before, last, true) = self.audit_ends()? else {
             return Ok(());
@@ -203,7 +203,7 @@ impl Db {
         Ok(self.audit_ends()?.1)
     }
 
-    /// Whether this log is one that went on from that place.
+    /// Whether this log continues from that link.
     pub(super) fn audit_has_passed(&self, place: Link) -> Result<bool, StoreError> {
         let (expired, ..) = self.audit_ends()?;
         let sql = "SELECT EXISTS (SELECT 1 FROM audit WHERE number = ? AND mac = ?)";
@@ -211,7 +211,8 @@ impl Db {
             || self.one(sql, (place.number, place.mac), |row| row.get(0))?)
     }
 
-    /// Once this log has the entries of a later one. Ends that were tampered with stay as evidence.
+    /// Call it after copying the newer log's entries. Ends that were tampered with are not copied,
+    /// which leaves the evidence.
     pub(super) fn end_audit_as(&self, later: &Db) -> Result<(), StoreError> {
         let (expired, last, are_whole) = later.audit_ends()?;
         if are_whole {
@@ -246,7 +247,7 @@ impl Db {
         (self.keys).audit_mac([&first[..], &expired.mac.0, &second, &last.mac.0])
     }
 
-    /// With whether they are as this store left them.
+    /// The last expired link, the head, and whether their MAC is valid.
     fn audit_ends(&self) -> Result<(Link, Link, bool), StoreError> {
         let sql = "SELECT expired, expired_mac, last, last_mac, mac FROM audit_ends";
         let link = |row: &Row<'_>, column| {

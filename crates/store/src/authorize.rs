@@ -29,7 +29,7 @@ impl Ruling {
 }
 
 impl Db {
-    /// `other` is the time before a clock jump, while the clock is in doubt.
+    /// `other` is the pre-jump time, while a clock jump is unconfirmed.
     pub(super) fn rule_on(
         &self,
         attempt: &Attempt,
@@ -84,7 +84,7 @@ impl Db {
         })
     }
 
-    /// For pending attendance, as of its capture. It opens no door, so anti-passback has no part.
+    /// Decides pending attendance as of its capture. It opens no door, so anti-passback is skipped.
     pub(super) fn rule_late(
         &self,
         occasion: &Occasion,
@@ -149,7 +149,7 @@ impl Db {
         Ok(stands && self.identity(person)?.is_some())
     }
 
-    /// Whom the face and the credential agree on, or why there is nobody.
+    /// The person whom the face and the credential both identify, or the reason to deny.
     fn identified(
         &self,
         attempt: &Attempt,
@@ -160,7 +160,7 @@ impl Db {
         let revoked = (Reason::Revoked, None);
         Ok(match (holder, &attempt.finding) {
             (Some(Err(refusal)), _) => Err(refusal),
-            // The frames were not looked at, because the credential was nobody's a moment ago.
+            // The frames were not examined, because the credential had no holder a moment ago.
             (Some(Ok(_)), None) if attempt.occasion.input != InputKind::Credential => Err(revoked),
             (Some(Ok(holder)), None) => Ok(holder),
             (_, Some(face)) if face.reason != Reason::Matched => Err((face.reason, face.person)),

@@ -1,4 +1,4 @@
-//! What is set once for a whole campus.
+//! Settings that apply to a whole campus.
 
 use jiff::Timestamp;
 use jiff::civil::Date;
@@ -16,13 +16,14 @@ const FOLDER: &str = "campus settings";
 #[serde(default)]
 pub struct CampusSettings {
     pub id: CampusId,
-    /// Its zones carry it to its edges and gates. `None` only where the node's has no name.
+    /// Copied into its zones, which take it to edges and gates. `None` only if the node's time zone
+    /// has no name.
     pub time_zone: Option<String>,
-    /// Nobody has named it: it was the node's.
+    /// The time zone was taken from the node, not set by an operator.
     pub is_assumed: bool,
-    /// With the present one, if it has changed since there were punches.
+    /// The history, including the current time zone, if it has changed since punches began.
     pub earlier_time_zones: Option<Dated<String>>,
-    /// The label of the encoding of its files that are not UTF-8.
+    /// The encoding label for imported files that are not UTF-8.
     pub encoding: Option<String>,
 }
 
@@ -50,7 +51,6 @@ impl Db {
         self.put_note(&format!("{FOLDER}/{}", settings.id.as_str()), settings)
     }
 
-    /// The wall clock that its doors go by.
     pub fn time_zone_of(&self, zone: &Zone) -> Result<TimeZone, StoreError> {
         (zone.time_zone.as_deref())
             .map_or_else(|| self.campus_time_zone(&zone.campus), named_time_zone)
@@ -65,7 +65,7 @@ impl Db {
             .map_or(Ok(self.time_zone().clone()), named_time_zone)
     }
 
-    /// With those that it has had.
+    /// Includes its earlier time zones.
     pub fn campus_time_zones(&self, campus: &CampusId) -> Result<Dated<TimeZone>, StoreError> {
         match self.campus_settings(campus)?.earlier_time_zones {
             Some(names) => names.try_map(|name| named_time_zone(name)),
@@ -84,7 +84,7 @@ impl Db {
         self.settings.time_zone_name.clone()
     }
 
-    /// Gives each campus that has none the default campus's, or else the node's.
+    /// Gives each campus without a time zone the default campus's, or else the node's.
     pub fn store_time_zones(&self) -> Result<(), StoreError> {
         let usual = self
             .campus_settings(&CampusId::default())?
@@ -103,8 +103,8 @@ impl Db {
         Ok(())
     }
 
-    /// At a node's start. UTC, which a first start may have had by chance, gives way to the node's own
-    /// zone until anything has happened by it.
+    /// Runs at startup. An assumed UTC may be an accident of the first start, so the node's own
+    /// time zone replaces it while there are no events or corrections.
     pub(super) fn settle_time_zones(&self) -> Result<(), StoreError> {
         let transaction = Transaction::new_unchecked(&self.sql, TransactionBehavior::Immediate)?;
         let sql =
@@ -137,8 +137,8 @@ impl Db {
         Ok(transaction.commit()?)
     }
 
-    /// A campus whose zone nobody has named takes that of its first edge, by which its doors have gone,
-    /// unless the centre has doors there too.
+    /// A campus with an assumed time zone adopts that of its first edge, which its gates have been
+    /// using, unless the centre also serves gates there.
     pub fn take_time_zone_of_edge(&self, campus: &CampusId, name: &str) -> Result<(), StoreError> {
         let old = self.campus_settings(campus)?;
         let sql = "
@@ -159,7 +159,7 @@ impl Db {
         })
     }
 
-    /// When their validity is over at the last of their doors.
+    /// When their validity ends, in the latest time zone among their campuses' zones.
     pub fn end_of(&self, person: &Profile) -> Result<Option<Timestamp>, StoreError> {
         let Some(until) = person.valid_until else {
             return Ok(None);

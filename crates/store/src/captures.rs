@@ -19,7 +19,7 @@ sql_newtype!(CaptureNumber);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Capture {
-    /// Its gate is as it was then, but for its token and rights.
+    /// The gate as it was at the time, without its token and rights.
     pub occasion: Occasion,
     pub claim: Option<PersonKey>,
     pub frames: Spooled,
@@ -33,7 +33,7 @@ pub enum Shelf {
     Kept,
 }
 
-/// What a capture on the shelf `Kept` has besides.
+/// The extra columns of a `Retained` capture.
 pub(super) struct Keeping {
     pub reason: Reason,
     pub nearest: Option<PersonKey>,
@@ -75,8 +75,8 @@ impl Capture {
 }
 
 impl Db {
-    /// Records a `pending`, unless its key shows that it is recorded already. `None` if the
-    /// captures would then take more than `storage` bytes.
+    /// Queues the capture and records a `pending` event, or replays the event recorded under its
+    /// idempotency key. `None` if the captures would exceed `storage` bytes.
     pub fn defer(
         &self,
         capture: &Capture,
@@ -101,11 +101,11 @@ impl Db {
         Ok(Some(Recorded::Event(self.append(&entry, now)?)))
     }
 
-    /// Records a pending capture's final event, with no finding if its frames were unreadable.
-    /// False, and nothing is recorded, if that has been done already.
+    /// Records a pending capture's final event, with no match result if its frames were unreadable.
+    /// Returns false and records nothing if it is already resolved.
     ///
-    /// A gate that was revoked meanwhile takes nothing back: it stood when the capture was taken
-    /// in, and a late answer opens no door.
+    /// Revoking the gate meanwhile has no effect: it was valid when the capture was accepted, and a
+    /// late decision opens no door.
     pub fn settle(
         &self,
         number: CaptureNumber,
@@ -125,7 +125,7 @@ impl Db {
         self.append(&entry, now).map(|_| true)
     }
 
-    /// A page of the captures that the engine has yet to look at, oldest first.
+    /// A page of the captures that the engine has yet to examine, oldest first.
     pub fn waiting_captures(
         &self,
         shelf: Shelf,
@@ -137,7 +137,7 @@ impl Db {
         self.all(sql, (shelf == Shelf::Kept, after, PAGE), Capture::read)
     }
 
-    /// How many captures it holds, and their bytes.
+    /// The number of captures of this kind, and their size in bytes.
     pub fn shelf(&self, shelf: Shelf) -> Result<(i64, i64), StoreError> {
         let sql = "SELECT count, bytes FROM capture_totals WHERE kept = ?";
         self.one(sql, [shelf == Shelf::Kept], |row| row.try_into())
@@ -184,7 +184,7 @@ impl Db {
         self.run(sql, values).map(drop)
     }
 
-    /// Returns how many there were. Their files go once this is committed.
+    /// Returns how many were deleted. Their files are removed after the commit.
     pub(super) fn delete_captures(
         &self,
         condition: &'static str,

@@ -1,5 +1,5 @@
-//! The numbered log of changes to people, zones, rules, gates and tokens. It keeps only the latest entry for each,
-//! so reading it from the start gives the whole state, and from any number all that is new.
+//! The numbered log of changes to people, zones, rules, gates and tokens. It is compacted to the
+//! latest entry for each, so reading from the start gives the whole state.
 
 use menshen_access::Change;
 use menshen_access::ChangeNumber;
@@ -22,7 +22,7 @@ pub(super) enum Subject<'a> {
     Zone(&'a ZoneId),
     Gate(GateKey),
     Token(&'a TokenId),
-    /// With its kind.
+    /// The rule's kind and id.
     Rule(&'static str, &'a RuleId),
 }
 

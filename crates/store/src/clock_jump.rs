@@ -1,6 +1,6 @@
-//! Notices when the system's clock is stepped, or differs at a start from the store's latest time.
-//! Nobody here can tell which of the two times is right, so the store takes the more careful: nothing
-//! is deleted early, and nothing that has ended or is yet to begin lets anyone in.
+//! Detects jumps of the system clock, including a mismatch with the store's latest time at startup.
+//! Either time may be right, so the store uses the safer: nothing is deleted early, and whoever
+//! enters must be valid by both.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,28 +10,28 @@ use jiff::{SignedDuration, Timestamp};
 use crate::sql_types::Millis;
 use crate::{Db, Store, StoreError};
 
-/// Less is a correction.
+/// A smaller change is an ordinary clock correction.
 const LEAST_STEP: SignedDuration = SignedDuration::from_mins(1);
-/// A node may be off for this long, and no question is asked.
+/// A gap of up to a long weekend at startup is not treated as a jump.
 const LONG_WEEKEND: SignedDuration = SignedDuration::from_hours(4 * 24);
-/// A step forward of up to a long weekend, or back of up to this, is believed after a day.
+/// A jump back of up to this, or forward of up to `MAX_EXPECTED_DOWNTIME`, is accepted after a day.
 const SMALL_STEP_BACK: SignedDuration = SignedDuration::from_hours(1);
 const DAY: Duration = Duration::from_secs(86_400);
 /// The start of 2026. A clock before it has not been set yet, as on a board with no battery.
 const PLAUSIBLE: Timestamp = Timestamp::constant(1_767_225_600, 0);
-/// How far the stored time may lag: while the store is written anyway, and while it is idle.
+/// How far the stored time may lag: while the store is busy, and while it is idle.
 const SAVE_EVERY: [SignedDuration; 2] = [LEAST_STEP, SignedDuration::from_hours(1)];
 
 #[derive(Clone, Copy)]
 pub(super) struct ClockWatch {
     trusted: (Timestamp, Instant),
-    /// How far ahead of that the clock may be.
+    /// How far ahead of the trusted time the clock may be.
     slack: SignedDuration,
     doubted_since: Option<Instant>,
 }
 
 impl ClockWatch {
-    /// At a start, when nobody knows how long the node has been off.
+    /// For startup, when the downtime is unknown.
     pub fn resuming(latest: Timestamp, now: Instant) -> Self {
         Self {
             slack: LONG_WEEKEND,
@@ -47,7 +47,7 @@ impl ClockWatch {
         }
     }
 
-    /// How far the clock is ahead of the trusted time, while that is in doubt.
+    /// How far the clock is ahead of the trusted time, while a jump is unconfirmed.
     fn step(&self, wall: Timestamp, now: Instant) -> Option<SignedDuration> {
         let (then, since) = self.trusted;
         let step = wall.duration_since(then.checked_add(now - since).unwrap_or(wall));
@@ -69,7 +69,7 @@ impl ClockWatch {
     }
 }
 
-/// What an operator is told of a step.
+/// The warning for the operator.
 pub fn describe_step(step: SignedDuration) -> String {
     let size = match step.abs().as_mins() {
         minutes @ ..120 => format!("{minutes} minutes"),
@@ -88,25 +88,25 @@ pub fn describe_step(step: SignedDuration) -> String {
 }
 
 impl Store {
-    /// How far the clock is ahead of the store's own time, while that is in doubt. It takes no lock.
+    /// How far the clock is ahead of the store's time, while a jump is unconfirmed. Takes no lock.
     pub fn clock_step(&self) -> Option<SignedDuration> {
         self.0.clock.load().step(Timestamp::now(), Instant::now())
     }
 }
 
 impl Db {
-    /// What `now` would be without a step of the clock that is in doubt.
+    /// What `now` would be without the jump, while one is unconfirmed.
     pub(super) fn unstepped(&self, now: Timestamp) -> Option<Timestamp> {
         let step = self.clock.load().step(Timestamp::now(), Instant::now())?;
         now.checked_sub(step).ok()
     }
 
-    /// For a time that a retention will be counted from.
+    /// Use it for a time from which a retention period is counted.
     pub(super) fn at_the_latest(&self, now: Timestamp) -> Timestamp {
         self.unstepped(now).map_or(now, |other| other.max(now))
     }
 
-    /// For judging that something is over.
+    /// Use it to decide that something has expired.
     pub fn at_the_earliest(&self, now: Timestamp) -> Timestamp {
         self.unstepped(now).map_or(now, |other| other.min(now))
     }
@@ -117,7 +117,7 @@ impl Db {
         })
     }
 
-    /// The writer calls it all the time.
+    /// The writer calls it on every maintenance tick.
     pub(super) fn watch_clock(&self, is_idle: bool) -> Result<(), StoreError> {
         let (before, wall, now) = (**self.clock.load(), Timestamp::now(), Instant::now());
         let watch = before.advanced(wall, now);
@@ -139,7 +139,7 @@ impl Db {
         }
     }
 
-    /// On an operator's word that the clock is right.
+    /// Called when an operator confirms that the clock is right.
     pub fn trust_clock(&self) -> Result<(), StoreError> {
         let wall = Timestamp::now();
         self.save_time(wall)?;

@@ -10,15 +10,15 @@ use crate::sql_types::Millis;
 use crate::{Db, StoreError};
 
 const FORMER_CAMPUSES: &str = "former-campuses";
-/// Of one zone. Past this many, the oldest is forgotten.
+/// The limit for one zone. Past it, the oldest move is forgotten.
 const MAX_MOVES: usize = 400;
 
 type Span = Range<Timestamp>;
-/// Each with the time until which a zone was on it, in order.
+/// The campuses that a zone has left, each with the time at which it left, in order.
 type FormerCampuses = Vec<(Timestamp, CampusId)>;
 
 impl Db {
-    /// After any change of a gate or a zone.
+    /// Call it after any change to a gate or a zone.
     pub(super) fn note_counting(&self) -> Result<(), StoreError> {
         if self.settings.is_edge {
             return Ok(());
@@ -35,7 +35,8 @@ impl Db {
             .map(drop)
     }
 
-    /// Before a zone moves to another campus, or with `None` is deleted, so that its punches stay where they were.
+    /// Call it before a zone moves to another campus, or with `None` before it is deleted, so that
+    /// its past punches stay on the old campus.
     pub(super) fn note_zone_leaving(
         &self,
         id: &ZoneId,
@@ -57,7 +58,8 @@ impl Db {
         self.notes(FORMER_CAMPUSES)
     }
 
-    /// In order. One that has not ended runs to `Timestamp::MAX`.
+    /// When the campus had a gate that counts attendance, in order. An open period ends at
+    /// `Timestamp::MAX`.
     pub fn counting_periods(&self, campus: &CampusId) -> Result<Vec<Span>, StoreError> {
         let sql = "SELECT since, until FROM counting_periods WHERE campus = ? ORDER BY since";
         self.all(sql, [campus], |row| {
@@ -76,7 +78,7 @@ impl Db {
         Ok(first.zip(last).map(|(first, last)| first.0..last.0))
     }
 
-    /// Before it, no day has anything to show.
+    /// The earliest time for which there is any attendance data.
     pub fn attendance_began(&self) -> Result<Option<Timestamp>, StoreError> {
         let sql = "
             SELECT min(time) FROM (
@@ -90,14 +92,14 @@ impl Db {
             .map(|it| it.0))
     }
 
-    /// Events that were recorded earlier are gone.
+    /// Events recorded before this time have been deleted.
     pub fn expired_before(&self) -> Result<Timestamp, StoreError> {
         self.one("SELECT expired_before FROM clock", [], |row| {
             Ok(row.get::<_, Millis>(0)?.0)
         })
     }
 
-    /// By zone: how many captures wait for their match, and when they were made.
+    /// For each zone, the number of pending captures and the span of their capture times.
     pub fn pending_spans(&self) -> Result<Vec<(ZoneId, i64, Span)>, StoreError> {
         let sql = "SELECT zone, count(*), min(captured_at), max(captured_at) FROM captures WHERE kept = 0 GROUP BY zone";
         self.all(sql, [], |row| {
@@ -106,7 +108,7 @@ impl Db {
         })
     }
 
-    /// When that edge last had no punch that its centre lacked.
+    /// The time up to which the centre has all of this edge's punches.
     pub fn reported_through(&self, edge: &Member) -> Result<Option<Timestamp>, StoreError> {
         self.note(&format!("reported/{}", edge.serial))
     }

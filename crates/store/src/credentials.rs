@@ -40,7 +40,7 @@ impl Db {
         format!("{CODE_PREFIX}{}", URL_SAFE_NO_PAD.encode(code))
     }
 
-    /// Its holder, or the reason to refuse it, with whom that concerns if anyone.
+    /// Returns the holder, or the reason to deny along with the person concerned, if known.
     pub fn holder(
         &self,
         credential: &Credential,
@@ -79,7 +79,7 @@ impl Db {
         Ok(self.card_holder(&card)?.map(|holder| (card, holder)))
     }
 
-    /// An edge checks the codes that its centre signs.
+    /// The public key for QR codes. An edge uses its centre's.
     pub fn code_key(&self) -> Result<Vec<u8>, StoreError> {
         let own = || self.keys.codes.public_key().as_ref().to_vec();
         Ok(self.footing()?.map_or_else(own, |footing| footing.code_key))

@@ -22,7 +22,8 @@ pub(super) const FILE: &str = "menshen.db";
 
 /// The wait for another process's transaction, as during an upgrade.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
-/// The wait for readers to leave the log. Doors wait meanwhile, so it is short and tried again.
+/// The wait for readers to leave the write-ahead log. Gate requests wait meanwhile, so it is short
+/// and is retried.
 const SCRUB_TIMEOUT: Duration = Duration::from_millis(100);
 
 const WRITER_SETTINGS: &str = "
@@ -40,14 +41,14 @@ pub struct Db {
     pub(super) settings: Arc<StoreSettings>,
     /// The write-ahead log may still hold something that was erased.
     pub(super) needs_scrub: Cell<bool>,
-    /// It may still hold the key of a deleted capture, which can wait for a quiet moment.
+    /// The write-ahead log may still hold a deleted capture's key. That scrub can wait until idle.
     pub(super) spent_keys: Cell<bool>,
-    /// An edge may change what is its centre's.
+    /// Lets an edge write data that its centre manages.
     pub(super) is_licensed: Cell<bool>,
     pub(super) spool: Spool,
-    /// All connections share it.
+    /// Shared by all connections.
     pub(super) clock: Arc<ArcSwap<ClockWatch>>,
-    /// Files to remove after the transaction, unless a row has them.
+    /// Spool files to remove after the transaction, unless a row refers to them.
     pub(super) maybe_spent: RefCell<Vec<FileName>>,
 }
 
@@ -67,7 +68,7 @@ impl Db {
             let sql = connect(&file)?;
             migrations::format(&sql, &file, migrations::STEPS)?;
             sql.execute_batch(WRITER_SETTINGS)?;
-            // Dropping the connection undoes it.
+            // On an error, dropping the connection rolls this back.
             sql.execute_batch("BEGIN IMMEDIATE")?;
             migrations::apply(&sql, &file, migrations::STEPS)?;
             let (keys, is_new) = Keyring::unlock(&sql, &settings.master_key)?;
@@ -79,7 +80,7 @@ impl Db {
             if is_new {
                 db.set_audit_ends(Link::START, Link::START)?;
             }
-            // A gate's copy is given the time, and deletes nothing by itself.
+            // A gate's replica is told the time, and expires nothing by itself.
             if !settings.is_copy {
                 db.clock.store(watch(db.latest_time()?).into());
                 db.take_longer_retentions()?;
@@ -142,7 +143,7 @@ impl Db {
         query(self)
     }
 
-    /// Moves the write-ahead log into the main file and empties it, if an erasure calls for that.
+    /// Checkpoints and truncates the write-ahead log, if an erasure requires it.
     pub(super) fn scrub(&self) -> Result<(), StoreError> {
         if self.needs_scrub.get() {
             self.sql.busy_timeout(SCRUB_TIMEOUT)?;

@@ -12,17 +12,17 @@ use crate::{Db, Deed, StoreError, random};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Receipt {
-    /// The audit log has it too.
+    /// The receipt's id, which is also in the audit log.
     pub receipt: String,
     pub erased_at: Timestamp,
     pub cause: ErasureCause,
     pub by: TokenId,
-    /// How many of each were erased.
+    /// The number of photos erased. The next three fields count the same way.
     pub photos: usize,
     pub cards: usize,
     pub corrections: usize,
     pub kept_attempts: usize,
-    /// How many events no longer say whose they are.
+    /// The number of events that no longer identify the person.
     pub events: usize,
 }
 
@@ -56,7 +56,8 @@ impl Db {
         self.erase_all_but_timesheets(key, cause, by)
     }
 
-    /// Takes their face, cards, codes and phones, and ends their access. The rest goes when that month is closed.
+    /// Erases their face, cards, codes and phones, and ends their access. The rest is erased when
+    /// that month is closed.
     pub fn erase_after_closing(&self, person: Person, month: Month) -> Result<(), StoreError> {
         let (key, old, now) = (person.key, person.profile, Timestamp::now());
         let has_ended = self.end_of(&old)?.is_some_and(|end| end <= now);
@@ -85,7 +86,8 @@ impl Db {
         .map(drop)
     }
 
-    /// Those who were to be erased once this month was closed, unless they have come back.
+    /// Dequeues the people whose erasure waited for this month to close, and returns those who have
+    /// not become valid again.
     pub fn take_waiting_leavers(&self, month: Month) -> Result<Vec<Person>, StoreError> {
         let (sql, mut all) = (
             "UPDATE people SET erase_after = NULL WHERE erase_after <= ? RETURNING key",
@@ -165,14 +167,14 @@ impl Db {
         self.audit(&receipt.by, deed).map(|()| receipt)
     }
 
-    /// What would tie attempts to someone who is being erased, besides their events.
+    /// Removes what links attempts to someone being erased, other than their events.
     pub(super) fn forget_attempts(&self, key: PersonKey) -> Result<(), StoreError> {
         self.delete_captures("kept = 0 AND claim = ?", [key])?;
         self.forget_phones(key)
     }
 
-    /// Takes back an addition that came to nothing, and leaves no receipt. False, and nothing
-    /// changes, if anything else has happened to them.
+    /// Undoes adding a person, without a receipt. Returns false and changes nothing if they have
+    /// any event or other audit entry.
     pub fn discard_person(&self, key: PersonKey, by: &TokenId) -> Result<bool, StoreError> {
         let sql = "
             SELECT NOT EXISTS (SELECT 1 FROM events WHERE person = ?1)
@@ -192,7 +194,7 @@ impl Db {
         self.audit(by, deed).map(|()| true)
     }
 
-    /// Of everyone who has had this id, oldest first.
+    /// The receipts of everyone who has had this id, oldest first.
     pub fn receipts(&self, id: &PersonId) -> Result<Vec<Receipt>, StoreError> {
         let sql = "SELECT receipt FROM receipts WHERE lookup IN (?, ?) ORDER BY erased_at";
         self.all(

@@ -81,7 +81,7 @@ impl From<rusqlite::Error> for StoreError {
     }
 }
 
-/// Takes a damaged record for an absent one, so that one bad row does not shut every door.
+/// Treats a damaged record as absent, so that one bad row does not shut every door.
 pub(super) fn unless_damaged<T: Default>(read: Result<T, StoreError>) -> Result<T, StoreError> {
     match read {
         Err(error @ StoreError::Damaged(_)) => {

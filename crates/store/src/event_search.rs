@@ -8,7 +8,7 @@ use rusqlite::types::Value;
 
 use crate::{Db, Event, EventNumber, StoreError};
 
-/// Events read for one page, however few of them are wanted, so that every page is quick.
+/// Bounds the work for one page, however few events match.
 const SCAN: u32 = 20_000;
 
 pub struct EventQuery {
@@ -25,7 +25,7 @@ pub struct EventQuery {
 pub type EventCursor = (i64, i64);
 
 impl Db {
-    /// Who was let in during that time and in which zone, the latest first.
+    /// The zone and person of each admission in that period, newest first.
     pub fn admitted_between(
         &self,
         since: Timestamp,
@@ -43,7 +43,7 @@ impl Db {
         )
     }
 
-    /// One page in the order of capture, and where to go on if there may be more.
+    /// One page in order of capture, and the next cursor if there may be more.
     pub fn find_events(
         &self,
         query: &EventQuery,

@@ -47,7 +47,7 @@ impl Db {
         self.all("SELECT * FROM gates ORDER BY id", [], read_gate)
     }
 
-    /// Adds the gate, or changes its settings. False, and nothing changes, if another has its id.
+    /// Adds or updates the gate. Returns false and changes nothing if another gate has its id.
     pub fn put_gate(&self, gate: &Gate) -> Result<bool, StoreError> {
         let sql = "
             INSERT INTO gates (

@@ -1,5 +1,5 @@
-//! Reads and expires events. Their numbers rise by one, but for a gap at each restore, and only the
-//! oldest are ever removed.
+//! Reads and expires events. Their numbers are consecutive, except for a gap at each restore, and
+//! only the oldest are ever removed.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use crate::fleet::Journal;
 use crate::sql_types::Millis;
 use crate::{Db, StoreError};
 
-/// Rows removed at a time, so that no door waits long behind them.
+/// Rows removed at a time, so that gate requests never wait long.
 const EXPIRY_BATCH: u32 = 500;
 /// Long past any retry, and short enough that the keys stay a small table.
 const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(24 * 3600);
@@ -42,15 +42,15 @@ pub struct Event {
     pub expires_at: Timestamp,
     /// It counts as an attendance record.
     pub attendance: bool,
-    /// It was decided after its gate had been answered.
+    /// It was decided after the gate had its response.
     pub late: bool,
     /// `None` where the engine did not run.
     pub ran: Option<Ran>,
     /// On a centre, the edge that decided.
     pub node: Option<NodeId>,
-    /// The gate decided.
+    /// The gate decided it offline.
     pub offline: bool,
-    /// From a phone that may be anywhere.
+    /// From a phone whose location was not checked.
     pub remote: bool,
 }
 
@@ -67,7 +67,7 @@ pub struct Kept {
     pub last: EventNumber,
 }
 
-/// An event must be in each list that is not empty.
+/// An event must match every list that is not empty.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct EventFilter {
     pub gates: Vec<GateId>,
@@ -134,7 +134,7 @@ impl Db {
         Ok(Kept { expired, last })
     }
 
-    /// The first gap that ends after this place, as the last number before it and the last in it.
+    /// The first gap that ends after `place`: the last number before it, and the last in it.
     pub fn next_gap(
         &self,
         place: EventNumber,
@@ -160,7 +160,7 @@ impl Db {
         Ok(kept.last.0 - place.0 - self.one::<i64>(sql, [place], |row| row.get(0))?)
     }
 
-    /// The next event's number will be over `until`.
+    /// The next event's number will be greater than `until`.
     pub(super) fn skip_events(&self, until: EventNumber) -> Result<(), StoreError> {
         let after = self.kept_events()?.last;
         self.run("INSERT INTO event_gaps VALUES (?, ?)", (after, until))?;
@@ -233,7 +233,7 @@ impl Db {
         Ok(())
     }
 
-    /// Stops at the first row that is still young, so a clock that was set back leaves no hole.
+    /// Stops at the first unexpired row, so that a clock that was set back leaves no hole.
     fn last_expired(
         &self,
         oldest: &str,

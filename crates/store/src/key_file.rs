@@ -1,4 +1,5 @@
-//! Where the master key is, if the config does not say: in the data folder, or where that says it has gone.
+//! Finds and moves the master key file. By default it is in the data folder, or at the path in that
+//! folder's pointer file.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -10,7 +11,7 @@ use crate::lock::FolderLock;
 use crate::{StoreError, StoreSettings, read_secret, write_secret};
 
 pub(super) const NAME: &str = "master.key";
-/// It holds a path, and no secret. A link would be followed by whatever copies the folder.
+/// Holds the key's path. A symlink would be followed by tools that copy the folder.
 const POINTER: &str = "master.key.path";
 
 pub(super) fn of(folder: &Path) -> PathBuf {
@@ -21,7 +22,7 @@ pub(super) fn of(folder: &Path) -> PathBuf {
         .map_or(own, |path| path.as_str().into())
 }
 
-/// Where a folder says that this key has gone, if it is there.
+/// The path that the folder points to, if the file there holds this key.
 pub(super) fn moved_from(folder: &Path, key: &str) -> Option<PathBuf> {
     let file = of(folder);
     (file != folder.join(NAME) && read_secret(&file).ok()??.as_str() == key).then_some(file)
@@ -36,8 +37,8 @@ pub(super) fn is_inside(settings: &StoreSettings) -> bool {
     key.is_ok_and(|key| folder.is_ok_and(|folder| key.starts_with(folder)))
 }
 
-/// Moves the data folder's key, and those of earlier rotations, into `to`, where a new store will
-/// make its own. Each is on disk there before it is taken from here, so a crash loses none.
+/// Moves the data folder's key, and those of earlier rotations, into `to`. A new store will create
+/// its key there. Each is synced before its original is removed, so a crash loses none.
 pub fn move_key(folder: &Path, to: &Path) -> Result<PathBuf, StoreError> {
     let _lock = FolderLock::shared(folder)?;
     let to = fs::canonicalize(to).map_err(|cause| StoreError::file(to, cause))?;
@@ -52,7 +53,7 @@ pub fn move_key(folder: &Path, to: &Path) -> Result<PathBuf, StoreError> {
     };
     let entries = fs::read_dir(place).into_iter().flatten().flatten();
     let mut names = Vec::from_iter(entries.map(|it| it.file_name()).filter(|it| is_key(it)));
-    // The one in use first, so that nothing is copied if another is in its way.
+    // The current key goes first, so that nothing is copied if it conflicts.
     names.sort();
     for name in &names {
         let (key, copy) = (
@@ -77,7 +78,7 @@ pub fn move_key(folder: &Path, to: &Path) -> Result<PathBuf, StoreError> {
     Ok(target)
 }
 
-/// For each start of a node that is given a folder for its key. If the key cannot move, it stays in use.
+/// Runs at each start of a node that has a key folder. On failure the key is used where it is.
 pub fn keep_key_in(folder: &Path, to: &Path) {
     if let Err(error) = move_key(folder, to) {
         tracing::warn!("the master key stays where it is: {error}");

@@ -39,7 +39,7 @@ impl Key {
         Ok(Self { cipher: LessSafeKey::new(key), bytes })
     }
 
-    /// As a key file holds it.
+    /// The format of a key file.
     pub(crate) fn to_hex(&self) -> Zeroizing<String> {
         Zeroizing::new(hex::encode(self.bytes.as_slice()))
     }
@@ -114,8 +114,8 @@ pub(super) struct Keyring {
 }
 
 impl Keyring {
-    /// Only a store that has nothing sealed yet gets a new master key; the flag says that this was
-    /// one. The caller holds the write lock, so two first starts cannot each make one.
+    /// Creates a master key only for a store with nothing sealed yet, and returns whether it is
+    /// such a store. The caller holds the write lock, so two first starts cannot each create one.
     pub fn unlock(sql: &Connection, file: &Path) -> Result<(Self, bool), StoreError> {
         let find = |name: &str| {
             let find = "SELECT sealed FROM store_keys WHERE name = ?";
@@ -144,7 +144,7 @@ impl Keyring {
         Ok((keys, sample.is_none()))
     }
 
-    /// Finds a row by a value that is not on disk in the clear.
+    /// A blind index, to find a row by a value that is not stored in the clear.
     pub fn lookup(&self, what: &str, value: &[u8]) -> Vec<u8> {
         mac(&self.lookup, [what.as_bytes(), value]).0.to_vec()
     }
@@ -160,7 +160,7 @@ fn mac<'a>(key: &hmac::Key, parts: impl IntoIterator<Item = &'a [u8]>) -> Digest
     Digest(mac)
 }
 
-/// It finishes a rotation that was cut off after its commit.
+/// Also completes a rotation that was interrupted after its commit.
 fn fitting_master(file: &Path, sample: &[u8]) -> Result<Key, StoreError> {
     let fits = |key: &Key| key.open(LOOKUP_KEY, &[], sample).is_ok();
     let (file, next) = (file.to_owned(), next_key_file(file));

@@ -1,4 +1,4 @@
-//! Small records that need no table of their own.
+//! An encrypted key-value table, for small records that need no table of their own.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -7,7 +7,7 @@ use zeroize::Zeroizing;
 use crate::{Db, Key, StoreError};
 
 impl Db {
-    /// A secret of this store's, which differs for each purpose and outlasts a change of master key.
+    /// Derives a secret for this purpose. It survives a rotation of the master key.
     pub fn secret_for(&self, purpose: &str) -> Zeroizing<Vec<u8>> {
         self.keys.lookup("secret", purpose.as_bytes()).into()
     }
@@ -21,7 +21,7 @@ impl Db {
             .transpose()
     }
 
-    /// Those whose names are `folder`, a slash and more.
+    /// The values whose names start with `folder/`.
     pub fn notes<T: DeserializeOwned>(&self, folder: &str) -> Result<Vec<T>, StoreError> {
         let sql = "SELECT name, sealed FROM notes WHERE name > ?1 || '/' AND name < ?1 || '0' ORDER BY name";
         let rows: Vec<(String, _)> = self.all(sql, [folder], |row| row.try_into())?;
@@ -42,7 +42,7 @@ impl Db {
             .map(drop)
     }
 
-    /// Removes those in `folder` but the ones named.
+    /// Removes the values under `folder/`, except those named in `kept`.
     pub fn prune_notes(&self, folder: &str, kept: &[String]) -> Result<(), StoreError> {
         let sql = "DELETE FROM notes WHERE name > ?1 || '/' AND name < ?1 || '0' AND name NOT IN (SELECT value FROM json_each(?2))";
         self.run(sql, (folder, crate::sql_types::Json(kept)))

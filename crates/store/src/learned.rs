@@ -1,4 +1,4 @@
-//! Photos that people gain at gates, with a consent of its own.
+//! Photos learned from attempts at gates, which need a separate consent.
 
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::{ChangeNumber, Digest, Faces, GateId, PersonKey, PhotoKey, Template, TokenId};
@@ -9,9 +9,9 @@ use crate::error::unless_damaged;
 use crate::sql_types::Millis;
 use crate::{Db, Deed, StoreError};
 
-/// Nobody gains photos beyond so many in all, since more hardly match better.
+/// Learning stops at this many photos in all, since more hardly improve matching.
 const ENOUGH_PHOTOS: u32 = 3;
-/// So that they are not all of one moment.
+/// So that the photos are not all from one moment.
 const APART: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Debug, Clone, PartialEq, Serialize, utoipa::ToSchema)]
@@ -58,7 +58,7 @@ impl Db {
         Ok(both)
     }
 
-    /// Nothing happens if they no longer may, or the face that it was compared with at `as_of` has gone.
+    /// Does nothing if they may no longer learn one, or if the face matched at `as_of` is erased.
     pub fn learn(
         &self,
         (person, gate, as_of): (PersonKey, &GateId, ChangeNumber),
@@ -79,8 +79,8 @@ impl Db {
         self.audit(&TokenId::node(), deed).map(drop)
     }
 
-    /// Erases them for good, as a whole face is, and keeps the enrolled photos under the person's new
-    /// key. Returns how many there were.
+    /// Erases the learned photos for good, by moving the enrolled ones under a new key for the
+    /// person. Returns how many were erased.
     pub fn erase_learned(&self, person: PersonKey) -> Result<usize, StoreError> {
         let learned = self.learned(person)?.len();
         if learned == 0 {

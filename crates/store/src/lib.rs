@@ -1,5 +1,5 @@
-//! What a node keeps: people, zones, rules, gates, tokens, events and the audit log, in SQLite.
-//! Callers hand a closure to the store's own threads, so none of them ever waits on the disk.
+//! A node's SQLite store: people, zones, rules, gates, tokens, events and the audit log. Callers
+//! pass a closure to the store's own threads, so they never block on the disk.
 
 mod attempts;
 mod audit;
@@ -90,9 +90,9 @@ pub use time_zone::{local_time, named_time_zone};
 use tokio::sync::watch;
 use writer::Writer;
 
-/// Reads that wait for a thread. Further callers wait their turn outside.
+/// Reads queued for a thread. Further callers wait for room.
 const READ_QUEUE: usize = 1024;
-/// They mostly wait for the disk, and syncs that wait together share its work.
+/// These mostly wait for the disk, where concurrent syncs are batched.
 const SPOOL_THREADS: usize = 8;
 
 #[derive(Clone)]
@@ -110,8 +110,8 @@ struct Threads {
 }
 
 impl Store {
-    /// Opens the store, or creates it. `follower` is given the whole change log before
-    /// this returns, and each later change before its writer hears that it is done.
+    /// Opens or creates the store. `follower` gets the whole change log before this returns, and
+    /// each later change before the write that made it completes.
     pub fn open(
         settings: StoreSettings,
         follower: impl FnMut(Changes) + Send + 'static,
@@ -143,7 +143,7 @@ impl Store {
         &self.0.settings.time_zone
     }
 
-    /// What an edge offers its campus. Empty if it has none of its own.
+    /// The time zone that an edge proposes for its campus. Empty if it has none of its own.
     pub fn own_time_zone_name(&self) -> String {
         let settings = &self.0.settings;
         (settings
@@ -162,7 +162,7 @@ impl Store {
         key_file::is_inside(&self.0.settings)
     }
 
-    /// Runs `change` atomically. `Ok` means that it is on disk; an `Err` from it undoes it.
+    /// Runs `change` atomically. `Ok` means that it is on disk, and an `Err` from it rolls it back.
     /// Once queued it runs even if this future is dropped.
     pub async fn write<T, E>(
         &self,
@@ -183,7 +183,7 @@ impl Store {
         self.0.reader.run(|db| db.view(query)).await?
     }
 
-    /// As [`Self::read`], on a thread that no door waits for: for listings and subscribers.
+    /// Like [`Self::read`], on threads that gate requests do not use: for listings and subscribers.
     pub async fn read_bulk<T, E>(
         &self,
         query: impl FnOnce(&Db) -> Result<T, E> + Send + 'static,
@@ -196,7 +196,7 @@ impl Store {
         read.await.map_err(StoreError::from)??
     }
 
-    /// Seals a capture's frames and puts them on disk. They stay only if a write then takes them.
+    /// Seals a capture's frames into a file, which is kept only if a write then refers to it.
     pub async fn spool(&self, parts: Vec<Bytes>) -> Result<Spooled, StoreError> {
         self.0
             .spoolers

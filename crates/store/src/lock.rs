@@ -1,11 +1,11 @@
-//! Keeps the commands that rewrite a data folder apart from the nodes that run on it.
+//! Stops a restore or a key rotation from running on a data folder that a node is using.
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use crate::StoreError;
 
-/// It is on the folder itself, and ends with its process.
+/// An advisory lock on the folder itself, released when the process exits.
 pub(super) struct FolderLock {
     _folder: File,
 }

@@ -16,7 +16,7 @@ pub(super) const STEPS: &[&str] = &[
 /// "MNSH", in the file's header.
 const APPLICATION_ID: u32 = 0x4d4e_5348;
 
-/// The file's format, if it is ours and `steps` know it. Writes nothing.
+/// Returns the file's format, if it is a Menshen store that `steps` cover. Writes nothing.
 pub(super) fn format(sql: &Connection, file: &Path, steps: &[&str]) -> Result<usize, StoreError> {
     let header = "
         SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)

@@ -25,7 +25,7 @@ pub struct ClosedMonth {
     pub month: Month,
     pub closed_at: Timestamp,
     pub closed_by: TokenId,
-    /// What was not known then.
+    /// The gaps in the data when the month was closed.
     pub unknown: Vec<String>,
 }
 
@@ -49,7 +49,7 @@ impl Db {
         })
     }
 
-    /// Whatever comes for the month from now on is marked. Returns the number of the last mark so far.
+    /// From now on, changes to the month are marked as revisions. Returns the last mark's number.
     pub fn begin_closing(&self, month: Month) -> Result<i64, StoreError> {
         self.check_licence()?;
         self.reopen_month(month)?;
@@ -64,7 +64,7 @@ impl Db {
         )
     }
 
-    /// The marks of the `settled` months, up to `last_mark`, are in its adjustments.
+    /// Clears the marks of the `settled` months up to `last_mark`, which its adjustments cover.
     pub fn end_closing(
         &self,
         closed: &ClosedMonth,
@@ -85,7 +85,7 @@ impl Db {
         self.run(sql, (last_mark, Json(settled))).map(drop)
     }
 
-    /// The timesheets of leavers stay, since nothing could make them again.
+    /// Leavers' timesheets are kept, since they cannot be computed again.
     pub fn reopen_month(&self, month: Month) -> Result<(), StoreError> {
         self.drop_timesheets("month = ? AND person IN (SELECT key FROM people)", [month])?;
         self.run("DELETE FROM revised_months WHERE month = ?", [month])?;
@@ -93,7 +93,7 @@ impl Db {
             .map(drop)
     }
 
-    /// Notes that these days, of one person or of everyone, may no longer be as they were closed.
+    /// Marks closed months as possibly changed on these days, for one person or for everyone.
     pub fn mark_revised(
         &self,
         person: Option<PersonKey>,
@@ -124,7 +124,7 @@ impl Db {
         )
     }
 
-    /// Nothing happens if they have been erased since it was worked out.
+    /// Does nothing if they have been erased since it was computed.
     pub fn put_timesheet(
         &self,
         month: Month,
@@ -181,7 +181,7 @@ impl Db {
         serde_json::from_slice(&json).map_err(|_| StoreError::Damaged("timesheet"))
     }
 
-    /// Each with a number that stands for them in that month.
+    /// Keyed by a number that identifies each leaver within that month.
     pub fn leavers<T: DeserializeOwned, Totals: DeserializeOwned>(
         &self,
         month: Month,
@@ -265,7 +265,7 @@ impl Db {
     }
 }
 
-/// A timesheet as it is stored.
+/// Serializes and compresses a timesheet for storage.
 pub fn pack_timesheet(timesheet: &impl Serialize) -> Result<Vec<u8>, StoreError> {
     let json = serde_json::to_vec(timesheet).map_err(|_| StoreError::Damaged("timesheet"))?;
     zstd::bulk::compress(&json, 3).map_err(|_| StoreError::Damaged("timesheet"))

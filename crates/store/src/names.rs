@@ -1,5 +1,4 @@
-//! Every name refers to something. The API, and through it the commands, imports and the console,
-//! all ask here.
+//! Resolves ids and names to their stored spellings, for the API and all its clients.
 
 use menshen_access::Collision;
 use menshen_access::Names;
@@ -14,7 +13,7 @@ use menshen_text::appearance;
 use crate::error::unless_damaged;
 use crate::{Db, Rule, StoreError};
 
-/// The note that lists the groups, since who is in each is sealed.
+/// The key-value entry that lists the groups, since membership is encrypted.
 const GROUPS: &str = "groups";
 
 pub trait Name: AsRef<str> + Clone + Ord + Send + 'static {
@@ -44,7 +43,7 @@ impl Name for GateId {
 }
 
 impl Name for PersonId {
-    /// One that is nobody's is tidied, for whoever is about to get it.
+    /// An unknown id is normalized, ready to be given to a new person.
     fn as_stored(&self, db: &Db) -> Result<Self, StoreError> {
         if db.person_key(self)?.is_some() {
             return Ok(self.clone());
@@ -96,7 +95,7 @@ impl Db {
         ))
     }
 
-    /// Those that have a zone, an edge or a setting.
+    /// The campuses that have a zone, an edge or a setting.
     pub fn campus_names(&self) -> Result<Names<CampusId>, StoreError> {
         let zoned = self.zones()?.into_iter().map(|it| it.campus);
         let served = self.campuses()?.into_iter().map(|it| it.id);
@@ -105,7 +104,7 @@ impl Db {
         Ok(Names::of("campus", all))
     }
 
-    /// Those that someone has been put in, or that were added by name.
+    /// The groups that have had a member, or were added by name.
     pub fn group_names(&self) -> Result<Names<GroupId>, StoreError> {
         Ok(Names::of("group", self.groups()?))
     }
@@ -137,7 +136,7 @@ impl Db {
         self.put_note(GROUPS, &known)
     }
 
-    /// For a filter of events, which outlast their gate.
+    /// Also accepts a revoked gate, since events outlast their gate.
     pub fn gate_of_events(&self, gate: &GateId) -> Result<GateId, StoreError> {
         let sql = "SELECT EXISTS (SELECT 1 FROM events WHERE gate = ?1) OR EXISTS (SELECT 1 FROM gates WHERE id = ?1)";
         match self.one(sql, [gate], |row| row.get(0))? {
@@ -146,7 +145,7 @@ impl Db {
         }
     }
 
-    /// The same of a zone.
+    /// Also accepts a deleted zone.
     pub fn zone_of_events(&self, zone: &ZoneId) -> Result<ZoneId, StoreError> {
         let ever = self.names("zone", "SELECT subject FROM changes WHERE kind = 'zone'")?;
         Ok(ever.existing(zone)?)
@@ -157,7 +156,7 @@ impl Db {
             .lookup("appearance", appearance(id.as_str()).as_bytes())
     }
 
-    /// For the people whom format 1 stored.
+    /// Backfills the name index for people stored in format 1.
     pub(super) fn index_names(&self) -> Result<(), StoreError> {
         let sql = "SELECT key FROM people WHERE appearance IS NULL";
         let mut groups = BTreeSet::new();
@@ -174,7 +173,7 @@ impl Db {
         self.add_groups(groups.iter())
     }
 
-    /// Only format 1 let them in. They stay apart, each under its exact spelling.
+    /// Names that look the same, which only format 1 allowed. Each keeps its exact spelling.
     pub fn collisions(&self) -> Result<Vec<Collision>, StoreError> {
         let sql = "
             SELECT key FROM people WHERE appearance IN (

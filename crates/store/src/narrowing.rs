@@ -1,11 +1,12 @@
-//! Takes away from a restored record whatever a later version of it had taken away, and gives nothing.
+//! Restricts a restored person or gate to the rights that a newer version of it has. It never
+//! grants any.
 
 use menshen_access::{Door, Gate, Person, PhotoKey, Profile, Status};
 
 use crate::{Db, StoreError};
 
 impl Db {
-    /// `photos` are those that they had later, if that is known.
+    /// `photos` are those of the newer version, if known.
     pub(super) fn narrow_person(
         &self,
         Person {

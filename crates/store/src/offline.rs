@@ -1,4 +1,4 @@
-//! The store's side of an offline gate: what goes into its copy, its rulings, and their way back.
+//! Support for offline gates: the pages of a gate's replica, its decisions, and their upload.
 
 use menshen_access::replica::CopyItem;
 use jiff::Timestamp;
@@ -17,14 +17,14 @@ use crate::sql_types::Millis;
 use crate::{Attempt, Db, Idempotency, Identity, Occasion, StoreError};
 
 const PAGE: u32 = 1024;
-/// The node's record of an attempt is this close to the gate's.
+/// A node's and a gate's records of one attempt are at most this far apart.
 const SAME_ATTEMPT_MS: i64 = 60_000;
 
-/// What the gallery knows.
+/// Chooses which templates go into a gate's replica.
 pub trait Sieve {
-    /// The templates that stand for someone whom the zone takes, if a gate may have them.
+    /// The templates to send for someone whom the zone admits, if a gate may have them.
     fn faces(&self, person: PersonKey, templates: &[Template]) -> Vec<Template>;
-    /// Whom this outsider's face, as of that change, could be taken for.
+    /// The person whom this outsider's face, as of that change, could be mistaken for.
     fn look_alike(
         &self,
         outsider: PersonKey,
@@ -37,7 +37,7 @@ pub trait Sieve {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct OfflineEvent {
     pub trace_id: [u8; 16],
-    /// The hash of the `Idempotency-Key` under which a node may have been asked too.
+    /// The hash of the `Idempotency-Key`, in case a node received the attempt too.
     pub key: Digest,
     /// By the node's clock.
     pub captured_at: Timestamp,
@@ -48,12 +48,12 @@ pub struct OfflineEvent {
     pub reason: Reason,
     pub person: Option<[u8; 16]>,
     pub attendance: bool,
-    /// Where the engine ran: the model, the liveness, the score and the threshold.
+    /// If the engine ran: the model, the liveness tier, the score and the threshold.
     pub ran: Option<(Fingerprint, Liveness, Option<Score>, Option<Score>)>,
 }
 
 impl Db {
-    /// The next page of the change log as this gate may have it, and where that ends.
+    /// The next page of the change log, filtered for this gate, and the number at which it ends.
     pub fn copy_page(
         &self,
         (gate, zone): (&Gate, &Zone),
@@ -69,7 +69,7 @@ impl Db {
             .map_or(through.0, |(number, ..)| *number);
         let (mut items, time_zone, now) = (Vec::new(), self.time_zone_of(zone)?, Timestamp::now());
         let earliest = self.at_the_earliest(now);
-        // The blocked stay, to be refused by name and not taken for a look-alike.
+        // Blocked people stay, so that they are denied by name and not matched to a look-alike.
         let has_left = |person: &Profile| {
             let ago = person
                 .valid_until
@@ -135,7 +135,8 @@ impl Db {
                     items.push(item(kind, id.as_bytes(), body, None));
                 }
                 (Ok(RecordKind::Zone), Value::Text(id)) if id == zone.id.as_str() => {
-                    // One gate sees only half of who comes and goes, and it minds the copy's age itself.
+                    // One gate sees too few passages for anti-passback, and it checks the replica's
+                    // age itself.
                     let (anti_passback_minutes, when_stale) = (
                         Zone::new(zone.id.clone()).anti_passback_minutes,
                         menshen_access::WhenStale::CarryOn,
@@ -143,7 +144,7 @@ impl Db {
                     let own = self.zone(&zone.id)?.map(|now| Zone {
                         anti_passback_minutes,
                         when_stale,
-                        // The copy's own is the campus's.
+                        // The replica's settings have the campus's time zone.
                         time_zone: None,
                         ..now
                     });
@@ -168,7 +169,7 @@ impl Db {
         Ok((items, end))
     }
 
-    /// In a gate's copy, by the node's own rules. It writes nothing.
+    /// Decides against a gate's replica, by the same rules as a node. Writes nothing.
     pub fn rule_offline(
         &self,
         attempt: &Attempt,
@@ -188,7 +189,7 @@ impl Db {
         Ok((event, self.identity(ruling.person)?))
     }
 
-    /// Once, however often it comes. If the node answered that attempt too, and alike, that event stands for it.
+    /// Idempotent. Also skipped if the node recorded the same decision for that attempt.
     pub fn record_offline(
         &self,
         gate: &Gate,
@@ -290,7 +291,7 @@ impl Db {
 }
 
 impl OfflineEvent {
-    /// The event that follows this spoof, which has restricted that person.
+    /// The alarm event for this spoof, which has restricted that person.
     pub fn alarm(&self, person: Option<PersonKey>) -> Self {
         let trace_id = fastrand::u128(1..).to_be_bytes();
         Self {
@@ -302,7 +303,6 @@ impl OfflineEvent {
         }
     }
 
-    /// That names nobody.
     pub fn of(occasion: &Occasion, key: Digest, reason: Reason) -> Self {
         Self {
             trace_id: occasion.trace_id.to_bytes(),

@@ -1,4 +1,4 @@
-//! People, each with a key of their own that seals all that is known of them.
+//! People, each with their own key, which encrypts all of their data.
 
 use menshen_access::Person;
 use menshen_access::Profile;
@@ -17,10 +17,10 @@ use crate::keys::Key;
 use crate::sql_types::Millis;
 use crate::{Db, StoreError, random};
 
-/// People read for one page, however few of them are wanted, so that no listing holds up another.
+/// Bounds the work for one page, however few people match, so that no listing blocks another.
 const SCAN: u32 = 20_000;
 
-/// A place in the list of people, which is in the order that they were added.
+/// A position in the list of people, which is in the order that they were added.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct PeopleCursor(pub i64);
 sql_newtype!(PeopleCursor);
@@ -49,7 +49,7 @@ impl Db {
             .transpose()
     }
 
-    /// Up to `limit` of those who are wanted, and where to go on if there may be more.
+    /// Up to `limit` matching people, and the next cursor if there may be more.
     pub fn people(
         &self,
         after: PeopleCursor,
@@ -73,13 +73,13 @@ impl Db {
         Ok((people, None))
     }
 
-    /// Adds the person, or replaces their profile. Withdrawing a consent erases what it covered. A card
-    /// that is new to them is taken from whoever had it.
+    /// Adds the person, or replaces their profile. Withdrawing a consent erases what it covered. A
+    /// newly assigned card is taken from its previous holder.
     pub fn put_person(&self, profile: Profile) -> Result<Person, StoreError> {
         self.put_person_as(PersonKey(random()?), profile)
     }
 
-    /// `key` is for someone new. A change that the caller has not dated holds from today.
+    /// `key` is used only for a new person. An undated change applies from today.
     pub(super) fn put_person_as(
         &self,
         key: PersonKey,
@@ -110,7 +110,7 @@ impl Db {
             && profile.consented_at.is_none()
         {
             self.erase_face(key)?;
-            // Only their consent, given anew, brings any back.
+            // Erased photos may be enrolled again once they consent again.
             self.run("DELETE FROM erased_photos WHERE person = ?", [key])?;
         } else if (known
             .as_ref()
@@ -164,7 +164,7 @@ impl Db {
         self.one(sql, [person], |row| Ok(row.get::<_, Millis>(0)?.0))
     }
 
-    /// Whether a card or their codes have ever been taken from them.
+    /// Whether any of their cards or codes has ever been revoked.
     pub fn has_had_recall(&self, person: PersonKey) -> Result<bool, StoreError> {
         self.one(
             "SELECT recalled > 0 FROM people WHERE key = ?",
@@ -199,15 +199,15 @@ impl Db {
         Ok(())
     }
 
-    /// Someone on the block list stays on it. An end long past counts from now, or importing a
-    /// former employee would erase them at once.
+    /// When their retention period starts. A blocked person never expires. A past end counts from
+    /// now, or importing a former employee would erase them at once.
     fn ends_at(&self, profile: &Profile) -> Result<Option<Millis>, StoreError> {
         let stays = profile.status == Status::Blocked && profile.visit.is_none();
         let end = self.end_of(profile)?.filter(|_| !stays);
         Ok(end.map(|end| Millis(end.max(self.at_the_latest(Timestamp::now())))))
     }
 
-    /// Erases their photos for good, by moving all else of theirs under a new key.
+    /// Erases their photos for good, by moving the rest of their data under a new key.
     pub fn erase_face(&self, key: PersonKey) -> Result<(), StoreError> {
         let old = self.secret(key)?.ok_or(StoreError::Damaged("person key"))?;
         let sql = "INSERT OR IGNORE INTO erased_photos SELECT person, source FROM photos WHERE person = ?";
@@ -265,8 +265,9 @@ impl Db {
         Ok((self.sql.last_insert_rowid(), Key::new(&*bytes)?))
     }
 
-    /// SQLite zeroes a deleted row, but not the copies left where it once moved that row. Without
-    /// the key, those cannot be read. Returns how many kept attempts went with it.
+    /// Crypto-shredding: SQLite zeroes a deleted row, but not the copies left where it once moved
+    /// that row. Without the key, those are unreadable. Returns how many retained attempts it
+    /// erased.
     pub(super) fn destroy_secret(&self, person: PersonKey) -> Result<usize, StoreError> {
         let sql = "
             UPDATE person_keys SET sealed = zeroblob(length(sealed))

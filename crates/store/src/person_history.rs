@@ -1,4 +1,5 @@
-//! Dates each change of a person's shift, groups, campuses and employment, and applies planned ones.
+//! Dates each change of a person's shift, groups, campuses and employment, and applies planned
+//! ones.
 
 use menshen_access::DatedFields;
 use menshen_access::home_campus;
@@ -11,10 +12,10 @@ use crate::error::unless_damaged;
 use crate::sql_types::Millis;
 use crate::{Db, StoreError};
 
-/// Planned changes that begin in one transaction.
+/// Planned changes applied in one transaction.
 const BEGUN_AT_ONCE: u32 = 32;
 
-/// Leaves `value` as it is today.
+/// Leaves today's value in `value`.
 fn record<T: Clone + PartialEq>(
     history: &mut Option<Dated<T>>,
     old: &T,
@@ -33,8 +34,8 @@ impl Db {
         self.today_at(&home_campus(&person.campuses))
     }
 
-    /// Notes that these fields of `new` hold for the period, or from today, and leaves in each what
-    /// holds today. Returns the first day that this may alter.
+    /// Records that these fields of `new` apply for the period, by default from today, and leaves
+    /// today's value in each. Returns the first day that may be affected.
     pub fn date_changes(
         &self,
         key: Option<PersonKey>,
@@ -97,8 +98,8 @@ impl Db {
         Ok(first)
     }
 
-    /// A first or last day names its own date. But someone who comes back keeps the employment that
-    /// they had, and the days between stay free.
+    /// A new first or last day takes effect from that date. But someone who is rehired keeps their
+    /// earlier employment, and is not due on the days between.
     fn employment_changes_from(
         &self,
         key: Option<PersonKey>,
@@ -133,7 +134,6 @@ impl Db {
             .unwrap_or(Date::MAX))
     }
 
-    /// When their next planned change begins.
     pub(super) fn changes_at(&self, person: &Profile) -> Result<Option<Millis>, StoreError> {
         let days = person.days_of_change();
         if days.is_empty() {
@@ -145,7 +145,7 @@ impl Db {
         Ok(next.map(|day| Millis(Moment::Day(day).start(&zone))))
     }
 
-    /// Makes the changes whose day has come, for the doors to go by.
+    /// Applies the changes that are due, so that access decisions use them.
     pub(super) fn begin_planned_changes(&self, now: &Millis) -> Result<(), StoreError> {
         let sql = "SELECT key FROM people WHERE changes_at <= ? LIMIT ?";
         for key in self.all(sql, (now, BEGUN_AT_ONCE), |row| row.get::<_, PersonKey>(0))? {

@@ -12,12 +12,12 @@ use crate::keys::Key;
 use crate::sql_types::{Json, Millis};
 use crate::{Db, StoreError, random};
 
-/// A place among all photos, which are in the order that they were added.
+/// A position among all photos, which are in the order that they were added.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct PhotoCursor(i64);
 sql_newtype!(PhotoCursor);
 
-/// One that some model has made no template of.
+/// A photo that lacks a template from some model.
 pub struct Photo {
     pub cursor: PhotoCursor,
     /// Empty if it is damaged, or kept only at the centre.
@@ -34,7 +34,8 @@ fn template_owner(photo: &PhotoKey, model: &Fingerprint) -> Vec<u8> {
 type Jpeg = Zeroizing<Vec<u8>>;
 
 impl Db {
-    /// Whether they have a photo from the file with this hash, and a template of it from any of these models.
+    /// Whether they have a photo from the file with this hash, and a template of it from any of
+    /// these models.
     pub fn has_photo(
         &self,
         person: PersonKey,
@@ -90,7 +91,6 @@ impl Db {
         self.photos_lacking(models, "rowid > ?2 ORDER BY rowid LIMIT 16", &after)
     }
 
-    /// The same of one person, whose photos are few.
     pub fn own_photos_without(
         &self,
         models: &[Fingerprint],
@@ -130,7 +130,7 @@ impl Db {
         rows.into_iter().map(open).collect()
     }
 
-    /// The people with a face, and those of them who have this model's template of it.
+    /// Counts the people with a photo, and those of them who have a template from this model.
     pub fn faces_known_to(&self, model: &Fingerprint) -> Result<(i64, i64), StoreError> {
         let sql = "
             SELECT count(DISTINCT person), count(DISTINCT iif(photo IS NULL, NULL, person))

@@ -1,4 +1,4 @@
-//! What attendance is made of: the events that count, corrections, leave, and hours given for a day.
+//! Stores the inputs to attendance: punches, corrections, leave and one-day assignments.
 
 use menshen_access::Correction;
 use menshen_access::DayRecords;
@@ -16,7 +16,7 @@ use crate::keys::Key;
 use crate::sql_types::Millis;
 use crate::{Db, StoreError};
 
-/// Each table that is sealed under a person's key, with what its rows are sealed as.
+/// The tables sealed under a person's key: the table's name, and its rows' associated data.
 const CORRECTIONS: (&str, &str) = ("corrections", "correction");
 const DAYS: (&str, &str) = ("person_days", "day");
 
@@ -44,7 +44,7 @@ impl Db {
         })
     }
 
-    /// Their first and their last.
+    /// The times of their first and last punch.
     pub fn punch_span(
         &self,
         person: PersonKey,
@@ -68,7 +68,7 @@ impl Db {
         self.find(sql, (person, Millis(before)), |row| row.get(0))
     }
 
-    /// Whether any that was captured before then was recorded after that event.
+    /// Whether a punch captured before `before` was recorded after `event`.
     pub fn has_punched_since(
         &self,
         person: PersonKey,
@@ -192,7 +192,7 @@ impl Db {
             for (number, sealed) in
                 self.all(&sql, [person], |row| <(i64, Vec<u8>)>::try_from(row))?
             {
-                // A damaged one must not stand in the way of an erasure.
+                // A damaged row must not block an erasure.
                 if let Ok(json) = old.open(what, &person.0, &sealed) {
                     let sql = format!("UPDATE {table} SET sealed = ? WHERE rowid = ?");
                     self.run(&sql, (new.seal(what, &person.0, &json)?, number))?;
@@ -202,7 +202,7 @@ impl Db {
         Ok(())
     }
 
-    /// For a restore: their corrections and planned days as the later store has them.
+    /// For a restore: replaces their corrections and planned days with the newer store's.
     pub(super) fn take_days_from(&self, later: &Db, person: PersonKey) -> Result<(), StoreError> {
         let always = Date::ZERO..=Date::MAX;
         let (Ok(corrections), Ok(days)) = (

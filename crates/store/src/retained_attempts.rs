@@ -1,4 +1,4 @@
-//! Doubtful and failed attempts, with their frames, in the zones that ask for them.
+//! Doubtful and failed attempts, retained with their frames in the zones that ask for that.
 
 use jiff::Timestamp;
 use menshen_access::{Finding, PersonKey, Reason};
@@ -9,7 +9,7 @@ use crate::sql_types::Millis;
 use crate::{Capture, CaptureNumber, Db, Identity, Shelf, StoreError};
 
 const PAGE: u32 = 500;
-/// They may take this part of the captures' storage. The rest is for attendance.
+/// Retained attempts may use a quarter of the capture storage. The rest is for attendance.
 const STORAGE_PARTS: usize = 4;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -18,9 +18,9 @@ pub struct KeptAttempt {
     pub capture: Capture,
     pub reason: Reason,
     pub until: Timestamp,
-    /// The engine has had its later look.
+    /// The engine has examined it again.
     pub looked: bool,
-    /// Whom that look matched.
+    /// The person whom the review matched.
     pub resembles: Option<Identity>,
 }
 
@@ -38,7 +38,7 @@ fn read(row: &Row<'_>) -> rusqlite::Result<(KeptAttempt, Option<PersonKey>)> {
 }
 
 impl Db {
-    /// Keeps the attempt if its zone asks for that, and drops the oldest to make room.
+    /// Retains the attempt if its zone asks for that, and evicts the oldest to make room.
     pub fn keep(
         &self,
         capture: &Capture,
@@ -63,7 +63,7 @@ impl Db {
         self.insert_capture(capture, Some(&keeping))
     }
 
-    /// Notes what the later look found, which is nothing if the frames were unreadable.
+    /// Records the review's result, which is `None` if the frames were unreadable.
     pub fn note_look(
         &self,
         number: CaptureNumber,
@@ -79,7 +79,7 @@ impl Db {
         self.run(sql, (person, nearest, number)).map(drop)
     }
 
-    /// Their erasure came while the engine worked, and so could not find these frames.
+    /// Whether the person was erased during recognition, so that the erasure missed these frames.
     fn is_of_someone_erased(&self, finding: &Finding) -> Result<bool, StoreError> {
         Ok(finding.nearest.is_some() && !self.still_enrolled(finding.nearest, finding.as_of)?)
     }
@@ -117,7 +117,7 @@ impl Db {
         Ok(self.delete_captures("kept AND number = ?", [number])? > 0)
     }
 
-    /// Those that claimed to be them, or that the engine's later look took for them. The rest of what an
+    /// The attempts that claimed to be them, or that the review matched to them. The others that an
     /// erasure deletes may show someone else.
     pub fn kept_attempts_of(&self, person: PersonKey) -> Result<Vec<KeptAttempt>, StoreError> {
         let sql =
@@ -126,7 +126,7 @@ impl Db {
         rows.into_iter().map(|row| self.name(row)).collect()
     }
 
-    /// All that may show this person, and so some that show a stranger who looks most like them.
+    /// Erases all that may show this person, including some of strangers who look most like them.
     pub(super) fn erase_kept(&self, person: PersonKey) -> Result<usize, StoreError> {
         let shows = "kept = 1 AND ? IN (nearest, resembles, claim)";
         self.delete_captures(shows, [person])
@@ -134,7 +134,7 @@ impl Db {
 
     /// Removes one batch.
     pub(super) fn expire_kept(&self, now: Timestamp) -> Result<(), StoreError> {
-        // Asked first, since even a delete that finds nothing waits for the write lock.
+        // Checked first, since even a delete that finds nothing waits for the write lock.
         let due = "SELECT EXISTS (SELECT 1 FROM captures WHERE kept_until <= ?)";
         if self.one(due, [Millis(now)], |row| row.get(0))? {
             let expired = "number IN (SELECT number FROM captures WHERE kept_until <= ? LIMIT 100)";

@@ -1,4 +1,4 @@
-//! Removes what has had its time, a batch at a time, so that no door waits long behind it.
+//! Deletes data past its retention, in small batches so that gate requests never wait long.
 
 use std::time::Duration;
 
@@ -15,10 +15,10 @@ use crate::{Db, Deed, StoreError};
 
 const PEOPLE_AT_ONCE: u32 = 8;
 const LAPSING_AT_ONCE: u32 = 256;
-/// How soon a visitor who is still inside is looked at again.
+/// How soon an expired visitor who is still inside is checked again.
 const LOOK_AGAIN: Duration = Duration::from_secs(10);
 const DAY: u64 = 86_400;
-/// The note with the retentions in force, in the order of `KEPT`.
+/// The key-value entry with the retentions in force, in the order of `RETENTION_SETTINGS`.
 const NOTE: &str = "retentions";
 /// Each setting, and how to count what it deletes before a time.
 const KEPT: [(&str, &str); 3] = [
@@ -76,7 +76,8 @@ impl Db {
         Ok(self.note(NOTE)?.unwrap_or(self.wanted_retentions()))
     }
 
-    /// At each start. Format 1 did not note its retentions, but its oldest records show them.
+    /// Runs at startup. Format 1 did not store its retentions, so they are inferred from its oldest
+    /// records.
     pub(super) fn take_longer_retentions(&self) -> Result<(), StoreError> {
         let stored: Option<[Duration; 3]> = self.note(NOTE)?;
         let sql = "
@@ -134,7 +135,7 @@ impl Db {
     fn expire_records(&self, now: Timestamp, retentions: [Duration; 3]) -> Result<(), StoreError> {
         let [people, events, audit] = retentions.map(|time| before(now, time));
         let (lapsed, now) = (before(now, EXIT_GRACE), Millis(now));
-        // Asked first, since even a delete that finds nothing waits for the write lock.
+        // Checked first, since even a delete that finds nothing waits for the write lock.
         let due = "
             SELECT EXISTS (SELECT 1 FROM people WHERE visitor = 1 AND ends_at <= ?1)
                 OR EXISTS (SELECT 1 FROM people WHERE visitor = 0 AND ends_at <= ?2)
@@ -184,7 +185,7 @@ impl Db {
         Ok(transaction.commit()?)
     }
 
-    /// So that no report takes what has expired for an absence.
+    /// So that no report mistakes expired data for an absence.
     pub(super) fn note_expiry(&self, before: Timestamp) -> Result<(), StoreError> {
         self.run(
             "UPDATE clock SET expired_before = max(expired_before, ?)",
@@ -209,7 +210,7 @@ impl Db {
         Ok(())
     }
 
-    /// An edge cannot know that they did not come in at another, so it waits for its centre's word.
+    /// An edge cannot tell whether they entered at another edge, so it waits for its centre.
     fn may_be_leaving(&self, visitor: PersonKey, now: Timestamp) -> Result<bool, StoreError> {
         let person = unless_damaged(self.person(visitor))?;
         let Some(end) = person.map_or(Ok(None), |it| self.end_of(&it.profile))? else {

@@ -17,8 +17,8 @@ pub struct Rotated {
     pub old_key: PathBuf,
 }
 
-/// The new key is the one in `new_key`, which is made if it is missing. Without that, a fresh one
-/// takes the old one's place. Cut off at any point, it leaves a store that opens.
+/// Uses the key in `new_key`, which is created if missing. By default a fresh key replaces the old
+/// file. If interrupted at any point, it leaves a store that opens.
 pub fn rotate(settings: &StoreSettings, new_key: Option<&Path>) -> Result<Rotated, StoreError> {
     if !settings.folder.join(db::FILE).exists() {
         return Err(StoreError::NoStore(settings.folder.clone()));

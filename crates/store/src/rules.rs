@@ -1,4 +1,4 @@
-//! Keeps schedules, calendars and shifts, and gathers what a verdict needs.
+//! Stores schedules, calendars, shifts and presence, and loads what an access decision needs.
 
 use jiff::Timestamp;
 use menshen_access::authorize::Facts;
@@ -64,7 +64,6 @@ impl Db {
         Ok(Timetable { hours, calendar })
     }
 
-    /// What the rules need to judge these passages.
     pub fn facts(
         &self,
         person: &Person,
@@ -136,7 +135,7 @@ impl Db {
         })
     }
 
-    /// For anti-passback, after an `allow`.
+    /// Updates the anti-passback state after an `allow`.
     pub(crate) fn note_passage(
         &self,
         person: PersonKey,

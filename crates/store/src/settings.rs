@@ -14,13 +14,12 @@ pub struct StoreSettings {
     pub folder: PathBuf,
     pub master_key: PathBuf,
     pub time_zone: TimeZone,
-    /// `None` where the system's has none.
+    /// `None` if the system's time zone has no name.
     pub time_zone_name: Option<String>,
     /// False where it may be UTC only because nobody has set one, as in a container.
     pub has_own_time_zone: bool,
-    /// Its people and rules are a centre's.
+    /// Its people and rules are managed by a centre.
     pub is_edge: bool,
-    /// It is a gate's.
     pub is_copy: bool,
     pub event_retention: Duration,
     pub audit_retention: Duration,
@@ -49,7 +48,7 @@ impl StoreSettings {
         Self::new(folder, &Recognition::default(), TimeZone::UTC)
     }
 
-    /// For a gate's copy, in a folder of its own.
+    /// Each gate's replica needs a folder of its own.
     pub fn of_copy(folder: &Path, master_key: PathBuf, time_zone: TimeZone) -> Self {
         Self {
             master_key,

@@ -1,6 +1,6 @@
-//! The frames of stored captures: one file each, sealed under a key of its own. They stay out of
-//! the database, where each byte would be written four times and in front of a door's event.
-//! The key is in the capture's row, so a file is unreadable from the moment that its row is gone.
+//! The frames of stored captures: one file each, sealed under its own key. In the database each
+//! byte would be written four times, and would delay gate events. The key is in the capture's row,
+//! so deleting the row makes the file unreadable.
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{ErrorKind, Write};
@@ -20,12 +20,11 @@ use crate::{Db, StoreError, random};
 pub(super) const FOLDER: &str = "captures";
 /// What a file takes on disk is a multiple of this.
 const BLOCK: usize = 4096;
-/// A younger file may be waiting for its row, in this process or the one that it replaces.
+/// A newer file may still be waiting for its row, in this process or the one that it replaces.
 const ORPHAN_AGE: Duration = Duration::from_secs(60);
 
 pub(super) type FileName = [u8; 16];
 
-/// Frames that are on disk.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Spooled {
     pub(super) file: FileName,
@@ -40,7 +39,7 @@ pub(super) struct Spool {
     holds: Arc<AtomicUsize>,
 }
 
-/// Keeps the files of deleted captures, for a backup whose copy of the store still has their rows.
+/// Delays the removal of spool files while a backup's snapshot still has their rows.
 pub(super) struct Hold(Arc<AtomicUsize>);
 
 impl Drop for Hold {
@@ -69,7 +68,7 @@ impl Spool {
         self.folder.join(hex::encode(file))
     }
 
-    /// `Ok` means that the file and its name would outlast a power cut.
+    /// `Ok` means that the file and its directory entry are synced to disk.
     pub fn write(&self, parts: &[Bytes]) -> Result<Spooled, StoreError> {
         let (file, key) = (random()?, Zeroizing::new(random::<32>()?));
         let mut plain = Vec::with_capacity(parts.iter().map(|part| 4 + part.len()).sum());
@@ -159,7 +158,7 @@ impl Db {
         let sql = "SELECT EXISTS (SELECT 1 FROM captures WHERE file = ?)";
         match self.one(sql, [file], |row| row.get(0))? {
             true => {}
-            // Left for the search for orphans.
+            // `remove_orphan_files` removes it later.
             false if self.spool.holds.load(Ordering::SeqCst) > 0 => {}
             false => drop(fs::remove_file(self.spool.path(file))),
         }

@@ -4,7 +4,7 @@ use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// A time as the store keeps it.
+/// A timestamp stored as Unix milliseconds.
 pub(super) struct Millis(pub jiff::Timestamp);
 
 impl ToSql for Millis {

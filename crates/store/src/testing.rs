@@ -27,7 +27,7 @@ use tempfile::TempDir;
 
 use super::*;
 
-/// Longer than events are kept.
+/// Longer than the default event retention.
 pub const YEAR: Duration = Duration::from_secs(401 * 86_400);
 
 pub fn open(follower: impl FnMut(Changes) + Send + 'static) -> (TempDir, Store) {

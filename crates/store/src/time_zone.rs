@@ -7,7 +7,7 @@ use jiff::tz::{Offset, TimeZone};
 
 static SITE: OnceLock<TimeZone> = OnceLock::new();
 
-/// By its IANA name, or a POSIX rule such as `CST-8` that a node's `TZ` had.
+/// Parses an IANA name, or a POSIX rule such as `CST-8` from a node's `TZ`.
 pub fn named_time_zone(name: &str) -> Result<TimeZone, crate::StoreError> {
     (TimeZone::get(name).or_else(|_| TimeZone::posix(name)))
         .map_err(|_| crate::StoreError::NoTimeZone(name.to_owned()))
@@ -17,7 +17,7 @@ pub(super) fn tell_times_in(zone: &TimeZone) {
     SITE.get_or_init(|| zone.clone());
 }
 
-/// RFC 3339 in the zone of the store that is open, with this many decimals of a second.
+/// Formats RFC 3339 in the open store's time zone, with this many decimals of a second.
 pub fn local_time(time: Timestamp, decimals: usize) -> String {
     let offset = SITE.get().map_or(Offset::UTC, |zone| zone.to_offset(time));
     let time = time.display_with_offset(offset);

@@ -1,4 +1,4 @@
-//! The tokens of those who run a building, by their hashes.
+//! Admin tokens, stored as hashes.
 
 use menshen_access::Grant;
 
@@ -28,7 +28,7 @@ impl Db {
         self.all("SELECT * FROM tokens ORDER BY id", [], read_grant)
     }
 
-    /// False, and nothing changes, if its id is taken.
+    /// Returns false and changes nothing if its id is taken.
     pub fn add_grant(&self, grant: &Grant) -> Result<bool, StoreError> {
         let sql = "
             INSERT INTO tokens (id, role, zones, token_hash, expires_at) VALUES (?, ?, ?, ?, ?)

@@ -1,4 +1,4 @@
-//! The one thread that writes. All that is queued shares a transaction, and so one sync to disk.
+//! The single writer thread. Queued writes are group-committed: one transaction, one sync.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -34,7 +34,7 @@ pub(super) struct Writer {
     queue: mpsc::Sender<Job>,
     news: watch::Receiver<()>,
     stop: Arc<Notify>,
-    /// That is why the last group was refused.
+    /// Whether the last batch failed because the disk is full.
     is_disk_full: Arc<AtomicBool>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
@@ -119,7 +119,7 @@ struct Desk {
     announced: (ChangeNumber, EventNumber),
     failing: bool,
     is_disk_full: Arc<AtomicBool>,
-    /// Nothing has been written since the last upkeep.
+    /// Nothing has been written since the last maintenance tick.
     quiet: bool,
 }
 
@@ -156,7 +156,7 @@ impl Desk {
             true => Ok(()),
             false => (db.watch_clock(self.quiet)).and(db.expire(db.at_the_earliest(now))),
         };
-        // A scrub would hold up doors, and a busy log overwrites itself anyway.
+        // A scrub would delay gate requests, and a busy write-ahead log overwrites itself anyway.
         if std::mem::replace(&mut self.quiet, true) && db.spent_keys.take() {
             db.needs_scrub.set(true);
         }
@@ -169,7 +169,7 @@ impl Desk {
         let committed = self.commit(&mut jobs, &mut replies);
         let is_full = match &committed {
             Err(StoreError::DiskFull) => true,
-            // SQLite gives up a whole transaction that outgrows the disk.
+            // SQLite aborts a whole transaction that outgrows the disk.
             Err(_) => {
                 rustix::fs::statvfs(&self.db.settings.folder).is_ok_and(|it| it.f_bavail == 0)
             }
@@ -183,7 +183,7 @@ impl Desk {
                 }
                 replies.into_iter().for_each(|reply| reply());
             }
-            // The replies are dropped, which tells each caller.
+            // Dropping the replies reports the failure to each caller.
             Err(error) => tracing::error!("writes were refused: {error}"),
         }
     }
@@ -198,8 +198,8 @@ impl Desk {
         for job in group {
             db.run("SAVEPOINT job", [])?;
             let done = catch_unwind(AssertUnwindSafe(|| job(db))).ok();
-            // If SQLite gave up the whole transaction, as on a full disk, the savepoint is gone
-            // and these fail the group.
+            // If SQLite aborted the whole transaction, as on a full disk, the savepoint is gone and
+            // these statements fail the batch.
             if !done.as_ref().is_some_and(|done| done.keep) {
                 db.run("ROLLBACK TO job", [])?;
             }
@@ -230,7 +230,7 @@ impl Desk {
         Ok(())
     }
 
-    /// Logs the first of a run of failures, since upkeep repeats four times a second.
+    /// Logs only the first of a run of failures, since maintenance runs four times a second.
     fn report(&mut self, outcome: Result<(), StoreError>) {
         if let (Err(error), false) = (&outcome, self.failing) {
             tracing::error!("the store's upkeep failed: {error}");

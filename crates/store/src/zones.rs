@@ -36,7 +36,7 @@ impl Db {
         self.note_counting()
     }
 
-    /// False, and nothing changes, while it has a gate or a stored capture.
+    /// Returns false while the zone has a gate or a stored capture.
     pub fn delete_zone(&self, id: &ZoneId) -> Result<bool, StoreError> {
         let sql = "
             DELETE FROM zones WHERE id = ?1

@@ -1,4 +1,4 @@
-//! The days on which the week's pattern does not hold.
+//! Holidays and make-up workdays: the exceptions to the weekly pattern.
 
 use std::fmt;
 use std::str::FromStr;
@@ -16,9 +16,9 @@ const DAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 #[serde(default)]
 pub struct Calendar {
     pub id: RuleId,
-    /// No hours start on these days.
+    /// Hours that would start on these days do not apply.
     pub holidays: Vec<Holiday>,
-    /// Make-up workdays. They win over a holiday.
+    /// Make-up workdays. They take precedence over holidays.
     pub workdays: Vec<Workday>,
 }
 
@@ -31,7 +31,7 @@ pub struct Holiday {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Workday {
     pub date: Date,
-    /// From 0 for Monday.
+    /// The weekday whose hours apply, from 0 for Monday.
     pub like: usize,
 }
 
@@ -42,7 +42,7 @@ json_text!(
 );
 
 impl Calendar {
-    /// The day of the week whose hours the date has, from 0 for Monday. `None` on a holiday.
+    /// The weekday whose hours apply on the date, from 0 for Monday. `None` on a holiday.
     pub fn day(&self, date: Date) -> Option<usize> {
         let is_holiday = |holiday: &Holiday| (holiday.first..=holiday.last).contains(&date);
         match self.workdays.iter().find(|day| day.date == date) {
@@ -52,7 +52,7 @@ impl Calendar {
         }
     }
 
-    /// With the days before `from` as `old` has them.
+    /// This calendar from `from` on, and `old` before it.
     pub fn since(&self, from: Date, old: &Self) -> Self {
         let (mut joined, eve) = (old.within(Date::MIN, from), self.within(Date::MIN, from));
         if joined.first_difference(&eve).is_none() {
@@ -62,7 +62,7 @@ impl Calendar {
         joined
     }
 
-    /// The other's make-up workdays take the place of its own on the same days.
+    /// Merges `other` in. Its make-up workdays replace any on the same dates.
     pub fn add(&mut self, other: &Self) {
         self.holidays.extend(&other.holidays);
         self.holidays = self.merged_holidays();
@@ -71,7 +71,7 @@ impl Calendar {
         self.workdays.sort_by_key(|it| it.date);
     }
 
-    /// The entries from `start`, and before `end`.
+    /// The entries in `start..end`.
     pub fn within(&self, start: Date, end: Date) -> Self {
         let clipped = self.holidays.iter().map(|it| Holiday {
             first: it.first.max(start),
@@ -88,7 +88,6 @@ impl Calendar {
         }
     }
 
-    /// The first day that the two do not treat alike.
     pub fn first_difference(&self, other: &Self) -> Option<Date> {
         let turns = [self, other].into_iter().flat_map(|it| {
             let holidays = it.holidays.iter().map(|it| (it.first, it.last));

@@ -1,4 +1,4 @@
-//! A setting whose every value has the days on which it holds.
+//! An effective-dated setting: each value applies from a date.
 
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 /// Past this many, the oldest value is forgotten.
 const MAX_CHANGES: usize = 400;
 
-/// The days of a change.
+/// The days to which a change applies.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Period {
-    /// `Date::MIN` if it has always held.
+    /// `Date::MIN` if it has always applied.
     pub from: Date,
-    /// The last, after which things are as they would have been.
+    /// The last day, inclusive. Later days keep their previous values.
     pub until: Option<Date>,
 }
 
@@ -23,7 +23,7 @@ impl Period {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Dated<T> {
-    /// It has always held.
+    /// The value before any change.
     first: T,
     changes: Vec<(Date, T)>,
 }
@@ -41,7 +41,7 @@ impl<T: Clone + PartialEq> Dated<T> {
         begun.last().map_or(&self.first, |(_, value)| value)
     }
 
-    /// Each with its first day, which the first has not.
+    /// Each value with its start date, which is `None` for the first.
     pub fn versions(&self) -> impl Iterator<Item = (Option<Date>, &T)> {
         let later = self
             .changes
@@ -66,8 +66,8 @@ impl<T: Clone + PartialEq> Dated<T> {
         })
     }
 
-    /// It takes the place of the changes up to today. Those that are planned for later still come, but one
-    /// that was to go back to what it replaces goes back to this.
+    /// Sets the value for the period, or with no end date, up to today. Changes planned for later
+    /// still happen, but one that would restore the replaced value now restores this one.
     pub fn set(&mut self, period: Period, today: Date, value: T) {
         let Ok(()) = self.edit(period, today, |own, replaced| {
             Ok::<_, std::convert::Infallible>(
@@ -81,8 +81,8 @@ impl<T: Clone + PartialEq> Dated<T> {
         });
     }
 
-    /// Changes each version of the period. A later one, which is planned, is passed with the version
-    /// that has been replaced before it.
+    /// Applies `change` to each version in the period. If the period has no end, planned versions
+    /// are passed too, with the replaced value as the second argument.
     pub fn edit<E>(
         &mut self,
         Period { from, until }: Period,

@@ -24,15 +24,15 @@ use crate::{Direction, Profile, Reason, RuleId, Status, Zone};
 /// For this long after their entry, or the end of their validity, someone can still get out.
 pub const EXIT_GRACE: Duration = Duration::from_secs(24 * 3600);
 
-/// Someone at a gate.
+/// A person passing a gate.
 #[derive(Debug, Clone)]
 pub struct Passage {
     pub at: ZonedDateTime,
     pub direction: Option<Direction>,
     pub with_face: bool,
-    /// A QR code does as well.
+    /// A QR code counts as a card.
     pub with_card: bool,
-    /// They have entered the zone and not left, and anti-passback holds until then.
+    /// When anti-passback ends, if they have entered the zone and not left.
     pub inside_until: Option<Timestamp>,
 }
 
@@ -49,7 +49,7 @@ impl Zone {
         }
     }
 
-    /// Those of their groups, or else the zone's own.
+    /// The schedules of their groups, or else the zone's default.
     pub fn schedules_of(&self, person: &Profile) -> Vec<&RuleId> {
         let own = person.groups.iter();
         let own: Vec<_> = (own.filter_map(|group| self.group_schedules.get(group))).collect();
@@ -74,7 +74,8 @@ impl Profile {
     }
 }
 
-/// `Matched`, or the first rule that refuses. `hours` are those of the zone's schedules for them.
+/// Returns `Matched`, or the reason of the first rule that denies. `hours` are the zone's schedules
+/// for this person.
 pub(crate) fn verdict(
     person: &Profile,
     zone: &Zone,
@@ -95,7 +96,7 @@ pub(crate) fn verdict(
         .unwrap_or_else(|| verdict_at_door(zone, hours, passage))
 }
 
-/// The same for someone whom the zone takes.
+/// Checks credentials, schedule and anti-passback, but not the person's status or membership.
 pub(crate) fn verdict_at_door(zone: &Zone, hours: &[Timetable], passage: &Passage) -> Reason {
     let clock = passage.at.datetime();
     match passage.direction {

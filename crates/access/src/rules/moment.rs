@@ -1,4 +1,4 @@
-//! An end of a person's validity: a whole day, a time on the campus's clock, or an instant.
+//! The start or end of a person's validity: a whole day, a local time, or an instant.
 
 use std::fmt;
 use std::str::FromStr;
@@ -22,7 +22,7 @@ json_text!(
 );
 
 impl Moment {
-    /// As a spreadsheet has it, where midnight and the last minute both stand for the whole day.
+    /// Midnight and 23:59 both mean the whole day, as they do in spreadsheets.
     pub fn of_clock(clock: DateTime) -> Self {
         match (clock.hour(), clock.minute()) {
             (0, 0) | (23, 59) => Self::Day(clock.date()),
@@ -30,7 +30,7 @@ impl Moment {
         }
     }
 
-    /// In any of the ways that people write it.
+    /// Accepts the date formats that people commonly write.
     pub fn read(text: &str, order: Option<DateOrder>) -> Result<Self, String> {
         if let Ok(instant) = text.parse() {
             return Ok(Self::Instant(instant));
@@ -64,7 +64,7 @@ impl FromStr for Moment {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // The standard's form is exact to the minute, and is what the store keeps.
+        // ISO 8601 is tried first: the store uses it, and its times must not round to a day.
         let standard = || match text.contains(['T', 't', ' ']) {
             _ if !text.starts_with(|c: char| c.is_ascii_digit()) => None,
             true => (text.parse().map(Self::Instant).ok()).or(text.parse().map(Self::Clock).ok()),

@@ -1,4 +1,4 @@
-//! Weekly hours on the site's wall clock, at which a zone is open.
+//! The weekly hours at which a zone is open, in the campus's local time.
 
 use std::fmt;
 use std::ops::Range;
@@ -20,7 +20,7 @@ const MINUTES_IN_DAY: u16 = 24 * 60;
 pub struct Schedule {
     pub id: RuleId,
     pub hours: Vec<Hours>,
-    /// Null for one that takes no notice of holidays.
+    /// The holiday calendar. Null ignores holidays.
     pub calendar: Option<RuleId>,
 }
 
@@ -78,7 +78,7 @@ impl Timetable {
         self.is_open_under(&self.calendar, clock)
     }
 
-    /// As if there were no holidays.
+    /// Ignores holidays.
     pub fn is_usually_open(&self, clock: DateTime) -> bool {
         self.is_open_under(&Calendar::default(), clock)
     }

@@ -1,4 +1,4 @@
-//! When people are due at work, and every version that this has had.
+//! Shifts: when people are due at work, with each shift's version history.
 
 use std::collections::BTreeSet;
 
@@ -19,25 +19,25 @@ pub struct Shift {
     #[schema(value_type = Vec<Hours>)]
     pub hours: Vec<ShiftHours>,
     pub calendar: Option<RuleId>,
-    /// Whose shift it is, unless they have one of their own.
+    /// The groups that work this shift. A person's own shift takes precedence.
     pub groups: BTreeSet<GroupId>,
-    /// It is for everyone else, in place of the shift called `default`.
+    /// Applies to everyone with no other shift, in place of the shift named `default`.
     pub default: bool,
     /// Coming late or leaving early by no more than this is not counted.
     pub grace_minutes: u8,
-    /// Nor is overtime of no more than this, on a day when they are due.
+    /// On a working day, overtime of no more than this is not counted.
     pub overtime_after_minutes: u16,
     pub breaks: Vec<Break>,
-    /// Makes the hours flexible: this much is due on each of their days, at any time.
+    /// Makes the hours flexible: this many minutes are due on each working day.
     pub daily_minutes: Option<u16>,
-    /// With flexible hours, when they must be there.
+    /// With flexible hours, the times at which people must be present.
     #[schema(value_type = Vec<Hours>)]
     pub core: Vec<ShiftHours>,
     /// A cycle of days, in place of the week.
     pub rota: Option<Rota>,
-    /// A first day of that cycle.
+    /// A date on which the rota's cycle begins.
     pub rota_start: Option<Date>,
-    /// They are due on holidays too. Null: only on a rota.
+    /// Whether people are due on holidays too. By default, only on a rota.
     pub works_holidays: Option<bool>,
 }
 
@@ -62,7 +62,7 @@ impl Default for Shift {
 }
 
 impl Shift {
-    /// `weekday` counts from 0 for Monday, and is the one whose hours the date has.
+    /// `weekday` is the one whose hours apply on the date, from 0 for Monday.
     pub fn parts(&self, date: Date, weekday: usize) -> Vec<Part> {
         match self.cycle(date).next() {
             None => ShiftHours::on(&self.hours, weekday),
@@ -70,7 +70,7 @@ impl Shift {
         }
     }
 
-    /// What a day off would have been.
+    /// The hours that would apply if the date were not a day off.
     pub fn usual_parts(&self, date: Date, weekday: usize) -> Vec<Part> {
         let worked = self.cycle(date).find(|day| **day != RotaDay::Off);
         self.parts_of(worked.unwrap_or(&RotaDay::On), weekday)
@@ -86,7 +86,6 @@ impl Shift {
         }
     }
 
-    /// The rota's days, from this one backwards.
     fn cycle(&self, date: Date) -> impl Iterator<Item = &RotaDay> {
         let days = self.rota.as_ref().map_or(&[][..], |it| &it.days);
         let passed = self
@@ -96,7 +95,7 @@ impl Shift {
             .map(move |back| &days[(passed - back).rem_euclid(days.len() as i64) as usize])
     }
 
-    /// Whether some day's hours meet it, and go on beyond it.
+    /// Whether the break overlaps some day's hours and is shorter than them.
     fn has_room_for(&self, rest: &Break) -> bool {
         let BreakTime::Fixed(time) = &rest.time else {
             return true;
@@ -117,7 +116,7 @@ impl Shift {
         })
     }
 
-    /// What is wrong with it, whatever else there is.
+    /// Checks the shift on its own, without reference to other rules.
     pub fn flaw(&self) -> Option<&'static str> {
         let needs_hours = self
             .rota
@@ -161,17 +160,17 @@ impl Shift {
     }
 }
 
-/// As it is stored, and sent to edges. `None` among its versions is a time when it was deleted.
+/// A shift with its history, as stored and replicated. A `None` version means that it was deleted.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ShiftRecord {
     #[serde(flatten)]
     latest: Shift,
     #[serde(default)]
     versions: Option<Dated<Option<Shift>>>,
-    /// It is kept only for the days on which it held.
+    /// Deleted, but kept for the days on which it applied.
     #[serde(default)]
     pub retired: bool,
-    /// The number of the last event before it was made.
+    /// The number of the last event before the shift was created.
     #[serde(default)]
     pub made_after: i64,
 }
@@ -195,7 +194,6 @@ impl ShiftRecord {
         (self.versions.as_ref()).map_or(Some(&self.latest), |it| it.on(date).as_ref())
     }
 
-    /// The version of that day, or else its last.
     pub fn around(&self, date: Date) -> &Shift {
         self.on(date).unwrap_or(&self.latest)
     }
@@ -204,7 +202,7 @@ impl ShiftRecord {
         (self.versions.clone()).unwrap_or_else(|| Dated::new(Some(self.latest.clone())))
     }
 
-    /// The versions that hold on that day or later, each with its first day.
+    /// The versions in effect on that date or later, each with its start date.
     pub fn since(&self, date: Date) -> Vec<(Date, &Shift)> {
         let later = self.versions.iter().flat_map(Dated::versions);
         let later =

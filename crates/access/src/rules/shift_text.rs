@@ -1,4 +1,4 @@
-//! A shift's hours, breaks and rota, as people write them.
+//! Parses a shift's hours, breaks and rota from the text that people write.
 
 use std::fmt;
 use std::ops::Range;
@@ -56,9 +56,9 @@ const SPELLINGS: &[(&str, &str)] = &[
     (" and ", "+"),
 ];
 
-/// Minutes from the midnight of the working day. They may run past the next.
+/// Minutes from the midnight that starts the working day. They may run past the next midnight.
 pub type Part = Range<i32>;
-/// From Monday.
+/// One flag for each weekday, from Monday.
 type Week = [bool; 7];
 
 #[derive(Debug, Clone, PartialEq)]
@@ -74,12 +74,12 @@ enum Token {
 struct Reader {
     tokens: Vec<Token>,
     at: usize,
-    /// It has read times that may be of a 12-hour clock.
+    /// A time was parsed that may have been meant on a 12-hour clock.
     is_ambiguous: bool,
 }
 
 impl Reader {
-    /// Runs `read` on all of the text.
+    /// Runs `read`, which must consume the whole text.
     fn whole<T>(
         text: &str,
         example: &str,
@@ -188,7 +188,7 @@ impl Reader {
         }
     }
 
-    /// The minute, and whether it says that it is after noon.
+    /// Returns the minute of the day, and whether "pm" (true) or "am" (false) was written.
     fn time(&mut self) -> Result<(i32, Option<bool>), String> {
         let digits = self
             .number()
@@ -285,8 +285,8 @@ fn tokens(text: &str) -> Vec<Token> {
     all
 }
 
-/// Adds a part of the same day. One that is written after a later one is the next morning's, if
-/// that makes the shorter day.
+/// Appends a range to a day. One that starts before the first range is moved to the next morning,
+/// if that makes the day shorter.
 fn add_part(parts: &mut Vec<Part>, part: Part) {
     let is_morning = parts
         .first()
@@ -316,7 +316,7 @@ macro_rules! as_written {
 pub struct ShiftHours {
     written: String,
     parts: Vec<(Week, Part)>,
-    /// The first release stored such hours, so they are refused only when they are set.
+    /// The first release stored ambiguous hours, so they still parse. Setting them is refused.
     pub is_ambiguous: bool,
 }
 as_written!(ShiftHours, "mon-fri 08:00-12:00, 13:30-17:30");
@@ -368,7 +368,7 @@ impl FromStr for ShiftHours {
 }
 
 impl ShiftHours {
-    /// On this day of the week, from 0 for Monday. Overlaps are not merged.
+    /// The ranges on this weekday, from 0 for Monday. Overlaps are not merged.
     pub fn on(all: &[Self], day: usize) -> Vec<Part> {
         let own = all
             .iter()
@@ -385,7 +385,7 @@ impl ShiftHours {
         parts
     }
 
-    /// Those of the first day that it names.
+    /// The ranges on the first weekday named.
     pub fn typical(all: &[Self]) -> Vec<Part> {
         let first = all
             .first()

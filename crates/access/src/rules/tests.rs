@@ -1,4 +1,4 @@
-//! The rules, on a clock of the test's own.
+//! Tests of the access rules, at fixed times.
 
 use jiff::SignedDuration;
 use jiff::tz::TimeZone;

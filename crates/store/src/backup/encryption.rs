@@ -67,7 +67,7 @@ impl<R: Read> Read for Plaintext<R> {
 mod tests {
     use super::*;
 
-    /// age's.
+    /// The chunk size of age.
     const CHUNK: usize = 64 << 10;
     const TAG: usize = 16;
 

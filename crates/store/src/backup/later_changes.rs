@@ -1,4 +1,5 @@
-//! The store that a backup was made from, as it was last. What it had taken away stays away.
+//! During a restore, reapplies the erasures and revocations that the original store has made since
+//! the backup.
 
 use std::fs::DirEntry;
 use std::path::Path;
@@ -11,17 +12,17 @@ use rusqlite::types::Value;
 use crate::error::unless_damaged;
 use crate::{Db, Rule, StoreError, StoreSettings, db};
 
-/// What a restore knows of the time since the backup.
 #[derive(Debug, Clone, Copy)]
 pub struct Later<'a> {
-    /// The data folder from that time, if it is still there.
+    /// The data folder as it was last used, if it still exists.
     pub folder: Option<&'a Path>,
-    /// If that cannot be read, the backup may undo what was taken away since.
+    /// Restores even if that is unreadable, which may undo revocations made since the backup.
     pub accepts_stale: bool,
 }
 
 impl Db {
-    /// A copy in `scratch` of the store in `folder`, which is left as it is. It opens with any of `keys`.
+    /// Opens a copy in `scratch` of the store in `folder`, which is left untouched. It tries the
+    /// folder's own key, then each of `keys`.
     pub(super) fn open_later(
         &self,
         folder: &Path,
@@ -74,8 +75,8 @@ impl Db {
         }
     }
 
-    /// People, gates and tokens keep only what both stores give them. Zones and hours, which no order
-    /// ranks from wide to narrow, are the later store's.
+    /// People, gates and tokens keep only the rights that both stores give them. Zones and
+    /// schedules cannot be ranked by strictness, so the newer store's are used.
     pub(super) fn take_away_as(&self, later: &Db) -> Result<(), StoreError> {
         for key in self.all::<PersonKey>("SELECT key FROM people", [], |row| row.get(0))? {
             self.narrow_as(later, key)?;
@@ -132,7 +133,7 @@ impl Db {
         self.take_attendance(later)
     }
 
-    /// A month that was closed since the backup stays closed, and one that an erasure took a name from stays so.
+    /// Months closed since the backup stay closed, and anonymised timesheets stay anonymous.
     fn take_attendance(&self, later: &Db) -> Result<(), StoreError> {
         let tables = [
             "timesheet_keys",
@@ -160,7 +161,7 @@ impl Db {
         self.note_counting()
     }
 
-    /// The audit log and the events go on from the backup's. Call it before either is written to.
+    /// Appends the newer audit entries and events. Call it before writing to either table.
     pub(super) fn take_history(&self, later: &Db) -> Result<(), StoreError> {
         self.append_from(later, "audit", self.audit_head()?.number)?;
         self.end_audit_as(later)?;
@@ -188,8 +189,8 @@ impl Db {
         Ok(())
     }
 
-    /// Someone who is new since the backup, and from whom something was taken, comes with nothing
-    /// that opens a door. Or the next roster would add them afresh.
+    /// Copies someone who was added and then restricted since the backup, with nothing that opens a
+    /// door. Otherwise the next roster import would add them unrestricted.
     fn remember_barred(&self, later: &Db, key: PersonKey) -> Result<(), StoreError> {
         let Some(mut profile) = unless_damaged(later.person(key))?.map(|it| it.profile) else {
             return Ok(());
@@ -217,7 +218,7 @@ impl Db {
             other => other?,
         };
         let Some(last) = last else {
-            // The later store has the receipt.
+            // The receipt is copied from the newer store instead.
             let receipt = self.erase_person(key, ErasureCause::Request, &TokenId::node())?;
             return self
                 .run("DELETE FROM receipts WHERE id = ?", [receipt.receipt])
@@ -228,7 +229,7 @@ impl Db {
             Some(mut person)
                 if person.profile != last.profile || self.photo_keys(key)? != photos =>
             {
-                // A group can narrow someone's hours, so leaving one out could widen them.
+                // A group can restrict someone's hours, so dropping one could extend them.
                 person.profile.groups = last.profile.groups.clone();
                 person.profile.campuses = last.profile.campuses.clone();
                 person.profile.shift = last.profile.shift.clone();

@@ -22,7 +22,7 @@ const SCRATCH_PREFIX: &str = ".backup-";
 
 /// A copy of the databases as of one moment, and the files that go with it.
 pub struct Backup {
-    /// By their names in the archive.
+    /// Each file's name in the archive, and its path.
     files: Vec<(String, PathBuf)>,
     spool: Spool,
     _scratch: TempDir,
@@ -30,7 +30,8 @@ pub struct Backup {
 }
 
 impl Store {
-    /// Blocks, while doors go on. `others` are further files and folders of the data folder.
+    /// Blocks the caller, but not gate requests. `others` are further files and folders in the data
+    /// folder to include.
     pub fn backup(&self, others: &[&str]) -> Result<Backup, StoreError> {
         let (folder, spool) = (&self.0.settings.folder, self.0.spool.clone());
         let _hold = spool.hold();

@@ -1,4 +1,4 @@
-//! Makes a data folder from a backup. It writes nothing until it has read all of it.
+//! Restores a data folder from a backup. Nothing is written until the whole backup is verified.
 
 use std::fs::{DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
@@ -17,7 +17,7 @@ use crate::{
     Db, Deed, EventNumber, StoreError, StoreSettings, db, key_file, read_secret, write_secret,
 };
 
-/// Event numbers skip one for each millisecond since the backup, and this many more.
+/// Event numbers skip one for each millisecond since the backup, plus this many.
 const LEAST_SKIP: i64 = 1_000_000;
 
 #[derive(Debug, thiserror::Error)]
@@ -42,9 +42,9 @@ pub enum RestoreError {
     Io(#[from] io::Error),
 }
 
-/// `key` is the backup's master key, which is copied to where the settings expect it, unless the later
-/// folder kept it apart. `secrets` are
-/// files that stay as the later folder has them. Returns whether the store is stale.
+/// `key` is the backup's master key. It is copied to where the settings expect it, unless the newer
+/// store kept its key outside the data folder. `secrets` are files to take from the newer data
+/// folder. Returns whether the store is stale.
 pub fn restore(
     (backup, key): (&Path, &Path),
     settings: &StoreSettings,
@@ -65,7 +65,7 @@ pub fn restore(
         .mode(0o700)
         .create(folder)?;
     let _lock = FolderLock::exclusive(folder)?;
-    // A log that is left from another database would be played into this one.
+    // A write-ahead log left by another database would be replayed into this one.
     refuse_existing(folder, [db::FILE.to_owned(), format!("{}-wal", db::FILE)])?;
     let scratch = tempfile::Builder::new()
         .prefix(SCRATCH_PREFIX)
@@ -103,7 +103,7 @@ pub fn restore(
         Some(moved) => key_file::point_to(folder, &moved)?,
         None => write_secret(&settings.master_key, &text)?,
     }
-    // With the store last, a folder that has one has everything.
+    // The database moves last, so a folder that has one is complete.
     names.sort_by_key(|name| name == db::FILE);
     for name in names {
         fs::rename(scratch.path().join(&name), folder.join(&name))?;
@@ -120,7 +120,7 @@ fn refuse_existing(
     (files.find(|file| file.exists())).map_or(Ok(()), |file| Err(RestoreError::InTheWay(file)))
 }
 
-/// Whether it is stale. Opening the store also checks its format and its key.
+/// Returns whether the store is stale. Opening it also checks its format and its key.
 fn bring_up_to_date(
     settings: &StoreSettings,
     later: Later<'_>,
@@ -167,7 +167,7 @@ fn settle(db: &Db, last: Option<&Db>, is_stale: bool) -> Result<(), StoreError> 
             db.put_gate(&Gate { door, ..gate })?;
         }
     }
-    // Whoever has signed out of the console since stays out.
+    // Console sessions that have ended since the backup must not come back.
     for folder in ["sessions", "links"] {
         db.prune_notes(folder, &[])?;
     }

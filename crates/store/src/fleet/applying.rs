@@ -1,4 +1,4 @@
-//! The edge's side of the way down.
+//! Applies the records that an edge receives from its centre.
 
 use jiff::Timestamp;
 use menshen_access::replica::{Body, Record, Replica};
@@ -12,7 +12,7 @@ use crate::error::unless_damaged;
 use crate::sql_types::Millis;
 use crate::{Db, StoreError};
 
-/// People removed in one transaction, when an edge wipes its copy.
+/// People removed in one transaction, when an edge wipes its replica.
 const WIPED_AT_ONCE: u32 = 512;
 
 /// Records under one savepoint, whose cost grows with the square of what it covers.
@@ -22,7 +22,7 @@ const IN_ONE_JOB: usize = 64;
 const CACHE: [i64; 2] = [2000, 128 << 10];
 
 impl crate::Store {
-    /// They share a transaction where they can. One that cannot be applied holds up no other.
+    /// Batches records into shared transactions. A record that fails does not block the others.
     pub async fn apply(&self, campus: &CampusId, records: Vec<Record>) -> Result<(), StoreError> {
         let (is_bulk, records) = (records.len() > 4 * IN_ONE_JOB, std::sync::Arc::new(records));
         let job = |range: std::ops::Range<usize>| {
@@ -63,7 +63,7 @@ impl crate::Store {
 }
 
 impl Db {
-    /// For a store that is about to be an edge's. False if it has a life of its own.
+    /// Prepares an empty store for use by an edge. False if it has people, gates or events.
     pub fn become_edge(&self, serial: u32) -> Result<bool, StoreError> {
         let sql = "SELECT EXISTS (SELECT 1 FROM people) OR EXISTS (SELECT 1 FROM gates) OR EXISTS (SELECT 1 FROM events)";
         if self.one(sql, [], |row| row.get(0))? {
@@ -90,7 +90,8 @@ impl Db {
         if is_reviving || known.is_some_and(|known| known.version >= replica.version) {
             return Ok(());
         }
-        // What it would take from a later record is its no longer, and a version that says so follows.
+        // If a later record holds this id or card, leave it there: a version of this record that
+        // gives it up will follow.
         let is_later = |holder: Option<[u8; 16]>| {
             let known = holder.map(|key| self.replica(campus, (replica.kind, &key)));
             Ok::<_, StoreError>(
@@ -145,7 +146,7 @@ impl Db {
         match replica.kind {
             RecordKind::Person => {
                 let key = PersonKey(replica.key()?);
-                // Someone who has only moved keeps their attendance, which may be on its way up.
+                // Someone who has only changed campus keeps their events, which may await upload.
                 if replica.state == RecordState::Erased {
                     self.forget_attempts(key)?;
                     self.run("UPDATE events SET person = NULL WHERE person = ?", [key])?;
@@ -157,7 +158,7 @@ impl Db {
                 None => Ok(()),
             },
             RecordKind::Zone if self.delete_zone(&replica.id()?)? => Ok(()),
-            // Its gates are about to follow it, or it has captures.
+            // It still has captures, or gates whose removal is yet to arrive.
             RecordKind::Zone => match self.zone(&replica.id()?)? {
                 Some(zone) => self.put_zone(&closed(zone)?),
                 None => Ok(()),
@@ -238,7 +239,7 @@ impl Db {
         self.put_gate(&gate).map(drop)
     }
 
-    /// For an edge that has been revoked. Whether there is more to remove. Its events stay.
+    /// Wipes part of a revoked edge's replica, except events. Returns whether more may remain.
     pub fn wipe_some(&self) -> Result<bool, StoreError> {
         self.licensed(|| {
             (self.gates()?.iter()).try_for_each(|gate| self.revoke_gate(&gate.id).map(drop))?;
@@ -247,7 +248,7 @@ impl Db {
                 row.get(0)
             })?;
             people.iter().try_for_each(|key| self.drop_person(*key))?;
-            // So that it takes everything anew, if it is let join again.
+            // So that it syncs from scratch if it rejoins.
             self.run("DELETE FROM replicas", [])?;
             self.run("DELETE FROM tallies", [])?;
             self.prune_notes("lane", &[])?;
@@ -257,7 +258,7 @@ impl Db {
     }
 }
 
-/// On a campus that has nobody, and so admitting nobody.
+/// Moves the zone to a campus that has no people.
 fn closed(zone: Zone) -> Result<Zone, StoreError> {
     let campus = "(no campus)"
         .parse()

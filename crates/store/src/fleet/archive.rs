@@ -1,4 +1,4 @@
-//! The way up: an edge reads its journals, and the centre takes each row once.
+//! Uploads from edge to centre: an edge reads its journals, and the centre stores each row once.
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -16,7 +16,7 @@ use crate::sql_types::Millis;
 use crate::{Capture, CaptureNumber, Db, EventNumber, Occasion, Spooled, StoreError};
 
 const PAGE: u32 = 500;
-/// A later release may add to their end.
+/// A later release may append columns.
 const EVENT_COLUMNS: &str = "
     id, person, zone, gate, captured_at, recorded_at, expires_at, trace_id, purpose, direction, decision,
     reason, attendance, late, input, credential, as_of, model, liveness, live_score, quality, score,
@@ -28,7 +28,7 @@ pub enum Journal {
     Events,
     Audit,
     Kept,
-    /// By the minute. The telemetry has its rows.
+    /// Per-minute usage, whose rows are in the telemetry store.
     Usage,
 }
 
@@ -36,7 +36,7 @@ impl Journal {
     pub const ALL: [Self; 4] = [Self::Events, Self::Audit, Self::Kept, Self::Usage];
 }
 
-/// A place in a journal. The id tells it from the same number in an edge that was restored since.
+/// The id distinguishes it from the same number on an edge that has since been restored.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Mark {
     pub number: i64,
@@ -56,7 +56,7 @@ enum Cell {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Rows(Vec<Vec<Cell>>);
 
-/// An attempt that a zone keeps.
+/// A retained attempt with its frames, as uploaded.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct KeptFrames {
     gate: Gate,
@@ -138,7 +138,7 @@ impl Db {
         Ok(last.map(|last| (Rows(rows), last)))
     }
 
-    /// With those of its frames that can be read, and that fit in `room`.
+    /// The next retained attempt, with those of its frames that are readable and fit in `room`.
     pub fn kept_after(
         &self,
         after: i64,
@@ -196,7 +196,7 @@ impl Db {
         ))
     }
 
-    /// Whether the centre's place in this journal is one that this store has been at.
+    /// Whether the centre's position in this journal is part of this store's history.
     pub fn has_passed(&self, journal: Journal, mark: &Mark) -> Result<bool, StoreError> {
         let sql = match journal {
             Journal::Events => {
@@ -213,14 +213,14 @@ impl Db {
         self.one(sql, (mark.number, &mark.id[..]), |row| row.get(0))
     }
 
-    /// By journal.
+    /// Indexed by [`Journal`].
     pub fn archived(&self, serial: u32) -> Result<[Mark; 4], StoreError> {
         Ok(self
             .note(&format!("archived/{serial}"))?
             .unwrap_or_default())
     }
 
-    /// Only rows that follow on from the last move the place, so a lost batch is asked for again.
+    /// Only a contiguous batch advances the position, so a lost batch is requested again.
     pub fn note_archived(
         &self,
         serial: u32,
@@ -236,7 +236,7 @@ impl Db {
         self.put_note(&format!("archived/{serial}"), &marks)
     }
 
-    /// How many were of another campus's doors, and so were left out.
+    /// Returns how many events were rejected for naming another campus's gate or zone.
     pub fn archive_events(&self, from: &Member, rows: Rows) -> Result<usize, StoreError> {
         let sql = format!(
             "INSERT INTO events ({EVENT_COLUMNS}, node) VALUES ({}?)",
@@ -269,7 +269,7 @@ impl Db {
                 forged += 1;
                 continue;
             }
-            // Its holder has been erased while this was on its way.
+            // The phone's holder was erased while this event was in transit.
             let is_orphan = gate.starts_with(PHONE_PREFIX)
                 && gates_zone.is_none()
                 && self.person_of(from, person)?.is_none();
@@ -279,7 +279,8 @@ impl Db {
             *person = self
                 .person_of(from, person)?
                 .map_or(Value::Null, |key| Value::Blob(key.0.into()));
-            // A gate that lost one node's answer has asked another. The limit is for one that never changes its trace id.
+            // A gate that lost one node's response may have retried at another. The limit guards
+            // against a gate that never changes its trace id.
             let twin = "
                 SELECT EXISTS (
                     SELECT 1 FROM (
@@ -306,13 +307,13 @@ impl Db {
             }
             row.push(Value::Text(from.id.as_str().to_owned()));
             self.run(&sql, params_from_iter(&row))?;
-            // What cannot be read back would stop the feed.
+            // A row that cannot be read back would stall the event feed.
             self.event(EventNumber(self.sql.last_insert_rowid()))?;
         }
         Ok(forged)
     }
 
-    /// One that the centre does not know may have been deleted since, or made after its backup.
+    /// An unknown zone is accepted: it may have been deleted, or created after the centre's backup.
     fn may_be_zone_of(&self, from: &Member, zone: &str) -> Result<bool, StoreError> {
         let is_known = zone
             .parse::<ZoneId>()
@@ -365,7 +366,7 @@ impl Db {
         Ok(())
     }
 
-    /// The centre's engine then takes its own look at it.
+    /// The centre's engine reviews it afterwards.
     pub fn archive_kept(
         &self,
         from: &Member,

@@ -14,9 +14,9 @@ const SERIALS: u32 = 1 << 17;
 pub struct Campus {
     pub id: CampusId,
     pub faces: Faces,
-    /// Seals its records on their way. Revoking an edge replaces it.
+    /// Encrypts its records in transit. Revoking an edge rotates it.
     pub key: [u8; 32],
-    /// The sites that the last rollout left its edges with.
+    /// The digest of the sites that the last rollout left on its edges.
     pub sites: Option<menshen_access::Digest>,
 }
 
@@ -25,7 +25,7 @@ pub struct Member {
     pub serial: u32,
     pub id: NodeId,
     pub campus: CampusId,
-    /// What its certificates may be for. Empty: anything.
+    /// The host names that it may get certificates for. Empty allows any.
     pub names: Vec<String>,
     /// The secret in its join token, and when that expires.
     pub invitation: ([u8; 32], Timestamp),
@@ -39,7 +39,7 @@ impl Db {
         self.note(&format!("campus/{}", id.as_str()))
     }
 
-    /// Those that have had an edge or a setting.
+    /// The campuses that have had an edge or a fleet setting.
     pub fn campuses(&self) -> Result<Vec<Campus>, StoreError> {
         self.notes("campus")
     }
@@ -80,7 +80,7 @@ impl Db {
         )
     }
 
-    /// The revoked ones too.
+    /// Includes revoked edges.
     pub fn members(&self) -> Result<Vec<Member>, StoreError> {
         self.notes("node")
     }
@@ -89,7 +89,7 @@ impl Db {
         self.put_note(&format!("node/{}", member.serial), member)
     }
 
-    /// At random, since a restored centre has forgotten the latest that it gave.
+    /// Random, since a restored centre has forgotten the latest serials that it issued.
     pub fn unused_serial(&self) -> Result<u32, StoreError> {
         for _ in 0..1000 {
             let serial = 1 + u32::from_le_bytes(random()?) % (SERIALS - 1);
@@ -100,7 +100,7 @@ impl Db {
         Err(StoreError::Damaged("list of nodes"))
     }
 
-    /// The edge cannot read what is sent from now on.
+    /// Also rotates the campus's key, so that the edge cannot read later records.
     pub fn revoke_member(&self, member: Member) -> Result<(), StoreError> {
         self.put_campus(&Campus {
             key: random()?,

@@ -1,6 +1,6 @@
-//! The store's side of a fleet. SQLite at each end is the truth, and NATS only carries it: records
-//! go down in versions that can be applied in any order and any number of times, and journals go up
-//! under ids that the centre takes once.
+//! Replication between a centre and its edges. SQLite at each end is the source of truth, and NATS
+//! is only the transport. Edges receive versioned records that apply idempotently in any order, and
+//! upload journals that the centre deduplicates by id.
 
 mod applying;
 mod archive;

@@ -1,6 +1,7 @@
-//! When an edge's tally stays unlike the centre's, it lists what it holds. The centre sends again
-//! what the edge lacks. And if the edge holds a version that the centre made and has forgotten, the
-//! centre has been restored from a backup: it takes away again whatever that version took away.
+//! Anti-entropy repair. When an edge's checksum keeps differing from the centre's, the edge sends
+//! an inventory and the centre resends what is missing. If the edge holds a version that the centre
+//! issued but no longer has, the centre was restored from a backup, and reapplies the revocations
+//! in that version.
 
 use super::replicas::read_replica;
 use std::collections::HashMap;
@@ -18,7 +19,7 @@ use crate::{Db, Deed, StoreError};
 
 const PAGE: usize = 500;
 
-/// A kind's word, and a subject.
+/// A record's kind and subject.
 type Place = (String, ByteBuf);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -32,7 +33,7 @@ pub struct Inventory {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Holding {
     replica: Replica,
-    /// With no templates.
+    /// Without templates.
     body: Option<Body>,
 }
 
@@ -97,7 +98,7 @@ impl Db {
                     _ if replica.state == RecordState::Erased => RecordState::Erased,
                     _ => RecordState::Left,
                 };
-                // Its subject's own change, if it has just had one, comes after this.
+                // If the subject has just changed, that change is routed after this version.
                 let is_here =
                     state != RecordState::Live || self.body(&replica, Faces::Pinned)?.is_some();
                 let state = if is_here { state } else { RecordState::Left };
@@ -116,8 +117,8 @@ impl Db {
             .try_for_each(|it| self.run(sql, (it.kind, &it.subject[..], campus)).map(drop))
     }
 
-    /// The tag vouches for the version and the state, and nothing does for the body. So an edge is
-    /// believed only where it narrows someone's rights.
+    /// The tag authenticates the version and the state, but not the body. So an edge is trusted
+    /// only to reduce someone's rights.
     fn take_away_again(
         &self,
         campus: &CampusId,

@@ -1,4 +1,4 @@
-//! How far an edge can rely on its copy, and what it may change of it.
+//! How fresh an edge's replica is, and which writes an edge may make.
 
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::{ChangeNumber, Direction, Faces, PersonKey, WhenStale, Zone};
@@ -8,24 +8,24 @@ use super::Journal;
 use crate::changes::Subject;
 use crate::{Db, StoreError};
 
-/// A clock that has gone back further than this would be stretching the zone's limit.
+/// A clock set back further than this counts as stale, or it would extend the zone's limit.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(60);
 
 /// What an edge last heard from its centre.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Footing {
-    /// By its own clock: when its copy was last known to be the centre's.
+    /// When the replica was last known to match the centre, by the edge's clock.
     pub fresh_at: Option<Timestamp>,
     pub faces: Faces,
     pub code_key: Vec<u8>,
-    /// Its campus's.
+    /// The campus's time zone.
     pub time_zone: Option<String>,
-    /// By journal: what the centre has confirmed.
+    /// The last row that the centre has acknowledged, indexed by [`Journal`].
     pub archived: [i64; 4],
 }
 
 impl Db {
-    /// `None` but on an edge that has heard from its centre.
+    /// `None` unless this is an edge that has heard from its centre.
     pub fn footing(&self) -> Result<Option<Footing>, StoreError> {
         match self.settings.is_edge {
             true => self.note("footing"),
@@ -33,7 +33,7 @@ impl Db {
         }
     }
 
-    /// Whatever the settings that it was opened with.
+    /// Whether the store belongs to an edge, whatever settings it was opened with.
     pub(crate) fn is_of_an_edge(&self) -> Result<bool, StoreError> {
         Ok(self.note::<Footing>("footing")?.is_some())
     }
@@ -42,7 +42,7 @@ impl Db {
         self.put_note("footing", footing)
     }
 
-    /// The edge admits nobody until its copy is next found to be the centre's.
+    /// The edge admits nobody until its replica next matches the centre.
     pub fn lose_footing(&self) -> Result<(), StoreError> {
         (self.footing()?.into_iter()).try_for_each(|it| {
             self.put_footing(&Footing {
@@ -52,7 +52,7 @@ impl Db {
         })
     }
 
-    /// Nothing after it may expire.
+    /// Rows after this number are not uploaded yet, and must not expire.
     pub(crate) fn archived_through(&self, journal: Journal) -> Result<i64, StoreError> {
         let unheard = if self.settings.is_edge { 0 } else { i64::MAX };
         Ok(self
@@ -69,7 +69,7 @@ impl Db {
         if !self.settings.is_edge {
             return Ok(false);
         }
-        // With only a part of the campus, a stranger's nearest match could be a look-alike.
+        // With a partial gallery, a stranger's nearest match could be a look-alike.
         let Some(fresh_at) = self.footing()?.and_then(|footing| footing.fresh_at) else {
             return Ok(true);
         };
@@ -82,7 +82,7 @@ impl Db {
         })
     }
 
-    /// Runs a change that an edge may make, because it comes from the centre or by the clock.
+    /// Runs a change that an edge may make: one from its centre, or from a timed job.
     pub(crate) fn licensed<T>(&self, change: impl FnOnce() -> T) -> T {
         struct Restore<'a>(&'a std::cell::Cell<bool>, bool);
         impl Drop for Restore<'_> {
@@ -100,7 +100,7 @@ impl Db {
             .ok_or(StoreError::Managed)
     }
 
-    /// Whether its photos are its own, and so it has their crops.
+    /// Whether this node enrols photos itself, and so has their crops.
     pub fn enrols(&self) -> Result<bool, StoreError> {
         Ok(!self.settings.is_edge || self.footing()?.is_some_and(|it| it.faces == Faces::Pinned))
     }

@@ -1,4 +1,4 @@
-//! The version of each record that a campus has, and the sum that tells two copies apart.
+//! The version of each record that a campus has, and the checksum that compares two replicas.
 
 use menshen_access::replica::Replica;
 use menshen_access::{
@@ -14,7 +14,7 @@ pub(super) const TAG_BITS: i64 = (1 << 62) - 1;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
     pub sum: i64,
-    /// The highest.
+    /// The highest version.
     pub version: i64,
 }
 

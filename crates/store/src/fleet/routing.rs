@@ -1,4 +1,4 @@
-//! The centre's side of the way down: which campus is to have each change, and what is unsent.
+//! Routes the centre's changes to the campuses that need them, and tracks what is unsent.
 
 use super::replicas::read_replica;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,13 +13,13 @@ use super::replicas::TAG_BITS;
 use crate::error::unless_damaged;
 use crate::{Db, StoreError};
 
-/// Changes in one transaction, behind which a door at the centre may wait.
+/// Changes in one transaction, for which a gate request at the centre may have to wait.
 const ROUTED_AT_ONCE: u32 = 256;
 const SENT_AT_ONCE: u32 = 512;
 
 pub struct Outgoing {
     pub record: Record,
-    /// It goes in the first lane as well.
+    /// It is also sent in the priority lane.
     pub is_first: bool,
 }
 
@@ -38,7 +38,7 @@ impl Db {
         self.put_note("routed", &[0, 0])
     }
 
-    /// Takes the next page of the change log, and tombstones from however far ahead.
+    /// Routes the next page of the change log, and the next page of tombstones however far ahead.
     pub fn route_changes(&self) -> Result<(), StoreError> {
         let campuses = BTreeSet::from_iter(self.campuses()?.into_iter().map(|campus| campus.id));
         let mut cursors = self.note::<[i64; 2]>("routed")?.unwrap_or_default();
@@ -108,7 +108,7 @@ impl Db {
             }) {
                 continue;
             }
-            // A new person or a new photo takes nobody's rights away, and may be one of thousands.
+            // A new person or photo revokes nothing, and may be one of thousands.
             let is_first = kind != RecordKind::Person
                 || before.is_some_and(|(.., old)| *old != shape || state != RecordState::Live);
             self.put_replica(
@@ -133,7 +133,7 @@ impl Db {
         Ok(())
     }
 
-    /// The campuses that are to have it, and for a person a hash of all but their added photos.
+    /// The campuses that need the record, and for a person a hash of everything but added photos.
     fn homes(
         &self,
         (kind, subject): (RecordKind, &[u8]),
@@ -152,7 +152,7 @@ impl Db {
                 let Some(person) = unless_damaged(self.person(key))? else {
                     return Ok(Default::default());
                 };
-                // Sealed anew at each change of the profile, and whenever a face is erased.
+                // Sealed again whenever the profile changes or a face is erased.
                 let sealed: Vec<u8> =
                     self.one("SELECT profile FROM people WHERE key = ?", [key], |row| {
                         row.get(0)
@@ -192,7 +192,7 @@ impl Db {
             .map_or(0, |bytes| i64::from_be_bytes(*bytes) & TAG_BITS)
     }
 
-    /// Versions follow the clock, so that those of a restored centre pass the ones that it has forgotten.
+    /// Versions follow the clock, so that a restored centre's exceed those that it has forgotten.
     fn next_version(
         &self,
         campus: &CampusId,
@@ -216,7 +216,7 @@ impl Db {
         })
     }
 
-    /// A new version that no change in the log calls for. It goes first.
+    /// Issues an urgent version that has no entry in the change log.
     pub(super) fn issue(
         &self,
         campus: &CampusId,
@@ -232,7 +232,7 @@ impl Db {
         self.run(sql, (kind, subject, campus)).map(drop)
     }
 
-    /// For a stream that is new, or a key that is.
+    /// For a new stream or a new campus key.
     pub fn send_again(&self, campus: &CampusId) -> Result<(), StoreError> {
         let sql = "UPDATE replicas SET unsent = max(unsent, 1 + (kind != 'person' OR state != 'live')) WHERE campus = ?";
         self.run(sql, [campus]).map(drop)
@@ -246,7 +246,7 @@ impl Db {
         )
     }
 
-    /// A page, the most urgent first. One whose subject has just gone waits to be routed again.
+    /// A page, most urgent first. A record whose subject was just deleted waits to be routed again.
     pub fn unsent(&self, campus: &Campus) -> Result<Vec<Outgoing>, StoreError> {
         let sql = "SELECT * FROM replicas WHERE unsent > 0 AND campus = ? ORDER BY unsent DESC, version LIMIT ?";
         let rows = self.all(sql, (&campus.id, SENT_AT_ONCE), |row| {
@@ -268,7 +268,7 @@ impl Db {
         Ok(page)
     }
 
-    /// Whether anything of anyone's may have been erased since then.
+    /// Whether any person's data may have been erased since then.
     pub fn has_restricted_since(
         &self,
         campus: &CampusId,
@@ -318,7 +318,7 @@ impl Db {
         })
     }
 
-    /// The latest changes that may have taken rights away, the newest first, each with its subject's id.
+    /// The latest changes that may have revoked rights, newest first, each with its subject's id.
     pub fn latest_restrictions(
         &self,
         most: u32,

@@ -1,3 +1,5 @@
+//! Replication between a centre and an edge, without a transport.
+
 use menshen_access::Person;
 use menshen_access::Profile;
 use menshen_access::Digest;
@@ -171,7 +173,7 @@ fn an_edge_cannot_report_another_campuss_doors() {
     );
 }
 
-/// The steps of SQLite's machine, as an edge takes one gate's burst of events and as its centre does.
+/// SQLite VM steps for one gate's burst of events: at the edge, and at the centre.
 fn steps_for(events: u32) -> [u64; 2] {
     let [mut edge, mut centre] = [false; 2].map(node);
     let gate = add_gate(&edge.db, "lobby", "default");

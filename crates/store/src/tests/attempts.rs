@@ -1,4 +1,4 @@
-//! An attempt is recorded once, and an `allow` only while it holds.
+//! An attempt is recorded once, and an `allow` only while it is still valid.
 
 use menshen_access::Reason;
 use menshen_access::Profile;

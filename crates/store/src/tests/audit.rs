@@ -1,4 +1,4 @@
-//! Whatever is done to the audit log without the key shows.
+//! Any change to the audit log without the key is detected.
 
 use menshen_access::TokenId;
 use jiff::{SignedDuration, Timestamp};

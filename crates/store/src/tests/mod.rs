@@ -1,4 +1,4 @@
-//! The store's promises, tested on real files.
+//! Tests of the store's guarantees, on real files.
 
 mod attempts;
 mod audit;

@@ -1,6 +1,7 @@
-//! A gate, for a program of your own.
+//! The API for embedding a gate in your own program.
 //!
-//! Every call blocks, and may come from any thread that is not running async code. The gate logs through `tracing`.
+//! Every call blocks, and may come from any thread that is not running async code. The gate logs
+//! through `tracing`.
 
 use std::rc::Rc;
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc as blocking};
@@ -26,14 +27,14 @@ pub use crate::settings::Settings;
 use crate::{Camera, Intent};
 
 const WAITING: usize = 64;
-/// For the outbox and the closing packets, when a gate is dropped.
+/// The time allowed for flushing the outbox when a gate is dropped.
 const LAST_WORDS: Duration = Duration::from_millis(500);
 
-/// What an operator wants of the door.
+/// An operator's command for the door.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Order {
-    /// Once, as for an `allow`.
+    /// Open it once, as for an `allow`.
     Open,
     /// Keep it unlocked until [`Order::Release`].
     Hold,
@@ -81,17 +82,18 @@ impl Request {
         Self::new(None, Intent::default()).with_frames(frames)
     }
 
-    /// What a card reader gave.
+    /// A card number from a card reader.
     pub fn card(number: &str) -> Self {
         Self::showing(CredentialKind::Card, number)
     }
 
-    /// What a scanner gave. Anyone can print a card's number as a QR code, so it is never taken for a card.
+    /// Text from a QR scanner. Anyone can print a card's number as a QR code, so it is never
+    /// treated as a card.
     pub fn qr(text: &str) -> Self {
         Self::showing(CredentialKind::Qr, text)
     }
 
-    /// What a device gave that reads both, and passes on no QR code but Menshen's.
+    /// Text from a device that reads both cards and QR codes, and forwards only Menshen's QR codes.
     pub fn credential(text: &str) -> Self {
         match text.trim().starts_with(CODE_PREFIX) {
             true => Self::qr(text),
@@ -123,14 +125,14 @@ impl Request {
         }
     }
 
-    /// The frames show the movement that [a challenge](Answer::is_challenge) has asked for. Give five
-    /// or more, from the moment of the hint, within ten seconds of it.
+    /// The frames show the movement that [a challenge](Answer::is_challenge) has asked for. Give
+    /// five or more, from the moment of the hint, within ten seconds of it.
     pub fn answering_challenge(mut self) -> Self {
         self.intent.is_movement = true;
         self
     }
 
-    /// In place of the gate's own direction.
+    /// Overrides the gate's configured direction.
     pub fn entering(mut self, is_entering: bool) -> Self {
         self.intent.direction = Some(if is_entering {
             Direction::In
@@ -140,7 +142,7 @@ impl Request {
         self
     }
 
-    /// In place of the gate's own purpose.
+    /// Overrides the gate's configured purpose.
     pub fn for_attendance(mut self) -> Self {
         self.intent.purpose = Some(Purpose::Attendance);
         self
@@ -174,7 +176,7 @@ impl Answer {
         self
     }
 
-    /// Whether it is an `allow` that has not expired. Ask right before the relay is pulsed.
+    /// Whether it is an `allow` that has not expired. Check it right before pulsing the relay.
     pub fn opens_door(&self) -> bool {
         self.decision() == "allow" && self.expiry.is_some_and(|expiry| Instant::now() < expiry)
     }
@@ -194,12 +196,12 @@ impl Answer {
         self.json["person"]["id"].as_str()
     }
 
-    /// Their name.
+    /// The person's name, if they were identified.
     pub fn name(&self) -> Option<&str> {
         self.json["person"]["name"].as_str()
     }
 
-    /// What to tell them, in English.
+    /// What to tell the person, in English.
     pub fn hint(&self) -> Option<&str> {
         self.json["hint"].as_str()
     }
@@ -223,7 +225,8 @@ impl fmt::Display for Answer {
 
 type Job = Box<dyn FnOnce(Rc<Post>) -> LocalBoxFuture<'static, ()> + Send>;
 
-/// It keeps its connections, its offline copy and its outbox on threads of its own, until it is dropped.
+/// A running gate. It maintains its connections, its offline copy and its outbox on its own
+/// threads, until it is dropped.
 pub struct Gate {
     jobs: Option<mpsc::Sender<Job>>,
     orders: Mutex<blocking::Receiver<Order>>,
@@ -314,7 +317,7 @@ impl Gate {
             .map_err(Error)
     }
 
-    /// Asks the nearest node, then the others, then its own copy, all within the deadline.
+    /// Tries the nearest node, then the others, then the offline copy, all within the deadline.
     pub fn decide(
         &self,
         Request {
@@ -329,7 +332,7 @@ impl Gate {
             let expiry = post.expiry_of(&json, began.into()).map(Into::into);
             Ok(Answer::new(json, expiry, began))
         })?;
-        // Any other answer, such as to a card that they show instead, ends it.
+        // Any other answer, such as to a card shown instead, ends the recording.
         *self.recording() = answer
             .is_challenge()
             .then(|| Recording::begin(asked, Instant::now()));
@@ -342,15 +345,16 @@ impl Gate {
             .unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// For every frame of a camera that always runs. There is an answer only when someone new has
-    /// come, someone who was not admitted has waited a moment, or a challenge's time is up. It needs the models.
+    /// Call it with every frame of a continuous camera. It returns an answer only when someone new
+    /// arrives, someone who was not admitted has waited a moment, or a challenge's time is up. It
+    /// needs the models.
     pub fn observe(&self, frame: Vec<u8>) -> Result<Option<Answer>, Error> {
         self.glance(frame)?
             .map(|attempt| attempt(Intent::default()))
             .transpose()
     }
 
-    /// What makes the attempt, if the frame calls for one.
+    /// Returns a closure that makes the attempt, if the frame calls for one.
     pub(crate) fn glance(
         &self,
         frame: Vec<u8>,
@@ -380,7 +384,7 @@ impl Gate {
         }))
     }
 
-    /// The embedding of a frame's subject, or why there is none.
+    /// The embedding of the frame's primary face, or why there is none.
     fn face_in(&self, frame: Bytes) -> Result<Result<Vector, Reason>, Error> {
         let face = self.run(async |post| {
             let engine = post
@@ -413,23 +417,24 @@ impl Gate {
         Ok(face.and_then(|mut it| Ok(it.templates.pop().ok_or(Reason::NoFace)?.vector)))
     }
 
-    /// Whether the zone, as last heard, wants a credential and a face together.
+    /// Whether the zone, as last synced, requires a credential and a face together.
     pub fn needs_both(&self) -> bool {
         self.run(async |post| Ok(post.state.terms().is_some_and(|it| it.zone.card_and_face)))
             .unwrap_or(false)
     }
 
-    /// Waits up to `patience` for the next.
+    /// Waits up to `max_wait` for the next order.
     pub fn next_order(&self, patience: Duration) -> Option<Order> {
         self.orders.lock().ok()?.recv_timeout(patience).ok()
     }
 
-    /// Says that an order has been carried out, or why not. Until then operators see it as unconfirmed.
+    /// Reports that an order has been carried out, or why not. Until then operators see it as
+    /// unconfirmed.
     pub fn confirm(&self, order: Order, outcome: Result<(), String>) {
         self.report(move |condition| condition.confirm(order, outcome));
     }
 
-    /// Tells the node at once.
+    /// Also reports the change to the node at once.
     pub(crate) fn report(
         &self,
         change: impl FnOnce(&mut crate::device_status::Condition) + Send + 'static,

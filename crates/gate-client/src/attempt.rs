@@ -1,4 +1,4 @@
-//! One shot as a request to the gate API, on any protocol.
+//! Builds the gate API request for one payload, on any protocol.
 
 use std::time::SystemTime;
 
@@ -12,19 +12,19 @@ use crate::{Framing, NodeUrl, Shot};
 
 const VECTOR: &str = "application/json";
 
-/// What the person wants. What is left out is as the node has it for this gate.
+/// The attempt's parameters. Those left out default to the gate's settings on the node.
 #[derive(Debug, Clone, Default)]
 pub struct Intent {
     pub purpose: Option<Purpose>,
     pub direction: Option<Direction>,
-    /// Whom the gate takes them for.
+    /// Who the person claims to be.
     pub claim: Option<PersonId>,
     pub credential: Option<Credential>,
     /// The frames answer a challenge.
     pub is_movement: bool,
 }
 
-/// Every node is sent the same key, so that sending it again records no second event.
+/// Every node gets the same idempotency key, so that resending records no second event.
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Attempt {
     pub trace_id: String,
@@ -69,7 +69,7 @@ impl Attempt {
         }
     }
 
-    /// The same attempt with this in place of its frames.
+    /// The same attempt with a vector in place of its frames.
     pub fn with_vector(&self, face: &Probe, intent: &Intent, region: Option<Region>) -> Self {
         let nonce = format!("{:032x}", fastrand::u128(..));
         let template = face.templates.first();
@@ -97,7 +97,7 @@ impl Attempt {
         self.content_type == VECTOR
     }
 
-    /// As a node keeps it.
+    /// The idempotency key's hash, as a node stores it.
     pub fn key_hash(&self) -> Digest {
         Digest::of([self.key.as_bytes()])
     }

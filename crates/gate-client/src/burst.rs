@@ -1,4 +1,4 @@
-//! Chooses among the frames of one person at the gate, and decodes no more of them than it must.
+//! Chooses which of a burst's frames to send, decoding as few as possible.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::{Format, Framing, Shot};
 
 /// Neighbouring frames differ little, so this many, spread over the burst, stand for it.
 const SPREAD: usize = 3;
-/// The skipped ones are looked at only while none will do, up to this many in all.
+/// The skipped frames are scored only while none is usable, up to this many in all.
 const MAX_LOOKS: usize = 16;
 /// A face that much smaller than the one first sent is a bystander's.
 const SAME_SUBJECT: f32 = 0.7;
@@ -34,13 +34,13 @@ pub trait Camera: Send {
 
 pub struct Burst {
     camera: Box<dyn Camera>,
-    /// Without one, the node does the choosing.
+    /// Without it, the node chooses the frame.
     scout: Option<Arc<Scout>>,
     format: Format,
     region: Option<Region>,
     unseen: VecDeque<usize>,
     seen: Vec<Look>,
-    /// The side of the face that was sent first, or infinity after a frame with none to choose.
+    /// The side of the first face sent, or infinity after a frame with no usable face.
     sent: Option<f32>,
     quality: Option<f32>,
 }
@@ -48,7 +48,7 @@ pub struct Burst {
 struct Look {
     file: Bytes,
     sighting: Option<Sighting>,
-    /// Where the sighting has no flaw.
+    /// Set if the frame has no flaw.
     crop: Option<Image>,
 }
 
@@ -66,7 +66,7 @@ impl Burst {
         }
     }
 
-    /// Starts again, taking only a face in this region for the subject.
+    /// Starts again, considering only faces in this region.
     pub fn within(self, region: Option<Region>) -> Self {
         Self {
             region,
@@ -74,7 +74,7 @@ impl Burst {
         }
     }
 
-    /// The best that has not been sent. It takes milliseconds of this thread for each frame.
+    /// The best frame not yet sent. It blocks for some milliseconds per frame.
     pub fn next_shot(&mut self) -> Result<Option<Shot>> {
         let mut timings = Timings::start();
         let chosen = match self.scout.clone() {
@@ -84,7 +84,7 @@ impl Burst {
         Ok(chosen.map(|(frames, framing)| Shot::new(frames, framing, timings)))
     }
 
-    /// Several that have not been sent, for liveness to add up. They are too few to be taken for a
+    /// Several frames not yet sent, as more liveness evidence. They are too few to be read as a
     /// movement.
     pub fn more_frames(&mut self) -> Result<Option<Shot>> {
         let Some(scout) = self.scout.clone() else {
@@ -129,7 +129,7 @@ impl Burst {
         Ok((!frames.is_empty()).then(|| Shot::new(frames, framing, timings)))
     }
 
-    /// Of the best face that it has looked at.
+    /// The quality of the best face scored so far.
     pub fn quality(&self) -> Option<f32> {
         self.quality
     }
@@ -181,8 +181,8 @@ impl Burst {
                     _ => return Ok(None),
                 }
             }
-            // The node has the last word: it may ask less of a frame, and it counts the tries. A
-            // crop would hide from it what is wrong, such as a second face.
+            // Send the whole frame anyway: the node may be less strict, and it counts the tries. A
+            // crop would hide the flaw, such as a second face.
             Err(flaw) if self.sent.is_none() && !self.seen.is_empty() => {
                 self.sent = Some(f32::INFINITY);
                 let shows = |face: &Option<Sighting>| face.is_some_and(|f| f.flaw == Some(flaw));

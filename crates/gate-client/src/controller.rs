@@ -1,4 +1,4 @@
-//! Takes one person's attempt to a decision: which shot, to which node, or on the gate itself.
+//! Takes one attempt to a decision: chooses the payload, and asks a node or decides offline.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -19,22 +19,23 @@ use crate::offline::{Judge, Local, Outbox, State};
 use crate::settings::Settings;
 use crate::{Attempt, Burst, Camera, Format, Framing, Intent, Shot};
 
-/// The most that one burst is sent for a better frame. A third would fare no better, and each uses
-/// up one of the person's tries.
+/// The most payloads sent from one burst after a `retry`. A third would fare no better, and each
+/// uses up one of the person's tries.
 pub const SHOTS: usize = 2;
-/// The same while liveness asks for more frames, several of which go at a time.
+/// The same limit while liveness asks for more frames, which are sent several at a time.
 const SHOTS_FOR_LIVENESS: usize = 5;
-/// The frames of a movement take this many times an attempt's time.
+/// An attempt that answers a challenge gets this many times the deadline.
 const FOR_MOVEMENT: u32 = 3;
 const DEADLINE: Duration = Duration::from_millis(800);
 /// For a single attempt that has nothing to fall back on.
 const PATIENT: Duration = Duration::from_secs(10);
-/// Of the deadline: when the nodes' time is up at a gate with a copy, and when all time is.
+/// Fractions of the deadline: when a gate with a replica stops waiting for nodes, and when the
+/// whole attempt times out.
 const FOR_NODES: f64 = 0.6;
 const FOR_ALL: f64 = 0.95;
-/// However long the deadline, a gate with a copy must still have time to decide within `VALIDITY`.
+/// However long the deadline, a gate with a replica must still decide within `VALIDITY`.
 const MOST_FOR_NODES: Duration = Duration::from_secs(3);
-/// As a node's own answers have it.
+/// The same as for a node's answers.
 const VALIDITY: SignedDuration = SignedDuration::from_secs(5);
 const REMEMBERED: usize = 50;
 
@@ -46,9 +47,9 @@ pub struct Post {
     scout: Option<Arc<Scout>>,
     format: Format,
     deadline: Duration,
-    /// As a node last told it.
+    /// As last received from a node.
     pub region: Cell<Option<Region>>,
-    /// Of the latest attempts with a face: whether each was a retry, and its frame's quality.
+    /// For each recent face attempt: whether it got `retry`, and its frame's quality.
     pub recent: RefCell<VecDeque<(bool, Option<f32>)>>,
     pub condition: RefCell<crate::device_status::Condition>,
 }
@@ -67,7 +68,7 @@ impl Span {
 }
 
 impl Post {
-    /// Blocks, once the handshakes have begun. `stays` is false for a single attempt.
+    /// Starts the handshakes, and then blocks. `is_long_running` is false for a single attempt.
     pub async fn open(settings: &Settings, stays: bool) -> Result<Self> {
         let link = settings.link()?;
         link.uplinks
@@ -135,7 +136,7 @@ impl Post {
         })
     }
 
-    /// The answer as a node writes it. With no camera it is a card or a code alone.
+    /// Returns the answer in a node's JSON format. Without a camera, only the card or code is sent.
     pub async fn decide(
         &self,
         intent: &Intent,
@@ -186,8 +187,8 @@ impl Post {
             })
     }
 
-    /// After a `retry` it tries the next best shot, and more frames where liveness is in doubt, while
-    /// there are some and time for them.
+    /// After a `retry` it sends the next best frame, or more frames if liveness is in doubt, while
+    /// frames and time remain.
     async fn decide_face(&self, intent: &Intent, mut burst: Burst, span: Span) -> Result<Value> {
         for _ in 0..2 {
             let mut retry: Option<Value> = None;
@@ -244,7 +245,7 @@ impl Post {
             self.state.copy(),
         );
         let captured_at = self.state.now().map(|now| now - span.began.elapsed());
-        // A little is kept back for saying why there was no answer.
+        // Leaves a little time to report why there was no answer.
         let until = match copy {
             Some(_) => span.at(FOR_NODES).min(span.began + MOST_FOR_NODES),
             None => span.at(FOR_ALL - 0.02),
@@ -265,7 +266,7 @@ impl Post {
         };
 
         let (mut ruled, is_alone) = (None, copy.is_some() && self.nodes.are_all_down());
-        // Or the copy and the node would each set a challenge, and either could be met.
+        // Otherwise the gate and the node would each set a challenge, and either could be met.
         let passes_first = |zone: &Zone| {
             zone.pass_first && zone.liveness != Liveness::Challenge && !intent.is_movement
         };
@@ -312,7 +313,7 @@ impl Post {
                 return self.state.wipe().await.and(Err(anyhow!(why)));
             }
         };
-        // A node's limit on this gate is no outage.
+        // A rate limit is not an outage, so the gate does not decide offline.
         let is_limited = shed
             .as_ref()
             .is_some_and(|it| it["reason"] == "rate_limited");
@@ -335,7 +336,7 @@ impl Post {
                 Reason::Unavailable,
                 &format!("Use a card or QR code: no node answers, and {error:#}"),
             ))),
-            // It has had a copy, which has expired.
+            // The gate had a replica, which has expired.
             _ if terms.is_some_and(|it| it.gate.rights.contains(&Right::Offline)) => {
                 Ok(Outcome::Decided(fallback(
                     Reason::Unavailable,
@@ -346,7 +347,7 @@ impl Post {
         }
     }
 
-    /// Keeps attendance that nobody can decide now, for a node to match later.
+    /// Stores attendance that cannot be decided now, for a node to match later.
     async fn defer(&self, attempt: &Attempt, captured_at: Timestamp) -> Result<Outcome> {
         let mut late = attempt.clone();
         late.captured_at = Some(late.captured_at.unwrap_or(captured_at));
@@ -361,7 +362,7 @@ impl Post {
         })))
     }
 
-    /// No answer is given that is not on disk.
+    /// Writes the event to disk before the answer is returned.
     async fn commit(
         &self,
         Local {
@@ -387,7 +388,7 @@ impl Post {
         Ok(Outcome::Decided(answer))
     }
 
-    /// By the monotonic clock, whatever the gate's own says.
+    /// Uses the monotonic clock, so the gate's wall clock does not matter.
     pub fn expiry_of(&self, answer: &Value, began: Instant) -> Option<Instant> {
         let expires_at: Timestamp = answer["expires_at"].as_str()?.parse().ok()?;
         let left = expires_at.duration_since(self.state.now().unwrap_or_else(Timestamp::now));

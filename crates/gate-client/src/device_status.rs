@@ -1,4 +1,4 @@
-//! What a gate knows of its own door and parts, for its reports.
+//! The state of a gate's door and devices, for its health reports.
 
 use std::collections::BTreeMap;
 

@@ -1,8 +1,8 @@
-//! The library's one error.
+//! The library's error type.
 
 use std::fmt;
 
-/// Why there is no answer, in words for a log. At a door, take it for a `fallback`.
+/// Why there is no answer, as text for a log. At a door, treat it as a `fallback`.
 pub struct Error(pub(crate) anyhow::Error);
 
 impl fmt::Display for Error {

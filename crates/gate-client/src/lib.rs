@@ -1,5 +1,5 @@
-//! The program on a gate. A [`Burst`] turns the camera's frames into shots, with no network. `net`
-//! keeps its way to the nodes, `offline` its copy, clock and outbox, and `Post` decides with both.
+//! The program on a gate. [`Burst`] turns camera frames into payloads, `net` connects to the nodes,
+//! `offline` holds the replica, clock and outbox, and `Controller` decides with both.
 
 pub mod api;
 mod attempt;

@@ -1,4 +1,4 @@
-//! What a gate sends in one attempt: few pixels, in few bytes.
+//! The frames that a gate sends in one attempt, scaled down and encoded.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use menshen_access::Region;
 use menshen_recognition::{Image, ImageError};
 use menshen_runtime::timings::{Stage, Timings};
 
-/// Of both encoders. Lower costs matches, and higher costs only bytes.
+/// For both encoders. Lower loses matches, and higher only adds bytes.
 const QUALITY: u8 = 82;
 /// 720p, either way up.
 const LONG_SIDE: u32 = 1280;
@@ -16,7 +16,7 @@ const SHORT_SIDE: u32 = 720;
 #[derive(Debug, Clone, Copy, Default, PartialEq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
-    /// The quicker to write and to read
+    /// Faster to encode and decode
     #[default]
     Jpeg,
     /// Fewer bytes, for a slow or metered link
@@ -39,9 +39,9 @@ impl Format {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Framing {
-    /// The node looks for the subject.
+    /// The node finds the face.
     Whole,
-    /// The gate has chosen the subject, within this region.
+    /// The gate has chosen the face, within this region.
     Crop(Option<Region>),
 }
 
@@ -49,7 +49,7 @@ pub enum Framing {
 pub struct Shot {
     pub frames: Vec<Bytes>,
     pub framing: Framing,
-    /// The gate's work on it, by the names in `Gate-Timing`.
+    /// The gate's stage timings, by their names in `Gate-Timing`.
     pub stages: Vec<(&'static str, Duration)>,
 }
 

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use anyhow::{Result, anyhow, ensure};
 
-/// The most that a node can be set to take.
+/// The largest image that a node can be configured to accept.
 pub const MAX_BYTES: u64 = 256 << 20;
 
 /// Finds a mistyped name before any work is done.

@@ -1,4 +1,4 @@
-//! Which of a camera's frames are worth an attempt, so that one person standing there makes one.
+//! Tracks the faces in a camera's view, so that a person standing there causes only one attempt.
 
 use std::time::{Duration, Instant};
 
@@ -8,13 +8,14 @@ use zeroize::Zeroizing;
 
 /// Out of sight for this long, someone has left.
 const GONE: Duration = Duration::from_secs(3);
-/// Before someone who was not admitted is tried again: where another frame may do, and otherwise.
+/// The delay before someone who was not admitted is tried again: when a better frame may succeed,
+/// and otherwise.
 const AGAIN: [Duration; 2] = [Duration::from_millis(300), Duration::from_secs(3)];
-/// So many times, a face that is unknown or looks like a spoof may only have had a bad frame.
+/// An unknown or spoof-like face gets this many quick retries, in case the frames were bad.
 const QUICK_TRIES: u8 = 4;
 /// Frames of one person, seconds apart, score far more, and two people far less.
 const SAME: f32 = 0.5;
-/// A face that will not do is answered this often, for the sake of the hint.
+/// An unusable face is sent this often, so that the person gets a hint.
 const HINT_EVERY: Duration = Duration::from_secs(2);
 const MOST_HELD: usize = 8;
 
@@ -30,13 +31,12 @@ struct Visitor {
 
 #[derive(Default)]
 pub struct Presence {
-    /// Those in sight lately, with the latest last.
+    /// Recently seen faces, the latest last.
     here: Vec<Visitor>,
     hinted_at: Option<Instant>,
 }
 
 impl Presence {
-    /// Whether to make an attempt of this frame.
     pub fn see(&mut self, face: &Result<Vector, Reason>, now: Instant) -> bool {
         self.here.retain(|it| now.duration_since(it.seen_at) < GONE);
         match face {
@@ -74,14 +74,14 @@ impl Presence {
         }
     }
 
-    /// Whoever was seen last is still there.
+    /// Notes that the last person seen is still there.
     pub fn stay(&mut self, now: Instant) {
         if let Some(visitor) = self.here.last_mut() {
             visitor.seen_at = now;
         }
     }
 
-    /// Of the attempt that [`Self::see`] has just asked for.
+    /// For the attempt that [`Self::should_attempt`] has just asked for.
     pub fn answered(&mut self, reason: Reason, now: Instant) {
         let Some(visitor) = self.here.last_mut() else {
             return;

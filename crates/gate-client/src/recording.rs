@@ -1,4 +1,4 @@
-//! Keeps a camera's frames while someone makes the movement that a challenge has asked for.
+//! Records a camera's frames while someone makes the movement that a challenge asked for.
 
 use std::time::{Duration, Instant};
 
@@ -9,9 +9,9 @@ use crate::Intent;
 
 /// Time to read the hint, and to turn one way and the other.
 const LENGTH: Duration = Duration::from_secs(4);
-/// Sixteen frames in all, which is what an attempt may have.
+/// This gives sixteen frames, the most that an attempt may have.
 const APART: Duration = Duration::from_millis(250);
-/// The node waits no longer, counting the time to send them.
+/// The node's challenge expires after this, allowing for the upload.
 const TOO_LATE: Duration = Duration::from_secs(8);
 
 pub struct Recording {
@@ -19,7 +19,7 @@ pub struct Recording {
     intent: Intent,
     began: Instant,
     frames: Vec<Bytes>,
-    /// The next frame that is kept is of this time or later.
+    /// The earliest time for the next frame to be recorded.
     due: Instant,
 }
 
@@ -61,7 +61,7 @@ impl Recording {
 mod tests {
     use super::*;
 
-    /// How many frames are sent of a camera with this time between its own.
+    /// How many frames are sent from a camera with this frame interval.
     fn sent(milliseconds: u64) -> Option<usize> {
         let mut now = Instant::now();
         let mut recording = Recording::begin(Intent::default(), now);

@@ -19,25 +19,26 @@ use crate::{Format, LinkSettings, NodeUrl};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Such as `https://pop-1.example.com:8443`. One is enough if it names the others.
+    /// Node URLs, such as `https://pop-1.example.com:8443`. One is enough if it lists the others.
     pub nodes: Vec<String>,
     /// From `menshen gates add`.
     pub token_file: Option<PathBuf>,
     /// From `menshen gates certify`, in place of a token.
     pub cert: Option<PathBuf>,
-    /// What to trust in place of the system's roots.
+    /// The CA certificates to trust in place of the system's roots.
     pub ca: Option<PathBuf>,
     /// The folder of model files. Without it, whole frames are sent and no face is decided offline.
     pub models: Option<PathBuf>,
-    /// For the offline copy and the outbox.
+    /// The folder for the offline copy and the outbox.
     pub state_dir: Option<PathBuf>,
-    /// Keeps the copy's key here, and not beside the copy.
+    /// Where to store the offline copy's key. By default it is beside the copy.
     pub key_file: Option<PathBuf>,
-    /// Interfaces or source addresses, from the best. With none, the system's routes choose.
+    /// Interfaces or source addresses, in order of preference. By default the system's routes
+    /// decide.
     pub links: Vec<String>,
-    /// The time for one attempt, from 100 to 20,000. Left out: 800.
+    /// The time allowed for one attempt, from 100 to 20,000. By default 800.
     pub deadline_ms: Option<u64>,
-    /// A mark for its packets, from 0 to 63.
+    /// The DSCP value for the gate's packets, from 0 to 63.
     pub dscp: Option<u8>,
     #[doc(hidden)]
     pub format: Format,

@@ -1,4 +1,5 @@
-//! What a gate does between people: it reports to each node, follows one, and empties its outbox.
+//! A gate's background tasks: heartbeats to each node, the `watch` stream from one, outbox delivery
+//! and door orders.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::api::Order;
 use crate::controller::Post;
 use crate::net::{Peer, Pulse};
 
-/// Between reports: to the node in use, to that one over a backup link, and to the others.
+/// For the node in use, for that node over a backup link, and for standby nodes.
 const BEATS: [Duration; 3] = [
     Duration::from_secs(1),
     Duration::from_secs(2),
@@ -23,12 +24,12 @@ const BEATS: [Duration; 3] = [
 const LEAST_PATIENCE: Duration = Duration::from_millis(400);
 const MOST_REST: Duration = Duration::from_secs(5);
 const FAR: Duration = Duration::from_millis(20);
-/// Probes in a row that a better way must pass, so that a flapping one is left alone.
+/// Probes in a row that a better path must pass, so that a flapping one is not used.
 const STEADY: u32 = 3;
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_LINE: usize = 16 << 20;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
-/// After this, whoever an opening from afar was for may have gone.
+/// After this, the person that a remote opening was meant for may have left.
 const OPEN_WITHIN: SignedDuration = SignedDuration::from_secs(5);
 
 /// So that gates which lost their node together do not come back together.
@@ -102,7 +103,7 @@ impl Post {
                             2
                         }],
                     );
-                    // A way that has just been found closed is left for a while.
+                    // A path that was just found unreachable is not probed again for a while.
                     if better.is_some() || beats % 3 == 0 {
                         let now = link.better_way().await;
                         (steady, better) = (if now == better { steady + 1 } else { 1 }, now);
@@ -135,7 +136,7 @@ impl Post {
             (Some(error), ..) if peer.pulse.get() == Pulse::Refused => (error.to_string(), true),
             (Some(error), ..) => (format!("{node}: {error:#}"), true),
             (_, Pulse::Up { round_trip, .. }, Some((link, _, http3))) => {
-                // Once it is far, it stays so until it is well inside.
+                // Hysteresis: once far, a node stays so until it is well under the limit.
                 let is_far = is_used
                     && round_trip
                         > if told.contains("away") {
@@ -174,7 +175,7 @@ impl Post {
         smooth: &mut Option<Duration>,
     ) -> Result<Report> {
         let asking = async {
-            // A first handshake is waited for. Later ones are `mend`'s.
+            // Only the first handshake is awaited here. `recover` makes the later ones.
             if peer.pulse.get() == Pulse::Unknown {
                 peer.link.connect().await?;
             }
@@ -194,7 +195,7 @@ impl Post {
         let (reply, took, report) = asked?;
         if reply.body["code"] == "unauthorized" {
             peer.pulse.set(Pulse::Refused);
-            // One stray node cannot have the copy wiped, unless it is the one that gave it.
+            // One misconfigured node cannot wipe the replica, unless it is the replica's source.
             let is_shunned = self
                 .nodes
                 .in_order()
@@ -229,7 +230,7 @@ impl Post {
         Ok(report)
     }
 
-    /// Any other node would send the whole copy again.
+    /// Prefers the replica's source, since any other node would send the whole replica again.
     fn node_to_follow(&self) -> Option<Rc<Peer>> {
         let (mut up, source) = (self.nodes.in_order(), self.state.source());
         let is_source = |it: &Rc<Peer>| Some(it.link.node.to_string()) == source;
@@ -259,7 +260,7 @@ impl Post {
         }
     }
 
-    /// With `once`, only until the gate has all there is.
+    /// With `once`, it returns as soon as the gate is fully synced.
     pub async fn follow(&self, peer: &Peer, once: bool) -> Result<()> {
         let node = peer.link.node.to_string();
         let (connection, response) = timeout(
@@ -344,7 +345,7 @@ impl Post {
             let reply = timeout(CALL_TIMEOUT, peer.link.ask(&attempt)).await??;
             match (reply.head.status().as_u16(), reply.body["code"].as_str()) {
                 (200 | 202, _) if reply.body["decision"].is_string() => {}
-                // The node had it before its answer was lost.
+                // The node has already recorded it, but the response was lost.
                 (_, Some("idempotency_key_reused")) => {}
                 (400 | 409 | 413, Some(_)) => tracing::error!(
                     "an attendance attempt is lost: {}",
@@ -357,7 +358,8 @@ impl Post {
         Ok(self.outbox.empty(send).await? + self.outbox.empty_attempts(resend).await?)
     }
 
-    /// Empties the outbox and brings the copy up to date, with the first node that will. Returns how many events went.
+    /// Flushes the outbox and updates the replica, with the first node that responds. Returns how
+    /// many events were delivered.
     pub async fn sync(&self) -> Result<u64> {
         self.nodes.measure(Instant::now() + CALL_TIMEOUT).await;
         let (mut peers, source, mut faults) =
@@ -375,7 +377,7 @@ impl Post {
         bail!(faults.join("; "))
     }
 
-    /// A hold ends by the gate's own reckoning, with or without a node.
+    /// The gate ends a hold by its own clock, with or without a node.
     async fn mind_the_door(&self, order: impl Fn(Order)) {
         let door = || {
             self.state
@@ -383,7 +385,7 @@ impl Post {
                 .map(|it| it.gate.door)
                 .unwrap_or_default()
         };
-        // The program before this one may have left the door held.
+        // The previous run may have left the door held.
         let mut standing =
             (door().held_until.is_none() && !door().lockdown).then_some(Order::Release);
         if standing.is_some() {

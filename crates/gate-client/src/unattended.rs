@@ -26,7 +26,7 @@ const AFTER_FAILURE: Duration = Duration::from_secs(1);
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// A card that lies on its reader, or is shown together with a face, opens the door once.
 const REPEAT: Duration = Duration::from_secs(3);
-/// The oldest frame that goes with a card.
+/// The maximum age of a frame that is sent with a card.
 const FRESH: Duration = Duration::from_secs(2);
 
 enum Work {
@@ -39,12 +39,12 @@ struct Post {
     gate: Gate,
     intent: Intent,
     work: mpsc::SyncSender<Work>,
-    /// The newest frame, when it came, and whether it has been looked at.
+    /// The newest frame, when it arrived, and whether it has been processed.
     latest: Mutex<Option<(Vec<u8>, Instant, bool)>>,
     framed: Condvar,
     /// By person: when they were last admitted.
     admitted: Mutex<HashMap<String, Instant>>,
-    /// As the node was last told.
+    /// As last reported to the node.
     faults: Mutex<HashMap<(Part, String), String>>,
     prints_to_journal: bool,
 }
@@ -64,7 +64,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// It ends when every input has, which a device, a folder or a URL never does.
+/// Returns when every input has ended, which a device, a folder or a URL never does.
 pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
     let (source, relay) = (
         settings.frames.as_deref().map(Source::of).transpose()?,
@@ -86,7 +86,7 @@ pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
         "watching a camera needs the model files; get them with `menshen models pull`"
     );
     if settings.state_dir.is_none() {
-        // Nothing says whether the program before this one left the door held.
+        // Without saved state, the previous run may have left the door held.
         release(&relay);
     }
     stop_at_signal(work.clone())?;
@@ -145,7 +145,7 @@ fn stop_at_signal(work: mpsc::SyncSender<Work>) -> Result<()> {
     Ok(())
 }
 
-/// The action, and the line that tells of it.
+/// The relay action, and the JSON line that is printed for it.
 fn words_of(order: Order) -> (String, String) {
     let action = format!("{order:?}").to_lowercase();
     let line = json!({ "order": action }).to_string();
@@ -158,14 +158,14 @@ fn release(relay: &Relay) {
         .unwrap_or_else(|error| tracing::error!("{error:#}"));
 }
 
-/// It leaves no door held, since nothing would end the hold.
+/// Releases a held door on exit, since nothing else would end the hold.
 fn work_the_relay(
     post: &Post,
     relay: &Relay,
     queue: &mpsc::Receiver<Work>,
     has_ended: &AtomicBool,
 ) {
-    // With a lockdown or release that the relay has yet to carry out, and when it was last tried.
+    // `pending_order` is a failed lockdown or release, and when it was last tried.
     let (mut is_held, mut owed) = (false, None);
     let is_signalled = loop {
         let is_last = has_ended.load(Ordering::Relaxed);
@@ -199,13 +199,13 @@ fn work_the_relay(
         release(relay);
     }
     if is_signalled {
-        // The inputs are in reads that do not end, and every event is on disk.
+        // The input threads are blocked in reads, and every event is already on disk.
         std::process::exit(0);
     }
 }
 
 impl Post {
-    /// Tells the log and the node when a part fails or mends.
+    /// Logs and reports to the node when a part fails or recovers.
     fn note(&self, part: Part, name: &str, outcome: Result<()>) {
         let (key, fault) = (
             (part, name.to_owned()),
@@ -222,7 +222,7 @@ impl Post {
         }
     }
 
-    /// Whether the relay did as it was told.
+    /// Returns whether the relay call succeeded.
     fn obey(&self, relay: &Relay, order: Order) -> bool {
         let (action, line) = words_of(order);
         let done = relay.call(&action, &line);
@@ -244,7 +244,7 @@ impl Post {
         is_done
     }
 
-    /// An input that has been unplugged is opened again and again.
+    /// Keeps reopening an input that has been unplugged.
     fn keep_open(
         &self,
         (part, name): (Part, &str),
@@ -295,7 +295,7 @@ impl Post {
             };
             self.keep_open((Part::Camera, name), source.comes_back(), || {
                 source.read(deletes, take)?;
-                // As from a page for signing in.
+                // Catches, for example, a sign-in page.
                 let is_empty =
                     !has_frames.swap(false, Ordering::Relaxed) && matches!(source, Source::Url(_));
                 ensure!(!is_empty, "its answer has no JPEG in it");
@@ -360,7 +360,7 @@ impl Post {
                 request = request.with_frames([frame]);
             }
             let (began, answer) = (request.began, self.gate.decide(request));
-            // They may show it again at once.
+            // Without a final decision, the card may be shown again at once.
             last.take_if(|_| {
                 !answer
                     .as_ref()
@@ -381,14 +381,14 @@ impl Post {
         if let Some(person) = answer.person().filter(|_| answer.decision() == "allow") {
             let mut admitted = lock(&self.admitted);
             admitted.retain(|_, at| at.elapsed() < REPEAT);
-            // One that came too late to open it must not keep them from trying again.
+            // An `allow` that expired before it opened the door must not block another try.
             let is_new = !answer.opens_door()
                 || admitted.insert(person.to_owned(), Instant::now()).is_none();
             if is_new && self.work.try_send(Work::Admit(answer.clone())).is_err() {
                 tracing::error!("the relay is too slow, and the door was not opened");
             }
         }
-        // No erasure could take a name out of a log.
+        // Names stay out of the journal, because erasing a person could not remove them.
         let answer = if self.prints_to_journal {
             answer.without_person()
         } else {

@@ -1,4 +1,4 @@
-//! What to tell a person who is not let in, in the same words from a node and from a gate.
+//! The hint shown to a person who is not admitted. Nodes and gates use the same text.
 
 use menshen_access::Reason;
 

@@ -1,4 +1,4 @@
-//! What a gate and a node say to each other, apart from the JSON of a decision.
+//! The types that gates and nodes exchange, apart from the JSON of a decision.
 
 pub mod grpc;
 mod hint;

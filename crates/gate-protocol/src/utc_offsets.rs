@@ -21,7 +21,7 @@ pub fn list(zone: &TimeZone, now: Timestamp) -> Vec<(Timestamp, i32)> {
     times.map(|at| (at, zone.to_offset(at).seconds())).collect()
 }
 
-/// By way of TZif (RFC 9636), which is the only list of offsets that the library takes.
+/// Builds a TZif file (RFC 9636), the only form in which jiff accepts a list of offsets.
 pub fn zone(offsets: &[(Timestamp, i32)]) -> Option<TimeZone> {
     let count = u8::try_from(offsets.len())
         .ok()

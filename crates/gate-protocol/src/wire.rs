@@ -1,5 +1,5 @@
-//! What `menshen gate` and a node say besides attempts. It is no public API, but releases must
-//! understand each other: a later one may add a field that has a default, and nothing else.
+//! The messages of the `hello` and `watch` endpoints. They are not a public API, but releases must
+//! interoperate: the only change allowed is a new field with a default.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,37 +12,37 @@ use menshen_access::{CampusFit, Digest, Fingerprint, Gate, Template, Zone};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-/// The longest that a watch is silent.
+/// The longest that a `watch` stream stays silent.
 pub const NEWS_EVERY: Duration = Duration::from_secs(5);
 pub const MAX_EVENTS: usize = 200;
 
-/// As a gate reports it.
+/// A gate's health, as it reports it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default)]
 #[schema(as = GateReport)]
 pub struct Report {
-    /// Its interface or source address, or `default`.
+    /// The network interface or source address in use, or `default`.
     pub link: String,
-    /// That is not its first choice.
+    /// Whether that link is not the gate's first choice.
     pub on_backup: bool,
-    /// False where it has had to use HTTP/2.
+    /// False if the gate has fallen back to HTTP/2.
     pub http3: bool,
     pub round_trip_ms: f32,
-    /// Of its last 50 attempts with a face.
+    /// The share of its last 50 face attempts that got `retry`.
     pub retry_rate: Option<f32>,
     pub frame_quality: Option<f32>,
     /// How far its own clock is ahead of the node's.
     pub clock_skew_ms: i64,
-    /// Of its offline copy.
+    /// The age of its offline copy.
     pub sync_age_seconds: Option<u64>,
     /// Events that it has yet to deliver.
     pub outbox: u64,
-    /// It sends its attempts to this node.
+    /// Whether the gate sends its attempts to this node.
     pub is_here: bool,
-    /// What its relay has last been told, and has done.
+    /// The door's state, as last confirmed by the relay.
     pub door: Option<DoorState>,
     pub order: Option<Obeyed>,
-    /// Why each part that has failed did.
+    /// The cause of each failed part's failure.
     pub faults: BTreeMap<Part, String>,
 }
 
@@ -54,7 +54,7 @@ pub enum DoorState {
     LockedDown,
 }
 
-/// The latest order that it has carried out, or tried to.
+/// The latest order that the gate has carried out, or tried to.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[schema(as = GateOrder)]
 pub struct Obeyed {
@@ -83,17 +83,17 @@ pub enum Part {
     Relay,
 }
 
-/// The answer to a report.
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub now: Timestamp,
-    /// How far that is ahead of the store's own time, while the node's clock is in doubt.
+    /// How far `now` is ahead of the store's own time, while a jump of the node's clock is in
+    /// doubt.
     pub clock_step: Option<SignedDuration>,
     pub has_models: bool,
     pub other_nodes: Vec<String>,
 }
 
-/// All that a gate's own decisions depend on, but people and hours.
+/// All that a gate's offline decisions depend on, except people and schedules.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
     pub gate: Gate,
@@ -104,14 +104,15 @@ pub struct Terms {
     pub campus_people: usize,
     pub campus_fit: Option<CampusFit>,
     pub time_zone: Option<String>,
-    /// In seconds: now, and from each change in the years around it. The gate's own rules may be old, or missing.
+    /// In seconds. `offsets` lists each change in the surrounding years, since the gate's own time
+    /// zone data may be old or missing.
     pub utc_offset: i32,
     #[serde(default)]
     pub offsets: Vec<(Timestamp, i32)>,
     pub code_key: Vec<u8>,
 }
 
-/// A line of a watch.
+/// One line of the `watch` stream.
 #[derive(Serialize, Deserialize)]
 pub struct News {
     pub now: Timestamp,
@@ -122,20 +123,20 @@ pub struct News {
 
 #[derive(Serialize, Deserialize)]
 pub struct Page {
-    /// With another than the copy's, a new copy begins.
+    /// An epoch other than the replica's starts a new replica.
     pub epoch: String,
     pub through: i64,
     pub items: Vec<Item>,
-    /// Once nothing is left to send: as of when the copy is then right.
+    /// Set once nothing is left to send: the time as of which the replica is current.
     pub fresh_at: Option<Timestamp>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Item {
     record: Record,
-    /// From [`Terms::model`]. A byte for each number, as a gallery holds it.
+    /// From [`GateConfig::model`], with one byte per dimension, as in a gallery.
     face: Option<Zeroizing<String>>,
-    /// The same from [`Terms::fallback_model`].
+    /// The same from [`GateConfig::fallback_model`].
     fallback_face: Option<Zeroizing<String>>,
 }
 
@@ -180,7 +181,7 @@ impl Item {
                     vector: Vec::from_iter(bytes.iter().map(|it| f32::from(*it as i8))).into(),
                 })
             }));
-            // Other templates are another photo, which takes the old one's place.
+            // The photo's id is a hash of its templates, so new ones replace the old photo.
             let texts = [&face, &fallback_face]
                 .into_iter()
                 .flatten()

@@ -1,4 +1,4 @@
-//! Takes the evidence of one attempt out of a request body: bare bytes, multipart or JSON.
+//! Parses an attempt's frames or vector from a request body: raw bytes, multipart or JSON.
 
 use std::convert::Infallible;
 
@@ -16,8 +16,8 @@ pub const MAX_FRAMES: usize = 16;
 /// Frames and other fields together.
 pub const MAX_PARTS: usize = 64;
 
-/// The body says what it is, since devices declare any type or none: no image format starts as
-/// JSON or a multipart body does.
+/// Detects the format from the content, since devices declare any type or none. No image format
+/// starts like JSON or a multipart body.
 pub fn unpack(body: Bytes, content_type: Option<&str>) -> Result<Evidence, Refusal> {
     let text = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&body);
     let text = text.trim_ascii_start();
@@ -70,7 +70,7 @@ async fn from_multipart(body: Bytes, boundary: String) -> Result<Vec<Bytes>, Ref
         }
         let is_file = part.file_name().is_some() || part.name() == Some("image");
         let bytes = part.bytes().await.map_err(malformed)?;
-        // A form's other fields are text, and no image is.
+        // Other form fields are text, and an image is never valid UTF-8.
         if is_file || str::from_utf8(&bytes).is_err() {
             frames.push(bytes);
         }

@@ -1,4 +1,4 @@
-//! Every way in which a gate's request ends without a recorded decision.
+//! The errors that end a gate's request without a recorded decision, and their responses.
 
 use http::header::ALLOW;
 use http::{HeaderValue, StatusCode};
@@ -18,23 +18,23 @@ pub enum Refusal {
     Unauthorized(Unauthorized),
     Forbidden(&'static str),
     NotFound,
-    /// With the method that the endpoint does take.
+    /// Holds the allowed method.
     Method(&'static str),
     BadRequest(String),
     KeyReused,
     Upload(Failure),
     Problem(Problem),
-    /// With the region that the gate has on the node.
+    /// Holds the region configured for the gate.
     WrongRegion(Option<Region>),
-    /// With the node's model.
+    /// Holds the node's model.
     WrongModel(Fingerprint),
     StaleVector,
     Overloaded,
     Deadline,
     StorageFull,
-    /// With the cause, in words that a gate may see.
+    /// Holds a cause that is safe to show to a gate.
     Unavailable(&'static str),
-    /// The same, where a card would fare no better.
+    /// Like `Unavailable`, but a card would fail too.
     Unrecorded(&'static str),
 }
 

@@ -1,4 +1,4 @@
-//! What a gate says about itself in a request's head: its own stages, and its clock.
+//! Reads a gate's own stage timings and clock from its request headers.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -16,8 +16,8 @@ const STAGES: [(&str, Stage); 4] = [
 ];
 const LONGEST_MS: f64 = 60_000.0;
 
-/// Laid end to end, up to the request's arrival: the gate's clock may not be ours. What cannot be
-/// read is passed over, since no door should stay shut for it.
+/// The stages are placed back to back, ending at the request's arrival, since the gate's clock may
+/// differ from ours. Malformed values are ignored: they must not keep a door shut.
 pub fn stages(headers: &HeaderMap, arrived: Instant) -> Vec<Span> {
     let duration = |name: &str| {
         let millis = items(headers, GATE_TIMING).find_map(|item| {

@@ -1,4 +1,4 @@
-//! The gate API on a node: decisions, and the feed of them.
+//! A node's gate API: recognition over HTTP and gRPC, the event feed, and the device endpoints.
 
 pub mod auth;
 mod body_parser;
@@ -82,7 +82,7 @@ impl GateApi {
         &self.0.desk
     }
 
-    /// The calling gate, as it is now.
+    /// Rejects a phone.
     fn gate(&self, proof: Proof) -> Result<Gate, Refusal> {
         let gate = Some(self.gate_or_phone(proof)?).filter(|gate| gate.phone.is_none());
         gate.ok_or(Refusal::Forbidden(
@@ -99,8 +99,9 @@ impl GateApi {
         }
     }
 
-    /// One attempt, from any front. `memory` is from [`Desk::memory`], and is grown if need be.
-    /// `timings` began with the attempt's first byte. Dropping the future means that the caller left.
+    /// Decides one attempt from any protocol. `memory` is from [`Dispatcher::reserve_memory`], and
+    /// grows if needed. `timings` starts at the attempt's first byte. Dropping the future means
+    /// that the caller has disconnected.
     async fn decide(
         &self,
         gate: Gate,
@@ -180,7 +181,7 @@ impl GateApi {
     }
 }
 
-/// Turns the node's own failure into a `fallback`, and notes the answer for the request's record.
+/// Turns the node's own failure into a `fallback`, and adds the decision to the request's record.
 fn conclude(
     outcome: Result<Answer, Refusal>,
     trace_id: TraceId,
@@ -197,8 +198,8 @@ fn conclude(
     Ok(answer)
 }
 
-/// The API's paths hold under a route of `/` or `/doors/` as they do under `/v1/`, and a route
-/// may also name one endpoint alone.
+/// Finds the endpoint under any route prefix, such as `/`, `/doors/` or `/v1/`. A route may also
+/// name a single endpoint.
 fn endpoint<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
     let rest = path.strip_prefix(prefix)?.trim_start_matches('/');
     match rest.strip_prefix("v1/").unwrap_or(rest) {

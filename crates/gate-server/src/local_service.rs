@@ -1,4 +1,4 @@
-//! The gate API as the proxy sees it.
+//! Plugs the gate API into the proxy as a [`LocalService`].
 
 use std::time::{Instant, SystemTime};
 
@@ -33,7 +33,7 @@ impl LocalService for GateApi {
         self.gate_or_phone(Proof::of(request)).is_ok()
     }
 
-    /// A gate's housekeeping counts towards neither its limits nor its latency.
+    /// The device endpoints count towards neither a gate's limits nor its latency.
     fn principal(&self, request: &Request) -> Option<Principal> {
         let gate = self.gate_or_phone(Proof::of(request)).ok()?;
         let (id, endpoint) = (gate.id.as_str(), request.uri().path().rsplit('/').next());

@@ -1,4 +1,4 @@
-//! What a person's own phone may ask.
+//! The restrictions on attempts from a person's own phone.
 
 use std::net::IpAddr;
 
@@ -7,7 +7,7 @@ use menshen_recognition::LiveSnapshot;
 
 use crate::{Ask, Evidence, Refusal};
 
-/// Before its upload is read. `code` is what it has scanned at a door.
+/// Runs before the upload is read. `code` is the door code that the phone scanned.
 pub fn admit(
     gate: &Gate,
     from: IpAddr,
@@ -45,7 +45,7 @@ pub fn admit(
     }
 }
 
-/// The face is compared with its holder's alone, as it is now.
+/// A phone may only send live frames for attendance, which are compared with its holder's face.
 pub fn check(ask: &Ask) -> Result<(), Refusal> {
     if ask.purpose.is_some_and(|it| it != Purpose::Attendance) {
         return Err(Refusal::Forbidden("a phone takes only attendance"));

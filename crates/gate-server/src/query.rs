@@ -31,7 +31,7 @@ pub struct Query {
 }
 
 impl Query {
-    /// A misspelt parameter is refused, or attendance would quietly be recorded as access.
+    /// A misspelt parameter is rejected, or attendance would silently be recorded as access.
     pub fn of(uri: &Uri) -> Result<Self, Refusal> {
         let mut query = Self::default();
         for (name, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {

@@ -1,5 +1,5 @@
-//! A limit's refusal on a gates route. It is also a decision, so that the gate can tell the person
-//! in front of it what to do.
+//! The response to a rate-limited request on a gates route. It is also a `fallback` decision, so
+//! that the gate can tell the person what to do.
 
 use jiff::Timestamp;
 use menshen_exchange::{Decided, Dialect, Failure, Response, Trail};

@@ -1,4 +1,4 @@
-//! The HTTP front of the desk: a request becomes an [`Ask`].
+//! `POST recognize`: parses an HTTP request into an [`AttemptRequest`].
 
 use bytes::Bytes;
 use http::HeaderMap;
@@ -12,7 +12,6 @@ use crate::query::Query;
 use crate::response::Written;
 use crate::{Ask, Desk, Evidence, Refusal, body_parser};
 
-/// The route as OpenAPI describes it.
 pub fn documented() -> utoipa::openapi::OpenApi {
     #[derive(utoipa::OpenApi)]
     #[openapi(paths(read))]
@@ -37,7 +36,7 @@ pub fn documented() -> utoipa::openapi::OpenApi {
         (status = 503, body = Written, description = "Fallback"),
     ),
 )]
-/// The attempt, and the memory that its body is counted against.
+/// Returns the attempt, and the memory reserved for its body.
 pub async fn read(
     desk: &Desk,
     gate: &Gate,

@@ -1,4 +1,4 @@
-//! An attempt as a gate states it, whatever protocol carried it, and the limits that it must keep.
+//! An attempt as a gate sends it over any protocol, and its validation.
 
 use std::time::Duration;
 
@@ -21,24 +21,25 @@ const NONCE_BYTES: std::ops::RangeInclusive<usize> = 16..=128;
 const MAX_VECTOR: usize = 8192;
 const MAX_CREDENTIAL_BYTES: usize = 4096;
 const MAX_MODEL_BYTES: usize = 256;
-/// Longer than an outage that a gate would sit out, and far shorter than an unset clock's error.
+/// Longer than any likely outage, and far shorter than an unset clock's error.
 const MAX_AGE_DAYS: i64 = 31;
-/// How closely a gate must state the region that it applied.
+/// How far the region that a gate applied may differ from the configured one.
 const SAME_REGION: f32 = 0.001;
 
 pub struct Ask {
     pub evidence: Evidence,
-    /// Left out: the gate's own, as for `direction`.
+    /// By default the gate's own, as is `direction`.
     pub purpose: Option<Purpose>,
     pub direction: Option<Direction>,
-    /// Whom the person says they are.
+    /// Who the person claims to be.
     pub claim: Option<PersonId>,
     pub card: Option<String>,
     pub qr: Option<String>,
     /// The region in which the gate found the face of a crop or a vector.
     pub region: Option<Region>,
     pub captured_at: Option<Timestamp>,
-    /// How long the gate will wait, from the start of its `Timings`. It only shortens the node's.
+    /// How long the gate will wait, from the start of its `Timings`. It can only shorten the node's
+    /// deadline.
     pub deadline: Option<Duration>,
     pub idempotency_key: Option<Bytes>,
     pub trace_id: TraceId,
@@ -50,12 +51,12 @@ pub enum Evidence {
     Vector {
         template: Template,
         nonce: String,
-        /// The log-odds of each frame that the gate judged. None: it vouches for the face.
+        /// The liveness log-odds of each frame that the gate checked. If empty, the gate vouches
+        /// for the face.
         liveness: Vec<f32>,
     },
 }
 
-/// An [`Ask`] that keeps every limit.
 pub(super) struct Checked {
     pub occasion: Occasion,
     /// The evidence as it is hashed and stored.
@@ -117,7 +118,8 @@ impl Ask {
                 (InputKind::Vector, parts, Some(nonce))
             }
         };
-        // Or a passer-by outside the region, whom the node would ignore, would open the door.
+        // Otherwise a passer-by outside the region, whom the node would ignore, could open the
+        // door.
         if matches!(input, InputKind::Crop | InputKind::Vector) && !same(self.region, gate.region) {
             return Err(Refusal::WrongRegion(gate.region));
         }
@@ -221,7 +223,8 @@ impl Checked {
         self.parts.iter().map(Bytes::len).sum()
     }
 
-    /// What a retry must repeat. It leaves out the wrapping, the times and the nonce.
+    /// Hashes what an idempotent retry must repeat. It leaves out the encoding, the times and the
+    /// nonce.
     pub fn digest(&self) -> impl FnOnce() -> Digest + Send + use<> {
         let Occasion {
             purpose,
@@ -269,7 +272,7 @@ fn unpacked(bytes: &Bytes) -> Vec<f32> {
         .collect()
 }
 
-/// The evidence again, from its parts.
+/// Rebuilds the recognizer's input from the stored parts.
 pub(super) fn input(kind: InputKind, parts: &[Bytes]) -> Input {
     match (kind, parts) {
         (InputKind::Crop, _) => Input::Crops(parts.to_vec()),

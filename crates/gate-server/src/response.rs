@@ -11,12 +11,12 @@ use menshen_store::{Event, Identity, local_time};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-/// What a gate is told.
+/// The decision that is returned to a gate.
 #[derive(Debug)]
 pub struct Answer {
     pub reason: Reason,
     pub person: Option<Identity>,
-    /// Of the first attempt, if this one is a retry.
+    /// The original attempt's, if this one is a retry.
     pub trace_id: String,
     pub expires_at: Timestamp,
     pub hint: Option<String>,
@@ -29,7 +29,7 @@ pub struct Written {
     reason: Reason,
     person: Option<Identity>,
     trace_id: String,
-    /// No door may open after this.
+    /// The door must not open after this time.
     #[schema(format = DateTime)]
     expires_at: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -63,9 +63,9 @@ pub struct Published {
     captured_at: String,
     attendance: bool,
     late: bool,
-    /// The gate decided, and told the node afterwards.
+    /// The gate decided by itself, and reported it to the node afterwards.
     offline: bool,
-    /// From a phone that may be anywhere.
+    /// The attempt came from a phone that may be used anywhere.
     remote: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     ran: Option<Ran>,
@@ -117,7 +117,7 @@ impl Answer {
 }
 
 impl Published {
-    /// What ran includes the threshold, which neither gates nor subscribers see.
+    /// The details include the threshold, which neither gates nor subscribers may see.
     pub fn of(event: &Event, with_ran: bool) -> Self {
         Self {
             answer: Answer::of(event).into(),

@@ -8,10 +8,10 @@ use crate::model::Model;
 use crate::thresholds::{Among, Thresholds};
 use crate::{Recognizer, Snapshot};
 
-/// Fewer say less about a campus than the embedder's own curve does.
+/// With fewer people, the embedder's own curve is the better estimate.
 const MIN_PEOPLE: usize = 20;
-/// An attempt fits again only once the campus has changed by one in so many. An idle engine follows
-/// every change.
+/// An attempt triggers a refit only once the campus's size has changed by one part in this many. An
+/// idle engine refits after every change.
 const STALE_AFTER: usize = 16;
 
 #[derive(Clone, Copy)]
@@ -24,20 +24,20 @@ pub(super) struct Fitted {
 /// How likely a zone is to admit a stranger.
 #[derive(Debug, Clone, PartialEq, Serialize, utoipa::ToSchema)]
 pub struct FalseAccepts {
-    /// On its campus, with a face.
+    /// The people on the zone's campus who have an enrolled face.
     pub people: usize,
-    /// For a face's first try.
+    /// The score that a face needs on its first try.
     pub threshold: Score,
-    /// What that would be if it did not follow the campus's people.
+    /// The threshold without calibration to the campus's people.
     pub model_threshold: Score,
     /// The share of strangers' approaches that are expected to be admitted.
     pub expected_false_accepts: f64,
-    /// Whether that was worked out from the campus's own people.
+    /// Whether the figures were calibrated to the campus's own people.
     pub fitted: bool,
 }
 
 impl Recognizer {
-    /// The model's thresholds on this campus, whose gallery that is.
+    /// The model's thresholds, calibrated to the campus's `gallery`.
     pub(super) fn thresholds(
         &self,
         model: &Model,
@@ -49,7 +49,7 @@ impl Recognizer {
             .with(self.fit(model, campus, gallery, false))
     }
 
-    /// For a gate that has only a part of the campus.
+    /// Sent to a gate whose replica has only part of the campus.
     pub fn campus_fit(&self, campus: &CampusId, snapshot: &Snapshot) -> Option<CampusFit> {
         let first = &self.models.first;
         self.fit(first, campus, snapshot.gallery(&first.id, campus)?, true)
@@ -65,7 +65,7 @@ impl Recognizer {
         let people = Some(gallery.people()).filter(|people| *people > 0)?;
         let [model_threshold, threshold] = [own, own.with(fit)]
             .map(|it| it.to_match(zone.false_accept_target, Among::People(people), 1));
-        // A campus has too few pairs to show that it is much safer than the embedder's own curve says.
+        // A campus has too few pairs to prove itself much safer than the embedder's own curve.
         let expected = [own, own.with(fit)].map(|it| it.false_accepts(threshold, people));
         let least = expected[0]
             / if self.lacks_sface().is_some() {

@@ -1,5 +1,5 @@
-//! The heavy pass. It scores only the light pass's two nearest people again, so it can settle a
-//! doubt but never brings in someone new.
+//! The second look. It rescores only the first pass's two nearest people, so it can settle a
+//! doubtful score but never adds a candidate.
 
 use menshen_access::{HeavyPass, Score, SecondLook, Template};
 use menshen_runtime::timings::Stage;
@@ -12,19 +12,19 @@ use crate::model::{Model, Second};
 use crate::pipeline::{Exam, Query};
 use crate::{RecognizeError, Recognizer};
 
-/// The detector's side for the finer look, of which the face fills half.
+/// The detector's input side when refining landmarks. The face fills half of it.
 const FINE_DETAIL: u32 = 192;
 /// Two embedders' scores of one pair seldom differ by more.
 const DISAGREEMENT: f32 = 0.15;
 
 impl Recognizer {
-    /// The face with finer landmarks, by which it is aligned for the mirrored look.
+    /// The refined landmarks align the face for the mirrored embedding.
     pub(super) fn finer(&self, image: &Image, face: &Face) -> Result<Face, ModelError> {
         self.engine.detector().find_again(image, face, FINE_DETAIL)
     }
 }
 
-/// The unit vector between two looks at one face, in which their errors partly cancel.
+/// The normalised sum of two embeddings of one face, in which their errors partly cancel.
 pub(super) fn fuse(first: &[f32], mirrored: &[f32]) -> Vector {
     let sum = || first.iter().zip(mirrored).map(|(a, b)| a + b);
     let length = sum().map(|value| value * value).sum::<f32>().sqrt();
@@ -39,7 +39,7 @@ fn ranked(nearest: Nearest) -> Nearest {
 }
 
 impl<'a> Exam<'a> {
-    /// It leaves `nearest` as it is for one vector, which has no picture to look at.
+    /// Leaves `nearest` unchanged for a single vector, which has no image.
     pub(super) fn look_again(
         &mut self,
         &Query {
@@ -79,7 +79,7 @@ impl<'a> Exam<'a> {
         Ok(())
     }
 
-    /// With its gallery, if that has both people.
+    /// Returns it with its gallery, if that has both candidates.
     fn second_embedder(&self, nearest: &Nearest) -> Option<(&'a Second, &'a Gallery)> {
         let second = self.recognizer.models.second.as_ref()?;
         let gallery = self.gallery(&second.model)?;
@@ -90,8 +90,8 @@ impl<'a> Exam<'a> {
         .then_some((second, gallery))
     }
 
-    /// Or the plain one, where there is no picture to mirror. `finer` is the face, once it has been
-    /// found again.
+    /// Fuses the plain and mirrored embeddings, or returns the plain one if there is no image.
+    /// `finer` caches the face with refined landmarks.
     fn both_looks(
         &mut self,
         model: &Model,

@@ -1,4 +1,4 @@
-//! Whether a photo is fit to enrol, and whom it looks like.
+//! Checks a photo for enrolment, makes its templates, and compares them with those enrolled.
 
 use menshen_access::{Fingerprint, PersonKey, Reason, Score, Template};
 use models::{Appearance, Detector, Direction, Face, Image, ModelError, Rect};
@@ -12,12 +12,12 @@ use crate::model::Model;
 use crate::primary_face::Subject;
 use crate::{BadImage, Recognizer, Snapshot, primary_face, quality};
 
-/// More than a gate asks, since a poor template costs its owner at every visit.
+/// Stricter than at a gate, since a poor template affects every later attempt.
 pub(super) const MIN_FACE: f32 = 48.0;
-/// Below this, a better photo is advised. It is twice what a gate asks by default.
+/// Below this, a better photo is advised. It is twice a gate's default minimum.
 pub(super) const GOOD_QUALITY: Score = Score(0.5);
 
-/// The kept crop: enough around the face, and enough pixels, for another model to start from.
+/// The stored crop has enough margin and resolution for another model to embed it.
 const CROP_CONTEXT: f32 = 2.0;
 const CROP_SIDE: u32 = 384;
 const CROP_QUALITY: u8 = 90;
@@ -25,7 +25,7 @@ const CROP_QUALITY: u8 = 90;
 const SAME_PHOTO: Score = Score(0.9999);
 
 pub struct Portrait {
-    /// One from each embedder, the first embedder's first.
+    /// One from each embedder, starting with the primary.
     pub templates: Vec<Template>,
     pub crop: Zeroizing<Vec<u8>>,
 }
@@ -59,7 +59,7 @@ impl Recognizer {
         })
     }
 
-    /// What would most improve it as a portrait.
+    /// The photo's worst flaw, if it has one.
     pub fn flaw(&self, photo: &[u8], limit: ImageLimit) -> Result<Option<Reason>, Unfit> {
         let (image, face, subject) = match self.upright_subject(decode(photo, limit, None)?) {
             Err(Unfit::NoFace) => return Ok(Some(Reason::NoFace)),
@@ -72,7 +72,7 @@ impl Recognizer {
         })
     }
 
-    /// The templates of a portrait's kept crop, from those of these models that it has.
+    /// Embeds a stored crop with each of the `wanted` models that is loaded.
     pub fn templates(&self, crop: &[u8], wanted: &[Fingerprint]) -> Result<Vec<Template>, Unfit> {
         let (image, face) = self.reread(crop)?;
         let models = self.models.all().filter(|model| wanted.contains(&model.id));
@@ -90,7 +90,7 @@ impl Recognizer {
             .ok_or(Unfit::SeveralFaces)
     }
 
-    /// Both looks go into the template, or a second look at the gate would gain little.
+    /// A template fuses the plain and mirrored embeddings, or a second look would gain little.
     fn embed_by<'a>(
         &self,
         models: impl Iterator<Item = &'a Model>,
@@ -109,7 +109,7 @@ impl Recognizer {
         models.map(template).collect()
     }
 
-    /// A scan has no tag to say which way is up, so the face must.
+    /// A scan has no orientation tag, so the image is rotated until the face is upright.
     fn upright_subject(&self, mut image: Image) -> Result<(Image, Face, Subject), Unfit> {
         let detector = self.engine.detector();
         for _ in 0..2 {
@@ -145,13 +145,13 @@ pub enum Likeness {
     Duplicate(PersonKey),
     /// It may be this suspended or blocked person's.
     Barred(PersonKey),
-    /// It is not the person in their other photos.
+    /// The photo does not match the person's other photos.
     Different,
 }
 
 impl Recognizer {
-    /// How a photo's templates compare with the person's `own` and, unless they are a `twin`, with
-    /// everyone else on every campus. The fallback compares only where the first embedder cannot.
+    /// Compares a photo's templates with the person's `own` and, unless they are a `twin`, with
+    /// everyone on every campus. The fallback embedder compares only where the primary cannot.
     pub fn likeness(
         &self,
         photo: &[Template],
@@ -181,7 +181,8 @@ impl Recognizer {
                         .galleries(self.model())
                         .any(|it| it.contains(other))
             };
-            // Whoever already has a face has been through this, and one who is barred gains nothing.
+            // Someone who has a face has passed this check already, and a barred person gains
+            // nothing by failing it.
             let newcomer = probe
                 .as_ref()
                 .filter(|_| own().next().is_none() && !snapshot.is_barred(person));

@@ -1,5 +1,5 @@
-//! Finds a frame's subject and judges the frame, with the detector alone. A gate and a node both
-//! choose by it, so a gate sends only what the node will take.
+//! Finds a frame's primary face and scores the frame, using only the detector. Gates and nodes both
+//! choose frames with it, so a gate sends only what the node will accept.
 
 use std::path::Path;
 
@@ -12,41 +12,40 @@ use crate::primary_face::RIVAL;
 use crate::quality::MIN_FACE;
 use crate::{primary_face, quality};
 
-/// In a view over this many faces across, the person is passing by and not at the gate.
+/// In a view more than this many faces wide, the person is passing by and not at the gate.
 const MAX_CONTEXT: f32 = 16.0;
-/// A crop has this much more than the wide net sees, as the node finds a slightly different box.
+/// A crop is this much larger than the wide net's view, as the node finds a slightly different box.
 const CROP_SPARE: f32 = 1.05;
-/// A face loses nothing at the side of the embedder's input.
+/// A face of this size loses no detail at the embedder's input size.
 const CROP_FACE: f32 = 128.0;
 const MAX_CROP_SIDE: f32 = 720.0;
-/// A face at a gate is large, so a frame that must be shrunk anyway is first looked at this small.
+/// A face at a gate is large, so a frame that must be shrunk anyway is first detected at this size.
 const FIRST_SIDE: u32 = 192;
-/// The detail at which a region's subject is found again, where a larger face stands outside.
+/// The detector's side for detecting a region's face again, when a larger face is outside it.
 const REGION_DETAIL: u32 = 160;
 
-/// How to look at a frame, and what to ask of it.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Demands {
     pub region: Option<Region>,
     pub detector_side: u32,
     pub min_quality: f32,
-    /// The least that the frame's shorter side may be, in faces.
+    /// The minimum length of the frame's shorter side, in faces.
     pub min_context: f32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Sighting {
-    /// Why the frame will not do.
+    /// Why the frame is unusable.
     pub flaw: Option<Reason>,
     pub quality: Score,
     pub bounds: Rect,
-    /// Whole pixels of the frame, with all that the liveness nets see.
+    /// In whole pixels of the frame. It includes all that the liveness nets see.
     pub crop: Rect,
     /// The longer side that the crop may be shrunk to.
     pub crop_side: u32,
     pub(super) face: Face,
     prominence: f32,
-    /// Whether the crop, on its own, has the same plain subject.
+    /// Whether the crop alone has the same unambiguous primary face.
     crop_is_plain: bool,
 }
 
@@ -54,7 +53,7 @@ impl Sighting {
     /// From this quality on, a later frame is unlikely to match better.
     pub const GOOD: Score = Score(0.8);
 
-    /// Whether it is the subject's face, however poor the frame.
+    /// Whether the face is clearly the right person's, however poor the frame.
     pub fn is_plain(&self) -> bool {
         !matches!(
             self.flaw,
@@ -183,8 +182,8 @@ fn foremost(sightings: &[Option<Sighting>]) -> Option<&Sighting> {
     (sightings.iter().flatten()).max_by(|a, b| a.prominence.total_cmp(&b.prominence))
 }
 
-/// The frames that will do, the best first. A far less prominent face, in a frame that missed the
-/// subject, is a bystander's.
+/// The usable frames, best first. A far less prominent face, in a frame that missed the primary
+/// face, is a bystander's.
 pub(super) fn usable(sightings: &[Option<Sighting>]) -> Vec<usize> {
     let least = foremost(sightings).map_or(0.0, |seen| RIVAL * seen.prominence);
     let seen = (sightings.iter().enumerate()).filter_map(|(at, seen)| Some((at, (*seen)?)));

@@ -1,4 +1,4 @@
-//! Finds the subject in each frame of an attempt, and chooses the frame to identify them by.
+//! Finds the primary face in each frame of an attempt, and chooses the frame to identify it by.
 
 use bytes::Bytes;
 use menshen_access::{Liveness, Reason, Score};
@@ -9,7 +9,7 @@ use proxy_config::ImageLimit;
 use crate::frame_scorer::{Demands, Sighting};
 use crate::{BadImage, Case, Input, RecognizeError, Recognizer, frame_scorer, liveness};
 
-/// A frame, and its subject.
+/// A frame and its primary face.
 pub struct Picture {
     pub image: Image,
     pub face: Face,
@@ -23,7 +23,7 @@ pub struct Burst {
     sightings: Vec<Option<Sighting>>,
 }
 
-/// Why no frame will do, and the best quality seen.
+/// Why no frame is usable, and the best quality seen.
 pub type Unusable = (Reason, Option<Score>);
 
 impl Burst {
@@ -31,14 +31,14 @@ impl Burst {
         self.sightings.len()
     }
 
-    /// The other frames that would have done, the best first.
+    /// The other usable frames, best first.
     pub fn others_by_quality(&self) -> Vec<usize> {
         let mut others = frame_scorer::usable(&self.sightings);
         others.retain(|index| *index != self.chosen);
         others
     }
 
-    /// In order, the frames that have a plain subject, however it is turned or blurred.
+    /// The yaw in each frame that has an unambiguous face, however turned or blurred, in order.
     pub fn yaws(&self) -> impl Iterator<Item = (usize, f32)> {
         (self.sightings.iter().enumerate())
             .filter_map(|(index, seen)| Some((index, seen.filter(Sighting::is_plain)?.face.yaw())))
@@ -74,7 +74,7 @@ impl Recognizer {
             return Ok(Err((chosen.err().unwrap_or(Reason::NoFace), quality)));
         };
         let best = Picture {
-            // A later frame may have put the one that was kept out of the running.
+            // A later frame may have disqualified the one that was held.
             image: match held {
                 Some((at, image)) if at == chosen => image,
                 _ => self.decode_frame(chosen, case)?,
@@ -89,7 +89,7 @@ impl Recognizer {
         }))
     }
 
-    /// Of a frame that has a subject.
+    /// The frame at `index` must have a face.
     pub(super) fn picture(
         &self,
         burst: &Burst,
@@ -130,7 +130,7 @@ impl Recognizer {
     }
 }
 
-/// `frame` is its place among several, for the message.
+/// `frame` is its number within a burst, for the error message.
 pub(super) fn decode(
     bytes: &[u8],
     limit: ImageLimit,

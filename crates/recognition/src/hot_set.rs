@@ -1,5 +1,5 @@
-//! A campus's recent people, who are tried before everyone else. A hit has no runner-up to be
-//! checked against, so only people with no look-alike in the gallery are held.
+//! A campus's recently seen people, who are searched before the whole gallery. A hit has no
+//! runner-up to be checked against, so only people with no look-alike are held.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,15 +10,15 @@ use crate::gallery::{Gallery, Groups, Nearest, Version};
 
 pub struct HotSet {
     capacity: usize,
-    /// Each recent person's latest turn, and the reverse.
+    /// Each recent person's place in LRU order, and the reverse map.
     turns: HashMap<PersonKey, u64>,
     by_turn: BTreeMap<u64, PersonKey>,
     /// Recent people who have not been compared with the gallery yet.
     unvetted: BTreeMap<u64, PersonKey>,
     rows: Gallery,
     width: usize,
-    /// The gallery that `rows` were vetted against. Any other may have lost one of them, or gained
-    /// a twin.
+    /// The gallery version that `rows` were checked against. Another version may have lost one of
+    /// them, or gained a twin.
     version: Option<Version>,
 }
 
@@ -62,8 +62,8 @@ impl HotSet {
         }
     }
 
-    /// Up to `most` people for [`vet`], the latest first. If the gallery has changed, every row is
-    /// wiped and must be vetted again.
+    /// Up to `limit` people for [`without_look_alikes`], latest first. If the gallery has changed,
+    /// every row is dropped and must be checked again.
     pub fn take_unvetted(&mut self, gallery: &Gallery, most: usize) -> Vec<PersonKey> {
         if self.version.replace(gallery.version()) != Some(gallery.version()) {
             self.rows = Gallery::new(self.width);

@@ -12,12 +12,12 @@ pub type Vector = Zeroizing<Vec<f32>>;
 
 #[derive(Clone)]
 pub struct Reading {
-    /// Or why there is none. It gains other embedders' templates as they are needed.
+    /// Or the reason that no face is usable. Other embedders' templates are added on demand.
     pub face: Result<Probe, Reason>,
     pub quality: Option<Score>,
-    /// Of the mirrored face, if the heavy pass has run.
+    /// Templates of the mirrored face, if the second look has run.
     pub mirrored: Vec<Template>,
-    /// The last search, which stands until that gallery changes.
+    /// The last search's result, which is valid until that gallery changes.
     pub nearest: Option<(Version, Nearest)>,
 }
 
@@ -33,7 +33,7 @@ impl Reading {
 }
 
 impl Recognizer {
-    /// Stands for the input and for every setting that its reading depends on.
+    /// Covers the input and every setting that the inference depends on.
     pub(super) fn digest(&self, case: &Case) -> Digest {
         let zone = &case.settings.zone;
         if let Input::Vector(Probe { templates, signs }) = &case.input {

@@ -1,5 +1,5 @@
-//! Remembers for a short while what the networks made of an input, so that a repeat costs no
-//! inference. It holds no decision: thresholds, rules and revocations apply afresh each time.
+//! Briefly caches the networks' output for an input, so that a repeat costs no inference. It holds
+//! no decision: thresholds, rules and revocations are applied each time.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -21,7 +21,7 @@ pub struct Repeats {
 struct Entry {
     reading: Reading,
     expires: Instant,
-    /// The snapshot's count of removed faces, when this was read.
+    /// The snapshot's count of removed faces when this was stored.
     removals: u64,
 }
 
@@ -39,7 +39,7 @@ impl Repeats {
         entry.stands(removals, now).then(|| entry.reading.clone())
     }
 
-    /// Use never lengthens an entry's life.
+    /// Storing an entry again does not extend its lifetime.
     pub fn put(&mut self, key: Digest, reading: Reading, removals: u64, now: Instant) {
         let known = self.entries.get(&key);
         let standing = known.filter(|known| known.stands(removals, now));
@@ -56,7 +56,7 @@ impl Repeats {
         }
     }
 
-    /// Wipes what has expired. After an erasure it wipes everything, because a frame that matched
+    /// Drops expired entries. After an erasure it drops everything, because a frame that matched
     /// nobody may still be of that person.
     pub fn tidy(&mut self, removals: u64, now: Instant) {
         self.entries.retain(|_, entry| entry.stands(removals, now));

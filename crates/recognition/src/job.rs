@@ -1,4 +1,4 @@
-//! What the recognizer is given, and what it gives back.
+//! The recognizer's input, result and error types.
 
 use bytes::Bytes;
 use menshen_access::{Finding, Fingerprint, Gate, PersonKey, Template};
@@ -11,9 +11,9 @@ use crate::{Settings, Signs};
 #[derive(Clone)]
 pub enum Input {
     Frames(Vec<Bytes>),
-    /// The gate has chosen the subject, so its region no longer applies.
+    /// The gate has already chosen the face, so its region no longer applies.
     Crops(Vec<Bytes>),
-    /// The face was embedded elsewhere, so it cannot be looked at again.
+    /// The face was embedded elsewhere, so it gets no second look.
     Vector(Probe),
 }
 
@@ -26,12 +26,12 @@ impl Input {
     }
 }
 
-/// A face as the networks read it.
+/// A face's embeddings and liveness signals.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Probe {
     /// At most one from each embedder.
     pub templates: Vec<Template>,
-    /// `None` where liveness was not judged.
+    /// `None` if liveness was not checked.
     pub signs: Option<Signs>,
 }
 
@@ -54,11 +54,11 @@ impl From<Template> for Probe {
 /// One attempt.
 pub struct Case {
     pub input: Input,
-    /// Whom they say that they are. Only that person is compared.
+    /// Who the person claims to be. Only that person is compared.
     pub claim: Option<PersonKey>,
     pub gate: Gate,
     pub settings: Settings,
-    /// Nobody stands at the gate any more, and so nobody can send a better frame.
+    /// A stored capture: the person has left, and cannot send a better frame.
     pub late: bool,
     pub timings: Timings,
 }
@@ -66,11 +66,11 @@ pub struct Case {
 pub struct Examined {
     pub finding: Result<Finding, RecognizeError>,
     pub timings: Timings,
-    /// The face of a claim, for [`Recognizer::cross_check`](crate::Recognizer::cross_check), or
-    /// one that there was no gallery to search for.
+    /// Set after a claim, for [`Recognizer::cross_check`](crate::Recognizer::cross_check), and when
+    /// there was no gallery to search.
     pub probe: Option<Probe>,
-    /// With [`Settings::awaiting_templates`]: nothing was decided, since these people come near and
-    /// have no template from the first embedder yet.
+    /// With [`Settings::awaiting_templates`]: nothing was decided, because these close candidates
+    /// have no template from the primary embedder yet.
     pub awaited: Vec<PersonKey>,
 }
 

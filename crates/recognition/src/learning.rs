@@ -8,14 +8,15 @@ use crate::enrolment::{GOOD_QUALITY, MIN_FACE, kept_crop};
 use crate::thresholds::Among;
 use crate::{Case, Recognizer, Signs, Snapshot, centre, cosine};
 
-/// Without a card, the face must pass the threshold by this much. A hundredth as many strangers do.
+/// Without a card, the face must beat the threshold by this much, which a hundredth as many
+/// strangers do.
 const WIDE_MARGIN: f32 = 0.1;
-/// Nobody else may come this near.
+/// The minimum lead over everyone else.
 const MIN_LEAD: f32 = 0.2;
-/// A photo that is more like one that they have adds nothing.
+/// A photo that scores this against an existing one adds nothing.
 const NOTHING_NEW: Score = Score(0.92);
 
-/// A first test of an admitted face, which costs nothing.
+/// A cheap first check of an admitted face.
 pub fn may_learn_from(finding: &Finding, has_card: bool) -> bool {
     let lead = (finding.score.zip(finding.threshold)).map(|(score, least)| score.0 - least.0);
     finding.liveness != Liveness::Off
@@ -26,7 +27,7 @@ pub fn may_learn_from(finding: &Finding, has_card: bool) -> bool {
 }
 
 impl Recognizer {
-    /// The crop to keep of the attempt's best frame, if that is fit to enrol and live on its own.
+    /// The crop of the attempt's best frame, if that frame is fit to enrol and live on its own.
     pub fn crop_to_learn(&self, mut case: Case) -> Option<Zeroizing<Vec<u8>>> {
         let best = self.burst(&mut case).ok()?.ok()?.best;
         let zone = &case.settings.zone;
@@ -39,8 +40,8 @@ impl Recognizer {
             .then(|| kept_crop(&best.image, &best.face).ok())?
     }
 
-    /// The crop's templates, if it is beyond doubt this person. Only their `enrolled` templates count
-    /// for that, or one learned photo could lead to the next, and away from them.
+    /// The crop's templates, if it is clearly this person. Only `enrolled` templates count for
+    /// that, or learned photos could drift away from the person one step at a time.
     pub fn templates_to_learn(
         &self,
         crop: &[u8],

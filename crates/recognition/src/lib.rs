@@ -1,5 +1,5 @@
-//! From frames to a decision, for a node and a gate alike. The rules take a [`Snapshot`] and the
-//! time, and do no I/O; only this module touches the engine. `exam.rs` has the order of the steps.
+//! Face recognition for nodes and gates, from frames to a match result. The logic takes a
+//! [`Snapshot`] and the time, and does no I/O. `pipeline.rs` has the order of the steps.
 
 mod calibration;
 mod cascade;

@@ -8,7 +8,7 @@ use menshen_access::{CampusId, Fingerprint, PersonKey, Score};
 use crate::gallery::{Gallery, Version};
 use crate::{Recognizer, Snapshot};
 
-/// The comparisons of one step: some tens of milliseconds.
+/// One step takes some tens of milliseconds.
 const STEP: usize = 5_000_000;
 /// Another photo of either may well score this much more.
 const MARGIN: f32 = 0.03;
@@ -77,7 +77,7 @@ impl LookAlikes {
         self.campuses.values().map(|it| it.unchecked.len()).sum()
     }
 
-    /// Those found so far who come near the lowest threshold on their campus, the most alike first.
+    /// The pairs found so far that score near their campus's lowest threshold, most alike first.
     pub fn pairs(&self, recognizer: &Recognizer, snapshot: &Snapshot) -> Vec<LookAlikePair> {
         let mut pairs = Vec::new();
         for ((model, id), campus) in &self.campuses {

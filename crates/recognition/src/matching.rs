@@ -1,4 +1,4 @@
-//! When the nearest people are a match, and when they need a second look.
+//! The rules that turn the two nearest people's scores into a match, a near tie or a second look.
 
 use menshen_access::{PersonKey, Reason, Score, Template};
 use zeroize::Zeroizing;
@@ -8,20 +8,21 @@ use crate::gallery::Nearest;
 
 /// The lead over the runner-up without which two people cannot be told apart.
 const MIN_LEAD: f32 = 0.08;
-/// The same where the runner-up is a match too, as a twin is: light and pose alone move one
-/// person's score by more than the smaller lead.
+/// The lead needed when the runner-up also matches, as a twin does: light and pose alone move a
+/// score by more than `MIN_LEAD`.
 const MIN_LEAD_OVER_A_MATCH: f32 = 0.2;
 
 /// A second look hardly ever lifts a score by more.
 const DOUBT: f32 = 0.075;
-/// One look settles a match only this far above the threshold, where a quarter as many strangers come.
+/// The first pass is final only this far above the threshold, which a quarter as many strangers
+/// reach.
 const CLEAR: f32 = 0.03;
-/// Hardly any face scores less against its owner.
+/// Hardly any face scores less against its own template.
 const PLAUSIBLE: f32 = 0.3;
-/// How much more than the gallery the hot set asks, and the least that it does.
+/// The hot set's margin over the gallery's threshold, and its minimum threshold.
 const HOT_MARGIN: f32 = 0.05;
 const HOT_FLOOR: f32 = 0.6;
-/// How much stricter a gate is that lacks some of the campus, who could have been the runner-up.
+/// Added when part of the campus cannot be searched, since the runner-up could be in that part.
 pub const PART_MARGIN: f32 = 0.05;
 
 /// Over the gallery's own threshold, so the hot set admits no stranger whom the gallery would not.
@@ -43,13 +44,13 @@ pub fn is_within(nearest: Nearest, threshold: Score, reach: f32) -> bool {
         || identify(nearest, threshold) == Err(Reason::NearTie)
 }
 
-/// Whom a second look might have found the face to be.
+/// The person whom a second look might have matched.
 pub fn suspect(nearest: Nearest, threshold: Score) -> Option<PersonKey> {
     let best = nearest[0].filter(|best| best.score.0 >= threshold.0 - DOUBT)?;
     Some(best.person)
 }
 
-/// Those whom a better embedder might find the face to be.
+/// The people whom a better embedder might match.
 pub fn contenders(nearest: Nearest) -> Vec<PersonKey> {
     let least = nearest[0].map_or(0.0, |best| {
         (best.score.0 - MIN_LEAD_OVER_A_MATCH).max(PLAUSIBLE)
@@ -76,7 +77,7 @@ pub fn identify(nearest: Nearest, threshold: Score) -> Result<PersonKey, Reason>
     }
 }
 
-/// The direction that stands for a person: the sum of their templates.
+/// The sum of a person's templates, whose direction is their row in the gallery.
 pub fn centre<'a>(templates: impl IntoIterator<Item = &'a Template>) -> Zeroizing<Vec<f32>> {
     let mut sum = Zeroizing::new(Vec::new());
     for template in templates {

@@ -1,4 +1,4 @@
-//! The embedders that a recognizer has, and the part that each plays.
+//! The loaded embedders and their roles: primary, second look and fallback.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,8 +9,8 @@ use proxy_config::{Alignment, Channels, Recognition};
 
 use crate::thresholds::Thresholds;
 
-/// Intel's share of a second look. With more, strangers from one region would score higher than
-/// SFace's thresholds allow for.
+/// The weight of Intel's embedder in a second look. With more, strangers from one region would
+/// score higher than SFace's thresholds allow for.
 const INTEL_WEIGHT: f32 = 0.2;
 
 #[derive(Clone)]
@@ -20,24 +20,24 @@ pub(super) struct Model {
     pub thresholds: Thresholds,
 }
 
-/// It has a share of a doubtful score.
+/// Its score is blended into a doubtful one.
 pub(super) struct Second {
     pub model: Model,
     pub weight: f32,
-    /// Puts its scores on the first embedder's scale.
+    /// Puts its scores on the primary embedder's scale.
     pub offset: f32,
 }
 
 pub(super) struct Models {
     pub first: Model,
     pub second: Option<Second>,
-    /// Intel's, for those who have no template from SFace yet.
+    /// Intel's embedder, for people who have no SFace template yet.
     pub fallback: Option<Model>,
-    /// Why SFace cannot be had, so that Intel's is the first.
+    /// Why SFace could not be loaded, in which case Intel's embedder is the primary.
     pub no_sface: Option<String>,
 }
 
-/// The first embedder to load, and why that is not SFace if it should be.
+/// Chooses the primary embedder. Also returns the error if SFace was wanted but is unusable.
 pub(super) fn first(dir: &Path, config: &Recognition) -> (EmbedderModel, Option<String>) {
     let sface = || manifest::SFACE.verify(&dir.join(manifest::SFACE.name));
     match config.embedder.as_ref().ok_or_else(sface) {
@@ -58,7 +58,7 @@ impl Model {
 }
 
 impl Models {
-    /// `engine` has the [`first`].
+    /// `engine` has already loaded the [`primary`] embedder.
     pub fn load(
         engine: &Engine,
         config: &Recognition,
@@ -88,7 +88,7 @@ impl Models {
             }),
         };
         Ok(Self {
-            // The first embedder again would add nothing.
+            // Running the primary embedder again would add nothing.
             second: second.filter(|second| second.model.id != first.id),
             first,
             fallback,
@@ -96,12 +96,12 @@ impl Models {
         })
     }
 
-    /// Those whose templates can identify someone.
+    /// The models whose templates can identify someone.
     pub fn deciding(&self) -> impl Iterator<Item = &Model> {
         std::iter::once(&self.first).chain(&self.fallback)
     }
 
-    /// Each once, and the first embedder first.
+    /// Each model once, starting with the primary.
     pub fn all(&self) -> impl Iterator<Item = &Model> {
         let second = self.second.as_ref().map(|second| &second.model);
         let is_new = |second: &&Model| self.deciding().all(|known| known.id != second.id);

@@ -1,4 +1,4 @@
-//! Holds the recognizer, which arrives after the node has started, or never.
+//! A shared handle to the recognizer, which loads after the node has started and may fail to.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Whether the peak profile is on: by the site's wall clock, or by load.
+//! Turns the peak profile on and off, by a local-time schedule or by load.
 
 use std::fmt;
 
@@ -47,7 +47,7 @@ impl PeakProfile {
         })
     }
 
-    /// `load` is the engine's recent busy share. Says why the profile is on, if it is.
+    /// `load` is the engine's recent utilisation. Returns why the profile is on, if it is.
     pub fn update(&mut self, now: Timestamp, load: f64) -> Option<PeakCause> {
         let peak = self.config.as_ref()?;
         self.load = match self.load {

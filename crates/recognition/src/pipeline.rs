@@ -1,5 +1,5 @@
-//! The steps from one case to its finding: read the input, find the nearest people, look again if
-//! in doubt, and weigh the signs that the face is live.
+//! The steps from a job to its result: run inference, search the gallery, take a second look if in
+//! doubt, and check liveness.
 
 use std::time::Instant;
 
@@ -19,8 +19,8 @@ use crate::{
     BadVector, Case, Examined, Input, Probe, RecognizeError, Recognizer, Snapshot, matching,
 };
 
-/// A smaller gallery stays in the processor's cache, so an answer that waited for the rest of its
-/// batch to share a scan would gain nothing.
+/// A smaller gallery stays in the CPU cache, so waiting to share a scan with the rest of the batch
+/// would gain nothing.
 pub(super) const SHARED_SCAN_FROM: usize = if cfg!(test) { 300 } else { 50_000 };
 
 pub(super) struct Exam<'a> {
@@ -28,7 +28,7 @@ pub(super) struct Exam<'a> {
     pub snapshot: &'a Snapshot,
     now: Instant,
     pub case: Case,
-    /// Its key among the repeats, if it may be one.
+    /// `None` if the job is not cacheable.
     digest: Option<Digest>,
     pub reading: Reading,
     picture: Option<Picture>,
@@ -36,7 +36,7 @@ pub(super) struct Exam<'a> {
     awaited: Vec<PersonKey>,
 }
 
-/// A face, and what it must score in which gallery.
+/// A probe, the gallery to search, and the score that it needs.
 pub(super) struct Query<'a> {
     pub model: &'a Model,
     pub gallery: &'a Gallery,
@@ -60,8 +60,8 @@ impl Recognizer {
         }
     }
 
-    /// Takes the cases one at a time, and calls `done` for each as soon as it has the answer. Those
-    /// that must search a large gallery do so together, after the last has been read.
+    /// Takes the jobs one at a time, and calls `done` as soon as each has its result. Those that
+    /// must search a large gallery share one scan, after the last job's inference.
     pub fn examine<T>(
         &self,
         batch: impl IntoIterator<Item = (Case, T)>,
@@ -191,8 +191,8 @@ impl<'a> Exam<'a> {
         }))
     }
 
-    /// The first embedder decides, unless the fallback finds the face near someone whom only it
-    /// knows. With it comes whether there are such people, and they could not be ruled out.
+    /// The primary embedder decides, unless the fallback finds a close candidate who has no primary
+    /// template. The flag is true if such people exist and could not be ruled out.
     fn choose_model(&mut self) -> Result<(&'a Model, bool), RecognizeError> {
         let (first, fallback) = (
             &self.recognizer.models.first,
@@ -234,12 +234,12 @@ impl<'a> Exam<'a> {
             .gallery(&model.id, &self.case.settings.zone.campus)
     }
 
-    /// The first embedding of the face, which stands for it from one try to the next.
+    /// The face's first embedding, by which it is tracked from one try to the next.
     fn face(&self) -> Option<&[f32]> {
         Some(&self.reading.face.as_ref().ok()?.templates.first()?.vector)
     }
 
-    /// `None` for a vector, which has no picture.
+    /// `None` for a vector, which has no image.
     pub fn picture(&mut self) -> Result<Option<&Picture>, RecognizeError> {
         if self.picture.is_none() && !matches!(self.case.input, Input::Vector(_)) {
             self.picture = self
@@ -251,7 +251,7 @@ impl<'a> Exam<'a> {
         Ok(self.picture.as_ref())
     }
 
-    /// The face by this model, which embeds it now if it has not and there is a picture.
+    /// The face's embedding by this model, computed now if it is missing and there is an image.
     pub fn direction(&mut self, model: &Model) -> Result<Option<Direction>, RecognizeError> {
         if (self.reading.face.as_ref()).is_ok_and(|face| face.vector(&model.id).is_none())
             && let Some(Picture { image, face, .. }) = self.picture()?
@@ -302,7 +302,7 @@ impl<'a> Exam<'a> {
             Search::HotSet => threshold = matching::for_hot_set(threshold),
             Search::Claim => {}
         }
-        // Such an attempt admits nobody, so it is enough to know whom to hold it against.
+        // A spoof admits nobody, so a rough match is enough to record it against someone.
         let looks_false = self.looks_false();
         let heavy = match self.case.settings.zone.second_look {
             SecondLook::Never => false,
@@ -316,8 +316,8 @@ impl<'a> Exam<'a> {
         self.finding.score = nearest[0].map(|best| best.score);
         self.finding.threshold = Some(threshold);
 
-        // The rules come after, in the store: among the admitted groups alone, an outsider's nearest
-        // match would be a look-alike.
+        // Access rules apply later, in the store. If only the admitted groups were searched, an
+        // outsider could match a look-alike among them.
         let identified = matching::identify(nearest, threshold);
         self.finding.reason = identified.err().unwrap_or(Reason::Matched);
         let suspect = matching::suspect(nearest, query.threshold).filter(|_| looks_false);
@@ -359,14 +359,14 @@ impl<'a> Exam<'a> {
         (self.finding.reason, self.finding.repeated_spoofs) = (verdict.reason, verdict.alarm);
     }
 
-    /// By this attempt's signs alone.
+    /// Judged on this attempt's signals alone.
     fn looks_false(&self) -> bool {
         let face = self.reading.face.as_ref().ok();
         let signs = face.and_then(|it| it.signs.as_ref());
         signs.is_some_and(|it| it.is_spoof(self.case.settings.zone.liveness_cut))
     }
 
-    /// Where there is nobody's history, or no way to ask for more.
+    /// For when there is no person's history to add to, or no way to ask for more frames.
     fn refuse_spoof(&mut self) {
         if self.looks_false() {
             self.finding.reason = Reason::Spoof;
@@ -375,7 +375,7 @@ impl<'a> Exam<'a> {
 
     fn close_unsearched(mut self) -> Examined {
         self.refuse_spoof();
-        // Another node may have the gallery, and cannot look at the picture.
+        // Embed with every model, since a remote search gets no image.
         let others = (self.recognizer.models.all()).filter(|_| self.awaited.is_empty());
         let others = Vec::from_iter(others);
         let embedded = others

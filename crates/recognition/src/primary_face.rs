@@ -1,10 +1,10 @@
-//! Which of the faces in a picture is its subject: the large, central one.
+//! Chooses the primary face in an image: the large, central one.
 
 use models::{Image, Rect};
 
 /// How far from the centre a face counts for half, where 1 is the frame's edge.
 const HALF_WEIGHT_AT: f32 = 0.7;
-/// A second face this prominent, against the first, makes it a guess.
+/// A second face this prominent, relative to the first, makes the choice ambiguous.
 pub const RIVAL: f32 = 0.7;
 /// So does one this much larger, wherever it is: that person stands nearer.
 const NEARER: f32 = 1.5;
@@ -30,7 +30,7 @@ pub fn whole(image: &Image) -> Rect {
     }
 }
 
-/// Only faces whose centre is in `view` count, as subjects or as rivals.
+/// Only faces whose centre is in `view` count, as the primary face or as rivals.
 pub fn choose(faces: &[Rect], view: Rect) -> Option<Subject> {
     let Rect { width, height, .. } = view;
     let measure = |(index, face): (usize, &Rect)| {

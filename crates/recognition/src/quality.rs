@@ -1,4 +1,4 @@
-//! How fit a face is to be matched, and what a person could do about it.
+//! Scores a face's image quality, and names its worst flaw.
 
 use menshen_access::{Reason, Score};
 use models::Appearance;
@@ -8,8 +8,8 @@ pub const MIN_FACE: f32 = 40.0;
 /// What a measure scores where it is `poor`. It is the default of `recognition.min_quality`.
 const POOR: f32 = 0.25;
 
-/// Past `poor` hardly any face is matched, and past `good` no more are. docs/recognition.md has the
-/// measurements.
+/// Beyond `poor` hardly any face matches, and beyond `good` matching no longer improves.
+/// docs/recognition.md has the measurements.
 struct Scale {
     poor: f32,
     good: f32,
@@ -37,8 +37,8 @@ impl Scale {
     }
 }
 
-/// The score of the face's worst side, from 0 to 1, and the reason that it would be refused for.
-/// `size` is the face's side in pixels.
+/// The lowest of the face's quality scores, from 0 to 1, and the corresponding reason. `size` is
+/// the face's side in pixels.
 pub fn assess(size: f32, face: &Appearance) -> (Score, Reason) {
     let light = if face.brightness > 170.0 {
         Reason::TooBright

@@ -1,4 +1,4 @@
-//! The loaded models, and what is remembered from one attempt to the next.
+//! The loaded models, and the state that is carried from one attempt to the next.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -19,7 +19,7 @@ use crate::retry_tracker::Approaches;
 use crate::thresholds::Among;
 use crate::{Candidate, Case, Probe, RecognizeError, Snapshot, hot_set, model};
 
-/// The comparisons that one [`Recognizer::tidy`] may spend on a hot set: a few milliseconds' worth.
+/// The comparisons that one [`Recognizer::maintain`] may spend on hot sets: a few milliseconds.
 const VETTING_BUDGET: usize = 500_000;
 const MAX_VETTED: usize = 256;
 
@@ -29,7 +29,7 @@ pub struct Recognizer {
     pub(super) limit: ImageLimit,
     pub(super) min_quality: f32,
     pub(super) caches: bool,
-    /// Only engine threads take it, and never across a network or a gallery's scan.
+    /// Only engine threads take this lock, and never during inference or a gallery scan.
     recent: Mutex<Recent>,
 }
 
@@ -60,7 +60,7 @@ fn device(config: &Recognition) -> models::Device {
 }
 
 impl Recognizer {
-    /// Refuses a device that no models would make usable.
+    /// Rejects a device that is unusable whatever the models.
     pub fn check_device(config: &Recognition) -> anyhow::Result<()> {
         (device(config).check()).map_err(|error| anyhow::anyhow!("{error} (recognition.device)"))
     }
@@ -91,7 +91,7 @@ impl Recognizer {
         })
     }
 
-    /// What the networks run on, in words.
+    /// The kernels and precision in use.
     pub fn arithmetic(&self) -> String {
         let precision = match self.engine.precision() {
             models::Precision::Int8 => "int8",
@@ -100,22 +100,22 @@ impl Recognizer {
         format!("{} kernels in {precision}", self.engine.kernels())
     }
 
-    /// The first embedder's.
+    /// The primary embedder's fingerprint.
     pub fn model(&self) -> &Fingerprint {
         &self.models.first.id
     }
 
-    /// Those whose templates can identify someone, the first embedder first.
+    /// The models whose templates can identify someone, starting with the primary.
     pub fn deciding_models(&self) -> Vec<&Fingerprint> {
         self.models.deciding().map(|model| &model.id).collect()
     }
 
-    /// Those that make a template of each photo, the first embedder first.
+    /// The models that make a template of each photo, starting with the primary.
     pub fn all_models(&self) -> Vec<&Fingerprint> {
         self.models.all().map(|model| &model.id).collect()
     }
 
-    /// Why Intel's embedder decides alone, and so at higher thresholds.
+    /// Why SFace is not loaded, so that Intel's embedder decides alone, at higher thresholds.
     pub fn lacks_sface(&self) -> Option<&str> {
         self.models.no_sface.as_deref()
     }
@@ -124,8 +124,8 @@ impl Recognizer {
         self.engine.embedding_len()
     }
 
-    /// The search that follows a claim's answer. Names someone else on the campus whom the face
-    /// matches, and matches better than it does the claimed person.
+    /// Runs after a claim is answered. Returns someone else on the campus who matches the face
+    /// better than the claimed person does.
     pub fn cross_check(
         &self,
         probe: &Probe,
@@ -140,7 +140,7 @@ impl Recognizer {
         best.filter(|best| best.person != claimed)
     }
 
-    /// Whom else on the campus this person's face matches, the best first.
+    /// The best match on the campus for this person's face, other than themselves.
     pub fn taken_for(
         &self,
         person: PersonKey,
@@ -171,20 +171,20 @@ impl Recognizer {
         Some(two.filter(move |it| it.score >= threshold))
     }
 
-    /// The subject's face and its signs of life, or else why there is none.
+    /// The primary face's embedding and liveness signals, or why there is none.
     pub fn face_in(&self, mut case: Case) -> Result<Result<Probe, Reason>, RecognizeError> {
         Ok(self.read(&mut case)?.0.face)
     }
 
-    /// Takes these people for recent ones, the last for the latest.
+    /// Marks these people as recently seen, the last as the latest.
     pub fn expect(&self, people: impl IntoIterator<Item = (CampusId, PersonKey)>) {
         for (campus, person) in people {
             self.recent().saw(&campus, person, self.vector_len());
         }
     }
 
-    /// Wipes what has expired or was erased, vets recent people for the hot sets, and fits
-    /// thresholds afresh. No answer's safety depends on it. Call it about once a second.
+    /// Drops expired and erased state, checks recent people for the hot sets, and refits
+    /// thresholds. No decision's safety depends on it. Call it about once a second.
     pub fn tidy(&self, snapshot: &Snapshot, now: Instant) {
         self.refit(snapshot);
         let mut recent = self.recent();

@@ -1,4 +1,4 @@
-//! Counts the tries of whoever stands at a gate. An approach ends when they stop for a while.
+//! Counts the tries of each face at a gate. An approach is a run of tries, and ends after a pause.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ const GAP: Duration = Duration::from_secs(10);
 /// Frames of one approach score far over this, and one pair of strangers in a thousand does.
 const SAME_FACE: Score = Score(0.35);
 const SAME_FRAME: Score = Score(0.9999);
-/// For each gate. Taking turns with a few others gives a stranger no fresh start.
+/// Per gate. Alternating with a few other faces does not reset a stranger's count.
 const MAX_FACES: usize = 16;
 
 #[derive(Default)]
@@ -31,8 +31,8 @@ struct Trying {
 }
 
 impl Approaches {
-    /// Which try of this face this is, from 1. It is counted before its outcome is known, so that
-    /// tries sent at once count too. The last try, sent again, is no new chance.
+    /// Returns this face's try number, from 1. It is counted before the outcome is known, so that
+    /// concurrent tries count too. Resending the last frame does not count.
     pub fn count(
         &mut self,
         gate: GateKey,
@@ -66,8 +66,8 @@ impl Approaches {
         }
     }
 
-    /// What to answer. The retry after `most` in a row becomes a fallback, and the count starts
-    /// again, since the next frame may show someone else.
+    /// After `limit` retries in a row, the next becomes a fallback and the count restarts, since
+    /// the next frame may show someone else.
     pub fn answer(&mut self, gate: GateKey, reason: Reason, most: u8, now: Instant) -> Reason {
         // These find no fault with the frame, and liveness keeps its own count.
         if reason == Reason::MoreFrames || reason.is_challenge() {

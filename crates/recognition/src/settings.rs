@@ -1,4 +1,4 @@
-//! What applies to one attempt: its zone's settings, as its purpose and the peak profile leave them.
+//! The settings of one attempt: its zone's, adjusted for its purpose and the peak profile.
 
 use menshen_access::{CampusFit, Direction, Purpose, SecondLook, Zone};
 use models::Detector;
@@ -6,11 +6,11 @@ use proxy_config::Peak;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
-    /// Its `second_look` is never `Attendance`: the purpose has settled that.
+    /// Its `second_look` is never `Attendance`, which has been resolved by the purpose.
     pub(super) zone: Zone,
     pub(super) detector_side: u32,
     pub(super) peak: bool,
-    /// On a gate: how many the node would search.
+    /// On a gate: how many people the node would search.
     pub(super) campus_people: usize,
     /// On a gate: the node's fit, if it has one.
     pub(super) campus_fit: Option<CampusFit>,
@@ -58,7 +58,8 @@ impl Settings {
         }
     }
 
-    /// Repeated spoofs restrict nobody who leaves, or who shows a card or a QR code as well.
+    /// The restriction after repeated spoofs exempts anyone who is leaving or also shows a card or
+    /// a QR code.
     pub fn passing(self, direction: Option<Direction>, has_card: bool) -> Self {
         Self {
             is_exit: direction == Some(Direction::Out),
@@ -67,7 +68,8 @@ impl Settings {
         }
     }
 
-    /// For a caller that can make the templates of [`Examined::awaited`](crate::Examined), and ask again.
+    /// For a caller that can make the [missing templates](crate::JobResult::missing_templates) and
+    /// try again.
     pub fn awaiting_templates(self, awaits_templates: bool) -> Self {
         Self {
             awaits_templates,
@@ -75,7 +77,7 @@ impl Settings {
         }
     }
 
-    /// For a later look, when nobody waits.
+    /// For background matching, where latency does not matter.
     pub fn thorough(zone: &Zone) -> Self {
         let mut settings = Self::new(zone, Purpose::Attendance, None);
         settings.zone.second_look = SecondLook::Always;

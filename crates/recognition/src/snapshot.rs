@@ -31,7 +31,7 @@ pub struct Snapshot {
     removals: u64,
     /// The suspended and the blocked who have a face.
     barred: Arc<HashSet<PersonKey>>,
-    /// What each gate holds of the things that all share.
+    /// Each gate's usage of the shared budgets.
     holdings: Arc<HashMap<GateKey, Holdings>>,
     zones: Arc<HashMap<ZoneId, Zone>>,
     gates: Arc<HashMap<Digest, Gate>>,
@@ -54,7 +54,7 @@ impl Snapshot {
         campuses.map(|(campus, gallery)| (campus, gallery.as_ref()))
     }
 
-    /// Every campus's.
+    /// The galleries of every campus.
     pub fn galleries(&self, model: &Fingerprint) -> impl Iterator<Item = &Gallery> {
         self.campuses(model).map(|(_, gallery)| gallery)
     }
@@ -73,7 +73,7 @@ impl Snapshot {
         stranded.collect::<HashSet<_>>().len()
     }
 
-    /// How often someone's face has been erased, with them or with their consent.
+    /// How many times a face has been removed, by erasing the person or withdrawing consent.
     pub(super) fn removals(&self) -> u64 {
         self.removals
     }
@@ -109,7 +109,7 @@ impl Snapshot {
         }
     }
 
-    /// A gate that has just been revoked starts from nothing.
+    /// A gate that has just been revoked gets an empty count.
     pub fn holding(&self, gate: GateKey, of: impl Fn(&Holdings) -> &Holding) -> Holding {
         self.holdings
             .get(&gate)
@@ -200,7 +200,7 @@ impl Snapshot {
         self.as_of = changes.through;
     }
 
-    /// Whether they were in any gallery.
+    /// Returns whether the person was in any gallery.
     fn remove_person(&mut self, person: PersonKey) -> bool {
         let all = self.galleries.values_mut().flat_map(HashMap::values_mut);
         let theirs = all.filter(|gallery| gallery.contains(person));
@@ -245,12 +245,12 @@ impl LiveSnapshot {
         self.0.load_full()
     }
 
-    /// For a short look. Unlike `now`, it writes to no count that other threads share.
+    /// For brief reads. Unlike `load`, it does not write to the shared reference count.
     pub fn read<T>(&self, look: impl FnOnce(&Snapshot) -> T) -> T {
         look(&self.0.load())
     }
 
-    /// For the one reader of the change log that keeps this current.
+    /// For the single reader of the change log that keeps the snapshot current.
     pub fn follower(&self) -> impl FnMut(Changes) + Send + 'static {
         let live = self.clone();
         move |changes| {

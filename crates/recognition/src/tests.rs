@@ -1,4 +1,4 @@
-//! The recognizer as a whole: vectors where a test needs exact scores, and photos for the rest.
+//! Tests of the whole recognizer, with vectors where exact scores matter and photos otherwise.
 
 use std::path::Path;
 use std::time::Instant;

@@ -9,14 +9,14 @@ use proxy_config::USUAL_STRANGER_SCORE;
 const FIRST_TRY: f64 = 2.0 / 3.0;
 /// An embedder's `stranger_score` is what this share of strangers reach.
 const STRANGER_RATE: f64 = 1e-4;
-/// However lax the target, a comparison passes no more strangers than this. Far stricter than a claim
-/// needs, because an impostor chooses whom to claim to be.
+/// However lax the target, one comparison's false accept rate is at most this. It is far stricter
+/// than a claim needs, because an impostor chooses whom to claim to be.
 const FLOOR_RATE: f64 = 1e-4;
 /// Someone has a look-alike if another person scores what this share of strangers would.
 const LOOK_ALIKE_RATE: f64 = 0.05;
-/// This share of newcomers is taken for someone who is barred, and an operator has to look.
+/// This share of newcomers falsely matches a barred person, and needs an operator's review.
 const BARRED_RATE: f64 = 0.05;
-/// A smaller one enrols as if it were this large, or a cousin could be taken for a duplicate.
+/// A smaller campus enrols as if it were this large, or a cousin could be taken for a duplicate.
 const SMALL_CAMPUS: usize = 50;
 /// So that a photo still matches itself, however alike a campus's people are.
 const CEILING: f64 = 0.95;
@@ -32,7 +32,7 @@ struct Curve {
     points: &'static [(f64, f64)],
     /// Beyond those, each tenfold rarer score is this much higher.
     per_decade: f64,
-    /// From this score two photos are of one person, and under the second they are not.
+    /// At or above the first score two photos are of one person, and below the second they are not.
     enrolment: [f64; 2],
 }
 
@@ -63,7 +63,7 @@ const INTEL: Curve = Curve {
     enrolment: [0.72, 0.2],
 };
 
-/// For an operator's own, of which one score is known. It has the longest tail that was measured.
+/// For a custom embedder, of which one score is known. It has the longest tail that was measured.
 const CUSTOM: Curve = Curve {
     points: &[
         (0.5, 0.005),
@@ -109,7 +109,7 @@ impl Thresholds {
         )
     }
 
-    /// A fit only ever raises them.
+    /// A fit can only raise the thresholds.
     pub fn with(self, fit: Option<CampusFit>) -> Self {
         Self { fit, ..self }
     }
@@ -136,8 +136,8 @@ impl Thresholds {
         self.reached_by((target.get() * share(tries) / people as f64).min(FLOOR_RATE))
     }
 
-    /// The share of strangers' approaches that this first threshold admits: by the campus's fit,
-    /// if there is one.
+    /// The share of strangers' approaches that this first-try threshold admits, using the campus's
+    /// fit if there is one.
     pub fn false_accepts(self, threshold: Score, people: usize) -> f64 {
         let (mut common, mut rare) = (0.0, -15.0);
         for _ in 0..40 {
@@ -155,7 +155,8 @@ impl Thresholds {
         self.reached_by((LOOK_ALIKE_RATE / people.max(1) as f64).min(5.0 * FLOOR_RATE))
     }
 
-    /// Above nearly any score of two different people, and no higher than a door asks by default.
+    /// Above nearly any score of two different people, and no higher than a gate's default
+    /// threshold.
     pub fn same_person(self, people: usize) -> Score {
         let door = self.own(STRANGER_RATE * FIRST_TRY / people.max(SMALL_CAMPUS) as f64);
         Score(door.min(self.curve.enrolment[0] + self.shift) as f32)
@@ -171,7 +172,7 @@ impl Thresholds {
         Score(self.curve.enrolment[1] as f32)
     }
 
-    /// What to add to a score from the embedder of `other`, for it to be worth as much here.
+    /// The offset that puts a score from `other`'s embedder on this embedder's scale.
     pub fn offset_from(self, other: Self) -> f32 {
         (self.own(STRANGER_RATE) - other.own(STRANGER_RATE)) as f32
     }

@@ -1,4 +1,4 @@
-//! Where a gate's frames come from.
+//! The sources of camera frames: a URL, a folder, a file or a pipe.
 
 use std::fs::File;
 use std::io::{BufReader, Read};
@@ -16,7 +16,7 @@ use ureq::unversioned::transport::{
 
 use super::{frame_folder, mjpeg};
 
-/// A camera that sends nothing for this long is dialled again.
+/// A camera that sends nothing for this long is reconnected.
 const SILENCE: Duration = Duration::from_secs(10);
 
 pub enum Source {
@@ -63,7 +63,8 @@ impl Source {
         }
     }
 
-    /// Until it ends, or `take` says false. That is given each frame, or why one was skipped.
+    /// Calls `on_frame` with each frame, or why one was skipped, until the source ends or that
+    /// returns false.
     pub fn read(&self, deletes: bool, mut take: impl FnMut(Result<Vec<u8>>) -> bool) -> Result<()> {
         let input: Box<dyn Read> = match self {
             Self::Folder(folder) => return frame_folder::watch(folder, deletes, take),
@@ -95,7 +96,7 @@ pub fn is_device(path: &Path) -> bool {
         .is_ok_and(|it| it.is_fifo() || it.is_char_device() || it.is_socket())
 }
 
-/// ureq times a whole body, and this one has no end. So each wait for bytes is timed.
+/// ureq times the whole body, but a camera's stream never ends, so this times each read.
 #[derive(Debug)]
 struct Impatient<T>(T);
 

@@ -1,4 +1,4 @@
-//! A folder into which a camera writes its frames.
+//! Watches a folder into which a camera writes its frames.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
@@ -12,12 +12,13 @@ use notify::{RecursiveMode, Watcher};
 use crate::photo_file;
 
 const LOOK_EVERY: Duration = Duration::from_millis(40);
-/// A file that is older shows someone who has gone: a camera's backlog, or a share that is back.
+/// An older file shows someone who has left. It is from a camera's backlog, or a network share that
+/// has reconnected.
 const MAX_AGE: Duration = Duration::from_secs(10);
-/// The system tells of no file that another machine writes to a share, so the folder is listed too:
-/// with this much rest for the time that a listing takes, which keeps it to 1% of a core.
+/// Files that another machine writes to a share raise no notification, so the folder is also
+/// listed. The interval is this many times a listing's duration, which costs 1% of a core.
 const REST: u32 = 100;
-/// Past this, news of a file is left to the next listing.
+/// Past this, a notification is dropped, and the next listing finds the file.
 const NOTICES: usize = 1024;
 
 /// When a file was last changed, and its size.
@@ -52,8 +53,8 @@ fn delete(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Gives each file that is new or rewritten, once it has stopped growing, or why it is skipped. It
-/// passes over what was there at the start.
+/// Passes each new or rewritten file to `on_frame` once it has stopped growing, or else why it was
+/// skipped. Files present at the start are ignored.
 pub fn watch(
     folder: &Path,
     deletes: bool,

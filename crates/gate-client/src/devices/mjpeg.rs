@@ -1,9 +1,9 @@
-//! Cuts the JPEGs out of a stream, whatever lies between them: nothing, or multipart heads.
+//! Extracts the JPEGs from an MJPEG stream, with or without multipart headers between them.
 
 use std::io;
 use std::io::BufRead;
 
-/// A larger frame is passed over.
+/// A larger frame is skipped.
 const MAX_FRAME: usize = 16 << 20;
 
 fn byte(input: &mut impl BufRead) -> io::Result<u8> {
@@ -11,7 +11,8 @@ fn byte(input: &mut impl BufRead) -> io::Result<u8> {
     input.read_exact(&mut byte).map(|()| byte[0])
 }
 
-/// `None` at the stream's end. It follows the segments' lengths, since a thumbnail has markers of its own.
+/// `None` at the stream's end. It follows the segments' lengths, since a thumbnail has markers of
+/// its own.
 pub fn next(input: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
     let mut frame = Vec::new();
     let mut read = || loop {

@@ -9,7 +9,7 @@ use std::path::Path;
 use menshen_access::CredentialKind;
 use crate::api::Settings;
 
-/// The most that a node takes. A longer line is noise.
+/// The most that a node accepts. A longer line is noise.
 const MAX_LINE: usize = 4096;
 
 pub fn check(path: &Path) -> anyhow::Result<()> {
@@ -20,7 +20,7 @@ pub fn check(path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// `None` for a device that is named as both kinds.
+/// The kind is `None` for a device listed as both a reader and a scanner.
 pub fn of(settings: &Settings) -> BTreeMap<&Path, Option<CredentialKind>> {
     let readers = settings
         .readers

@@ -1,4 +1,5 @@
-//! The program or URL that works the lock. No shell is involved, and no person's text is in an argument.
+//! Runs the program or calls the URL that operates the lock. No shell is involved, and no person's
+//! text appears in an argument.
 
 use std::io::Write;
 use std::path::Path;
@@ -9,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::api::{Answer, Settings};
 use menshen_net::tls::system_trust;
 
-/// A relay that has this in it is told every action. Any other is called only to open.
+/// A relay with this placeholder is called for every action. Any other is called only to open.
 const ACTION: &str = "{action}";
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A call that could not even begin by then would open the door for someone else.
@@ -50,12 +51,12 @@ impl Relay {
         })
     }
 
-    /// Whether its program is there, which is all that can be known without opening the door.
+    /// Checks that the program exists, which is all that can be tested without opening the door.
     pub fn check(&self) -> Result<()> {
         let Self::Program(words) = self else {
             return Ok(());
         };
-        // What a program is looked for in when there is no PATH.
+        // The default search path when PATH is unset.
         let folders = std::env::var_os("PATH").unwrap_or("/bin:/usr/bin".into());
         let is_there = match &words[0] {
             path if path.contains('/') => Path::new(path).is_file(),
@@ -101,7 +102,7 @@ impl Relay {
                 .send(json)
                 .map_err(anyhow::Error::from)
                 .and_then(|reply| {
-                    // As a redirect to a page for signing in.
+                    // Catches, for example, a redirect to a sign-in page.
                     ensure!(
                         reply.status().is_success(),
                         "it answered {}",

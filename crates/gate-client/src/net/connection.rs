@@ -34,7 +34,7 @@ enum Carrier {
 }
 
 impl Connection {
-    /// The caller bounds the wait.
+    /// The caller sets the timeout.
     pub async fn dial(
         address: SocketAddr,
         host: &str,
@@ -98,7 +98,7 @@ impl Connection {
         }
     }
 
-    /// Carries a QUIC connection on from a new socket, with its streams. False if that cannot be.
+    /// Migrates a QUIC connection and its streams to a new socket. Returns false if it cannot.
     pub fn migrate(&self, way: Way, with: &LinkSettings) -> bool {
         let (Carrier::Http3(client), false) = (&self.carrier, way.tcp) else {
             return false;

@@ -1,4 +1,4 @@
-//! Measures each way to a node, for `menshen gate doctor`.
+//! Measures each network path to each node, for `menshen gate doctor`.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use super::{Link, LinkSettings};
 use crate::NodeUrl;
 
 pub const PROBES: usize = 200;
-/// One that takes longer counts as lost.
+/// A probe that takes longer counts as lost.
 const PATIENCE: Duration = Duration::from_millis(800);
 const MOST_LOST_IN_A_ROW: usize = 5;
 

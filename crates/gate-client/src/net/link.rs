@@ -1,4 +1,4 @@
-//! A gate's connection to one node, made when it is needed and moved when its way closes.
+//! A gate's connection to one node, opened on demand and migrated when its network path fails.
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
@@ -26,9 +26,9 @@ use super::paths::Way;
 use crate::{Attempt, NodeUrl};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// With addresses from before at hand. The resolver may be behind the link that has just gone.
+/// Applies when earlier addresses are cached. The resolver may be behind the link that just failed.
 const LOOKUP_TIMEOUT: Duration = Duration::from_millis(300);
-/// For this long after a failure to connect, an attempt fails at once for the same cause.
+/// For this long after a failure to connect, attempts fail at once with the same error.
 const HOLD_DOWN: Duration = Duration::from_secs(1);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_ANSWER: usize = 64 << 10;
@@ -40,7 +40,7 @@ pub struct LinkSettings {
     pub authorization: Option<HeaderValue>,
     pub tls: Arc<rustls::ClientConfig>,
     pub dscp: Option<u8>,
-    /// From the best. With none, the system's routes choose.
+    /// In order of preference. If empty, the system's routing table decides.
     pub uplinks: Vec<Uplink>,
     pub may_use_tcp: bool,
 }
@@ -129,7 +129,7 @@ impl Link {
         held.ok().filter(|it| it.is_usable())
     }
 
-    /// The old connection stays until there is a new one, since its way may open again.
+    /// The old connection stays until there is a new one, since its path may recover.
     async fn replace(&self, ways: Vec<Way>) -> Result<()> {
         let dial = self.begin(ways);
         dial.clone().await.map_err(|(cause, _)| anyhow!(cause))?;
@@ -137,7 +137,7 @@ impl Link {
         Ok(())
     }
 
-    /// After the node has not answered for the `misses`-th time in a row.
+    /// Migrates or reconnects after the node has missed `misses` heartbeats in a row.
     pub async fn mend(&self, misses: u32) -> Result<()> {
         let (Some(held), with) = (self.current(), &self.settings) else {
             return self.connect().await.map(drop);
@@ -153,7 +153,7 @@ impl Link {
         self.replace(Way::all(with).collect()).await
     }
 
-    /// `None` if it is on the best that is open.
+    /// `None` if the connection is on the best reachable path.
     pub async fn better_way(&self) -> Option<Way> {
         let held = self.current()?;
         Way::first_open(
@@ -194,7 +194,7 @@ impl Link {
             .with_context(|| format!("no answer within {ANSWER_TIMEOUT:?}"))?
     }
 
-    /// The caller bounds the wait, and holds the connection while it reads.
+    /// The caller sets the timeout, and holds the connection while it reads.
     pub async fn open(
         &self,
         endpoint: &str,
@@ -222,7 +222,7 @@ impl Link {
         Reply::read(response).await
     }
 
-    /// What [`Self::open`] got, if that was no success.
+    /// The error for an unsuccessful response from [`Self::open`].
     pub async fn refusal(&self, response: Response) -> anyhow::Error {
         Reply::read(response)
             .await
@@ -257,7 +257,7 @@ async fn dial(
             })
             .await
         };
-        // Each way has a head start on the next, unless it fails sooner.
+        // Each path has a head start on the next, unless it fails sooner.
         let (mut ways, mut tries, mut failure) = (
             ways.into_iter().peekable(),
             FuturesUnordered::new(),

@@ -1,4 +1,4 @@
-//! A gate's way to its nodes: which uplink, which protocol, and which node.
+//! A gate's connections to its nodes, and the choice of uplink, protocol and node.
 
 mod connection;
 pub mod diagnostics;

@@ -1,4 +1,4 @@
-//! Which node to ask, and when to ask another.
+//! Ranks the nodes by health and round-trip time, and hedges an attempt across them.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -15,9 +15,9 @@ use super::{Link, LinkSettings, Reply};
 use crate::{Attempt, NodeUrl};
 
 const MAX_NODES: usize = 16;
-/// A node must be this much nearer than the one in use, or than one that is listed before it.
+/// A node must be this much nearer to displace the one in use, or one listed before it.
 const NEARER_BY: Duration = Duration::from_millis(3);
-/// For a node that was listed earlier to finish its handshake too.
+/// Extra time for a node that is listed earlier to finish its handshake too.
 const STRAGGLERS: Duration = Duration::from_millis(30);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -28,14 +28,14 @@ pub enum Pulse {
     },
     Unknown,
     Down,
-    /// It does not know the gate.
+    /// The node does not accept the gate's credential.
     Refused,
 }
 
 pub struct Peer {
     pub link: Link,
     pub pulse: Cell<Pulse>,
-    /// An attempt has found it slow or gone.
+    /// Triggers an immediate heartbeat, such as when an attempt finds the node slow or down.
     pub trouble: Notify,
 }
 
@@ -47,30 +47,30 @@ pub struct Nodes {
 
 pub enum Outcome {
     Decided(Value),
-    /// The subject was chosen without regard to this region.
+    /// The gate chose the face without applying this region.
     WrongRegion(Option<Region>),
     /// The node wants frames.
     NoVectors,
 }
 
 pub enum Unanswered {
-    /// No node was reached, or none decided in time. With a `fallback`, if one was given.
+    /// No node was reached, or none decided in time. Holds a node's `fallback`, if there was one.
     Away(String, Option<Value>),
-    /// One or more refused the credential, and none took it.
+    /// At least one node rejected the credential, and none accepted it.
     Unauthorized(String),
-    /// The attempt itself is wrong.
+    /// The attempt itself is invalid.
     Refused(String),
 }
 
 impl Peer {
-    /// A better one is less.
+    /// Lower is better.
     fn rank(&self) -> (u8, Duration) {
         match self.pulse.get() {
             Pulse::Up {
                 round_trip,
                 has_models,
             } => (u8::from(!has_models), round_trip),
-            // A handshake is mostly computing, which hides small differences.
+            // A handshake is mostly CPU time, which hides small differences.
             Pulse::Unknown => self
                 .link
                 .current()
@@ -108,7 +108,7 @@ impl Nodes {
         )
     }
 
-    /// From the best.
+    /// Best first.
     pub fn in_order(&self) -> Vec<Rc<Peer>> {
         let mut peers = self.peers.borrow_mut();
         for place in 1..peers.len() {
@@ -123,7 +123,7 @@ impl Nodes {
         peers.clone()
     }
 
-    /// As far as is known, so that asking would only cost the person time.
+    /// By the last heartbeats. If so, trying a node would only delay the person.
     pub fn are_all_down(&self) -> bool {
         self.peers
             .borrow()
@@ -131,7 +131,7 @@ impl Nodes {
             .all(|it| it.pulse.get() == Pulse::Down)
     }
 
-    /// Before any has been heard from, the handshakes tell which is nearest.
+    /// Before the first heartbeat, the handshake times show which node is nearest.
     pub async fn measure(&self, until: Instant) {
         let peers = self.in_order();
         if peers.len() > 1 && peers.iter().all(|it| it.pulse.get() == Pulse::Unknown) {
@@ -145,7 +145,7 @@ impl Nodes {
         }
     }
 
-    /// The next node is asked as well when one sheds, fails, or has used a third of the time.
+    /// Also sends to the next node when one sheds load, fails, or has used a third of the time.
     pub async fn ask(&self, attempt: &Attempt, until: Instant) -> Result<Outcome, Unanswered> {
         self.measure(until).await;
         let (mut rest, mut asked) = (

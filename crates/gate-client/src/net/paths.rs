@@ -1,4 +1,4 @@
-//! The ways to a node, from the best, and whether one is open.
+//! The network paths to a node, each an uplink and a protocol, and their reachability probes.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -8,10 +8,10 @@ use tokio::time::timeout;
 
 use super::LinkSettings;
 
-/// Each of a probe's three packets has this long.
+/// The timeout for each of a probe's three packets.
 const PROBE: Duration = Duration::from_millis(120);
 
-/// A better one is less.
+/// Ordered by preference, best first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Way {
     pub uplink: usize,
@@ -59,7 +59,8 @@ impl Way {
                 Ok(Ok(_))
             );
         }
-        // A version that is reserved for this, which a server answers and keeps nothing of (RFC 9000 §6.3).
+        // A reserved QUIC version, which a server answers statelessly with Version Negotiation (RFC
+        // 9000 §6.3).
         let mut packet = [0; 1200];
         packet[..6].copy_from_slice(&[0xc0, 0x1a, 0x2a, 0x3a, 0x4a, 8]);
         fastrand::fill(&mut packet[6..14]);

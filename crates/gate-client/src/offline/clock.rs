@@ -1,4 +1,4 @@
-//! The node's time, carried on by a clock that cannot be set.
+//! Tracks the node's time with the monotonic clock, which cannot be set.
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ const SLACK: SignedDuration = SignedDuration::from_secs(60);
 #[derive(Clone)]
 pub struct Reading {
     boot: String,
-    /// With any time asleep.
+    /// Includes time spent suspended.
     since_boot: SignedDuration,
     wall: Timestamp,
 }
@@ -32,7 +32,8 @@ impl Reading {
     }
 }
 
-/// The node's time at a reading. It is saved again and again, so that it is also the latest time that the gate has seen.
+/// The node's time at one reading. It is saved regularly, so it is also the latest time that the
+/// gate has seen.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Clock {
     boot: String,
@@ -52,7 +53,8 @@ impl Clock {
         }
     }
 
-    /// `None` if the machine has restarted with its wall clock set back, so that any time may have passed.
+    /// `None` if the machine has restarted with its wall clock set back, so that any time may have
+    /// passed.
     pub fn advance(&self, to: Reading) -> Option<Self> {
         let time = match to.boot == self.boot {
             true => self

@@ -1,4 +1,4 @@
-//! A decision on the gate, by the node's own engine and rules.
+//! Decides an attempt on the gate, with the same engine and rules as a node.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -15,15 +15,13 @@ use tokio::task::spawn_blocking;
 use super::Copy;
 use crate::{Attempt, Framing, Intent, Shot};
 
-/// A decision of the gate's own.
 pub struct Local {
     pub event: OfflineEvent,
     pub person: Option<Identity>,
-    /// That this was one spoof too many.
+    /// Set if this spoof began a restriction.
     pub alarm: Option<OfflineEvent>,
 }
 
-/// One attempt.
 pub struct Judge<'a> {
     pub terms: &'a Terms,
     pub intent: &'a Intent,
@@ -68,7 +66,7 @@ impl Judge<'_> {
         }
     }
 
-    /// The vector to send with its liveness, or the refusal of a poor frame.
+    /// The vector to send with its liveness signals, or the rejection of a poor frame.
     pub async fn embed(&self, engine: Arc<Recognizer>) -> Result<Result<Probe, Local>> {
         let case = self.case(None);
         let face = spawn_blocking(move || engine.face_in(case)).await??;
@@ -79,7 +77,7 @@ impl Judge<'_> {
         }))
     }
 
-    /// It records nothing.
+    /// Records nothing: the caller commits the result.
     pub async fn rule(
         &self,
         copy: &Copy,

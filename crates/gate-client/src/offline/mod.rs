@@ -1,4 +1,4 @@
-//! What a gate keeps in its state folder, and decides with when no node does.
+//! The gate's state folder, and the offline decisions made from it when no node answers.
 
 mod clock;
 mod decision;

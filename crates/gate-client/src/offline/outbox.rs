@@ -1,5 +1,5 @@
-//! What a gate has for a node, on disk until one has it: its own decisions, in which people are opaque
-//! keys, and attendance that it could not decide, which is sealed.
+//! A durable queue of what a gate has yet to deliver: its offline decisions, in which people are
+//! opaque keys, and undecided attendance attempts, which are encrypted.
 
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 
 use crate::Attempt;
 
-/// About 100 MB. Past it the gate decides nothing by itself, since that could not be recorded.
+/// About 100 MB. Past it the gate makes no offline decisions, since it could not record them.
 const MOST: u64 = 200_000;
 /// With attempts in it, the file may grow to this.
 const MOST_BYTES: i64 = 1 << 30;
@@ -21,13 +21,13 @@ const MOST_BYTES: i64 = 1 << 30;
 pub struct Outbox {
     sql: Pool<Connection>,
     count: Cell<u64>,
-    /// `None` in memory.
+    /// `None` for an in-memory outbox.
     key_file: Option<PathBuf>,
     pub filled: Notify,
 }
 
 impl Outbox {
-    /// With no folder it is in memory, and takes only refusals.
+    /// Without a folder it is in memory, and holds only rejections.
     pub fn open(folder: Option<&Path>, key_file: Option<PathBuf>) -> Result<Self> {
         let open = || -> Result<_> {
             let sql = folder.map_or_else(Connection::open_in_memory, |it| {
@@ -99,7 +99,7 @@ impl Outbox {
         Ok(())
     }
 
-    /// As [`Self::empty`], one attempt at a time.
+    /// Like [`Self::flush_events`], but one attempt at a time.
     pub async fn empty_attempts(&self, send: impl AsyncFn(Attempt) -> Result<()>) -> Result<u64> {
         let mut sent = 0;
         while let Some(key_file) = self.key_file.clone() {
@@ -121,7 +121,7 @@ impl Outbox {
             sent += 1;
         }
         if sent > 0 {
-            // Or the log would keep their frames.
+            // Otherwise their frames would stay in the WAL.
             self.sql
                 .run(|sql| sql.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)"))
                 .await??;
@@ -129,7 +129,7 @@ impl Outbox {
         Ok(sent)
     }
 
-    /// Hands the events to `send`, oldest first, and removes what that takes. Returns how many.
+    /// Passes the events to `send`, oldest first, and deletes those sent. Returns how many.
     pub async fn empty(
         &self,
         send: impl AsyncFn(Vec<serde_json::Value>) -> Result<()>,

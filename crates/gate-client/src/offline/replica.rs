@@ -1,4 +1,5 @@
-//! A zone's people and rules, in a store like a node's own.
+//! The gate's offline replica of its zone's people and rules, in the same kind of store as a
+//! node's.
 
 use std::path::{Path, PathBuf};
 
@@ -21,9 +22,9 @@ pub struct Copy {
 }
 
 impl Copy {
-    /// Blocks. With no `key_file` its key is beside it, and goes when it does.
+    /// Blocks. Without `key_file`, the key is in the replica's folder and is deleted with it.
     pub fn open(folder: PathBuf, key_file: Option<&Path>, terms: &Terms) -> Result<Self> {
-        // The terms that the first release saved have no offsets.
+        // The config that the first release saved has no offsets.
         let named = menshen_gate_protocol::utc_offsets::zone(&terms.offsets)
             .or_else(|| TimeZone::get(terms.time_zone.as_ref()?).ok());
         let time_zone = named.map_or_else(

@@ -1,4 +1,5 @@
-//! The state folder: what the gate last heard, and the life of its copy from first page to wiping.
+//! The state folder: the config and clock last received, and the replica's lifecycle from its first
+//! page until it is wiped.
 
 use std::cell::{Cell, RefCell};
 use std::fs;
@@ -20,13 +21,13 @@ use super::clock::{Clock, Reading};
 use super::replica::PREFIX;
 
 const FILE: &str = "state.json";
-/// Flash wears, so news that changes nothing is saved this seldom.
+/// Limits flash wear: updates that change nothing are saved only this often.
 const SAVE_EVERY: Duration = Duration::from_secs(30);
 const LOCK_WAIT: Duration = Duration::from_secs(10);
-/// After so long without the node's time, a gate no longer states capture times to it.
+/// After this long without a clock sync, the gate stops sending capture times.
 const IN_STEP: Duration = Duration::from_secs(60);
 
-/// It may lag behind the copy, since a change can be applied twice.
+/// It may lag behind the replica, since a change can safely be applied twice.
 #[derive(Default, Clone, Serialize, Deserialize)]
 #[serde(default)]
 struct Saved {
@@ -35,7 +36,7 @@ struct Saved {
     clock_step: Option<SignedDuration>,
     nodes: Vec<String>,
     whole: Option<Place>,
-    /// The one before it serves until this is whole.
+    /// A replica that is still syncing. The previous one is used until this is complete.
     begun: Option<Place>,
 }
 
@@ -55,7 +56,7 @@ pub struct State {
     begun: RefCell<Option<Copy>>,
     set_at: Cell<Option<Instant>>,
     saved_at: Cell<Instant>,
-    /// One change to the folder at a time.
+    /// Serialises changes to the folder.
     turn: tokio::sync::Mutex<()>,
 }
 
@@ -83,7 +84,7 @@ fn folder_of(state: &Path, epoch: &str) -> PathBuf {
 }
 
 impl State {
-    /// Blocks. What is damaged is dropped, and fetched again.
+    /// Blocks. Damaged state is dropped, and fetched again.
     pub fn open(folder: Option<&Path>, key_file: Option<PathBuf>) -> Result<Self> {
         let locked = folder.map(|it| {
             lock(it)
@@ -152,7 +153,7 @@ impl State {
         self.clock().map_or(0, |it| it.skew.as_millis() as i64)
     }
 
-    /// The time, and the other one while the node doubts its own clock.
+    /// The node's time and, while a jump of its clock is in doubt, the time without that jump.
     pub fn times(&self) -> Option<(Timestamp, Option<Timestamp>)> {
         let (now, step) = (self.now()?, self.saved.borrow().clock_step);
         Some((now, step.and_then(|step| now.checked_sub(step).ok())))
@@ -164,7 +165,7 @@ impl State {
         self.set_at.set(Some(Instant::now()));
     }
 
-    /// `None` with no copy, or with no way to tell.
+    /// `None` if there is no replica, or the time is unknown.
     pub fn age(&self) -> Option<Duration> {
         let fresh_at = self.saved.borrow().whole.as_ref()?.fresh_at;
         Some(
@@ -180,12 +181,12 @@ impl State {
         Some(self.age()? > Duration::from_secs(most.get().into()))
     }
 
-    /// If it may be decided by.
+    /// The replica, if it is complete and has not expired.
     pub fn copy(&self) -> Option<Copy> {
         (self.whole.borrow().clone()).filter(|_| self.has_expired() == Some(false))
     }
 
-    /// The node that can go on from where the copy is.
+    /// The node that can resume the replica from its cursor.
     pub fn source(&self) -> Option<String> {
         let saved = self.saved.borrow();
         saved
@@ -195,7 +196,7 @@ impl State {
             .map(|it| it.node.clone())
     }
 
-    /// What to ask that node's watch for. `None` with nowhere to keep a copy.
+    /// The cursor to send to that node's `watch`. `None` without a state folder.
     pub fn place(&self, node: &str) -> Option<(String, i64)> {
         let saved = self.saved.borrow();
         let own = [&saved.begun, &saved.whole]
@@ -208,7 +209,7 @@ impl State {
         })
     }
 
-    /// Whether the gate now has all that it is to have.
+    /// Returns whether the gate is now fully synced.
     pub async fn take(
         &self,
         News {
@@ -318,7 +319,7 @@ impl State {
         self.write().await
     }
 
-    /// Wipes a copy that has expired. With `now`, it saves however lately it has.
+    /// Wipes an expired replica, and saves the state if that is due or `now` is set.
     pub async fn tidy(&self, now: bool) -> Result<()> {
         let _turn = self.turn.lock().await;
         let has_expired = self.has_expired() == Some(true);
@@ -336,7 +337,7 @@ impl State {
         spawn_blocking(self.writing()).await?
     }
 
-    /// It saves the state, and removes every copy that this does not name.
+    /// Returns a blocking task that saves the state and removes every replica it does not name.
     fn writing(&self) -> impl FnOnce() -> Result<()> + Send + use<> {
         let (folder, saved) = (
             self.folder.as_ref().map(|(it, _)| it.clone()),
@@ -359,7 +360,7 @@ impl State {
                 if entry.file_name().to_string_lossy().starts_with(PREFIX)
                     && !kept.contains(&entry.path())
                 {
-                    // In place, so that what is left on the drive cannot be read.
+                    // Overwrite the key in place, so that what is left on the drive cannot be read.
                     let key = File::options().write(true).open(entry.path().join("key"));
                     let _ = key.and_then(|mut key| {
                         std::io::Write::write_all(&mut key, &[0; 65]).and(key.sync_all())

@@ -1,4 +1,5 @@
-//! Who is calling: someone with a role, by their token or the one in the data folder, or a gate.
+//! Authenticates a caller: staff by an admin token or the owner's token in the data folder, and a
+//! gate by its token or client certificate.
 
 mod session;
 mod ticket;
@@ -19,7 +20,7 @@ pub use session::{SESSION_LIFE, SessionKey, SignInLink};
 pub use ticket::Ticket;
 use ticket::Tickets;
 
-/// What a request shows of its sender. A token counts before a certificate.
+/// The hash of a request's credential. A token takes precedence over a certificate.
 #[derive(Clone, Copy)]
 pub enum Proof {
     None,
@@ -55,7 +56,7 @@ impl Caller {
         }
     }
 
-    /// Whether a stream of events that they opened earlier may go on.
+    /// Whether an event stream that the caller opened earlier may continue.
     pub fn still_follows_events(&self, now: &Snapshot) -> bool {
         match self {
             Self::Staff(grant) if grant.id == TokenId::owner() => true,
@@ -123,7 +124,7 @@ impl Authenticator {
         self.owner
     }
 
-    /// Only hashes are compared, so the time that it takes says nothing of a token.
+    /// Only hashes are compared, so timing reveals nothing about a token.
     pub fn caller(&self, proof: Proof) -> Result<Caller, Unauthorized> {
         match proof {
             Proof::None => Err(Unauthorized::NoToken),
@@ -140,7 +141,7 @@ impl Authenticator {
         }
     }
 
-    /// For the event feed alone, which takes a ticket in place of a token.
+    /// Only the event feed accepts a ticket in place of a token.
     pub fn subscriber(&self, uri: &Uri, proof: Proof) -> Result<Caller, Unauthorized> {
         let mut query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
         let Some((_, ticket)) = query.find(|(name, _)| name == "ticket") else {

@@ -1,6 +1,5 @@
-//! A token's stand-ins in a browser: a link that works once, and the session that it opens.
-//!
-//! The store keeps their hashes, so they outlast a restart. They end with their token.
+//! Browser sign-in: a single-use link, and the session that it opens. The store holds their hashes,
+//! so they survive a restart, and they end when their token does.
 
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::Digest;
@@ -10,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub const SESSION_LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
 const LINK_LIFE: SignedDuration = SignedDuration::from_mins(15);
-/// Of sessions, and of links. Past that, a token's oldest ends.
+/// Applies to sessions and to links separately. Past it, the token's oldest is removed.
 const MAX_PER_TOKEN: usize = 32;
 const SESSIONS: &str = "sessions";
 const LINKS: &str = "links";
@@ -22,8 +21,8 @@ struct StandIn {
     until: Timestamp,
 }
 
-/// It takes the cookie and the CSRF token together. The browser also sends the cookie to other ports
-/// of this host, and so to our own origins, where it must be of no use.
+/// Derived from both the cookie and the CSRF token. The browser also sends the cookie to other
+/// ports of this host, including our own origins, so the cookie alone must be useless.
 #[derive(Clone)]
 pub struct SessionKey(String);
 
@@ -32,7 +31,7 @@ impl SessionKey {
         Self(name(SESSIONS, [cookie, csrf.as_bytes()]))
     }
 
-    /// The hash of the token that it stands for.
+    /// The hash of the token that opened this session.
     pub fn token_hash(&self, db: &Db, now: Timestamp) -> Result<Option<Digest>, StoreError> {
         find(db, &self.0, now)
     }
@@ -53,7 +52,7 @@ impl SessionKey {
 
 #[derive(Serialize, utoipa::ToSchema)]
 pub struct SignInLink {
-    /// On the admin address. Its secret is in the fragment, which no log sees.
+    /// A path on the admin address. The secret is in the fragment, so it reaches no log.
     pub path: String,
     expires_at: Timestamp,
 }
@@ -78,7 +77,7 @@ impl SignInLink {
         })
     }
 
-    /// The hash of the token that its code stood for.
+    /// Uses up the link, and returns the hash of the token that it was issued for.
     pub fn redeem(db: &Db, code: &str, now: Timestamp) -> Result<Option<Digest>, StoreError> {
         let name = name(LINKS, [code.as_bytes()]);
         let found = find(db, &name, now)?;

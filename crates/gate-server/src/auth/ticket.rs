@@ -1,5 +1,5 @@
-//! A token's stand-in for a minute, for a browser's `EventSource`, which cannot send a header.
-//! It is the token's hash and an expiry, encrypted under a key that lasts as long as the process.
+//! A one-minute substitute for a token, for a browser's `EventSource`, which cannot send headers.
+//! It is the token's hash and an expiry, encrypted under a per-process key.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, Nonce, RandomizedNonceKey};
 use base64::Engine;
@@ -10,13 +10,13 @@ use menshen_store::{StoreError, random};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-/// It ends up in URLs, and so in histories and other proxies' logs.
+/// Short, because a ticket ends up in URLs, and so in histories and other proxies' logs.
 const SECONDS: i64 = 60;
 
 #[derive(Serialize, ToSchema)]
 pub struct Ticket {
     ticket: String,
-    /// A stream must be opened by then. It may last longer.
+    /// The stream must be opened by this time. It may stay open longer.
     expires_at: Timestamp,
 }
 

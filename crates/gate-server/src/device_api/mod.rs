@@ -1,5 +1,5 @@
-//! What a gate that runs unattended asks of a node besides decisions: it reports its health, watches
-//! for orders and changes, and delivers what it decided alone.
+//! The endpoints that an unattended gate uses besides `recognize`: `hello` reports its health,
+//! `watch` streams orders and changes, and `outbox` uploads its offline decisions.
 
 mod monitor;
 mod watch;
@@ -24,7 +24,7 @@ use crate::response::json_response;
 use crate::{Feed, Refusal};
 
 const MAX_WATCHES: usize = 10_000;
-/// No backup has it, so gates know that a restored store's change numbers are not the old one's.
+/// Left out of backups, so gates can tell that a restored store's change numbers are new.
 const LIFE_FILE: &str = "copies.id";
 
 #[derive(Clone)]
@@ -102,7 +102,7 @@ let life = match read_secret(&file).with_context(failed)? {
         gate: Gate,
         events: Vec<OfflineEvent>,
     ) -> Result<Response, Refusal> {
-        // A gate that sends vectors turns spoofs and poor frames away itself.
+        // A gate that sends vectors rejects spoofs and poor frames itself.
         let is_nobodys =
             |it: &OfflineEvent| it.person.is_none() && it.reason.decision() != Decision::Allow;
         let may = gate.rights.contains(&Right::Offline)

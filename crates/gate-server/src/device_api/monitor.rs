@@ -1,4 +1,4 @@
-//! Each gate's last report, and the events when they stop or a part fails.
+//! Holds each gate's last health report, and raises an event when reports stop or a part fails.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,11 +13,11 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, interval};
 
-/// Past this a report is dropped, and the next one does as well.
+/// Past this a report is dropped. The gate's next one replaces it anyway.
 const WAITING: usize = 4096;
 const POOR_QUALITY: f32 = 0.5;
 const OLD_COPY: u64 = 600;
-/// A part that keeps failing and mending raises one event in this time.
+/// A part that keeps failing and recovering raises one event per interval.
 const ALARM_EVERY: Duration = Duration::from_secs(60);
 const MAX_CAUSE: usize = 200;
 
@@ -75,14 +75,14 @@ type Reports = mpsc::Receiver<(GateKey, Report)>;
 #[derive(Clone)]
 pub struct Monitor {
     reports: mpsc::Sender<(GateKey, Report)>,
-    /// Workers never take it.
+    /// Workers never take this lock.
     state: Arc<Mutex<State>>,
 }
 
 struct State {
     reports: Option<Reports>,
     own: HashMap<GateKey, (Health, Instant)>,
-    /// On a centre, from its edges.
+    /// On a centre, the reports forwarded by its edges.
     relayed: HashMap<GateKey, Health>,
 }
 
@@ -126,7 +126,7 @@ impl Monitor {
         both.max_by_key(|it| it.heard_at).cloned()
     }
 
-    /// Of the gates that use this node.
+    /// The health of the gates that send their attempts to this node.
     pub fn local(&self, most: usize) -> Vec<(GateKey, Health)> {
         let state = self.state();
         let here = state.own.iter().filter(|(_, (it, _))| it.report.is_here);
@@ -179,7 +179,7 @@ impl Monitor {
         }
     }
 
-    /// It keeps the report.
+    /// Returns the parts that have newly failed.
     fn newly_failed(&self, gate: GateKey, report: Report) -> Vec<Part> {
         let mut failed = Vec::from_iter(report.faults.keys().copied().filter(|_| report.is_here));
         let health = Health {
@@ -193,7 +193,8 @@ impl Monitor {
         failed
     }
 
-    /// The node that a gate was using speaks for all that it reported to.
+    /// Returns the newly quiet gates that were using this node, so that only one node raises the
+    /// alarm.
     fn newly_quiet(&self, after: Duration) -> Vec<GateKey> {
         let mut state = self.state();
         let silent = state
@@ -209,7 +210,7 @@ impl Monitor {
 }
 
 impl Health {
-    /// For `menshen doctor`, whose other rules judge the attempts themselves.
+    /// For `menshen doctor`, which has other rules for the attempts themselves.
     pub fn findings(&self, gate: &GateId) -> Vec<Finding> {
         let Report {
             link,

@@ -1,4 +1,5 @@
-//! A gate's stream of news: its settings and orders, and with the right, its copy and each change to it.
+//! The `watch` stream: a gate's settings and orders and, with the `offline` right, its replica and
+//! each change to it.
 
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use super::Office;
 use crate::response::json;
 use crate::{Feed, Refusal};
 
-/// The epoch of the gate's copy, and the last change in it.
+/// The epoch of the gate's replica, and the last change applied to it.
 type Place = (String, i64);
 
 struct Watch {
@@ -26,11 +27,12 @@ struct Watch {
     feed: Feed,
     bell: tokio::sync::watch::Receiver<()>,
     token_hash: Digest,
-    /// `None` for a gate that keeps no copy.
+    /// `None` for a gate that has no replica.
     place: Option<Place>,
-    /// Earlier outsiders were in the gallery when their look-alikes were sent.
+    /// People outside the zone who changed up to this number were already in the gallery when their
+    /// look-alikes were sent.
     vetted: i64,
-    /// The last change that it has been told of, once it has been told all.
+    /// The last change sent, once the gate has caught up.
     settled: Option<i64>,
     terms: Option<Terms>,
     due: Instant,
@@ -45,7 +47,8 @@ struct Faces<'a> {
 }
 
 impl Faces<'_> {
-    /// With whom else they match. That is sought only where the zone leaves out a part of its campus.
+    /// The person's centroid for each model, and anyone else it matches. Look-alikes are searched
+    /// for only if the zone excludes part of its campus.
     fn read(
         &self,
         person: PersonKey,
@@ -127,7 +130,7 @@ impl Office {
 }
 
 impl Watch {
-    /// It ends when the gate is revoked, or the node drains.
+    /// The stream ends when the gate is revoked or the node drains.
     async fn next(&mut self) -> Option<Bytes> {
         loop {
             while self.settled == Some(self.office.snapshot.read(Snapshot::as_of).0)
@@ -168,7 +171,7 @@ impl Watch {
             return Ok(None);
         };
         let (now, recognizer) = (Timestamp::now(), self.office.recognizer.get());
-        // While the models load, a copy would be made again without its faces.
+        // While the models load, the replica would be rebuilt without its faces.
         let is_loading = matches!(recognizer, Err(menshen_recognition::NoModels::Loading));
         let (store, own) = (&self.office.store, zone.clone());
         let (recognizer, clock_step) = (recognizer.ok(), store.clock_step());
@@ -210,7 +213,7 @@ impl Watch {
             let page = after
                 .map(|after| db.copy_page((&gate, &zone), (after, as_of), &faces))
                 .transpose()?;
-            // An edge passes on how old its own copy is.
+            // An edge reports the age of its own replica.
             let fresh_at = db
                 .footing()?
                 .map_or(Some(now), |it| it.fresh_at.map(|it| it.min(now)));

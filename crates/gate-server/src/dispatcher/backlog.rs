@@ -1,4 +1,4 @@
-//! Works through the stored captures, in the time that gates leave over.
+//! Matches stored captures in the background, when the engine has spare time.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -20,12 +20,11 @@ use super::processor::Clerk;
 use super::queue::Queue;
 use crate::request;
 
-/// How soon the models' arrival is noticed, and captures that another process stored.
+/// How often to check for loaded models, and for captures that another process stored.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// The rest after a pass in which a capture failed. It stays, and is tried again.
+/// The pause after a pass in which a capture failed. The capture stays, and is retried.
 const AFTER_FAILURE: Duration = Duration::from_secs(10);
 
-/// What the engine made of a stored capture.
 struct Looked {
     finding: Finding,
     mismatch: Option<Finding>,
@@ -44,7 +43,7 @@ pub fn start(clerk: &Rc<Clerk>, queue: &Rc<Queue>, owning: &watch::Receiver<bool
         spawn_local(async move {
             let _vital = Vital;
             while owning.wait_for(|owns| *owns).await.is_ok() {
-                // A capture that is dropped half-way keeps its row, and is settled once all the same.
+                // A capture that is cancelled midway keeps its row, and is still settled only once.
                 tokio::select! {
                     () = backlog.run() => {}
                     _ = owning.wait_for(|owns| !owns) => {}
@@ -78,7 +77,7 @@ impl Backlog {
         }
     }
 
-    /// Tries each capture once, so that one which always fails holds up no other.
+    /// Tries each capture once, so that one which always fails blocks no other.
     async fn pass(&self) -> anyhow::Result<()> {
         let (shelf, mut after, failure) = (self.shelf, CaptureNumber::default(), Cell::new(Ok(())));
         let at_once = match shelf {
@@ -112,7 +111,7 @@ impl Backlog {
         awaits_templates: bool,
     ) -> anyhow::Result<Option<Looked>> {
         let (shelf, capture, parts) = (self.shelf, capture.clone(), parts.to_vec());
-        // Even doors that never let up must leave the backlog a trickle.
+        // The backlog must make some progress even under constant load.
         let patience = Duration::from_secs(if shelf == Shelf::Pending { 2 } else { 60 });
         let looked = self.queue.chore(patience, move |recognizer, snapshot| {
             look(
@@ -201,7 +200,7 @@ fn look(
     let zone = zone.ok_or_else(|| anyhow::anyhow!("its zone is missing"))?;
     let (settings, claim) = match shelf {
         Shelf::Pending => (Settings::new(zone, occasion.purpose, None), capture.claim),
-        // It decides nothing, and asks only whose face this is, even on a print.
+        // This decides nothing. It only identifies the face, even on a print.
         Shelf::Kept => (
             Settings::thorough(&Zone {
                 liveness: Liveness::Off,

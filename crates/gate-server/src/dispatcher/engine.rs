@@ -1,4 +1,4 @@
-//! The engine's threads, and the work that they are handed.
+//! The thread pool that runs batches of recognition jobs and background tasks.
 
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
@@ -10,12 +10,12 @@ use tokio::sync::oneshot;
 
 use crate::scheduler::TurnedAway;
 
-/// Bytes that were refused this quickly say nothing of what a gate's frames cost.
+/// Input rejected faster than this says nothing about what a gate's frames cost.
 const AT_A_GLANCE: Duration = Duration::from_millis(1);
 
 pub type Chore = Box<dyn FnOnce(&Recognizer, &Snapshot) + Send>;
 
-/// Work that is dropped undone shows its caller that the engine failed.
+/// Dropping a task unfinished tells its caller that the engine failed.
 pub enum Work {
     Case(Box<Case>, oneshot::Sender<Result<Examined, TurnedAway>>),
     Chore(Chore),
@@ -47,12 +47,12 @@ impl Engine {
         })
     }
 
-    /// Each case is answered as soon as it is done, and not with the batch.
+    /// Each job is answered as soon as it is done, without waiting for the batch.
     pub async fn run(&self, batch: Vec<Work>) -> Spent {
         let Ok(recognizer) = self.recognizer.get() else {
             return Spent::default();
         };
-        // Taken after the wait, so that it knows of every change made meanwhile.
+        // Loaded after the queue wait, so that it includes every change made meanwhile.
         let snapshot = self.snapshot.now();
         let ran = self
             .threads
@@ -68,7 +68,7 @@ fn work(recognizer: &Recognizer, snapshot: &Snapshot, batch: Vec<Work>) -> Spent
             chore(recognizer, snapshot);
             None
         }
-        // Asked as its turn comes, since the caller may leave while the batch runs.
+        // Checked just before each job, since a caller may disconnect while the batch runs.
         Work::Case(_, reply) if reply.is_closed() => None,
         Work::Case(case, reply) => {
             menshen_runtime::panic_guard::fault("engine");

@@ -1,4 +1,4 @@
-//! What the desk does by the clock, attempts or none.
+//! The dispatcher's periodic tasks: gauges, the peak profile, cache expiry and orphaned files.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};

@@ -1,6 +1,6 @@
-//! Takes attempts from every worker, and answers them. All that they share (the queue, the peak
-//! profile, the nonces) lives on the desk's one thread, so a worker takes no lock, and an attempt
-//! goes on when its caller has left.
+//! Takes attempts from every worker and answers them. Their shared state (the queue, the peak
+//! profile, the nonces) lives on the dispatcher's one thread, so workers take no lock, and an
+//! attempt can outlive its caller.
 
 mod backlog;
 mod engine;
@@ -41,16 +41,16 @@ use tokio_util::task::TaskTracker;
 use crate::request::Checked;
 use crate::{Answer, Ask, Refusal};
 
-/// The bytes of the attempts that are arriving or waiting: for attendance, and again for the rest,
-/// so that neither can crowd the other out.
+/// The memory budget for attempts that are uploading or queued. Attendance has one and other
+/// purposes have another, so that neither can crowd the other out.
 const MEMORY: usize = 256 << 20;
-/// The same for attempts that are a card or a code alone, which no upload holds up.
+/// A separate budget for card-only and code-only attempts, so that uploads cannot block them.
 const CARD_MEMORY: usize = 4096 * LEAST_MEMORY;
-/// The least that an attempt counts as, which bounds their number.
+/// Each attempt reserves at least this much, which bounds their number.
 const LEAST_MEMORY: usize = 32 << 10;
-/// More takes long enough to unpack or hash that the thread's other work would feel it.
+/// Parsing or hashing more than this inline would delay the thread's other work.
 const CRUNCH_INLINE: usize = 256 << 10;
-/// How long a stopping node waits for the attempts in hand.
+/// How long shutdown waits for attempts in flight.
 const LAST_ATTEMPTS: Duration = Duration::from_secs(10);
 
 pub struct Desk {
@@ -69,7 +69,7 @@ pub struct Desk {
 
 struct Call {
     attempt: Checked,
-    /// What bounds the inbox.
+    /// Bounds the unbounded channel.
     memory: Share,
     timings: Timings,
     reply: oneshot::Sender<(Result<Answer, Refusal>, Timings)>,
@@ -162,7 +162,7 @@ impl Desk {
         self.limit
     }
 
-    /// An empty share, for a front to grow as an attempt's bytes arrive.
+    /// An empty reservation, which the caller grows as the attempt's bytes arrive.
     pub fn memory(&self, gate: &Gate, purpose: Purpose) -> Share {
         self.snapshot.read(|now| match purpose {
             Purpose::Attendance => {
@@ -174,7 +174,7 @@ impl Desk {
         })
     }
 
-    /// Runs work on `bytes` of an upload: here if they are few, else on another thread.
+    /// Runs `work` inline if `bytes` is small, and otherwise on another thread.
     pub async fn crunch<T: Send + 'static>(
         &self,
         bytes: usize,
@@ -183,7 +183,7 @@ impl Desk {
         self.cruncher.run(bytes, work).await
     }
 
-    /// Dropping the future tells the desk that the caller has left.
+    /// Dropping the future tells the dispatcher that the caller has disconnected.
     pub(super) async fn decide(
         &self,
         gate: Gate,
@@ -232,7 +232,7 @@ impl Desk {
         self.has_backlog.send_replace(owns);
     }
 
-    /// Sees the attempts in hand to their end, and takes no more. Blocks.
+    /// Stops accepting attempts, and blocks until those in flight finish.
     pub fn close(&self) {
         self.stop.cancel();
         if let Some(thread) = self.thread.lock().ok().and_then(|mut slot| slot.take()) {

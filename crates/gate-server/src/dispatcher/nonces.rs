@@ -1,4 +1,4 @@
-//! Refuses a vector that is old or has been seen, since one could be recorded and sent again.
+//! Replay protection for vectors: rejects one that is too old or whose nonce has been seen.
 
 use std::collections::HashSet;
 
@@ -13,7 +13,7 @@ pub const FRESH: SignedDuration = SignedDuration::from_secs(30);
 const MAX_NONCES: usize = 250_000;
 
 pub struct Nonces {
-    /// Nothing is known of the nonces from before this.
+    /// Nonces from before this time are unknown, so older vectors are rejected.
     started: Timestamp,
     /// A nonce stays for one to two generations, each as long as a vector can be fresh.
     generations: [HashSet<Digest>; 2],

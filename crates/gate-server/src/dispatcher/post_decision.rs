@@ -1,5 +1,5 @@
-//! What follows an answer: the search behind a claim, the keeping of a failed attempt, and a new
-//! photo of someone who has few.
+//! Work done after an attempt is answered: cross-checking a claim, retaining a failed attempt, and
+//! learning a new photo of someone who has few.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -17,19 +17,18 @@ use super::queue::Queue;
 use crate::request;
 use crate::request::Checked;
 
-/// How long any of it waits for an idle engine.
 const WITHIN: Duration = Duration::from_secs(5);
 
 pub struct Sequel {
     pub finding: Finding,
     pub claim: Option<PersonKey>,
     pub probe: Option<Probe>,
-    /// Whoever was admitted may gain a photo by it.
+    /// The admitted person may gain a photo from this attempt.
     pub learns: bool,
 }
 
 impl Sequel {
-    /// A finding that names the other person, if the face is someone else's than was claimed.
+    /// A result that names the other person, if the face is not the claimed person's.
     pub fn mismatch(
         &self,
         occasion: &Occasion,
@@ -37,7 +36,7 @@ impl Sequel {
         snapshot: &Snapshot,
     ) -> Option<Finding> {
         let zone = snapshot.zone(&occasion.gate.zone)?;
-        // A picture of someone says nothing of where they are.
+        // A spoof of someone's face does not show that they were there.
         let probe = self
             .probe
             .as_ref()
@@ -56,8 +55,8 @@ impl Sequel {
     }
 }
 
-/// Whether a zone that keeps attempts would keep this one. A poor frame is not worth a second look,
-/// and a vector has nothing to show.
+/// For a zone that retains attempts. A poor frame is not worth matching again, and a vector has no
+/// image to show.
 pub fn is_worth_keeping(occasion: &Occasion, finding: &Finding) -> bool {
     use Reason::{ChallengeFailed, ClaimMismatch, NearTie, Spoof, TooManyTries, Unknown};
     occasion.input != InputKind::Vector
@@ -111,7 +110,7 @@ impl Clerk {
         }
     }
 
-    /// It is dropped if others wait. They will come again.
+    /// The photo is dropped if the queue is full, since the person will come again.
     async fn offer_photo(
         &self,
         queue: &Rc<Queue>,

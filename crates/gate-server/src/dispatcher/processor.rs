@@ -1,4 +1,4 @@
-//! One attempt, from the desk's inbox to its recorded answer.
+//! Takes one attempt through lookup, recognition and recording to its answer.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -23,17 +23,17 @@ use crate::request::Checked;
 use crate::scheduler::Class;
 use crate::{Answer, Refusal, request};
 
-/// How long after its capture an answer may open a door. Later, someone else stands there.
+/// How long after its capture an answer may open a door. Later, someone else may be there.
 const VALIDITY: Duration = Duration::from_secs(5);
-/// Of an attempt's time, the engine's work is planned to end within this part. The rest is for
-/// the journal and the way back.
+/// The engine's work is scheduled to end within this fraction of the deadline. The rest is for the
+/// journal write and the response.
 const PLANNED: f64 = 0.85;
-/// Past this part, the gate is answered even if the engine has not finished.
+/// Past this fraction, the gate is answered even if the engine has not finished.
 const PATIENCE: f64 = 0.92;
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
-/// Of one person, while they wait. The rest follow in the background.
+/// The photos per person embedded while they wait. The rest follow in the background.
 const URGENT_PHOTOS: usize = 3;
-/// Stands for a claimed id that nobody has, so that the answer does not tell who is enrolled.
+/// Used for a claimed id that nobody has, so that the answer does not reveal who is enrolled.
 const NOBODY: PersonKey = PersonKey([0; 16]);
 
 pub struct Clerk {
@@ -48,7 +48,6 @@ pub struct Clerk {
     pub(super) cruncher: Cruncher,
     /// Signals a new pending capture.
     pub shelved: Notify,
-    /// When the log was last told that the captures' storage is full.
     pub complained: Cell<Option<Instant>>,
 }
 
@@ -56,7 +55,7 @@ pub struct Clerk {
 #[derive(Clone, Copy)]
 struct Known {
     idempotency: Option<Idempotency>,
-    /// Whom the gate or the credential says that it is.
+    /// The person named by the gate's claim or by the credential.
     claim: Option<PersonKey>,
 }
 
@@ -173,7 +172,7 @@ impl Clerk {
         Ok(recorded?)
     }
 
-    /// With the first answer, if this is a retry.
+    /// Also returns the original answer if this is a retry.
     async fn look_up(
         &self,
         attempt: &Checked,
@@ -252,7 +251,7 @@ impl Clerk {
             timings,
         };
         let (class, time) = match occasion.purpose {
-            // Someone waits at the gate for it all the same.
+            // Someone waits at the gate for attendance too.
             Purpose::Attendance => (Class::Attendance, schedule.access_deadline),
             Purpose::Access => (Class::Access, schedule.access_deadline),
             Purpose::Visitor => (Class::Visitor, schedule.visitor_deadline),
@@ -288,7 +287,7 @@ impl Clerk {
         }
     }
 
-    /// Makes these people's templates from the first embedder now, ahead of everyone else's, since
+    /// Makes these people's templates with the primary embedder now, ahead of the backfill, since
     /// one of them may be at a gate. An edge has no crops to make them from.
     pub(super) async fn make_templates(
         &self,

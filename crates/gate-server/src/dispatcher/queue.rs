@@ -1,4 +1,4 @@
-//! Gives the scheduler its clock and its threads, and carries out what it decides.
+//! Drives the scheduler: feeds it the time and runs its batches on the engine.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -24,7 +24,7 @@ pub struct Queue {
     waiting: Gauge,
 }
 
-/// Takes a job out of the queue when nobody waits for it any more.
+/// Removes a job from the queue when its caller stops waiting.
 struct Place<'a>(&'a Rc<Queue>, Ticket);
 
 impl Drop for Place<'_> {
@@ -73,7 +73,7 @@ impl Queue {
         }
     }
 
-    /// Runs `chore` when the engine is idle, or after `patience` at the latest. `None` if it failed.
+    /// Runs `task` when the engine is idle, or after `max_wait` at the latest. `None` if it failed.
     pub async fn chore<T: Send + 'static>(
         self: &Rc<Self>,
         patience: Duration,
@@ -120,7 +120,7 @@ impl Queue {
     }
 
     async fn run(self: Rc<Self>, seat: Seat, batch: Vec<Work>) {
-        // Or its seat would never be free again.
+        // After a panic here, the scheduler would never see the thread as free again.
         let _vital = Vital;
         let spent = self.engine.run(batch).await;
         self.busy.add_time(spent.in_all);

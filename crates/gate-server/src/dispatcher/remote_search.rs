@@ -1,4 +1,4 @@
-//! Has another node search for a face, where this one keeps no gallery.
+//! Asks the centre to search for a face, on an edge that has no gallery.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,7 +13,7 @@ use menshen_store::Occasion;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
-/// As many as the engine's queue has by default.
+/// The default length of the engine's queue.
 const WAITING: usize = 500;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,8 +26,8 @@ pub struct Referral {
     #[serde(default)]
     has_card: bool,
     face: Option<Probe>,
-    /// In place of `face`, from an edge that has judged liveness itself. It is never sent, so that a
-    /// centre which cannot weigh liveness gives no opinion.
+    /// Received in place of `face` from an edge that has checked liveness itself. It is never sent,
+    /// so that a centre which cannot evaluate liveness returns no result.
     #[serde(skip_serializing)]
     probe: Option<Template>,
 }
@@ -44,7 +44,7 @@ pub struct Opinion {
     repeated_spoofs: bool,
 }
 
-/// Dropping the sender says that no opinion can be had.
+/// Dropping the sender signals that the search failed.
 pub type Referred = (Referral, oneshot::Sender<Opinion>);
 
 #[derive(Clone)]
@@ -69,8 +69,8 @@ impl Referrer {
         self.is_on.store(on, Ordering::Relaxed);
     }
 
-    /// Completes a finding that had no gallery to search, and takes its probe. False if that is
-    /// needed and cannot be done. The caller bounds the wait.
+    /// Completes a result that had no gallery to search, and takes its probe. Returns false if a
+    /// remote search was needed and failed. The caller sets the timeout.
     pub(super) async fn complete(
         &self,
         finding: &mut Finding,
@@ -121,7 +121,7 @@ impl Referral {
             .map(|template| &template.model)
     }
 
-    /// At the node that has the gallery. Blocks for the search.
+    /// Runs on the node that has the gallery. Blocks during the search.
     pub fn judge(self, recognizer: &Recognizer, snapshot: &Snapshot) -> Option<Opinion> {
         let settings = Settings::new(snapshot.zone(&self.gate.zone)?, self.purpose, None);
         let case = Case {

@@ -1,5 +1,5 @@
-//! The event feed, as server-sent events. Each subscriber goes at its own pace and holds nothing
-//! but its place in the journal, so one that stalls delays nobody.
+//! The event feed, as server-sent events. Each subscriber holds only its own cursor into the
+//! journal, so one that stalls delays nobody.
 
 mod page;
 mod request;
@@ -36,7 +36,7 @@ pub struct Feed {
     snapshot: LiveSnapshot,
     seats: Allowance,
     tail: Arc<ArcSwap<Tail>>,
-    /// Rung for each news of the store, and for a drain.
+    /// Signalled for each new event or change in the store, and on a drain.
     bell: watch::Sender<()>,
     draining: CancellationToken,
 }
@@ -53,13 +53,13 @@ impl Feed {
         }
     }
 
-    /// Subscribers hear of nothing new unless this runs.
+    /// Subscribers get no new events unless this runs.
     pub fn run(&self) -> impl Future<Output = ()> + use<> {
         Tail::follow(self.clone())
     }
 
-    /// The feed for one worker, whose subscribers a task of its own wakes. Woken from another
-    /// thread they would run one by one, each with a write; this way a connection's share one.
+    /// A feed whose subscribers are woken by a task on this worker. Woken from another thread, they
+    /// would run one by one with a write each; this way those on one connection share a write.
     pub fn for_this_thread(&self) -> Self {
         let (mut heard, bell) = (self.bell.subscribe(), watch::Sender::default());
         let own = Self {
@@ -86,7 +86,7 @@ impl Feed {
         self.bell.send_replace(());
     }
 
-    /// Rung for each change too.
+    /// Signals changes as well as events.
     pub(super) fn bell(&self) -> watch::Receiver<()> {
         self.bell.subscribe()
     }

@@ -1,4 +1,4 @@
-//! A run of events as the text of an event stream.
+//! A page of events, encoded as server-sent events.
 
 use bytes::Bytes;
 use menshen_store::{Db, Event, EventFilter, EventNumber, StoreError};
@@ -8,11 +8,11 @@ use crate::response::{Published, json};
 
 pub struct Page {
     pieces: Vec<Bytes>,
-    /// The id of its last piece.
+    /// The id of its last message.
     pub last_id: Option<EventNumber>,
     /// Everything up to here is in it or was filtered out.
     pub through: EventNumber,
-    /// Nothing is known to follow it.
+    /// No later event is known.
     pub is_last: bool,
 }
 
@@ -32,7 +32,7 @@ fn message(id: EventNumber, kind: &str, data: &str) -> Bytes {
 }
 
 impl Page {
-    /// Events taken at a time, which is all the memory that a stalled subscriber holds.
+    /// The events per page, which bounds the memory that a stalled subscriber holds.
     pub const EVENTS: usize = 128;
 
     pub fn after(place: EventNumber) -> Self {
@@ -55,7 +55,7 @@ impl Page {
         let (after, reason) = match skipped {
             Some((_, end)) => (end.max(kept.expired), Some("restored")),
             None if place < kept.expired => (kept.expired, Some("expired")),
-            // It is from another store.
+            // The cursor is from another store.
             None if place > kept.last => (kept.expired, Some("unknown_id")),
             None => (place, None),
         };

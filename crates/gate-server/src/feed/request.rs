@@ -1,4 +1,4 @@
-//! What a subscriber asks for: which events, and from where.
+//! Parses a subscriber's request: its filters, and the event to resume after.
 
 use std::fmt::Display;
 use std::str::FromStr;

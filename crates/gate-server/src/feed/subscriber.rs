@@ -1,4 +1,4 @@
-//! One subscriber's way through the journal.
+//! One subscriber's stream: its cursor, its heartbeats and its revocation check.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -25,14 +25,14 @@ pub struct Subscriber {
     caller: Caller,
     filter: Arc<EventFilter>,
     bell: watch::Receiver<()>,
-    /// The last change after which the caller's token was found to stand.
+    /// The change number at which the caller's token was last found valid.
     vetted: Option<ChangeNumber>,
     /// Everything up to here has been sent or filtered out.
     place: EventNumber,
     /// The id that the client would resume from.
     told: Option<EventNumber>,
     caught_up: bool,
-    /// Until then its place is the client's word, and may be in no journal.
+    /// Until then the cursor is the client's own value, and may not be in the journal.
     has_caught_up: bool,
     heartbeat_at: Instant,
     timer: Timer,
@@ -103,14 +103,14 @@ impl Subscriber {
         })
     }
 
-    /// An id with no event, which moves a client's place on. Without it, one whose filter matches
-    /// little would resume from an id that has expired, and one that has had no event from none.
+    /// An id with no event, which advances the client's `Last-Event-ID`. Without it, a client whose
+    /// filter matches little would resume from an expired id, or from none.
     fn bookmark(&mut self) -> Option<String> {
         let moved = self.told.replace(self.place) != Some(self.place);
         moved.then(|| format!("id: {}\n\n", self.place.0))
     }
 
-    /// From the shared tail for one that is keeping up, and from the journal for any other.
+    /// Reads the shared tail if the subscriber is keeping up, and otherwise the journal.
     async fn read_page(&mut self) -> Result<Option<Bytes>, StoreError> {
         let place = self.place;
         let with_ran = matches!(&self.caller, Caller::Staff(it) if it.role != Role::Subscriber);

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 use super::Feed;
 use super::page::{Page, encode};
 
-/// The text holds names, so it is not kept for long. Whoever is further behind reads the journal.
+/// Short, because the text holds names. A subscriber further behind reads the journal.
 const KEPT_FOR: Duration = Duration::from_secs(2);
 const MOST: usize = 1024;
 
@@ -39,7 +39,7 @@ impl Tail {
             .or(self.after)
     }
 
-    /// `None` if that place is too far back.
+    /// `None` if the cursor is older than the tail.
     pub fn page(&self, place: EventNumber, filter: &EventFilter, with_ran: bool) -> Option<Page> {
         let passed = usize::try_from(place.0 - self.after?.0).ok()?;
         let mut page = Page::after(place);
@@ -58,7 +58,7 @@ impl Tail {
         Some(page)
     }
 
-    /// Tells the subscribers of every news of the store, until that closes.
+    /// Updates the tail and wakes the subscribers on each commit, until the store closes.
     pub async fn follow(feed: Feed) {
         let (mut news, mut tail) = (feed.store.news(), Self::default());
         loop {

@@ -1,4 +1,4 @@
-//! The feed over a real store.
+//! Tests of the feed over a real store.
 
 use menshen_access::Grant;
 use std::pin::Pin;
@@ -28,7 +28,8 @@ impl Setup {
         setup
     }
 
-    /// For a paused clock, which would jump to the tail's timer during each wait for the store's threads.
+    /// Does not run the tail: a paused clock would jump to its timer during each wait for the
+    /// store's threads.
     async fn without_news() -> Self {
         let snapshot = LiveSnapshot::default();
         let (_folder, store) = open(snapshot.follower());

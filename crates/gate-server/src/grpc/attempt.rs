@@ -1,4 +1,4 @@
-//! The messages of gate.proto as the desk's own types, and back.
+//! Converts between the messages of gate.proto and the dispatcher's types.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use prost::encoding::{DecodeContext, decode_key, skip_field};
 use crate::body_parser::{MAX_PARTS, too_many};
 use crate::{Answer, Ask, Evidence, Refusal};
 
-/// A gate's stage that claims to be longer is passed over.
+/// Longer stages are ignored.
 const LONGEST_STAGE: Duration = Duration::from_secs(60);
 
 fn bad(field: &str, cause: impl std::fmt::Display) -> Refusal {
@@ -60,7 +60,7 @@ pub fn ask(message: proto::Attempt, trace_id: TraceId) -> Result<Ask, Refusal> {
         },
         (Some(_), ..) => return Err(bad("vector", "send frames or a vector, not both")),
     };
-    // An unknown purpose is refused, or it would quietly be recorded as the gate's own.
+    // An unknown purpose is rejected, or it would silently be recorded as the gate's default.
     let purpose =
         match proto::Purpose::try_from(message.purpose).map_err(|error| bad("purpose", error))? {
             proto::Purpose::Unspecified => None,
@@ -114,8 +114,8 @@ pub fn ask(message: proto::Attempt, trace_id: TraceId) -> Result<Ask, Refusal> {
     })
 }
 
-/// The trace of an attempt on a stream. The gate's stages are laid end to end, up to its arrival.
-/// What cannot be read is passed over, since no door should stay shut for it.
+/// Returns the trace id of a streamed attempt, and adds the gate's stages back to back, ending at
+/// its arrival. Malformed values are ignored: they must not keep a door shut.
 pub fn trace(message: Option<&proto::Attempt>, timings: &mut Timings) -> TraceId {
     let mut began = timings.started();
     for timing in message
@@ -138,7 +138,7 @@ pub fn trace(message: Option<&proto::Attempt>, timings: &mut Timings) -> TraceId
     TraceContext::of(&HeaderMap::from_iter(field), 0.0).id
 }
 
-/// prost's own conversion overflows on the most negative.
+/// prost's own conversion overflows on the most negative duration.
 fn span(span: prost_types::Duration) -> Option<Duration> {
     let nanos = u32::try_from(span.nanos)
         .ok()
@@ -146,7 +146,6 @@ fn span(span: prost_types::Duration) -> Option<Duration> {
     Some(Duration::new(span.seconds.try_into().ok()?, nanos))
 }
 
-/// The name by which a gate knows a stage of its own.
 fn at_gate(stage: Stage) -> Option<&'static str> {
     stage.name().strip_prefix("gate_")
 }

@@ -1,4 +1,4 @@
-//! One call by a gate: its attempts, from their first bytes to their answers.
+//! One gRPC call by a gate: reads its attempts and answers each.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -19,19 +19,19 @@ use super::status::{Code, Status};
 use crate::auth::Proof;
 use crate::{Answer, GateApi, Refusal, conclude};
 
-/// How often a quiet stream looks whether its gate has been revoked.
+/// How often an idle stream checks whether its gate has been revoked.
 const RECHECK: Duration = Duration::from_secs(1);
 
 pub struct Call {
     api: GateApi,
-    /// Only the token, copied so that a long call keeps no buffer of its connection's.
+    /// Copied from the headers, so that a long call pins none of its connection's buffers.
     proof: Proof,
     messages: Messages,
     trail: Rc<Trail>,
     deadline: Option<Instant>,
 }
 
-/// A message that has come whole, and the memory that it is counted against.
+/// A complete message, and the memory reserved for it.
 type Received = Result<(proto::Attempt, Share), Refusal>;
 
 impl Call {
@@ -51,7 +51,6 @@ impl Call {
         })
     }
 
-    /// The answer to a single call.
     pub async fn only(&mut self, timings: &mut Timings) -> Result<Bytes, Status> {
         within(self.deadline, async {
             let received = self.receive().await?;
@@ -71,7 +70,7 @@ impl Call {
     pub async fn next(&mut self) -> Result<Option<Bytes>, Status> {
         within(self.deadline, async {
             match self.has_next().await? {
-                // Boxed, so that a quiet stream is small.
+                // Boxed, so that an idle stream's future is small.
                 true => Box::pin(self.outcome()).await.map(Some),
                 false => Ok(None),
             }
@@ -109,7 +108,7 @@ impl Call {
     /// After an outer error, no more can be read.
     async fn receive(&mut self) -> Result<Received, Status> {
         let (desk, gate) = (self.api.desk(), self.api.gate(self.proof)?);
-        // Its own purpose is not known until all of it is here.
+        // The attempt's own purpose is not known until the whole message has arrived.
         let mut memory = desk.memory(&gate, gate.purpose);
         let limit = desk.limit().for_attempt().bytes;
         let bytes = match self.messages.next(limit, Some(&mut memory)).await {
@@ -126,7 +125,7 @@ impl Call {
         trace_id: TraceId,
         timings: &mut Timings,
     ) -> Result<Answer, Refusal> {
-        // As the gate is now, however long its message took.
+        // Authenticated again, since the gate may have changed during the upload.
         let gate = self.api.gate(self.proof)?;
         let asked = received.and_then(|(message, mut memory)| {
             let mut ask = attempt::ask(message, trace_id)?;

@@ -19,7 +19,7 @@ pub enum Unread {
     Broken(Failure),
     /// Its declared length is over this limit.
     TooLarge(usize),
-    /// The node has no memory for it. It has been passed over.
+    /// The memory budget is exhausted. The message has been skipped.
     NoMemory,
 }
 
@@ -39,17 +39,17 @@ impl Messages {
         }
     }
 
-    /// Whether another message follows. It waits as long as it takes, and may be cancelled.
+    /// Whether another message follows. It has no timeout, and is cancel-safe.
     pub async fn has_next(&mut self) -> Result<bool, Failure> {
         self.fill(None).await
     }
 
-    /// Whether another message follows, for a client that owes one or the end.
+    /// The same with the body timeout, for a client that must send a message or end the stream.
     pub async fn has_next_soon(&mut self) -> Result<bool, Failure> {
         self.fill(Some(&mut Pace::of_message(&self.limits))).await
     }
 
-    /// Once a message has begun, it is timed as an upload is.
+    /// The body timeout applies once a message has begun.
     pub async fn next(
         &mut self,
         limit: usize,
@@ -90,7 +90,7 @@ impl Messages {
                 "the request ended before a whole message",
             )));
         }
-        // The last of a frame takes its buffer along, so a quiet stream keeps none.
+        // Taking the last of a frame releases its buffer, so an idle stream holds none.
         Ok(match most < self.unread.len() {
             true => self.unread.split_to(most),
             false => std::mem::take(&mut self.unread),

@@ -1,4 +1,4 @@
-//! The gRPC front of the desk: proto/menshen/gate/v1/gate.proto, and reflection.
+//! The gate API over gRPC: the service of gate.proto, and server reflection.
 
 mod attempt;
 mod call;
@@ -27,7 +27,7 @@ use crate::{GateApi, stamp};
 const ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
 
 impl GateApi {
-    /// It times the request's body itself, since a stream may be quiet between its messages.
+    /// Applies the body timeout itself, since a stream may be idle between messages.
     pub async fn handle_grpc(
         &self,
         request: Request,
@@ -57,7 +57,7 @@ impl GateApi {
         let proof = crate::auth::Proof::of(&request);
         let (head, body) = request.into_parts();
         let messages = Messages::new(body, limits);
-        // Whatever comes before the last two segments is the route's.
+        // Anything before the last two segments is the route's prefix.
         let mut segments = head
             .uri
             .path()
@@ -94,7 +94,8 @@ impl GateApi {
     }
 }
 
-/// Each message that `next` gives, asked for only when the client has room, and then the status.
+/// Streams each message from `next`, called only when the client can take more, and then the
+/// status.
 fn replies<S: 'static>(
     state: S,
     trail: &Trail,

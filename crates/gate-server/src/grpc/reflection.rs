@@ -1,5 +1,5 @@
-//! Server reflection, whose v1 and v1alpha are the same on the wire. It shows only what the published
-//! .proto does, so it needs no token.
+//! Server reflection, whose v1 and v1alpha are the same on the wire. It reveals only the published
+//! .proto, so it needs no token.
 
 use std::sync::LazyLock;
 
@@ -16,7 +16,7 @@ use super::status::{Code, Status};
 
 const MAX_REQUEST: usize = 4 << 10;
 
-/// The imported files, and last our own.
+/// The imported files, followed by our own.
 static FILES: LazyLock<Vec<FileDescriptorProto>> = LazyLock::new(|| {
     FileDescriptorSet::decode(menshen_gate_protocol::grpc::DESCRIPTORS)
         .unwrap_or_default()

@@ -1,4 +1,4 @@
-//! Why a call, or one attempt on a stream, got no decision.
+//! The gRPC status of a call, or of one streamed attempt, that got no decision.
 
 use std::fmt::Display;
 
@@ -59,7 +59,7 @@ impl Status {
         }
     }
 
-    /// The trailers, or the head of a response that has nothing else.
+    /// For the trailers, or for the headers of a trailers-only response.
     pub fn fields(self, trace_id: TraceId) -> HeaderMap {
         let (code, problem) = (self.code, self.into_problem(trace_id));
         let details = Details {

@@ -1,4 +1,4 @@
-//! Who may wait: the queue is kept so that all that is in it can still be done in time.
+//! Admission control: keeps in the queue only the jobs that can still meet their deadlines.
 
 use std::time::Instant;
 
@@ -9,11 +9,11 @@ use super::{Class, Job, Scheduler, TurnedAway};
 /// Above this load, visitors are shed.
 const SHED_ABOVE: f64 = 0.8;
 
-/// When each thread will be free, as jobs are dealt to them in order.
+/// When each thread will be free, as jobs are assigned in order.
 struct Forecast(Vec<Instant>);
 
 impl Forecast {
-    /// Gives the job a thread, unless it would then end after it is due.
+    /// Assigns the job to the earliest free thread, unless it would miss its deadline.
     fn fit<T>(&mut self, job: &Job<T>) -> Option<Instant> {
         let free = self.0.iter_mut().min()?;
         let end = *free + job.cost;
@@ -55,8 +55,8 @@ impl<T> Scheduler<T> {
         }
     }
 
-    /// Under load a visitor gets only time that would go unused, and none once the others alone
-    /// make that load.
+    /// Under load a visitor gets only idle time, and none once the other classes alone exceed
+    /// `SHED_ABOVE`.
     fn sheds_visitors(&self, now: Instant) -> bool {
         let contested = !self.waiting.is_empty() || !self.background.is_empty();
         self.has_no_time_for_visitors(now) || contested && self.load(now) > SHED_ABOVE
@@ -66,7 +66,8 @@ impl<T> Scheduler<T> {
         self.urgent.at(now) / self.seats.len() as f64 > SHED_ABOVE
     }
 
-    /// The last in line, unless that is a door and there is attendance, which loses nothing.
+    /// The last job in line. If that is an access job, the last attendance job goes instead, since
+    /// it is stored for later and not lost.
     fn least_missed(&self) -> usize {
         let last = self.waiting.len() - 1;
         let attendance = |job: &Job<T>| job.class == Class::Attendance;
@@ -78,12 +79,11 @@ impl<T> Scheduler<T> {
         }
     }
 
-    /// Turns away whatever can no longer be served.
     pub(super) fn review(&mut self, now: Instant) {
         if self.config.order == Order::Arrival {
             return;
         }
-        // Doors first, and as if there were no attendance: one that is lost anyway displaces none.
+        // Access jobs first, ignoring attendance, so that one which is late anyway displaces none.
         self.drop_late(now, |class| {
             class == Class::Access || class == Class::Overdue
         });
@@ -91,7 +91,7 @@ impl<T> Scheduler<T> {
         while let Some(index) = self.attendance_in_the_way(now) {
             self.turn_away(index, TurnedAway::Shed);
         }
-        // Those who came just before a rush would only wait out their deadline behind it.
+        // Visitors queued just before a rush would only wait out their deadline behind it.
         if self.has_no_time_for_visitors(now) {
             while self
                 .waiting
@@ -117,9 +117,9 @@ impl<T> Scheduler<T> {
             .extend(late.map(|job| (job.work, TurnedAway::TooLate)));
     }
 
-    /// Attendance goes ahead of a door only while that takes under half of the door's time, which
-    /// leaves the rest for bad estimates and a slow network. A noisy gate's doors have no such
-    /// claim on quiet gates, and its attendance gives way sooner, which leaves room for theirs.
+    /// Attendance may delay an access job by up to half of that job's deadline, which leaves the
+    /// rest for bad estimates and a slow network. A noisy gate's access jobs cannot displace other
+    /// gates' attendance, and its own attendance is shed sooner.
     fn attendance_in_the_way(&self, now: Instant) -> Option<usize> {
         let last = |only_noisy: bool| {
             let yields =

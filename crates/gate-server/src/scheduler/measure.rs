@@ -1,17 +1,17 @@
-//! What the scheduler has measured: how long a gate's attempts take, and how much is being asked.
+//! The scheduler's moving estimates of demand, and of what an attempt costs.
 
 use std::time::{Duration, Instant};
 
 use super::FIRST_GUESS;
 
-/// The load's memory: a burst shows within a deadline, and one attempt does not show.
+/// The load's time constant: a burst shows within a deadline, and a single attempt does not.
 const SMOOTHING: Duration = Duration::from_secs(1);
-/// An estimate that refuses all work gets no new measurement, so it must lapse by itself.
+/// An estimate that rejects all work gets no new measurement, so it must expire.
 pub(super) const LAPSE: Duration = Duration::from_secs(5);
-/// One stall of the machine should not shut the door on everyone after it.
+/// Caps a sample, so that one stall of the machine does not reject the attempts after it.
 const OUTLIER: u32 = 4;
 
-/// Engine time asked for, per second of late.
+/// Engine time requested per second, with exponential decay.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Demand(Option<(f64, Instant)>);
 
@@ -41,7 +41,7 @@ impl Cost {
         (now - then <= LAPSE).then_some(cost)
     }
 
-    /// `usual` is what is assumed where nothing is known.
+    /// `usual` is the assumed cost when there is no estimate.
     pub fn observe(&mut self, spent: Duration, usual: Duration, now: Instant) {
         let known = self.at(now).unwrap_or(usual);
         let spent = spent.min((known.max(usual) * OUTLIER).max(FIRST_GUESS));

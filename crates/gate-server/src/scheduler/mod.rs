@@ -1,5 +1,5 @@
-//! Decides who gets the engine, and who is told at once that they will not. It owns no thread and
-//! no clock: the caller passes what happened and the time, and does what [`Scheduler::poll`] says.
+//! Decides which jobs run on the engine, and which are rejected at once. It owns no thread or
+//! clock: the caller passes events and the time, and does what [`Scheduler::poll`] returns.
 
 mod admit;
 mod measure;
@@ -13,15 +13,15 @@ use measure::{Cost, Demand};
 use menshen_access::GateKey;
 use proxy_config::{Order, Schedule};
 
-/// Assumed until an attempt has been measured.
+/// The cost assumed until an attempt has been measured.
 const FIRST_GUESS: Duration = Duration::from_millis(20);
-/// A batch cannot be interrupted, so it may take only this part of the access deadline.
+/// A batch cannot be interrupted, so it may take only the access deadline divided by this.
 const BATCH_PARTS: u32 = 8;
 
 /// In order of priority.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
-    /// Background work that has waited until it was due.
+    /// Background work that has reached its deadline.
     Overdue,
     Attendance,
     Access,
@@ -31,16 +31,15 @@ pub enum Class {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Ticket(u64);
 
-/// One of the engine's threads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Seat(usize);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TurnedAway {
     QueueFull,
-    /// A visitor under load, or attendance that would hold up a door.
+    /// A visitor under load, or attendance that would delay an access job.
     Shed,
-    /// It could not be done by when it was due.
+    /// It could not finish by its deadline.
     TooLate,
 }
 
@@ -57,7 +56,7 @@ struct Job<T> {
     arrived: Instant,
     due: Instant,
     cost: Duration,
-    /// Its gate's use of the engine before it. The lowest goes first, which makes gates take turns.
+    /// Its start tag for fair queuing between gates. The lowest runs first.
     turn: Duration,
     /// Its gate alone asks for more than the whole engine.
     noisy: bool,
@@ -68,20 +67,20 @@ struct Job<T> {
 struct GateState {
     cost: Cost,
     demand: Demand,
-    /// Where its last served job ended, in each class.
+    /// The finish tag of its last served job, for each class.
     served: [Duration; 4],
 }
 
 pub struct Scheduler<T> {
     config: Schedule,
-    /// When each thread should be free, or `None` if it is.
+    /// When each thread should be free, or `None` if it is idle.
     seats: Vec<Option<Instant>>,
     /// In the order in which they will run.
     waiting: Vec<Job<T>>,
     background: VecDeque<Job<T>>,
     turned_away: VecDeque<(T, TurnedAway)>,
     gates: HashMap<GateKey, GateState>,
-    /// The turn that each class has reached.
+    /// The start tag last served in each class.
     turns: [Duration; 4],
     cost: Cost,
     demand: Demand,
@@ -107,7 +106,7 @@ impl<T> Scheduler<T> {
         }
     }
 
-    /// An attempt, which is of no use unless it is done by `due`.
+    /// Queues an attempt, which is useless unless it finishes by `due`.
     pub fn offer(
         &mut self,
         work: T,
@@ -131,8 +130,8 @@ impl<T> Scheduler<T> {
         ticket
     }
 
-    /// Work that nobody waits for. It runs when the engine is idle, or first of all once it is
-    /// `due`. It is never refused, so the caller bounds it.
+    /// Queues work that nobody waits for. It runs when the engine is idle, or ahead of everything
+    /// once it is `due`. It is never rejected, so the caller must bound it.
     pub fn defer(&mut self, work: T, due: Instant, now: Instant) -> Ticket {
         let job = self.job(work, due, now);
         let (ticket, place) = (
@@ -158,7 +157,7 @@ impl<T> Scheduler<T> {
         }
     }
 
-    /// Its caller has left. Nothing happens if it is no longer waiting.
+    /// Does nothing if the job is no longer queued.
     pub fn cancel(&mut self, ticket: Ticket) {
         self.waiting.retain(|job| job.ticket != ticket);
         self.background.retain(|job| job.ticket != ticket);
@@ -168,7 +167,8 @@ impl<T> Scheduler<T> {
     pub fn finished(&mut self, seat: Seat, spent: &[(GateKey, Duration)], now: Instant) {
         self.seats[seat.0] = None;
         for &(gate, spent) in spent {
-            // The guess gives way to the first measurement, or a node that wakes in a rush would shed.
+            // The first measurement replaces the initial cost, or a node that was idle before a
+            // rush would shed load.
             let usual = self.cost.at(now).unwrap_or(spent.min(FIRST_GUESS));
             self.gates
                 .entry(gate)
@@ -179,7 +179,7 @@ impl<T> Scheduler<T> {
         }
     }
 
-    /// Call it until it gives `None`, after every other call and at [`Self::wake_at`].
+    /// Call it until it returns `None`, after every other call and at [`Self::wake_at`].
     pub fn poll(&mut self, now: Instant) -> Option<Action<T>> {
         let seat = self.seats.iter().position(Option::is_none);
         if seat.is_some() && self.turned_away.is_empty() {
@@ -209,7 +209,7 @@ impl<T> Scheduler<T> {
         Some(Action::Run(Seat(seat), batch.collect()))
     }
 
-    /// When a batch that is being held must go.
+    /// When a batch that is waiting to fill must run.
     pub fn wake_at(&self) -> Option<Instant> {
         self.hold_until().filter(|_| self.seats.contains(&None))
     }
@@ -234,7 +234,7 @@ impl<T> Scheduler<T> {
         self.waiting.iter().map(latest).min()
     }
 
-    /// Attempts from the front that can run together and still all be in time.
+    /// How many attempts from the front can run together and all meet their deadlines.
     fn batch_length(&self, now: Instant) -> usize {
         let Schedule {
             batch_size,
@@ -256,8 +256,8 @@ impl<T> Scheduler<T> {
         fitting.count().max(1)
     }
 
-    /// The engine time that gates ask for, as a share of what there is. A queue that is filling
-    /// counts too, since it shows a burst sooner.
+    /// The engine time requested, as a fraction of capacity. Queue depth counts too, since it shows
+    /// a burst sooner.
     pub fn load(&self, now: Instant) -> f64 {
         let threads = self.seats.len() as f64;
         let backlog: Duration = self.waiting.iter().map(|job| job.cost).sum();
@@ -271,7 +271,6 @@ impl<T> Scheduler<T> {
         self.waiting.len() - self.waiting.partition_point(|job| job.gate.is_none())
     }
 
-    /// Drops what is known of gates that have gone quiet.
     pub fn forget(&mut self, now: Instant) {
         self.gates.retain(|_, gate| !gate.demand.has_lapsed(now));
     }

@@ -1,4 +1,4 @@
-//! The scheduler with a simulated engine, on a clock that jumps.
+//! Tests of the scheduler with a simulated engine and clock.
 
 use proptest::prelude::*;
 
@@ -28,7 +28,7 @@ fn call(at: u64, class: Class, gate: u8) -> Call {
     }
 }
 
-/// With the time since the call.
+/// Durations are measured from the call's arrival.
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Fate {
     Served(Duration),

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use menshen_access::{GroupId, PersonKey, Score};
 use models::{Direction, Rows};
 
-/// How many people stand for strangers. All their pairs take a few milliseconds.
+/// How many people are sampled for calibration. Scoring all their pairs takes a few milliseconds.
 const SAMPLE: usize = 512;
 
 pub type Groups = BTreeSet<GroupId>;
@@ -34,7 +34,8 @@ impl Version {
     }
 }
 
-/// A change to a clone copies one shard and one page of the index, while searches go on in the old.
+/// Copy-on-write: changing a clone copies one shard and one index page, while searches continue in
+/// the original.
 #[derive(Clone)]
 pub struct Gallery {
     shards: Vec<Arc<Shard>>,
@@ -78,7 +79,7 @@ impl Gallery {
         self.version
     }
 
-    /// A row of another width leaves the person out.
+    /// A row of the wrong width is ignored, and the person is left out.
     pub fn put(&mut self, person: PersonKey, groups: &Groups, row: &Direction) {
         self.remove(person);
         if row.width() != self.width {
@@ -105,7 +106,8 @@ impl Gallery {
         (self.people, self.version) = (self.people + 1, Version::next());
     }
 
-    /// Offers one photo of someone who has been put, since that is what a stranger shows.
+    /// Offers one photo of an enrolled person for the sample. A stranger presents a single photo,
+    /// not a centroid.
     pub fn sample(&mut self, person: PersonKey, photo: &[f32]) {
         let is_wanted = self.sample.len() < SAMPLE
             || (self.sample.last_key_value()).is_some_and(|(last, _)| person < *last);
@@ -121,7 +123,7 @@ impl Gallery {
         }
     }
 
-    /// What the sampled people score, each at a gate against each of the others.
+    /// Scores each sampled person's photo against every other sampled person's row.
     pub fn stranger_scores(&self) -> Vec<f32> {
         let (mut rows, mut scores) = (Rows::new(self.width), Vec::new());
         let enrolled = self.sample.keys().filter_map(|person| self.row(*person));
@@ -133,7 +135,7 @@ impl Gallery {
         scores
     }
 
-    /// Whether they were there.
+    /// Returns whether the person was present.
     pub fn remove(&mut self, person: PersonKey) -> bool {
         let Some((number, row)) = self.place(person) else {
             return false;
@@ -174,7 +176,6 @@ impl Gallery {
             .map(|(shard, row)| self.shards[shard].rows.get(row))
     }
 
-    /// One comparison.
     pub fn compare(&self, person: PersonKey, probe: &Direction) -> Option<Candidate> {
         let (shard, row) = self.place(person).filter(|_| probe.width() == self.width)?;
         let score = Score(self.shards[shard].rows.score(row, probe));

@@ -36,7 +36,7 @@ impl Recognizer {
             }
             let picture = self.picture(burst, index, case)?;
             let log_odds = self.log_odds(&picture, tier)?;
-            // Or whoever holds up a photo could lend it their own live face.
+            // Otherwise someone holding up a photo could add frames of their own live face.
             if evidence(log_odds, cut) <= 0.0 || self.shows(&picture, face)? {
                 signs.log_odds.push(log_odds);
             }
@@ -60,8 +60,8 @@ impl Recognizer {
     }
 }
 
-/// Surroundings alone can make the wide net sure that a spoof is live, so it may halve the near net's
-/// doubt and never overrule it. `strict` never passes a face that `balanced` refuses.
+/// Surroundings alone can make the wide net sure that a spoof is live, so it may halve the near
+/// net's doubt and never overrule it. `strict` never passes a face that `balanced` refuses.
 fn combine(tier: Liveness, near: f32, wide: f32) -> f32 {
     let balanced = near.midpoint(if near < 0.0 { wide.min(0.0) } else { wide });
     match tier {

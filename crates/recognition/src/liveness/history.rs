@@ -1,5 +1,5 @@
-//! What each gate has lately seen of each person's face: the evidence that it was live, the spoofs
-//! of it, and the challenge that it was set. Trying again adds to that, and so is no new chance.
+//! Recent liveness evidence, spoofs and challenges for each person at each gate. Retries add to
+//! this record, so they give an attacker no fresh chance.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -9,12 +9,12 @@ use menshen_access::{Gate, GateKey, Liveness, PersonKey, Reason, Zone};
 
 use super::{FRAME_FOR, LIVE, MOST_AGAINST, Movement, SPOOF, Signs};
 
-/// Evidence for a face, and a challenge, last this long. Someone else may stand there afterwards.
+/// How long positive evidence and a challenge last. Someone else may stand there afterwards.
 const APPROACH: Duration = Duration::from_secs(10);
-/// Evidence against it lasts this long, and so does the restriction after repeated spoofs.
+/// How long negative evidence lasts, and the restriction after repeated spoofs.
 const MEMORY: Duration = Duration::from_secs(300);
 const SPOOFS_TO_RESTRICT: u8 = 3;
-/// After so many, only a card will do.
+/// After this many, only a card is accepted.
 const MAX_FAILED_CHALLENGES: u8 = 5;
 /// Attempts in a row that settle nothing, before a card is suggested.
 const MAX_UNDECIDED: u8 = 20;
@@ -41,7 +41,7 @@ pub struct Verdict {
 pub struct History(HashMap<(GateKey, PersonKey), Record>);
 
 struct Record {
-    /// The gate's `spoofs_cleared_at` when it began. Any other value ends it.
+    /// The gate's `spoofs_cleared_at` when the record began. Any other value invalidates it.
     cleared: Option<Timestamp>,
     seen_at: Instant,
     forgotten_at: Instant,
@@ -49,7 +49,7 @@ struct Record {
     undecided: u8,
     spoofs: u8,
     restricted_until: Option<Instant>,
-    /// It stays until it is met, or asking again would be a way to choose one.
+    /// It stays until it is met, or an attacker could retry until they got the one they wanted.
     challenge: Option<(Movement, Reason)>,
     asked_at: Option<Instant>,
     failures: u8,
@@ -163,7 +163,7 @@ impl Record {
             .map_or(Reason::TooManyTries, |(_, reason)| reason)
     }
 
-    /// Whether it begins a restriction.
+    /// Returns whether this spoof begins a restriction.
     fn count_spoof(&mut self, now: Instant) -> bool {
         self.spoofs = self.spoofs.saturating_add(1);
         let begins = self.spoofs >= SPOOFS_TO_RESTRICT && !self.is_restricted(now);

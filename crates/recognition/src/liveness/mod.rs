@@ -1,5 +1,5 @@
-//! Whether a live person stands at the gate. `frames` reads the signs in one attempt, and `history`
-//! weighs them with that person's earlier attempts there.
+//! Checks that a live person is at the gate. `frames` measures the signals in one attempt, and
+//! `history` combines them with that person's earlier attempts there.
 
 mod frames;
 mod history;
@@ -14,23 +14,22 @@ use serde::{Deserialize, Serialize};
 /// many faces across could have been cropped to hide it.
 pub const MIN_CONTEXT: f32 = 1.5;
 
-/// Evidence is in natural logarithms of odds, above the zone's cut, and adds up over frames. One
-/// frame counts for no more than this against a face and for it, so that one very good frame
-/// outweighs one bad frame, and not two.
+/// Evidence is log-odds above the zone's cut, summed over frames. Each frame is clamped to this
+/// range, so that one very good frame outweighs one bad frame, but not two.
 const FRAME_AGAINST: f32 = -4.0;
 const FRAME_FOR: f32 = 6.0;
-/// With this much for a face, or the most that is held against it, an attempt's other frames are skipped.
+/// At this much evidence, or at `MIN_EVIDENCE`, an attempt's remaining frames are skipped.
 const SETTLED: f32 = 4.0;
 /// Two very good frames make up for it.
 const MOST_AGAINST: f32 = 2.0 * FRAME_AGAINST;
-/// With this much a face is live, and with this little it is a spoof.
+/// At or above the first a face is live, and at or below the second it is a spoof.
 const LIVE: f32 = 0.5;
 const SPOOF: f32 = -2.0;
 
-/// What an attempt's frames show, whoever is in them.
+/// The liveness measurements of an attempt's frames, independent of who is in them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Signs {
-    /// The log-odds that each judged frame is live, the frame of the best quality first.
+    /// The log-odds that each checked frame is live, starting with the best-quality frame.
     pub log_odds: Vec<f32>,
     /// `None` with too few frames to tell.
     pub movement: Option<Movement>,
@@ -41,7 +40,7 @@ impl Signs {
         self.log_odds.iter().map(|odds| evidence(*odds, cut)).sum()
     }
 
-    /// By this attempt alone.
+    /// Judged on this attempt alone.
     pub fn is_spoof(&self, cut: LivenessCut) -> bool {
         self.evidence(cut) < 0.0
     }
@@ -58,7 +57,7 @@ impl Signs {
     }
 }
 
-/// A net that answers nonsense passes nobody.
+/// A NaN from the net counts against the face.
 fn evidence(log_odds: f32, cut: LivenessCut) -> f32 {
     match log_odds - (cut.get() / (1.0 - cut.get())).ln() as f32 {
         lead if lead.is_nan() => FRAME_AGAINST,

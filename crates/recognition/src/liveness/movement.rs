@@ -10,13 +10,13 @@ use crate::{Case, RecognizeError, Recognizer};
 
 /// An attempt with this many frames is read as a movement.
 pub const MOVEMENT_FRAMES: usize = 5;
-/// In [`models::Face::yaw`]: the most that the first frame may be turned, and the least that a turn
-/// differs from it. That is about fifteen degrees.
+/// In units of [`models::Face::yaw`]: the first frame's maximum yaw, and the minimum change from it
+/// that counts as a turn, which is about fifteen degrees.
 const FRONTAL: f32 = 0.35;
 const TURNED: f32 = 0.1;
-/// Of a turn, this much must be more than a flat picture can show.
+/// A turn must show this much more parallax than a flat picture can.
 const PARALLAX: f32 = 0.025;
-/// The frames that must show each turn, and the most that are tried.
+/// How many frames must confirm each turn, and how many are tried.
 const PROOFS: usize = 2;
 const TRIES: usize = 4;
 /// With more, the head is shaking.
@@ -29,7 +29,7 @@ pub enum Movement {
     Right,
     LeftRight,
     RightLeft,
-    /// None, or one that is never asked for.
+    /// No movement, or one that is never asked for.
     Other,
 }
 
@@ -88,7 +88,8 @@ impl Recognizer {
         }
         let mut proven = Vec::new();
         for (is_left, run) in turns {
-            // Far enough to show depth, and not so far that the face is hard to know.
+            // Prefer frames turned enough to show depth, but not so far that the face is hard to
+            // match.
             let awkwardness = |at: &usize| ((yaws[*at] - yaws[0]).abs() - 3.0 * TURNED).abs();
             let mut frames = Vec::from_iter(run);
             frames.sort_by(|a, b| awkwardness(a).total_cmp(&awkwardness(b)));

@@ -1,4 +1,4 @@
-//! A body of any source: a stream of `Bytes` frames, then perhaps trailers.
+//! The body type of every request and response: a stream of `Bytes` frames, then optional trailers.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -12,9 +12,8 @@ use tokio::time::Instant;
 
 use crate::Failure;
 
-/// It is read only when its receiver has room, which is what carries back-pressure from one side
-/// of the proxy to the other. It ends with an error unless it is whole. It never leaves its
-/// worker, so it need not be `Send`.
+/// A body is polled only when its receiver has capacity, which carries back-pressure across the
+/// proxy. An incomplete body ends with an error. It stays on its worker, so it need not be `Send`.
 #[derive(Default)]
 pub struct Body(Source);
 
@@ -27,9 +26,9 @@ enum Source {
     Throttled(Pin<Box<dyn Throttled>>),
 }
 
-/// A body that the node itself slows down, so that a wait for it may be nobody's fault.
+/// A body that the node itself rate-limits, so a wait for it must not count against the peer.
 pub trait Throttled: HttpBody<Data = Bytes, Error = Failure> {
-    /// When the bytes that have come already will be let through.
+    /// When the bytes that have already arrived will be released.
     fn held_until(&self) -> Option<Instant>;
 }
 
@@ -62,7 +61,7 @@ impl Body {
         }
     }
 
-    /// Only the outermost body is asked, so nothing may wrap a throttled one before it is timed.
+    /// Only the outermost body is checked, so apply timeouts before wrapping a throttled body.
     pub fn held_until(&self) -> Option<Instant> {
         match &self.0 {
             Source::Throttled(body) => body.held_until(),
@@ -74,7 +73,7 @@ impl Body {
         Self::new(StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))))
     }
 
-    /// The pieces must add up to `length`, if that is given.
+    /// The chunks must add up to `length`, if it is given.
     pub fn of_pieces(
         pieces: LocalBoxStream<'static, Result<Bytes, Failure>>,
         length: Option<u64>,
@@ -92,7 +91,7 @@ impl Body {
         )
     }
 
-    /// Its length, if all of it is at hand.
+    /// The length, if the whole body is in memory.
     pub fn in_memory(&self) -> Option<usize> {
         match &self.0 {
             Source::Empty => Some(0),
@@ -106,8 +105,8 @@ impl Body {
     }
 }
 
-/// Reads a body into memory, asking `room` for each piece's bytes. A declared length past `limit`
-/// is refused before any of it.
+/// Reads a body into memory, calling `reserve` with each chunk's size. A declared length over
+/// `limit` is rejected before anything is read.
 pub async fn collect<B: HttpBody<Data = Bytes> + Unpin>(
     mut body: B,
     limit: usize,
@@ -132,10 +131,10 @@ pub async fn collect<B: HttpBody<Data = Bytes> + Unpin>(
     Ok(whole.into())
 }
 
-/// Copies a small frame out of its connection's read buffer, all of which it would keep alive for as
-/// long as it is queued behind a slow peer.
+/// Copies a small frame out of its connection's read buffer. Otherwise the frame would keep the
+/// whole buffer alive while it is queued behind a slow peer.
 pub fn detach_small(frame: Frame<Bytes>) -> Frame<Bytes> {
-    /// Under what one QUIC packet carries, so that a body in full flow is never copied.
+    /// Less than one QUIC packet's payload, so that bulk transfers are never copied.
     const SMALL: usize = 1 << 10;
     frame.map_data(|data| match data.len() {
         ..SMALL => Bytes::copy_from_slice(&data),

@@ -1,4 +1,4 @@
-//! What a client's connection knows of the path to that client.
+//! The state and network statistics of a client's connection.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -16,12 +16,12 @@ pub struct LinkSample {
     pub lost: u64,
 }
 
-/// The requests of one connection share it.
+/// Shared by all requests on one connection.
 pub struct Link {
     pub certificate: Cell<Option<ClientCertificate>>,
     pub is_signed_in: Cell<bool>,
     pub throughput: Rc<Throughput>,
-    /// Gives the packets since the connection began, and `None` once it has closed.
+    /// Returns totals since the connection began, or `None` once it has closed.
     read: Box<dyn Fn() -> Option<LinkSample>>,
     next: Cell<Option<Instant>>,
     counted: Cell<(u64, u64)>,
@@ -44,12 +44,12 @@ impl Link {
         })
     }
 
-    /// A sample may cost a system call, which most requests are spared.
+    /// Sampling may cost a system call, so most requests skip it.
     pub fn is_due(&self, now: Instant) -> bool {
         self.next.get().is_none_or(|next| now >= next)
     }
 
-    /// With the packets since the last one.
+    /// The packet counts are those since the previous sample.
     pub fn sample(&self, now: Instant) -> Option<LinkSample> {
         self.next.set(Some(now + Self::SAMPLE_EVERY));
         let whole = (self.read)()?;

@@ -1,4 +1,4 @@
-//! Holds a body to its `Content-Length`, on protocols whose framing does not.
+//! Enforces a body's `Content-Length` on protocols whose framing does not.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -9,11 +9,11 @@ use http_body::{Body as HttpBody, Frame, SizeHint};
 
 use crate::{Body, Failure};
 
-/// The last bytes are held back until the end is seen. An HTTP/1.1 receiver takes a body as whole
-/// once it has counted them, and would never hear that there were more.
+/// The last bytes are held back until the end of the stream. An HTTP/1.1 receiver treats a body as
+/// complete once it has counted them, and would never learn that there were more.
 pub struct Declared {
     body: Body,
-    /// Bytes not yet handed on.
+    /// Bytes not yet forwarded.
     remaining: u64,
     last: Option<Bytes>,
     trailers: Option<HeaderMap>,
@@ -22,7 +22,7 @@ pub struct Declared {
 }
 
 impl Declared {
-    /// `blame` says whose fault a mismatch is.
+    /// `make_error` attributes a mismatch to the client or to the origin.
     pub fn hold(
         body: Body,
         length: Option<u64>,

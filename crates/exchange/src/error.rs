@@ -1,4 +1,4 @@
-//! Why an exchange did not run to its end. Clients read these messages, so none names an origin.
+//! The reasons why an exchange fails. Clients read these messages, so none names an origin.
 
 use std::io;
 use std::time::Duration;
@@ -25,7 +25,7 @@ pub enum Failure {
     UnknownHost,
     #[error("no route has this path")]
     NoRoute,
-    /// With those that are.
+    /// Holds the allowed methods.
     #[error("this method is not allowed here")]
     MethodNotAllowed(String),
     #[error("the request lacks a field that this path's route asks for (match_headers)")]
@@ -59,7 +59,7 @@ pub enum Failure {
     Unreachable(io::ErrorKind),
     #[error("the origin did not accept a connection within {0:?} (connect_timeout)")]
     ConnectTimeout(Duration),
-    /// The cause is for the log alone: it may list the names in the origin's certificate.
+    /// The cause is only logged, since it may list the names in the origin's certificate.
     #[error("TLS with the origin failed")]
     Tls { cause: String },
     #[error("no connection to the origin came free within {0:?} (pool_size, pool_timeout)")]
@@ -72,7 +72,7 @@ pub enum Failure {
     ReadTimeout(Duration),
     #[error("the stream was silent for {0:?} (stream_idle_timeout)")]
     StreamIdle(Duration),
-    /// The origin said that it did not act on the request, so sending it again is safe.
+    /// The origin reported that it did not process the request, so a retry is safe.
     #[error("the origin refused the request unread")]
     OriginRefused,
     #[error("the origin ended the exchange early")]
@@ -82,7 +82,6 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// Of a socket that could not be made, or not connect.
     pub fn of_dialling(error: io::Error) -> Self {
         match error.raw_os_error() {
             Some(libc::EMFILE | libc::ENFILE) => Self::Exhausted,

@@ -1,4 +1,4 @@
-//! Every failure as its client understands it: an HTTP error, or a gRPC status.
+//! Renders each failure as an HTTP error response or a gRPC status.
 
 use std::io::ErrorKind;
 use std::pin::Pin;
@@ -73,7 +73,8 @@ impl Dialect {
         response
     }
 
-    /// Makes a gRPC response that fails part-way end with a status. Any other is cut off.
+    /// Makes a gRPC response whose body fails end with a status trailer. Other responses are
+    /// aborted.
     pub fn guard(self, response: Response) -> Response {
         let headers = response.headers();
         match self == Self::Grpc && is_grpc(headers) && !headers.contains_key(CONTENT_LENGTH) {
@@ -88,7 +89,7 @@ impl Failure {
         classify(self).0
     }
 
-    /// As in its problem document.
+    /// The `code` member of its problem document.
     pub fn code(&self) -> &'static str {
         classify(self).1
     }
@@ -168,7 +169,7 @@ fn grpc_status(failure: &Failure) -> HeaderMap {
     fields
 }
 
-/// A gRPC status, for trailers or for a head that has no body.
+/// A gRPC status, for trailers or for a trailers-only response.
 pub fn grpc_fields(status: u16, message: &str) -> HeaderMap {
     let mut fields = HeaderMap::from_iter([(GRPC_STATUS, status.into())]);
     let message = utf8_percent_encode(message, ESCAPED_IN_GRPC_MESSAGE).to_string();

@@ -15,25 +15,25 @@ pub trait Fetch {
     ) -> LocalBoxFuture<'a, Result<Response, Failure>>;
 }
 
-/// In the extensions of a request that is to go to this one of its route's origins.
+/// A request extension that forces the request to the route's origin with this index.
 #[derive(Clone)]
 pub struct FromOrigin(pub usize);
 
-/// In the extensions of a 200 whose body is a cached object's, or is about to become one.
+/// A response extension on a 200 whose body is cached, or is being cached.
 #[derive(Clone)]
 pub struct Stored(pub Arc<dyn Renditions>);
 
-/// Bodies made from one cached object, which are kept for as long as it is.
+/// Bodies derived from one cached object, such as compressed copies, which are stored with it.
 pub trait Renditions: Send + Sync {
-    /// The rendition with this name. Only if it is neither kept nor being made is `make` called;
-    /// its body is then read to the end whether or not this caller stays, and kept if it is whole.
-    /// The size hint is exact once it has been kept.
+    /// Returns the named rendition, calling `make` only if it is neither stored nor in progress.
+    /// That body is read to the end even if this caller leaves, and is stored if it is complete.
+    /// The size hint is exact once it has been stored.
     fn get_or_make(
         &self,
         name: &str,
         make: Box<dyn FnOnce() -> Body>,
     ) -> LocalBoxFuture<'static, Body>;
 
-    /// Drops the object from the cache, for one whose bytes have proved corrupt.
+    /// Evicts the object from the cache, when its bytes turn out to be corrupt.
     fn discard(&self);
 }

@@ -1,4 +1,4 @@
-//! The one call between a listener and whatever answers its requests.
+//! The interface between a listener and whatever handles its requests.
 
 use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, SocketAddr};
@@ -12,41 +12,41 @@ use tokio_util::sync::CancellationToken;
 use crate::headers::expects_continue;
 use crate::{Body, Failure, Head, Link, Pace, Request, Response, Throughput, Trail};
 
-/// Interim replies are only hints, so those past this many are dropped.
+/// Interim responses are only hints, so any beyond this number are dropped.
 const MAX_INTERIM: usize = 16;
 
-/// By then its connection has given up on the handshake too.
+/// By this time the connection's own handshake timeout has expired too.
 const HANDSHAKE_WAIT: Duration = Duration::from_secs(10);
 
 pub trait Handler {
     /// Dropping the future, or the response's body, cancels the exchange.
     fn handle<'a>(&'a self, request: Request, caller: &'a Caller) -> LocalBoxFuture<'a, Response>;
 
-    /// Whether this peer's word on who its client is counts.
+    /// Whether this peer is a trusted proxy, which may report its client's address.
     fn trusts(&self, _peer: IpAddr) -> bool {
         false
     }
 }
 
-/// The SHA-256 of a certificate whose key the client has proved that it holds.
+/// The SHA-256 of a certificate that the client authenticated with.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct ClientCertificate(pub [u8; 32]);
 
-/// What a listener knows of a request beyond its head, and the way back for interim replies.
+/// What a listener knows about a request beyond its head, and the queue for interim responses.
 pub struct Caller {
     pub address: SocketAddr,
-    /// The peer, or whom the trusted proxies before it name.
+    /// The peer's address, or the client's address as reported by trusted proxies.
     pub client: Cell<IpAddr>,
     pub tls: bool,
-    /// For a request that came before the handshake ended, and so may be a replay or have a forged
-    /// address. It is cancelled when the handshake ends.
+    /// Set for a 0-RTT request, which may be a replay or have a spoofed address. The token is
+    /// cancelled when the handshake completes.
     pub early: Option<CancellationToken>,
     /// The request is a `GET` that opens a WebSocket. Status 101 accepts it, and the two bodies
     /// then carry its two directions.
     pub websocket: bool,
     pub trail: Rc<Trail>,
     pub link: Option<Rc<Link>>,
-    /// That of the client which set off a detached fetch.
+    /// For a detached fetch, the throughput of the client that triggered it.
     throughput: Option<Rc<Throughput>>,
     interim: RefCell<(Vec<Head>, usize)>,
 }
@@ -67,7 +67,7 @@ impl Caller {
         }
     }
 
-    /// For a fetch that this request sets off, and that may outlive it.
+    /// A caller for a background fetch that this request triggers, and that may outlive it.
     pub fn detached(&self) -> Self {
         let mut detached = Self::new(self.address, self.tls);
         detached.early = self.early.clone();
@@ -87,7 +87,7 @@ impl Caller {
         self.early.as_ref().is_some_and(|it| !it.is_cancelled())
     }
 
-    /// Holds an early request until the handshake has ended.
+    /// Returns at once unless the request arrived as early data.
     pub async fn prove(&self) -> Result<(), Failure> {
         let Some(ended) = self.early.as_ref().filter(|it| !it.is_cancelled()) else {
             return Ok(());
@@ -96,7 +96,7 @@ impl Caller {
         wait.await.map_err(|_| Failure::TooEarly)
     }
 
-    /// Whether an origin knows this client by its connection, as with NTLM.
+    /// Whether the client has authenticated its whole connection to an origin, as with NTLM.
     pub fn is_signed_in(&self) -> bool {
         self.link
             .as_ref()
@@ -107,7 +107,7 @@ impl Caller {
         if self.tls { "https" } else { "http" }
     }
 
-    /// Call it from the handler's own future: the listener looks after each poll of that.
+    /// Call this from the handler's own future: the listener drains the queue after each poll.
     pub fn send_interim(&self, head: Head) {
         let (queue, count) = &mut *self.interim.borrow_mut();
         if *count < MAX_INTERIM {
@@ -126,7 +126,7 @@ impl Caller {
         self.send_interim(head);
     }
 
-    /// Readies a request for a service inside the node, which just reads the body.
+    /// Prepares a request for a local service: sends `100 Continue` if needed, and times the body.
     pub fn admit_body(&self, request: Request, pace: impl FnOnce(&Body) -> Pace) -> Request {
         if expects_continue(request.headers()) {
             self.send_continue();

@@ -1,4 +1,4 @@
-//! Readings of header fields that several stages share.
+//! Header parsing and editing that several stages share.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ pub const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 pub static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 pub static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
-/// A longer `grpc-timeout` is cut to this.
+/// A longer `grpc-timeout` is capped at this.
 const MAX_DEADLINE: Duration = Duration::from_secs(30 * 86_400);
 
 /// Fields that describe one connection, which HTTP/2 and HTTP/3 forbid (RFC 9113 §8.2.2).
@@ -25,7 +25,7 @@ pub fn is_connection_specific(name: &HeaderName) -> bool {
     )
 }
 
-/// Fields in which the node tells an origin something of this one client or request.
+/// Headers that the node adds to describe one client or request to an origin.
 pub fn introduces_client(name: &HeaderName) -> bool {
     matches!(
         name.as_str(),
@@ -57,7 +57,7 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
-/// The members of a comma-separated field, over all its lines.
+/// The items of a comma-separated header, across all its lines.
 pub fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
     headers
         .get_all(name)
@@ -76,7 +76,7 @@ pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
-/// Whether it signs in a whole connection, and not one request (RFC 4559).
+/// Whether `Authorization` authenticates the whole connection, not one request (RFC 4559).
 pub fn signs_in_connection(headers: &HeaderMap) -> bool {
     let is_it = |scheme: &[u8]| {
         ["ntlm", "negotiate", "kerberos"]
@@ -94,7 +94,8 @@ fn scheme(headers: &HeaderMap) -> Option<&[u8]> {
     .next()
 }
 
-/// Whether a signature may cover its fields, as those of S3, Azure and RFC 9421 do, so that none may change.
+/// Whether a signature (S3, Azure or RFC 9421) may cover the request's headers, which must then
+/// stay unchanged.
 pub fn is_signed<B>(request: &http::Request<B>) -> bool {
     let headers = request.headers();
     let is_plain = |scheme: &[u8]| {
@@ -121,7 +122,7 @@ pub fn preflight_for<B>(request: &http::Request<B>) -> Option<Method> {
     Method::from_bytes(asked.as_bytes()).ok()
 }
 
-/// Removes each field with this name, also where it has `_` for `-`, as many servers read it.
+/// Removes this header and its aliases with `_` for `-`, which many servers treat as the same.
 pub fn remove_any_spelling(headers: &mut HeaderMap, name: &HeaderName) {
     let plain = |byte| if byte == b'_' { b'-' } else { byte };
     let is_it = |other: &&HeaderName| {
@@ -159,7 +160,6 @@ fn read_type<T>(headers: &HeaderMap, read: impl FnOnce(&str) -> T) -> Option<T> 
     })
 }
 
-/// Whether the request names an event stream among what it accepts.
 pub fn accepts_events(headers: &HeaderMap) -> bool {
     items(headers, ACCEPT).any(|item| {
         let name = item.split(|byte| *byte == b';').next().unwrap_or_default();
@@ -167,7 +167,7 @@ pub fn accepts_events(headers: &HeaderMap) -> bool {
     })
 }
 
-/// What a media type says of gRPC.
+/// The kind of gRPC that a media type indicates.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Grpc {
     /// Its status is in the trailers.
@@ -210,8 +210,8 @@ pub fn grpc_timeout(headers: &HeaderMap) -> Option<Duration> {
     Some((unit * count).min(MAX_DEADLINE))
 }
 
-/// Whether a response is a run of messages, each wanted at once, with any silence between them.
-/// `added` are a route's own stream types.
+/// Whether a response is a stream of messages, each to be flushed at once, with idle gaps of any
+/// length. `extra_types` are the route's `stream_types`.
 pub fn is_stream(headers: &HeaderMap, added: &[String]) -> bool {
     has_type(headers, |name| {
         Grpc::named(name).is_some()

@@ -1,5 +1,5 @@
-//! The protocol-neutral request and response, and how an exchange ended. Everything between a
-//! listener and an origin speaks these types, and never learns which HTTP version carries them.
+//! The protocol-neutral request, response and failure types. Every stage between a listener and an
+//! origin uses them, whichever HTTP version carries the exchange.
 
 mod body;
 mod connection_info;
@@ -33,7 +33,7 @@ pub use throughput::Throughput;
 pub use timeouts::{Pace, Timer};
 pub use trace::{TraceContext, TraceId};
 
-/// Past the pipeline's first stage, the URI holds only the path and query, and `Host` the authority.
+/// After normalisation, the URI holds only the path and query, and `Host` holds the authority.
 pub type Request = http::Request<Body>;
 pub type Response = http::Response<Body>;
 /// A response without its body.

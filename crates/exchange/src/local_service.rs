@@ -10,25 +10,25 @@ use proxy_config::Limits;
 
 use crate::{Caller, Dialect, Failure, Request, Response, Trail};
 
-/// The gRPC service that it offers. A gRPC client cannot prefix its paths, so the router needs the name.
+/// The gRPC service's name. A gRPC client cannot prefix its paths, so the router needs it.
 pub const SERVICE: &str = "menshen.gate.v1.Gate";
 pub const REFLECTION: [&str; 2] = [
     "grpc.reflection.v1.ServerReflection",
     "grpc.reflection.v1alpha.ServerReflection",
 ];
 
-/// Whom the service has authenticated.
+/// A caller that the service has authenticated.
 pub struct Principal {
-    /// What limits count it by.
+    /// The key for rate limits.
     pub id: String,
-    /// For one that stands for a person. Usage, traces and logs get this name in place of its id,
-    /// and no client address, since no erasure reaches them.
+    /// Set when the id identifies a person. Usage, traces and logs then get this name and no client
+    /// address, because erasing a person does not erase those.
     pub pseudonym: Option<&'static str>,
 }
 
 /// What a client reports about itself in a request's head.
 pub struct ClientTimings {
-    /// Its own stages before it sent the request.
+    /// The client's own stages, before it sent the request.
     pub spans: Vec<Span>,
     /// How far its clock is ahead.
     pub skew_seconds: Option<i64>,
@@ -36,7 +36,7 @@ pub struct ClientTimings {
 
 /// One worker's handle on the service.
 pub trait LocalService {
-    /// `prefix` is the path of the route that chose the service. It times the request's body itself.
+    /// `prefix` is the matched route's path. The service applies the body timeout itself.
     fn handle<'a>(
         &'a self,
         request: Request,
@@ -45,7 +45,6 @@ pub trait LocalService {
         caller: &'a Caller,
     ) -> LocalBoxFuture<'a, Response>;
 
-    /// Whether the request has credentials that the service knows.
     fn is_authenticated(&self, request: &Request) -> bool;
 
     /// Whose limits and usage the request counts against.
@@ -53,6 +52,6 @@ pub trait LocalService {
 
     fn client_timings(&self, headers: &HeaderMap, arrived: Instant) -> ClientTimings;
 
-    /// The service's own form of a limit's refusal.
+    /// Renders a rate-limit rejection in the service's own format.
     fn rate_limited(&self, failure: &Failure, dialect: Dialect, trail: &Trail) -> Response;
 }

@@ -1,5 +1,5 @@
-//! The proxy's own stages. Every request pays for them, so they are whole microseconds from the
-//! request's head, in fixed places, where an attempt's [`Timings`](menshen_runtime::timings::Timings) are a list.
+//! Timings of the proxy's own phases. Every request records them, so they are a fixed array of
+//! microseconds, unlike the list in an attempt's [`Timings`](menshen_runtime::timings::Timings).
 
 use menshen_runtime::timings::Stage;
 
@@ -24,7 +24,7 @@ impl Leg {
         Stage::Delivery,
     ];
 
-    /// The node's own work is left out under this many microseconds, as it nearly always is.
+    /// Shorter spans are not recorded. The node's own work is nearly always shorter.
     fn least(self) -> u64 {
         match self {
             Self::Edge | Self::Delivery => 250,
@@ -33,7 +33,7 @@ impl Leg {
     }
 }
 
-/// When each first began, and all its time, which is 0 if it never ran.
+/// Each phase's first start and total duration, which is 0 if the phase never ran.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Legs(pub [(u64, u64); 6]);
 

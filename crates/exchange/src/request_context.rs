@@ -1,4 +1,4 @@
-//! What the stages note about one exchange as it passes, for its one final record.
+//! Per-request state that the stages update, and that ends up in the request's record.
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
@@ -11,18 +11,17 @@ use crate::{Leg, Legs, TraceContext, TraceId};
 pub struct Trail {
     pub context: Cell<TraceContext>,
     pub started: Instant,
-    /// When the last leg ended. Such times are microseconds from the start.
+    /// When the last phase ended. This and similar times are microseconds since `started`.
     lapped: Cell<u64>,
     legs: RefCell<Legs>,
     /// `None` on a route without a cache.
     pub cache: Cell<Option<CacheOutcome>>,
-    /// The bytes of the request's body that have been read.
     pub received: Cell<u64>,
-    /// Bytes from origins that its key has yet to be charged for.
+    /// Bytes read from origins and not yet counted towards the API key's usage.
     pub fetched: Cell<u64>,
-    /// For a fetch that another request set off.
+    /// For a background fetch, the request that triggered it.
     pub(super) payer: RefCell<Option<Rc<Trail>>>,
-    /// The response has begun, so the rest of an upload delays nothing.
+    /// Once this is set, the rest of an upload no longer counts as latency.
     pub answered: Cell<bool>,
     /// The listener gave up on a client that read too slowly.
     pub stalled: Cell<bool>,
@@ -32,14 +31,14 @@ pub struct Trail {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum CacheOutcome {
     Hit,
-    /// Served past its lifetime.
+    /// Served after it expired.
     Stale,
     Miss,
     /// The request could not have been answered from the cache.
     Bypass,
 }
 
-/// One attempt at a gate. A gRPC stream carries many.
+/// The result of one attempt at a gate. A gRPC stream carries many.
 pub struct Decided {
     pub trace_id: TraceId,
     pub timings: Timings,
@@ -93,7 +92,7 @@ impl Trail {
         self.legs.borrow_mut()
     }
 
-    /// Counts the time since the last lap to `leg`.
+    /// Attributes the time since the last lap to `phase`.
     #[inline(never)]
     pub fn lap(&self, leg: Leg) {
         self.lap_at(leg, self.now());
@@ -105,12 +104,12 @@ impl Trail {
         self.legs().add(leg, began, now - began);
     }
 
-    /// The leg ends when this is dropped, since a client that gives up has waited for it too.
+    /// The phase ends when the guard is dropped, so a cancelled request's wait is counted too.
     pub fn enter(&self, leg: Leg) -> OnLeg<'_> {
         OnLeg(self, leg)
     }
 
-    /// Call it just before the answer is handed on, which is when the meter looks.
+    /// Call this just before sending the response, which is when the meter collects decisions.
     pub fn decided(&self, attempt: Decided) {
         self.decisions.borrow_mut().push(attempt);
     }

@@ -1,4 +1,4 @@
-//! Sends a body into a stream, no faster than the stream takes it.
+//! Sends a body into a stream, with back-pressure.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -10,7 +10,7 @@ use http_body::Body as _;
 
 use crate::{Body, Pace};
 
-/// The peer no longer takes this stream.
+/// The peer has closed or reset the stream.
 #[derive(Debug)]
 pub struct Closed;
 
@@ -19,9 +19,9 @@ pub enum Flushed {
     Part,
 }
 
-/// The sending half of a stream. Dropped before its end, it must show the peer a failure.
+/// The sending half of a stream. If dropped before its end, it must signal an error to the peer.
 pub trait Sink {
-    /// Takes what there is room for off the front of `data`. With `last`, nothing will follow.
+    /// Consumes as much of `data` as there is capacity for. `last` means that nothing follows.
     fn poll_write(
         &mut self,
         cx: &mut Context<'_>,
@@ -31,14 +31,14 @@ pub trait Sink {
 
     fn end(&mut self, trailers: Option<HeaderMap>) -> Result<(), Closed>;
 
-    /// Hands the transport what has been taken.
+    /// Passes buffered data to the transport.
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<Flushed, Closed>>;
 
     /// Ready when the peer cancels, even while nothing is being sent.
     fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()>;
 }
 
-/// Why a body was not sent whole.
+/// Why a body was not sent completely.
 #[derive(Debug, PartialEq)]
 pub enum Cut {
     BodyFailed,

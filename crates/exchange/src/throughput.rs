@@ -1,17 +1,16 @@
-//! How many bytes to have in hand for a client. Large pieces save system calls, but one that stops
-//! reading leaves its last piece in our memory. So a client earns them by the speed at which it reads.
+//! Sizes a client's buffers by how fast it reads. Large chunks save system calls, but a client that
+//! stops reading pins its last chunk in memory, so only fast readers get them.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 const PERIOD: Duration = Duration::from_millis(50);
-/// A piece is this fraction of what the client takes in one period.
 const SHARE: usize = 16;
 
 #[derive(Default)]
 pub struct Throughput {
     period_began: Cell<Option<Instant>>,
-    /// Bytes taken in this period, and in the one before.
+    /// In this period, and in the previous one.
     taken: Cell<(usize, usize)>,
 }
 
@@ -20,7 +19,7 @@ impl Throughput {
     pub const SMALLEST_PIECE: usize = 16 << 10;
     pub const LARGEST_PIECE: usize = 256 << 10;
 
-    /// Small writes are not worth a look at the clock.
+    /// Small writes are ignored, to avoid reading the clock.
     pub fn add(&self, bytes: usize) {
         if bytes >= Self::SMALLEST_PIECE / 4 {
             self.add_at(bytes, Instant::now());

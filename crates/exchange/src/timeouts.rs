@@ -1,4 +1,4 @@
-//! How long a peer may keep us waiting.
+//! Timeouts and minimum rates for body transfers.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -11,8 +11,8 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::{Body, Failure};
 
-/// A timer that costs nothing until something has to wait. A deadline that moves later, as most
-/// do with every request, is looked at only when the old one comes.
+/// A timer that is allocated on first use. When the deadline moves later, as most do on every
+/// request, the timer is reset only after the old deadline fires.
 #[derive(Default)]
 pub struct Timer(Option<Pin<Box<Sleep>>>);
 
@@ -31,9 +31,9 @@ impl Timer {
     }
 }
 
-/// Judges one transfer, counting only the time spent waiting for the peer. No single wait may
-/// pass the timeout. With a minimum rate, nor may all waits together pass it by more than the
-/// bytes moved have earned.
+/// Times one transfer, counting only the time spent waiting for the peer. No single wait may exceed
+/// the timeout. With a minimum rate, the total wait may not exceed the timeout plus the time that
+/// the transferred bytes would take at that rate.
 pub struct Pace {
     timeout: Duration,
     /// Bytes a second, or 0 for no minimum.
@@ -72,7 +72,7 @@ impl Pace {
         }
     }
 
-    /// A stream moves at the rate of its events, so only a declared length brings a minimum.
+    /// A stream is only as fast as its events, so the minimum rate applies only to a known length.
     fn of(body: &Body, timeout: Duration, limits: &Limits) -> Self {
         Self {
             min_rate: body.size_hint().exact().map_or(0, |_| limits.min_read_rate),
@@ -80,7 +80,7 @@ impl Pace {
         }
     }
 
-    /// Ends the present wait.
+    /// Records transferred bytes, and ends the current wait.
     pub fn moved(&mut self, bytes: usize) {
         self.moved += bytes as u64;
         if let Some(since) = self.waiting_since.take() {
@@ -171,7 +171,7 @@ mod tests {
         Pace::of_response(&body, &Limits::default())
     }
 
-    /// How many seconds a peer lasts that takes `bytes` after each `wait`, up to an hour.
+    /// For a peer that reads `bytes` after each `wait`. The result is capped at an hour.
     async fn lasts(mut pace: Pace, wait: Duration, bytes: usize) -> u64 {
         let start = Instant::now();
         while start.elapsed() < 3600 * SECOND

@@ -9,11 +9,11 @@ static TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 static TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 const SAMPLED: u8 = 1;
 
-/// A caller may choose it, so it names a request but proves nothing, and may repeat.
+/// A client may choose the id, so it is neither trustworthy nor unique.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TraceId(u128);
 
-/// One hop's place in a trace.
+/// One hop's position in a trace.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct TraceContext {
     pub id: TraceId,
@@ -44,10 +44,10 @@ impl TraceContext {
         flags: 0,
     };
 
-    /// Joins the request's trace, or starts one, of which the share `sample` are marked as sampled.
+    /// Joins the request's trace, or starts one. `sample` is the fraction of new traces to sample.
     pub fn of(headers: &HeaderMap, sample: f64) -> Self {
         let span = fastrand::u64(..) | 1;
-        // Hashing a name that is not among the standard ones costs more than this search.
+        // A linear search is cheaper than hashing a non-standard header name.
         let field = headers.iter().find(|(name, _)| **name == TRACEPARENT);
         let joined = field.and_then(|(_, value)| parse(value));
         let (id, parent, flags) = joined.unwrap_or_else(|| {
@@ -115,7 +115,7 @@ fn hex_number(text: &str, digits: usize) -> Option<u128> {
 #[error("a trace id is 32 hexadecimal digits, alone or inside a traceparent")]
 pub struct InvalidTraceId;
 
-/// As people paste it: in either case, or as a whole `traceparent`.
+/// Accepts upper or lower case, or a whole `traceparent`.
 impl FromStr for TraceId {
     type Err = InvalidTraceId;
 

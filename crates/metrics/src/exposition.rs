@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use crate::{Family, families};
 
-/// Every histogram's upper bounds, in microseconds. They lie closest where a gate's P95 and P99
-/// do, and its two deadlines are among them.
+/// Every histogram's upper bounds, in microseconds. They are densest around a gate's P95 and P99,
+/// and include its two deadlines.
 pub const BOUNDS: [u64; 29] = [
     100, 250, 500, 1_000, 2_500, 5_000, 7_500, 10_000, 15_000, 20_000, 30_000, 50_000, 75_000,
     100_000, 150_000, 200_000, 300_000, 400_000, 600_000, 800_000, 1_000_000, 1_500_000, 2_000_000,
@@ -25,7 +25,7 @@ impl Exposition {
         let _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
     }
 
-    /// Describes the families that have no series yet, too.
+    /// Adds the descriptions of families that have no series yet.
     pub fn finish(mut self) -> String {
         for family in families::ALL {
             if !self.begun.contains(family) {
@@ -35,13 +35,13 @@ impl Exposition {
         self.text
     }
 
-    /// A family in seconds counts microseconds.
+    /// For a family in seconds, `value` is in microseconds.
     pub fn number(&mut self, family: Family, labels: &str, value: i64) {
         let scale = if family.is_time() { 1e6 } else { 1.0 };
         self.line(family, "", labels, value as f64 / scale);
     }
 
-    /// One that is still empty is left out, or ten thousand sites would fill every scrape.
+    /// An empty histogram is omitted, or ten thousand sites would bloat every scrape.
     pub fn histogram(
         &mut self,
         family: Family,

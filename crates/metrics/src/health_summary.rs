@@ -1,4 +1,4 @@
-//! How a node's traffic has fared, in few enough numbers to judge a rollout by.
+//! A summary of a node's traffic, which a rollout uses to judge the node's health.
 
 use std::time::Duration;
 
@@ -12,10 +12,10 @@ pub struct Vitals {
     pub responses: u64,
     /// With a status of 500 or more.
     pub errors: u64,
-    /// That ran to their end, or that failed or timed out. A client's own cancel is neither.
+    /// Streams that completed, failed or timed out. Those that a client cancelled are excluded.
     pub streams: u64,
     pub broken_streams: u64,
-    /// Requests by their time, in the buckets of the metrics.
+    /// Request counts in each latency bucket.
     pub times: Vec<u64>,
 }
 
@@ -61,7 +61,7 @@ impl Vitals {
         }
     }
 
-    /// The bound of its bucket. `None` from fewer than `least` requests.
+    /// The upper bound of the P95's bucket, or `None` with fewer than `min_requests` requests.
     pub fn p95(&self, least: u64) -> Option<Duration> {
         let total = self
             .times

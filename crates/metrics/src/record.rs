@@ -1,4 +1,4 @@
-//! The one final record of a request, as a worker hands it to the recorder.
+//! The final record of a request, which a worker sends to the recorder thread.
 
 use std::net::IpAddr;
 use std::time::Instant;
@@ -11,11 +11,11 @@ use smallvec::SmallVec;
 
 use crate::{Count, Subject};
 
-/// The bytes that are kept of a host, and of a path.
+/// Length limits for the recorded host and path, in bytes.
 const MAX_HOST: usize = 260;
 const MAX_PATH: usize = 512;
 
-/// It holds no query or body, and no header but the host, and so no token, image or name.
+/// It holds no query, body or header other than the host, and so no token, image or name.
 #[derive(Debug, Clone)]
 pub struct Record {
     pub part: Part,
@@ -25,7 +25,7 @@ pub struct Record {
     pub client: IpAddr,
     pub version: Version,
     pub method: Method,
-    /// The host and then the path. Most fit in place, and so are not freed by another thread.
+    /// The host, then the path. Most fit inline, which avoids freeing memory on another thread.
     pub target: SmallVec<[u8; 80]>,
     /// `None` if the client left before the response began.
     pub status: Option<StatusCode>,
@@ -36,11 +36,11 @@ pub struct Record {
     pub bytes_in: u64,
     pub bytes_out: u64,
     pub started: Instant,
-    /// The microseconds that the client waited: for the end, or for a stream's first data.
+    /// Microseconds until the response ended, or until a stream's first data.
     pub latency: u64,
     pub duration: u64,
     pub legs: Legs,
-    /// Boxed, since few records have any of it.
+    /// Boxed, since few records have details.
     pub extra: Option<Box<Extra>>,
 }
 
@@ -55,7 +55,7 @@ pub struct Extra {
     pub link: Option<LinkSample>,
 }
 
-/// A stream may last for days, so it is recorded when its first data passes and again at its end.
+/// A stream may last for days, so it is recorded at its first data and again at its end.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Part {
     Whole,
@@ -96,7 +96,7 @@ impl Outcome {
     }
 }
 
-/// Why a trace is worth keeping on disk.
+/// Why a trace is stored on disk.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Notable {
     Failed,
@@ -117,7 +117,7 @@ impl Notable {
 }
 
 impl Record {
-    /// Of a request that has just come, and is cancelled unless something else is heard.
+    /// Starts the record of a new request. Its outcome is `Cancelled` until another is set.
     #[inline]
     pub fn new(request: &Request, caller: &Caller, site: &'static Subject) -> Self {
         let host = match request.uri().authority() {
@@ -153,7 +153,7 @@ impl Record {
         }
     }
 
-    /// A 4xx is no failure: anyone can cause any number of those.
+    /// A 4xx is not a failure, since any client can cause any number of them.
     pub fn has_failed(&self) -> bool {
         !matches!(self.outcome, Outcome::Completed | Outcome::Cancelled)
             || self.status.is_some_and(|status| status.is_server_error())

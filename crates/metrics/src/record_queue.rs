@@ -6,10 +6,10 @@ use rtrb::{Consumer, Producer, RingBuffer};
 
 use crate::{Counter, Ledger, Metrics, Record};
 
-/// Records that may wait, from each worker. The reader is woken at each quarter of that.
+/// Per worker. The reader is woken each time a quarter of this many have been sent.
 const BACKLOG: usize = 4096;
 
-/// Where a worker's counts and records go. The proxy knows nothing of what is made of them.
+/// Where a worker sends its counts and records. It hides the telemetry crate from the proxy.
 pub trait RecordSink {
     fn metrics(&self) -> &Metrics;
 
@@ -19,7 +19,7 @@ pub trait RecordSink {
     fn record_queue(&self) -> Chute;
 }
 
-/// A worker's end of the way to the recorder. It never waits: when full, it drops and counts.
+/// A worker's end of the queue. It never blocks: when full, it drops the record and counts that.
 pub struct Chute {
     records: Producer<Record>,
     sent: usize,

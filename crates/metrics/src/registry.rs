@@ -43,7 +43,7 @@ impl Gauge {
     }
 }
 
-/// Of times.
+/// A histogram of durations.
 #[derive(Clone, Default)]
 pub struct Histogram(Arc<CachePadded<Buckets>>);
 
@@ -59,7 +59,7 @@ impl Histogram {
         self.add([(micros, 1)], micros);
     }
 
-    /// Many times at once: each in microseconds with its count, and their sum.
+    /// Adds a batch of `(microseconds, count)` pairs, and their sum in microseconds.
     pub fn add(&self, times: impl IntoIterator<Item = (u64, u64)>, sum: u64) {
         for (micros, count) in times {
             let bucket = BOUNDS.partition_point(|bound| *bound < micros);
@@ -83,7 +83,7 @@ struct Series {
 }
 
 impl Series {
-    /// Drops the shards that nobody holds, and keeps what they counted.
+    /// Drops the shards that have no other owner. Counters' values are merged into one shard.
     fn tidy(&mut self) {
         let mut kept: Option<Counter> = None;
         self.shards.retain_mut(|shard| match shard {
@@ -127,7 +127,7 @@ impl Series {
 
 type Families = BTreeMap<Family, BTreeMap<String, Series>>;
 
-/// Its lock is taken when a worker builds its routes and when metrics are read, never by a request.
+/// The registry. It is locked to build routes and to read metrics, never by a request.
 #[derive(Clone, Default)]
 pub struct Metrics(Arc<Mutex<Families>>);
 
@@ -139,7 +139,7 @@ impl Metrics {
         counter
     }
 
-    /// The shards of a gauge are summed too, and one that nobody holds is gone.
+    /// A gauge's shards are summed too. A dropped shard no longer contributes.
     pub fn gauge(&self, family: Family, labels: &[(&str, &str)]) -> Gauge {
         let gauge = Gauge::default();
         self.register(family, labels, Shard::Gauge(gauge.clone()));
@@ -152,7 +152,7 @@ impl Metrics {
         histogram
     }
 
-    /// A number that is kept elsewhere, and read on each scrape.
+    /// Registers a value that is computed on each scrape.
     pub fn reading(
         &self,
         family: Family,
@@ -170,7 +170,7 @@ impl Metrics {
         series.shards.push(shard);
     }
 
-    /// Each series of a counter or gauge: its labels' values, and its own.
+    /// The label values and current value of each series of a counter or gauge.
     pub fn read(&self, family: Family) -> Vec<(Vec<String>, i64)> {
         let families = self.tidied();
         let all = families.get(&family).into_iter().flat_map(BTreeMap::values);
@@ -202,7 +202,7 @@ impl Metrics {
         }
     }
 
-    /// Each reload leaves its predecessor's shards behind.
+    /// Frees the shards that a reload leaves behind.
     pub fn tidy(&self) {
         drop(self.tidied());
     }

@@ -1,4 +1,4 @@
-//! What each site, gate and key has used. Every worker counts in a tally of its own, and a reader sums them.
+//! Usage per site, gate and key. Each worker counts in its own shard, and readers sum the shards.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::families::*;
 use crate::exposition::{Exposition, labels_text};
 
-/// Gates that are told apart, and as many keys. Any more, until a restart, share one account.
+/// The number of gates, and of keys, counted separately. Any more share one account until a
+/// restart.
 const MAX_ACCOUNTS: usize = 10_000;
 const OTHER_GATES: &str = "(other gates)";
 const OTHER_KEYS: &str = "(other keys)";
@@ -48,13 +49,13 @@ impl Kind {
     }
 }
 
-/// A site, a gate or a key. It lives as long as the process, so that naming one in a record touches no
+/// A site, gate or key. It is never freed, so that a record can refer to it without touching a
 /// shared reference count.
 #[derive(Debug)]
 pub struct Subject {
     pub kind: Kind,
     pub name: String,
-    /// Small, and no other subject's.
+    /// A small unique number.
     pub index: usize,
 }
 
@@ -69,7 +70,7 @@ pub enum Count {
     CacheMisses,
     CacheBypasses,
     StreamMicros,
-    // Usage is the counts above.
+    // Only the counts above are stored as usage.
     StreamsOpen,
     Http1,
     Http2,
@@ -91,7 +92,7 @@ pub const USAGE_COUNTS: usize = Count::StreamsOpen as usize;
 
 type Cells = CachePadded<[AtomicU64; COUNTS]>;
 
-/// One thread's counts for one subject. It cannot be shared, so adding needs no locked instruction.
+/// One thread's counts for one subject. It is not `Sync`, so adding needs no locked instruction.
 pub struct Tally {
     pub subject: &'static Subject,
     cells: Arc<Cells>,
@@ -127,7 +128,6 @@ pub struct Ledger(Arc<Books>);
 struct Books {
     accounts: DashMap<(Kind, String), Account>,
     subjects: AtomicUsize,
-    /// By kind.
     counts: [AtomicUsize; 3],
 }
 
@@ -194,7 +194,7 @@ const BY_KEY: &[Shown] = &[
 ];
 
 impl Ledger {
-    /// The name under which this one is counted.
+    /// Returns `name`, or the shared overflow account's name once `MAX_ACCOUNTS` is reached.
     pub fn account<'a>(&self, kind: Kind, name: &'a str) -> &'a str {
         let is_known = || self.0.accounts.contains_key(&(kind, name.to_owned()));
         match kind {
@@ -205,7 +205,7 @@ impl Ledger {
         }
     }
 
-    /// It takes a sharded lock for a moment, so a worker asks once and keeps the tally.
+    /// This briefly takes a lock, so a worker calls it once and keeps the shard.
     pub fn tally(&self, kind: Kind, name: &str) -> Tally {
         let books = &*self.0;
         let name = self.account(kind, name).to_owned();

@@ -1,5 +1,5 @@
-//! Gates' attempts on the admin address, metered and traced like any other. The console's gate uses
-//! it, since its browser may not trust a listener's certificate.
+//! Serves gate attempts on the admin address, metered and traced like any other. The console's gate
+//! uses it, since its browser may not trust a listener's certificate.
 
 use std::rc::Rc;
 

@@ -27,11 +27,11 @@ use crate::upstream::{Atlas, Upstreams, auth_name, origins_name};
 pub struct Blueprint {
     pub config: Arc<Config>,
     pub atlas: Atlas,
-    /// Where plain HTTP is sent on to.
+    /// The port that plain HTTP is redirected to.
     pub tls_port: Option<u16>,
     pub(super) codecs: Pool,
     pub(super) plan: Plan,
-    /// Tells this node's marks from any other's.
+    /// Makes this node's loop tokens differ from every other node's.
     pub(super) identity: hmac::Key,
     workers: usize,
 }
@@ -55,7 +55,7 @@ impl Blueprint {
         Self::new(config, 1, hmac::Key::new(hmac::HMAC_SHA256, &[]))
     }
 
-    /// It shares with this one every count and origin that is unchanged.
+    /// The builder for a new config. Unchanged limits and origins keep their state.
     pub fn next(&self, config: Arc<Config>) -> Result<Self> {
         Ok(Self {
             atlas: Atlas::new(&config, &self.atlas)?,
@@ -75,7 +75,7 @@ pub struct Proxy {
     parts: Parts,
 }
 
-/// What outlives a config.
+/// The state that survives a reload.
 struct Parts {
     meter: Rc<Meter>,
     limiters: Limiters,
@@ -87,7 +87,7 @@ struct Parts {
 }
 
 impl Proxy {
-    /// Call it on the worker.
+    /// Call this on the worker's thread.
     pub fn new(
         blueprint: &Blueprint,
         worker: usize,
@@ -114,12 +114,12 @@ impl Proxy {
         self.switch.clone()
     }
 
-    /// Dials the origins ahead of their requests.
+    /// Connects to the origins ahead of any request.
     pub fn warm(&mut self) {
         self.parts.upstreams.warm();
     }
 
-    /// Ends the requests of every other key, and takes no more from them.
+    /// Cancels the in-flight requests of every other key, and rejects their new ones.
     pub fn keep_only(&mut self, valid: &ValidKeys) {
         self.parts.revocations.keep_only(valid);
     }

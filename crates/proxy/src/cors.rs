@@ -1,4 +1,4 @@
-//! Tells browsers which pages may call a route (the Fetch standard, §3.3).
+//! Adds the CORS headers that tell browsers which pages may call a route (Fetch standard, §3.3).
 
 use http::header::*;
 use http::{Method, StatusCode};
@@ -16,7 +16,7 @@ pub fn allowed(cors: &Cors, request: &HeaderMap) -> Option<HeaderValue> {
     }
 }
 
-/// The browser compares the answer with what it means to send.
+/// It never rejects: the browser compares the response with the request that it intends to send.
 pub fn preflight(cors: &Cors, request: &Request, asked: Method) -> Response {
     let mut response = Response::default();
     *response.status_mut() = StatusCode::NO_CONTENT;
@@ -44,7 +44,7 @@ pub fn preflight(cors: &Cors, request: &Request, asked: Method) -> Response {
     response
 }
 
-/// The route's word replaces the origin's.
+/// The route's CORS headers replace the origin's.
 pub fn answer(cors: &Cors, allowed: Option<HeaderValue>, response: &mut HeaderMap) {
     if !cors.is_open() && !lists(response, VARY, "origin") {
         response.append(VARY, HeaderValue::from_static("origin"));

@@ -1,4 +1,4 @@
-//! The answers that need no origin: redirects and fixed replies.
+//! Responses that need no origin: redirects and fixed replies.
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST, LOCATION};

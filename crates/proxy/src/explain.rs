@@ -1,5 +1,5 @@
-//! What a request would get. It is walked through the stages' own code, and stopped short of the
-//! cache's storage and the origin.
+//! Explains how a request would be handled. It runs the real stages, but stops before the cache's
+//! storage and the origin.
 
 use std::borrow::Borrow;
 use std::cell::RefCell;
@@ -34,7 +34,7 @@ use crate::{Blueprint, cache, direct_response, forwarding, normalise, route};
 pub struct Question {
     pub url: String,
     pub method: Option<String>,
-    /// Each is `Name: value`.
+    /// Each is written as `Name: value`.
     #[serde(default)]
     pub headers: Vec<String>,
     /// The peer's address.
@@ -58,14 +58,14 @@ pub struct Explanation {
     site: Option<String>,
     route: Option<String>,
     service: Option<&'static str>,
-    /// The name of the API key that it has.
+    /// The name of the request's API key.
     key: Option<String>,
     /// The path and query that the service gets, or where a redirect leads.
     target: Option<String>,
     origins: Vec<String>,
     /// `off`, `bypass` or `lookup`, on a route with origins.
     cache: Option<&'static str>,
-    /// Its lines.
+    /// The lines of the cache key.
     cache_key: Option<Vec<String>>,
     timeouts: Vec<Timeout>,
     limits: Vec<Value>,
@@ -79,7 +79,7 @@ struct Timeout {
     seconds: f64,
 }
 
-/// Follows the node through its reloads.
+/// Holds the current config, and is updated on each reload.
 #[derive(Clone)]
 pub struct Explainer(Arc<ArcSwap<Blueprint>>);
 
@@ -100,8 +100,8 @@ impl Explainer {
         self.0.store(blueprint);
     }
 
-    /// The name that reports know a site by, given any host that it lists. Any other text is left
-    /// as it is, since a site's history outlasts its place in the config.
+    /// Maps any of a site's hosts to the site's name in reports. Other text is returned unchanged,
+    /// since history is kept for sites that have left the config.
     pub fn site_name(&self, host: &str) -> String {
         let lists = |site: &&proxy_config::Site| {
             (site.hosts.iter()).any(|listed| listed.to_string().eq_ignore_ascii_case(host))
@@ -290,7 +290,7 @@ fn limit(rule: &Rule, sender: Sender<'_>) -> Value {
     limit
 }
 
-/// Stands where the cache would, and notes the target and the key.
+/// Replaces the cache stage, and captures the target and the cache key.
 struct Probe {
     rules: Option<CacheRules>,
     seen: RefCell<(Uri, Option<Vec<String>>)>,
@@ -311,7 +311,7 @@ impl Fetch for Probe {
 }
 
 impl Question {
-    /// As curl would send it, so that a `Host` header stands in for the URL's.
+    /// Builds the request as curl would, so a `Host` header overrides the URL's host.
     fn request(&self) -> Result<(Request, Caller), BadQuestion> {
         let bad_url = || BadQuestion::Url(self.url.clone());
         let url = self.url.split('#').next().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The fields that a proxy removes and adds, on the way to an origin and back.
+//! The headers that a proxy removes and adds, on the way to an origin and back.
 
 use std::io::Write;
 use std::net::IpAddr;
@@ -18,8 +18,8 @@ use proxy_config::{Auth, Config, KEY_NAME};
 
 static CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
 
-/// Origins take these for the client's address, for their own proxy, or for the path, and a balancer
-/// passes them on as the client wrote them.
+/// Origins trust these for the client's address, their outbound proxy or the path, and load
+/// balancers pass them on from the client unchecked.
 const NEVER_PASSED: [&str; 5] = [
     "true-client-ip",
     "client-ip",
@@ -35,7 +35,7 @@ const ADDRESSES: [&str; 4] = [
     "fastly-client-ip",
 ];
 
-/// More proxies than this in `Via` are taken for a loop.
+/// A request with this many proxies in `Via` is treated as a loop.
 const MAX_HOPS: usize = 16;
 
 /// Names one route of one node in `CDN-Loop` (RFC 8586). A request may pass a node twice, by
@@ -67,7 +67,7 @@ impl Mark {
     }
 }
 
-/// Leaves only what may be passed on, and adds this hop.
+/// Removes hop-by-hop and spoofable headers, and adds this hop to `Via`.
 pub fn outbound(request: &mut Request, caller: &Caller, trusted: &[IpNet], vouched: &[HeaderName]) {
     let (via, headers) = (via(request.version()), request.headers_mut());
     let takes_trailers = lists(headers, TE, "trailers");
@@ -88,7 +88,7 @@ pub fn outbound(request: &mut Request, caller: &Caller, trusted: &[IpNet], vouch
     }
 }
 
-/// The fields in which some route tells its origin who is calling, and which no client may fill.
+/// The headers in which any route tells its origin who is calling. Clients may not set them.
 pub fn vouched(config: &Config) -> Vec<HeaderName> {
     let told = config
         .routes()
@@ -103,8 +103,8 @@ pub fn vouched(config: &Config) -> Vec<HeaderName> {
     names
 }
 
-/// Our own answer, to a request that is not to go further (RFC 9110 §7.6.2). An origin's answer to
-/// `TRACE` would show the client the route's secrets.
+/// Answers a request that must not be forwarded (RFC 9110 §7.6.2). `TRACE` is rejected, since an
+/// origin's echo would show the client the route's secrets.
 pub fn last_hop(request: &mut Request) -> Result<Option<Response>, Failure> {
     const USUAL: &str = "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS";
     let method = request.method().as_str();
@@ -133,7 +133,7 @@ pub fn last_hop(request: &mut Request) -> Result<Option<Response>, Failure> {
     Ok(None)
 }
 
-/// Tells the next stage who the client is. It stands behind the cache, so that a hit is spared it.
+/// The stage that adds the forwarding headers. It runs after the cache, so that hits skip it.
 pub struct Introducing(pub Rc<dyn Fetch>, pub Mark);
 
 impl Fetch for Introducing {
@@ -201,7 +201,7 @@ pub fn inbound(response: &mut Response) {
     headers.append(VIA, via);
 }
 
-/// A statement about who the client is.
+/// Whether the header makes a claim about the client, which only a trusted proxy may do.
 fn is_claim(name: &HeaderName) -> bool {
     name == FORWARDED
         || ["x-forwarded-", "x-real-ip"]

@@ -1,4 +1,4 @@
-//! The sites that a rollout has given an edge, in place of its own file's.
+//! Stores and applies the sites that a rollout sends an edge, which replace those in its config.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use menshen_runtime::files::write_whole;
 use proxy_config::{Config, ConfigError, FleetRole};
 use tokio::sync::oneshot;
 
-/// `None` goes back to the edge's own.
+/// The new sites, or `None` to restore the edge's own, and a channel for the result.
 pub type Adoption = (Option<String>, oneshot::Sender<Result<()>>);
 
 fn file(data_dir: &Path) -> PathBuf {
@@ -40,7 +40,7 @@ pub fn replace(config: Config, text: Option<&str>) -> Result<Config> {
     let had_gates = config.serves_gates();
     let config =
         (config.with_sites(text)).map_err(|mistakes| ConfigError::Mistakes { file, mistakes })?;
-    // No error rate would show it, since some other route would answer them.
+    // The error rate would not show this mistake, since another route would answer the gates.
     ensure!(
         config.serves_gates() || !had_gates,
         "this edge serves gates, and these sites have no route with service = \"gates\""
@@ -48,7 +48,7 @@ pub fn replace(config: Config, text: Option<&str>) -> Result<Config> {
     Ok(config)
 }
 
-/// As the node is to run it.
+/// The config with an edge's managed sites applied, if it has any.
 pub fn in_force(config: Config) -> Result<Config> {
     let text = config
         .is(FleetRole::Edge)

@@ -1,4 +1,4 @@
-//! Gives a request one form whichever HTTP version it came in, and refuses what has none.
+//! Normalises a request to one form for all HTTP versions, and rejects an invalid one.
 
 use http::header::{COOKIE, HOST};
 use http::uri::{Authority, PathAndQuery};
@@ -73,7 +73,7 @@ fn settle_authority(of_target: Option<Authority>, request: &mut Request) -> Resu
     Ok(())
 }
 
-/// This refuses a user name too, and keeps commas and quotes out of the forwarding headers.
+/// This also rejects userinfo, and keeps commas and quotes out of the forwarding headers.
 fn host_name(authority: &HeaderValue) -> Option<&str> {
     let text = authority.as_bytes();
     let is_plain =

@@ -1,4 +1,4 @@
-//! The order of a request's stages.
+//! Runs a request through its stages: routing, authentication, limits and dispatch.
 
 use std::borrow::Borrow;
 use std::cell::RefCell;
@@ -28,13 +28,12 @@ pub struct Pipeline {
     pub(super) config: Arc<Config>,
     pub(super) hosts: HostMap,
     pub(super) sites: Vec<Site>,
-    /// For requests that no site has.
+    /// For requests that match no site.
     pub(super) limiter: Option<Limiter>,
     pub(super) meter: Rc<Meter>,
-    /// `None` in a build that has none, whose configs have no route to it.
+    /// `None` in a build without the gate API, where no route can use it.
     pub(super) local: Option<Rc<dyn LocalService>>,
     pub(super) tls_port: Option<u16>,
-    /// The fields in which any route vouches for a client.
     pub(super) vouched: Vec<HeaderName>,
 }
 
@@ -43,20 +42,19 @@ pub(super) struct Site {
     pub https_only: bool,
     pub addresses: AddressRules,
     pub routes: SiteRoutes<Route>,
-    /// For requests that no route has.
+    /// For requests that match no route.
     pub limiter: Option<Limiter>,
 }
 
 pub(super) struct Route {
     pub settings: proxy_config::Route,
     pub target: Target,
-    /// With the limits by client, which also count the requests that it refuses.
+    /// Paired with the per-client limits, which run first so that failed attempts count too.
     pub guard: Option<(Guard, Option<Limiter>)>,
     pub limiter: Option<Limiter>,
 }
 
 impl Route {
-    /// Whether the client's address may decide what becomes of a request.
     fn goes_by_address(&self) -> bool {
         self.settings.restricts() || self.limiter.is_some() || matches!(self.target, Target::Local)
     }
@@ -80,7 +78,7 @@ pub(super) enum Target {
     Welcome,
 }
 
-/// The route that a request came to, which has a say in its refusal too.
+/// The route that a request matched. Its response headers apply to errors too.
 struct Chosen<'a> {
     route: &'a Route,
     allowed_page: Option<HeaderValue>,
@@ -107,7 +105,7 @@ impl Pipeline {
         menshen_runtime::panic_guard::fault("request");
         let site = self.site(request, caller)?;
         tab.charge(&site.account);
-        // Nothing is judged or charged by an address that may be forged.
+        // Early data may have a spoofed address, so no address rule may see it yet.
         if !site.addresses.is_empty() || self.trusts(caller.address.ip()) {
             caller.prove().await?;
         }
@@ -206,7 +204,7 @@ impl Pipeline {
         })
     }
 
-    /// The checks that need no credentials. Some answer the request: a preflight, or its last hop.
+    /// Checks that need no credentials. They answer a preflight, or a request on its last hop.
     fn screen(
         &self,
         route: &Route,
@@ -300,7 +298,7 @@ impl Pipeline {
             .any(|range| range.contains(&peer))
     }
 
-    /// Applies the limits, if there are any, and adds them to those that it has passed.
+    /// Applies the limiter, if there is one, and adds what it grants to `permit`.
     fn admit(
         &self,
         limiter: &Option<Limiter>,
@@ -321,7 +319,7 @@ impl Pipeline {
             key,
             config: &self.config,
         };
-        // A guard may have taken long, and a bucket's time must not run backwards.
+        // Authentication may have been slow, and a bucket's time must not run backwards.
         let now = if key.is_some() || pass.is_some() {
             tokio::time::Instant::now()
         } else {
@@ -334,7 +332,7 @@ impl Pipeline {
 }
 
 impl<'a> Chosen<'a> {
-    /// Returns the types that the route takes for streams.
+    /// Returns the route's `stream_types`.
     fn finish(self, response: &mut Response) -> &'a [String] {
         let (settings, headers) = (&self.route.settings, response.headers_mut());
         if let Some(rules) = &settings.cors {
@@ -353,7 +351,7 @@ impl<'a> Chosen<'a> {
     }
 }
 
-/// A worker's present pipeline. A request stays with the one that it began on.
+/// A worker's current pipeline. A request keeps the pipeline that it began on across a reload.
 pub struct Switch(pub(super) RefCell<Rc<Pipeline>>);
 
 impl Handler for Switch {
@@ -375,7 +373,7 @@ impl Handler for Switch {
                 dialect.render_with(&failure, |problem| problem.with("trace_id", trace_id))
             });
             let stream_types = chosen.map_or(&[][..], |chosen| chosen.finish(&mut response));
-            // Inside the guard, which would make a gRPC call that failed look whole.
+            // Metered before `wrap_body_errors`, which would make a failed call look complete.
             tab.answer(&mut response, stream_types);
             if is_refusal {
                 response

@@ -1,5 +1,5 @@
-//! Turns a request into the one that its origin expects, and its redirects back. It stands behind
-//! the cache, so that objects are kept and purged under their public URLs.
+//! Rewrites a request's path and headers for its origin, and maps redirects back. It runs after the
+//! cache, so that objects are stored and purged under their public URLs.
 
 use std::rc::Rc;
 
@@ -20,7 +20,7 @@ pub struct Rewriting {
 }
 
 impl Rewriting {
-    /// `next` alone, on a route that changes nothing.
+    /// Returns `next` itself if the route rewrites nothing.
     pub fn layer(path: &str, settings: &Upstream, next: Rc<dyn Fetch>) -> Rc<dyn Fetch> {
         let prefixes = (settings.rewrite.as_deref()).map(|to| (escape_path(path), escape_path(to)));
         let headers = settings.request_headers.clone();
@@ -52,7 +52,7 @@ impl Rewriting {
         Ok(response)
     }
 
-    /// `None` for a place that is not the origin's own.
+    /// `None` for a location that is not on the origin.
     fn public(&self, location: &HeaderValue, host: &HeaderValue) -> Option<HeaderValue> {
         let (text, host) = (location.to_str().ok()?, host.to_str().ok()?);
         let url: Uri = text.parse().ok()?;

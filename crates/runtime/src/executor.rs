@@ -1,9 +1,9 @@
-//! The single-threaded runtime that each of a node's async threads has.
+//! Builds the single-threaded Tokio runtime that each async thread runs.
 
 use anyhow::{Context, Result};
 use tokio::runtime::{Builder, LocalRuntime};
 
-/// Threads for a runtime's blocking calls, which no worker makes.
+/// Workers make no blocking calls, so few are needed.
 const BLOCKING: usize = 16;
 
 pub fn local_runtime() -> Result<LocalRuntime> {

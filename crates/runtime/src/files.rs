@@ -1,4 +1,4 @@
-//! Small files that must survive a crash whole: keys, tokens, certificates and settings.
+//! Crash-safe reads and writes of small files: keys, tokens, certificates and settings.
 
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
@@ -19,7 +19,7 @@ pub fn write_whole(path: &Path, text: &str, mode: u32) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-/// The file's one line, however an editor saved it, or `None` if there is no such file.
+/// The file's text without surrounding whitespace, or `None` if the file does not exist.
 pub fn read_secret(file: &Path) -> io::Result<Option<Zeroizing<String>>> {
     match proxy_config::read_text(file).map(Zeroizing::new) {
         Ok(text) => Ok(Some(Zeroizing::new(text.trim().to_owned()))),

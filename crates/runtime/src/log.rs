@@ -10,7 +10,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, reload};
 
-/// Lines that may wait to be written. Later ones are dropped.
+/// Further lines are dropped.
 const BACKLOG: usize = 4096;
 
 static DROPPED: OnceLock<ErrorCounter> = OnceLock::new();
@@ -20,7 +20,7 @@ pub fn dropped() -> usize {
     DROPPED.get().map_or(0, ErrorCounter::dropped_lines)
 }
 
-/// Dropping the guard writes what is still waiting.
+/// Dropping the guard flushes the buffered lines.
 pub fn start() -> WorkerGuard {
     let (writer, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(BACKLOG)
@@ -35,7 +35,7 @@ pub fn start() -> WorkerGuard {
     guard
 }
 
-/// Libraries stay silent: they log what remote peers do wrong, at a rate that those peers choose.
+/// Dependencies are silenced: they log remote peers' errors, at a rate that those peers control.
 fn targets(level: LevelFilter) -> Targets {
     Targets::new().with_target("menshen", level)
 }
@@ -44,7 +44,6 @@ pub fn level() -> LevelFilter {
     LevelFilter::current()
 }
 
-/// Holds until the process ends.
 pub fn set_level(level: LevelFilter) {
     if let Some(filter) = FILTER.get() {
         // It fails only once the subscriber has gone.
@@ -52,7 +51,7 @@ pub fn set_level(level: LevelFilter) {
     }
 }
 
-/// Lets a fault that every request may meet be logged ten times a second at most.
+/// Limits a message that any request could trigger to ten log lines a second.
 #[derive(Default)]
 pub struct Throttle(Cell<Option<(Instant, u32)>>);
 

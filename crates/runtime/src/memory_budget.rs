@@ -1,4 +1,4 @@
-//! A quantity that all workers share, counted without a lock.
+//! A lock-free memory budget that all workers share.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,14 +8,14 @@ use bytes::Bytes;
 #[derive(Clone)]
 pub struct Allowance(Arc<AtomicUsize>);
 
-/// A part of an allowance, given back when this is dropped.
+/// A part of a budget, which is released on drop.
 pub struct Share {
     of: Allowance,
     held: usize,
     holder: Option<Holding>,
 }
 
-/// All the shares of one caller, added up.
+/// The total of one owner's reservations.
 #[derive(Clone, Default)]
 pub struct Holding(Arc<AtomicUsize>);
 
@@ -36,7 +36,7 @@ impl Allowance {
         }
     }
 
-    /// A caller never holds more than it leaves to the others, so no few can take everything.
+    /// An owner may never reserve more than it leaves free, so a few cannot exhaust the budget.
     pub fn share_of(&self, holder: Holding) -> Share {
         let mut share = self.share();
         share.holder = Some(holder);
@@ -49,7 +49,7 @@ impl Share {
         self.held
     }
 
-    /// False, and nothing is taken, if there is not that much left.
+    /// Returns false, and reserves nothing, if the budget is too small.
     #[must_use]
     pub fn grow(&mut self, more: usize) -> bool {
         let own = self
@@ -69,7 +69,7 @@ impl Share {
         taken.is_ok()
     }
 
-    /// The same bytes, which hold this share for as long as any part of them lives.
+    /// Returns the same bytes, which keep this reservation until their last slice is dropped.
     pub fn counting(self, bytes: Bytes) -> Bytes {
         struct Counted {
             bytes: Bytes,

@@ -1,12 +1,12 @@
-//! What a panic costs.
+//! Ends the process when an essential task or thread panics.
 //!
-//! In a connection, or a job of the engine, the store or a codec, it costs that alone. In a task or
-//! thread that the node cannot do without, it would leave a process that looks alive and does half
-//! its work. So that ends the process, for its supervisor to start again: the store is made for a crash.
+//! A panic in a connection, or in a job of the engine, the store or a codec, fails only that one.
+//! Losing an essential task would leave a process that looks alive but does half its work, so the
+//! process exits for its supervisor to restart it. The store is crash-safe.
 
 use std::io::Write;
 
-/// Hold one for as long as such a task or thread runs.
+/// Hold one for as long as an essential task or thread runs.
 pub struct Vital;
 
 impl Drop for Vital {
@@ -16,7 +16,7 @@ impl Drop for Vital {
                 std::io::stderr(),
                 "error: the node cannot go on after that panic"
             );
-            // An abort could leave faces in a core file.
+            // Exit, because `abort` could leave faces in a core dump.
             std::process::exit(1);
         }
     }
@@ -27,8 +27,8 @@ pub async fn vital<T>(task: impl Future<Output = T>) -> T {
     task.await
 }
 
-/// For tests: panics once, after a file of this name appears in the folder `MENSHEN_FAULTS`. A release
-/// build has no such thing.
+/// For tests: panics once when a file of this name appears in the folder `MENSHEN_FAULTS`. It does
+/// nothing in a release build.
 #[inline]
 pub fn fault(name: &str) {
     if cfg!(debug_assertions)

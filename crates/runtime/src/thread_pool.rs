@@ -9,8 +9,8 @@ use tokio::sync::{mpsc, oneshot};
 
 type Job<S> = Box<dyn FnOnce(&S) + Send>;
 
-/// Each thread owns an `S`. They end when the pool is dropped. A job whose caller has left by
-/// its turn is skipped.
+/// Each thread owns an `S`, and exits when the pool is dropped. A queued job is skipped if its
+/// caller has gone.
 pub struct Pool<S = ()> {
     queue: mpsc::Sender<Job<S>>,
 }
@@ -50,7 +50,7 @@ impl<S: Send + 'static> Pool<S> {
             let work = move || {
                 prepare();
                 while let Some(job) = next() {
-                    // The panic hook has logged it, and the caller hears `Failed`.
+                    // The panic hook has logged it, and the caller gets `Failed`.
                     let _ = catch_unwind(AssertUnwindSafe(|| job(&state)));
                 }
             };
@@ -70,7 +70,7 @@ impl<S: Send + 'static> Pool<S> {
         result.await.map_err(|_| PoolError::Failed)
     }
 
-    /// Refuses at once if the queue is full.
+    /// Fails at once if the queue is full.
     pub async fn try_run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&S) -> T + Send + 'static,

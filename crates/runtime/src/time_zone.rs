@@ -7,7 +7,7 @@ use proxy_config::Recognition;
 #[error("{0}: {1:?} is not a known time zone; write it like \"Asia/Shanghai\"")]
 pub struct UnknownTimeZone(&'static str, String);
 
-/// It reads files, so call it at the start.
+/// This reads files, so call it at startup.
 pub fn site_time_zone(config: &Recognition) -> Result<TimeZone, UnknownTimeZone> {
     match (&config.time_zone, std::env::var_os("TZ")) {
         (Some(name), _) => {

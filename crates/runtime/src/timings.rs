@@ -1,11 +1,11 @@
-//! Where the time of one request went.
+//! The time that one request spent in each stage.
 
 use std::fmt;
 use std::time::{Duration, Instant};
 
 macro_rules! stages {
     ($($(#[$note:meta])* $variant:ident = $number:literal $name:literal,)+) => {
-        /// In the order in which they run. The history stores their numbers, so those never change.
+        /// In the order in which they run. Their numbers are stored, so never change them.
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
         pub enum Stage {
             $($(#[$note])* $variant = $number,)+
@@ -28,9 +28,10 @@ stages! {
     GateDetect = 2 "gate_detect",
     GateQuality = 3 "gate_quality",
     GateEncode = 4 "gate_encode",
-    /// The proxy's own work before the head, and its waits for the disk or for another's fetch.
+    /// The proxy's own work before the response head, including waits for the disk or a shared
+    /// fetch.
     Edge = 5 "edge",
-    /// With any wait for a place in the pool.
+    /// Includes any wait for a pooled connection.
     OriginConnect = 6 "origin_connect",
     Upload = 7 "upload",
     Queue = 8 "queue",
@@ -44,13 +45,13 @@ stages! {
     Rules = 16 "rules",
     Journal = 17 "journal",
     OriginWait = 18 "origin_wait",
-    /// Waits for the origin's body; of a stream, for its first data.
+    /// Waits for the origin's body or, for a stream, for its first data.
     OriginBody = 19 "origin_body",
     Delivery = 20 "delivery",
 }
 
 impl Stage {
-    /// It ran before the request was sent, and so is no part of the node's time.
+    /// Whether it ran on the gate, and so is not part of the node's time.
     pub fn is_at_gate(self) -> bool {
         matches!(
             self,
@@ -59,7 +60,7 @@ impl Stage {
     }
 }
 
-/// All of one stage's time, placed where the stage first began.
+/// One stage's first start and total duration.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Span {
     pub stage: Stage,
@@ -88,12 +89,12 @@ impl Timings {
         self.started
     }
 
-    /// Counts the time since the last lap to `stage`.
+    /// Attributes the time since the last lap to `stage`.
     pub fn lap(&mut self, stage: Stage) {
         self.lap_at(stage, Instant::now(), Duration::ZERO);
     }
 
-    /// A lap that is shorter than `least` is counted to nothing.
+    /// A lap shorter than `min_duration` is discarded.
     pub fn lap_at(&mut self, stage: Stage, now: Instant, least: Duration) {
         let began = std::mem::replace(&mut self.lap, now);
         let spent = now - began;

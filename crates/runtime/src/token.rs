@@ -1,4 +1,4 @@
-//! Bearer tokens, and the owner's in the data folder.
+//! Generates bearer tokens, and loads the owner's token from the data folder.
 
 use std::path::Path;
 
@@ -15,18 +15,17 @@ pub const OWNER_TOKEN_FILE: &str = "admin.token";
 /// An operator may write the owner's token themselves, but not a guessable one.
 const MIN_TOKEN_CHARS: usize = 16;
 
-/// 256 random bits, so a plain hash of it is safe to keep and to look up.
+/// 256 random bits, so an unsalted hash of it is safe to store and to look up.
 pub struct Token(Zeroizing<String>);
 
 impl Token {
     pub fn generate() -> Self {
         let mut bytes = Zeroizing::new([0; 32]);
         aws_lc_rs::rand::fill(&mut *bytes).expect("aws-lc aborts if the system has no entropy");
-        // The prefix lets a secret scanner know it, and keeps a leading "-" from looking like a flag.
+        // The prefix lets secret scanners recognise it, and avoids a leading "-" like a flag's.
         Self(format!("msn_{}", URL_SAFE_NO_PAD.encode(*bytes)).into())
     }
 
-    /// Reads the owner's token, writing one first if there is none.
     pub fn of_owner(data_dir: &Path) -> Result<Self> {
         let file = data_dir.join(OWNER_TOKEN_FILE);
         let failed = || format!("cannot use {}", file.display());

@@ -1,4 +1,4 @@
-//! Dates as people spell them. One that could be two days is refused.
+//! Parses dates in the formats that people type. An ambiguous date is rejected.
 
 use jiff::civil::{Date, Time};
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ const MONTHS: [&str; 12] = [
     "december",
 ];
 
-/// 15-Jan-20 is in this century. From here on it could be a hiring in the last, or a far end in this.
+/// 15-Jan-20 is in this century. From this year on, it could be a past hiring or a future expiry.
 const DOUBTFUL_YEARS: i16 = 50;
 
 /// How to read 03/04/2099.
@@ -40,7 +40,7 @@ pub fn day(text: &str) -> Result<Date, String> {
 
 /// The day, and the time if one is written.
 pub fn parse(text: &str, order: Option<DateOrder>) -> Result<(Date, Option<Time>), String> {
-    // Chinese keyboards give digits and marks of full width.
+    // Chinese keyboards produce full-width digits and punctuation.
     let narrow = |c: char| match c {
         '！'..='～' => char::from_u32(c as u32 - 0xfee0).unwrap_or(c),
         _ => c.to_ascii_lowercase(),

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-/// Marks text that a spreadsheet would run as a formula.
+/// Prefixes an apostrophe to text that a spreadsheet would run as a formula.
 pub fn defuse(text: &str) -> Cow<'_, str> {
     match text
         .trim_start()

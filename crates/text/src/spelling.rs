@@ -1,4 +1,4 @@
-//! When two names look the same to a person, and when one is probably a slip for the other.
+//! Compares names: normalisation, look-alike characters and likely typos.
 
 use unicode_normalization::UnicodeNormalization;
 
@@ -9,18 +9,19 @@ fn is_invisible(c: char) -> bool {
     matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}')
 }
 
-/// With characters of the usual width and composition, single spaces, and nothing invisible.
+/// Applies NFKC, collapses whitespace and removes invisible characters.
 pub fn tidy(name: &str) -> String {
     let usual: String = name.chars().filter(|c| !is_invisible(*c)).nfkc().collect();
     Vec::from_iter(usual.split_whitespace()).join(" ")
 }
 
-/// Equal for names that look the same, as with a Cyrillic А for an A. It is not for showing.
+/// A key that is equal for names that look the same, such as with a Cyrillic А for an A. It is not
+/// for display.
 pub fn appearance(name: &str) -> String {
     let mut shapes = String::new();
     for c in tidy(name).chars() {
         match c {
-            // Unicode takes 1 for l and 0 for O, and a keyboard does not.
+            // Unicode confuses 1 with l and 0 with O, but people type them as different keys.
             _ if c.is_ascii() => shapes.push(c),
             '—' | '―' => shapes.push('-'),
             _ => shapes.extend(unicode_security::skeleton(c.encode_utf8(&mut [0; 4]))),
@@ -29,14 +30,14 @@ pub fn appearance(name: &str) -> String {
     shapes
 }
 
-/// Equal for names that differ only in case, spaces and punctuation.
+/// A key that is equal for names that differ only in case, spaces and punctuation.
 pub fn letters(name: &str) -> String {
     let lower = appearance(&tidy(name).to_lowercase());
     lower.replace(|c: char| c.is_whitespace() || c.is_ascii_punctuation(), "")
 }
 
-/// Whether a new name is more likely a slip for a known one than meant. `floor-1` and `floor-2` are
-/// meant, as are `team a` and `team b`, and 华东部 and 华南部.
+/// Whether a new name is probably a typo of a known one. `floor-1` and `floor-2` are distinct, as
+/// are `team a` and `team b`, and 华东部 and 华南部.
 pub fn is_slip(new: &str, known: &str) -> bool {
     let labels = |name: &str| {
         let words = name.split(|c: char| !c.is_alphabetic());
@@ -57,7 +58,7 @@ pub fn is_slip(new: &str, known: &str) -> bool {
         || is_long(&a) && is_long(&b) && of_a == of_b && strsim::osa_distance(&a, &b) == 1
 }
 
-/// The one to suggest, if any is near.
+/// The known name to suggest, if any is close enough.
 pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let wanted = letters(name);
     let distances = known.map(|it| (strsim::osa_distance(&wanted, &letters(it)), it));

@@ -1,4 +1,4 @@
-//! A route's `max_body`.
+//! Enforces a route's `max_body`.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use menshen_exchange::{Body, Failure};
 
-/// A declared length is refused at once, and any other at the piece that passes the limit.
+/// A declared length over the limit is rejected at once. Other bodies fail when they exceed it.
 pub fn bound(body: &mut Body, limit: usize) -> Result<(), Failure> {
     match body.size_hint().exact() {
         Some(length) if length > limit as u64 => return Err(Failure::BodyTooLarge(limit)),

@@ -1,4 +1,4 @@
-//! Asks another server whether a request may pass.
+//! Implements `forward_auth`: asks another server whether to allow a request.
 
 use http::header::*;
 use menshen_exchange::headers::{FORWARDED_HOST, remove_any_spelling};
@@ -12,7 +12,7 @@ use crate::forwarding::Mark;
 
 const METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
 const TARGET: HeaderName = HeaderName::from_static("x-forwarded-uri");
-/// Of a refusal, which the client gets, and of a consent, which is dropped.
+/// For the auth server's response. A denial's body goes to the client, and any other is dropped.
 const MAX_BODY: usize = 64 << 10;
 const MAX_NAME: usize = 128;
 
@@ -52,7 +52,7 @@ impl Forward {
                     "answered with over {MAX_BODY} bytes"
                 )));
             }
-            // The origin's own stage has logged why.
+            // The upstream stage has logged the cause.
             Ok(_) => return Err(Failure::AuthUnavailable),
             Err(_) => {
                 return Err(unavailable(format_args!(
@@ -89,7 +89,7 @@ impl Forward {
         ))
     }
 
-    /// A GET with the request's own head, less what describes a body or asks for a part of one.
+    /// A GET with the original headers, except for body, range and conditional headers.
     fn question(&self, request: &Request, caller: &Caller) -> Option<Request> {
         let mut question = Request::default();
         *question.uri_mut() = self.settings.target.clone().into();
@@ -110,7 +110,7 @@ impl Forward {
             IF_MODIFIED_SINCE,
             IF_UNMODIFIED_SINCE,
         ];
-        // It must judge the host that the request was routed by, whatever a proxy before us said.
+        // The server must see the host that chose the route, not one that an earlier proxy sent.
         for name in of_body
             .into_iter()
             .chain(conditions)

@@ -1,4 +1,4 @@
-//! Lets a request through by its API key or by another server's word, and bounds its body.
+//! Authenticates a request by API key or `forward_auth`, and limits its body's size.
 
 mod body;
 mod forward;
@@ -33,7 +33,7 @@ pub enum Verdict {
 }
 
 impl Guard {
-    /// The request's hop-by-hop fields must be gone, or it could name ours among them.
+    /// Remove hop-by-hop headers first, or a client could list ours in `Connection`.
     pub async fn check(&self, request: &mut Request, caller: &Caller) -> Result<Verdict, Failure> {
         match self {
             Self::Keys(keys) => {
@@ -56,8 +56,8 @@ impl Keys {
         )
     }
 
-    /// Leaves the key's name in the place of the key. Only hashes are compared, so the time that it
-    /// takes says nothing of a key.
+    /// Replaces the key with its name in the headers. Only hashes are compared, so timing reveals
+    /// nothing about a key.
     pub fn check(&self, headers: &mut HeaderMap) -> Result<(Rc<str>, Revocation), Failure> {
         if self.0.is_empty() {
             return Err(Failure::BadKey("this route admits nobody"));
@@ -75,7 +75,7 @@ impl Keys {
         if revocation.has_come() {
             return Err(REVOKED);
         }
-        // Some clients send it both ways. Any other bearer token is the origin's.
+        // Some clients send the key in both headers. Any other bearer token is for the origin.
         if bearer(headers)
             .is_some_and(|it| self.0.contains_key(digest(&SHA256, it.as_bytes()).as_ref()))
         {

@@ -1,4 +1,4 @@
-//! Ends the requests in progress of an API key that has been revoked.
+//! Cancels in-flight requests when their API key is revoked.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::pin::Pin;
@@ -13,7 +13,7 @@ use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 pub const REVOKED: Failure = Failure::BadKey("this API key has been revoked");
 
-/// The hashes of a config's keys, by route. A newer process sends it to the older ones.
+/// The hashes of a config's keys, by route. After an upgrade, draining processes receive it too.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ValidKeys(BTreeMap<String, BTreeSet<String>>);
 
@@ -36,12 +36,12 @@ fn name(site: &Site, route: &Route) -> String {
     format!("{}{}", site.name(), route.name())
 }
 
-/// One worker's. They outlive reloads.
+/// One worker's revocation tokens, which survive reloads.
 #[derive(Default)]
 pub struct Revocations {
     /// By route and hash.
     current: HashMap<(String, String), Revocation>,
-    /// Those of routes that have gone, each with its hash and the routes that took over.
+    /// The tokens of removed routes, each with its successor routes and its key's hash.
     inherited: Vec<(Vec<String>, String, Revocation)>,
     routes: BTreeSet<String>,
 }
@@ -54,8 +54,8 @@ impl Revocations {
         entry.or_default().clone()
     }
 
-    /// A route that has gone may have been renamed, split, or merged into a shorter one. Its streams
-    /// then last while the key holds on each of those.
+    /// A removed route may have been renamed, split, or merged into a shorter one. Its streams then
+    /// continue while the key is valid on every successor.
     pub fn keep_only(&mut self, ValidKeys(valid): &ValidKeys) {
         let gone = (self.current).extract_if(|(route, _), _| !valid.contains_key(route));
         (self.inherited).extend(gone.map(|((route, key), it)| (vec![route], key, it)));
@@ -92,7 +92,7 @@ impl Revocation {
         self.0.is_cancelled()
     }
 
-    /// The response, which fails from when the key is revoked.
+    /// Makes the fetch, and then the response's body, fail when the key is revoked.
     pub async fn bound(
         self,
         fetching: impl Future<Output = Result<Response, Failure>>,

@@ -1,8 +1,8 @@
 //! Token buckets that all workers share. A bucket is one number, the time at which it will be full
-//! again, so tokens are spans of time and a refusal only reads. It owns no clock.
+//! again, so tokens are spans of time and a rejection only reads. The caller passes the time.
 //!
-//! A key with no slot takes over the fullest bucket of its set as it stands. No slot's time ever
-//! falls, so a key that lost its slot comes back to one at least as empty as it left.
+//! A key with no slot takes over the fullest bucket of its set, without refilling it. No slot's
+//! time ever decreases, so an evicted key returns to a bucket at least as empty as the one it left.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -17,11 +17,11 @@ type Slot = table::Slot<48>;
 
 /// Microseconds: a span, or the time since the node started.
 pub type Micros = u64;
-/// Costs are counted finer than the clock, so that rounding takes nothing from a high rate.
+/// Costs are finer than the clock, so that rounding does not lower a high rate.
 pub const PICOS: u64 = 1_000_000;
-/// A lease is never worth more time than this. Under 2,000 a second that is no spare token at all.
+/// The largest lease, as refill time. Below 2,000 tokens a second, nothing is leased.
 const MAX_LEASE: Micros = 1000;
-/// All leases together hold at most one part in this many of a burst.
+/// All leases together hold at most the burst divided by this.
 const LEASED_PART: u64 = 8;
 
 pub struct Buckets {
@@ -54,7 +54,7 @@ impl Buckets {
         self.shortfall(Slot::count(seen).max(now), need, now)
     }
 
-    /// Takes at least `need` and up to `want`, or gives the wait.
+    /// Takes at least `need` and up to `want`. The error is the time to wait.
     pub fn take(
         &self,
         key: Key,
@@ -76,7 +76,7 @@ impl Buckets {
         }
     }
 
-    /// Takes `amount` even before it is there, and gives the wait. So those who wait are served in turn.
+    /// Takes `amount` even if that overdraws the bucket, and returns the wait, so waiters are FIFO.
     pub fn book(&self, key: Key, amount: Micros, now: Micros) -> Micros {
         loop {
             let (slot, seen) = self.find(key);
@@ -93,8 +93,8 @@ impl Buckets {
         (full_at + need).saturating_sub(now + self.window)
     }
 
-    /// The key's slot, or the one that it would take. Two workers that place one key at once choose
-    /// the same slot, or one of them has read a slot that has changed since, and looks again.
+    /// The key's slot, or the one that it would take. Two workers that insert one key at once
+    /// choose the same slot, or one of them fails its compare-and-swap and retries.
     #[inline]
     fn find(&self, key: Key) -> (&AtomicU64, u64) {
         let set = self.table.set(self.table.index(key));

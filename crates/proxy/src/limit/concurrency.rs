@@ -1,4 +1,4 @@
-//! Counts the requests in progress, exactly and without a lock. A refusal only reads.
+//! Counts in-flight requests, exactly and without a lock. A rejection only reads.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -11,8 +11,8 @@ use super::table::{Key, Table};
 type Slot = table::Slot<32>;
 
 pub enum Seats {
-    /// One limit for all, dealt out in rows. A worker sits in its own row while that has room,
-    /// and then in any, so no seat is stranded.
+    /// One limit for all clients, split into shards. A worker tries its own shard first and then
+    /// the others, so the whole limit is usable.
     Shared(Box<[Row]>),
     ByKey {
         table: Table,
@@ -69,7 +69,7 @@ impl Seats {
                 let (seat, seen) = found.place.filter(|_| found.taken < *max)?;
                 let (slot, next) = (self.slot(seat), Slot::of(key, Slot::count(seen) + 1));
                 if slot.compare_exchange(seen, next, SeqCst, SeqCst).is_ok() {
-                    // Another worker may have seated this key in another slot meanwhile.
+                    // Another worker may have put this key in another slot meanwhile.
                     if Survey::of(table, key).taken <= *max {
                         return Some(seat);
                     }
@@ -108,7 +108,7 @@ impl Row {
     }
 }
 
-/// What a key's two sets hold. Taking the emptier of two lets the table fill almost evenly.
+/// The result of scanning a key's two sets. Choosing the emptier one fills the table evenly.
 struct Survey {
     taken: u64,
     /// The key's own slot or a free one, and its value. A slot in use is never taken over.

@@ -1,4 +1,4 @@
-//! Whom a request is counted against.
+//! Derives the key that a request is rate-limited by.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -9,7 +9,7 @@ use proxy_config::{By, Config};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
-/// What is known of a request's sender.
+/// The attributes of a request that a limit can be keyed on.
 #[derive(Clone, Copy)]
 pub struct Sender<'a> {
     pub peer: IpAddr,
@@ -29,8 +29,8 @@ pub enum Who<'a> {
 }
 
 impl<'a> Sender<'a> {
-    /// `None` if all senders share the count. One that shows no valid token, or not exactly one line
-    /// of the header, is counted by its address: it neither escapes nor uses up another's count.
+    /// `None` if all clients share the count. A request with no valid token, or without exactly one
+    /// line of the header, is keyed by its address, so it neither escapes nor uses another's limit.
     pub fn counted(&self, by: &By) -> Option<Who<'a>> {
         let named = match by {
             By::Site | By::Route => return None,
@@ -56,7 +56,7 @@ impl<'a> Sender<'a> {
     }
 }
 
-/// Goes back along `X-Forwarded-For` for as long as whoever wrote it is trusted.
+/// Walks `X-Forwarded-For` from the right, for as long as each hop is a trusted proxy.
 pub fn client_address(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> IpAddr {
     let mut hops = (headers.get_all(FORWARDED_FOR).into_iter().rev())
         .flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));

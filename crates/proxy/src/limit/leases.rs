@@ -1,5 +1,5 @@
-//! One worker's hold on shared buckets. It takes tokens a lease at a time and spends them without
-//! touching anything shared. It owns no clock.
+//! One worker's local share of the token buckets. It leases tokens in batches, and spends them
+//! without touching shared memory. The caller passes the time.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use super::table::Key;
 
 /// Keys that may hold a lease on one worker. Others go to the shared bucket each time.
 const PURSES: usize = 64;
-/// A purse is its key's for this long after each lease, so a key loses at most a lease in this time.
+/// A key keeps its balance this long after each lease, so it loses at most one lease in that time.
 const KEPT: Micros = 1_000_000;
 
 #[derive(Default)]
@@ -17,7 +17,7 @@ struct Purse {
     key: Cell<Key>,
     picos: Cell<u64>,
     kept_until: Cell<Micros>,
-    /// No token can come sooner, so until then a refusal need not even read the bucket.
+    /// No token is available before this, so a rejection need not read the shared bucket.
     empty_until: Cell<Micros>,
 }
 
@@ -57,12 +57,12 @@ impl Leases {
         wait
     }
 
-    /// How long the key's queue of booked tokens is.
+    /// How long until the key's reserved tokens are all available.
     pub fn backlog(&self, key: Key, now: Micros) -> Micros {
         self.buckets.wait(key, 0, now)
     }
 
-    /// Takes the tokens, or takes nothing and gives the wait.
+    /// Takes all the tokens or none. The error is the time to wait.
     #[inline]
     pub fn take(&self, key: Key, tokens: u64, now: Micros) -> Result<(), Micros> {
         let (cost, held) = (tokens * self.buckets.cost, self.held(key));
@@ -80,7 +80,7 @@ impl Leases {
         Ok(())
     }
 
-    /// Takes the tokens whether or not they are there yet, and gives the wait until they are.
+    /// Takes the tokens even if they are not available yet, and returns the wait until they are.
     pub fn book(&self, key: Key, tokens: u64, now: Micros) -> Micros {
         if self.take(key, tokens, now).is_ok() {
             return 0;

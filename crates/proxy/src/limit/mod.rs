@@ -32,12 +32,12 @@ use self::plan::Counts;
 pub use self::plan::{Plan, Rule};
 pub use self::table::Key;
 
-/// When a stream will end is unknown, so this is only a polite wait.
+/// Nobody knows when a stream will end, so this is only a hint.
 const SEAT_WAIT: Micros = 1_000_000;
-/// No request joins a longer queue for bandwidth than this.
+/// A request is rejected if the queue for bandwidth is longer than this.
 const MAX_BACKLOG: Micros = 10_000_000;
 
-/// Builds one worker's limiters, for one plan after another.
+/// Builds one worker's limiters, at startup and on each reload.
 pub struct Limiters {
     worker: usize,
     metrics: Metrics,
@@ -72,7 +72,7 @@ impl Limiters {
     }
 }
 
-/// Every limit that one route's requests meet, on one worker, with its count of refusals.
+/// All the limits of one route on one worker, each with its rejection counter.
 pub struct Limiter(Vec<(Rc<Hold>, Counter)>);
 
 impl Limiter {
@@ -84,8 +84,8 @@ impl Limiter {
         self.extend(Pass::default(), sender, now)
     }
 
-    /// Every limit is asked before any is charged. So a refusal writes nothing shared, and a client
-    /// that is over its own limit uses up nobody else's.
+    /// Every limit is checked before any is charged. So a rejection writes nothing shared, and a
+    /// client that is over its own limit does not use up the others.
     pub fn extend(
         &self,
         mut pass: Pass,
@@ -114,7 +114,7 @@ impl Limiter {
     }
 }
 
-/// One worker's hold on a rule.
+/// One worker's state for a rule.
 struct Hold {
     rule: Arc<Rule>,
     leases: Option<Leases>,
@@ -152,7 +152,7 @@ impl Hold {
         now.duration_since(self.started).as_micros() as Micros
     }
 
-    /// 0 if the request may come in now.
+    /// 0 if the request may be admitted now.
     fn wait(&self, key: Key, now: Instant) -> Micros {
         match (&self.rule.counts, &self.leases) {
             (Counts::Requests(_), Some(leases)) => leases.wait(key, self.clock(now)),

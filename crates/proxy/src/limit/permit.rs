@@ -1,4 +1,4 @@
-//! What an admitted request carries to its end: its seats, and the throttle on its two bodies.
+//! What an admitted request holds until it ends: concurrency slots and bandwidth throttles.
 
 use std::pin::Pin;
 use std::rc::Rc;
@@ -16,10 +16,10 @@ use super::concurrency::Seat;
 use super::plan::Counts;
 use super::table::Key;
 
-/// Streams that share a bandwidth take turns of a hundredth of a second, within these sizes.
+/// Streams that share a bandwidth limit send chunks worth 10 ms each, within these sizes.
 const TURNS_A_SECOND: f64 = 100.0;
 const MIN_TURN: usize = 256;
-/// Also for seats alone: a listener would take a cached body in one frame, and free them at once.
+/// Applies without a throttle too, or a cached body would go in one frame and free its slots early.
 const MAX_TURN: usize = 64 << 10;
 
 #[derive(Default)]
@@ -81,7 +81,7 @@ impl Pass {
         })
     }
 
-    /// When these bytes may go, if not at once.
+    /// Reserves bandwidth, and returns when the bytes may be sent, or `None` for at once.
     fn book(&self, bytes: usize) -> Option<Instant> {
         let now = Instant::now();
         let book = |(hold, key): &(Rc<Hold>, Key)| {
@@ -128,7 +128,7 @@ impl HttpBody for Carried {
             ready!(this.timer.poll_until(cx, due));
             this.booked_for = None;
         }
-        // The last of a frame takes its buffer along, so a quiet stream keeps none.
+        // The last chunk takes ownership of the buffer, so an idle stream holds none.
         let piece = match size < this.unsent.len() {
             true => this.unsent.split_to(size),
             false => std::mem::take(&mut this.unsent),

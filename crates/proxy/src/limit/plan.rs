@@ -1,4 +1,4 @@
-//! Which limits each request meets, and the counts behind them that all workers share.
+//! Works out which limits apply to each site and route, and holds the state that workers share.
 
 use std::collections::HashMap;
 use std::hash::RandomState;
@@ -12,17 +12,17 @@ use super::concurrency::Seats;
 
 /// The limits of a whole config.
 pub struct Plan {
-    /// For a request that no site has.
+    /// For requests that match no site.
     pub node: Vec<Arc<Rule>>,
     pub sites: Vec<SitePlan>,
     pub(super) started: Instant,
-    /// The rules that each level made: the node's under no name, then each site's and route's.
+    /// The node's are under the empty name, and each site's and route's under its own.
     made: HashMap<String, Vec<Arc<Rule>>>,
 }
 
-/// Each list has the wider limits too, the node's first.
+/// Each list includes the inherited limits, the node's first.
 pub struct SitePlan {
-    /// For a request that no route has.
+    /// For requests that match no route.
     pub site: Vec<Arc<Rule>>,
     pub routes: Vec<Vec<Arc<Rule>>>,
 }
@@ -31,7 +31,7 @@ pub struct Rule {
     pub quota: Quota,
     /// `node`, `site` or a route's path.
     pub scope: String,
-    /// Nobody who lacks it can choose a key that shares another's slot.
+    /// Randomly seeded, so that an attacker cannot choose a key that collides with another's.
     pub(super) secret: RandomState,
     pub(super) counts: Counts,
 }
@@ -47,10 +47,10 @@ impl Plan {
         Self::after(None, config, workers)
     }
 
-    /// A limit that is as it was before keeps its counts.
+    /// An unchanged limit keeps its state.
     pub fn after(before: Option<&Self>, config: &Config, workers: usize) -> Self {
         let mut made = HashMap::new();
-        // Going down a level adds its limits, and gives a new count to those that are `by` it.
+        // Each level adds its own limits, and gets separate state for inherited ones `by` it.
         let mut descend =
             |level: String, wider: &[Arc<Rule>], split: &[By], own: &[Quota], scope: &str| {
                 let earlier = before.and_then(|before| before.made.get(&level));
@@ -131,7 +131,7 @@ impl Rule {
         }
     }
 
-    /// As the metrics and `explain` call it, such as `/api/ rate_limit by client`.
+    /// The name in metrics and `explain`, such as `/api/ rate_limit by client`.
     pub fn name(&self) -> String {
         let by = self.quota.by.as_ref().map(|by| format!(" by {by}"));
         let setting = self.quota.amount.setting();

@@ -10,7 +10,7 @@ const WAYS: usize = 8;
 pub struct Key(pub u64);
 
 impl Key {
-    /// Another key that belongs to this one alone.
+    /// A second key, derived from this one.
     pub fn twin(self) -> Self {
         Self(
             (self.0 ^ 1)
@@ -19,14 +19,14 @@ impl Key {
         )
     }
 
-    /// One of `choices`, by other bits than the tag's.
+    /// An index below `choices`, taken from bits that the tag does not use.
     #[inline]
     pub fn choose(self, choices: usize) -> usize {
         ((u64::from(self.0 as u32) * choices as u64) >> 32) as usize
     }
 }
 
-/// Reads and writes a slot whose count has this many bits. The rest are the top of its key.
+/// Packs a slot: `BITS` bits of count, under a tag made of the key's top bits.
 pub struct Slot<const BITS: u32>;
 
 impl<const BITS: u32> Slot<BITS> {

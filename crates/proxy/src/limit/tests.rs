@@ -1,3 +1,5 @@
+//! Tests of the rate, concurrency and bandwidth limits.
+
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
@@ -23,7 +25,7 @@ fn workers(rate: Rate, keys: usize, count: usize) -> (Arc<Buckets>, Vec<Leases>)
     (buckets, leases)
 }
 
-/// How many of `most` requests at one instant are let in.
+/// How many of `most` simultaneous requests are admitted.
 fn rush(worker: &Leases, key: Key, most: usize, now: Micros) -> usize {
     (0..most)
         .take_while(|_| worker.wait(key, now) == 0 && worker.take(key, 1, now).is_ok())
@@ -73,7 +75,7 @@ proptest! {
             let mut total = 0;
             for (until, _, size) in admitted[first..].iter().filter(|step| step.1 == *number) {
                 total += size;
-                // The clock's one microsecond is the rest.
+                // The 2 allows for the clock's resolution of one microsecond.
                 let earned = rate.per_second * (until - from + 2) as f64 / 1e6;
                 prop_assert!(total as f64 <= rate.burst as f64 + earned + leased_at_most(rate, count));
             }

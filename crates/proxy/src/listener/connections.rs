@@ -1,4 +1,4 @@
-//! The open connections of one listener on one thread, and how they are asked to leave.
+//! Tracks the open connections of one listener on one thread, and drains them.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-/// While the node serves on, how long a connection has for the request that may be on its way.
+/// In a graceful drain, how long a connection waits for a request that may already be in transit.
 pub(super) const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -18,14 +18,14 @@ pub enum Parting {
     Stop,
     /// A reload has removed the listener.
     Close,
-    /// Another process has its sockets.
+    /// A new process has taken over the sockets.
     HandOver,
 }
 
 #[derive(Clone)]
 pub struct Connections {
     open: TaskTracker,
-    /// Those of all the thread's listeners.
+    /// The connections of all the thread's listeners.
     pub(super) of_thread: TaskTracker,
     pub(super) draining: CancellationToken,
     pub(super) parting: Rc<Cell<Option<Parting>>>,
@@ -49,7 +49,7 @@ impl Connections {
         }
     }
 
-    /// For another listener of the same thread. A drain of this one reaches it too.
+    /// A tracker for another listener on the same thread. Draining this one drains it too.
     pub fn beside(&self) -> Self {
         Self {
             open: TaskTracker::new(),
@@ -64,12 +64,12 @@ impl Connections {
             .spawn_local(self.of_thread.track_future(connection));
     }
 
-    /// Whether clients are being asked to leave by a node that serves on, and so must lose nothing.
+    /// Whether the node keeps serving during this drain, so that no request may be lost.
     pub(super) fn is_gentle(&self) -> bool {
         matches!(self.parting.get(), Some(Parting::Close | Parting::HandOver))
     }
 
-    /// Stops accepting, and asks every client to leave. Ready when all have.
+    /// Stops accepting and asks every client to close. The future is ready when all have.
     pub fn part(&self, parting: Parting) -> impl Future<Output = ()> + use<> {
         self.parting.set(Some(parting));
         self.draining.cancel();

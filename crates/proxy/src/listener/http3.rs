@@ -41,7 +41,7 @@ pub async fn serve(listener: Rc<Listener>, connection: Connection) {
     let serving = async {
         poll_fn(|cx| shared.poll_serve(cx, &mut server, &mut session)).await;
         let delivered = poll_fn(|cx| {
-            // Whatever still comes is refused.
+            // New streams are refused.
             match server.poll_accept(cx) {
                 Poll::Ready(_) => Poll::Ready(()),
                 Poll::Pending => shared.connection.poll_delivered(cx),
@@ -49,7 +49,7 @@ pub async fn serve(listener: Rc<Listener>, connection: Connection) {
         });
         let _ = Box::pin(timeout(limits.write_timeout, delivered)).await;
     };
-    // The kernel closes a TCP connection when the process ends. Nobody would close this one.
+    // The kernel closes TCP connections at exit, but a QUIC connection must be closed by us.
     listener.connections.cut.run_until_cancelled(serving).await;
 }
 
@@ -112,7 +112,8 @@ impl Shared {
             (self.link.certificate).set(self.connection.client_certificate());
         }
         let mut peer = self.connection.peer();
-        // Such a balancer cannot clean the client's fields, and QUIC has no header in which it names the client.
+        // A PROXY-protocol balancer cannot strip the client's headers, and over QUIC it cannot name
+        // the client either, so its address must not be trusted here.
         if self.listener.proxy_protocol && self.listener.handler.trusts(peer.ip().to_canonical()) {
             peer.set_ip(Ipv4Addr::UNSPECIFIED.into());
         }

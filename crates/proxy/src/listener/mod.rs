@@ -1,4 +1,4 @@
-//! Accepts clients' connections, and turns what each protocol carries into calls of one handler.
+//! Accepts client connections, and passes the requests of every HTTP version to one handler.
 
 mod connections;
 mod http1;
@@ -27,7 +27,7 @@ use tokio_rustls::TlsAcceptor;
 use self::connections::GRACE;
 pub use self::connections::{Connections, Parting};
 
-/// The rest after a failed accept, which nearly always means that descriptors have run out.
+/// The pause after a failed accept, which nearly always means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// How HTTP/2 with prior knowledge begins (RFC 9113 §3.4).
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
@@ -69,7 +69,7 @@ impl Listener {
     }
 
     pub fn admit_quic(self: Rc<Self>, connection: quic::Connection) {
-        // After a handover only those come that were on their way, and nobody else will get them.
+        // After a handover, only handshakes already in progress arrive, and only we can serve them.
         let is_shut = self.connections.draining.is_cancelled()
             && self.connections.parting.get() != Some(Parting::HandOver);
         if is_shut || !self.has_room() {
@@ -116,7 +116,7 @@ impl Listener {
         }
     }
 
-    /// The connection, and whether it speaks HTTP/2. A balancer's client takes its place as `peer`.
+    /// Returns the stream and whether it is HTTP/2. A PROXY header's client replaces `peer`.
     async fn handshake(
         &self,
         mut socket: ClientSocket,

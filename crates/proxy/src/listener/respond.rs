@@ -1,4 +1,4 @@
-//! Answers one request: the part that is the same on every protocol.
+//! The part of serving a request that all HTTP versions share.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -17,7 +17,7 @@ use menshen_exchange::{
 
 use super::Listener;
 
-/// The way back on an HTTP/2 or HTTP/3 stream.
+/// The response side of an HTTP/2 or HTTP/3 stream.
 pub trait Responder {
     type Sink: Sink;
 
@@ -27,7 +27,7 @@ pub trait Responder {
     fn send_head(self, head: Head, last: bool) -> Result<Self::Sink, Closed>;
 }
 
-/// Serves a stream. It gets a task only if it has to wait, which a cache hit does not.
+/// Polls a stream's future once, and spawns it only if it is pending. A cache hit needs no task.
 pub fn begin(stream: impl Future<Output = ()> + 'static) {
     let mut stream = Box::pin(stream);
     if stream
@@ -64,7 +64,7 @@ impl Listener {
             let is_head = request.method() == Method::HEAD;
             let mut handling = self.handler.handle(request, &caller);
             let response = poll_fn(|cx| {
-                // Asked first, so that a request which is cancelled already reaches no origin.
+                // Checked first, so that an already cancelled request reaches no origin.
                 if responder.poll_closed(cx).is_ready() {
                     return Poll::Ready(Err(Closed));
                 }
@@ -84,13 +84,13 @@ impl Listener {
         let pace = Pace::of_response(&body, &self.limits);
         let sent = deliver(&mut sink, body, pace, &caller.trail).await;
         if sent == Err(Cut::BodyFailed) {
-            // A reset discards what has not left yet, so let the connection send that first.
+            // A reset discards unsent data, so let the connection flush first.
             tokio::task::yield_now().await;
         }
         sent
     }
 
-    /// Adds the fields that a listener owes, and drops a body that may not be sent (RFC 9110 §6.4.1).
+    /// Adds `Date`, `Alt-Svc` and the length, and drops a forbidden body (RFC 9110 §6.4.1).
     pub(super) fn complete(&self, mut response: Response, is_head: bool) -> Response {
         let (status, length) = (response.status(), response.body().size_hint().exact());
         let bodiless = matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
@@ -103,7 +103,7 @@ impl Listener {
             headers.remove(CONTENT_LENGTH);
         } else if let Some(length) = length
             && !bodiless
-            // An origin's answer to HEAD is empty whatever the length of the real thing.
+            // An origin's response to HEAD is empty whatever the resource's length.
             && !(is_head && length == 0)
         {
             headers
@@ -117,7 +117,7 @@ impl Listener {
     }
 }
 
-/// Notes a client that was too slow before the body is dropped, which is what ends its record.
+/// Marks a stalled client before the body is dropped, since the drop writes the request's record.
 pub fn deliver(
     sink: &mut impl Sink,
     body: Body,

@@ -1,4 +1,4 @@
-//! The life of a connection that carries many streams: when it is idle, flooded or draining.
+//! The lifecycle of an HTTP/2 or HTTP/3 connection: idle timeout, reset floods and draining.
 
 use std::cell::Cell;
 use std::pin::Pin;
@@ -14,9 +14,9 @@ use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use super::connections::GRACE;
 
-/// After GOAWAY and the last stream: time for the client to hear of it, and of refused requests.
+/// After GOAWAY and the last stream, time for the client to receive it and any refusals.
 const FAREWELL: Duration = Duration::from_millis(500);
-/// A stream that is cancelled later than this, or once it has been answered, was wanted.
+/// A stream cancelled later than this, or after its response began, does not count as a reset.
 const HASTY: Duration = Duration::from_millis(100);
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -25,7 +25,7 @@ pub enum Turn {
     /// Ask the client to start no more requests here.
     GoAway,
     Close,
-    /// The client was asked to leave for `limits.resets_per_minute`, and has gone on.
+    /// The client exceeded `limits.resets_per_minute`, and kept resetting after GOAWAY.
     Flooded,
 }
 
@@ -33,7 +33,7 @@ pub struct Session {
     streams: Rc<Streams>,
     idle_timeout: Duration,
     draining: Pin<Box<WaitForCancellationFutureOwned>>,
-    /// It is to leave, once its first request has come.
+    /// GOAWAY will be sent once the first request has arrived.
     is_parting: bool,
     is_flood_counted: bool,
     check_at: Instant,
@@ -43,12 +43,12 @@ pub struct Session {
 struct Streams {
     open: Cell<usize>,
     idle_since: Cell<Instant>,
-    /// When the present minute began, and the resets in it.
+    /// When the current minute began, and the resets in it.
     resets: Cell<(Instant, usize)>,
     resets_per_minute: usize,
-    /// Past it, a client that was asked to leave is cut off.
+    /// Above this many resets, the connection is closed at once.
     flood: usize,
-    /// When it was asked to leave.
+    /// When GOAWAY was sent.
     going_away: Cell<Option<Instant>>,
     has_begun: Cell<bool>,
     session: AtomicWaker,
@@ -85,7 +85,7 @@ impl Session {
         OpenStream(self.streams.clone())
     }
 
-    /// Whether a new stream is to be refused: it left the client after our GOAWAY had come.
+    /// True over the reset limit, or once the client has had time to receive our GOAWAY.
     pub fn is_shut(&self) -> bool {
         self.is_hasty()
             || (self.streams.going_away.get()).is_some_and(|since| since.elapsed() > GRACE)
@@ -100,7 +100,8 @@ impl Session {
         self.streams.resets.get().1 > self.streams.resets_per_minute
     }
 
-    /// `retire` asks for a GOAWAY for the caller's own reason. Each `Close` restarts its wait.
+    /// `retire` requests a GOAWAY for the caller's own reason. Each `Close` restarts the close
+    /// delay.
     pub fn poll_turn(&mut self, cx: &mut Context<'_>, retire: bool, gentle: bool) -> Poll<Turn> {
         let streams = &self.streams;
         streams.session.register(cx.waker());
@@ -154,14 +155,14 @@ impl Session {
 pub struct OpenStream(Rc<Streams>);
 
 impl OpenStream {
-    /// Only a request that was never wanted counts against the client.
+    /// Only an early cancel counts towards the reset limit.
     pub fn count_cancel(&self, trail: &Trail) {
         if !trail.answered.get() && trail.started.elapsed() < HASTY {
             self.count_reset();
         }
     }
 
-    /// The client made us end this stream.
+    /// Counts a reset that the client caused.
     pub fn count_reset(&self) {
         let (minute, count) = match self.0.resets.get() {
             (minute, count) if minute.elapsed() < MINUTE => (minute, count + 1),

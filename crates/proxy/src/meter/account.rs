@@ -1,4 +1,4 @@
-//! One worker's count for one site, gate or key.
+//! One worker's usage counters for one site, gate or key.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use menshen_metrics::{Count, Histogram, Outcome, Tally};
 
 pub struct Account {
     pub(super) tally: Tally,
-    /// A site's times to its streams' first data.
+    /// The time to each stream's first data. Only sites have it.
     pub(super) first_data: Option<Histogram>,
     /// Up to when the open streams' time has been counted.
     settled: Cell<Instant>,
@@ -68,7 +68,7 @@ impl Account {
     }
 }
 
-/// Whom an exchange counts to. A gate's or a key's counts to its site as well.
+/// The accounts that a request is counted in: its site, and its gate or key if it has one.
 #[derive(Clone)]
 pub(super) struct Payers {
     pub site: Rc<Account>,

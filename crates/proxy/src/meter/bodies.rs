@@ -12,8 +12,8 @@ use menshen_metrics::Count;
 use super::Tab;
 use super::account::Payers;
 
-/// A frame is counted when it is handed on, so a larger one goes in pieces. A client that leaves
-/// in the first second of a cached video is then not charged for all of it.
+/// A frame is counted when it is forwarded, so larger ones are split. A client that leaves in the
+/// first second of a cached video is then not charged for all of it.
 pub const PIECE: usize = 64 << 10;
 
 pub struct Upload {
@@ -54,10 +54,10 @@ impl HttpBody for Upload {
     }
 }
 
-/// The body is dropped before the tab, so that what it notes as it goes is in the record.
+/// The body is dropped before the meter, so that the timings from its drop are in the record.
 pub struct Download {
     pub body: Body,
-    /// Of a frame that is going in pieces.
+    /// The remainder of a frame that is being split.
     pub rest: Bytes,
     pub tab: Tab,
 }

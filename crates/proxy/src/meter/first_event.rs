@@ -1,5 +1,5 @@
-//! Tells when a stream first carries data. A prompt head, and the comments and `retry:` lines that
-//! keep an event stream open, are not what its reader waits for.
+//! Detects a stream's first data. The response head, and an event stream's comments and `retry:`
+//! lines, do not count.
 
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
@@ -10,7 +10,7 @@ const BOM: &[u8] = b"\xef\xbb\xbf";
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum FirstData {
     AnyByte,
-    /// In an event stream: so many bytes of `data` have begun this line.
+    /// In an event stream: this line starts with this many bytes of `data`.
     Field(usize),
     OtherLine,
 }

@@ -1,7 +1,7 @@
-//! Counts each exchange as it flows, and writes its one final record.
+//! Meters each request as it runs, and writes its final record.
 //!
-//! The functions marked `inline(never)`, here and in the trail, are all the ways in from the request path, which lets
-//! `benches/metering_cost.py` add up their instructions.
+//! The request path enters metering only through functions marked `inline(never)`, here and in
+//! `RequestContext`, so that `benches/metering_cost.py` can add up their instructions.
 
 mod account;
 mod bodies;
@@ -21,19 +21,19 @@ pub use self::first_event::FirstData;
 pub use self::origin::OriginMeter;
 pub use self::request_meter::Tab;
 
-/// The site of a request that has none, so that made-up hosts add no labels.
+/// The label for requests that match no site, so that made-up hosts add no labels.
 const NO_SITE: &str = "(none)";
 /// How often the time of open streams is counted.
 const SETTLE_EVERY: Duration = Duration::from_secs(1);
 
-/// By the ledger's name for them, so this grows no further than the ledger does.
+/// Keyed by `UsageCounters::account_name`, which bounds its size.
 type Accounts = HashMap<&'static str, Rc<Account>>;
 
-/// One worker's.
+/// One worker's accounts and record queue.
 pub struct Meter {
     ledger: Ledger,
     chute: RefCell<Chute>,
-    /// The share of new traces that are marked as sampled.
+    /// The fraction of new traces that are sampled.
     sample: f64,
     no_site: Rc<Account>,
     sites: RefCell<Accounts>,
@@ -43,7 +43,7 @@ pub struct Meter {
 }
 
 impl Meter {
-    /// Call it on the worker.
+    /// Call this on the worker's thread.
     pub fn start(telemetry: &dyn RecordSink, sample: f64) -> Rc<Self> {
         let ledger = telemetry.ledger().clone();
         let meter = Rc::new(Self {
@@ -60,7 +60,7 @@ impl Meter {
         meter
     }
 
-    /// Not for a request: it takes locks.
+    /// This takes locks, so do not call it per request.
     pub fn site(&self, name: &str) -> Rc<Account> {
         let first_data = || Some(self.metrics.histogram(STREAM_FIRST_BYTE, &[("site", name)]));
         self.account(&self.sites, Kind::Site, name, first_data)

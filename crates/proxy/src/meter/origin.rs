@@ -1,4 +1,4 @@
-//! A stage next to the origins, so that it counts refreshes and no cache hits.
+//! Meters origin traffic. It is the innermost stage, so it sees refreshes but no cache hits.
 
 use std::pin::Pin;
 use std::rc::Rc;
@@ -56,7 +56,7 @@ struct FromOrigin {
     body: Body,
     site: Rc<Account>,
     trail: Rc<Trail>,
-    /// When the head came, until the first frame has.
+    /// When the head arrived. It is cleared at the first frame.
     head: Option<u64>,
     waiting_since: Option<u64>,
 }

@@ -1,4 +1,4 @@
-//! One exchange's running count, which becomes its record however the exchange ends.
+//! Meters one request, and writes its record on drop, however the request ends.
 
 use std::mem::take;
 use std::rc::Rc;
@@ -25,20 +25,20 @@ pub struct Tab {
     trail: Rc<Trail>,
     link: Option<Rc<Link>>,
     record: Record,
-    /// The request has been counted to its site.
+    /// Whether the request has been counted in a site's account.
     charged: bool,
-    /// The local service answers it, and has stages of its own.
+    /// Whether the local service handles it. That service times its own stages.
     own: bool,
     /// When the response began, if its body had to be waited for.
     answered: Option<u64>,
     stream: Option<Stream>,
-    /// For a gRPC call, which is counted at its end: the HTTP status that its own amounts to.
+    /// Set for a gRPC call, which is counted at its end: the HTTP equivalent of its status.
     call: Option<Option<StatusCode>>,
 }
 
 enum Stream {
     Awaiting(FirstData),
-    /// Its first data has passed, which settled the record's latency and stages.
+    /// The first data has been sent, which fixed the record's latency and phases.
     Flowing,
 }
 
@@ -77,7 +77,6 @@ impl Tab {
         self.record.site = site.tally.subject;
     }
 
-    /// For a request to the local service.
     pub fn at_local_service(&mut self, service: &dyn LocalService, request: &Request) {
         self.own = true;
         let Some(principal) = service.principal(request) else {
@@ -120,7 +119,7 @@ impl Tab {
         }
     }
 
-    /// The response is about to be this failure.
+    /// Records that the response will be this failure.
     pub fn refuse(&mut self, failure: &Failure) {
         let is_plain_refusal =
             failure.status().is_client_error() && *failure != Failure::ClientAborted;
@@ -208,7 +207,7 @@ impl Tab {
         if let Some((call, code)) = self.call.as_mut().zip(fields.get(GRPC_STATUS)) {
             *call = Some(match code.as_bytes() {
                 b"0" => StatusCode::OK,
-                // The caller's doing, as google.rpc.Code maps them.
+                // Client errors, as google.rpc.Code maps them.
                 b"1" | b"3" | b"5" | b"6" | b"7" | b"8" | b"9" | b"10" | b"11" | b"16" => {
                     StatusCode::BAD_REQUEST
                 }
@@ -242,7 +241,7 @@ impl Tab {
         self.payers.add(Count::BytesOut, bytes as u64);
     }
 
-    /// Makes the attempt that this request carried, if it carried one, the request's own.
+    /// Moves the request's gate decision, if there is one, into its record.
     fn take_decision(&mut self) -> bool {
         let Some(mut attempt) = self.trail.take_decisions().pop() else {
             return false;
@@ -254,7 +253,7 @@ impl Tab {
         true
     }
 
-    /// The client's wait is over. All of it since the head that was not for the origin is delivery.
+    /// Fixes the latency. Time since the head, except waits for the origin, counts as delivery.
     #[inline]
     fn settle(&mut self, now: u64) {
         let (record, legs) = (&mut self.record, *self.trail.legs());
@@ -272,7 +271,7 @@ impl Tab {
         if let Some(histogram) = &self.payers.site.first_data {
             histogram.observe(Duration::from_micros(self.record.latency));
         }
-        // The node's own streams wait for events and for gates, which is no fault of anything's.
+        // Local streams wait for events or gates, so that latency is not worth a record.
         if !self.own {
             let mut opening = self.record.clone();
             (opening.part, opening.outcome) = (Part::Opening, Outcome::Completed);
@@ -327,7 +326,7 @@ impl Tab {
             Stream::Awaiting(_) if self.record.outcome != Outcome::Completed => {
                 self.settle(self.record.duration)
             }
-            // It ended whole, with nothing to say.
+            // It completed without any data.
             Stream::Awaiting(_) => {
                 self.settle(head);
                 self.record.legs.clear(Leg::OriginBody);

@@ -1,19 +1,18 @@
-//! A gRPC client puts no prefix before its paths. So the gate API's calls are led to the site's
-//! gates route, wherever that is.
+//! Routes the gate API's gRPC calls to the site's gates route, whatever that route's prefix, since
+//! a gRPC client cannot prefix its paths.
 
 use menshen_exchange::local_service::{REFLECTION, SERVICE};
 use menshen_exchange::{Dialect, Request};
 use proxy_config::{OriginProtocol, Route, Service, Site};
 
 pub struct Detour {
-    /// The gates route's path.
     to: String,
     /// Each service's prefix, and whether an origin may be serving it too.
     services: Vec<(String, bool)>,
 }
 
 impl Detour {
-    /// `None` for a site that decides no attempts.
+    /// `None` for a site with no route for gate attempts.
     pub fn of(site: &Site) -> Option<Self> {
         let decides = |route: &&Route| {
             route.service == Service::Gates && !route.path.trim_end_matches('/').ends_with("events")
@@ -42,8 +41,8 @@ impl Detour {
         })
     }
 
-    /// The route that takes this request whatever its path would choose. Where an origin may have
-    /// reflection of its own, ours is only for a caller with a gate's token.
+    /// The route that overrides prefix matching for this request, if any. Where an origin may serve
+    /// reflection too, only callers with a gate's token get ours.
     pub fn leads_to(
         &self,
         request: &Request,
@@ -59,7 +58,7 @@ impl Detour {
     }
 }
 
-/// Most plain-text origins are web servers, so one keeps reflection only if its route names HTTP/2.
+/// Most plain-text origins are web servers, so they count only if the route sets HTTP/2.
 fn may_serve_grpc(route: &Route) -> bool {
     let Service::Proxy(upstream) = &route.service else {
         return false;

@@ -16,12 +16,12 @@ pub use self::site::SiteRoutes;
 pub struct Routes<T> {
     /// Sorted by prefix.
     routes: Vec<(String, T)>,
-    /// For each, the next to try: one with its prefix, or else the longest that it starts with.
+    /// For each route, the next to try: one with the same prefix, or else the longest shorter one.
     outer: Vec<Option<usize>>,
 }
 
 impl<T> Routes<T> {
-    /// Of those with one prefix, the first that fits a request takes it.
+    /// Among routes with the same prefix, the first that matches wins.
     pub fn new(routes: impl IntoIterator<Item = (String, T)>) -> Self {
         let mut routes = Vec::from_iter(routes);
         routes.reverse();
@@ -67,7 +67,6 @@ impl<T> Routes<T> {
         Ok((prefix, route))
     }
 
-    /// The route whose path is just this.
     fn named(&self, path: &str, fits: impl Fn(&T) -> bool) -> Option<(&str, &T)> {
         let (prefix, route) = (self.routes.get(self.find(path.as_bytes(), fits)?))
             .filter(|(prefix, _)| prefix == path)?;
@@ -89,7 +88,8 @@ impl<T> Routes<T> {
         indices.map(|index| &self.routes[index])
     }
 
-    /// Any prefix of a path is a prefix of the route that sorts just before `place`, where the path would go.
+    /// `position` is where the path would sort. Any prefix of the path is also a prefix of the
+    /// route just before it.
     fn around(&self, place: usize, path: &[u8], fits: impl Fn(&T) -> bool) -> Option<usize> {
         let mut outwards = std::iter::successors(place.checked_sub(1), |index| self.outer[*index]);
         outwards.find(|index| {

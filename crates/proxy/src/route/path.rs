@@ -1,4 +1,4 @@
-//! The ways in which servers read a path.
+//! Models the different ways in which servers normalise a path.
 
 use menshen_exchange::Failure;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
@@ -14,7 +14,7 @@ const ESCAPED: &AsciiSet = &{
     set
 };
 
-/// A set of liberties that a server may take. Every server undoes other escapes.
+/// A set of normalisations that a server may apply. All servers decode other percent-escapes.
 #[derive(Clone, Copy)]
 pub struct Reading(u8);
 
@@ -30,7 +30,7 @@ impl Reading {
     pub const CANONICAL: Self =
         Self(Self::RESOLVES_DOTS | Self::MERGES_SLASHES | Self::UNESCAPES_SLASHES);
 
-    /// Every combination of the liberties that could matter to this path.
+    /// Every combination of the flags that could affect this path.
     pub fn all_of(path: &str) -> impl Iterator<Item = Self> {
         let lower = path.to_ascii_lowercase();
         let signs: [(u8, &[&str]); 5] = [

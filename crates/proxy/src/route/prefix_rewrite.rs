@@ -1,4 +1,4 @@
-//! Puts something else in the place of a route's prefix.
+//! Replaces a route's prefix in a path, without allowing path traversal.
 
 use http::Uri;
 use menshen_exchange::Failure;
@@ -7,13 +7,13 @@ use percent_encoding::percent_decode_str;
 use super::path;
 use super::path::Reading;
 
-/// A path from the config, as a request would write it.
+/// Percent-encodes a path from the config.
 pub fn escape_path(path: &str) -> String {
     path::escape(path.as_bytes())
 }
 
-/// `to`, then the path after `prefix`, and the query. Both are escaped already. No request can lead
-/// out of `to`, or turn a path into another host's URL.
+/// Returns `to`, the path after `prefix`, and the query. `prefix` and `to` are already escaped. No
+/// request can escape `to`, or turn a path into another host's URL.
 pub fn rewritten(target: &Uri, prefix: &str, to: &str) -> Result<String, Failure> {
     const LEAVES: Failure = Failure::Malformed("the path would lead out of its route");
     let (written, canonical) = (
@@ -22,7 +22,7 @@ pub fn rewritten(target: &Uri, prefix: &str, to: &str) -> Result<String, Failure
     );
     let rest = (written.strip_prefix(prefix).filter(|rest| !climbs(rest)))
         .or_else(|| canonical.strip_prefix(prefix))
-        // A route that restricts takes other spellings of its path too.
+        // A restricted route also matches other spellings of its path.
         .or_else(|| {
             let (start, rest) = canonical
                 .split_at_checked(prefix.len())

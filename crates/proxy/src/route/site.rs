@@ -1,4 +1,4 @@
-//! One site's routes: which takes a request, so that no spelling and no condition leads past a guard.
+//! Selects one of a site's routes, so that no path alias or match condition bypasses access rules.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -14,17 +14,18 @@ use super::spelling::{fold, other_methods};
 use super::{Routes, path};
 
 const AMBIGUOUS: Failure = Failure::Malformed("servers disagree on which route this request is in");
-/// More than any client sends, and each costs a choice of route.
+/// More than any real client sends. Each costs another route lookup.
 const MOST_METHODS: usize = 4;
 
 pub struct SiteRoutes<T> {
     /// Each with the length of its folded path.
     all: Vec<(T, usize)>,
     by_path: Routes<usize>,
-    /// By folded path, the routes of each at which some route restricts, in the order in which they are tried.
+    /// Groups of routes with the same folded path, where at least one restricts access. Each group
+    /// is in matching order.
     restricting: Routes<Vec<usize>>,
     detour: Option<Detour>,
-    /// Whether some route asks more of a path than its prefix, and whether a method may avoid a restriction.
+    /// Whether any route matches on more than a prefix, and whether a method could bypass a rule.
     looks_at_paths: bool,
     looks_at_methods: bool,
 }
@@ -34,12 +35,12 @@ pub struct SiteRoutes<T> {
 struct Asked<'a> {
     request: &'a Request,
     method: &'a Method,
-    /// Canonical, if the site looks at it.
+    /// Canonical, and present only if the site matches on it.
     path: Option<&'a [u8]>,
 }
 
 impl<T: Borrow<Route>> SiteRoutes<T> {
-    /// Those with conditions are tried before the one without.
+    /// Routes with conditions are tried before the one without.
     pub fn new(site: &Site, routes: impl IntoIterator<Item = T>) -> Self {
         let mut all = Vec::from_iter(routes.into_iter().map(|route| (route, 0)));
         all.sort_by_key(|(route, _)| route.borrow().conditions.is_empty());
@@ -138,7 +139,7 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
         Ok(&self.all[chosen].0)
     }
 
-    /// `exact`, or the route whose restrictions the request would escape by taking that.
+    /// Returns `exact`, or the route whose restrictions the request would bypass through `exact`.
     fn in_any_spelling(&self, exact: usize, asked: Asked<'_>) -> Result<usize, Failure> {
         let (own, written) = (self.route(exact), asked.request.uri().path());
         let serves_nothing = own.is_closed() || matches!(own.service, Service::Redirect(_));
@@ -163,7 +164,7 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
         let groups = self.restricting.outwards(&folded);
         let mut found = false;
         for (prefix, group) in groups.take_while(|(prefix, _)| prefix.len() >= length) {
-            // A path that differs only in case, and has a route of its own, is meant to be apart.
+            // A path that differs only in case, but has its own route, is deliberately separate.
             let rivals = (group.iter().map(|index| (*index, self.route(*index))))
                 .filter(|(_, it)| prefix.len() > length || it.path == own.path);
             let mut is_taken = false;
@@ -173,7 +174,7 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
                         .conditions
                         .may_be_met_by(asked.method, asked.request.headers())
                         && asked.fits_path(route);
-                // As for any request, a restricting route stands in for those around it.
+                // As in ordinary matching, the innermost restricting route overrides outer ones.
                 if may_fit && route.restricts() && !found {
                     (chosen, found) = (self.stricter(chosen, index)?, true);
                 }
@@ -203,7 +204,7 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
 }
 
 impl Asked<'_> {
-    /// A browser asks first, with none of the headers that it will send.
+    /// A CORS preflight lacks the real request's headers, so it matches by method alone.
     fn fits(self, route: &Route) -> bool {
         let conditions = &route.conditions;
         let is_preflight = || preflight_for(self.request).is_some_and(|it| conditions.allow(&it));
@@ -220,12 +221,12 @@ impl Asked<'_> {
     }
 }
 
-/// A redirect of `/old` is not one of `/older`.
+/// A redirect for `/old` must not match `/older`.
 fn ends_at_segment(route: &Route) -> bool {
     matches!(route.service, Service::Redirect(_)) && route.path.ends_with(char::is_alphanumeric)
 }
 
-/// For a request that none of a guarded path's routes takes.
+/// For a request that matches none of a protected path's routes.
 fn refusal<'a>(routes: impl Iterator<Item = &'a Route> + Clone, method: &Method) -> Failure {
     if routes.clone().any(|route| route.conditions.allow(method)) {
         return Failure::ConditionUnmet;
@@ -246,7 +247,7 @@ mod tests {
 
     use super::*;
 
-    /// As an origin that forgives the most reads a target.
+    /// Normalises a target as the most lenient origin would.
     fn lenient(path: &str) -> String {
         let (mut seen, plain) = (
             Vec::new(),

@@ -1,4 +1,4 @@
-//! The other spellings of a path or a method that common origins take for the same.
+//! Aliases of a path or a method that common origins treat as the same.
 
 use http::Method;
 use menshen_exchange::Request;
@@ -28,7 +28,7 @@ pub fn fold(path: &[u8], is_whole: bool) -> SmallVec<[u8; 128]> {
             ),
         }
     }
-    // They serve /admin as they do /admin/.
+    // Those servers treat /admin as /admin/.
     folded.extend(is_whole.then_some(b'/'));
     folded
 }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::endpoint_health::Fitness;
 
-/// Added to every latency, in seconds, so that load still counts among origins that are all quick.
+/// Added to every latency, in seconds, so that load still matters when all origins are fast.
 const LATENCY_FLOOR: f64 = 0.001;
 
 pub struct Candidate<'a> {
@@ -23,13 +23,13 @@ pub struct Candidate<'a> {
     pub latency: f64,
     /// A hash of its URL.
     pub seed: u64,
-    /// What it is owed in the taking of turns.
+    /// Its current weight in smooth weighted round-robin.
     pub credit: &'a Cell<f64>,
 }
 
-/// `key` is from [`key_of`]. An origin that is out is chosen only if all are.
+/// `key` is from [`hash_key`]. An unavailable origin is chosen only if all are unavailable.
 pub fn choose(balance: &Balance, candidates: &[Candidate<'_>], key: Option<u64>) -> Option<usize> {
-    // One key keeps its answer throughout a slow start, and moves once.
+    // A fixed draw per key, so that each key moves only once during a slow start.
     let lot = key.map_or_else(fastrand::f64, |key| fraction(!key));
     let rank = |it: &Candidate| match it.fitness {
         Fitness::Ready(share) if lot < share => (0, it.backup, it.is_full),
@@ -42,7 +42,7 @@ pub fn choose(balance: &Balance, candidates: &[Candidate<'_>], key: Option<u64>)
         (Balance::Latency, _) => {
             (it.latency + LATENCY_FLOOR) * (it.in_flight + 1) as f64 / it.weight
         }
-        // Rendezvous hashing, by which an origin's leaving moves its own keys and no others.
+        // Rendezvous hashing: removing an origin moves only its own keys.
         (Balance::Hash(_), Some(key)) => -fraction(key ^ it.seed).ln() / it.weight,
         (Balance::Hash(_) | Balance::RoundRobin, _) => 0.0,
     };
@@ -59,7 +59,7 @@ pub fn choose(balance: &Balance, candidates: &[Candidate<'_>], key: Option<u64>)
     Some(next.index)
 }
 
-/// `None` unless the route hashes and the request has what it hashes.
+/// `None` unless the route balances by hash and the request has the hashed value.
 pub fn key_of(balance: &Balance, head: &Parts, caller: &Caller) -> Option<u64> {
     let Balance::Hash(on) = balance else {
         return None;
@@ -99,7 +99,7 @@ fn mix(mut bits: u64) -> u64 {
     bits ^ bits >> 31
 }
 
-/// Between 0 and 1, and neither.
+/// Strictly between 0 and 1.
 fn fraction(bits: u64) -> f64 {
     ((mix(bits) >> 12) as f64 + 0.5) / (1u64 << 52) as f64
 }

@@ -1,4 +1,4 @@
-//! Counts a pool's connections, wherever they have got to, and wakes those who wait for one.
+//! Counts a pool's connections, idle or in use, and wakes requests that wait for one.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -26,7 +26,7 @@ impl Places {
 pub struct Place(Rc<Places>);
 
 impl Place {
-    /// Says that its connection has room for one more request.
+    /// Signals that its connection has capacity for one more request.
     pub fn announce_room(&self) {
         self.0.changed.notify_one();
     }

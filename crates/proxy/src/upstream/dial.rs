@@ -29,7 +29,7 @@ pub struct Dialler {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Need {
     Any,
-    /// A WebSocket, or a sign-in of the connection.
+    /// For a WebSocket, or for connection-based authentication such as NTLM.
     Http1,
     /// A gRPC call.
     Http2,
@@ -57,7 +57,7 @@ impl Dialler {
         self.target.way.key.uplinks.get(self.link)
     }
 
-    /// Few servers take a WebSocket over HTTP/2, so it goes that way only where the route says so.
+    /// Few servers accept a WebSocket over HTTP/2, so that is used only if the route sets `h2`.
     pub fn may_multiplex(&self, need: Need) -> bool {
         match (self.target.protocol, need) {
             (OriginProtocol::H2, _) => true,
@@ -67,10 +67,10 @@ impl Dialler {
         }
     }
 
-    /// The caller bounds the wait.
+    /// The caller applies the timeout.
     pub async fn dial(&self, need: Need) -> Result<Dialled, Failure> {
         let (dialled, way) = (self.connect(need).await, &self.target.way);
-        // The link may have just died. The probes will soon say so, and move the request to another.
+        // The uplink may have just failed. Wait for the probes to notice and fail over.
         if let Err(Failure::Unreachable(kind)) = &dialled
             && *kind != ErrorKind::ConnectionRefused
             && way.key.uplinks.len() > 1

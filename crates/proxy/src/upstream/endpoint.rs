@@ -1,4 +1,4 @@
-//! One origin of one route, on one worker. It outlives a reload that leaves its way as it was.
+//! One origin of one route, on one worker. It survives a reload that leaves its target unchanged.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -24,12 +24,12 @@ pub struct Member {
     pub standing: RefCell<Standing>,
     pub credit: Cell<f64>,
     pub in_flight: Cell<usize>,
-    /// Replaced when the uplink changes or an address is withdrawn. Exchanges end on the old one.
+    /// Replaced when the uplink or addresses change. In-flight requests finish on the old pool.
     pub pool: RefCell<Rc<Pool>>,
     _following: Option<AbortOnDropHandle<()>>,
 }
 
-/// A worker's members, by their targets.
+/// A worker's endpoints, by their targets.
 #[derive(Default)]
 pub struct Members(HashMap<*const Target, Weak<Member>>);
 
@@ -90,7 +90,7 @@ impl Member {
     }
 }
 
-/// One request's use of a member, until its response has ended.
+/// Counts a request as in flight on an endpoint, until its response ends.
 pub(super) struct Turn {
     pub member: Rc<Member>,
     pub pool: Rc<Pool>,
@@ -107,7 +107,7 @@ impl Turn {
         }
     }
 
-    /// Logs a failure with what its client is not told, and hands it back.
+    /// Logs a failure with the details that its client does not get, and returns it.
     pub fn logged(&self, failure: Failure, trace_id: TraceId) -> Failure {
         if self.route.log.as_ref().is_some_and(|log| log.allows()) {
             let (route, origin) = (&self.route.name, &self.member.target.way.key.origin);

@@ -1,24 +1,23 @@
-//! What one worker has seen of one origin: its circuit breaker, slow start and speed. No I/O.
+//! One worker's view of one origin: its circuit breaker, slow start and latency. No I/O.
 
 use std::time::Duration;
 
 use proxy_config::Breaker;
 use tokio::time::Instant;
 
-/// Each failed trial doubles the rest, this many times.
+/// Each failed trial request doubles the breaker's open time, up to this many times.
 const DOUBLINGS: u32 = 3;
-/// Of its share, when a slow start begins.
+/// The fraction of its normal traffic that an origin gets when a slow start begins.
 const FIRST_SHARE: f64 = 0.1;
-/// The time over which a measured latency fades, so that a slow origin is tried again.
+/// A measured latency decays over this time, so that a slow origin is tried again.
 const MEMORY: f64 = 10.0;
-/// Or an origin that fails quickly would be the fastest.
+/// The least latency recorded for a failure, or an origin that fails quickly would look fastest.
 const FAILURE_LATENCY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fitness {
-    /// For this part of its share.
+    /// Holds the fraction of its normal traffic that it may get.
     Ready(f64),
-    /// Its breaker is open.
     Resting,
     /// It fails its health check.
     Sick,
@@ -57,7 +56,7 @@ impl Standing {
         }
     }
 
-    /// A request is on its way. If that is the trial, the next must wait.
+    /// If this request is the breaker's trial, later ones must wait for the next trial.
     pub fn begin(&mut self, breaker: &Breaker, now: Instant) {
         if let Some(open) = self.open.as_mut().filter(|open| now >= open.next_trial) {
             open.doublings = DOUBLINGS.min(open.doublings + 1);
@@ -99,7 +98,7 @@ impl Standing {
     fn measure(&mut self, time: Duration, now: Instant) {
         let sample = time.as_secs_f64();
         let smoothed = match self.latency {
-            // A sample after a long pause says more than all before it.
+            // After a long pause, the new sample outweighs the old average.
             Some((old, at)) => {
                 let kept = (-(now - at).as_secs_f64()).exp().min(0.875);
                 kept * old + (1.0 - kept) * sample
@@ -133,7 +132,7 @@ mod tests {
         let opened = [(); 6].map(|()| standing.failed(&breaker, start, at(1)));
         assert_eq!(opened, [false, false, false, false, true, false]);
 
-        // A request from before says nothing of the origin now.
+        // A request sent before the breaker opened does not close it.
         standing.succeeded(start, at(2));
         assert_eq!(standing.fitness(true, RAMP, at(5)), Fitness::Resting);
         assert_eq!(standing.fitness(true, RAMP, at(6)), Fitness::Ready(1.0));

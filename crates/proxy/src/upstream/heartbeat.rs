@@ -1,4 +1,4 @@
-//! Comments in a quiet event stream, for clients and middleboxes that give up on silence.
+//! Inserts comments into an idle event stream, for clients and middleboxes with idle timeouts.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -14,7 +14,7 @@ use tokio::time::Instant;
 const COMMENT: &[u8] = b":\n\n";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
-/// A compressed stream, or one of declared length, has no room for more bytes.
+/// A compressed stream, or one with a declared length, is left unchanged.
 pub fn add(response: Response, every: Duration) -> Response {
     let headers = response.headers();
     let fixed = headers.contains_key(CONTENT_ENCODING) || headers.contains_key(CONTENT_LENGTH);
@@ -34,7 +34,7 @@ pub fn add(response: Response, every: Duration) -> Response {
     })
 }
 
-/// Where in its syntax the stream has got to. Lines end with CR, LF or both.
+/// Tracks whether the stream is inside an event. Lines end with CR, LF or both.
 #[derive(Default)]
 pub struct Place {
     pub in_event: bool,
@@ -44,7 +44,7 @@ pub struct Place {
 
 impl Place {
     pub fn follow(&mut self, bytes: &[u8]) {
-        // Two line ends are at most four bytes, so the fifth from last settles all before it.
+        // Two line ends are at most four bytes, so only the last five bytes matter.
         for &byte in &bytes[bytes.len().saturating_sub(5)..] {
             match byte {
                 b'\n' if self.after_cr => {}

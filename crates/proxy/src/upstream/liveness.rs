@@ -6,20 +6,22 @@ use std::time::Duration;
 use h2::{Ping, PingPong};
 use tokio::time::{Instant, sleep, timeout};
 
-/// How long a request waits for its head before the origin is asked whether it is there.
+/// How long a request waits for its response head before the origin is pinged.
 const QUIET: Duration = Duration::from_secs(2);
-/// gRPC servers close a connection at the third PING in five minutes, unless they have answered a call between.
+/// gRPC servers close a connection at the third PING in five minutes, unless they have answered a
+/// call in between.
 const PINGS: (u8, Duration) = (2, Duration::from_secs(310));
-/// In units of `keep_alive`. An origin may be too busy to read, so its requests get far longer than its connection.
+/// In units of `keep_alive`. An origin may only be busy, so in-flight requests get far longer than
+/// it takes to retire the connection.
 const GIVEN_UP_AFTER: u32 = 8;
 
 #[derive(Default)]
 pub struct Liveness {
-    /// When the first request went out since the origin was last heard.
+    /// When the oldest request since the origin's last response was sent.
     asked: Cell<Option<Instant>>,
-    /// Since the last response, and when the last of them was sent.
+    /// The number of pings since the last response, and when the latest was sent.
     pings: Cell<(u8, Option<Instant>)>,
-    /// It gets no new request.
+    /// A retired connection gets no new requests.
     pub is_retired: Cell<bool>,
 }
 
@@ -40,7 +42,7 @@ impl Liveness {
             .is_some_and(|asked| asked.elapsed() >= time)
     }
 
-    /// QUIC finds a dead path by itself, but not a program that has hung behind a live one.
+    /// QUIC detects a dead path by itself, but not a hung program behind a live one.
     pub fn is_unanswered(&self, keep_alive: Duration) -> bool {
         self.has_waited(4 * keep_alive)
     }

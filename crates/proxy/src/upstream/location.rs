@@ -9,7 +9,7 @@ use proxy_config::Origin;
 
 use super::Outgoing;
 
-/// `public` is the client's host, if the origin was told another.
+/// `public` is the client's host, if the origin was sent a different one.
 pub(super) fn make_public<'a>(
     response: &mut Response,
     request: &Outgoing<'_>,
@@ -35,8 +35,8 @@ pub(super) fn make_public<'a>(
     }
 }
 
-/// `None` for a place that is not an origin's own. nginx names itself by the host that it was told,
-/// with its own scheme and port.
+/// `None` for a location that is not an origin's own. nginx builds its redirects from the `Host`
+/// that it received, with its own scheme and port.
 fn turned<'a>(
     place: &str,
     told: &Authority,
@@ -60,7 +60,7 @@ fn turned<'a>(
                 .iter()
                 .any(|it| it.trim_matches(['[', ']']).eq_ignore_ascii_case(bare))
     };
-    // An origin that sends a plain client on to HTTPS means it.
+    // A redirect from plain HTTP to HTTPS is deliberate, so it is kept.
     let is_upgrade = tls && !is_secure && is_public_host && port == 443;
     let is_hidden = told != public && named == told || origins.any(is_own) && !is_upgrade;
     let is_web = tls || scheme.eq_ignore_ascii_case("http");

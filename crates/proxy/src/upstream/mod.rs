@@ -57,7 +57,7 @@ const EARLY_DATA: HeaderName = HeaderName::from_static("early-data");
 pub struct Upstream {
     route: Rc<Route>,
     members: Vec<Rc<Member>>,
-    /// For each member, its breaker's count. Empty where there is nothing to choose.
+    /// One counter per endpoint. Empty if the route has no use for a breaker.
     opened: Vec<Counter>,
     host: Option<HeaderValue>,
     /// Whether some origin has `request_headers` of its own.
@@ -75,7 +75,7 @@ struct Route {
     log: Option<Throttle>,
 }
 
-/// Builds a worker's upstreams, for one config after another.
+/// Builds a worker's upstreams, at startup and on each reload.
 pub struct Upstreams {
     members: Members,
     /// Each origin but the backups, with its route.
@@ -129,7 +129,7 @@ impl Upstreams {
         built
     }
 
-    /// Nothing happens while the last round goes on.
+    /// Does nothing while an earlier warm-up is running.
     pub fn warm(&mut self) {
         const AT_ONCE: usize = 16;
         if self.warming.as_ref().is_none_or(|it| it.is_finished()) {
@@ -160,7 +160,7 @@ struct Outgoing<'a> {
     upload: Upload,
     deadline: Option<Deadline>,
     signs_in: bool,
-    /// Its fields as they came, on a route whose origins have their own.
+    /// The headers before per-origin edits, on a route that has such edits.
     common: Option<Box<HeaderMap>>,
     caller: &'a Caller,
 }
@@ -224,7 +224,7 @@ impl Upstream {
         }
     }
 
-    /// This one origin, whatever is known of it.
+    /// An upstream of this one origin, which ignores its health.
     fn for_checks(settings: &proxy_config::Upstream, target: &Arc<Target>, limits: Limits) -> Self {
         let (mut settings, name) = (settings.clone(), String::new());
         settings
@@ -249,7 +249,7 @@ impl Upstream {
         } else {
             caller.prove().await?;
         }
-        // It is about to be replaced.
+        // Saved because `Host` is about to be replaced.
         let public = (self.route.settings.host != OriginHost::Client)
             .then(|| head.headers.get(HOST).cloned());
         let held = caller.websocket || expects_continue(&head.headers);
@@ -265,7 +265,7 @@ impl Upstream {
             HeadWait::new(&request, &self.route.settings),
             self.budget.earn(),
         );
-        // A bit for each origin that has had its turn.
+        // A bit for each origin that has been tried.
         let (mut tried, mut fresh) = (0u64, false);
         let mut index = (self.bound_to(&request))
             .or_else(|| self.choose(&request, tried))
@@ -324,7 +324,7 @@ impl Upstream {
         }
     }
 
-    /// The origin that it must go to, if any.
+    /// The endpoint that an extension or connection-based authentication requires, if any.
     fn bound_to(&self, request: &Outgoing<'_>) -> Option<usize> {
         match request.head.extensions.get() {
             Some(FromOrigin(index)) => Some(*index).filter(|index| *index < self.members.len()),
@@ -364,7 +364,7 @@ impl Upstream {
         balance::choose(&settings.balance, &candidates, key)
     }
 
-    /// With the time, where the outcome is to be noted.
+    /// Also returns the start time, if the outcome is to be recorded.
     fn begin(&self, index: usize, request: &mut Outgoing<'_>) -> (Turn, Option<Instant>) {
         let (member, settings) = (&self.members[index], &self.route.settings);
         if let Some(common) = &request.common {
@@ -437,7 +437,7 @@ impl Upstream {
                 .is_some()
             {
                 let sent = request.upload.last_progress().is_some();
-                // One that cannot be sent again has nothing to lose by waiting for its link.
+                // A request that cannot be retried may as well wait for its uplink to recover.
                 if !sent || request.head.method.is_idempotent() && request.upload.can_rewind() {
                     let failure = Failure::Unreachable(ErrorKind::NetworkDown);
                     return Poll::Ready(Err(miss(Cause::Cut { sent }, failure)));

@@ -29,8 +29,8 @@ use super::connection_limit::Place;
 use super::http1::HEAD_SIZE;
 use super::liveness::Liveness;
 
-/// Unread bytes of one response. The connection's window has room for all of them at once, so
-/// that clients which stop reading never starve the other streams of a shared connection.
+/// The connection's window fits every stream's window at once, so that clients which stop reading
+/// never starve the other streams of a shared connection.
 const STREAM_WINDOW: u32 = 512 << 10;
 const MAX_STREAMS: usize = 1024;
 
@@ -64,7 +64,7 @@ impl Transport {
             .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
             .max_send_buffer_size(SEND_BUFFER)
             .max_header_list_size(HEAD_SIZE as u32)
-            // Our clients' cancels are limited where they arrive.
+            // Clients' cancels are already rate-limited by the listener.
             .max_local_error_reset_streams(None)
             .handshake(io);
         let (sender, mut connection) = handshake.await.map_err(|_| NOT_HTTP2)?;

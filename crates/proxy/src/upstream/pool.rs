@@ -15,11 +15,10 @@ use super::dial::{Dialled, Dialler, Need};
 use super::multiplexed::Stream;
 use super::{Outgoing, http1, multiplexed};
 
-/// How long a connection with nothing on it is kept, and how often that is checked.
 const IDLE_LIFE: Duration = Duration::from_secs(60);
 const SWEEP: Duration = Duration::from_secs(10);
 
-/// HTTP/1.1 connections that are made ahead of a peak.
+/// The number of HTTP/1.1 connections to open ahead of a peak.
 const WARM: usize = 4;
 
 pub struct Pool {
@@ -28,11 +27,11 @@ pub struct Pool {
     dialler: Dialler,
     /// The most recently used is last and is taken first, so that the surplus ages out.
     idle: RefCell<Vec<(Instant, http1::Connection)>>,
-    /// Those that a client has signed in on, by its own connection. Nobody else is given one.
+    /// Connections that a client has authenticated, by client connection. No other client gets one.
     owned: RefCell<HashMap<*const Link, Vec<http1::Connection>>>,
     shared: RefCell<Vec<Rc<multiplexed::Connection>>>,
     places: Rc<Places>,
-    /// Whether a connection that everyone may be able to share is being made.
+    /// Whether a connection that may turn out to be multiplexed is being opened.
     dialling: Cell<bool>,
     /// Whether the origin chose HTTP/1.1 when it was last offered HTTP/2.
     prefers_http1: Cell<bool>,
@@ -60,7 +59,7 @@ impl Lease {
         }
     }
 
-    /// Waits until the request has left whole. Returns a connection that can be used again.
+    /// Waits until the request is fully sent. Returns the connection if it is reusable.
     pub async fn settle(self) -> Option<http1::Connection> {
         match self {
             Self::Http1(connection) => connection.settle().await,
@@ -95,7 +94,7 @@ impl Pool {
             && self.shared.borrow().is_empty()
     }
 
-    /// `fresh` passes over idle HTTP/1.1 connections, which tend to go stale together.
+    /// `fresh` skips idle HTTP/1.1 connections, which tend to go stale together.
     pub async fn lease(
         &self,
         (caller, need): (&Caller, Need),
@@ -165,7 +164,7 @@ impl Pool {
             .map(|(_, connection)| Lease::Http1(connection))
     }
 
-    /// A connection whose streams are all in use is never waited for while another may be made.
+    /// If every stream is in use, this opens another connection while the pool's size allows.
     async fn wait_or_dial(&self, need: Need, settings: &Upstream) -> Result<Lease, Failure> {
         let (start, too_slow) = (
             Instant::now(),
@@ -238,7 +237,7 @@ fn link_of(caller: &Caller) -> *const Link {
     caller.link.as_ref().map_or(std::ptr::null(), Rc::as_ptr)
 }
 
-/// Makes other requests wait for this connection, however the attempt ends.
+/// Makes other requests wait for this connection, and wakes them however the attempt ends.
 struct Dialling<'a>(&'a Pool);
 
 impl<'a> Dialling<'a> {

@@ -1,5 +1,5 @@
-//! Every origin of a config, as all workers share it. What a reload leaves as it was is carried
-//! over, and with it each worker's connections.
+//! The origins of a config, shared by all workers. An origin that a reload leaves unchanged is
+//! carried over, along with each worker's connections to it.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -28,7 +28,7 @@ pub struct Target {
     pub healthy: AtomicBool,
 }
 
-/// All that a connection depends on.
+/// Every setting that a connection depends on.
 #[derive(PartialEq, Eq, Hash)]
 struct TargetKey {
     route: String,
@@ -98,7 +98,7 @@ impl Atlas {
         Ok(atlas)
     }
 
-    /// Starts what is new of the lookups and probes. Each ends with the last atlas that has it.
+    /// Starts any new lookups, probes and checks. Each stops with the last registry that has it.
     pub fn keep_watch(&self, lookout: &Lookout) {
         (self.ways.values()).for_each(|(way, duty)| lookout.follow(way, duty));
         (self.checkups.values()).for_each(|(checkup, duty)| lookout.check(checkup, duty));
@@ -114,7 +114,7 @@ impl Atlas {
             .collect()
     }
 
-    /// From the process before this one.
+    /// Restores the previous process's health results after an upgrade.
     pub fn mark_sick(&self, sick: &[[String; 2]]) {
         for ((route, origin), (checkup, _)) in &self.checkups {
             if sick
@@ -126,7 +126,7 @@ impl Atlas {
         }
     }
 
-    /// The certificates that routes show their origins.
+    /// The client certificates that routes present to their origins.
     pub fn identities(&self) -> impl Iterator<Item = &Arc<Identity>> {
         self.identities.values()
     }

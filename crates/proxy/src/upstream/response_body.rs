@@ -1,4 +1,4 @@
-//! An origin's response body: timed for silence, and holding its connection until it ends.
+//! An origin's response body, which has an idle timeout and holds its connection until it ends.
 
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
@@ -89,7 +89,7 @@ struct Reply {
     trace_id: TraceId,
     window: Duration,
     too_silent: fn(Duration) -> Failure,
-    /// Set only when we ask and there is nothing, so time spent on a slow client is not counted.
+    /// Set only when a poll is pending, so time spent waiting for a slow client is not counted.
     silent_since: Option<Instant>,
     timer: Timer,
 }
@@ -100,7 +100,7 @@ impl Reply {
             return Poll::Ready(failure);
         }
         let since = *self.silent_since.get_or_insert_with(Instant::now);
-        // A WebSocket or a gRPC call is alive while either side speaks.
+        // A WebSocket or a gRPC call is active while either side sends.
         let since = self
             .upload
             .last_progress()
@@ -143,7 +143,7 @@ impl HttpBody for Reply {
         if let Some(lease) = this.lease.take_if(|_| has_ended) {
             release(lease, &this.upload, this.wants_upload, &this.turn);
         }
-        // The last frame can keep only one buffer, which is no more than its connection did.
+        // The last frame pins at most one buffer, no more than its connection did.
         let is_last = this.body.is_end_stream();
         Poll::Ready(frame.map(|frame| Ok(if is_last { frame } else { detach_small(frame) })))
     }

@@ -1,16 +1,16 @@
-//! Which requests are sent again, and how many.
+//! The retry policy and its budget.
 
 use std::cell::Cell;
 
 use menshen_exchange::Failure;
 use menshen_metrics::{Counter, Metrics, ORIGIN_RETRIES};
 
-/// How often a request that no origin read goes to the same one again.
+/// How many times an unprocessed request is resent to the same origin.
 const RESENDS: usize = 2;
-/// Retries that a route may save up on one worker: enough for all that a dying origin held.
+/// Retries that a route may save up on one worker: enough for all requests on a failing origin.
 const RESERVE: f64 = 1000.0;
 
-/// An attempt that brought no response.
+/// An attempt that got no response.
 pub struct Miss {
     pub failure: Failure,
     pub cause: Cause,
@@ -18,15 +18,15 @@ pub struct Miss {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Cause {
-    /// No connection could be had.
+    /// No connection could be made.
     Unsent,
-    /// The origin said that it did not act on the request, or had closed before it came.
+    /// The origin reported that it did not process the request, or closed before it arrived.
     Unread,
-    /// A connection from the pool ended under it, as idle ones do (RFC 9112 §9.3.1).
+    /// A reused connection closed during the request, as idle ones do (RFC 9112 §9.3.1).
     Stale,
-    /// A new connection did.
+    /// A new connection closed during the request.
     Broken,
-    /// Its uplink died, before or after it was sent.
+    /// The uplink failed, before or after the request was sent.
     Cut {
         sent: bool,
     },
@@ -39,7 +39,7 @@ pub enum Again {
     AnotherOrigin,
 }
 
-/// One thread's.
+/// One thread's retry metrics.
 #[derive(Clone, Default)]
 pub struct Counters {
     unread: Counter,
@@ -66,7 +66,7 @@ pub struct Budget {
     counters: Counters,
 }
 
-/// What one request has used.
+/// The retries that one request has used.
 #[derive(Default)]
 pub struct Spent {
     resends: usize,
@@ -88,13 +88,13 @@ impl Budget {
         }
     }
 
-    /// For each request.
+    /// Call this once for each request.
     pub fn earn(&self) -> Spent {
         self.saved.update(|saved| RESERVE.min(saved + self.share));
         Spent::default()
     }
 
-    /// For a request whose body can be replayed.
+    /// Decides whether and where to retry a request whose body can be replayed.
     pub fn again(
         &self,
         spent: &mut Spent,

@@ -33,7 +33,7 @@ impl Deadline {
         Failure::Deadline(self.timeout)
     }
 
-    /// An origin breaks a call off at its deadline, which must not read as an outage.
+    /// An origin aborts a call at its deadline, which must not be reported as an outage.
     pub fn explain(deadline: Option<Self>, failure: Failure) -> Failure {
         deadline
             .filter(|deadline| deadline.at <= Instant::now())
@@ -41,8 +41,8 @@ impl Deadline {
     }
 }
 
-/// The wait for a response head. It starts over whenever the origin takes more of the request.
-/// A deadline replaces it.
+/// Times the wait for a response head. It restarts whenever the origin reads more of the request. A
+/// gRPC deadline replaces it.
 pub struct HeadWait {
     timeout: Duration,
     timer: Timer,
@@ -78,7 +78,7 @@ impl HeadWait {
                 .poll_until(cx, deadline.at)
                 .map(|()| deadline.failure());
         }
-        // Getting a connection has timers of its own, and so has a silent client.
+        // Connecting has its own timeouts, and so does a silent client.
         while let Some(progress) = upload.last_progress() {
             ready!(self.timer.poll_until(cx, progress + self.timeout));
             if !upload.is_waiting_for_client() {
@@ -90,8 +90,8 @@ impl HeadWait {
     }
 }
 
-/// The silence that a response may keep, and the failure when it keeps more. It follows from what
-/// the origin sent: a client cannot buy a longer window by asking for a stream.
+/// A response's idle timeout, and the failure when it expires. It depends on what the origin sent,
+/// so a client cannot get a longer one by asking for a stream.
 pub fn silence_allowed(
     response: &Response,
     settings: &Upstream,

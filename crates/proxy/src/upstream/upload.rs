@@ -14,10 +14,10 @@ use proxy_config::Limits;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-/// A body is kept up to this size, and this many pieces, so that it can be sent again.
+/// A body is buffered for retries up to this size, and this many chunks.
 const REPLAY_BYTES: usize = 64 << 10;
 const REPLAY_PIECES: usize = 64;
-/// The response's timers judge an origin that stops reading, so its pump needs none.
+/// The response's timers catch an origin that stops reading, so the sending task needs none.
 const UNTIMED: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 #[derive(Clone)]
@@ -30,9 +30,9 @@ pub struct Upload {
 
 struct Shared {
     body: Body,
-    /// Judges the client until the response begins. After that it may be as silent as it likes.
+    /// Times the client until the response begins. After that it may be idle for any time.
     pace: Option<Pace>,
-    /// What has been read so far, unless that is too much; and how much of it this attempt has had.
+    /// The chunks read so far, unless over the limit, and how many of them this attempt has read.
     replay: Option<Vec<Bytes>>,
     replayed: usize,
     /// Only the latest attempt may read.
@@ -99,7 +99,8 @@ impl Upload {
         self.sent_at.set(Some(Instant::now()));
     }
 
-    /// When the origin was last given something, or a bandwidth limit will let it be. `None` while there is no connection.
+    /// When the origin was last sent data, or when a throttle will next allow it. `None` while
+    /// there is no connection.
     pub fn last_progress(&self) -> Option<Instant> {
         let read = self.with(|shared| shared.last_read.max(shared.body.held_until()));
         self.sent_at.get().max(read)
@@ -118,7 +119,7 @@ impl Upload {
         self.with(|shared| shared.held)
     }
 
-    /// Whether it was held until now.
+    /// Returns whether the body was held.
     pub fn release(&self) -> bool {
         self.with(|shared| {
             shared.reader.take().into_iter().for_each(Waker::wake);

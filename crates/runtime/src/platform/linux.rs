@@ -1,4 +1,4 @@
-//! The calls as Linux has them.
+//! The Linux implementations.
 
 use std::io;
 use std::io::IoSlice;
@@ -19,9 +19,9 @@ pub const RECEIVE_PRIVATELY: RecvFlags = RecvFlags::CMSG_CLOEXEC;
 /// The state's number in the kernel's `tcp_states.h`.
 const ESTABLISHED: u8 = 1;
 
-/// A packet goes to the socket that its id names, under `mask`, if that is in one of `banks`, and any other is
-/// spread over the last bank. Sockets are numbered in the order in which they were bound. It needs
-/// no privileges.
+/// Steers each QUIC packet to the socket whose index is its connection id XOR `mask`, if that index
+/// is in one of `groups`. Other packets are spread over the last group. Sockets are indexed in bind
+/// order. This needs no privileges.
 #[allow(unsafe_code)]
 pub fn steer(socket: &impl AsRawFd, banks: &[Range<usize>], mask: u32) -> io::Result<()> {
     use libc::{
@@ -111,7 +111,7 @@ fn ask(socket: RawFd) -> Option<libc::tcp_info> {
     (result == 0).then_some(info)
 }
 
-/// Bounds the bytes that wait unsent, and the time for which sent ones may go unanswered.
+/// Limits the unsent bytes in the kernel, and how long sent bytes may go unacknowledged.
 pub fn bound_tcp(socket: &Socket, unsent: u32, unanswered: Duration) -> io::Result<()> {
     socket.set_tcp_notsent_lowat(unsent)?;
     socket.set_tcp_user_timeout(Some(unanswered))
@@ -121,7 +121,7 @@ pub fn bind_to_interface(socket: &Socket, name: &str) -> io::Result<()> {
     socket.bind_device(Some(name.as_bytes()))
 }
 
-/// quinn-udp gives every packet a class that overrides the socket's, so this builds the message.
+/// quinn-udp overrides the socket's traffic class on every packet, so this calls `sendmsg` itself.
 pub fn send_marked(socket: &impl AsFd, transmit: &Transmit<'_>, class: u32) -> io::Result<()> {
     let (to, control) = (transmit.destination.into(), control(transmit, class));
     let packets = [IoSlice::new(transmit.contents)];
@@ -132,7 +132,7 @@ pub fn send_marked(socket: &impl AsFd, transmit: &Transmit<'_>, class: u32) -> i
     SockRef::from(socket).sendmsg(&message, 0).map(drop)
 }
 
-/// The packets' class and size, and the source address that their peer wrote to (ip(7), ipv6(7), udp(7)).
+/// The traffic class, GSO segment size and source address (ip(7), ipv6(7), udp(7)).
 fn control(transmit: &Transmit<'_>, class: u32) -> Vec<u8> {
     let mut control = Vec::with_capacity(96);
     let mut push = |level: i32, kind: i32, data: &[u8]| {
@@ -174,7 +174,7 @@ pub fn boot_id() -> Option<String> {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
 }
 
-/// It counts while the machine sleeps.
+/// Includes time spent suspended.
 pub fn since_boot() -> Duration {
     clock_gettime(ClockId::Boottime)
         .try_into()

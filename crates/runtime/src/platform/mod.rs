@@ -1,4 +1,4 @@
-//! Every call that only Linux has, and what another Unix does in its place.
+//! The Linux-only system calls, and their fallbacks on other Unix systems.
 //!
 //! The feature `portable` selects the fallbacks on Linux too, to check that their callers compile.
 
@@ -21,7 +21,7 @@ pub struct TcpInfo {
     pub is_open: bool,
     /// Our bytes that the peer has acknowledged.
     pub acknowledged: u64,
-    /// The peer's, among which its close counts as one.
+    /// Bytes received from the peer. Its FIN counts as one.
     pub received: u64,
     pub round_trip: Duration,
     pub jitter: Duration,

@@ -1,4 +1,4 @@
-//! Does without. docs/deploying.md says what each costs.
+//! Fallbacks for systems other than Linux. docs/deploying.md lists what they lose.
 
 use std::io;
 use std::ops::Range;
@@ -31,7 +31,7 @@ pub fn bind_to_interface(_: &Socket, _: &str) -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::Unsupported, why))
 }
 
-/// The caller then sends them unmarked.
+/// The caller then sends the packets without a DSCP.
 pub fn send_marked(_: &impl AsFd, _: &Transmit<'_>, _: u32) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }

@@ -83,7 +83,7 @@ impl HttpBody for Download {
             return Poll::Pending;
         }
         match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
-            // hyper discards its buffer on an error, so give it a turn to send what came before.
+            // hyper discards its buffer on an error, so yield to let it flush earlier data.
             Some(Err(failure)) => {
                 self.failure = Some(failure);
                 cx.waker().wake_by_ref();

@@ -39,8 +39,8 @@ use super::respond::deliver;
 
 /// hyper's read and write buffers each stop growing here.
 const BUFFER: usize = 256 << 10;
-/// How long an unwanted upload is read and dropped before the close. Closing on unread bytes sends
-/// a reset, which can destroy the response before the client has read it (RFC 9112 §9.6).
+/// How long an unread upload is discarded before the close. Closing with unread bytes sends a
+/// reset, which can destroy the response before the client has read it (RFC 9112 §9.6).
 const LINGER: Duration = Duration::from_secs(2);
 
 struct Connection {
@@ -49,11 +49,11 @@ struct Connection {
     state: Rc<State>,
     control: Rc<Control>,
     link: Rc<Link>,
-    /// That of the latest request.
+    /// The latest request's context.
     trail: Cell<Option<Rc<Trail>>>,
     /// Whether the client would take a close as the end of the response.
     is_http10: Cell<bool>,
-    /// Once a WebSocket is accepted: what goes to the client, and where its own bytes go.
+    /// For an accepted WebSocket: the body to send, and the channel for the client's body.
     tunnel: Cell<Option<(Body, oneshot::Sender<Body>)>>,
 }
 
@@ -119,7 +119,7 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, control: Rc
             None => connection.state.uploading.get() || !read_buf.is_empty(),
         },
         (Err(error), _) if error.is_parse() => true,
-        // Closing with no TLS farewell shows that the response is not whole.
+        // Closing without TLS close_notify shows that the response is incomplete.
         (Err(error), _) if error.is_user() => {
             return connection.control.reset.set(connection.is_http10.get());
         }
@@ -141,7 +141,7 @@ async fn head_timed_out(listener: &Listener) -> Vec<u8> {
     [&socket::encode_head(&Head::from_parts(head, ()))[..], &body].concat()
 }
 
-/// After these failures the next request's first byte is in doubt, so the connection closes.
+/// After these failures the start of the next request is uncertain, so the connection closes.
 fn refuse(failure: &Failure) -> Response {
     let mut response = Dialect::Http.render(failure);
     response

@@ -1,5 +1,5 @@
-//! The connection underneath hyper, for what hyper has no setting for: separate idle and head
-//! timers, interim replies, and noticing a `Content-Length` that hyper discards.
+//! Wraps the socket under hyper, to add what hyper lacks: separate idle and head timeouts, interim
+//! responses, and detection of a `Content-Length` that hyper discards.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -26,23 +26,23 @@ pub enum Phase {
     Busy(u8),
 }
 
-/// What the wire and the request being served know of each other.
+/// The state that the socket shares with the current request.
 pub struct State {
     pub phase: Cell<Phase>,
     /// Whether the request's body has yet to be read to its end.
     pub uploading: Cell<bool>,
-    /// The next response is to be the last, and the wait for its request is short.
+    /// The next response is the last, and its request gets only `DRAIN_GRACE` to arrive.
     pub parting: Cell<bool>,
     /// Bytes of a body that hyper has taken since its last flush.
     pub queued: Cell<usize>,
-    /// Whether that body waits for the next.
+    /// Whether the body is paused until the next flush.
     is_full: Cell<bool>,
     throughput: Rc<Throughput>,
     scan: Cell<LengthScan>,
-    /// Interim replies that are still to be written.
+    /// Interim responses that are still to be written.
     interim: RefCell<Vec<u8>>,
     interim_begun: Cell<bool>,
-    /// The connection's task, while only an upload, which another task reads, keeps it busy.
+    /// Wakes the connection's task when an upload that another task reads has ended.
     upload_waiter: AtomicWaker,
 }
 
@@ -52,7 +52,7 @@ impl State {
         self.scan.get().found
     }
 
-    /// Closing at once could cross a request, and HTTP/1.1 cannot say that it went unread.
+    /// Closing at once could race with a request, and HTTP/1.1 cannot say that it went unread.
     pub fn part_gently(&self) {
         self.parting.set(true);
         if let Phase::Idle(_) = self.phase.get() {
@@ -87,7 +87,7 @@ pub fn encode_head(head: &Head) -> Vec<u8> {
     bytes
 }
 
-/// While one is held, the wire's timers rest.
+/// Suspends the idle and head timeouts while it is held.
 pub struct Busy(pub Rc<State>);
 
 impl Busy {
@@ -152,7 +152,7 @@ impl LengthScan {
 pub struct Wire {
     pub io: Io,
     pub state: Rc<State>,
-    /// Whether bytes of a response are waiting, which is not idleness.
+    /// Whether a write is blocked. That time does not count as idle.
     blocked: bool,
     idle_timeout: Duration,
     head_timeout: Duration,
@@ -271,8 +271,8 @@ impl AsyncWrite for Wire {
         true
     }
 
-    /// hyper flushes at the end of every poll, with its own buffer empty. So this is where an
-    /// interim reply can go, and where the phase is known for the wait that follows.
+    /// hyper flushes at the end of every poll, with its own buffer empty. So an interim response
+    /// can be written here, and the phase is known for the wait that follows.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.poll_interim(cx))?;
         let flushed = Pin::new(&mut self.io).poll_flush(cx)?;

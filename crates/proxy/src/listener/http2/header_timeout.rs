@@ -1,5 +1,5 @@
-//! Ends a connection whose client dribbles a request head. h2 shows a request only once its head
-//! is whole, so this follows the frame headers underneath it (RFC 9113 §4.1).
+//! Closes a connection whose client sends a request head too slowly. h2 reports a request only once
+//! its head is complete, so this scans the frame headers underneath it (RFC 9113 §4.1).
 
 use std::io;
 use std::io::IoSlice;

@@ -1,5 +1,5 @@
-//! Serves one HTTP/2 connection. It uses h2, the crate under hyper, directly: hyper's server can
-//! neither send interim replies nor say that one stream's write is blocked.
+//! Serves one HTTP/2 connection. It uses the h2 crate directly, because hyper's server can neither
+//! send interim responses nor report that one stream's write is blocked.
 
 mod header_timeout;
 mod write_batch;
@@ -26,7 +26,6 @@ use super::Listener;
 use super::respond::{Responder, begin, well_formed};
 use super::session::{OpenStream, Session, Turn};
 
-/// Unread bytes that a client may have with us on one stream.
 const STREAM_WINDOW: u32 = 1 << 20;
 
 pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, link: Rc<Link>) {
@@ -144,7 +143,7 @@ impl Responder for Reply {
         if self.websocket && head.status() == StatusCode::SWITCHING_PROTOCOLS {
             *head.status_mut() = StatusCode::OK;
         } else if self.websocket && head.status().is_success() {
-            // An ordinary page, which this client would take for an open WebSocket.
+            // This client would mistake an ordinary 2xx for an accepted WebSocket.
             *head.status_mut() = StatusCode::BAD_GATEWAY;
         }
         let stream = self.respond.send_response(head, last).map_err(|_| Closed)?;

@@ -1,5 +1,5 @@
-//! h2 flushes after every DATA frame. This holds its frames until it has nothing more to say, so
-//! that the responses of one turn share a TLS record and a system call.
+//! Batches h2's writes, since it flushes after every DATA frame. The responses of one poll then
+//! share a TLS record and a system call.
 
 use std::cell::RefCell;
 use std::io;
@@ -17,7 +17,7 @@ const LARGE: usize = 4 << 10;
 /// One TLS record.
 const GATHERED: usize = 16 << 10;
 
-/// h2 has one, and the connection's task has another, with which it sends.
+/// h2 writes to one clone, and the connection's task flushes through another.
 #[derive(Clone)]
 pub struct Batch(Rc<RefCell<Gathering>>);
 
@@ -39,14 +39,14 @@ impl Batch {
         while !this.gathered.is_empty() {
             ready!(this.poll_pass(cx, &[]))?;
         }
-        // A quiet connection holds no buffer.
+        // An idle connection holds no buffer.
         this.gathered = Vec::new();
         Pin::new(&mut this.io).poll_flush(cx)
     }
 }
 
 impl Gathering {
-    /// Writes what has gathered and then `more`, and returns how much of that went.
+    /// Writes the buffer and then `more`, and returns how many bytes of `more` were written.
     fn poll_pass(&mut self, cx: &mut Context<'_>, more: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
         let pieces = SmallVec::<[_; 4]>::from_iter(
             [IoSlice::new(&self.gathered)].iter().chain(more).copied(),

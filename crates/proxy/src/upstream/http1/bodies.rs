@@ -19,18 +19,18 @@ use super::head::put_field;
 /// A request on its way out.
 pub struct Outbound {
     wire: Rc<Wire>,
-    /// The head or framing, which goes before the next of the body's bytes.
+    /// The head or chunk framing, to be written before the next body bytes.
     before: Vec<u8>,
-    /// Bytes that the head or the present chunk's size has promised.
+    /// Bytes still due under `Content-Length` or the current chunk's size.
     owed: u64,
-    /// In chunks: the trailers that the head announced.
+    /// For a chunked body, the trailers that the head announced.
     chunked: Option<Vec<HeaderName>>,
     ended: bool,
 }
 
 impl Outbound {
     pub fn new(wire: &Rc<Wire>, head: Vec<u8>, length: Option<u64>, fields: &HeaderMap) -> Self {
-        // These would have the origin route, frame or trust the request differently (RFC 9110 §6.5.1).
+        // As trailers, these could change routing, framing or authentication (RFC 9110 §6.5.1).
         let may_trail = |name: &HeaderName| {
             !is_connection_specific(name)
                 && ![AUTHORIZATION, CONTENT_LENGTH, COOKIE, HOST, TE, TRAILER].contains(name)
@@ -50,7 +50,7 @@ impl Outbound {
         }
     }
 
-    /// Returns how much of `data` went.
+    /// Returns how many bytes of `data` were written.
     fn poll_send(&mut self, cx: &mut Context<'_>, data: &[u8]) -> Poll<Result<usize, Closed>> {
         let pieces = [IoSlice::new(&self.before), IoSlice::new(data)];
         let written = ready!(self.wire.poll_write(cx, &pieces))?;
@@ -117,9 +117,8 @@ impl Sink for Outbound {
     }
 }
 
-/// A response's body on its way in.
 pub struct Inbound {
-    /// `None` at the end, when the connection may be another request's.
+    /// `None` after the end, when another request may be using the connection.
     wire: Option<Rc<Wire>>,
     framing: Framing,
     input: Bytes,
@@ -127,7 +126,7 @@ pub struct Inbound {
 }
 
 impl Inbound {
-    /// `input` came in behind the head.
+    /// `input` holds the bytes that were read after the head.
     pub fn body(wire: &Rc<Wire>, (framing, persists): (Framing, bool), mut input: Bytes) -> Body {
         if let Framing::Length(length) = framing
             && length <= input.len() as u64
@@ -140,7 +139,7 @@ impl Inbound {
         Body::new(Self {
             wire: Some(wire.clone()),
             framing,
-            // Even an empty part of a buffer would keep it.
+            // Even an empty slice would keep its buffer alive.
             input: if input.is_empty() {
                 Bytes::new()
             } else {

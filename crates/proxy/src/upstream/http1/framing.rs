@@ -1,4 +1,4 @@
-//! Finds a response's body among a connection's bytes (RFC 9112 §6.3, §7.1). It does no I/O.
+//! Decodes the framing of an HTTP/1.1 response body (RFC 9112 §6.3, §7.1). No I/O.
 
 use bytes::{Buf, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -10,7 +10,7 @@ use super::{HEAD_FIELDS, HEAD_SIZE};
 const LONGEST_SIZE_LINE: usize = 4 << 10;
 
 pub enum Framing {
-    /// So many bytes remain. Every body ends as `Length(0)`.
+    /// The bytes that remain. Every body ends as `Length(0)`.
     Length(u64),
     Close,
     /// With the line, or the trailers, read so far.
@@ -79,7 +79,7 @@ fn take(input: &mut Bytes, left: &mut u64) -> Frame<Bytes> {
     Frame::data(input.split_to(length as usize))
 }
 
-/// Adds to `line` up to the end of one, and says whether it got there. Only CRLF ends a line.
+/// Appends to `line` up to a line end, and returns whether it found one. Only CRLF ends a line.
 fn read_line(input: &mut Bytes, line: &mut Vec<u8>, limit: usize) -> Result<bool, BadChunk> {
     let end = input.iter().take(limit).position(|byte| *byte == b'\n');
     let length = end.map_or(input.len(), |end| end + 1);

@@ -1,4 +1,4 @@
-//! A request's head as bytes, and a response's head from bytes (RFC 9112). It does no I/O.
+//! Encodes request heads and parses response heads (RFC 9112). No I/O.
 
 use std::mem::MaybeUninit;
 
@@ -12,7 +12,7 @@ use super::framing::{Framing, field_map};
 use super::{HEAD_FIELDS, HEAD_SIZE};
 
 const NOT_HTTP: Failure = Failure::OriginMalformed("its head is not HTTP/1.1");
-/// The fields that later stages add to a response.
+/// Spare capacity for the headers that later stages add to a response.
 const ADDED_FIELDS: usize = 4;
 
 /// `length` is the body's, and `None` sends it in chunks. The framing follows from that alone.
@@ -55,12 +55,12 @@ pub fn put_field(bytes: &mut Vec<u8>, name: &[u8], value: &[u8]) {
     bytes.extend_from_slice(b"\r\n");
 }
 
-/// Holds the start of a head whose end is still to come.
+/// Buffers a partial head.
 #[derive(Default)]
 pub struct HeadReader(Vec<u8>);
 
 impl HeadReader {
-    /// Takes a head off the front of `input`. `None` once that is used up.
+    /// Parses a head from the front of `input`. `None` means that more input is needed.
     pub fn next(&mut self, input: &mut Bytes) -> Result<Option<Head>, Failure> {
         if !self.0.is_empty() {
             let fresh = self.0.len().saturating_sub(2);
@@ -145,7 +145,7 @@ pub fn framing(head: &mut Head, method: &Method) -> Result<(Framing, bool), Fail
             }
         }
     };
-    // An origin that sends both is not one whose next response we can find.
+    // If an origin sends both, the start of its next response is uncertain.
     persists &= !(is_chunked && headers.remove(CONTENT_LENGTH).is_some());
     let length = headers::content_length(headers)
         .map_err(|_| Failure::OriginMalformed("its length is invalid"))?;

@@ -1,5 +1,6 @@
-//! An HTTP/1.1 connection to an origin, and the WebSocket that it may become. The request's own task
-//! reads it. hyper's client would add a task, two channels and 16 KiB of buffers to each.
+//! An HTTP/1.1 connection to an origin, and the WebSocket that it may become. The request's own
+//! task reads it, since hyper's client would add a task, two channels and 16 KiB of buffers to
+//! each.
 
 mod bodies;
 pub mod framing;
@@ -34,15 +35,15 @@ use super::connection_limit::Place;
 /// Limits on an origin's response head, on every protocol.
 pub const HEAD_SIZE: usize = 64 << 10;
 const HEAD_FIELDS: usize = 256;
-/// Interim replies before one response.
+/// The most interim responses allowed before a final one.
 const MAX_INTERIM: usize = 1000;
 
 pub struct Connection {
     pub reused: bool,
-    /// The client's connection, once that has signed in on this one.
+    /// The client connection that this one is pinned to by connection-based authentication.
     pub owner: Option<Weak<Link>>,
     wire: Rc<Wire>,
-    /// The wire's socket, until it becomes a WebSocket.
+    /// Valid until the connection becomes a WebSocket.
     descriptor: RawFd,
     /// Sends a request's body, or the client's half of an open WebSocket.
     upload: Option<AbortOnDropHandle<()>>,
@@ -51,13 +52,12 @@ pub struct Connection {
 
 struct Wire {
     io: RefCell<(Io, Inflow)>,
-    /// That of the client whose response is being read.
     reader: RefCell<Option<Rc<Throughput>>>,
-    /// An origin that refuses an upload often answers and closes, which fails our next write. The
-    /// verdict is left to the reading side.
+    /// An origin that rejects an upload often responds and closes, which fails our next write. The
+    /// reading side decides whether the exchange failed.
     write_failed: Cell<bool>,
     request_sent: Cell<bool>,
-    /// To an end that is certain, with nothing after it.
+    /// The response was read to a definite end, with no bytes after it.
     response_read: Cell<bool>,
 }
 
@@ -114,13 +114,12 @@ impl Connection {
         }
     }
 
-    /// Whether its last exchange ended so that another may follow.
     pub fn is_settled(&self) -> bool {
         self.wire.request_sent.get() && self.wire.response_read.get()
     }
 
-    /// Whether the origin has neither closed it nor said anything since. That costs a system call
-    /// only if it has.
+    /// Whether the origin has neither closed the connection nor sent unexpected bytes. This costs a
+    /// system call only if it has.
     pub fn is_quiet(&self) -> bool {
         self.wire
             .poll_read(&mut Context::from_waker(Waker::noop()))
@@ -147,7 +146,7 @@ impl Connection {
             return Box::pin(self.open_websocket(request)).await;
         }
         let length = request.upload.body().size_hint().exact();
-        // A request that cannot be repeated is worth a system call.
+        // A request that cannot be retried is worth a system call to check the connection.
         let is_at_risk = self.reused && !request.head.method.is_idempotent();
         let before = is_at_risk.then(|| tcp_info(self.descriptor)).flatten();
         if before.is_some_and(|before| !before.is_open) {
@@ -167,15 +166,15 @@ impl Connection {
         Ok(head.map(|()| Inbound::body(&self.wire, framing, input)))
     }
 
-    /// Whether the origin's close crossed the request. Every packet acknowledges all that its
-    /// sender has had, so a close that acknowledges none of the request was sent before it came.
+    /// Whether the origin closed before the request arrived. Every TCP segment acknowledges all
+    /// that its sender has received, so a FIN that acknowledges none of the request came first.
     fn closed_unread(&self, before: TcpInfo) -> bool {
         tcp_info(self.descriptor).is_some_and(|now| {
             now.acknowledged == before.acknowledged && now.received > before.received
         })
     }
 
-    /// The final head, and what came in behind it.
+    /// Returns the final head, and the bytes that were read after it.
     fn exchange<'a>(
         &'a mut self,
         request: &'a Outgoing<'_>,

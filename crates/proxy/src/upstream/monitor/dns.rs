@@ -18,10 +18,10 @@ const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 const LONGEST_LIFE: Duration = Duration::from_secs(300);
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
-/// A resolver reads `resolv.conf` and `hosts` once, so it is made anew this often.
+/// A resolver reads `resolv.conf` and `hosts` once, so it is rebuilt this often.
 const RESOLVER_LIFE: Duration = Duration::from_secs(30);
 
-/// The latest resolver, which the names share.
+/// The current resolver, which all names share.
 #[derive(Clone, Default)]
 pub struct Resolvers(Rc<RefCell<Option<Made>>>);
 
@@ -59,7 +59,7 @@ impl Resolvers {
         Ok(resolver)
     }
 
-    /// The addresses, and how long they hold.
+    /// Returns the addresses and their TTL.
     async fn resolve(&self, way: &Way) -> Result<(Vec<IpAddr>, Duration)> {
         let found = self.ask_dns(way).await;
         if found.is_err() && way.key.dns_servers.is_empty() {
@@ -73,7 +73,7 @@ impl Resolvers {
     }
 
     async fn ask_dns(&self, way: &Way) -> Result<(Vec<IpAddr>, Duration)> {
-        // As it is: the rules of international names would refuse an underscore.
+        // Parsed as ASCII, because IDNA rules would reject an underscore.
         let name = &Name::from_ascii(&way.key.origin.host)?;
         let listed = Hosts::from_system()
             .map(|hosts| listed(&hosts, name))
@@ -84,7 +84,7 @@ impl Resolvers {
         let resolver = self.asking(&way.key.dns_servers)?;
         let found = resolver.lookup_ip(name.clone()).await?;
         let mut addresses = Vec::from_iter(found.iter());
-        // One family's failure is passed over, which would take away the addresses that are in use.
+        // `lookup_ip` hides one family's failure, which would drop the addresses in use.
         let had_ipv4 = way
             .heading
             .borrow()
@@ -110,7 +110,7 @@ impl Resolvers {
     }
 }
 
-/// The resolver would ask DNS for the family that the hosts file leaves out.
+/// Read directly, since the resolver would ask DNS for a family that the hosts file omits.
 fn listed(hosts: &Hosts, name: &Name) -> Vec<IpAddr> {
     let look = |kind| hosts.lookup_static_host(&Query::query(name.clone(), kind));
     let found = [RecordType::A, RecordType::AAAA].map(look);

@@ -1,4 +1,4 @@
-//! Asks one origin for its route's `health_check` path, over and over.
+//! Active health checks: periodically requests a route's `health_check` path from one origin.
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -13,12 +13,12 @@ use tokio::time::{sleep, timeout};
 
 use crate::upstream::{Target, Upstream};
 
-/// A longer answer is left unread, which costs its connection.
+/// A longer body is left unread, which closes its connection.
 const READ_BODY: usize = 64 << 10;
 
 pub struct Checkup {
     pub route: String,
-    /// Stands for the client's.
+    /// The `Host` to send, in place of a client's.
     pub host: String,
     pub settings: proxy_config::Upstream,
     pub check: HealthCheck,
@@ -58,7 +58,7 @@ impl Checkup {
                 _ => {}
             }
             gauge.set(healthy.load(Ordering::Relaxed).into());
-            // So that many nodes and routes do not fall into step.
+            // Jitter keeps many nodes and routes from checking in step.
             sleep(self.check.every.mul_f64(0.9 + 0.2 * fastrand::f64())).await;
         }
     }

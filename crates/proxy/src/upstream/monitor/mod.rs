@@ -1,5 +1,5 @@
-//! The thread that resolves origins' names, probes the uplinks and checks origins' health. It is
-//! none of the workers, so that their load is not taken for an origin's silence.
+//! The thread that resolves origins' names, probes uplinks and runs health checks. It is separate
+//! from the workers, so that their load is not mistaken for an unresponsive origin.
 
 mod dns;
 mod health;
@@ -30,7 +30,7 @@ pub struct WayKey {
     pub dns_servers: Vec<SocketAddr>,
 }
 
-/// How to get to one origin. Routes that agree on that share it.
+/// The addresses and uplinks of one origin. Routes with the same key share it.
 pub struct Way {
     pub key: WayKey,
     pub heading: watch::Sender<Heading>,
@@ -40,7 +40,7 @@ pub struct Way {
 pub struct Heading {
     /// `None` until the first lookup has ended, and empty until one has succeeded.
     pub addresses: Option<Vec<IpAddr>>,
-    /// The uplink to use, by its place in the key.
+    /// An index into the key's `uplinks`.
     pub link: usize,
     /// A bit for each uplink that has stopped answering.
     pub dead: u32,
@@ -78,7 +78,7 @@ impl Way {
     }
 }
 
-/// Keeps one watch going, until it is dropped.
+/// Keeps one monitor task running until it is dropped.
 #[derive(Default)]
 pub struct Duty {
     begun: AtomicBool,

@@ -6,9 +6,9 @@ use tokio::time::Instant;
 
 /// Probes lost in a row that make a link dead.
 const MISSES: u32 = 3;
-/// How long a link must have been alive, and the better one, before traffic leaves a working link.
+/// How long a link must have been up, and better, before traffic moves to it from a working one.
 const HOLD: Duration = Duration::from_secs(10);
-/// How much better it must be: by this factor, and this much besides.
+/// How much better it must be: by this factor, plus this duration.
 const MARGIN: (f64, Duration) = (1.2, Duration::from_millis(5));
 /// About what a lost packet costs a request.
 const LOSS_PENALTY: Duration = Duration::from_millis(300);

@@ -19,9 +19,9 @@ use super::Way;
 use super::uplink_choice::Choice;
 
 const EVERY: Duration = Duration::from_millis(300);
-/// A backup may be metered, so it is probed once in this many turns while it is not needed.
+/// A backup may be metered, so while unused it is probed only once in this many ticks.
 const BACKUP_TURNS: u32 = 10;
-/// A probe is lost after four round trips, within these bounds. Three in a row fit in `FAILOVER`.
+/// A probe times out after four round trips, within this range. Three fit in `FAILOVER_TIME`.
 const PATIENCE: [Duration; 2] = [Duration::from_millis(400), Duration::from_millis(900)];
 pub const FAILOVER: Duration = Duration::from_secs(2);
 
@@ -91,7 +91,7 @@ fn publish(way: &Way, choice: &Choice) {
     });
 }
 
-/// The round trip, if there was an answer. `None` if nothing could be learnt of the link.
+/// `Some(None)` for a lost probe, and `None` if nothing could be learnt about the link.
 async fn probe(way: &Way, uplink: &Uplink, usual: Option<Duration>) -> Option<Option<Duration>> {
     let mut addresses = way
         .heading
